@@ -6,7 +6,7 @@ These names are the whole Python interface. Every module beneath them is private
 from speecheval.api import Result, evaluate
 from speecheval.corpus.utterance import Utterance
 from speecheval.errors import RequestError, SpeechevalError, UnsupportedError
-from speecheval.tables import Problem
+from speecheval.io.tables import Problem
 
 __all__ = [
     "Problem",

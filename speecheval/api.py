@@ -12,7 +12,7 @@ from speecheval.errors import RequestError
 class Result:
     """A finished run. Rates are fractions, and None where they do not apply.
 
-    `row` holds every column of results.csv, and `transcripts` what was heard, by utterance id.
+    `row` holds every column of results.csv, and `transcripts` the hypotheses, by utterance id.
     """
 
     run_id: str
@@ -32,16 +32,16 @@ def evaluate(overrides: Sequence[str] = ()) -> Result:
     Raises RequestError for a wrong request, its subclass UnsupportedError for one that cannot
     run here, and their base SpeechevalError for a run that fails.
     """
-    from speecheval.cli.arguments import parse_arguments
-    from speecheval.cli.evaluate import job_of
-    from speecheval.cli.evaluation import run_job
+    from speecheval.cli.evaluate import build_job
+    from speecheval.config.arguments import parse_arguments
+    from speecheval.evaluation.evaluator import run_job
 
     if isinstance(overrides, str):
         raise RequestError(f"evaluate takes a list of overrides, such as {overrides.split()}.")
     arguments = parse_arguments(overrides)
     if arguments.multirun or arguments.show_config:
         raise RequestError("evaluate runs one job. -m and --cfg belong to the command line.")
-    run = run_job(job_of(arguments))
+    run = run_job(build_job(arguments))
     row = run.row
-    heard = {each.id: each.pred_text for each in run.transcripts()}
-    return Result(run.id, run.folder, row["wer"], row["cer"], row["rtf"], row["rtfx"], row, heard)
+    hyps = {each.id: each.pred_text for each in run.transcripts()}
+    return Result(run.id, run.folder, row["wer"], row["cer"], row["rtf"], row["rtfx"], row, hyps)

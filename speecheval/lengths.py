@@ -52,7 +52,7 @@ def measure_rule(frames_for: Callable[[int], int], start: int) -> LengthRule:
         if (found := frames_for(length)) != rule(length):
             raise RequestError(
                 f"The network's output length follows no fixed stride: {length} inputs gave "
-                f"{found} frames, where {rule(length)} were due. Set model.subsampling."
+                f"{found} frames, where {rule(length)} were expected. Set model.subsampling."
             )
     return rule
 

@@ -28,16 +28,15 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class ShapeRange:
-    """The sizes that one input may take, and the size to tune for."""
+    """The shapes that one input may take, and the shape to tune for, as TensorRT names them."""
 
-    smallest: Shape
-    usual: Shape
-    largest: Shape
+    min: Shape
+    opt: Shape
+    max: Shape
 
     def holds(self, shape: Shape) -> bool:
-        return len(shape) == len(self.largest) and all(
-            low <= size <= high
-            for low, size, high in zip(self.smallest, shape, self.largest, strict=True)
+        return len(shape) == len(self.max) and all(
+            low <= size <= high for low, size, high in zip(self.min, shape, self.max, strict=True)
         )
 
 

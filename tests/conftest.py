@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from speecheval.cache import hub_cache_dir
+from speecheval.io.cache import hub_cache_dir
 from tests.support import data, models
 from tests.support.cli import Outcome
 

@@ -43,7 +43,7 @@ class Turn:
     """`seconds` has each batch's time. The two shares are speecheval's alone."""
 
     seconds: list[float]
-    heard: dict[str, str]
+    hyps: dict[str, str]
     outside_infer: float | None = None
     outside_stages: float | None = None
 
@@ -57,12 +57,12 @@ def peer_turn(open_peer: Any, folder: Path, manifest: Path, threads: int) -> Tur
     audio = {row["id"]: soundfile.read(row["audio"], dtype="float32")[0] for row in rows}
     transcribe = open_peer(folder, threads)
     transcribe(max(audio.values(), key=len))
-    seconds, heard = [], {}
+    seconds, hyps = [], {}
     for name, waveform in audio.items():
         started = time.perf_counter()
-        heard[name] = transcribe(waveform)
+        hyps[name] = transcribe(waveform)
         seconds.append(time.perf_counter() - started)
-    return Turn(seconds, heard)
+    return Turn(seconds, hyps)
 
 
 def our_turn(overrides: str, folder: Path, manifest: Path, threads: int) -> Turn:
@@ -128,8 +128,8 @@ def race(model: str, manifest: Path, options: argparse.Namespace, rates: dict[st
     best = {name: by_round.min(0).sum() for name, by_round in times.items()}
     table = []
     for (name, precision), seconds in best.items():
-        heard, totals = turns[name, precision][0].heard, times[name, precision].sum(1)
-        pairs = [Transcript(row["id"], row["text"], heard[row["id"]]) for row in rows]
+        hyps, totals = turns[name, precision][0].hyps, times[name, precision].sum(1)
+        pairs = [Transcript(row["id"], row["text"], hyps[row["id"]]) for row in rows]
         counts = total(count_errors(pairs, Normalizer("basic", basic))[0])
         table.append([
             name, precision, f"{audio_s / seconds:.1f}", f"{best[BASELINE, 'fp32'] / seconds:.2f}",

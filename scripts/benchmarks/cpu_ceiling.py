@@ -67,10 +67,10 @@ def operations(folder: Path, lengths: Sequence[int]) -> float:
     import transformers
     from torch.utils.flop_counter import FlopCounterMode
 
-    from speecheval.models.hf import front_end_of, network_for
+    from speecheval.models.hf import network_for, translate_front_end
 
     extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
-    front_end = front_end_of(extractor.to_dict())
+    front_end = translate_front_end(extractor.to_dict())
     config = transformers.AutoConfig.from_pretrained(folder)
     with torch.device("meta"), torch.no_grad():
         model = transformers.AutoModelForCTC.from_config(config, dtype=torch.float32)

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from speecheval.cache import cached_folder
 from speecheval.cli.main import main as speecheval
 from speecheval.console import quiet_libraries
 from speecheval.export.network import EXPORT_VERSION
+from speecheval.io.cache import cached_folder
 
 Transcribe = Callable[[np.ndarray], str]
 RATE = 16000

@@ -25,9 +25,9 @@ import torch
 import transformers
 
 from speecheval.errors import SpeechevalError, UnsupportedError, first_line
+from speecheval.evaluation.pipeline import run_pass
 from speecheval.features.front_end import FrontEnd, valid_frames
-from speecheval.files import write_atomically
-from speecheval.pipeline import run_pass
+from speecheval.io.files import write_atomically
 from speecheval.runtimes.devices import Device, open_device
 from tests.support import hardware
 from tests.support.data import RATE, babble
@@ -72,7 +72,7 @@ def measure(subject: Subject, route: Route, corpus: Corpus, options: argparse.Na
     try:
         with subject.recognizer(route, backend, target) as recognizer:
             plan = recognizer.plan(lengths, subject.padding(route), subject.batch_size)
-            one_pass = partial(run_pass, plan.batches, lambda piece: corpus[piece.id], recognizer)
+            one_pass = partial(run_pass, plan.batches, lambda chunk: corpus[chunk.id], recognizer)
             wall_s = median_seconds(one_pass, options.repeats)
             peak_mb = target.device.watch_memory()
             error = subject.logit_error(recognizer, route)
@@ -89,7 +89,7 @@ def measure_peer(subject: Subject, corpus: Corpus, device: Device, repeats: int)
     model = subject.upstream().to(device.place, torch.bfloat16)
     featurize, front_end = peer_front_end(subject, device)
     ordered = sorted(corpus.values(), key=len, reverse=True)
-    vocabulary = subject.model.card.vocabulary
+    vocabulary = subject.model.spec.vocabulary
 
     @torch.inference_mode()
     def one_pass() -> list[str]:
@@ -100,7 +100,9 @@ def measure_peer(subject: Subject, corpus: Corpus, device: Device, repeats: int)
             # wav2vec2-base was trained with no mask, and its model card passes none.
             masked = {"attention_mask": mask} if subject.architecture == "parakeet" else {}
             for row in model(signal, **masked).logits.argmax(-1).tolist():
-                texts.append(vocabulary.spell(t for t, _ in groupby(row) if t != vocabulary.blank))
+                texts.append(
+                    vocabulary.detokenize(t for t, _ in groupby(row) if t != vocabulary.blank)
+                )
         return texts
 
     result = f"ran, {transformers.__version__}, with {front_end}"
@@ -123,7 +125,7 @@ def peer_front_end(subject: Subject, device: Device) -> tuple[Callable, str]:
 
         return theirs, "its own front end"
     with hardware.mel_filters_of_transformers():
-        front_end = FrontEnd(subject.model.card.front_end, device.place)
+        front_end = FrontEnd(subject.model.spec.front_end, device.place)
 
     def ours(audio: list[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
         padded = torch.nn.utils.rnn.pad_sequence([*map(torch.from_numpy, audio)], batch_first=True)

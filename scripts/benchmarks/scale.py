@@ -19,7 +19,7 @@ import numpy as np
 import onnx
 import soundfile
 
-from speecheval.files import packaged
+from speecheval.io.files import packaged
 
 SPEECHEVAL = ["-m", "speecheval"]
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -98,12 +98,12 @@ def scoring(folder: Path, count: int, words: int) -> None:
     """One word in twenty is dropped, changed or doubled."""
     draw, said = random.Random(1), sentences(count, words)
     said = [(each * 2)[:words] for each in said] if count == 1 else said
-    heard = [
+    hyps = [
         [w for word in each for w in draw.choice([[], ["uh"], [word, word], *[[word]] * 57])]
         for each in said
     ]
     ref, hyp = folder / "ref.txt", folder / "hyp.txt"
-    for file, texts in ((ref, said), (hyp, heard)):
+    for file, texts in ((ref, said), (hyp, hyps)):
         file.write_text("".join(f"u{i} {' '.join(text)}\n" for i, text in enumerate(texts)))
     ours_s, output = timed(*SPEECHEVAL, "score", f"ref={ref}", f"hyp={hyp}", "format=json")
     theirs_s, rates = timed("-c", JIWER, ref, hyp)

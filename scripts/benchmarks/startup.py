@@ -12,13 +12,13 @@ ROUNDS = 5
 # The real command line, left at the moment when the first batch is due.
 UNTIL_FIRST_BATCH = """
 import os, runpy
-import speecheval.pipeline
-speecheval.pipeline.run_pass = lambda *arguments: os._exit(0)
+import speecheval.evaluation.pipeline
+speecheval.evaluation.pipeline.run_pass = lambda *arguments: os._exit(0)
 runpy.run_module("speecheval", run_name="__main__")
 """
 
 
-def seconds_of(arguments: list[str]) -> float:
+def measure_seconds(arguments: list[str]) -> float:
     started = time.perf_counter()
     subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - started
@@ -32,7 +32,7 @@ def main() -> None:
             "--help": ["-m", "speecheval", "--help"],
             " ".join(overrides): ["-c", UNTIL_FIRST_BATCH, *overrides, f"output.dir={folder}"],
         }
-        rounds = [{name: seconds_of(c) for name, c in commands.items()} for _ in range(ROUNDS)]
+        rounds = [{name: measure_seconds(c) for name, c in commands.items()} for _ in range(ROUNDS)]
     best = {name: min(each[name] for each in rounds) for name in commands}
     for name, seconds in best.items():
         print(f"{seconds:6.2f} s  {seconds / best['import torch']:5.2f} x  {name}")

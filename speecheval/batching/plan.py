@@ -15,8 +15,8 @@ UNBOUNDED = maxsize
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
-    """An utterance, or one of its `parts` windows. Positions are samples at the model's rate."""
+class Chunk:
+    """An utterance, or one of its `parts` chunks. Positions are samples at the model's rate."""
 
     id: str
     start: int
@@ -26,31 +26,31 @@ class Piece:
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """The network gets `rows` by `frames`. Rows beyond the pieces are filler."""
+    """The network gets `[size, frames]`. Rows beyond the chunks are padding rows."""
 
-    pieces: tuple[Piece, ...]
-    rows: int
+    chunks: tuple[Chunk, ...]
+    size: int
     frames: int
 
 
 @dataclass(frozen=True)
-class Extent:
+class ShapeBounds:
     """A range of shapes that a runtime accepts, both ends included."""
 
-    min_rows: int = 1
-    max_rows: int = UNBOUNDED
+    min_batch: int = 1
+    max_batch: int = UNBOUNDED
     min_frames: int = 1
     max_frames: int = UNBOUNDED
 
 
 @dataclass(frozen=True)
-class Geometry:
+class ShapeRules:
     """The rules from samples to input frames and on to output frames, and the shapes on offer."""
 
     sample_rate: int
     to_input: LengthRule
     to_output: LengthRule
-    extents: Sequence[Extent] = (Extent(),)
+    bounds: Sequence[ShapeBounds] = (ShapeBounds(),)
 
     def samples(self, seconds: float) -> int:
         return round(seconds * self.sample_rate)
@@ -58,12 +58,12 @@ class Geometry:
     def frames(self, seconds: float) -> int:
         return self.to_input(self.samples(seconds))
 
-    def fit(self, rows: int, frames: int) -> tuple[int, int] | None:
+    def fit(self, size: int, frames: int) -> tuple[int, int] | None:
         """Return the smallest accepted shape that holds this one."""
         shapes = [
-            (max(rows, extent.min_rows), max(frames, extent.min_frames))
-            for extent in self.extents
-            if rows <= extent.max_rows and frames <= extent.max_frames
+            (max(size, limits.min_batch), max(frames, limits.min_frames))
+            for limits in self.bounds
+            if size <= limits.max_batch and frames <= limits.max_frames
         ]
         return min(shapes, key=lambda shape: shape[0] * shape[1], default=None)
 
@@ -79,48 +79,50 @@ class Plan:
     cut: Mapping[str, float] | None = None
 
 
-def plan_batches(
-    lengths: Mapping[str, int], padding: Padding, batch_size: int, geometry: Geometry
+def build_plan(
+    lengths: Mapping[str, int], padding: Padding, batch_size: int, shape_rules: ShapeRules
 ) -> Plan:
     """Plan utterances, given as id and samples. One too short for a frame is in no batch."""
-    usable = [extent for extent in geometry.extents if extent.max_rows >= batch_size]
+    usable = [limits for limits in shape_rules.bounds if limits.max_batch >= batch_size]
     if not usable:
-        most = max(extent.max_rows for extent in geometry.extents)
+        most = max(limits.max_batch for limits in shape_rules.bounds)
         raise UnsupportedError(
             f"batch_size={batch_size} is outside every shape that this graph or engine takes: "
             f"it holds at most {most}. Lower batch_size, or build it for more."
         )
     if padding.batch_seconds is not None and batch_size == 1:
         log.warning("padding.batch_seconds does nothing at batch_size=1. Raise batch_size.")
-    widest = max(extent.max_frames for extent in usable)
-    static = {(extent.min_frames, extent.max_frames) for extent in usable} == {(widest, widest)}
-    limit = geometry.to_input.longest(widest) if static else geometry.samples(padding.limit_s)
-    if padding.name == "fixed" and (asked := geometry.frames(padding.limit_s)) > widest:
+    widest = max(limits.max_frames for limits in usable)
+    static = {(limits.min_frames, limits.max_frames) for limits in usable} == {(widest, widest)}
+    limit = shape_rules.to_input.longest(widest) if static else shape_rules.samples(padding.limit_s)
+    if padding.name == "fixed" and (asked := shape_rules.frames(padding.limit_s)) > widest:
         raise UnsupportedError(
             f"padding.seconds={padding.limit_s:g} makes {asked} frames, and this graph or engine "
             f"takes at most {widest}. Lower it, or build for that length."
         )
-    limit = min(limit, geometry.to_input.longest(widest))
-    rule = geometry.to_input.then(geometry.to_output)
+    limit = min(limit, shape_rules.to_input.longest(widest))
+    rule = shape_rules.to_input.then(shape_rules.to_output)
     if not rule(limit):
         raise RequestError(f"{limit} samples of padding are too few to give this model one frame.")
     too_long = {name: samples for name, samples in lengths.items() if samples > limit}
     if padding.overflow == "error":
-        refuse_overflow({name: n / geometry.sample_rate for name, n in too_long.items()},
-                        limit / geometry.sample_rate)  # fmt: skip
+        refuse_overflow({name: n / shape_rules.sample_rate for name, n in too_long.items()},
+                        limit / shape_rules.sample_rate)  # fmt: skip
     fixed = static or padding.name == "fixed"
-    window = limit if fixed else min(limit, geometry.samples(padding.chunk_seconds))
-    pieces: list[Piece] = []
+    chunk_samples = limit if fixed else min(limit, shape_rules.samples(padding.chunk_seconds))
+    chunks: list[Chunk] = []
     for name, samples in lengths.items():
         if samples > limit and padding.overflow == "chunk":
-            overlap = geometry.samples(padding.overlap_seconds)
-            pieces += split(name, samples, window, overlap, rule)
+            overlap = shape_rules.samples(padding.overlap_seconds)
+            chunks += split(name, samples, chunk_samples, overlap, rule)
         elif rule(samples):
-            pieces.append(Piece(name, 0, min(samples, limit)))
-    edges = [min(geometry.frames(edge_s), widest) for edge_s in padding.edges_s]
-    batches = _batches(pieces, batch_size, [widest] if static else edges, padding, geometry)
+            chunks.append(Chunk(name, 0, min(samples, limit)))
+    edges = [min(shape_rules.frames(edge_s), widest) for edge_s in padding.edges_s]
+    batches = _batches(chunks, batch_size, [widest] if static else edges, padding, shape_rules)
     fixed_s = (
-        widest * geometry.to_input.stride / geometry.sample_rate if static else padding.limit_s
+        widest * shape_rules.to_input.stride / shape_rules.sample_rate
+        if static
+        else padding.limit_s
     )
     cutting = padding.overflow == "cut"
     return Plan(
@@ -128,7 +130,7 @@ def plan_batches(
         "fixed" if fixed else padding.name,
         fixed_s if fixed else None,
         frozenset() if cutting else frozenset(too_long),
-        dict.fromkeys(too_long, limit / geometry.sample_rate) if cutting else None,
+        dict.fromkeys(too_long, limit / shape_rules.sample_rate) if cutting else None,
     )
 
 
@@ -146,40 +148,50 @@ def refuse_overflow(durations_s: Mapping[str, float], limit_s: float) -> None:
         )
 
 
-def split(name: str, samples: int, window: int, overlap: int, rule: LengthRule) -> list[Piece]:
-    """Cover an utterance with windows that each begin on one of its output frames."""
-    if not rule(window):
-        raise RequestError(f"padding.chunk_seconds gives {window} samples, too few for one frame.")
-    overlap = min(overlap, window // 2)
-    # A window may step no further than its own frames reach, or some would be missing.
-    step = max(1, min((window - overlap) // rule.stride, rule(window))) * rule.stride
+def split(
+    name: str, samples: int, chunk_samples: int, overlap: int, rule: LengthRule
+) -> list[Chunk]:
+    """Cover an utterance with chunks that each begin on one of its output frames."""
+    if not rule(chunk_samples):
+        raise RequestError(
+            f"padding.chunk_seconds gives {chunk_samples} samples, too few for one frame."
+        )
+    overlap = min(overlap, chunk_samples // 2)
+    # A chunk may step no further than its own frames reach, or some would be missing.
+    step = max(1, min((chunk_samples - overlap) // rule.stride, rule(chunk_samples))) * rule.stride
     starts = [
         start
-        for start in range(0, samples - window + step, step)
-        if rule(min(window, samples - start))
+        for start in range(0, samples - chunk_samples + step, step)
+        if rule(min(chunk_samples, samples - start))
     ]
-    return [Piece(name, start, min(window, samples - start), len(starts)) for start in starts]
+    return [
+        Chunk(name, start, min(chunk_samples, samples - start), len(starts)) for start in starts
+    ]
 
 
 def _batches(
-    pieces: list[Piece], batch_size: int, edges: list[int], padding: Padding, geometry: Geometry
+    chunks: list[Chunk],
+    batch_size: int,
+    edges: list[int],
+    padding: Padding,
+    shape_rules: ShapeRules,
 ) -> list[Batch]:
-    pieces.sort(key=lambda piece: -piece.samples)
+    chunks.sort(key=lambda chunk: -chunk.samples)
     bands: dict[int, list[Batch]] = {}
     first = 0
-    while first < len(pieces):
-        longest = pieces[first].samples
-        frames = geometry.to_input(longest)
+    while first < len(chunks):
+        longest = chunks[first].samples
+        frames = shape_rules.to_input(longest)
         edge = edges[bisect_left(edges, frames)]
         frames = frames if padding.name == "longest" else edge
-        rows = batch_size
+        size = batch_size
         if padding.batch_seconds is not None:
-            padded = max(longest, geometry.to_input.shortest(_shape(1, frames, geometry)[1]))
-            rows = max(1, min(rows, geometry.samples(padding.batch_seconds) // padded))
-        members = tuple(pieces[first : first + rows])
+            padded = max(longest, shape_rules.to_input.shortest(_shape(1, frames, shape_rules)[1]))
+            size = max(1, min(size, shape_rules.samples(padding.batch_seconds) // padded))
+        members = tuple(chunks[first : first + size])
         band = bands.setdefault(0 if padding.name == "longest" else edge, [])
-        band.append(Batch(members, *_shape(len(members), frames, geometry)))
-        first += rows
+        band.append(Batch(members, *_shape(len(members), frames, shape_rules)))
+        first += size
     # The largest batch goes first, so that memory is claimed once and runs out at once if at all.
     # The rest are shuffled, the same way each time, so that a trend over the run cannot pass for
     # an effect of length. Batches padded to one bucket stay together.
@@ -191,11 +203,11 @@ def _batches(
     return ordered
 
 
-def _shape(rows: int, frames: int, geometry: Geometry) -> tuple[int, int]:
-    shape = geometry.fit(rows, frames)
+def _shape(size: int, frames: int, shape_rules: ShapeRules) -> tuple[int, int]:
+    shape = shape_rules.fit(size, frames)
     assert shape is not None
     return shape
 
 
 def _size(batch: Batch) -> int:
-    return batch.rows * batch.frames
+    return batch.size * batch.frames

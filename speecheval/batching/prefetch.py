@@ -6,18 +6,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from speecheval.batching.plan import Batch, Piece
+from speecheval.batching.plan import Batch, Chunk
 
 
 def prefetch(
-    batches: Iterable[Batch], load: Callable[[Piece], np.ndarray], workers: int, ahead: int = 2
+    batches: Iterable[Batch], load: Callable[[Chunk], np.ndarray], workers: int, ahead: int = 2
 ) -> Generator[list[np.ndarray], None, None]:
     """Yield each batch's waveforms in order, holding at most `ahead` batches beyond that one."""
     queue: deque[list[Future[np.ndarray]]] = deque()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="speecheval-audio")
     try:
         for batch in batches:
-            queue.append([pool.submit(load, piece) for piece in batch.pieces])
+            queue.append([pool.submit(load, chunk) for chunk in batch.chunks])
             if len(queue) > ahead:
                 yield [future.result() for future in queue.popleft()]
         while queue:

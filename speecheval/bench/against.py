@@ -67,14 +67,18 @@ def _in_turns(runners: Sequence[Runner], workload: Workload, options: Options) -
     with progress("Taking turns", total=options.iterations) as bar:
         for round_number in count():
             done, elapsed_s = len(latencies[0]), time.perf_counter() - started
-            due = [i for i in range(done, done + TURN_ITERATIONS) if options.allows(i, elapsed_s)]
-            if not due:
+            pending = [
+                i for i in range(done, done + TURN_ITERATIONS) if options.allows(i, elapsed_s)
+            ]
+            if not pending:
                 break
             for side in (1, 0) if round_number % 2 else (0, 1):
                 runner = runners[side]
                 with runner.turn():
                     # The other side's threads may still spin, and its weights fill the caches.
-                    runner.infer(workload.case(due[0]))
-                    latencies[side] += [runner.infer(workload.case(i)).infer_s * 1000 for i in due]
-            bar.update(len(due))
+                    runner.infer(workload.case(pending[0]))
+                    latencies[side] += [
+                        runner.infer(workload.case(i)).infer_s * 1000 for i in pending
+                    ]
+            bar.update(len(pending))
     return list(latencies.values())

@@ -37,13 +37,13 @@ def waveform_length(network: Network, name: str | None, sample_rate: int) -> Aud
     def seconds(inputs: Arrays, outputs: Mapping[str, Tensor]) -> float:
         shape = tuple((outputs[name] if name in outputs else inputs[name]).shape)
         time_axis = max(range(len(shape)), key=shape.__getitem__, default=0)
-        rows = shape[0] if time_axis else 1
-        if not shape or prod(shape) > rows * shape[time_axis] * _MAX_CHANNELS:
+        batch_size = shape[0] if time_axis else 1
+        if not shape or prod(shape) > batch_size * shape[time_axis] * _MAX_CHANNELS:
             raise RequestError(
                 f"{name} has the shape {list(shape)}, which is no waveform. Name the tensor that "
                 "is with audio=NAME, or state the length with audio_s and leave out sample_rate."
             )
-        return rows * shape[time_axis] / sample_rate if prod(shape) else 0.0
+        return batch_size * shape[time_axis] / sample_rate if prod(shape) else 0.0
 
     return seconds
 

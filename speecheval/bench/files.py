@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from speecheval.bench.loop import Series
-from speecheval.bench.measurement import Measurement, sizes_of
+from speecheval.bench.measurement import Measurement, iteration_sizes
 from speecheval.measure.drift import MIN_ITERATIONS, at_equal_size
 
 _MAX_POINTS = 20_000
@@ -37,7 +37,7 @@ def _plot(series: Series, columns: Mapping[str, object]) -> bytes:
 
     figure = Figure(figsize=(8, 5), layout="constrained")
     latency, memory = figure.subplots(2, sharex=True, height_ratios=(2, 1))
-    measured_ms, sizes = series["latency_ms"], sizes_of(series)
+    measured_ms, sizes = series["latency_ms"], iteration_sizes(series)
     logs = at_equal_size(measured_ms / 1000, sizes) if np.ptp(sizes, axis=0).any() else None
     level_ms = measured_ms if logs is None else np.exp(logs) * 1000
     iterations = np.arange(len(level_ms))

@@ -24,10 +24,10 @@ _PROFILED_INFERENCES = 5
 
 @dataclass(frozen=True)
 class Measurement:
-    """`facts` holds what has no column: each tensor, the stalls, each output's differences."""
+    """`metadata` holds what has no column: each tensor, the stalls, each output's differences."""
 
     columns: Mapping[str, Any]
-    facts: Mapping[str, Any]
+    metadata: Mapping[str, Any]
     series: Series
     comparison: Comparison | None
     profile: OperatorProfile | None
@@ -41,7 +41,7 @@ def measure(side: Side, other: Side | None, options: Options) -> Measurement:
     subject = side.subject
     workload = subject.workload(options)
     audio_length = subject.audio_length(options, workload)
-    side, other = side.for_shapes_of(workload), other and other.for_shapes_of(workload)
+    side, other = side.with_workload(workload), other and other.with_workload(workload)
     if other:
         _require_same_inputs(side, other)
         other.build()
@@ -52,7 +52,7 @@ def measure(side: Side, other: Side | None, options: Options) -> Measurement:
     with side.load() as runner:
         first = first_inference(runner, workload)
         columns |= {"load_s": runner.load_s, "first_ms": first.infer_s * 1000}
-        facts: dict[str, Any] = _tensors(workload, first.outputs)
+        metadata: dict[str, Any] = _tensors(workload, first.outputs)
         del first
         warm_up(runner, workload, options.warmup)
         series = time_iterations(runner, workload, options, audio_length)
@@ -61,33 +61,33 @@ def measure(side: Side, other: Side | None, options: Options) -> Measurement:
         if other:
             with other.load() as second:
                 comparison = compare(runner, second, workload, options)
-                facts["against_ran"] = _what_ran(second)
+                metadata["against_ran"] = _what_ran(second)
         if options.profile:
             cases = range(1, _PROFILED_INFERENCES + 1)
-            feeds = [runner.feed(workload.case(index)) for index in cases]
-            profile = profile_runtime(runner.runtime, side.target.device, feeds)
-            facts["operators"] = [asdict(each) for each in profile.operators]
+            batches = [runner.upload(workload.case(index)) for index in cases]
+            profile = profile_runtime(runner.runtime, side.target.device, batches)
+            metadata["operators"] = [asdict(each) for each in profile.operators]
     done = len(series["latency_ms"])
     if done < workload.count < ENDLESS:
         log.warning("%d of the %d input files were timed. Raise iterations.", done, workload.count)
-    drift = find_drift(series["latency_ms"] / 1000, sizes_of(series))
+    drift = find_drift(series["latency_ms"] / 1000, iteration_sizes(series))
     columns |= _speed(series, workload) | _trends(series, drift) | {
         "model_hash": subject.digest,
         "batch_size": workload.batch_size,
         "shapes": " ".join(f"{name}:{shape}" for name, shape in workload.shapes().items()),
     }  # fmt: skip
-    facts |= {"fitted_change": drift.change, "stalled_iterations": list(drift.stalls)}
+    metadata |= {"fitted_change": drift.change, "stalled_iterations": list(drift.stalls)}
     if comparison:
         columns |= _compared(comparison, options.tolerance)
-        facts["repeatable"] = comparison.repeatable
-        facts["differences"] = [
+        metadata["repeatable"] = comparison.repeatable
+        metadata["differences"] = [
             asdict(each) | {"within_tolerance": each.within(options.tolerance)}
             for each in comparison.differences
         ]
-    return Measurement(columns, facts, series, comparison, profile)
+    return Measurement(columns, metadata, series, comparison, profile)
 
 
-def sizes_of(series: Series) -> np.ndarray:
+def iteration_sizes(series: Series) -> np.ndarray:
     """Return what decides an iteration's cost. A synthesiser's is in the size of its output."""
     return np.column_stack([series["input_size"], series["output_size"]])
 

@@ -31,7 +31,7 @@ class Side:
     backend: Backend
     target: Target
 
-    def for_shapes_of(self, workload: Workload) -> "Side":
+    def with_workload(self, workload: Workload) -> "Side":
         return replace(self, target=replace(self.target, profiles=[workload.bounds]))
 
     def build(self) -> None:
@@ -62,7 +62,7 @@ class Runner:
         with self.target.device.activate():
             yield
 
-    def feed(self, arrays: Arrays) -> dict[str, Tensor]:
+    def upload(self, arrays: Arrays) -> dict[str, Tensor]:
         device = self.target.device
         return {name: device.upload(tensor) for name, tensor in self._on_host(arrays).items()}
 

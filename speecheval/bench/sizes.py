@@ -12,7 +12,7 @@ Sizes = Mapping[str, Sequence[int]]
 
 
 def key_for(name: str) -> str:
-    """Spell a tensor's or a size's name, such as `input.1`, so that it can be typed as a key."""
+    """Rewrite a tensor's or a size's name, such as `input.1`, so that it can be typed as a key."""
     key = re.sub(r"\W+", "_", name, flags=re.ASCII)
     return f"_{key}" if key[:1].isdigit() else key
 
@@ -40,15 +40,15 @@ def is_batch(size: int | str) -> bool:
 
 
 def batch_sizes(specs: Sequence[TensorSpec]) -> list[str]:
-    """Name the free sizes that count rows. A lone letter does so only on the first axis."""
+    """Name the free sizes that are batch sizes. A lone letter does so only on the first axis."""
     leading = {spec.shape[0] for spec in specs if len(spec.shape) > 1}
     return [n for n in free_sizes(specs) if is_batch(n) and (len(n) > 1 or n in leading)]
 
 
 def choose_sizes(
-    specs: Sequence[TensorSpec], dims: Mapping[str, Any], batch_size: int | None, cure: str
+    specs: Sequence[TensorSpec], dims: Mapping[str, Any], batch_size: int | None, hint: str
 ) -> Sizes:
-    """`cure` names another way to settle the sizes, for the message that some are open."""
+    """`hint` names another way to settle the sizes, for the message that some are open."""
     names, batches = free_sizes(specs), batch_sizes(specs)
     given = {name: _choices(name, value) for name, value in by_name("dims", dims, names).items()}
     if batch_size not in (None, 1) and not (set(batches) - given.keys()):
@@ -59,12 +59,12 @@ def choose_sizes(
     if unknown := [name for name in names if name not in sizes]:
         settings = " ".join(f"dims.{key_for(name)}=N" for name in unknown)
         raise RequestError(
-            f"The graph leaves sizes open. Set {settings}, or {cure}.{listing(specs)}"
+            f"The graph leaves sizes open. Set {settings}, or {hint}.{listing(specs)}"
         )
     return {name: sizes[name] for name in names}
 
 
-def shape_of(spec: TensorSpec, sizes: Mapping[str, int]) -> Shape:
+def input_shape(spec: TensorSpec, sizes: Mapping[str, int]) -> Shape:
     return tuple(sizes[size] if isinstance(size, str) else size for size in spec.shape)
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.errors import RequestError
-from speecheval.files import new_folder, to_json, write_atomically
-from speecheval.results.sheet import Sheet
+from speecheval.io.files import new_folder, to_json, write_atomically
+from speecheval.results.csv_file import ResultsCsv
 
 SCHEMA_VERSION = 1
 
@@ -41,7 +41,7 @@ class BenchStore:
         return self.dir / "bench" / bench_id
 
     def check(self) -> None:
-        Sheet(self.csv, COLUMNS).check()
+        ResultsCsv(self.csv, COLUMNS).check()
         try:
             (self.dir / "bench").mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -50,14 +50,17 @@ class BenchStore:
             ) from error
 
     def save(
-        self, columns: Mapping[str, Any], facts: Mapping[str, Any], files: Mapping[str, str | bytes]
+        self,
+        columns: Mapping[str, Any],
+        metadata: Mapping[str, Any],
+        files: Mapping[str, str | bytes],
     ) -> dict[str, Any]:
         """Write the folder in one step and then the row, and return the row."""
         row = {name: columns.get(name) for name in COLUMNS} | {"schema_version": SCHEMA_VERSION}
         with new_folder(self.folder(columns["bench_id"])) as draft:
-            for name, content in {**files, "bench.json": to_json({"row": row, **facts})}.items():
+            for name, content in {**files, "bench.json": to_json({"row": row, **metadata})}.items():
                 write_atomically(draft / name, content)
-        Sheet(self.csv, COLUMNS).add([row])
+        ResultsCsv(self.csv, COLUMNS).add([row])
         return row
 
 

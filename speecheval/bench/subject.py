@@ -13,25 +13,25 @@ from speecheval.bench.workload import Arrays, Workload, from_files, seeded
 from speecheval.errors import RequestError
 from speecheval.export.graph import read_graph
 from speecheval.export.network import Network, OnnxNetwork
-from speecheval.models.base import Card, Model
-from speecheval.models.feed import Feed
+from speecheval.models.base import Model, ModelSpec
+from speecheval.models.input_layout import InputLayout
 from speecheval.models.onnx import find_graph
 
 
 @dataclass(frozen=True)
 class Subject:
-    """`card` is a model's. `values` and `sample_rate` are what a graph's own files say of it."""
+    """`model_spec` is a model's. `values` and `sample_rate` come from a graph's own files."""
 
     path: str
     digest: str
     network: Network
-    card: Card | None = None
+    model_spec: ModelSpec | None = None
     values: Mapping[str, Any] = field(default_factory=dict)
     sample_rate: int | None = None
 
     @classmethod
     def of_model(cls, model: Model) -> "Subject":
-        return cls(model.path, model.digest, model.network, model.card)
+        return cls(model.path, model.digest, model.encoder, model.spec)
 
     @classmethod
     def of_graph(cls, path: str, revision: str | None = None) -> "Subject":
@@ -48,8 +48,8 @@ class Subject:
                 raise RequestError("inputs= settles every shape. Leave out dims and batch_size.")
             return from_files(specs, Path(options.inputs).expanduser(), values, options.seed)
         dims = {**self._dims_for(options), **options.dims}
-        cure = "audio_s=SECONDS" if self.card else "give real inputs as inputs=FILE.npz"
-        sizes = choose_sizes(specs, dims, options.batch_size, cure)
+        hint = "audio_s=SECONDS" if self.model_spec else "give real inputs as inputs=FILE.npz"
+        sizes = choose_sizes(specs, dims, options.batch_size, hint)
         return seeded(specs, sizes, {**self.values, **values}, options.seed, options.sample_rate)
 
     def audio_length(self, options: Options, workload: Workload) -> AudioLength | None:
@@ -59,28 +59,28 @@ class Subject:
             return waveform_length(self.network, options.audio, sample_rate)
         if options.audio:
             raise RequestError(f"audio={options.audio} needs its sample rate. Set sample_rate.")
-        if not self.card:
+        if not self.model_spec:
             return None
-        feed, front_end = self._feed(self.card), self.card.front_end
+        input_layout, front_end = self._input_layout(self.model_spec), self.model_spec.front_end
 
         def seconds(inputs: Arrays, outputs: object) -> float:
-            shape = inputs[feed.signal.name].shape
-            frames = shape[0] * shape[feed.time_axis]
-            for spec in (*feed.lengths, *feed.masks)[:1]:
+            shape = inputs[input_layout.signal.name].shape
+            frames = shape[0] * shape[input_layout.time_axis]
+            for spec in (*input_layout.lengths, *input_layout.masks)[:1]:
                 frames = int(inputs[spec.name].sum())
             return frames * front_end.rule.stride / front_end.sample_rate
 
         return seconds
 
-    def _feed(self, card: Card) -> Feed:
-        return Feed.of(self.network.inputs, card.front_end, card.layout)
+    def _input_layout(self, model_spec: ModelSpec) -> InputLayout:
+        return InputLayout.of(self.network.inputs, model_spec.front_end, model_spec.layout)
 
     def _dims_for(self, options: Options) -> dict[str, int]:
         """Let `audio_s` set a model's time axis, whatever its name."""
-        if not (self.card and options.audio_s):
+        if not (self.model_spec and options.audio_s):
             return {}
-        feed, front_end = self._feed(self.card), self.card.front_end
-        size = feed.signal.shape[feed.time_axis]
+        input_layout, front_end = self._input_layout(self.model_spec), self.model_spec.front_end
+        size = input_layout.signal.shape[input_layout.time_axis]
         if isinstance(size, int):
             return {}
         if key_for(size) in options.dims:

@@ -14,7 +14,7 @@ _BRIEF_RUN_MS = 3000
 
 
 def figure(value: float) -> str:
-    """Spell a measurement to three digits, and never with an exponent."""
+    """Format a measurement to three digits, and never with an exponent."""
     decimals = next((d for d in range(7) if abs(value) >= 10.0 ** (2 - d)), 6)
     return f"{value:,.{decimals}f}" if value else "0"
 
@@ -96,7 +96,7 @@ def _drift(result: Result) -> str:
     text += {
         "rising": ", in a run so brief that the machine may be the cause" * brief,
         "unclear": ", which noise could explain; run for longer",
-        "falling": "; a longer warmup may be due",
+        "falling": "; a longer warmup may help",
     }.get(verdict, "")
     if stalls := result["stalled_iterations"]:
         which = "1 stall, at" if len(stalls) == 1 else f"{len(stalls):,} stalls, the first at"

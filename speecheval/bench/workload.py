@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from speecheval.bench.fillers import fits, guessed, numpy_type, stated
-from speecheval.bench.sizes import Sizes, batch_sizes, key_for, listing, shape_of
+from speecheval.bench.dummy_inputs import fits, guessed, numpy_type, stated
+from speecheval.bench.sizes import Sizes, batch_sizes, input_shape, key_for, listing
 from speecheval.console import log
 from speecheval.errors import RequestError, first_line
 from speecheval.tensors import Profile, Shape, ShapeRange, TensorSpec
@@ -35,14 +35,14 @@ class Workload:
 
     @property
     def varies(self) -> bool:
-        return any(shapes.smallest != shapes.largest for shapes in self.bounds.values())
+        return any(shapes.min != shapes.max for shapes in self.bounds.values())
 
     def shapes(self) -> dict[str, str]:
-        """Spell each input's shape, as in `1x80x100..3000`."""
+        """Format each input's shape, as in `1x80x100..3000`."""
         return {
             name: "x".join(
                 str(low) if low == high else f"{low}..{high}"
-                for low, high in zip(shapes.smallest, shapes.largest, strict=True)
+                for low, high in zip(shapes.min, shapes.max, strict=True)
             )
             or "scalar"
             for name, shapes in self.bounds.items()
@@ -56,7 +56,7 @@ def seeded(
     seed: int,
     sample_rate: int | None = None,
 ) -> Workload:
-    fillers = {
+    dummies = {
         spec: stated(spec, values[spec.name])
         if spec.name in values
         else guessed(spec, specs, sample_rate)
@@ -66,7 +66,7 @@ def seeded(
 
     def shapes_at(pick: Callable[[Sequence[int]], int]) -> dict[str, Shape]:
         chosen = {name: pick(choices) for name, choices in sizes.items()}
-        return {spec.name: shape_of(spec, chosen) for spec in specs}
+        return {spec.name: input_shape(spec, chosen) for spec in specs}
 
     @lru_cache(maxsize=1)
     def case(index: int) -> Arrays:
@@ -74,7 +74,7 @@ def seeded(
         # One draw for all, so that sizes with equal ranges, a mel's and an f0's, stay equal.
         place = random.random()
         shapes = shapes_at(lambda choices: choices[int(place * len(choices)) if index else -1])
-        return {spec.name: filler.fill(spec, shapes, random) for spec, filler in fillers.items()}
+        return {spec.name: dummy.fill(spec, shapes, random) for spec, dummy in dummies.items()}
 
     ends = [shapes_at(pick) for pick in (lambda c: c[0], lambda c: c[len(c) // 2], lambda c: c[-1])]
     rows = [sizes[name] for name in batch_sizes(specs)]
@@ -82,7 +82,7 @@ def seeded(
         lambda index: case(index % count),
         count,
         {spec.name: ShapeRange(*(shapes[spec.name] for shapes in ends)) for spec in specs},
-        {spec.name: filler.description for spec, filler in fillers.items()},
+        {spec.name: dummy.description for spec, dummy in dummies.items()},
         rows[0][0] if rows and len(rows[0]) == 1 else None,
     )
 
@@ -94,8 +94,8 @@ def from_files(
     files = sorted(path.glob("[!.]*.npz")) if path.is_dir() else [path]
     if not files or not path.exists():
         raise RequestError(f"inputs={path} is neither an .npz file nor a folder that has any.")
-    fillers = {spec: stated(spec, values[spec.name]) for spec in specs if spec.name in values}
-    wanted = [spec for spec in specs if spec not in fillers]
+    dummies = {spec: stated(spec, values[spec.name]) for spec in specs if spec.name in values}
+    wanted = [spec for spec in specs if spec not in dummies]
     unused: set[str] = set()
 
     @lru_cache(maxsize=1)
@@ -109,11 +109,11 @@ def from_files(
             for name, size in zip(spec.shape, arrays[spec.name].shape, strict=False)
             if isinstance(name, str)
         }
-        for spec, filler in fillers.items():
+        for spec, dummy in dummies.items():
             if any(isinstance(size, str) and size not in sizes for size in spec.shape):
                 raise RequestError(f"{file} does not settle the shape of {spec}. Put it in there.")
-            shapes = {spec.name: shape_of(spec, sizes)}
-            arrays[spec.name] = filler.fill(spec, shapes, np.random.default_rng(seed))
+            shapes = {spec.name: input_shape(spec, sizes)}
+            arrays[spec.name] = dummy.fill(spec, shapes, np.random.default_rng(seed))
         return arrays
 
     shapes = {file: {name: a.shape for name, a in read(file).items()} for file in files}
@@ -138,7 +138,7 @@ def from_files(
         lambda index: read(order[index % len(order)]),
         len(order),
         bounds,
-        {s.name: fillers[s].description if s in fillers else f"from {source}" for s in specs},
+        {s.name: dummies[s].description if s in dummies else f"from {source}" for s in specs},
         rows.pop() if len(rows) == 1 else None,
     )
 

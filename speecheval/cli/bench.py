@@ -8,14 +8,20 @@ from typing import TYPE_CHECKING, Any
 from speecheval.bench.options import Options
 from speecheval.bench.store import RUNTIME_KEYS, BenchStore
 from speecheval.bench.summary import figure, summary
-from speecheval.cli.against import against_config
-from speecheval.cli.arguments import Arguments
-from speecheval.cli.config import Config, allow_imports_from, load_config
-from speecheval.cli.job import Job, Placement, describe_error, overridden_keys, with_default_runtime
-from speecheval.cli.objects import build, checked, feature_choice, keys_taken, target_of
+from speecheval.config.against import against_config
+from speecheval.config.arguments import Arguments
+from speecheval.config.compose import Config, allow_imports_from, load_config
+from speecheval.config.job import (
+    Job,
+    Placement,
+    describe_error,
+    overridden_keys,
+    with_default_runtime,
+)
+from speecheval.config.objects import build, checked, feature_choice, keys_taken, resolve_target
 from speecheval.console import log
 from speecheval.errors import RequestError, SpeechevalError
-from speecheval.files import to_json
+from speecheval.io.files import to_json
 from speecheval.measure.machine import describe_machine, library_versions, usable_cores
 from speecheval.results.store import flatten
 
@@ -66,16 +72,16 @@ def run(job: Job) -> Result:
             log.warning("runtime=%s does not use %s.", config["runtime"]["name"], key)
     second = options.against and against_config(job.config, options.against, job.config_dirs)
     measured = measure(_side(config), _side(second) if second else None, options)
-    facts = dict(measured.facts)
+    metadata = dict(measured.metadata)
     if second:
-        facts["against_ran"] = {"runtime": second["runtime"]["name"], **facts["against_ran"]}
+        metadata["against_ran"] = {"runtime": second["runtime"]["name"], **metadata["against_ran"]}
     columns = {"status": "ok", **measured.columns}
     if config["runtime"].get("execution") == "parallel":
         columns["inter_threads"] = config["runtime"]["inter_threads"] or columns["threads"]
     else:
         columns["inter_threads"] = None
-    facts["engine_hash"] = columns["engine_hash"]
-    return _save(job, config, columns, facts, bench_files(measured))
+    metadata["engine_hash"] = columns["engine_hash"]
+    return _save(job, config, columns, metadata, bench_files(measured))
 
 
 def fail(job: Job, status: str, error: str, details: str = "") -> Result:
@@ -86,7 +92,7 @@ def fail(job: Job, status: str, error: str, details: str = "") -> Result:
 
 
 def _sweep(arguments: Arguments) -> int:
-    from speecheval.cli.sweep import Work, exit_status, outcome_table, sweep
+    from speecheval.execution.sweep import Work, exit_status, outcome_table, sweep
 
     outcomes = sweep("bench", arguments, Work(run=run, fail=fail, check=check))
     rows = [outcome.row for outcome in outcomes]
@@ -127,7 +133,7 @@ def _settled(config: Config) -> Config:
     """Name the runtime, and empty the keys that it does not use."""
     config = with_default_runtime(config)
     node = config["runtime"]
-    taken = {"name", "_target_", *keys_taken(target_of(node, "runtime"), node)}
+    taken = {"name", "_target_", *keys_taken(resolve_target(node, "runtime"), node)}
     return config | {"runtime": {key: node[key] if key in taken else None for key in node}}
 
 
@@ -147,7 +153,7 @@ def _side(config: Config) -> "Side":
 
 
 def _save(
-    job: Job, config: Config, columns: Result, facts: Result, files: dict[str, str | bytes]
+    job: Job, config: Config, columns: Result, metadata: Result, files: dict[str, str | bytes]
 ) -> Result:
     """Store a benchmark. What was asked for stands wherever `columns` do not say what ran."""
     runtime, store = config["runtime"], _store(job)
@@ -165,5 +171,5 @@ def _save(
         "overrides": shlex.join(job.overrides) or None,
     }
     context = {"config": config, "versions": library_versions(), "machine": describe_machine()}
-    row = store.save(asked | columns, facts | context, files)
-    return row | facts | {"folder": str(store.folder(bench_id)), "format": config["format"]}
+    row = store.save(asked | columns, metadata | context, files)
+    return row | metadata | {"folder": str(store.folder(bench_id)), "format": config["format"]}

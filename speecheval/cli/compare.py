@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from speecheval.cli.arguments import Arguments
-from speecheval.cli.config import load_config
-from speecheval.cli.objects import checked, store_of
 from speecheval.cli.summary import text_table
+from speecheval.config.arguments import Arguments
+from speecheval.config.compose import load_config
+from speecheval.config.objects import checked, open_store
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.files import to_json
+from speecheval.io.files import to_json
 from speecheval.report.comparison import Comparison, compare, why_not_comparable
 from speecheval.report.divergence import Trace
 from speecheval.report.settings import label, varying
@@ -41,14 +41,14 @@ class _Request:
 
 def main(arguments: Arguments) -> int:
     config = load_config("compare", arguments)
-    request, store = checked(_Request, config), store_of(config)
+    request, store = checked(_Request, config), open_store(config)
     baseline = store.find(request.baseline)
     baseline.require_ok()
     candidates = _candidates(store, baseline, request.candidate)
     comparisons = [compare(baseline, each, request.margin) for each in candidates]
     traced: Sequence[Trace | None] = [None] * len(candidates)
     if request.trace:
-        from speecheval.cli.trace import traces
+        from speecheval.evaluation.trace import traces
 
         traced = list(traces(baseline, candidates))
     pairs = list(zip(comparisons, traced, strict=True))

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from speecheval.cache import cache_dir, hub_cache_dir
-from speecheval.cli.arguments import Arguments
-from speecheval.cli.config import load_config
-from speecheval.cli.objects import checked
 from speecheval.cli.summary import text_table
+from speecheval.config.arguments import Arguments
+from speecheval.config.compose import load_config
+from speecheval.config.objects import checked
 from speecheval.doctor import installation
 from speecheval.doctor.trials import run_trials
 from speecheval.errors import install_command
-from speecheval.files import to_json
+from speecheval.io.cache import cache_root, hub_cache_dir
+from speecheval.io.files import to_json
 from speecheval.measure.machine import describe_machine, library_versions
 
 # Each extra, by the package that shows it to be installed.
@@ -33,24 +33,26 @@ def main(arguments: Arguments) -> int:
     request = checked(_Request, load_config("doctor", arguments))
     packages, driver = installation.installed_packages(), installation.driver_cuda()
     built_for = installation.cuda_versions(packages)
-    folders = {"cache": cache_dir(), "hub_cache": hub_cache_dir()}
-    facts: dict[str, Any] = {
+    folders = {"cache": cache_root(), "hub_cache": hub_cache_dir()}
+    metadata: dict[str, Any] = {
         "machine": describe_machine(),
         "versions": library_versions(),
         "cuda": {"driver": driver, **built_for},
         "trials": [asdict(trial) for trial in run_trials()],
         "problems": installation.clashes(packages) + installation.mismatches(built_for, driver),
         "extras": {extra: package in packages for extra, package in _EXTRAS.items()},
-        **{k: {"path": str(f), "bytes": installation.size_of(f)} for k, f in folders.items()},
+        **{k: {"path": str(f), "bytes": installation.folder_size(f)} for k, f in folders.items()},
     }
-    print(to_json(facts).rstrip() if request.format == "json" else _as_text(facts))
-    return int(bool(facts["problems"]) or any(t["status"] == "failed" for t in facts["trials"]))
+    print(to_json(metadata).rstrip() if request.format == "json" else _as_text(metadata))
+    return int(
+        bool(metadata["problems"]) or any(t["status"] == "failed" for t in metadata["trials"])
+    )
 
 
-def _as_text(facts: Mapping[str, Any]) -> str:
-    machine, versions = facts["machine"], facts["versions"]
+def _as_text(metadata: Mapping[str, Any]) -> str:
+    machine, versions = metadata["machine"], metadata["versions"]
     shown = [name for name in versions if name.startswith(("python", "onnxrun", "tensorrt"))]
-    table, reasons = _trial_table(facts["trials"])
+    table, reasons = _trial_table(metadata["trials"])
     lines = [
         f"{machine['cpu']}, {machine['cores']} cores: {' '.join(machine['cpu_features'])}",
         ", ".join(f"{name} {versions[name]}" for name in [*shown, "torch"]),
@@ -58,14 +60,14 @@ def _as_text(facts: Mapping[str, Any]) -> str:
         table,
         "",
         *(_wrapped(f"[{number}] {reason}") for number, reason in enumerate(reasons, 1)),
-        *(_wrapped(f"problem: {problem}") for problem in facts["problems"]),
+        *(_wrapped(f"problem: {problem}") for problem in metadata["problems"]),
         "",
     ]
-    if missing := [extra for extra, present in facts["extras"].items() if not present]:
+    if missing := [extra for extra, present in metadata["extras"].items() if not present]:
         lines.append(f"Extras not installed: {', '.join(missing)}")
         lines.append(f"  For example: {install_command(missing[0])}")
     for title, key in (("Cache", "cache"), ("Hub downloads", "hub_cache")):
-        lines.append(f"{title}: {facts[key]['path']} ({facts[key]['bytes'] / 1e9:.2f} GB)")
+        lines.append(f"{title}: {metadata[key]['path']} ({metadata[key]['bytes'] / 1e9:.2f} GB)")
     return "\n".join([*lines, "SPEECHEVAL_CACHE moves both."])
 
 

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from speecheval.cli.arguments import Arguments, key_of
-from speecheval.cli.config import load_config
-from speecheval.cli.evaluation import run_job
-from speecheval.cli.job import Job
 from speecheval.cli.summary import summary
+from speecheval.config.arguments import Arguments, override_key
+from speecheval.config.compose import load_config
+from speecheval.config.job import Job
 from speecheval.errors import RequestError
+from speecheval.evaluation.evaluator import run_job
 
 
-def job_of(arguments: Arguments) -> Job:
+def build_job(arguments: Arguments) -> Job:
     """Return the one job of a request without -m."""
     folders = [str(folder) for folder in arguments.config_dirs]
     config = load_config("evaluate", arguments)
     for word in arguments.typed:
-        if key_of(word) in ("experiment", "hydra/launcher"):
+        if override_key(word) in ("experiment", "hydra/launcher"):
             raise RequestError(f"{word} is for a sweep. Add -m.")
     if config["timeout_s"] is not None:
         raise RequestError("timeout_s limits each job of a sweep. Add -m, even for one job.")
@@ -25,13 +25,13 @@ def job_of(arguments: Arguments) -> Job:
 def main(arguments: Arguments) -> int:
     if arguments.multirun:
         return _sweep(arguments)
-    job = job_of(arguments)
+    job = build_job(arguments)
     print(summary(run_job(job), job.store))
     return 0
 
 
 def _sweep(arguments: Arguments) -> int:
-    from speecheval.cli.sweep import Work, exit_status, outcome_table, sweep
+    from speecheval.execution.sweep import Work, exit_status, outcome_table, sweep
 
     outcomes = sweep("evaluate", arguments, Work(_run, _fail, _check))
     figures = {
@@ -39,8 +39,8 @@ def _sweep(arguments: Arguments) -> int:
         "RTFx": lambda row: "" if row["rtfx"] is None else f"{row['rtfx']:,.1f}",
         "run": lambda row: row["run_id"],
     }
-    sheets = dict.fromkeys(outcome.row["csv"] for outcome in outcomes)
-    print(outcome_table(outcomes, figures), f"Rows are in {', '.join(sheets)}")
+    csv_files = dict.fromkeys(outcome.row["csv"] for outcome in outcomes)
+    print(outcome_table(outcomes, figures), f"Rows are in {', '.join(csv_files)}")
     return exit_status(outcomes)
 
 
@@ -56,7 +56,7 @@ def _run(job: Job) -> dict[str, Any]:
 def _fail(job: Job, status: str, error: str, details: str) -> dict[str, Any]:
     # The job may have stored its run, or its own failure, before its process ended.
     if run := job.store.get(job.run_id):
-        job.store.sheet.add([run.row])
+        job.store.results_csv.add([run.row])
     else:
         run = job.save_failure(status, error, details)
     return run.row | {"csv": str(job.store.csv)}

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from speecheval.cli.arguments import Arguments
-from speecheval.cli.config import load_config
-from speecheval.cli.parts import Parts
+from speecheval.config.arguments import Arguments
+from speecheval.config.components import Components
+from speecheval.config.compose import load_config
 from speecheval.errors import RequestError, SpeechevalError, first_line
-from speecheval.files import new_folder
+from speecheval.io.files import new_folder
 
 if TYPE_CHECKING:
     from speecheval.runtimes.tensorrt.backend import TensorRtBackend
@@ -26,7 +26,7 @@ def main(arguments: Arguments) -> int:
         raise RequestError(f"to={config['to']} is not empty. Give a new or an empty folder.")
     if config["runtime"]["name"] not in ("onnx", "trt") or config["runtime"].get("engine"):
         raise RequestError("export takes runtime=onnx, or runtime=trt with no runtime.engine.")
-    parts = Parts.of(config, arguments.typed)
+    parts = Components.of(config, arguments.typed)
     from speecheval.runtimes.tensorrt.backend import TensorRtBackend
 
     try:
@@ -62,7 +62,7 @@ def _filling(folder: Path) -> Iterator[Path]:
     finished.rmdir()
 
 
-def _write_graph(parts: Parts, folder: Path) -> None:
+def _write_graph(parts: Components, folder: Path) -> None:
     from speecheval.export.precision import in_precision
     from speecheval.models.folder import copy_graph, describe_in
 
@@ -75,23 +75,23 @@ def _write_graph(parts: Parts, folder: Path) -> None:
             "not be valid. Use runtime=trt, or precision=fp16."
         )
     model = parts.model()
-    graph = model.network.graph()
+    graph = model.encoder.graph()
     copy_graph(in_precision(graph, precision or graph.precision, on_gpu=False), folder)
     describe_in(folder, model)
 
 
-def _write_engine(parts: Parts, backend: "TensorRtBackend", folder: Path) -> None:
+def _write_engine(parts: Components, backend: "TensorRtBackend", folder: Path) -> None:
+    from speecheval.evaluation.recognizers.session import build_profiles
     from speecheval.models.folder import describe_in
-    from speecheval.recognition.session import profiles_for
     from speecheval.runtimes.base import Target
-    from speecheval.runtimes.tensorrt.build import description_of
+    from speecheval.runtimes.tensorrt.build import description_path
 
     asked = parts.placement
     target = Target(backend.select_build_device(asked.device, asked.precision), asked.precision)
     model = parts.model()
-    target = replace(target, profiles=profiles_for(model, parts.padding, asked.batch_size))
+    target = replace(target, profiles=build_profiles(model, parts.padding, asked.batch_size))
     with target.device.activate():
-        engine = backend.build(model.network, target)
-    for file in (engine, description_of(engine)):
+        engine = backend.build(model.encoder, target)
+    for file in (engine, description_path(engine)):
         shutil.copyfile(file, folder / file.name)
     describe_in(folder, model)

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from speecheval.cli.arguments import parse_arguments
+from speecheval.config.arguments import parse_arguments
 from speecheval.errors import RequestError, SpeechevalError, suggestion
 
 COMMANDS = ("evaluate", "compare", "report", "score", "export", "bench", "fetch", "doctor")
@@ -43,7 +43,7 @@ def _dispatch(words: list[str]) -> int:
         print(help_for(command))
         return 0
     arguments = parse_arguments(words)
-    from speecheval.cli.config import allow_imports_from, as_yaml
+    from speecheval.config.compose import allow_imports_from, as_yaml
 
     if arguments.show_config:
         print(as_yaml(command, arguments), end="")

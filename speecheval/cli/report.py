@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from speecheval.cli.arguments import Arguments
 from speecheval.cli.compare import Margin
-from speecheval.cli.config import load_config
-from speecheval.cli.objects import checked, store_of
+from speecheval.config.arguments import Arguments
+from speecheval.config.compose import load_config
+from speecheval.config.objects import checked, open_store
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.report.files import without_result, write_report
-from speecheval.report.study import study_of
+from speecheval.report.study import build_study
 from speecheval.results.store import Run, Store, latest_of_each
 
 
@@ -25,7 +25,7 @@ def main(arguments: Arguments) -> int:
     from speecheval.bench.table import bench_table
 
     config = load_config("report", arguments)
-    request, store = checked(_Request, config), store_of(config)
+    request, store = checked(_Request, config), open_store(config)
     stored, bench = store.runs(), bench_table(store.dir)
     if stored and (restored := store.restore_csv()):
         log.info("Rows added to %s from run folders: %d", store.csv, restored)
@@ -38,7 +38,7 @@ def main(arguments: Arguments) -> int:
     if repeated := len(chosen) - len(runs):
         log.info("Runs left out for a later one of the same job: %d", repeated)
     baseline = _baseline(store, request.baseline, runs) if request.baseline else None
-    study = study_of(runs, baseline, request.margin) if runs else None
+    study = build_study(runs, baseline, request.margin) if runs else None
     not_run = [] if request.select else without_result(stored)
     if not_run:
         log.info("Jobs without a result, which the page lists: %d", len(not_run))

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from speecheval.cli.arguments import Arguments
-from speecheval.cli.config import load_config
-from speecheval.cli.objects import build, checked, store_of
 from speecheval.cli.summary import accuracy_lines
-from speecheval.columns import Columns
+from speecheval.config.arguments import Arguments
+from speecheval.config.compose import load_config
+from speecheval.config.objects import build, checked, open_store
 from speecheval.console import counted, log
 from speecheval.errors import RequestError
-from speecheval.files import to_json, write_atomically
+from speecheval.io.columns import Columns
+from speecheval.io.files import to_json, write_atomically
 from speecheval.results.run_files import breakdown_files
 from speecheval.scoring.score import score
 from speecheval.scoring.transcript_files import Matched, match_files
@@ -33,7 +33,7 @@ def main(arguments: Arguments) -> int:
     request = checked(_Request, config)
     normalizer = build(config["normalizer"], "normalizer")
     if request.run and not (request.ref or request.hyp):
-        matched = Matched(store_of(config).find(request.run).transcripts(), [], [], [])
+        matched = Matched(open_store(config).find(request.run).transcripts(), [], [], [])
     elif request.ref and request.hyp and not request.run:
         ref, hyp = (Path(name).expanduser() for name in (request.ref, request.hyp))
         matched = match_files(ref, hyp, Columns(request.columns, "columns"), request.on_mismatch)
@@ -52,7 +52,7 @@ def main(arguments: Arguments) -> int:
             log.warning("%d ids %s: %s", len(names), fate, " ".join(names))
     if request.to:
         _write(Path(request.to).expanduser(), breakdown_files(result))
-    facts: dict[str, Any] = {
+    metadata: dict[str, Any] = {
         "normalizer": normalizer.label,
         "utterances": len(matched.transcripts),
         **result.columns(),
@@ -60,10 +60,10 @@ def main(arguments: Arguments) -> int:
         **lists,
     }
     if request.format == "json":
-        print(to_json(facts), end="")
+        print(to_json(metadata), end="")
     else:
-        title = f"{counted(facts['utterances'], 'utterance')}, normalizer={normalizer.label}"
-        print("\n".join([title, *accuracy_lines(facts)]))
+        title = f"{counted(metadata['utterances'], 'utterance')}, normalizer={normalizer.label}"
+        print("\n".join([title, *accuracy_lines(metadata)]))
     return 0
 
 

@@ -13,12 +13,12 @@ import soxr
 
 from speecheval.corpus.compressed import AudioError, decode_blocks
 from speecheval.errors import RequestError
-from speecheval.files import sha256_of
+from speecheval.io.files import file_sha256
 
 RESAMPLER = f"soxr {soxr.__libsoxr_version__} HQ"
 MAX_HOURS, MAX_RATE, MAX_CHANNELS = 100, 768_000, 64
 _BLOCK_FRAMES = 1 << 16
-# Compressed audio longer than this is kept decoded, because it will be read in windows.
+# Compressed audio longer than this is kept decoded, because it will be read in chunks.
 _KEPT_BEYOND_S = 60
 # A writer that cannot seek back leaves a size near the largest that the header can hold.
 _STREAMED_SIZES = (range(2**31 - 2**16, 2**31 + 2**8), range(2**32 - 2**16, 2**32))
@@ -47,7 +47,7 @@ def inspect(path: Path, spool: Path, *, shared: bool) -> Recording:
             raise AudioError("is not a file")
         if not path.stat().st_size:
             raise AudioError("is empty (0 bytes)")
-        digest = sha256_of(path)
+        digest = file_sha256(path)
         if exact := _open_exact(path):
             with exact:
                 _require_limits(exact.samplerate, exact.channels, exact.frames)

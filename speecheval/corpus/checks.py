@@ -18,11 +18,11 @@ from speecheval.corpus.compressed import AudioError
 from speecheval.corpus.corpus import Clip, Corpus
 from speecheval.corpus.utterance import Command, Entry, Reader, Utterance
 from speecheval.errors import RequestError
-from speecheval.ids import plain_id
+from speecheval.io.ids import plain_id
+from speecheval.io.tables import BadRowError, Problem, list_problems
 from speecheval.measure.machine import usable_cores
 from speecheval.scoring.normalizers import is_unscored, warn_of_alternatives
 from speecheval.scoring.wer import MAX_CHARACTERS
-from speecheval.tables import BadRowError, Problem, list_problems
 
 MAX_UTTERANCES = 5_000_000
 # Manifests round their durations, and MP3 decoders disagree on a file's length by a frame or two.
@@ -80,7 +80,7 @@ def open_corpus(reader: Reader, options: CorpusOptions) -> Iterator[Corpus]:
             log.warning("Skipping %d utterances; the run's skipped.jsonl says why.", len(skipped))
         if shortened := [c for c in clips if c.utterance.offset_s is None and not c.is_whole]:
             log.warning(
-                "%d rows, such as %s, give a duration shorter than their file. Only that is heard.",
+                "%d rows, such as %s, give a duration shorter than their file, and are cut to it.",
                 len(shortened), shortened[0].utterance.origin or shortened[0].utterance.id,
             )  # fmt: skip
         yield Corpus({clip.utterance.id: clip for clip in clips}, skipped)
@@ -109,18 +109,23 @@ def _check_rows(entries: Sequence[Entry], options: CorpusOptions) -> Iterable[En
             yield entry
 
 
-def _fault(said: Utterance, options: CorpusOptions) -> str | None:
-    if not said.id.strip():
-        return f"the utterance in {said.audio} has no id"
-    if len(said.text or "") > MAX_CHARACTERS:
+def _fault(utterance: Utterance, options: CorpusOptions) -> str | None:
+    if not utterance.id.strip():
+        return f"the utterance in {utterance.audio} has no id"
+    if len(utterance.text or "") > MAX_CHARACTERS:
         return f"its transcript is beyond the limit of {MAX_CHARACTERS:,} characters"
-    if (words := f"{said.id}{said.audio}{said.text}{said.speaker}") != _printable(words):
+    if (
+        words := f"{utterance.id}{utterance.audio}{utterance.text}{utterance.speaker}"
+    ) != _printable(words):
         return "its file name or text is not valid Unicode"
-    if not all((number or 0) >= 0 for number in (said.offset_s, said.duration_s, said.channel)):
+    if not all(
+        (number or 0) >= 0
+        for number in (utterance.offset_s, utterance.duration_s, utterance.channel)
+    ):
         return "its offset, duration and channel cannot be negative"
-    if isinstance(said.audio, Command) and not options.allow_commands:
+    if isinstance(utterance.audio, Command) and not options.allow_commands:
         return (
-            f"its audio comes from the command `{said.audio}`. "
+            f"its audio comes from the command `{utterance.audio}`. "
             "If you trust it, set data.allow_commands=true"
         )
     return None
@@ -135,7 +140,7 @@ def _inspect_all(sources: Sequence[Source], spool: Path) -> dict[Source, Recordi
 
     def attempt(source: Source) -> Recording | AudioError:
         try:
-            path = source if isinstance(source, Path) else _output_of(source, spool)
+            path = source if isinstance(source, Path) else _run_command(source, spool)
             return inspect(path, spool, shared=uses[source] > 1)
         except AudioError as error:
             return AudioError(str(error))  # Without its traceback, which holds audio.
@@ -152,7 +157,7 @@ def _inspect_all(sources: Sequence[Source], spool: Path) -> dict[Source, Recordi
     return found
 
 
-def _output_of(command: Command, spool: Path) -> Path:
+def _run_command(command: Command, spool: Path) -> Path:
     path = spool / uuid.uuid4().hex
     with path.open("wb") as output:
         done = subprocess.run(
@@ -161,8 +166,8 @@ def _output_of(command: Command, spool: Path) -> Path:
             check=False,
         )  # fmt: skip
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise AudioError(f"failed with exit status {done.returncode}: {said}")
+        message = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise AudioError(f"failed with exit status {done.returncode}: {message}")
     return path
 
 

@@ -57,7 +57,7 @@ def _decode(path: Path, container: Any) -> Iterator[tuple[int, np.ndarray]]:
 
     stream = container.streams.audio[0]
     to_float = av.AudioResampler("flt", frame_size=_BLOCK_FRAMES)
-    heard_s, first_at, last = 0.0, None, b""
+    decoded_s, first_at, last = 0.0, None, b""
     kind, size = container.format.name, path.stat().st_size
     for packet in container.demux(stream):
         is_last = packet.size and (packet.pos or 0) + packet.size >= size
@@ -72,12 +72,12 @@ def _decode(path: Path, container: Any) -> Iterator[tuple[int, np.ndarray]]:
             if frame is not None:
                 frame.pts = None
             for block in to_float.resample(frame):
-                heard_s += block.samples / block.sample_rate
+                decoded_s += block.samples / block.sample_rate
                 yield block.sample_rate, block.to_ndarray().reshape(block.samples, -1)
     stated_s = _stated_s(path, container, first_at or 0)
-    if stated_s and heard_s < stated_s - _SLACK_S:
+    if stated_s and decoded_s < stated_s - _SLACK_S:
         raise AudioError(
-            f"is truncated: its header states {stated_s:.2f} s, and {heard_s:.2f} s follow"
+            f"is truncated: its header states {stated_s:.2f} s, and {decoded_s:.2f} s follow"
         )
     if kind == "mp3" and len(last) < _mp3_frame_bytes(last, stream.rate):
         raise AudioError("is truncated: it ends in the middle of a frame")

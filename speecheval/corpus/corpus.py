@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from speecheval.batching.plan import Piece
+from speecheval.batching.plan import Chunk
 from speecheval.corpus.audio import Recording, read, resample
 from speecheval.corpus.compressed import AudioError
 from speecheval.corpus.utterance import Utterance
 from speecheval.errors import SpeechevalError
-from speecheval.tables import Problem
+from speecheval.io.tables import Problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,15 +61,21 @@ class Corpus:
     clips: Mapping[str, Clip]
     skipped: Sequence[Problem]
 
-    def loader(self, rate: int) -> Callable[[Piece], np.ndarray]:
-        return lambda piece: self.clips[piece.id].load(rate, piece.start, piece.samples)
+    def loader(self, rate: int) -> Callable[[Chunk], np.ndarray]:
+        return lambda chunk: self.clips[chunk.id].load(rate, chunk.start, chunk.samples)
 
     @property
     def digest(self) -> str:
         """Name the ids, references and audio, wherever their files lie."""
         total = hashlib.sha256()
         for clip in self.clips.values():
-            said = clip.utterance
-            facts = [said.id, said.text, clip.recording.digest, clip.start, clip.frames]
-            total.update(json.dumps([*facts, said.channel, said.via_rate]).encode())
+            utterance = clip.utterance
+            identity = [
+                utterance.id,
+                utterance.text,
+                clip.recording.digest,
+                clip.start,
+                clip.frames,
+            ]
+            total.update(json.dumps([*identity, utterance.channel, utterance.via_rate]).encode())
         return total.hexdigest()[:16]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from speecheval.columns import seconds
 from speecheval.errors import RequestError
-from speecheval.tables import BadRowError, Problem
+from speecheval.io.columns import seconds
+from speecheval.io.tables import BadRowError, Problem
 
 AUDIO_SUFFIXES = (
     ".wav", ".flac", ".sph", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm",
@@ -30,7 +30,7 @@ class Command:
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
-    """A stretch of audio and what was said in it. `text` is None where there is no reference.
+    """A stretch of audio and its reference. `text` is None where there is no reference.
 
     `channel` counts from 0, and None mixes all channels down. `side` is the channel to take
     only if the audio turns out to have several. `via_rate` is a rate that the corpus converts
@@ -93,9 +93,9 @@ def locate(name: object, folder: Path, *, either: bool = False) -> Path:
     """
     if not isinstance(name, str) or not name.strip() or "\0" in name:
         raise BadRowError("it names no audio file")
-    for spelling in dict.fromkeys([name.strip(), name.strip().replace("\\", "/")]):
-        spelling = os.path.expanduser(spelling)
-        beside, launch = (folder / spelling).absolute(), Path(spelling).absolute()
+    for candidate in dict.fromkeys([name.strip(), name.strip().replace("\\", "/")]):
+        candidate = os.path.expanduser(candidate)
+        beside, launch = (folder / candidate).absolute(), Path(candidate).absolute()
         if os.path.isfile(beside):
             if either and os.path.isfile(launch) and not _same(beside, launch):
                 raise BadRowError(

@@ -23,10 +23,10 @@ def best_tokens(logits: Tensor) -> Tensor:
 def transcribe(frames: np.ndarray, vocabulary: Vocabulary) -> str:
     """Merge repeats, and only then drop blanks: a blank is what keeps the two e's of `see`."""
     merged = frames[np.diff(frames, prepend=NOT_FINITE) != 0]
-    return vocabulary.spell(merged[merged != vocabulary.blank].tolist())
+    return vocabulary.detokenize(merged[merged != vocabulary.blank].tolist())
 
 
-def join_windows(windows: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
+def join_chunks(windows: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
     """Join the frames of overlapping windows, which begin at the frames `starts`.
 
     Each seam goes where the two windows agree, as near as can be to the middle of their overlap,

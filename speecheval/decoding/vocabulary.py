@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speecheval.errors import RequestError, first_line, import_extra
-from speecheval.tables import read_lines
+from speecheval.io.tables import read_lines
 
 SPACE = "\u2581"
 BLANK = "<blk>"
@@ -30,12 +30,14 @@ class Vocabulary:
     blank: int
     unspaced: str = ""
 
-    def spell(self, ids: Iterable[int]) -> str:
-        spelt = b"".join(_bytes_of(self.tokens[index]) for index in ids)
-        text = spelt.decode(errors="replace").replace(SPACE, " ")
+    def detokenize(self, ids: Iterable[int]) -> str:
+        decoded = b"".join(_token_bytes(self.tokens[index]) for index in ids)
+        text = decoded.decode(errors="replace").replace(SPACE, " ")
         if self.unspaced:
             text = re.sub(f" (?=[{re.escape(self.unspaced)}])", "", text)
         return " ".join(text.split())
+
+    spell = detokenize  # Its name in release 0.1, which model families of users may call.
 
     def as_lines(self) -> str:
         """Return the `token id` lines that onnx-asr and sherpa-onnx read."""
@@ -44,14 +46,14 @@ class Vocabulary:
         return "".join(f"{token} {index}\n" for index, token in enumerate(tokens))
 
 
-def _bytes_of(token: str) -> bytes:
-    """SentencePiece spells a character that it lacks as bytes, each a token such as <0xE4>."""
+def _token_bytes(token: str) -> bytes:
+    """SentencePiece encodes a character that it lacks as bytes, each a token such as <0xE4>."""
     byte = _BYTE.fullmatch(token)
     return bytes.fromhex(byte[1]) if byte else token.encode()
 
 
 def from_wordpieces(pieces: Sequence[str]) -> list[str]:
-    """Respell BERT's pieces, where ## marks the absence of a space."""
+    """Convert BERT's pieces, where ## marks the absence of a space."""
     return [piece[2:] if piece.startswith("##") else SPACE + piece for piece in pieces]
 
 

@@ -39,10 +39,10 @@ def cuda_versions(packages: Mapping[str, str]) -> dict[str, str]:
 def driver_cuda() -> str | None:
     """Return the newest CUDA version that the NVIDIA driver runs, or None with no driver."""
     try:
-        said = subprocess.run(["nvidia-smi"], capture_output=True, text=True, timeout=20).stdout
+        output = subprocess.run(["nvidia-smi"], capture_output=True, text=True, timeout=20).stdout
     except (OSError, subprocess.TimeoutExpired):
         return None
-    found = re.search(r"CUDA (?:UMD )?Version: *([\d.]+)", said)
+    found = re.search(r"CUDA (?:UMD )?Version: *([\d.]+)", output)
     return found[1] if found else None
 
 
@@ -68,7 +68,7 @@ def mismatches(built_for: Mapping[str, str], driver: str | None) -> list[str]:
     return faults
 
 
-def size_of(folder: Path) -> int:
+def folder_size(folder: Path) -> int:
     """Count the bytes under a folder, and not those that its links point to."""
     return sum(file.lstat().st_size for file in folder.rglob("*") if not file.is_dir())
 

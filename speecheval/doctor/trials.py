@@ -107,8 +107,8 @@ class _TinyNetwork:
             for spec in (*self.inputs, *self.outputs)
         )
         weight = onnx.numpy_helper.from_array(self._weight.numpy(), "weight")
-        product = helper.make_node("MatMul", ["x", "weight"], ["y"])
-        graph = helper.make_graph([product], "doctor", [x], [y], [weight])
+        matmul = helper.make_node("MatMul", ["x", "weight"], ["y"])
+        graph = helper.make_graph([matmul], "doctor", [x], [y], [weight])
         opsets = [helper.make_opsetid("", 20)]
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), self._path)
         return read_graph(self._path)

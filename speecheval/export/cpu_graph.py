@@ -6,10 +6,10 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from speecheval.cache import cached_folder
 from speecheval.console import working
 from speecheval.export.graph import Graph, cpu_session
 from speecheval.export.verify import verify
+from speecheval.io.cache import cached_folder
 from speecheval.measure.machine import cpu_features
 from speecheval.measure.memory import release_memory
 
@@ -19,8 +19,8 @@ _LAYOUT_VERSION = 2
 _SLOWER_FUSED = ["SkipLayerNormFusion"]
 
 
-def bytes_saturate() -> bool:
-    """Tell whether this CPU's fast product of unsigned by signed bytes can overflow in silence."""
+def u8s8_saturates() -> bool:
+    """Tell whether this CPU's fast u8s8 matmul can overflow in silence."""
     features = set(cpu_features())
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     return is_x86 and not features & {"avx512_vnni", "avx_vnni", "amx_int8"}
@@ -51,8 +51,8 @@ def _write(graph: Graph, path: Path) -> None:
         for name, value in {
             "optimized_model_external_initializers_file_name": f"{path.name}.data",
             "disable_prepacking": "1",
-            # The cure halves the speed of a CPU that has no need of it.
-            "x64quantprecision": str(int(bytes_saturate())),
+            # The exact kernel halves the speed of a CPU that has no need of it.
+            "x64quantprecision": str(int(u8s8_saturates())),
         }.items():
             options.add_session_config_entry(f"session.{name}", value)
         cpu_session(laid_out, options, unfused=_SLOWER_FUSED)

@@ -1,6 +1,6 @@
-"""Respell a graph's fp32 layers as the operators that ONNX Runtime runs fastest on x86.
+"""Rewrite a graph's fp32 layers as the operators that ONNX Runtime runs fastest on x86.
 
-Its matrix product reads a dozen rows at once, and rows that lie a power of two apart evict one
+Its matmul reads a dozen rows at once, and rows that lie a power of two apart evict one
 another from the cache. Its two-dimensional convolution keeps channels in blocks, which do not.
 The arithmetic is the same, in another order.
 """
@@ -8,7 +8,7 @@ The arithmetic is the same, in another order.
 import numpy as np
 import onnx_ir as ir
 
-from speecheval.export.rewrite import Product, Splice, constant_of, products_of
+from speecheval.export.rewrite import Matmul, Splice, find_matmuls, get_constant
 
 _BLOCK = 16
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -22,35 +22,35 @@ def lay_out_for_cpu(graph: ir.Graph) -> None:
         elif node.op_type == "ReduceL2":
             _through_gram_matrix(node)
     blocked: dict[ir.Value, ir.Value] = {}
-    for product in products_of(graph):
-        if _suits_a_convolution(product, graph):
-            _as_convolution(product, blocked)
+    for matmul in find_matmuls(graph):
+        if _suits_a_convolution(matmul, graph):
+            _as_convolution(matmul, blocked)
 
 
-def _suits_a_convolution(product: Product, graph: ir.Graph) -> bool:
-    shape, output = product.source.shape, graph.outputs[0].shape
+def _suits_a_convolution(matmul: Matmul, graph: ir.Graph) -> bool:
+    shape, output = matmul.source.shape, graph.outputs[0].shape
     if shape is None or output is None or len(shape) != 3 or len(output) != 3:
         return False
     # The kernel passes over all frames for each block of channels, so the thousands of frames
     # of a layer that comes before the subsampling would not stay in the cache.
     is_short = shape[1] == output[1] or shape[0] == 1
-    return is_short and all(size % _BLOCK == 0 for size in product.weight.shape.numpy())
+    return is_short and all(size % _BLOCK == 0 for size in matmul.weight.shape.numpy())
 
 
-def _as_convolution(product: Product, blocked: dict[ir.Value, ir.Value]) -> None:
+def _as_convolution(matmul: Matmul, blocked: dict[ir.Value, ir.Value]) -> None:
     """`blocked` holds the values that already have a `[batch, channels, 1, frames]` twin."""
-    splice, (inputs, outputs) = Splice(product.node), product.weight.shape.numpy()
+    splice, (inputs, outputs) = Splice(matmul.node), matmul.weight.shape.numpy()
     filters = ir.LazyTensor(
-        lambda: ir.tensor(np.ascontiguousarray(product.weight.numpy().T)[:, :, None, None]),
+        lambda: ir.tensor(np.ascontiguousarray(matmul.weight.numpy().T)[:, :, None, None]),
         ir.DataType.FLOAT,
         ir.Shape([outputs, inputs, 1, 1]),
     )
-    twin = _twin(product.source, splice, blocked)
-    bias = [product.bias] if product.bias else []
+    twin = _twin(matmul.source, splice, blocked)
+    bias = [matmul.bias] if matmul.bias else []
     result = splice.apply("Conv", twin, splice.constant(filters), *bias)
     frames_first = splice.apply("Transpose", result, perm=_CHANNELS_LAST)
     plain = splice.apply("Squeeze", frames_first, splice.integers(1))
-    splice.finish(product.result, plain)
+    splice.finish(matmul.result, plain)
     blocked[plain] = result
 
 
@@ -78,7 +78,7 @@ def _follows_blocked(value: ir.Value | None, blocked: dict[ir.Value, ir.Value]) 
 
 def _in_two_dimensions(node: ir.Node) -> None:
     source, weight, *bias = node.inputs
-    filters = constant_of(weight)
+    filters = get_constant(weight)
     if filters is None or len(filters.shape) != 3:
         return
     splice, given = Splice(node), node.attributes
@@ -102,10 +102,10 @@ def _through_gram_matrix(node: ir.Node) -> None:
     The terms of that sum can all but cancel, so it is done in doubles.
     """
     source, *axes = node.inputs
-    product = source.producer() if source else None
-    if source is None or product is None or product.op_type != "MatMul":
+    matmul = source.producer() if source else None
+    if source is None or matmul is None or matmul.op_type != "MatMul":
         return
-    weight, signal = constant_of(product.inputs[0]), product.inputs[1]
+    weight, signal = get_constant(matmul.inputs[0]), matmul.inputs[1]
     axis = ir.convenience.get_const_tensor(axes[0]) if axes and axes[0] else None
     if weight is None or axis is None or source.shape is None or len(source.shape) != 3:
         return

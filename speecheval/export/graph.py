@@ -7,8 +7,8 @@ from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from speecheval.cache import cached_value, content_digest
 from speecheval.errors import RequestError, first_line
+from speecheval.io.cache import cached_value, content_digest
 from speecheval.tensors import TensorSpec
 
 if TYPE_CHECKING:
@@ -47,23 +47,23 @@ def read_graph(path: Path, digest: str | None = None) -> Graph:
     """Describe an ONNX file. A file of the cache is named by its `digest` and not hashed again."""
     if not path.is_file():
         raise RequestError(f"There is no ONNX file at {path}.")
-    facts = cached_value(
-        "graph-facts", [content_digest([path]), _READER_VERSION], lambda: _read_facts(path)
+    metadata = cached_value(
+        "graph-metadata", [content_digest([path]), _READER_VERSION], lambda: _read_metadata(path)
     )
-    weights = tuple(path.parent / name for name in facts["weights"])
+    weights = tuple(path.parent / name for name in metadata["weights"])
     if missing := [str(file) for file in weights if not file.is_file()]:
         raise RequestError(
             f"{path} keeps its weights in other files, which must lie beside it. "
             f"Missing: {', '.join(missing[:5])}{' and more' if missing[5:] else ''}."
         )
     inputs, outputs = (
-        tuple(TensorSpec(name, dtype, tuple(shape)) for name, dtype, shape in facts[side])
+        tuple(TensorSpec(name, dtype, tuple(shape)) for name, dtype, shape in metadata[side])
         for side in ("inputs", "outputs")
     )
     digest = digest or content_digest([path, *weights])
     return Graph(
         path, weights, digest, inputs, outputs,
-        facts["precision"], facts["quantization"], facts["metadata"],
+        metadata["precision"], metadata["quantization"], metadata["metadata"],
     )  # fmt: skip
 
 
@@ -82,7 +82,7 @@ def cpu_session(
         raise RequestError(f"ONNX Runtime cannot load {path}: {first_line(error)}") from error
 
 
-def _read_facts(path: Path) -> dict[str, Any]:
+def _read_metadata(path: Path) -> dict[str, Any]:
     import onnx
     from google.protobuf.message import DecodeError
 
@@ -161,7 +161,7 @@ def _quantization(nodes: list["onnx.NodeProto"], tensors: list["onnx.TensorProto
 def _precision(
     nodes: list["onnx.NodeProto"], tensors: list["onnx.TensorProto"], quantization: str | None
 ) -> str:
-    """Return the type of the graph's products: int8, or else the type of most of its weights."""
+    """Return the type of the graph's matmuls: int8, or else the type of most of its weights."""
     if quantization and quantization != "weights-only":
         return "int8"
     # Weights that are stored small and cast up before use say nothing of the arithmetic.

@@ -1,6 +1,6 @@
 """Write fp16 or bf16 into an fp32 graph, the way autocast runs a PyTorch module.
 
-Products and convolutions take the half type, and so do the reshapes and biases that follow
+Matmuls and convolutions take the half type, and so do the reshapes and biases that follow
 them. Norms, softmax, residual sums, and the graph's inputs and outputs stay in fp32.
 ONNX Runtime's converter has no bf16, and halves hand-written norms, which then overflow.
 """
@@ -20,7 +20,7 @@ from speecheval.errors import UnsupportedError
 from speecheval.export.graph import Graph
 
 _TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
-_PRODUCTS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"}
+_MATMULS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"}
 # These only move or clip their first input, so they work in whichever type it has.
 _MOVES = {
     "Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Flatten", "Relu",
@@ -34,7 +34,7 @@ def write_half(source: Graph, precision: str, path: Path) -> None:
         model = ir.load(source.path)
         # Old exporters list each weight as an input too, which would keep its fp32 copy alive.
         RemoveInitializersFromInputsPass()(model)
-        if any(node.outputs[0].dtype is None for node in model.graph if node.op_type in _PRODUCTS):
+        if any(node.outputs[0].dtype is None for node in model.graph if node.op_type in _MATMULS):
             ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
         _Converter(model.graph, _TYPES[precision]).convert()
         RemoveUnusedNodesPass()(model)
@@ -50,7 +50,7 @@ class _Converter:
         for node in list(self._graph):
             if slots := self._slots_to_halve(node):
                 for slot in slots:
-                    node.replace_input_with(slot, self._half_of(node.inputs[slot], node))
+                    node.replace_input_with(slot, self._cast_to_half(node.inputs[slot], node))
                 for output in node.outputs:
                     self._restore_after(node, output)
 
@@ -58,7 +58,7 @@ class _Converter:
         inputs = node.inputs
         if node.domain not in ("", "ai.onnx"):
             return []
-        if node.op_type in _PRODUCTS:
+        if node.op_type in _MATMULS:
             present = [(slot, value) for slot, value in enumerate(inputs) if value is not None]
             is_float = all(value.dtype in (_FLOAT, None) for _, value in present)
             return [slot for slot, _ in present] if is_float else []
@@ -73,7 +73,7 @@ class _Converter:
         producer = value and value.producer()
         return producer is not None and "restores" in producer.meta
 
-    def _half_of(self, value: ir.Value | None, user: ir.Node) -> ir.Value:
+    def _cast_to_half(self, value: ir.Value | None, user: ir.Node) -> ir.Value:
         assert value is not None
         if value not in self._halves:
             half = ir.Value(name=f"{value.name}/half", type=ir.TensorType(self._half))
@@ -83,7 +83,7 @@ class _Converter:
                 self._graph.register_initializer(half)
             elif move := _move_of_weights(value):
                 # The weights themselves are halved, so that the file shrinks and says its type.
-                inputs = [self._half_of(move.inputs[0], user), *move.inputs[1:]]
+                inputs = [self._cast_to_half(move.inputs[0], user), *move.inputs[1:]]
                 moved = ir.Node("", move.op_type, inputs, move.attributes.values(), outputs=[half])
                 self._graph.insert_before(user, moved)
             else:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from speecheval.console import working
 from speecheval.errors import UnsupportedError
 from speecheval.export.graph import Graph
-from speecheval.export.rewrite import Product, Splice, products_of, save
+from speecheval.export.rewrite import Matmul, Splice, find_matmuls, save
 
 _LARGEST = 127
 _SMALLEST_PEAK = 1e-12
@@ -23,32 +23,32 @@ _DYNAMIC_SINCE_OPSET = 11
 
 def write_int8(source: Graph, path: Path) -> None:
     model = ir.load(source.path)
-    products = list(products_of(model.graph))
-    if len(products) >= _FEWEST_TO_SPARE_ONE:
-        products.pop()  # The last layer costs little, and decides the close calls.
-    _require_most(source, model, products)
+    matmuls = list(find_matmuls(model.graph))
+    if len(matmuls) >= _FEWEST_TO_SPARE_ONE:
+        matmuls.pop()  # The last layer costs little, and decides the close calls.
+    _require_most(source, model, matmuls)
     with working("Converting the graph to int8"):
         quantized: dict[ir.Value, tuple[ir.Value, ...]] = {}
-        for product in products:
-            _quantize(product, quantized)
+        for matmul in matmuls:
+            _quantize(matmul, quantized)
         save(model, path)
 
 
-def _require_most(source: Graph, model: ir.Model, products: list[Product]) -> None:
+def _require_most(source: Graph, model: ir.Model, matmuls: list[Matmul]) -> None:
     constants = [value.const_value for value in model.graph.initializers.values()]
     weights = sum(tensor.size for tensor in constants if tensor and len(tensor.shape) > 1)
-    if 2 * sum(product.weight.size for product in products) <= weights or not products:
+    if 2 * sum(matmul.weight.size for matmul in matmuls) <= weights or not matmuls:
         raise UnsupportedError(
-            f"int8 applies to matrix products, and most weights of {source.path} lie elsewhere, "
+            f"int8 applies to matmuls, and most weights of {source.path} lie elsewhere, "
             "so it would be a false label. Bring a graph quantised by other means as model=onnx."
         )
     if model.opset_imports.get("", 0) < _DYNAMIC_SINCE_OPSET:
         raise UnsupportedError(f"{source.path} is of an opset too old for int8. Export it again.")
 
 
-def _quantize(product: Product, quantized: dict[ir.Value, tuple[ir.Value, ...]]) -> None:
+def _quantize(matmul: Matmul, quantized: dict[ir.Value, tuple[ir.Value, ...]]) -> None:
     """`quantized` holds the activations that already have an int8 copy."""
-    splice, weight, source = Splice(product.node), product.weight.numpy(), product.source
+    splice, weight, source = Splice(matmul.node), matmul.weight.numpy(), matmul.source
     steps = np.abs(weight).max(0) / _LARGEST
     steps[steps == 0] = 1
     rounded = splice.constant(np.rint(weight / steps).astype(np.int8))
@@ -60,7 +60,7 @@ def _quantize(product: Product, quantized: dict[ir.Value, tuple[ir.Value, ...]])
     result = splice.apply("Cast", sums, to=int(ir.DataType.FLOAT))
     for factor in (splice.apply("Mul", step, splice.constant(steps)), *peaks):
         result = splice.apply("Mul", result, factor)
-    splice.finish(product.node.outputs[0], result)
+    splice.finish(matmul.node.outputs[0], result)
 
 
 def _quantize_activations(source: ir.Value, splice: Splice) -> tuple[ir.Value, ...]:

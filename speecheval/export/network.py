@@ -6,9 +6,9 @@ from typing import Protocol
 
 from torch import Tensor, nn
 
-from speecheval.cache import cached_folder
 from speecheval.errors import UnsupportedError
 from speecheval.export.graph import Graph, read_graph
+from speecheval.io.cache import cached_folder
 from speecheval.tensors import TensorSpec
 
 # Raise this whenever a change to the exporter or to a module under models/ changes a graph.

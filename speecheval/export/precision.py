@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from speecheval.cache import cached_folder
 from speecheval.errors import UnsupportedError
 from speecheval.export.graph import Graph, read_graph
+from speecheval.io.cache import cached_folder
 
 # Raise this whenever a change to a conversion changes its result.
 _CONVERSION_VERSION = 1
@@ -34,7 +34,7 @@ def in_precision(graph: Graph, precision: str, *, on_gpu: bool) -> Graph:
     converted = read_graph(folder / "model.onnx", folder.name)
     if converted.precision != precision:
         raise UnsupportedError(
-            f"{graph.path} has too few weights in products that can be made {precision}, "
+            f"{graph.path} has too few weights in matmuls that can be made {precision}, "
             "so that would be a false label."
         )
     return converted

@@ -11,7 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 
 @dataclass(frozen=True)
-class Product:
+class Matmul:
     """`source @ weight + bias`, with fp32 constants. `result` is the value after any bias."""
 
     node: ir.Node
@@ -26,24 +26,24 @@ class Product:
         return value
 
 
-def products_of(graph: ir.Graph) -> Iterator[Product]:
+def find_matmuls(graph: ir.Graph) -> Iterator[Matmul]:
     """Yield the graph's linear layers in order."""
     for node in list(graph):
         if node.op_type != "MatMul" or node.domain:
             continue
-        weight, result = constant_of(node.inputs[1]), node.outputs[0]
+        weight, result = get_constant(node.inputs[1]), node.outputs[0]
         if weight is None or len(weight.shape) != 2:
             continue
         users = result.consumers()
         if len(users) == 1 and users[0].op_type == "Add" and not result.is_graph_output():
             bias = next((value for value in users[0].inputs if value is not result), None)
-            if (values := constant_of(bias)) is not None and values.shape == weight.shape[1:]:
-                yield Product(node, weight, bias, users[0].outputs[0])
+            if (values := get_constant(bias)) is not None and values.shape == weight.shape[1:]:
+                yield Matmul(node, weight, bias, users[0].outputs[0])
                 continue
-        yield Product(node, weight, None, result)
+        yield Matmul(node, weight, None, result)
 
 
-def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
+def get_constant(value: ir.Value | None) -> ir.TensorProtocol | None:
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return tensor if tensor is not None and tensor.dtype == ir.DataType.FLOAT else None
 

@@ -79,8 +79,8 @@ class FrontEnd:
             case "clamp":
                 return mels.clamp(min=guard).log()
             case "whisper":
-                heard = mels * valid_frames(frames, mels.shape[2])[:, None]
-                logs = heard.clamp(min=guard).log10()
+                masked = mels * valid_frames(frames, mels.shape[2])[:, None]
+                logs = masked.clamp(min=guard).log10()
                 floor = logs.amax((1, 2), keepdim=True) - _WHISPER_RANGE_LOG10
                 return (torch.maximum(logs, floor) + 4) / 4
         return mels

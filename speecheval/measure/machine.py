@@ -32,7 +32,7 @@ def cpu_name() -> str:
 
 
 def cpu_features() -> list[str]:
-    """List the instruction sets that decide the speed of matrix products."""
+    """List the instruction sets that decide the speed of matmuls."""
     info = _cpuinfo()
     flags = (info.get("flags") or info.get("Features") or "").split()
     return [flag for flag in _ARITHMETIC if flag in flags]

@@ -59,7 +59,7 @@ def drift_over(passes: Sequence[Pass]) -> Drift:
     timings = [timing for each in passes for timing in each.timings]
     return find_drift(
         [timing.seconds.get("infer", 0.0) for timing in timings],
-        [(timing.batch.rows, timing.frames_fed / timing.batch.rows) for timing in timings],
+        [(timing.batch.size, timing.frames_fed / timing.batch.size) for timing in timings],
     )
 
 
@@ -88,11 +88,11 @@ def batch_records(passes: Sequence[Pass], sample_rate: int) -> list[dict[str, An
     return [
         {
             "batch": number,
-            "utterances": len(timing.batch.pieces),
-            "rows": timing.batch.rows,
+            "utterances": len(timing.batch.chunks),
+            "rows": timing.batch.size,
             "frames": timing.batch.frames,
-            "audio_s": sum(piece.samples for piece in timing.batch.pieces) / sample_rate,
-            "longest_s": max(piece.samples for piece in timing.batch.pieces) / sample_rate,
+            "audio_s": sum(chunk.samples for chunk in timing.batch.chunks) / sample_rate,
+            "longest_s": max(chunk.samples for chunk in timing.batch.chunks) / sample_rate,
             **{f"{stage}_s": timing.seconds.get(stage, 0.0) for stage in STAGES},
         }
         for number, timing in enumerate(passes[median_pass(passes)].timings)

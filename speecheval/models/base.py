@@ -1,21 +1,22 @@
 """What every model family comes down to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Protocol
 
-from speecheval.cache import cached_value
 from speecheval.decoding.vocabulary import Vocabulary
 from speecheval.export.network import EXPORT_VERSION, Network
 from speecheval.features.config import FeatureChoice, FrontEndConfig
+from speecheval.io.cache import cached_value
 from speecheval.lengths import LengthRule
 from speecheval.models.whisper_decoder import WhisperDecoder
 
+ENCODER = "encoder"
 Layout = Literal["features_first", "frames_first"]
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelSpec:
     """All that a run needs to know of a model but its weights.
 
     `rule` goes from the front end's frames to the network's. `layout` and `output` settle what
@@ -32,11 +33,11 @@ class Card:
     def rule_from_samples(self) -> LengthRule:
         return self.front_end.rule.then(self.rule)
 
-    def with_features(self, choice: FeatureChoice) -> "Card":
+    def with_features(self, choice: FeatureChoice) -> "ModelSpec":
         return replace(self, front_end=choice.resolve(self.front_end))
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Card":
+    def from_dict(cls, stored: dict[str, Any]) -> "ModelSpec":
         vocabulary = stored["vocabulary"] | {"tokens": tuple(stored["vocabulary"]["tokens"])}
         return cls(
             FrontEndConfig(**stored["front_end"]),
@@ -47,16 +48,50 @@ class Card:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Model:
-    """`digest` names the weights and their settings. `decoder` is None for a CTC model."""
+    """`digest` names the weights and their settings. `decoder` is None for a CTC model.
+
+    Each of `networks` is opened under the runtime; a network given alone is the `encoder`.
+    `padding_exact` says that padding cannot change the encoder's output, rounding aside.
+    """
 
     path: str
     digest: str
-    card: Card
-    network: Network
-    revision: str | None = None
-    decoder: WhisperDecoder | None = None
+    spec: ModelSpec
+    networks: Mapping[str, Network]
+    revision: str | None
+    decoder: WhisperDecoder | None
+    padding_exact: bool
+
+    def __init__(
+        self,
+        path: str,
+        digest: str,
+        spec: ModelSpec | None = None,
+        networks: Mapping[str, Network] | Network | None = None,
+        revision: str | None = None,
+        decoder: WhisperDecoder | None = None,
+        padding_exact: bool = False,
+        *,
+        card: ModelSpec | None = None,
+        network: Network | None = None,
+    ) -> None:
+        spec, networks = card or spec, network or networks
+        if spec is None or networks is None:
+            raise TypeError("A Model needs a spec and at least one network.")
+        named = networks if isinstance(networks, Mapping) else {ENCODER: networks}
+        vars(self).update(
+            path=path, digest=digest, spec=spec, networks=named, revision=revision,
+            decoder=decoder, padding_exact=padding_exact,
+        )  # fmt: skip
+
+    @property
+    def encoder(self) -> Network:
+        return self.networks[ENCODER]
+
+    # Their names in release 0.1, which model families of users may rely on.
+    card, network = property(lambda self: self.spec), encoder
 
 
 class ModelSource(Protocol):
@@ -66,6 +101,12 @@ class ModelSource(Protocol):
         """Describe the model. Its weights stay on disk until a runtime asks for them."""
 
 
-def cached_card(key: Any, describe: Callable[[], Card]) -> Card:
-    """Keep a card, so that later runs need not import the library that trained the model."""
-    return Card.from_dict(cached_value("cards", [key, EXPORT_VERSION], lambda: asdict(describe())))
+def cached_spec(key: Any, describe: Callable[[], ModelSpec]) -> ModelSpec:
+    """Cache a spec, so that later runs need not import the library that trained the model."""
+    return ModelSpec.from_dict(
+        cached_value("specs", [key, EXPORT_VERSION], lambda: asdict(describe()))
+    )
+
+
+# Their names in release 0.1, which model families of users may import.
+Card, cached_card = ModelSpec, cached_spec

@@ -10,7 +10,7 @@ from speecheval.features.config import FrontEndConfig
 from speecheval.features.front_end import valid_frames
 from speecheval.tensors import TensorSpec
 
-# Rows and seconds: one to trace, then a lone short utterance and a ragged batch to check.
+# Batch size and seconds: one to trace, then a lone short utterance and a ragged batch to check.
 _EXAMPLES = ((2, 1.0), (1, 0.37), (3, 2.5))
 
 
@@ -27,7 +27,7 @@ def ctc_network(
     """Describe a module from (signal, length) to `[batch, frames, tokens]`.
 
     A mel model follows NeMo's convention, and a waveform model optimum's with lengths added.
-    `rows` and `frames` are given where the module takes that size alone.
+    `rows`, the batch size, and `frames` are given where the module takes that size alone.
     """
     batch = rows or "batch"
     if front_end.width:
@@ -49,10 +49,10 @@ def frames_in(front_end: FrontEndConfig, seconds: float) -> int:
     return front_end.rule(round(seconds * front_end.sample_rate))
 
 
-def noise(front_end: FrontEndConfig, rows: int, frames: int) -> tuple[Tensor, Tensor]:
+def noise(front_end: FrontEndConfig, batch_size: int, frames: int) -> tuple[Tensor, Tensor]:
     """Return seeded features and their lengths: the first row full, the others ever shorter."""
-    lengths = torch.tensor([frames - row * frames // (2 * rows) for row in range(rows)])
-    shape = (rows, front_end.width or 1, frames)
+    lengths = torch.tensor([frames - row * frames // (2 * batch_size) for row in range(batch_size)])
+    shape = (batch_size, front_end.width or 1, frames)
     values = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     values = values * valid_frames(lengths, frames)[:, None]
     return (values if front_end.width else values[:, 0]), lengths

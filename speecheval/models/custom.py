@@ -8,22 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from speecheval.cache import cached_value, content_digest
 from speecheval.console import quiet_libraries
 from speecheval.decoding.vocabulary import fit_vocabulary, read_tokens
 from speecheval.errors import RequestError, first_line
 from speecheval.export.network import EXPORT_VERSION
 from speecheval.features.config import FeatureChoice, FrontEndConfig
-from speecheval.files import digest_of
+from speecheval.io.cache import cached_value, content_digest
+from speecheval.io.files import compute_digest
 from speecheval.lengths import LengthRule
-from speecheval.models.base import Card, Layout, Model
+from speecheval.models.base import Layout, Model, ModelSpec
 from speecheval.models.ctc_network import ctc_network
 from speecheval.models.networks.custom import (
     Behaviour,
     CustomNetwork,
     Signature,
     observe,
-    signature_of,
+    read_signature,
 )
 from speecheval.models.targets import instantiate, source_digest
 from speecheval.models.weights import fill, read_weights, under
@@ -63,8 +63,8 @@ class CustomModel:
         tokens = read_tokens(Path(self.vocabulary).expanduser())
         settings = [self.network, self.layout, self.weights_key, self.weights_prefix]
         sources = [content_digest([self._file]), source_digest(self.network)]
-        digest = digest_of([*sources, *settings, front_end.width])
-        key = [digest, self.subsampling, EXPORT_VERSION]
+        digest = compute_digest([*sources, *settings, front_end.width])
+        key = [digest, self.subsampling, "signature", EXPORT_VERSION]
         seen = cached_value("modules", key, lambda: self._observe(front_end))
         takes, gives = Signature(**seen["takes"]), Behaviour(**seen["gives"])
         vocabulary = fit_vocabulary(tokens, gives.tokens, self.blank)
@@ -73,14 +73,18 @@ class CustomModel:
             front_end,
             gives.tokens,
             lambda: CustomNetwork(self._module(), self.layout, gives.axes),
-            **asdict(takes),
+            takes_lengths=takes.takes_lengths,
+            rows=takes.batch_size,
+            frames=takes.frames,
         )
-        card = Card(front_end, vocabulary, LengthRule(gives.span, gives.stride), "features_first")
-        return Model(self.path, digest_of([digest, asdict(vocabulary)]), card, network)
+        spec = ModelSpec(
+            front_end, vocabulary, LengthRule(gives.span, gives.stride), "features_first"
+        )
+        return Model(self.path, compute_digest([digest, asdict(vocabulary)]), spec, network)
 
     def _observe(self, front_end: FrontEndConfig) -> dict[str, Any]:
         module = self._module()
-        takes = signature_of(module, self.layout, exported=self._is_program)
+        takes = read_signature(module, self.layout, exported=self._is_program)
         gives = observe(module, self.layout, takes, front_end, self.subsampling)
         return {"takes": asdict(takes), "gives": asdict(gives)}
 

@@ -10,10 +10,10 @@ from typing import Any
 from speecheval.errors import RequestError
 from speecheval.export.graph import Graph
 from speecheval.features.config import PRESETS, FrontEndConfig
-from speecheval.files import to_json, write_atomically
+from speecheval.io.files import to_json, write_atomically
+from speecheval.io.tables import read_text
 from speecheval.lengths import LengthRule
 from speecheval.models.base import Layout, Model
-from speecheval.tables import read_text
 
 ONNX_ASR_TYPE = "nemo-conformer-ctc"
 _OUR_KEY = "speecheval"
@@ -58,20 +58,20 @@ def copy_graph(graph: Graph, folder: Path) -> None:
 
 def describe_in(folder: Path, model: Model) -> None:
     """Write the front end, the vocabulary and the length rule, in onnx-asr's terms if they fit."""
-    card = model.card
+    spec = model.spec
     config: dict[str, Any] = {"model_type": "ctc"}
     if model.decoder:
         config = model.decoder.save(folder)
     else:
-        write_atomically(folder / "vocab.txt", card.vocabulary.as_lines())
+        write_atomically(folder / "vocab.txt", spec.vocabulary.as_lines())
     if _fits_onnx_asr(model):
         config = {
             "model_type": ONNX_ASR_TYPE,
-            "features_size": card.front_end.n_mels,
-            "subsampling_factor": card.rule.stride,
+            "features_size": spec.front_end.n_mels,
+            "subsampling_factor": spec.rule.stride,
         }
     description = Description(
-        card.front_end, card.rule, card.layout, card.output, card.vocabulary.unspaced
+        spec.front_end, spec.rule, spec.layout, spec.output, spec.vocabulary.unspaced
     )
     config |= {"source": model.path, "source_hash": model.digest, _OUR_KEY: asdict(description)}
     write_atomically(folder / "config.json", to_json(config))
@@ -79,13 +79,13 @@ def describe_in(folder: Path, model: Model) -> None:
 
 def _fits_onnx_asr(model: Model) -> bool:
     """onnx-asr computes NeMo's features and lengths itself, whatever the folder says."""
-    front_end, network = model.card.front_end, model.network
+    front_end, network = model.spec.front_end, model.encoder
     tensors = [(spec.name, spec.dtype) for spec in network.inputs]
     return (
         tensors == [("audio_signal", "float32"), ("length", "int64")]
         and "logprobs" in [spec.name for spec in network.outputs]
         and all(isinstance(size, str) for size in network.inputs[0].shape[::2])
-        and model.card.rule.span == 1
+        and model.spec.rule.span == 1
         and any(
             front_end == replace(PRESETS[name], n_mels=n_mels)
             for name in ("nemo", "nemo_legacy")

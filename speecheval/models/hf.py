@@ -13,7 +13,7 @@ from speecheval.errors import RequestError
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
 from speecheval.features.front_end import valid_frames
 from speecheval.lengths import LengthRule, measure_rule
-from speecheval.models.base import Card, Model, cached_card
+from speecheval.models.base import Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import ctc_network
 from speecheval.models.hub import Checkpoint, find_checkpoint
 from speecheval.models.networks import wav2vec2
@@ -33,15 +33,15 @@ class HfModel:
             advice=self.if_refused,
         )  # fmt: skip
         require_ctc(self.path, checkpoint.config)
-        card = cached_card(checkpoint.digest, partial(describe, checkpoint))
+        spec = cached_spec(checkpoint.digest, partial(describe, checkpoint))
         network = ctc_network(
             checkpoint.digest,
-            card.front_end,
-            len(card.vocabulary.tokens),
+            spec.front_end,
+            len(spec.vocabulary.tokens),
             lambda: network_for(checkpoint.load_weights("AutoModelForCTC")),
         )
-        card = card.with_features(features)
-        return Model(self.path, checkpoint.digest, card, network, checkpoint.revision)
+        spec = spec.with_features(features)
+        return Model(self.path, checkpoint.digest, spec, network, checkpoint.revision)
 
 
 def network_for(model: Any) -> nn.Module:
@@ -79,15 +79,15 @@ def require_ctc(path: str, config: dict[str, Any]) -> None:
         )
 
 
-def describe(checkpoint: Checkpoint) -> Card:
+def describe(checkpoint: Checkpoint) -> ModelSpec:
     checkpoint.require_parts()
     config = checkpoint.load("AutoConfig")
-    front_end = front_end_of(checkpoint.load("AutoFeatureExtractor").to_dict())
+    front_end = translate_front_end(checkpoint.load("AutoFeatureExtractor").to_dict())
     vocabulary = _vocabulary(checkpoint.load("AutoTokenizer"), config)
-    return Card(front_end, vocabulary, _rule(checkpoint, config), "features_first")
+    return ModelSpec(front_end, vocabulary, _rule(checkpoint, config), "features_first")
 
 
-def front_end_of(settings: dict[str, Any]) -> FrontEndConfig:
+def translate_front_end(settings: dict[str, Any]) -> FrontEndConfig:
     """Translate the settings of one of transformers' feature extractors."""
     kind = settings.get("feature_extractor_type", "Wav2Vec2FeatureExtractor")
     rate = settings.get("sampling_rate", 16000)
@@ -141,19 +141,19 @@ def _vocabulary(tokenizer: Any, config: Any) -> Vocabulary:
     if blank is None or blank >= width:
         raise RequestError("This checkpoint names no padding token, which would be its CTC blank.")
     vocabulary = Vocabulary(tuple(tokens), blank)
-    _require_same_spelling(vocabulary, tokenizer)
+    _require_same_detokenization(vocabulary, tokenizer)
     return vocabulary
 
 
-def _require_same_spelling(vocabulary: Vocabulary, tokenizer: Any) -> None:
+def _require_same_detokenization(vocabulary: Vocabulary, tokenizer: Any) -> None:
     """A tokenizer can decode in ways that its tokens do not show, such as byte-level BPE."""
     special = {*tokenizer.all_special_ids, vocabulary.blank}
     ids = [i for i, token in enumerate(vocabulary.tokens) if i not in special and token[:1] != "<"]
     theirs = tokenizer.decode(ids, clean_up_tokenization_spaces=False)
     # Spaces are left out, since tokenizers differ in how they space their added tokens.
-    if "".join(theirs.split()) != "".join(vocabulary.spell(ids).split()):
+    if "".join(theirs.split()) != "".join(vocabulary.detokenize(ids).split()):
         raise RequestError(
-            f"This checkpoint's {type(tokenizer).__name__} spells its tokens in a way that "
+            f"This checkpoint's {type(tokenizer).__name__} detokenizes in a way that "
             "speecheval cannot. Characters, phonemes, SentencePiece and WordPiece are supported."
         )
 

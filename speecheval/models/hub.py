@@ -9,9 +9,9 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from speecheval.cache import content_digest, hub_cache_dir
 from speecheval.console import log, quiet_libraries
 from speecheval.errors import RequestError, first_line
+from speecheval.io.cache import content_digest, hub_cache_dir
 
 _SETTINGS = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = (

@@ -19,8 +19,6 @@ import torch
 import yaml
 from torch import nn
 
-from speecheval import download
-from speecheval.cache import cached_folder, content_digest, shelf
 from speecheval.console import quiet_libraries
 from speecheval.decoding.vocabulary import (
     BLANK,
@@ -31,9 +29,11 @@ from speecheval.decoding.vocabulary import (
 )
 from speecheval.errors import RequestError, first_line, import_extra, suggestion
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
+from speecheval.io import download
+from speecheval.io.cache import cache_directory, cached_folder, content_digest
 from speecheval.lengths import measure_rule
 from speecheval.models import hub
-from speecheval.models.base import Card, Model, cached_card
+from speecheval.models.base import Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import ctc_network, noise
 from speecheval.models.networks.nemo import NemoNetwork
 from speecheval.models.targets import instantiate, targets_in
@@ -55,12 +55,12 @@ class NemoModel:
     def load(self, features: FeatureChoice) -> Model:
         archive, commit = _find(self.path, self.revision)
         digest = content_digest([archive])
-        card = cached_card(digest, partial(self._describe, archive))
-        tokens = len(card.vocabulary.tokens)
-        network = ctc_network(digest, card.front_end, tokens, partial(self._network, archive))
-        return Model(self.path, digest, card.with_features(features), network, commit)
+        spec = cached_spec(digest, partial(self._describe, archive))
+        tokens = len(spec.vocabulary.tokens)
+        network = ctc_network(digest, spec.front_end, tokens, partial(self._network, archive))
+        return Model(self.path, digest, spec.with_features(features), network, commit)
 
-    def _describe(self, archive: Path) -> Card:
+    def _describe(self, archive: Path) -> ModelSpec:
         config = _config(archive)
         vocabulary, front_end = _vocabulary(archive, config), _front_end(archive, config)
         network = self._untrained(archive, config)
@@ -75,7 +75,9 @@ class NemoModel:
                     f"{front_end.n_mels} mel bins: {first_line(error)}"
                 ) from error
 
-        return Card(front_end, vocabulary, measure_rule(frames_for, start=64), "features_first")
+        return ModelSpec(
+            front_end, vocabulary, measure_rule(frames_for, start=64), "features_first"
+        )
 
     def _network(self, archive: Path) -> nn.Module:
         config = _config(archive)
@@ -137,7 +139,7 @@ def _from_catalogue(name: str, folder: Path) -> None:
             f"model.path={name} is no file, and no model in NeMo's catalogue; a model on the hub "
             f"is named as nvidia/{name}. {suggestion(name, catalogue)}"
         )
-    partial_file = shelf("downloads") / f"{name}.nemo"
+    partial_file = cache_directory("downloads") / f"{name}.nemo"
     download.download(catalogue[name], None, partial_file)
     partial_file.rename(folder / "model.nemo")
 
@@ -172,7 +174,7 @@ def _config(archive: Path) -> dict[str, Any]:
 
 
 def _modern(node: Any) -> Any:
-    """Respell the `cls` and `params` of NeMo's first checkpoints as `_target_` and its keys."""
+    """Rewrite the `cls` and `params` of NeMo's first checkpoints as `_target_` and its keys."""
     if not isinstance(node, dict):
         return node
     node = {"_target_" if key == "cls" else key: _modern(value) for key, value in node.items()}
@@ -194,10 +196,10 @@ def _vocabulary(archive: Path, config: Mapping[str, Any]) -> Vocabulary:
     if kind == "wpe":
         tokens = from_wordpieces(tokens)
     elif kind:
-        # As SentencePiece, and so NeMo, spells it.
+        # As SentencePiece, and so NeMo, writes it.
         tokens = [f"{SPACE}\u2047{SPACE}" if token == "<unk>" else token for token in tokens]
-    spelt = [token.replace(" ", SPACE) for token in tokens]
-    return Vocabulary((*spelt, BLANK), len(tokens), marks)
+    decoded = [token.replace(" ", SPACE) for token in tokens]
+    return Vocabulary((*decoded, BLANK), len(tokens), marks)
 
 
 def _front_end(archive: Path, config: Mapping[str, Any]) -> FrontEndConfig:

@@ -8,19 +8,19 @@ from typing import Any
 
 import torch
 
-from speecheval.cache import cached_value, content_digest
 from speecheval.decoding.vocabulary import Vocabulary, fit_vocabulary, nemo_punctuation, read_tokens
 from speecheval.errors import RequestError, first_line
 from speecheval.export.graph import Graph, cpu_session, read_graph
 from speecheval.export.network import OnnxNetwork
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
-from speecheval.files import digest_of
+from speecheval.io.cache import cached_value, content_digest
+from speecheval.io.files import compute_digest
 from speecheval.lengths import LengthRule, measure_rule
 from speecheval.models import hf, hub, whisper
-from speecheval.models.base import Card, Layout, Model, cached_card
+from speecheval.models.base import Layout, Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import frames_in, noise
-from speecheval.models.feed import Feed, choose_output, frames_first, signal_of
 from speecheval.models.folder import ONNX_ASR_TYPE, Description, own_description, read_config
+from speecheval.models.input_layout import InputLayout, choose_output, find_signal, frames_first
 from speecheval.models.whisper_decoder import EXPORTED_TYPE
 
 _VOCABULARIES = ("vocab.txt", "tokens.txt", "vocab.json")
@@ -47,25 +47,25 @@ class OnnxModel:
             model = whisper.around_graph(graph, config, features)
             return replace(model, path=self.path, revision=commit)
         if "ctc" not in kind.lower() and any(word in kind.lower() for word in _NOT_CTC):
-            cure = "Use model=whisper." if "whisper" in kind else "Use a CTC export."
-            raise RequestError(f"{graph.path} is of the type {kind}, not a CTC model. {cure}")
-        signal_of(graph.inputs)
+            hint = "Use model=whisper." if "whisper" in kind else "Use a CTC export."
+            raise RequestError(f"{graph.path} is of the type {kind}, not a CTC model. {hint}")
+        find_signal(graph.inputs)
         stated, known = _stated(graph, folder, config, kind)
         front_end = features.resolve(stated.front_end)
         layout = self.layout or stated.layout
         output = choose_output(graph.outputs, self.output or stated.output).name
         rule = stated.rule if self.subsampling is None else LengthRule(1, self.subsampling)
-        feed = Feed.of(graph.inputs, front_end, layout)
-        key = [graph.digest, feed.time_axis, front_end.width, output, rule and asdict(rule)]
+        input_layout = InputLayout.of(graph.inputs, front_end, layout)
+        key = [graph.digest, input_layout.time_axis, front_end.width, output, rule and asdict(rule)]
         width, span, stride = cached_value(
-            "modules", key, lambda: _observe(graph, feed, front_end, output, rule)
+            "modules", key, lambda: _observe(graph, input_layout, front_end, output, rule)
         )
         vocabulary = self._vocabulary(folder, known, width, kind)
         if stated.unspaced is not None:
             vocabulary = replace(vocabulary, unspaced=stated.unspaced)
-        card = Card(front_end, vocabulary, LengthRule(span, stride), layout, output)
-        digest = digest_of([graph.digest, asdict(card)])
-        return Model(self.path, digest, card, OnnxNetwork(graph), commit)
+        spec = ModelSpec(front_end, vocabulary, LengthRule(span, stride), layout, output)
+        digest = compute_digest([graph.digest, asdict(spec)])
+        return Model(self.path, digest, spec, OnnxNetwork(graph), commit)
 
     def _vocabulary(
         self, folder: Path, known: Vocabulary | None, width: int, kind: str
@@ -138,12 +138,12 @@ def _stated(
     hf.require_ctc(str(folder), config)
     files = tuple(sorted(folder.glob("*.json")))
     checkpoint = hub.Checkpoint(folder, files, content_digest(files), config, None, False)
-    card = cached_card(checkpoint.digest, lambda: hf.describe(checkpoint))
-    return Description(card.front_end, card.rule, "frames_first"), card.vocabulary
+    spec = cached_spec(checkpoint.digest, lambda: hf.describe(checkpoint))
+    return Description(spec.front_end, spec.rule, "frames_first"), spec.vocabulary
 
 
 def _stated_by_sherpa(graph: Graph, kind: str, metadata: Mapping[str, str]) -> Description:
-    shape = signal_of(graph.inputs).shape
+    shape = find_signal(graph.inputs).shape
     if kind in ("zipformer2_ctc", "wenet_ctc"):
         scale = 32768.0 if kind == "wenet_ctc" else 1.0
         n_mels = shape[-1] if isinstance(shape[-1], int) else PRESETS["kaldi"].n_mels
@@ -161,22 +161,28 @@ def _stated_by_sherpa(graph: Graph, kind: str, metadata: Mapping[str, str]) -> D
 
 
 def _observe(
-    graph: Graph, feed: Feed, front_end: FrontEndConfig, output: str, rule: LengthRule | None
+    graph: Graph,
+    input_layout: InputLayout,
+    front_end: FrontEndConfig,
+    output: str,
+    rule: LengthRule | None,
 ) -> tuple[int, int, int]:
     """Return the logits' width and the length rule, running the graph only for what is unstated."""
     spec = choose_output(graph.outputs, output)
-    (extent,) = feed.extents(())
-    fixed = extent.max_frames if extent.min_frames == extent.max_frames else None
+    (limits,) = input_layout.bounds(())
+    fixed = limits.max_frames if limits.min_frames == limits.max_frames else None
     lengths = [s.name for s in graph.outputs if len(s.shape) == 1 and "len" in s.name.lower()]
     session = cache(lambda: cpu_session(graph.path))
 
     def run(length: int) -> tuple[int, int]:
-        inputs = feed.tensors(*noise(front_end, 1, length), extent.min_rows, fixed or length)
+        inputs = input_layout.tensors(
+            *noise(front_end, 1, length), limits.min_batch, fixed or length
+        )
         opened = session()
         try:
             arrays = opened.run([output, *lengths], {k: v.numpy() for k, v in inputs.items()})
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
-            shape = list(inputs[feed.signal.name].shape)
+            shape = list(inputs[input_layout.signal.name].shape)
             raise RequestError(
                 f"{graph.path} fails on features={front_end.name} of shape {shape}: "
                 f"{first_line(error)}. Check the mel bins (features.n_mels) and model.layout."
@@ -186,12 +192,12 @@ def _observe(
                 f"{graph.path} gives {output} of shape {list(arrays[0].shape)}, where a CTC model "
                 "gives [batch, frames, tokens]."
             )
-        logits = frames_first({output: torch.from_numpy(arrays[0])}, spec, feed.signal)
+        logits = frames_first({output: torch.from_numpy(arrays[0])}, spec, input_layout.signal)
         return int(arrays[1][0]) if lengths else logits.shape[1], logits.shape[2]
 
     start = fixed // 4 if fixed else frames_in(front_end, 1.0)
     if rule is None:
-        if fixed and not (lengths and (feed.lengths or feed.masks)):
+        if fixed and not (lengths and (input_layout.lengths or input_layout.masks)):
             raise RequestError(
                 f"{graph.path} takes one length alone, so its stride cannot be read from it. "
                 "Set model.subsampling to the input frames for each output frame."

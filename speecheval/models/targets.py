@@ -11,8 +11,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
-from speecheval.cache import content_digest
 from speecheval.errors import RequestError, first_line
+from speecheval.io.cache import content_digest
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 # What each module's source was when this process first met it, by the module's own spec.

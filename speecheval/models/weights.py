@@ -37,6 +37,6 @@ def fill(module: nn.Module, weights: Mapping[str, Any], name: object) -> None:
     except RuntimeError as error:
         wanted = next(iter(module.state_dict()), "")
         prefixes = [key.removesuffix(wanted) for key in weights if key.endswith(f".{wanted}")]
-        cure = f" Try model.weights_prefix={prefixes[0]}" if prefixes else ""
+        hint = f" Try model.weights_prefix={prefixes[0]}" if prefixes else ""
         cause = textwrap.shorten(str(error), 600, placeholder=" ...")
-        raise RequestError(f"{name} does not fit the network. {cause}{cure}") from error
+        raise RequestError(f"{name} does not fit the network. {cause}{hint}") from error

@@ -12,11 +12,11 @@ from speecheval.errors import RequestError
 from speecheval.export.graph import Graph
 from speecheval.export.network import OnnxNetwork, TorchNetwork
 from speecheval.features.config import FeatureChoice
-from speecheval.files import digest_of
+from speecheval.io.files import compute_digest
 from speecheval.lengths import LengthRule
-from speecheval.models.base import Card, Model, cached_card
+from speecheval.models.base import ENCODER, Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import noise
-from speecheval.models.hf import front_end_of
+from speecheval.models.hf import translate_front_end
 from speecheval.models.hub import Checkpoint, find_checkpoint
 from speecheval.models.whisper_decoder import DECODER_FOLDER, WhisperDecoder
 from speecheval.tensors import TensorSpec
@@ -40,7 +40,7 @@ class WhisperModel:
             raise RequestError(
                 f"{self.path} is not a Whisper model. For a CTC model, use model=hf."
             )
-        card = cached_card(checkpoint.digest, partial(_describe, checkpoint))
+        spec = cached_spec(checkpoint.digest, partial(_describe, checkpoint))
         decoder = WhisperDecoder(checkpoint, self.language, self.task)
         positions = config["max_source_positions"]
         frames = positions * _STRIDE
@@ -49,10 +49,10 @@ class WhisperModel:
             (TensorSpec("input_features", "float32", ("batch", config["num_mel_bins"], frames)),),
             (TensorSpec("last_hidden_state", "float32", ("batch", positions, config["d_model"])),),
             lambda: _Encoder(decoder.model().model.encoder).eval(),
-            lambda: [noise(card.front_end, rows, frames)[:1] for rows in (2, 1, 3)],
+            lambda: [noise(spec.front_end, batch_size, frames)[:1] for batch_size in (2, 1, 3)],
         )
-        digest = digest_of([checkpoint.digest, self.language, self.task])
-        chosen = card.with_features(features)
+        digest = compute_digest([checkpoint.digest, self.language, self.task])
+        chosen = spec.with_features(features)
         return Model(self.path, digest, chosen, network, checkpoint.revision, decoder)
 
 
@@ -67,14 +67,14 @@ def around_graph(graph: Graph, config: Mapping[str, Any], features: FeatureChoic
         str(folder / DECODER_FOLDER), None, config.get("language"), config.get("task")
     )
     model = source.load(features)
-    digest = digest_of([model.digest, graph.digest])
-    return replace(model, digest=digest, network=OnnxNetwork(graph))
+    digest = compute_digest([model.digest, graph.digest])
+    return replace(model, digest=digest, networks={ENCODER: OnnxNetwork(graph)})
 
 
-def _describe(checkpoint: Checkpoint) -> Card:
+def _describe(checkpoint: Checkpoint) -> ModelSpec:
     checkpoint.require_parts()
-    front_end = front_end_of(checkpoint.load("AutoFeatureExtractor").to_dict())
-    return Card(front_end, Vocabulary((), 0), LengthRule(1, _STRIDE), "features_first")
+    front_end = translate_front_end(checkpoint.load("AutoFeatureExtractor").to_dict())
+    return ModelSpec(front_end, Vocabulary((), 0), LengthRule(1, _STRIDE), "features_first")
 
 
 class _Encoder(nn.Module):

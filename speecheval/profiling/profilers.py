@@ -14,7 +14,7 @@ from speecheval.profiling.operators import OperatorProfile, Span
 from speecheval.runtimes.base import Runtime
 from speecheval.runtimes.devices import Device
 
-Feeds = Sequence[Mapping[str, Tensor]]
+Batches = Sequence[Mapping[str, Tensor]]
 Event = Mapping[str, Any]
 
 _LAUNCH_TIMES = (
@@ -23,13 +23,13 @@ _LAUNCH_TIMES = (
 )
 
 
-def profile_runtime(runtime: Runtime, device: Device, feeds: Feeds) -> OperatorProfile:
-    """Profile one inference for each of `feeds`. Time nothing with this runtime afterwards."""
+def profile_runtime(runtime: Runtime, device: Device, batches: Batches) -> OperatorProfile:
+    """Profile one inference for each of `batches`. Time nothing with this runtime afterwards."""
     if trace := getattr(runtime, "trace", None):
-        return _onnx_runtime(trace([feeds[0], *feeds]), len(feeds), device)
+        return _onnx_runtime(trace([batches[0], *batches]), len(batches), device)
     if layer_times := getattr(runtime, "layer_times", None):
-        return _tensorrt(layer_times, feeds)
-    return _pytorch(runtime, device, feeds)
+        return _tensorrt(layer_times, batches)
+    return _pytorch(runtime, device, batches)
 
 
 def _onnx_runtime(events: Sequence[Event], inferences: int, device: Device) -> OperatorProfile:
@@ -67,25 +67,25 @@ def _own_times(nodes: Iterable[Event]) -> list[Span]:
 
 
 def _tensorrt(
-    layer_times: Callable[[Mapping[str, Tensor]], Sequence[tuple[str, float]]], feeds: Feeds
+    layer_times: Callable[[Mapping[str, Tensor]], Sequence[tuple[str, float]]], batches: Batches
 ) -> OperatorProfile:
-    spans = [Span(name, "TensorRT", ms) for inputs in feeds for name, ms in layer_times(inputs)]
+    spans = [Span(name, "TensorRT", ms) for inputs in batches for name, ms in layer_times(inputs)]
     # TensorRT gives durations alone, so the trace lays the layers end to end.
     events, now_us = [], 0.0
     for span in spans:
         place = {"ph": "X", "pid": 0, "tid": 0, "ts": now_us, "dur": span.ms * 1000}
         events.append({"name": span.operator, "cat": "Layer", **place})
         now_us += span.ms * 1000
-    return OperatorProfile.of(spans, len(feeds), _trace(events))
+    return OperatorProfile.of(spans, len(batches), _trace(events))
 
 
-def _pytorch(runtime: Runtime, device: Device, feeds: Feeds) -> OperatorProfile:
+def _pytorch(runtime: Runtime, device: Device, batches: Batches) -> OperatorProfile:
     kinds = torch.profiler.ProfilerActivity
     on_gpu = device.place.type == "cuda"
     activities = [kinds.CPU, kinds.CUDA] if on_gpu else [kinds.CPU]
     with quiet_libraries(), tempfile.TemporaryDirectory() as folder:
         with torch.profiler.profile(activities=activities, record_shapes=True) as profiler:
-            for inputs in feeds:
+            for inputs in batches:
                 runtime(inputs)
                 device.mark()
         profiler.export_chrome_trace(str(Path(folder, "trace.json")))
@@ -96,7 +96,7 @@ def _pytorch(runtime: Runtime, device: Device, feeds: Feeds) -> OperatorProfile:
         microseconds = each.self_device_time_total if on_gpu else each.self_cpu_time_total
         if each.device_type.name == "CPU" and microseconds:
             spans.append(Span(each.key, device.place.type, microseconds / 1000, each.count))
-    return OperatorProfile.of(spans, len(feeds), trace)
+    return OperatorProfile.of(spans, len(batches), trace)
 
 
 def _trace(events: Sequence[Event]) -> str:

@@ -17,7 +17,7 @@ _FEWEST_BATCHES = 5
 
 @dataclass(frozen=True)
 class Change:
-    """An utterance that the two runs heard differently. All three texts are raw."""
+    """An utterance that the two runs transcribed differently. All three texts are raw."""
 
     id: str
     text: str | None

@@ -42,7 +42,7 @@ def logits_apart(baseline: np.ndarray, candidate: np.ndarray) -> tuple[int, floa
     return frames, float(largest), int((old.argmax(1) != new.argmax(1)).sum())
 
 
-def trace_of(utterances: Sequence[Divergence], same_batches: bool) -> Trace:
+def build_trace(utterances: Sequence[Divergence], same_batches: bool) -> Trace:
     def harm(each: Divergence) -> tuple[float, ...]:
         return each.errors_diff or 0, each.changed, each.flipped_frames, each.largest_difference
 

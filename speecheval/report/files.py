@@ -6,11 +6,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from speecheval.files import write_atomically
+from speecheval.io.files import write_atomically
 from speecheval.report.methods import methods
 from speecheval.report.page import page
 from speecheval.report.study import Study
-from speecheval.report.table import latex, markdown, markdown_text, plain_table, table_of, tidy_csv
+from speecheval.report.table import (
+    build_table,
+    latex,
+    markdown,
+    markdown_text,
+    plain_table,
+    tidy_csv,
+)
 from speecheval.results.schema import INCIDENTAL
 from speecheval.results.store import Run
 
@@ -28,9 +35,9 @@ def write_report(
     files: dict[str, str | bytes] = {}
     tables, plots, paragraph = {}, [], ""
     if study:
-        from speecheval.report.plots import plots_of
+        from speecheval.report.plots import draw_plots
 
-        table, plots, paragraph = table_of(study), plots_of(study), methods(study)
+        table, plots, paragraph = build_table(study), draw_plots(study), methods(study)
         tables["runs"] = table
         files |= {"table.md": markdown(table), "table.tex": latex(table)}
         files |= {"table.csv": tidy_csv(study), "methods.md": markdown_text(paragraph) + "\n"}

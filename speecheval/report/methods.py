@@ -70,7 +70,7 @@ def _corpus(group: Group) -> list[str]:
     ]
     fates = {
         "skipped": "unusable, and left out",
-        "chunked": "too long to be heard whole, and heard in overlapping windows",
+        "chunked": "too long for one pass, and transcribed in overlapping chunks",
         "cut": "cut short, and scored against their whole references",
     }
     for key, fate in fates.items():

@@ -46,7 +46,7 @@ class Plot:
     pdf: bytes
 
 
-def plots_of(study: Study) -> list[Plot]:
+def draw_plots(study: Study) -> list[Plot]:
     """Draw each plot for which the runs have figures."""
     drawings = {
         "wer_vs_speed": (

@@ -55,15 +55,15 @@ def varying(runs: Sequence[Run]) -> list[str]:
 def _varies(runs: Sequence[Run], key: str, among: Collection[str]) -> bool:
     values = defaultdict(set)
     for run in runs:
-        values[tuple(value_of(run, name) for name in among)].add(value_of(run, key))
+        values[tuple(format_setting(run, name) for name in among)].add(format_setting(run, key))
     return any(len(found) > 1 for found in values.values())
 
 
-def value_of(run: Run, key: str) -> str:
-    return spell(setting(run, key))
+def format_setting(run: Run, key: str) -> str:
+    return format_value(setting(run, key))
 
 
-def spell(value: Any) -> str:
+def format_value(value: Any) -> str:
     if value is None or value == {}:
         return ""
     if isinstance(value, float):
@@ -73,6 +73,6 @@ def spell(value: Any) -> str:
 
 def label(run: Run, keys: Sequence[str]) -> str:
     """Name a run in a few words, such as `onnx int8 batch_size=8`."""
-    values = {key: value_of(run, key) for key in keys or ("runtime", "precision")}
+    values = {key: format_setting(run, key) for key in keys or ("runtime", "precision")}
     words = [value if key in _PLAIN else f"{key}={value}" for key, value in values.items() if value]
     return " ".join(" ".join(words).split()) or "defaults"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from speecheval.report.comparison import Comparison, batch_seconds, compare
-from speecheval.report.settings import label, value_of, varying
+from speecheval.report.settings import format_setting, label, varying
 from speecheval.report.wording import points
 from speecheval.results.store import Run
 
@@ -65,7 +65,7 @@ class Study:
         ]
 
 
-def study_of(runs: Sequence[Run], baseline: Run | None, margin: float) -> Study:
+def build_study(runs: Sequence[Run], baseline: Run | None, margin: float) -> Study:
     """`baseline` serves the runs that it can. Others get their first fp32 run, PyTorch's if any."""
     runs = [baseline, *(run for run in runs if run.id != baseline.id)] if baseline else runs
     keys = varying(runs)
@@ -86,7 +86,7 @@ def study_of(runs: Sequence[Run], baseline: Run | None, margin: float) -> Study:
         ]  # fmt: skip
         count += len(entries)
         about = [key for key in keys if key.startswith(("data", "normalizer"))]
-        shared = [key for key in about if len({value_of(run, key) for run in members}) == 1]
+        shared = [key for key in about if len({format_setting(run, key) for run in members}) == 1]
         groups.append(Group(label(first, ["data", "data_split", *shared]), entries))
     return Study(keys, groups, margin)
 

@@ -1,4 +1,4 @@
-"""The report's table, and its spelling in Markdown, LaTeX and CSV."""
+"""The report's table, and its rendering in Markdown, LaTeX and CSV."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,10 +7,10 @@ from typing import Any
 
 from tabulate import tabulate
 
-from speecheval.report.settings import spell, value_of
+from speecheval.report.settings import format_setting, format_value
 from speecheval.report.study import Entry, Group, Study
 from speecheval.report.wording import bounded, percent, points, speedup, wer_difference
-from speecheval.results.sheet import csv_text
+from speecheval.results.csv_file import csv_text
 from speecheval.results.store import setting
 
 _OTHER_MACHINE = "\u2020"
@@ -58,7 +58,7 @@ class Table:
         return [row for block in self.blocks for row in block]
 
 
-def table_of(study: Study) -> Table:
+def build_table(study: Study) -> Table:
     figures = ["WER %", "RTFx", "p50 ms", "p95 ms", "speed-up", "\u0394WER"]
     counts = [
         all(isinstance(setting(e.run, key), int | float | None) for e in study.entries)
@@ -92,7 +92,7 @@ def _row(entry: Entry, group: Group, keys: Sequence[str]) -> Row:
         ]
     cells = [
         Cell(str(entry.number), entry.number),
-        *(Cell(value_of(entry.run, key), _number(setting(entry.run, key))) for key in keys),
+        *(Cell(format_setting(entry.run, key), _number(setting(entry.run, key))) for key in keys),
         Cell(percent(row["wer"], row["wer_low"], row["wer_high"]), row["wer"]),
         *(Cell(bounded(value, None, None, ",.1f"), value) for value in speeds),
         *compared,
@@ -109,7 +109,8 @@ def plain_table(records: Sequence[Mapping[str, Any]]) -> Table:
         for column in zip(*values, strict=True)
     ]
     rows = [
-        Row([Cell(str(v) if _number(v) else spell(v), _number(v)) for v in row]) for row in values
+        Row([Cell(str(v) if _number(v) else format_value(v), _number(v)) for v in row])
+        for row in values
     ]
     return Table(headings, figures, [rows])
 
@@ -200,4 +201,4 @@ def tidy_csv(study: Study) -> str:
 
 def _as_stored(entry: Entry, key: str) -> Any:
     value = setting(entry.run, key)
-    return value if isinstance(value, int | float) else spell(value)
+    return value if isinstance(value, int | float) else format_value(value)

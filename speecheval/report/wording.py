@@ -1,4 +1,4 @@
-"""How figures are spelt, the same way on screen, in tables and on the page."""
+"""How figures are formatted, the same way on screen, in tables and on the page."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ def bounded(value: float | None, low: float | None, high: float | None, spec: st
 
 
 def percent(value: float | None, low: float | None, high: float | None, sign: str = "") -> str:
-    """Spell fractions as percentages, or as points of one, without the unit."""
+    """Format fractions as percentages, or as points of one, without the unit."""
     scaled = [None if each is None else 100 * each for each in (value, low, high)]
     return bounded(scaled[0], scaled[1], scaled[2], f"{sign}z.2f")
 
@@ -45,7 +45,7 @@ def word_pairs(change: Change) -> list[Pair]:
 
 
 def marked(pairs: Sequence[Pair], context: int = 2) -> str:
-    """Spell the differences as `[old -> new]`, with a few words around each."""
+    """Format the differences as `[old -> new]`, with a few words around each."""
     differs = [old != new for old, new in pairs]
     words: list[str] = []
     for index, (old, new) in enumerate(pairs):

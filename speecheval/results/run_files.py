@@ -6,8 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from speecheval.corpus.corpus import Corpus
-from speecheval.ids import plain_id
-from speecheval.results.sheet import csv_text
+from speecheval.io.ids import plain_id
+from speecheval.results.csv_file import csv_text
 from speecheval.scoring.score import Score
 from speecheval.scoring.wer import Transcript
 
@@ -21,17 +21,17 @@ def run_files(
     counts = [each._asdict() for each in score.counts] if score else [{}] * len(transcripts)
     utterances = (
         {
-            "id": heard.id,
+            "id": transcript.id,
             "audio_filepath": str(clip.utterance.audio),
             "offset": clip.start / clip.recording.rate,
-            "duration": heard.duration_s,
+            "duration": transcript.duration_s,
             "channel": clip.utterance.channel,
-            "speaker": heard.speaker,
-            "text": heard.text,
-            "pred_text": heard.pred_text,
+            "speaker": transcript.speaker,
+            "text": transcript.text,
+            "pred_text": transcript.pred_text,
             **errors,
         }
-        for clip, heard, errors in zip(corpus.clips.values(), transcripts, counts, strict=True)
+        for clip, transcript, errors in zip(corpus.clips.values(), transcripts, counts, strict=True)
     )
     files = {
         "utterances.jsonl": _json_lines(utterances),

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.errors import RequestError, suggestion
-from speecheval.files import new_folder, to_json, write_atomically
+from speecheval.io.files import new_folder, to_json, write_atomically
+from speecheval.results.csv_file import ResultsCsv
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
-from speecheval.results.sheet import Sheet
 from speecheval.scoring.wer import Transcript
 
 
@@ -90,11 +90,11 @@ class Store:
     csv: Path
 
     @property
-    def sheet(self) -> Sheet:
-        return Sheet(self.csv, COLUMNS)
+    def results_csv(self) -> ResultsCsv:
+        return ResultsCsv(self.csv, COLUMNS)
 
     def check(self) -> None:
-        self.sheet.check()
+        self.results_csv.check()
         try:
             (self.dir / "runs").mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -109,7 +109,7 @@ class Store:
         with new_folder(run.folder) as draft:
             for name, content in {**files, "run.json": to_json(run.record)}.items():
                 write_atomically(draft / name, content)
-        self.sheet.add([row])
+        self.results_csv.add([row])
         return run
 
     def runs(self) -> list[Run]:
@@ -161,7 +161,7 @@ class Store:
 
     def restore_csv(self) -> int:
         """Give every run folder its row, and return how many had none."""
-        return self.sheet.add(run.row for run in self.runs())
+        return self.results_csv.add(run.row for run in self.runs())
 
 
 def setting(run: Run, key: str) -> Any:

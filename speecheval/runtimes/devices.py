@@ -115,7 +115,7 @@ class CudaDevice(Device):
 
 @contextmanager
 def tf32(allowed: bool) -> Iterator[None]:
-    """Let torch's fp32 products and convolutions round to TF32, or forbid it."""
+    """Let torch's fp32 matmuls and convolutions round to TF32, or forbid it."""
     backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
     before = [backend.allow_tf32 for backend in backends]
     for backend in backends:

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-# Below this a product is too quick for its layout to matter.
+# Below this a matmul is too quick for its layout to matter.
 _FEWEST_WEIGHTS = 256 * 256
-# Any number of rows runs; this one decides the size of the blocks.
-_USUAL_ROWS = 128
+# Any batch size runs; this one decides the size of the blocks.
+_OPT_BATCH = 128
 
 
 def prepack(module: nn.Module) -> None:
@@ -35,7 +35,7 @@ class _PackedLinear(nn.Module):
         super().__init__()
         self.in_features, self.out_features = layer.in_features, layer.out_features
         self.bias = layer.bias
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS)
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _OPT_BATCH)
 
     @property
     def weight(self) -> Tensor:

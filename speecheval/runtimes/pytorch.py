@@ -46,7 +46,7 @@ def require_arithmetic(device: Device, precision: str | None) -> None:
 
 
 class TorchRuntime:
-    """In fp16 and bf16, products and convolutions run in that type under autocast."""
+    """In fp16 and bf16, matmuls and convolutions run in that type under autocast."""
 
     def __init__(self, network: Network, target: Target, *, compiled: bool) -> None:
         precision = target.precision or "fp32"

@@ -13,8 +13,8 @@ import regex
 
 from speecheval.console import log
 from speecheval.errors import RequestError, SpeechevalError, first_line
-from speecheval.files import digest_of
-from speecheval.tables import Problem, filled_lines, list_problems
+from speecheval.io.files import compute_digest
+from speecheval.io.tables import Problem, filled_lines, list_problems
 
 _UNSCORED = "ignore_time_segment_in_scoring"
 # Other shapes of the same letters: ligatures, Arabic presentation forms, full and half widths.
@@ -144,15 +144,15 @@ def make_normalizer(name: str, function: str, replacements: str | None = None) -
         raise RequestError(f"normalizer.function={function} must return text, not {result!r}.")
     label = name
     if function != f"{__name__}.{name}":
-        label = f"{function}@{digest_of(_source_of(apply))[:8]}"
+        label = f"{function}@{compute_digest(_read_source(apply))[:8]}"
     if replacements is None:
         return Normalizer(label, apply)
     table = _read_replacements(Path(replacements).expanduser(), apply)
-    label += f"+{digest_of(sorted(table.items()))[:8]}"
+    label += f"+{compute_digest(sorted(table.items()))[:8]}"
     return Normalizer(label, apply, table, max(map(len, table)))
 
 
-def _source_of(function: Callable[[str], str]) -> str:
+def _read_source(function: Callable[[str], str]) -> str:
     try:
         return inspect.getsource(inspect.getmodule(function) or function)
     except (OSError, TypeError):

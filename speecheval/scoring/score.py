@@ -43,8 +43,8 @@ class Score:
 
     def commonest_confusions(self, most: int = 200) -> list[dict[str, Any]]:
         return [
-            {"reference": said, "hypothesis": heard, "count": count}
-            for (said, heard), count in self.confusions.most_common(most)
+            {"reference": ref, "hypothesis": hyp, "count": count}
+            for (ref, hyp), count in self.confusions.most_common(most)
         ]
 
     def worst(self, most: int = 25) -> str:
@@ -91,10 +91,10 @@ def _accuracy(counts: Counts) -> dict[str, Any]:
 def _aligned_lines(pairs: Sequence[Pair]) -> Iterator[str]:
     """Yield the reference, the hypothesis and S, D or I beneath, but no line without an error."""
     lines = ["", "", ""]
-    for index, (said, heard) in enumerate(pairs, 1):
-        width = max(_width(said), _width(heard), 1)
-        mark = "" if said == heard else "S" if said and heard else "D" if said else "I"
-        for row, word in enumerate((said or "*" * width, heard or "*" * width, mark)):
+    for index, (ref, hyp) in enumerate(pairs, 1):
+        width = max(_width(ref), _width(hyp), 1)
+        mark = "" if ref == hyp else "S" if ref and hyp else "D" if ref else "I"
+        for row, word in enumerate((ref or "*" * width, hyp or "*" * width, mark)):
             lines[row] += word + " " * (width + 1 - _width(word))
         if len(lines[2]) > _LINE_WIDTH or index == len(pairs):
             if lines[2].strip():

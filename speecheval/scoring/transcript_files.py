@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from speecheval.columns import Columns, seconds
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.ids import Place, default_ids, plain_id
-from speecheval.scoring.normalizers import is_unscored, warn_of_alternatives
-from speecheval.scoring.wer import MAX_CHARACTERS, Transcript
-from speecheval.tables import (
+from speecheval.io.columns import Columns, seconds
+from speecheval.io.ids import Place, default_ids, plain_id
+from speecheval.io.tables import (
     BadRowError,
     Problem,
     Row,
@@ -22,6 +20,8 @@ from speecheval.tables import (
     list_problems,
     read_records,
 )
+from speecheval.scoring.normalizers import is_unscored, warn_of_alternatives
+from speecheval.scoring.wer import MAX_CHARACTERS, Transcript
 
 _REFERENCES_ALONE = ("reference", "ref", "ground_truth")
 

@@ -43,7 +43,7 @@ def total(counts: Iterable[Counts]) -> Counts:
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """An utterance's reference, which is None if it has none, and what was heard. Both are raw."""
+    """An utterance's reference, which is None if it has none, and its hypothesis. Both are raw."""
 
     id: str
     text: str | None
@@ -52,7 +52,7 @@ class Transcript:
     duration_s: float | None = None
 
 
-Pair = tuple[str, str]  # A reference word and the word heard; either may be empty.
+Pair = tuple[str, str]  # A reference word and the hypothesis's; either may be empty.
 
 
 def align(references: Sequence[list[str]], hypotheses: Sequence[list[str]]) -> list[list[Pair]]:
@@ -73,9 +73,9 @@ def _as_given(sentences: list[list[str]]) -> list[list[str]]:
 def _pairs(
     chunk: jiwer.AlignmentChunk, reference: list[str], hypothesis: list[str]
 ) -> Iterator[Pair]:
-    said = reference[chunk.ref_start_idx : chunk.ref_end_idx]
-    heard = hypothesis[chunk.hyp_start_idx : chunk.hyp_end_idx]
-    return zip(said or [""] * len(heard), heard or [""] * len(said), strict=True)
+    ref = reference[chunk.ref_start_idx : chunk.ref_end_idx]
+    hyp = hypothesis[chunk.hyp_start_idx : chunk.hyp_end_idx]
+    return zip(ref or [""] * len(hyp), hyp or [""] * len(ref), strict=True)
 
 
 def count_errors(
@@ -92,18 +92,23 @@ def count_errors(
         for reference, hypothesis, pairs in zip(references, hypotheses, alignments, strict=True):
             wrong = [pair for pair in pairs if pair[0] != pair[1]]
             confusions.update(wrong)
-            deletions = sum(not heard for _, heard in wrong)
-            insertions = sum(not said for said, _ in wrong)
-            spelt = characters(reference)
+            deletions = sum(not hyp for _, hyp in wrong)
+            insertions = sum(not ref for ref, _ in wrong)
+            ref_chars = characters(reference)
             # jiwer's own engine, asked for the distance alone. With a hint it searches a band
             # around the diagonal and widens it as needed, so a long transcript stays cheap.
             char_errors = Levenshtein.distance(
-                spelt, characters(hypothesis), score_hint=2 * len(wrong)
+                ref_chars, characters(hypothesis), score_hint=2 * len(wrong)
             )
             substitutions = len(wrong) - deletions - insertions
             counts.append(
                 Counts(
-                    len(reference), substitutions, deletions, insertions, len(spelt), char_errors
+                    len(reference),
+                    substitutions,
+                    deletions,
+                    insertions,
+                    len(ref_chars),
+                    char_errors,
                 )
             )
     return counts, confusions

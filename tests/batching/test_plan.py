@@ -4,29 +4,29 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Extent, Geometry, plan_batches, split
-from speecheval.decoding.ctc import join_windows
+from speecheval.batching.plan import ShapeBounds, ShapeRules, build_plan, split
+from speecheval.decoding.ctc import join_chunks
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.lengths import LengthRule
 
 RATE = 16000
-WAVEFORM = Geometry(RATE, LengthRule(), LengthRule(400, 320))
-MEL = Geometry(RATE, LengthRule(160, 160), LengthRule(1, 8))
+WAVEFORM = ShapeRules(RATE, LengthRule(), LengthRule(400, 320))
+MEL = ShapeRules(RATE, LengthRule(160, 160), LengthRule(1, 8))
 GEOMETRIES = st.sampled_from([WAVEFORM, MEL])
 DURATIONS = st.lists(st.floats(0, 130), max_size=25)
 
 
-def plan(durations_s, batch_size=1, geometry=WAVEFORM, **padding):
+def plan(durations_s, batch_size=1, shape_rules=WAVEFORM, **padding):
     lengths = {f"u{i}": round(seconds * RATE) for i, seconds in enumerate(durations_s)}
-    return plan_batches(lengths, Padding(**padding), batch_size, geometry)
+    return build_plan(lengths, Padding(**padding), batch_size, shape_rules)
 
 
 def shapes(found):
-    return sorted((batch.rows, batch.frames / RATE) for batch in found.batches)
+    return sorted((batch.size, batch.frames / RATE) for batch in found.batches)
 
 
 def static(rows, frames):
-    return Geometry(RATE, MEL.to_input, MEL.to_output, [Extent(rows, rows, frames, frames)])
+    return ShapeRules(RATE, MEL.to_input, MEL.to_output, [ShapeBounds(rows, rows, frames, frames)])
 
 
 @pytest.mark.parametrize(
@@ -34,34 +34,36 @@ def static(rows, frames):
     [({}, [(1, 1), (2, 3), (2, 25)]), ({"name": "bucket"}, [(1, 4), (2, 4), (2, 40)]),
      ({"name": "fixed", "seconds": 30}, [(1, 30), (2, 30), (2, 30)])],
 )  # fmt: skip
-def test_batches_hold_neighbours_in_length(padding, due):
-    assert shapes(plan([3, 25, 1, 9, 2], 2, **padding)) == due
+def test_batches_hold_neighbours_in_length(padding, wanted):
+    assert shapes(plan([3, 25, 1, 9, 2], 2, **padding)) == wanted
 
 
 @given(DURATIONS, st.integers(1, 5), GEOMETRIES, st.sampled_from(["longest", "bucket", "fixed"]),
        st.none() | st.floats(1, 100))  # fmt: skip
-def test_all_audio_is_planned_once_within_its_limits(durations_s, size, geometry, name, budget_s):
+def test_all_audio_is_planned_once_within_its_limits(
+    durations_s, size, shape_rules, name, budget_s
+):
     settings = {"name": name, "seconds": 12, "batch_seconds": budget_s}
-    found = plan(durations_s, size, geometry, **settings)
-    assert found == plan(durations_s, size, geometry, **settings)
-    rule = geometry.to_input.then(geometry.to_output)
-    pieces = {}
+    found = plan(durations_s, size, shape_rules, **settings)
+    assert found == plan(durations_s, size, shape_rules, **settings)
+    rule = shape_rules.to_input.then(shape_rules.to_output)
+    chunks = {}
     for batch in found.batches:
-        assert 1 <= len(batch.pieces) == batch.rows <= size
-        assert batch.rows * batch.frames <= found.batches[0].rows * found.batches[0].frames
+        assert 1 <= len(batch.chunks) == batch.size <= size
+        assert batch.size * batch.frames <= found.batches[0].size * found.batches[0].frames
         assert (
             budget_s is None
-            or batch.rows == 1
-            or batch.rows * batch.frames <= geometry.frames(budget_s)
+            or batch.size == 1
+            or batch.size * batch.frames <= shape_rules.frames(budget_s)
         )
-        for piece in batch.pieces:
-            assert geometry.to_input(piece.samples) <= batch.frames
-            pieces.setdefault(piece.id, []).append(piece)
+        for chunk in batch.chunks:
+            assert shape_rules.to_input(chunk.samples) <= batch.frames
+            chunks.setdefault(chunk.id, []).append(chunk)
     for index, seconds in enumerate(durations_s):
-        own, samples = pieces.get(f"u{index}", []), round(seconds * RATE)
+        own, samples = chunks.get(f"u{index}", []), round(seconds * RATE)
         assert bool(own) == bool(rule(samples))
-        assert all(piece.parts == len(own) for piece in own)
-        assert not own or max(piece.start + piece.samples for piece in own) == samples
+        assert all(chunk.parts == len(own) for chunk in own)
+        assert not own or max(chunk.start + chunk.samples for chunk in own) == samples
         assert (len(own) > 1) == (f"u{index}" in found.chunked)
 
 
@@ -69,14 +71,14 @@ def test_all_audio_is_planned_once_within_its_limits(durations_s, size, geometry
        st.integers(1000, 9000), st.integers(0, 9000), st.integers(1, 40_000))  # fmt: skip
 def test_windows_join_into_exactly_the_frames_of_the_whole(numbers, window, overlap, beyond):
     rule, samples = LengthRule(*numbers), window + beyond
-    pieces = split("u", samples, window, overlap, rule)
-    assert all(piece.start % rule.stride == 0 and piece.samples <= window for piece in pieces)
-    starts = [piece.start // rule.stride for piece in pieces]
-    heard = [start + np.arange(rule(p.samples)) for start, p in zip(starts, pieces, strict=True)]
-    assert join_windows(heard, starts).tolist() == list(range(rule(samples)))
+    chunks = split("u", samples, window, overlap, rule)
+    assert all(chunk.start % rule.stride == 0 and chunk.samples <= window for chunk in chunks)
+    starts = [chunk.start // rule.stride for chunk in chunks]
+    hyps = [start + np.arange(rule(p.samples)) for start, p in zip(starts, chunks, strict=True)]
+    assert join_chunks(hyps, starts).tolist() == list(range(rule(samples)))
     # Windows that agree nowhere still give each frame once.
-    apart = [10 * each + index % 10 for index, each in enumerate(heard)]
-    assert (join_windows(apart, starts) // 10).tolist() == list(range(rule(samples)))
+    apart = [10 * each + index % 10 for index, each in enumerate(hyps)]
+    assert (join_chunks(apart, starts) // 10).tolist() == list(range(rule(samples)))
 
 
 def test_the_work_for_a_recording_grows_with_its_length():
@@ -94,7 +96,7 @@ def test_long_audio_is_chunked_refused_or_cut_and_counted():
 
 def test_a_static_shape_is_filled_and_sets_the_window():
     found = plan([25, 3], 2, static(4, 1000))
-    assert {(batch.rows, batch.frames) for batch in found.batches} == {(4, 1000)}
+    assert {(batch.size, batch.frames) for batch in found.batches} == {(4, 1000)}
     assert (found.padding, found.padding_seconds, found.chunked) == ("fixed", 10, {"u0"})
     with pytest.raises(UnsupportedError, match="at most 4"):
         plan([1], 5, static(4, 1000))
@@ -107,10 +109,10 @@ def test_a_static_shape_is_filled_and_sets_the_window():
     [({}, [(1, 30), (2, 10), (4, 1), (4, 5)]),
      ({"name": "bucket"}, [(1, 16), (1, 16), (1, 40), (2, 4), (2, 8), (4, 4)])],
 )  # fmt: skip
-def test_a_budget_counts_padded_seconds_and_always_takes_one(padding, due):
+def test_a_budget_counts_padded_seconds_and_always_takes_one(padding, wanted):
     durations_s = [30, 10, 10, 5, 5, 1, 1, 1, 1, 1, 1]
     found = shapes(plan(durations_s, 4, batch_seconds=20, **padding))
-    assert found == due
+    assert found == wanted
 
 
 def test_a_budget_that_can_do_nothing_is_pointed_out(caplog):

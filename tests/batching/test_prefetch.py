@@ -1,18 +1,18 @@
 import pytest
 
-from speecheval.batching.plan import Batch, Piece
+from speecheval.batching.plan import Batch, Chunk
 from speecheval.batching.prefetch import prefetch
 
 
 def batches(asked):
     for index in range(10):
         asked.append(index)
-        yield Batch((Piece("a", index, 1), Piece("b", -index, 1)), 2, 1)
+        yield Batch((Chunk("a", index, 1), Chunk("b", -index, 1)), 2, 1)
 
 
 def test_audio_comes_in_order_and_a_bounded_distance_ahead():
     asked = []
-    for index, loaded in enumerate(prefetch(batches(asked), lambda piece: piece.start, 4)):
+    for index, loaded in enumerate(prefetch(batches(asked), lambda chunk: chunk.start, 4)):
         assert loaded == [index, -index]
         assert len(asked) == min(10, index + 3)
     assert index == 9
@@ -20,4 +20,4 @@ def test_audio_comes_in_order_and_a_bounded_distance_ahead():
 
 def test_a_failure_to_load_reaches_the_loop():
     with pytest.raises(ZeroDivisionError):
-        list(prefetch(batches([]), lambda piece: 1 / (piece.start - 5), 2))
+        list(prefetch(batches([]), lambda chunk: 1 / (chunk.start - 5), 2))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from speecheval.bench.agreement import difference
-from speecheval.cli.against import against_config
-from speecheval.cli.arguments import Arguments
-from speecheval.cli.config import load_config
+from speecheval.config.against import against_config
+from speecheval.config.arguments import Arguments
+from speecheval.config.compose import load_config
 from speecheval.results.store import flatten
 from tests.support.cli import read_rows
 from tests.support.graphs import Faulty, bench_json, faulty, save_graph, save_vocoder

@@ -67,7 +67,7 @@ def test_shapes_vary_and_the_largest_comes_first(given, frames):
     cases = [varied.case(index) for index in range(40)]
     assert {case["mel"].shape[2] for case in cases} == frames
     assert all(case["length"][0] == case["mel"].shape[2] for case in cases)
-    assert cases[0]["mel"].shape == varied.bounds["mel"].largest == (1, 80, max(frames))
+    assert cases[0]["mel"].shape == varied.bounds["mel"].max == (1, 80, max(frames))
 
 
 def test_names_that_are_no_keys_can_still_be_set():

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import data
 from tests.support.cli import forbid, spawn
-from tests.support.runs import REFERENCES, misheard, save_run
+from tests.support.runs import REFERENCES, save_run, with_errors
 
 
 def compared(cli, *words):
@@ -16,8 +16,8 @@ def compared(cli, *words):
 
 def test_the_exit_status_is_0_only_if_every_candidate_is_within(cli):
     baseline, same = save_run(), save_run(runtime="onnx", rtfx=25)
-    unsure = save_run(misheard(1), runtime="onnx", precision="int8")
-    worse = save_run(misheard(30), runtime="trt")
+    unsure = save_run(with_errors(1), runtime="onnx", precision="int8")
+    worse = save_run(with_errors(30), runtime="trt")
     status, found = compared(cli, "baseline=runtime:torch")
     assert status == 1
     assert [(each["candidate"], each["verdict"]) for each in found] == [
@@ -39,7 +39,7 @@ def test_the_exit_status_is_0_only_if_every_candidate_is_within(cli):
 
 def test_the_text_says_which_words_changed_and_marks_another_machine(cli):
     save_run()
-    save_run(misheard(3), runtime="onnx", rtfx=20, machine={"host": "elsewhere"})
+    save_run(with_errors(3), runtime="onnx", rtfx=20, machine={"host": "elsewhere"})
     out = cli("compare", "baseline=runtime:torch", "show=2").out
     assert "0.00% -> 0.75%: +0.75 [" in out
     assert "2.00 [2.00, 2.00] across different machines" in out
@@ -91,8 +91,8 @@ def damaged(cli, tiny, tiny_parakeet, tmp_path):
 
     manifest = data.write_corpus(tmp_path / "corpus")
     words = [*tiny, "data.path=corpus/manifest.jsonl", "warmup=0"]
-    heard = speecheval.evaluate([*words, "output.dir=first"]).transcripts
-    lines = [{"audio_filepath": f"{name}.wav", "text": text} for name, text in heard.items()]
+    hyps = speecheval.evaluate([*words, "output.dir=first"]).transcripts
+    lines = [{"audio_filepath": f"{name}.wav", "text": text} for name, text in hyps.items()]
     manifest.write_text("".join(json.dumps(line) + "\n" for line in lines))
     shutil.copytree(tiny_parakeet, "damaged")
     weights = load_file(tiny_parakeet / "model.safetensors")
@@ -109,7 +109,7 @@ def test_a_damaged_model_is_worse_and_the_trace_agrees_with_transformers(
     from tests.support.models import Upstream
 
     _, good, bad = damaged
-    waveforms = data.waveforms_of(tmp_path / "corpus/manifest.jsonl")
+    waveforms = data.read_waveforms(tmp_path / "corpus/manifest.jsonl")
     upstream = Upstream(tiny_parakeet), Upstream("damaged")
     # The stored paths are relative to where the runs were launched.
     monkeypatch.chdir("corpus")

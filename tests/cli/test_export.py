@@ -21,8 +21,8 @@ def test_a_folder_runs_alone_and_hears_what_its_source_does(cli, tiny):
     names = ["config.json", "model.onnx", "model.onnx.data", "vocab.txt"]
     assert listed == [f"new/folder/{name}" for name in names]
     os.rename("new/folder", "moved")
-    _, heard = last_run(cli("model=onnx", "model.path=moved", *tiny[2:]))
-    assert heard == last_run(cli(*tiny))[1]
+    _, hyps = last_run(cli("model=onnx", "model.path=moved", *tiny[2:]))
+    assert hyps == last_run(cli(*tiny))[1]
 
 
 def test_fp16_is_written_into_the_graph(cli, tiny):
@@ -61,7 +61,7 @@ def test_a_refusal_writes_nothing(cli, small, words, message):
 
 
 def test_an_engine_needs_a_gpu_or_rtx(cli, small, monkeypatch):
-    install(monkeypatch).card.count = 0
+    install(monkeypatch).spec.count = 0
     assert sys.modules["tensorrt"]
     cli("export", *small, "runtime=trt", "to=out").refused("or else TensorRT-RTX", "trt-rtx")
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from speecheval.cli.job import Job
+from speecheval.config.job import Job
 from speecheval.results.store import Store
 from tests.support.cli import forbid, read_rows, spawn
 from tests.support.runs import save_run

@@ -16,14 +16,14 @@ SUFFIXES = [
 ]  # fmt: skip
 
 
-def heard(path):
+def hyps(path):
     (only,) = hear(Files(str(path))).values()
     return only
 
 
-def distance(found, due):
+def distance(found, wanted):
     """Return the largest difference, away from the ends, where filters and codecs ring."""
-    return np.abs(found[: len(due)] - due)[1600:-1600].max()
+    return np.abs(found[: len(wanted)] - wanted)[1600:-1600].max()
 
 
 @pytest.mark.parametrize(
@@ -33,24 +33,24 @@ def distance(found, due):
      ("GSM610", 0.15)],
 )  # fmt: skip
 def test_every_wav_encoding_has_the_same_scale(subtype, tolerance):
-    assert distance(heard(write_audio("a.wav", subtype=subtype)).audio, tone()) <= tolerance
+    assert distance(hyps(write_audio("a.wav", subtype=subtype)).audio, tone()) <= tolerance
 
 
 @pytest.mark.parametrize("rate", [8000, 11025, 22050, 44100, 48000, 96000])
 def test_every_rate_is_resampled_in_step(rate):
-    found = heard(write_audio("a.wav", rate=rate, subtype="FLOAT")).audio
+    found = hyps(write_audio("a.wav", rate=rate, subtype="FLOAT")).audio
     assert len(found) == RATE
     assert distance(found, tone()) < 1e-4
 
 
 def test_what_lies_above_the_new_nyquist_rate_does_not_fold_back():
-    found = heard(write_audio("a.wav", hertz=9000, rate=48000, subtype="FLOAT")).audio
+    found = hyps(write_audio("a.wav", hertz=9000, rate=48000, subtype="FLOAT")).audio
     assert distance(found, np.zeros(RATE)) < 1e-4
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_every_format_is_decoded_in_step(suffix):
-    found = heard(write_audio(f"a.{suffix}", hertz=110))
+    found = hyps(write_audio(f"a.{suffix}", hertz=110))
     assert found.seconds == pytest.approx(1, abs=0.03)
     # An encoder's delay, left in, would put this pitch out of phase and the error above 0.4.
     assert np.std(found.audio[:15000] - tone(110)[:15000]) < 0.1
@@ -67,11 +67,11 @@ def test_each_row_hears_its_own_channel(suffix):
 
 def test_many_channels_are_mixed_down():
     pitches = [200, 300, 400, 500, 600, 700]
-    assert distance(heard(write_audio("a.wav", pitches)).audio, tone(pitches).mean(1)) < 1e-4
+    assert distance(hyps(write_audio("a.wav", pitches)).audio, tone(pitches).mean(1)) < 1e-4
 
 
 def test_the_content_decides_the_format_and_not_the_name():
-    assert heard(write_audio("a.mp3").rename("a.wav")).pitch == 440
+    assert hyps(write_audio("a.mp3").rename("a.wav")).pitch == 440
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_the_content_decides_the_format_and_not_the_name():
 )  # fmt: skip
 def test_a_file_cut_to_half_its_bytes_is_reported(suffix, options):
     path = write_audio(f"a.{suffix}", seconds=6, **options)
-    assert heard(path).seconds == pytest.approx(6, abs=0.06)
+    assert hyps(path).seconds == pytest.approx(6, abs=0.06)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2 + 7])
     message = refusal(Files(path.name))
     assert "truncated" in message or "damaged" in message
@@ -93,18 +93,18 @@ def test_a_streamed_wav_is_whole(size):
     content = bytearray(write_audio("a.wav").read_bytes())
     content[4:8] = content[40:44] = struct.pack("<I", size)
     Path("a.wav").write_bytes(content)
-    assert heard("a.wav").seconds == 1
+    assert hyps("a.wav").seconds == 1
 
 
 def test_a_streamed_flac_file_is_whole():
     content = bytearray(write_audio("a.flac").read_bytes())
     content[22:26] = bytes(4)
     Path("a.flac").write_bytes(content)
-    assert heard("a.flac").seconds == 1
+    assert hyps("a.flac").seconds == 1
 
 
 def test_a_webm_file_as_browsers_record_it_states_no_length():
-    assert heard(write_audio("a.webm", live="1")).seconds == pytest.approx(1, abs=0.03)
+    assert hyps(write_audio("a.webm", live="1")).seconds == pytest.approx(1, abs=0.03)
 
 
 def ape_tag():
@@ -120,7 +120,7 @@ def ape_tag():
 def test_tags_and_padding_after_an_mp3_are_no_damage(tail):
     path = write_audio("a.mp3")
     path.write_bytes(path.read_bytes() + tail)
-    assert heard(path).seconds == pytest.approx(1, abs=0.03)
+    assert hyps(path).seconds == pytest.approx(1, abs=0.03)
 
 
 def test_every_unusable_file_is_listed_with_its_row():
@@ -160,7 +160,7 @@ def test_a_file_beyond_the_limits_is_refused_from_its_header():
 @pytest.mark.parametrize("suffix", ["mp3", "m4a"])
 def test_a_compressed_file_is_decoded_once_for_all_its_segments(suffix, monkeypatch):
     file = write_audio(f"a.{suffix}", hertz=130, seconds=4, rate=RATE).name
-    whole = heard(file).audio
+    whole = hyps(file).audio
     decoded, decode = [], audio.decode_blocks
     monkeypatch.setattr(audio, "decode_blocks", lambda path: decoded.append(path) or decode(path))
     rows = [{"audio": file, "offset": start / 4, "duration": 0.25} for start in range(16)]
@@ -171,7 +171,7 @@ def test_a_compressed_file_is_decoded_once_for_all_its_segments(suffix, monkeypa
 
 def test_long_compressed_audio_is_kept_decoded_from_its_first_sample(monkeypatch, tmp_path):
     path = write_audio("a.mp3", seconds=10, rate=RATE)
-    whole = heard(path).audio
+    whole = hyps(path).audio
     monkeypatch.setattr(audio, "_KEPT_BEYOND_S", 5)
     recording = audio.inspect(path, tmp_path, shared=False)
     assert recording.seekable

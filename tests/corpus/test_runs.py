@@ -12,7 +12,7 @@ import speecheval
 from speecheval.corpus.audio import RESAMPLER
 from speecheval.corpus.readers.kaldi import Kaldi
 from speecheval.corpus.readers.stm import Stm
-from tests.support import speller
+from tests.support import level_model
 from tests.support.cli import ROOT
 from tests.support.corpora import hear, write_text
 
@@ -30,13 +30,13 @@ def json_lines(path):
 
 
 def test_bad_rows_are_refused_before_the_model_loads_or_else_recorded(cli):
-    speller.say("a.wav", "see his bees")
+    level_model.say("a.wav", "see his bees")
     rows = [{"audio": "a.wav", "text": "See a bee."}, "{", {"audio": "gone.wav", "text": "he"}]
     data = ["data=manifest", f"data.path={write_text('ep=3 (1).jsonl', *rows)}"]
     cli(*data, "model=onnx", "model.path=never_opened.onnx").refused(
         "(1).jsonl:2: not valid JSON", "(1).jsonl:3: ", "gone.wav does not exist"
     )
-    result = speecheval.evaluate([*data, *speller.as_graph(), "data.on_error=skip"])
+    result = speecheval.evaluate([*data, *level_model.as_graph(), "data.on_error=skip"])
     assert (result.row["utterances"], result.row["skipped"], result.wer) == (1, 2, 2 / 3)
     assert [each["id"] for each in json_lines(result.folder / "skipped.jsonl")] == [None, "gone"]
     assert json.loads((result.folder / "run.json").read_text())["resampler"] == RESAMPLER
@@ -44,11 +44,11 @@ def test_bad_rows_are_refused_before_the_model_loads_or_else_recorded(cli):
 
 
 def test_a_runs_own_utterances_are_a_manifest_of_the_same_data():
-    speller.say("a.wav", "see his bees")
+    level_model.say("a.wav", "see his bees")
     write_text("a.stm", "a A ann 0 0.32 see", "a A bo 0.32 0.96 his bees")
-    first = speecheval.evaluate([*speller.as_graph(), "data=stm", "data.path=."])
+    first = speecheval.evaluate([*level_model.as_graph(), "data=stm", "data.path=."])
     manifest = f"data.path={first.folder / 'utterances.jsonl'}"
-    second = speecheval.evaluate([*speller.as_graph(), "data=manifest", manifest])
+    second = speecheval.evaluate([*level_model.as_graph(), "data=manifest", manifest])
     assert (first.wer, first.row["data_hash"]) == (0, second.row["data_hash"])
 
 
@@ -60,9 +60,9 @@ def test_the_documented_layout_plugs_in_from_outside(cli, monkeypatch):
     for name, content in files:
         write_text(name, content)
     write_text("interviews/ann.txt", "0.0\t0.32\tSee", "0.32\t0.96\this bees", "no times")
-    speller.say("interviews/ann.wav", "see his bees")
+    level_model.say("interviews/ann.wav", "see his bees")
     (command,) = re.findall(r"^speecheval (--config-dir mine data=labels .*)", page, re.MULTILINE)
-    run = [*command.split(), *speller.as_graph()]
+    run = [*command.split(), *level_model.as_graph()]
     cli(*run).refused("ann.txt:3: not `start end text`")
     result = speecheval.evaluate([*run, "data.on_error=skip"])
     assert result.transcripts == {"ann-1": "see", "ann-2": "his bees"}
@@ -73,7 +73,7 @@ def test_the_documented_layout_plugs_in_from_outside(cli, monkeypatch):
 def test_a_real_corpus_runs_whole_from_its_layout_and_path(corpora, name):
     layout, utterances = REAL[name]
     data = [f"data={layout}", f"data.path={corpora / name}"]
-    row = speecheval.evaluate([*speller.as_graph(), *data]).row
+    row = speecheval.evaluate([*level_model.as_graph(), *data]).row
     assert (row["utterances"], row["skipped"], row["cut"]) == (utterances, 0, 0)
     assert row["ref_words"] >= utterances
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speecheval.decoding.ctc import NOT_FINITE, best_tokens, join_windows, transcribe
+from speecheval.decoding.ctc import NOT_FINITE, best_tokens, join_chunks, transcribe
 from speecheval.decoding.vocabulary import Vocabulary, fit_vocabulary
 from speecheval.errors import RequestError
 
@@ -20,27 +20,27 @@ def frames(text):
 @pytest.mark.parametrize(
     ("heard", "text"), [("sse_e|a", "see a"), ("||a|_|b|", "a b"), ("___", ""), ("", "")]
 )
-def test_repeats_merge_before_blanks_go(heard, text):
-    assert transcribe(frames(heard), LETTERS) == text
+def test_repeats_merge_before_blanks_go(hyps, text):
+    assert transcribe(frames(hyps), LETTERS) == text
 
 
 def test_subwords_join_and_a_blank_beyond_the_vocabulary_is_last():
-    pieces = ["▁sun", "set", "▁now"]
+    chunks = ["▁sun", "set", "▁now"]
     assert (
-        transcribe(np.array([0, 3, 1, 1, 2, 3]), fit_vocabulary(pieces, 4, "last")) == "sunset now"
+        transcribe(np.array([0, 3, 1, 1, 2, 3]), fit_vocabulary(chunks, 4, "last")) == "sunset now"
     )
     for width, blank in [(5, "last"), (4, None)]:
         with pytest.raises(RequestError, match=f"{width} wide"):
-            fit_vocabulary(pieces, width, blank)
+            fit_vocabulary(chunks, width, blank)
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(0, 3), st.integers(1, 40))
 def test_decoding_follows_the_definition(seed, blank, length):
     logits = np.random.default_rng(seed).normal(size=(length, 4)).astype("float32")
     merged = [token for token, _ in groupby(logits.argmax(1))]
-    due = "".join("abcd"[token] for token in merged if token != blank)
+    wanted = "".join("abcd"[token] for token in merged if token != blank)
     best = best_tokens(torch.from_numpy(logits)[None])[0].numpy()
-    assert transcribe(best, Vocabulary(tuple("abcd"), blank)) == due
+    assert transcribe(best, Vocabulary(tuple("abcd"), blank)) == wanted
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
@@ -54,9 +54,9 @@ def test_a_frame_that_is_not_finite_is_marked(dtype):
     ("left", "right"), [("b_|___a____", "____a___|s"), ("b_|____a___", "___a____|s")]
 )
 def test_a_token_that_two_windows_place_a_frame_apart_is_heard_once(left, right):
-    assert transcribe(join_windows([frames(left), frames(right)], [0, 3]), LETTERS) == "b a s"
+    assert transcribe(join_chunks([frames(left), frames(right)], [0, 3]), LETTERS) == "b a s"
 
 
 def test_the_ends_of_windows_where_the_model_lacks_context_are_dropped():
-    joined = join_windows([frames("a_b_e_s_ee"), frames("bbe_s_a_b")], [0, 2])
+    joined = join_chunks([frames("a_b_e_s_ee"), frames("bbe_s_a_b")], [0, 2])
     assert transcribe(joined, LETTERS) == "abesab"

@@ -36,7 +36,7 @@ def test_sentencepiece_files_spell_as_sentencepiece_does(tmp_path):
     ids = sentencepiece.SentencePieceProcessor(str(tmp_path / "pieces.model")).encode("the café 海")
     tokens = read_tokens(tmp_path / "pieces.model")
     assert read_tokens(tmp_path / "pieces.vocab") == tokens
-    assert fit_vocabulary(tokens, len(tokens) + 1, "last").spell(ids) == "the café 海"
+    assert fit_vocabulary(tokens, len(tokens) + 1, "last").detokenize(ids) == "the café 海"
 
 
 @pytest.mark.parametrize(
@@ -97,4 +97,6 @@ def test_lines_are_read_back(tmp_path):
     vocabulary = Vocabulary(("<pad>", " ", "a", "5", "<0xZZ>", "\u00a0b"), 0)
     back = fit_vocabulary(read(tmp_path, "vocab.txt", vocabulary.as_lines()), 6, None)
     assert back.blank == 0
-    assert back.spell([2, 1, 3, 4, 5]) == vocabulary.spell([2, 1, 3, 4, 5]) == "a 5<0xZZ> b"
+    assert (
+        back.detokenize([2, 1, 3, 4, 5]) == vocabulary.detokenize([2, 1, 3, 4, 5]) == "a 5<0xZZ> b"
+    )

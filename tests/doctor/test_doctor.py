@@ -19,14 +19,14 @@ def statuses(outcome):
 def test_it_runs_what_works_and_explains_the_rest(cli, empty_cache, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     outcome = cli("doctor", "format=json")
-    facts, found = json.loads(outcome.out), statuses(outcome)
+    metadata, found = json.loads(outcome.out), statuses(outcome)
     assert outcome.status == 0
     assert {status for (_, device, _), status in found.items() if device == "cpu"} == {"ok"}
     assert found["onnx", "cpu", "int8"] == "ok"
     assert found["trt", "cuda", "fp16"] == "unsupported"
-    assert all(trial["reason"] for trial in facts["trials"] if trial["status"] != "ok")
-    assert facts["cache"]["path"] == str(empty_cache)
-    assert facts["cache"]["bytes"] > 0
+    assert all(trial["reason"] for trial in metadata["trials"] if trial["status"] != "ok")
+    assert metadata["cache"]["path"] == str(empty_cache)
+    assert metadata["cache"]["bytes"] > 0
     text = cli("doctor").out
     assert "needs a CUDA GPU" in text
     assert str(empty_cache) in text

@@ -10,20 +10,20 @@ import pytest
 
 from speecheval.errors import SpeechevalError
 from speecheval.export import cpu_graph, cpu_layout
-from speecheval.export.rewrite import products_of, save
+from speecheval.export.rewrite import find_matmuls, save
 from speecheval.export.verify import verify
 from tests.support.data import babble
 from tests.support.networks import load_model, scorer
 
 
 def test_the_layout_turns_products_into_convolutions_and_changes_no_result(tiny_model, tmp_path):
-    graph = load_model(tiny_model).network.graph()
+    graph = load_model(tiny_model).encoder.graph()
     model = ir.load(graph.path)
-    before = len(list(products_of(model.graph)))
+    before = len(list(find_matmuls(model.graph)))
     cpu_layout.lay_out_for_cpu(model.graph)
     save(model, tmp_path / "model.onnx")
     onnx.checker.check_model(tmp_path / "model.onnx")
-    assert len(list(products_of(model.graph))) < before / 3
+    assert len(list(find_matmuls(model.graph))) < before / 3
     verify(tmp_path / "model.onnx", graph.path.parent)
 
 
@@ -44,7 +44,7 @@ def test_norms_through_the_gram_matrix_hold_where_its_terms_cancel():
 
 
 def test_fp32_is_never_narrowed(tiny_model):
-    graph = cpu_graph.optimized_for_cpu(load_model(tiny_model).network.graph())
+    graph = cpu_graph.optimized_for_cpu(load_model(tiny_model).encoder.graph())
     stored = onnx.load(graph.path, load_external_data=False).graph
     types = Counter(onnx.TensorProto.DataType.Name(t.data_type) for t in stored.initializer)
     assert types["FLOAT"]
@@ -61,7 +61,7 @@ def test_the_optimised_graph_agrees_with_the_export_run_as_it_is(tiny_model):
 
 
 def test_another_kind_of_cpu_gets_a_graph_of_its_own(tiny_wav2vec2, monkeypatch):
-    graph = load_model(tiny_wav2vec2).network.graph()
+    graph = load_model(tiny_wav2vec2).encoder.graph()
     own = cpu_graph.optimized_for_cpu(graph)
     monkeypatch.setattr(cpu_graph, "cpu_features", lambda: ["sve"])
     assert cpu_graph.optimized_for_cpu(graph).path != own.path
@@ -69,13 +69,13 @@ def test_another_kind_of_cpu_gets_a_graph_of_its_own(tiny_wav2vec2, monkeypatch)
 
 def test_a_layout_that_changes_the_result_is_refused(tiny_wav2vec2, monkeypatch):
     def damage(graph):
-        weight = list(products_of(graph))[-1].node.inputs[1]
+        weight = list(find_matmuls(graph))[-1].node.inputs[1]
         weight.const_value = ir.tensor(weight.const_value.numpy() * 2, name=weight.name)
 
     monkeypatch.setattr(cpu_graph, "cpu_features", lambda: ["avx2", "damaged"])
     monkeypatch.setattr(cpu_layout, "lay_out_for_cpu", damage)
     with pytest.raises(SpeechevalError, match="does not match PyTorch"):
-        cpu_graph.optimized_for_cpu(load_model(tiny_wav2vec2).network.graph())
+        cpu_graph.optimized_for_cpu(load_model(tiny_wav2vec2).encoder.graph())
 
 
 @pytest.mark.parametrize(
@@ -92,4 +92,4 @@ def test_a_layout_that_changes_the_result_is_refused(tiny_wav2vec2, monkeypatch)
 def test_int8_is_guarded_wherever_vnni_is_not_known(monkeypatch, machine, features, saturates):
     monkeypatch.setattr(cpu_graph.platform, "machine", lambda: machine)
     monkeypatch.setattr(cpu_graph, "cpu_features", lambda: features)
-    assert cpu_graph.bytes_saturate() is saturates
+    assert cpu_graph.u8s8_saturates() is saturates

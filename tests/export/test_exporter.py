@@ -36,7 +36,7 @@ def test_a_graph_that_is_right_at_the_traced_shape_alone_is_refused(empty_cache)
 @pytest.mark.slow
 def test_no_weight_outlives_the_export(tiny_parakeet, empty_cache):
     """Those that did would count in the run's peak_rss_mb."""
-    network, weights = load_model(tiny_parakeet).network, []
+    network, weights = load_model(tiny_parakeet).encoder, []
 
     def load():
         module = network.load()
@@ -49,7 +49,7 @@ def test_no_weight_outlives_the_export(tiny_parakeet, empty_cache):
 
 
 def test_a_mel_models_graph_follows_nemos_convention(tiny_parakeet):
-    graph = load_model(tiny_parakeet).network.graph()
+    graph = load_model(tiny_parakeet).encoder.graph()
     assert [str(spec) for spec in graph.inputs] == [
         "audio_signal float32[batch, 80, frames]",
         "length int64[batch]",
@@ -58,12 +58,12 @@ def test_a_mel_models_graph_follows_nemos_convention(tiny_parakeet):
 
 
 def test_a_graph_holds_no_path_of_this_machine(tiny_model):
-    assert str(ROOT).encode() not in load_model(tiny_model).network.graph().path.read_bytes()
+    assert str(ROOT).encode() not in load_model(tiny_model).encoder.graph().path.read_bytes()
 
 
 def test_the_cache_knows_weights_by_content_and_not_by_name(tiny_parakeet, tmp_path):
     copy = shutil.copytree(tiny_parakeet, tmp_path / "model")
-    original = load_model(tiny_parakeet).network
-    assert load_model(copy).network.graph().path == original.graph().path
+    original = load_model(tiny_parakeet).encoder
+    assert load_model(copy).encoder.graph().path == original.graph().path
     save_parakeet(copy, seed=1)
-    assert load_model(copy).network.digest != original.digest
+    assert load_model(copy).encoder.digest != original.digest

@@ -33,7 +33,7 @@ def types_by_operator(path):
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 0.02), ("bf16", 0.16)])
 def test_products_are_halved_and_norms_are_not(tiny_model, precision, tolerance):
     model = HfModel(str(tiny_model)).load(FeatureChoice())
-    source = model.network.graph()
+    source = model.encoder.graph()
     graph = in_precision(source, precision, on_gpu=True)
     assert graph.precision == precision
     assert (graph.inputs, graph.outputs) == (source.inputs, source.outputs)
@@ -42,7 +42,7 @@ def test_products_are_halved_and_norms_are_not(tiny_model, precision, tolerance)
     assert types["Softmax"] == types["LayerNormalization"] == {FLOAT}
     onnx.checker.check_model(graph.path, full_check=precision == "fp16")
 
-    front_end = model.card.front_end
+    front_end = model.spec.front_end
     inputs = noise(front_end, 3, frames_in(front_end, 1.3))
     feed = {spec.name: tensor.numpy() for spec, tensor in zip(graph.inputs, inputs, strict=True)}
     exact, rounded = (rounding_session(each.path).run(None, feed)[0] for each in (source, graph))

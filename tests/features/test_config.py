@@ -7,7 +7,7 @@ import yaml
 
 from speecheval.errors import RequestError
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
-from speecheval.files import packaged
+from speecheval.io.files import packaged
 from tests.support.cli import ROOT
 
 QUARTZNET = replace(PRESETS["nemo_legacy"], n_mels=64, win_length=320, normalize="none")

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from speecheval.features.config import PRESETS
 from speecheval.features.front_end import FrontEnd
-from speecheval.files import packaged
+from speecheval.io.files import packaged
 from tests.support.data import RATE, babble
 
 # The largest difference allowed in any value; docs/models.md quotes these.
@@ -90,10 +90,10 @@ def test_librosa(speech, preset, window, mels, pad_mode, guard, frames):
 def test_transformers_extractors(speech, extractor, settings, preset):
     import transformers
 
-    from speecheval.models.hf import front_end_of
+    from speecheval.models.hf import translate_front_end
 
     theirs = getattr(transformers, extractor)(**settings)
-    config = front_end_of(theirs.to_dict())
+    config = translate_front_end(theirs.to_dict())
     assert config.name == preset
     assert settings or config == PRESETS[preset]
 

@@ -36,13 +36,13 @@ def test_features_on_the_device_are_those_of_the_cpu(device, preset):
         here, there = (FrontEnd(PRESETS[preset], place) for place in ("cpu", device.place))
     features, frames = there(device.upload(audio), device.upload(lengths))
     assert features.device == device.place
-    due = here(audio, lengths)
-    torch.testing.assert_close((features.cpu(), frames.cpu()), due, atol=5e-3, rtol=0)
+    wanted = here(audio, lengths)
+    torch.testing.assert_close((features.cpu(), frames.cpu()), wanted, atol=5e-3, rtol=0)
 
 
 def test_running_out_of_memory_is_one_message(prepare, subject_of):
     backend, target = prepare(Route("torch", "fp32"))
-    network = subject_of("wav2vec2", True).model.network
+    network = subject_of("wav2vec2", True).model.encoder
     with (
         pytest.raises(SpeechevalError, match="No memory is left on cuda:0"),
         open_runtime(backend, network, target),

@@ -40,8 +40,8 @@ def test_a_static_engine_given_as_a_file(prepare, library, static, cuda_graph):
         assert runtime.profiles == profiles
         for seed in range(3):
             x = normal(3, 64, seed=seed)
-            due = np.maximum(x @ normal(64, 32), 0)
-            np.testing.assert_allclose(answer(runtime, target.device, "x", x), due, atol=0.01)
+            wanted = np.maximum(x @ normal(64, 32), 0)
+            np.testing.assert_allclose(answer(runtime, target.device, "x", x), wanted, atol=0.01)
         layers = runtime.layer_times({"x": target.device.upload(torch.from_numpy(x))})
         assert sum(ms for _, ms in layers) > 0
         with pytest.raises(UnsupportedError, match="outside every profile"):
@@ -53,10 +53,10 @@ def test_a_qdq_graph_gives_what_onnx_runtime_does(prepare, library, tmp_path):
     graph = read_graph(write_qdq(tmp_path / "qdq.onnx"))
     profiles = [{"audio_signal": ShapeRange((1, 80, 1), (2, 80, 50), (2, 80, 100))}]
     x = normal(2, 80, 37)
-    (due,) = cpu_session(graph.path).run(None, {"audio_signal": x})
+    (wanted,) = cpu_session(graph.path).run(None, {"audio_signal": x})
     with open_runtime(backend, OnnxNetwork(graph), replace(target, profiles=profiles)) as runtime:
         found = answer(runtime, target.device, "audio_signal", x)
-    np.testing.assert_allclose(found, due, atol=0.01)
+    np.testing.assert_allclose(found, wanted, atol=0.01)
 
 
 @pytest.mark.parametrize("kept", [0.0, 0.5])

@@ -2,8 +2,8 @@
 
 import pytest
 
+from speecheval.evaluation.pipeline import run_pass
 from speecheval.measure.clock import STAGES
-from speecheval.pipeline import run_pass
 from tests.support.hardware import ARCHITECTURES, ROUTES, TOLERANCES
 
 CASES = [pytest.param("gpu", route, marks=pytest.mark.gpu) for route in ROUTES] + [
@@ -22,14 +22,14 @@ def test_logits_labels_and_stages(prepare, subject_of, architecture, route):
         error = subject.logit_error(recognizer, route)
         lengths = {name: len(audio) for name, audio in subject.probes.items()}
         plan = recognizer.plan(lengths, subject.padding(route), subject.batch_size)
-        heard = run_pass(plan.batches, lambda piece: subject.probes[piece.id], recognizer)
+        hyps = run_pass(plan.batches, lambda chunk: subject.probes[chunk.id], recognizer)
         peak_mb = target.device.watch_memory()
         assert recognizer.setup.runtime.label.precision == route.precision
     assert error <= TOLERANCES[route.precision]
     if route.precision in ("fp16", "bf16"):
         assert error > TOLERANCES["fp32"], "this is too exact to have been computed in halves"
-    assert heard.transcripts.keys() == subject.probes.keys()
-    assert all(timing.seconds.keys() == set(STAGES) for timing in heard.timings)
+    assert hyps.transcripts.keys() == subject.probes.keys()
+    assert all(timing.seconds.keys() == set(STAGES) for timing in hyps.timings)
     if not prepare.tiny:
         # Whoever allocated them, the weights are counted: they take half their fp32 size or more.
         weights = sum(f.stat().st_size for f in subject.checkpoint.folder.glob("*.safetensors"))

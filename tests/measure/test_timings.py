@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from speecheval.batching.plan import Batch, Piece
+from speecheval.batching.plan import Batch, Chunk
 from speecheval.measure.clock import StageClock
 from speecheval.measure.timings import (
     BatchTiming,
@@ -27,7 +27,7 @@ class QueuedWork:
 
 
 def timing(frames=1600, real=1000, **seconds):
-    return BatchTiming(Batch((Piece("a", 0, real * 160),), 1, frames), frames, real, seconds)
+    return BatchTiming(Batch((Chunk("a", 0, real * 160),), 1, frames), frames, real, seconds)
 
 
 def test_queued_work_is_charged_to_the_innermost_stage_that_queued_it():

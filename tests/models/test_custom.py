@@ -167,15 +167,15 @@ def test_weights_are_found_in_each_kind_of_checkpoint(example, tmp_path):
     torch.save({"epoch": 3, "state_dict": prefixed}, "prefixed.ckpt")
     torch.save({"epoch": 3, "ema": weights}, "keyed.pt")
     torch.save({"state_dict": weights, "hook": LeavesMark(tmp_path / "mark")}, "pickled.pt")
-    for path, cure, settings in [
+    for path, hint, settings in [
         ("plain.safetensors", None, {}),
         ("prefixed.ckpt", "model.weights_prefix=module.", {"weights_prefix": "module."}),
         ("keyed.pt", "Set model.weights_key", {"weights_key": "ema"}),
         ("pickled.pt", "model.allow_pickle=true", {"allow_pickle": True}),
     ]:
-        assert cure is None or cure in refusal(source(path=path), "jasper")
+        assert hint is None or hint in refusal(source(path=path), "jasper")
         assert not (tmp_path / "mark").exists()
-        module = load(source(path=path, **settings), "jasper").network.module()
+        module = load(source(path=path, **settings), "jasper").encoder.module()
         assert torch.equal(module.inner.head.bias, weights["head.bias"])
 
 

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from speecheval.models.onnx import OnnxModel
-from tests.support.data import waveforms_of
+from tests.support.data import read_waveforms
 from tests.support.families import refusal, run
 
 
@@ -35,7 +35,7 @@ def agreement(cli, checkpoint, waveforms, *data):
 
 def test_onnx_asr_reads_a_parakeet(cli, tiny_parakeet, tiny_corpus):
     data = ["data=manifest", f"data.path={tiny_corpus}"]
-    ours, differing = agreement(cli, tiny_parakeet, waveforms_of(tiny_corpus), *data)
+    ours, differing = agreement(cli, tiny_parakeet, read_waveforms(tiny_corpus), *data)
     assert ours == run(tiny_corpus, "model=hf", f"model.path={tiny_parakeet}").transcripts
     assert all(ours.values())
     assert differing == []

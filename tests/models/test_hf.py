@@ -97,7 +97,7 @@ def test_a_warm_onnx_run_needs_neither_transformers_nor_the_exporter(tiny, tiny_
 
 def test_weights_named_bfloat16_are_loaded_in_fp32(copy):
     edit(copy / "config.json", dtype="bfloat16")
-    module = load(HfModel(str(copy))).network.module()
+    module = load(HfModel(str(copy))).encoder.module()
     assert {weight.dtype for weight in module.parameters()} == {torch.float32}
 
 
@@ -105,7 +105,7 @@ def test_a_pytorch_bin_loads_as_weights_and_never_as_code(copy, tmp_path):
     weights = load_file(copy / "model.safetensors")
     (copy / "model.safetensors").unlink()
     torch.save(weights, copy / "pytorch_model.bin")
-    assert torch.equal(load(HfModel(str(copy))).network.module().head.bias, weights["lm_head.bias"])
+    assert torch.equal(load(HfModel(str(copy))).encoder.module().head.bias, weights["lm_head.bias"])
     torch.save(weights | {"extra": LeavesMark(tmp_path / "mark")}, copy / "pytorch_model.bin")
     assert "pickled objects" in refusal(HfModel(str(copy)))
     assert not (tmp_path / "mark").exists()
@@ -123,7 +123,7 @@ def test_a_checkpoints_own_code_needs_an_opt_in(copy, tmp_path, monkeypatch):
     edit(copy / "config.json", model_type="own", auto_map=classes)
     assert "model.trust_remote_code=true" in refusal(HfModel(str(copy)))
     assert not (tmp_path / "mark").exists()
-    module = load(HfModel(str(copy), trust_remote_code=True)).network.module()
+    module = load(HfModel(str(copy), trust_remote_code=True)).encoder.module()
     assert type(module.model).__name__ == "OwnForCTC"
 
 

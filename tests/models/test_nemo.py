@@ -15,7 +15,7 @@ from tests.support import families
 from tests.support.cli import forbid, read_rows, spawn
 from tests.support.data import babble, write_corpus
 from tests.support.families import LeavesMark, assert_matches, load, refusal, run
-from tests.support.nemo import MODULES, RECIPES, Upstream, archive_of, repack
+from tests.support.nemo import MODULES, RECIPES, Upstream, make_archive, repack
 
 # Importing NeMo alone takes longer than most files of tests.
 pytestmark = pytest.mark.slow
@@ -36,7 +36,7 @@ def tiny_corpus(tmp_path_factory):
 @pytest.fixture
 def variant(tmp_path):
     def make(family="quartznet", name="variant.nemo", **options):
-        return str(repack(archive_of(family), tmp_path / name, **options))
+        return str(repack(make_archive(family), tmp_path / name, **options))
 
     return make
 
@@ -45,18 +45,18 @@ def variant(tmp_path):
     ("family", "runtime"), [(f, "torch") for f in RECIPES] + [(f, "onnx") for f in EXPORTED]
 )
 def test_each_family_is_exact_in_a_padded_batch(family, runtime, tiny_corpus):
-    archive = archive_of(family)
+    archive = make_archive(family)
     words = [*named(archive), f"runtime={runtime}", "batch_size=4"]
     assert assert_matches(Upstream(archive), tiny_corpus, *words).row["padding_safe"] is True
 
 
 @pytest.mark.parametrize("family", EXPORTED)
 def test_each_family_builds_under_tensorrt_rtx(family, cli, tmp_path):
-    families.assert_builds_under_tensorrt_rtx(cli, tmp_path, *named(archive_of(family)))
+    families.assert_builds_under_tensorrt_rtx(cli, tmp_path, *named(make_archive(family)))
 
 
 def test_a_warm_onnx_run_imports_neither_nemo_nor_transformers(tiny_corpus):
-    words = [*named(archive_of("quartznet")), "runtime=onnx", "device=cpu"]
+    words = [*named(make_archive("quartznet")), "runtime=onnx", "device=cpu"]
     run(tiny_corpus, *words)
     prelude = forbid("nemo", "transformers", "onnxscript") + "; import torch; del torch.load"
     outcome = spawn(*words, "data=manifest", f"data.path={tiny_corpus}", prelude=prelude)
@@ -65,7 +65,7 @@ def test_a_warm_onnx_run_imports_neither_nemo_nor_transformers(tiny_corpus):
 
 
 def test_nemos_own_export_is_read_and_its_missing_masks_are_noticed(tiny_corpus, tmp_path, caplog):
-    archive = archive_of("quartznet")
+    archive = make_archive("quartznet")
     model = Upstream(archive).model
     model.export(str(tmp_path / "bare.onnx"))
     (tmp_path / "labels.txt").write_text("\n".join(model.decoder.vocabulary))
@@ -97,7 +97,7 @@ def test_the_preprocessors_settings_are_followed(variant, settings):
     batch = torch.tensor(np.stack([babble(1), np.pad(babble(0.61, 1), (0, 6240))]))
     lengths = torch.tensor([16000, 9760])
     wanted, wanted_frames = theirs(input_signal=batch, length=lengths)
-    found, frames = FrontEnd(load(NemoModel(archive)).card.front_end)(batch, lengths)
+    found, frames = FrontEnd(load(NemoModel(archive)).spec.front_end)(batch, lengths)
     assert frames.tolist() == wanted_frames.tolist()
     np.testing.assert_allclose(found, wanted[:, :, : frames[0]], atol=1e-3)
 
@@ -110,7 +110,7 @@ def test_the_preprocessors_settings_are_followed(variant, settings):
 def test_the_front_end_is_that_of_the_version_that_trained_the_model(variant, version, preset):
     archive = variant(change=lambda config: config.update(nemo_version=version))
     wanted = replace(PRESETS[preset], n_mels=64, win_length=320)
-    assert load(NemoModel(archive)).card.front_end == wanted
+    assert load(NemoModel(archive)).spec.front_end == wanted
 
 
 def test_the_first_releases_archives_load(variant, tiny_corpus):
@@ -119,23 +119,23 @@ def test_the_first_releases_archives_load(variant, tiny_corpus):
             config[part] = {"cls": config[part].pop("_target_"), "params": config[part]}
 
     old = run(tiny_corpus, *named(variant(change=respell, mode="w:gz")))
-    assert old.transcripts == run(tiny_corpus, *named(archive_of("quartznet"))).transcripts
+    assert old.transcripts == run(tiny_corpus, *named(make_archive("quartznet"))).transcripts
 
 
 def test_an_archive_writes_nothing(variant, tmp_path):
     (tmp_path / "inner").mkdir()
     strays = {"../stray": b"x", str(tmp_path / "absolute"): b"x"}
-    load(NemoModel(variant(name="inner/m.nemo", members=strays))).network.module()
+    load(NemoModel(variant(name="inner/m.nemo", members=strays))).encoder.module()
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["inner", "m.nemo"]
 
 
 def test_pickled_objects_need_an_opt_in(variant, tmp_path):
-    weights = Upstream(archive_of("quartznet")).model.state_dict()
+    weights = Upstream(make_archive("quartznet")).model.state_dict()
     torch.save(weights | {"extra": LeavesMark(tmp_path / "mark")}, stream := io.BytesIO())
     archive = variant(members={"model_weights.ckpt": stream.getvalue()})
     assert "model.allow_pickle=true" in refusal(NemoModel(archive))
     assert not (tmp_path / "mark").exists()
-    load(NemoModel(archive, allow_pickle=True)).network.module()
+    load(NemoModel(archive, allow_pickle=True)).encoder.module()
     assert (tmp_path / "mark").exists()
 
 
@@ -148,7 +148,7 @@ def test_a_foreign_class_needs_an_opt_in(variant, tmp_path, monkeypatch):
     archive = variant(change=lambda c: c["encoder"].update(_target_="own_encoder.Encoder"))
     assert "model.trust_remote_code=true" in refusal(NemoModel(archive))
     assert not (tmp_path / "mark").exists()
-    module = load(NemoModel(archive, trust_remote_code=True)).network.module()
+    module = load(NemoModel(archive, trust_remote_code=True)).encoder.module()
     assert type(module.encoder).__name__ == "Encoder"
 
 
@@ -169,7 +169,7 @@ def test_an_archive_that_does_not_fit_is_explained(variant, family, change, mess
 
 
 def test_a_truncated_archive_is_named(tmp_path):
-    content = archive_of("quartznet").read_bytes()
+    content = make_archive("quartznet").read_bytes()
     (tmp_path / "half.nemo").write_bytes(content[: len(content) // 2])
     assert "half.nemo is no .nemo archive, or is truncated" in refusal(NemoModel("half.nemo"))
 
@@ -178,13 +178,13 @@ def test_a_name_from_the_catalogue_is_downloaded_once(monkeypatch, empty_cache, 
     fetched = []
     with monkeypatch.context() as patch:
         patch.setenv("SPEECHEVAL_CACHE", str(shared_cache))
-        content = archive_of("quartznet").read_bytes()
+        content = make_archive("quartznet").read_bytes()
 
     def download(url, sha256, partial):
         fetched.append(url)
         partial.write_bytes(content)
 
-    monkeypatch.setattr("speecheval.download.download", download)
+    monkeypatch.setattr("speecheval.io.download.download", download)
     name = "stt_en_conformer_ctc_small"
     assert load(NemoModel(name)).digest == load(NemoModel(name)).digest
     assert [url.rpartition("/")[2] for url in fetched] == [f"{name}.nemo"]

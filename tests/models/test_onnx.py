@@ -11,7 +11,7 @@ import torch
 from speecheval.features.config import PRESETS
 from speecheval.features.front_end import FrontEnd
 from speecheval.models.onnx import OnnxModel
-from tests.support.data import waveforms_of
+from tests.support.data import read_waveforms
 from tests.support.engines import normal, write_graph
 from tests.support.families import assert_matches, load, refusal, run, stock_export
 from tests.support.models import Upstream
@@ -127,7 +127,7 @@ def test_a_sherpa_folder_gives_sherpas_transcripts(tmp_path, tiny_corpus, kind):
     # For WeNet, sherpa-onnx always adds random dither, which louder audio drowns.
     gain = 4096 if kind == "wenet_ctc" else 1
     theirs = build(graph("loud.onnx", gain), "tokens.txt")
-    for name, audio in waveforms_of(tiny_corpus).items():
+    for name, audio in read_waveforms(tiny_corpus).items():
         stream = theirs.create_stream()
         stream.accept_waveform(16000, audio * gain)
         theirs.decode_stream(stream)
@@ -153,7 +153,7 @@ def test_an_onnx_asr_folder_gives_onnx_asrs_transcripts(tmp_path, tiny_corpus):
     config = {"model_type": "nemo-conformer-ctc", "features_size": 80, "subsampling_factor": 4}
     (tmp_path / "config.json").write_text(json.dumps(config))
     theirs = onnx_asr.load_model("nemo-conformer-ctc", tmp_path)
-    wanted = {name: theirs.recognize(x) for name, x in waveforms_of(tiny_corpus).items()}
+    wanted = {name: theirs.recognize(x) for name, x in read_waveforms(tiny_corpus).items()}
     assert all(wanted.values())
     assert run(tiny_corpus, "model=onnx", "model.path=.").transcripts == wanted
 

@@ -7,10 +7,10 @@ import torch
 import transformers
 
 import speecheval
-from speecheval.files import packaged
+from speecheval.io.files import packaged
 from speecheval.models.whisper import WhisperModel
 from tests.support import families
-from tests.support.data import RATE, waveforms_of, write_corpus
+from tests.support.data import RATE, read_waveforms, write_corpus
 from tests.support.families import load, refusal, run
 
 PUBLISHED = "openai/whisper-tiny"
@@ -45,7 +45,7 @@ def named(folder):
 
 @pytest.mark.parametrize("words", ["runtime=torch", "runtime=onnx batch_size=2"])
 def test_transcripts_are_transformers_own(tiny_whisper, corpus, words):
-    wanted = by_transformers(tiny_whisper, waveforms_of(corpus))
+    wanted = by_transformers(tiny_whisper, read_waveforms(corpus))
     result = run(corpus, *named(tiny_whisper), *words.split())
     assert len(set(wanted.values()) - {""}) > 1
     assert result.transcripts == wanted
@@ -75,8 +75,8 @@ def test_the_language_and_task_go_into_an_export_that_reads_back(cli, tiny_whisp
     words = [f"model.{key}={value}" for key, value in options.items()]
     outcome = cli("export", "to=exported", *named(tiny_whisper), *words)
     assert outcome.status == 0, outcome.err
-    wanted = by_transformers(tiny_whisper, waveforms_of(corpus), **options)
-    assert wanted != by_transformers(tiny_whisper, waveforms_of(corpus))
+    wanted = by_transformers(tiny_whisper, read_waveforms(corpus), **options)
+    assert wanted != by_transformers(tiny_whisper, read_waveforms(corpus))
     assert run(corpus, "model=onnx", "model.path=exported").transcripts == wanted
 
 
@@ -84,9 +84,9 @@ def test_the_encoders_output_is_transformers_own(tiny_whisper, corpus):
     from speecheval.export.graph import cpu_session
 
     extractor = transformers.WhisperFeatureExtractor()
-    features = extractor(waveforms_of(corpus)["u0"], sampling_rate=RATE).input_features
+    features = extractor(read_waveforms(corpus)["u0"], sampling_rate=RATE).input_features
     theirs = transformers.WhisperModel.from_pretrained(tiny_whisper).requires_grad_(False)
-    graph = load(WhisperModel(str(tiny_whisper))).network.graph()
+    graph = load(WhisperModel(str(tiny_whisper))).encoder.graph()
     (found,) = cpu_session(graph.path).run(None, {"input_features": features})
     np.testing.assert_allclose(found, theirs.encoder(torch.tensor(features))[0], atol=1e-4)
 

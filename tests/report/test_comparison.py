@@ -2,7 +2,7 @@ import pytest
 
 from speecheval.report.comparison import Change, compare, verdict
 from speecheval.report.wording import marked, word_pairs
-from tests.support.runs import REFERENCES, WORDS, misheard, save_run
+from tests.support.runs import REFERENCES, WORDS, save_run, with_errors
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ def test_the_verdict_at_the_margins_edges(low, high, expected):
 
 
 def test_pairing_finds_what_two_overlapping_intervals_hide():
-    old, new = save_run(misheard(20, 8)), save_run(misheard(20, 9))
+    old, new = save_run(with_errors(20, 8)), save_run(with_errors(20, 9))
     found = compare(old, new, 0.002)
     assert new.row["wer_low"] < old.row["wer"] < new.row["wer"] < old.row["wer_high"]
     assert found.wer_diff == 20 / 400
@@ -32,13 +32,13 @@ def test_pairing_finds_what_two_overlapping_intervals_hide():
 
 def test_speakers_are_drawn_whole_where_there_are_enough():
     speakers = [f"s{index // 2}" for index in range(40)]
-    runs = [save_run(heard, speakers=speakers) for heard in (REFERENCES, misheard(4))]
+    runs = [save_run(hyps, speakers=speakers) for hyps in (REFERENCES, with_errors(4))]
     assert compare(*runs, 0.002).drawn_by == "speaker"
 
 
 def test_changes_come_worst_first_and_include_those_that_cost_nothing():
-    heard = [WORDS.upper(), "one", *REFERENCES[2:]]
-    changes = compare(save_run(), save_run(heard), 0.002).changes
+    hyps = [WORDS.upper(), "one", *REFERENCES[2:]]
+    changes = compare(save_run(), save_run(hyps), 0.002).changes
     assert [(change.id, change.errors_diff) for change in changes] == [("u1", 9), ("u0", 0)]
 
 

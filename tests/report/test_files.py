@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from speecheval.report.files import write_report
-from speecheval.report.study import study_of
+from speecheval.report.study import build_study
 from speecheval.report.table import Cell, Row, Table, latex
 from speecheval.results.store import Store
 from tests.support.cli import read_rows
@@ -31,7 +31,7 @@ def report(tmp_path_factory):
         for name, rtfx in zip(HOSTILE, SPEEDS, strict=True)
     ]  # fmt: skip
     bench = [{"graph": name, "p50 ms": 1.5} for name in HOSTILE]
-    write_report(folder / "report", study_of(runs, None, 0.1), bench, [])
+    write_report(folder / "report", build_study(runs, None, 0.1), bench, [])
     return folder / "report"
 
 

@@ -45,8 +45,8 @@ def test_a_half_precision_really_rounds_and_stays_near(tiny_model, precision):
 
 
 @pytest.mark.parametrize(("precision", "cure"), [("int8", "runtime=onnx"), ("tf32", "CUDA GPU")])
-def test_a_precision_that_torch_lacks_on_a_cpu_is_refused(cli, tiny, precision, cure):
-    cli(*tiny, f"precision={precision}").refused(cure)
+def test_a_precision_that_torch_lacks_on_a_cpu_is_refused(cli, tiny, precision, hint):
+    cli(*tiny, f"precision={precision}").refused(hint)
 
 
 def test_a_missing_compiler_is_named(cli, tiny, monkeypatch):

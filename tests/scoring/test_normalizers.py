@@ -41,8 +41,8 @@ BASIC = "speecheval.scoring.normalizers.basic"
         ("ﬁne soft\u00adware", "fine software"),
     ],
 )
-def test_basic(text, due):
-    assert basic(text) == due
+def test_basic(text, wanted):
+    assert basic(text) == wanted
 
 
 TEXTS = st.text("aAéÉßΣςİkमेरी今ｶﾞ한 \t.,-?1\u0301\u200b\u00ad", max_size=20)

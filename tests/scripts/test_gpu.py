@@ -92,8 +92,8 @@ def test_the_filter_bank_that_replaces_torchaudios_gives_the_same_features():
     audio = (torch.from_numpy(babble(1.0))[None], torch.tensor([16000]))
     with hardware.mel_filters_of_transformers():
         replaced = FrontEnd(PRESETS["nemo"])
-    due = FrontEnd(PRESETS["nemo"])(*audio)
-    torch.testing.assert_close(replaced(*audio), due, atol=1e-3, rtol=0)
+    wanted = FrontEnd(PRESETS["nemo"])(*audio)
+    torch.testing.assert_close(replaced(*audio), wanted, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(

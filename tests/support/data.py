@@ -39,7 +39,7 @@ def write_corpus(folder, durations_s=DURATIONS_S):
     return manifest
 
 
-def waveforms_of(manifest):
+def read_waveforms(manifest):
     """Return the audio of a corpus that `write_corpus` made, by id."""
     import soundfile
 

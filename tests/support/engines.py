@@ -26,7 +26,7 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype("float32") / shape[0] ** 0.5
 
 
-def write_product(path):
+def write_matmul(path):
     """x[rows, 8] and a scale for each row, to y[rows, 4]."""
     text = """g (float[rows, 8] x, int64[rows] scale) => (float[rows, 4] y) {
         [product] p = MatMul(x, w)

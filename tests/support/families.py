@@ -9,7 +9,7 @@ import pytest
 import speecheval
 from speecheval.errors import RequestError
 from speecheval.features.config import FeatureChoice
-from tests.support.data import waveforms_of
+from tests.support.data import read_waveforms
 
 # In log-probability, between two fp32 computations of one network and its features.
 TOLERANCE = 2e-3
@@ -22,16 +22,16 @@ def run(corpus, *overrides):
 
 def log_probabilities(waveforms, *overrides):
     """Return `[frames, tokens]` for each waveform, by the path that a run takes."""
-    from speecheval.cli.arguments import parse_arguments
-    from speecheval.cli.config import load_config
-    from speecheval.cli.parts import Parts
+    from speecheval.config.arguments import parse_arguments
+    from speecheval.config.components import Components
+    from speecheval.config.compose import load_config
 
     words = ["device=cpu", "threads=1", *map(str, overrides)]
-    parts = Parts.of(load_config("evaluate", parse_arguments(words)))
+    parts = Components.of(load_config("evaluate", parse_arguments(words)))
     lengths, found = {name: len(audio) for name, audio in waveforms.items()}, {}
     with parts.recognizer(parts.model(), parts.target()) as recognizer:
         for batch in recognizer.plan(lengths, parts.padding, parts.placement.batch_size).batches:
-            names = [piece.id for piece in batch.pieces]
+            names = [chunk.id for chunk in batch.chunks]
             rows = recognizer.log_probabilities(batch, [waveforms[name] for name in names])
             found |= zip(names, rows, strict=True)
     return found
@@ -39,7 +39,7 @@ def log_probabilities(waveforms, *overrides):
 
 def assert_matches(upstream, corpus, *overrides):
     """`upstream` gives a waveform's `log_probabilities` and `transcript`. Returns the run."""
-    waveforms = waveforms_of(corpus)
+    waveforms = read_waveforms(corpus)
     found = log_probabilities(waveforms, *overrides)
     for name, audio in waveforms.items():
         np.testing.assert_allclose(found[name], upstream.log_probabilities(audio), atol=TOLERANCE)
@@ -85,7 +85,7 @@ def load(source, features="auto", **changes):
 def refusal(source, features="auto", **changes):
     """Return why a model, or else its weights, cannot be loaded."""
     with pytest.raises(RequestError) as caught:
-        load(source, features, **changes).network.module()
+        load(source, features, **changes).encoder.module()
     return str(caught.value)
 
 

@@ -14,18 +14,18 @@ import numpy as np
 import torch
 
 from speecheval.batching.padding import Padding
-from speecheval.cache import cached_folder
 from speecheval.decoding.vocabulary import Vocabulary
 from speecheval.errors import UnsupportedError
+from speecheval.evaluation.recognizers.session import open_recognizer
 from speecheval.features.config import PRESETS
 from speecheval.features.front_end import FrontEnd
+from speecheval.io.cache import cached_folder
 from speecheval.lengths import LengthRule
 from speecheval.measure.memory import release_memory
-from speecheval.models.base import Card, Model
+from speecheval.models.base import Model, ModelSpec
 from speecheval.models.ctc_network import ctc_network
 from speecheval.models.hf import network_for
 from speecheval.models.hub import find_checkpoint
-from speecheval.recognition.session import open_recognizer
 from speecheval.runtimes.base import Target
 from tests.support.data import babble
 from tests.support.models import enliven
@@ -94,7 +94,9 @@ class Subject:
         front_end = PRESETS["nemo" if is_parakeet else "waveform"]
         tokens = tuple(f"\u2581{index}" for index in range(config["vocab_size"]))
         rule = LengthRule(1, 8) if is_parakeet else LengthRule(400, 320)
-        card = Card(front_end, Vocabulary(tokens, config["pad_token_id"]), rule, "features_first")
+        card = ModelSpec(
+            front_end, Vocabulary(tokens, config["pad_token_id"]), rule, "features_first"
+        )
         digest = self.checkpoint.digest
         network = ctc_network(digest, front_end, len(tokens), lambda: network_for(self.upstream()))
         self.model = Model(architecture, digest, card, network)
@@ -122,7 +124,7 @@ class Subject:
         """Log-probabilities from transformers' model on the CPU, one utterance at a time."""
         model, found = self.upstream(), {}
         with mel_filters_of_transformers():
-            front_end = FrontEnd(self.model.card.front_end)
+            front_end = FrontEnd(self.model.spec.front_end)
         for name, audio in self.probes.items():
             features, _ = front_end(torch.from_numpy(audio)[None], torch.tensor([len(audio)]))
             with torch.no_grad():
@@ -134,14 +136,14 @@ class Subject:
         lengths = {name: len(audio) for name, audio in self.probes.items()}
         errors = []
         for batch in recognizer.plan(lengths, self.padding(route), min(3, self.batch_size)).batches:
-            audio = [self.probes[piece.id] for piece in batch.pieces]
+            audio = [self.probes[chunk.id] for chunk in batch.chunks]
             # The second run of a shape is the one that a CUDA graph replays.
             recognizer.log_probabilities(batch, [each[::-1] for each in audio])
             rows = recognizer.log_probabilities(batch, audio)
-            for piece, row in zip(batch.pieces, rows, strict=True):
-                due = self.expected[piece.id]
-                assert row.shape == due.shape
-                errors.append(np.sqrt(np.mean((row - due) ** 2)) / due.std())
+            for chunk, row in zip(batch.chunks, rows, strict=True):
+                wanted = self.expected[chunk.id]
+                assert row.shape == wanted.shape
+                errors.append(np.sqrt(np.mean((row - wanted) ** 2)) / wanted.std())
         assert len(errors) == len(self.probes)
         return float(np.max(errors))
 

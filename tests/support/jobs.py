@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 from speecheval.cli import evaluate
-from speecheval.cli.arguments import parse_arguments
-from speecheval.cli.sweep import Work, sweep
+from speecheval.config.arguments import parse_arguments
 from speecheval.errors import RequestError, UnsupportedError
+from speecheval.execution.sweep import Work, sweep
 
 
 def misbehave(fate):
@@ -49,7 +49,7 @@ def run(job):
     return stored.row | {"pid": os.getpid(), "span": [began, time.time()], "cwd": str(Path.cwd())}
 
 
-def sweep_of(*words):
+def run_sweep(*words):
     """Sweep these jobs, storing their failures as evaluations do."""
     arguments = parse_arguments(["-m", *map(str, words)])
     return sweep("evaluate", arguments, Work(run, evaluate._fail, evaluate._check))

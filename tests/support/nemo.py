@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import yaml
 
-from speecheval.cache import cached_folder
+from speecheval.io.cache import cached_folder
 from tests.support.data import babble
 from tests.support.models import enliven
 
@@ -52,7 +52,7 @@ RECIPES = {
 }
 
 
-def archive_of(family):
+def make_archive(family):
     """Return the family's .nemo file. NeMo stamps each with the time, so it is built only once."""
     key = [family, Path(__file__).read_text(encoding="utf-8")]
     folder = cached_folder("test-models", key, lambda to: _save(family, to / "model.nemo"))
@@ -136,8 +136,8 @@ class Upstream:
         return _scores(self.model.eval(), waveform)
 
     def transcript(self, waveform):
-        (heard,) = self.model.transcribe([waveform], verbose=False)
-        return " ".join(heard.text.split())
+        (hyps,) = self.model.transcribe([waveform], verbose=False)
+        return " ".join(hyps.text.split())
 
 
 def repack(archive, path, change=None, members=None, mode="w"):

@@ -3,10 +3,10 @@
 from contextlib import contextmanager
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Piece
+from speecheval.batching.plan import Batch, Chunk
+from speecheval.evaluation.recognizers.session import open_recognizer
 from speecheval.features.config import FeatureChoice
 from speecheval.models.hf import HfModel
-from speecheval.recognition.session import open_recognizer
 from speecheval.runtimes.base import Target
 from speecheval.runtimes.devices import Device
 from speecheval.runtimes.ort import OrtBackend
@@ -27,8 +27,8 @@ def scorer(folder, runtime, precision="fp32", threads=1, **keys):
     with open_recognizer(model, BACKENDS[runtime](**keys), target, Padding(), 8) as recognizer:
 
         def log_probabilities(waveforms, seconds=0):
-            pieces = tuple(Piece(str(i), 0, len(each)) for i, each in enumerate(waveforms))
-            frames = model.card.front_end.rule(max(seconds * 16000, *map(len, waveforms)))
-            return recognizer.log_probabilities(Batch(pieces, len(pieces), frames), waveforms)
+            chunks = tuple(Chunk(str(i), 0, len(each)) for i, each in enumerate(waveforms))
+            frames = model.spec.front_end.rule(max(seconds * 16000, *map(len, waveforms)))
+            return recognizer.log_probabilities(Batch(chunks, len(chunks), frames), waveforms)
 
         yield log_probabilities

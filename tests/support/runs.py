@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from speecheval.cli.job import Job
-from speecheval.files import digest_of
+from speecheval.config.job import Job
+from speecheval.io.files import compute_digest
 from speecheval.measure.clock import STAGES
-from speecheval.results.sheet import csv_text
+from speecheval.results.csv_file import csv_text
 from speecheval.results.store import Store
 from speecheval.scoring.normalizers import Normalizer, basic
 from speecheval.scoring.score import score
@@ -18,20 +18,20 @@ REFERENCES = (WORDS,) * 40
 HOSTILE = ("<script>window.ran=1</script>", "=1+1", "a_b & 5%", '[x]|$\\alpha$ ~^#{--}*`"')
 
 
-def misheard(count, words=1):
+def with_errors(count, words=1):
     """Return the references with `words` wrong in each of the first `count`."""
     wrong = " ".join(["oops"] * words + WORDS.split()[words:])
     return [wrong] * count + list(REFERENCES[count:])
 
 
 def save_run(
-    heard=REFERENCES, references=REFERENCES, *, rtfx=10.0, passes=(1,), speakers=None, config=None,
+    hyps=REFERENCES, references=REFERENCES, *, rtfx=10.0, passes=(1,), speakers=None, config=None,
     machine=None, store=STORE, **columns,
 ):  # fmt: skip
     """Utterance i lasts 1 + i % 8 seconds, and is a batch. `passes` scale the time of one pass."""
     transcripts = [
         Transcript(f"u{i}", said, text, speakers[i] if speakers else None, 1.0 + i % 8)
-        for i, (said, text) in enumerate(zip(references, heard, strict=True))
+        for i, (said, text) in enumerate(zip(references, hyps, strict=True))
     ]
     result = score(transcripts, Normalizer("basic", basic))
     audio_s = sum(each.duration_s for each in transcripts)
@@ -40,7 +40,7 @@ def save_run(
         "model": "m", "model_path": "org/m", "data": "sample", "runtime": "torch", "threads": 2,
         "runtime_version": "1.0", "precision": "fp32", "device": "cpu", "device_name": "Chip",
         "batch_size": 1, "padding": "longest", "normalizer": "basic", "decoder": "greedy-ctc",
-        "model_hash": "m1", "data_hash": digest_of(list(references)), "audio_s": audio_s,
+        "model_hash": "m1", "data_hash": compute_digest(list(references)), "audio_s": audio_s,
         "utterances": len(transcripts), "skipped": 0, "chunked": 0, "cut": 0, "rtf": 1 / rtfx,
         "rtfx": rtfx, **{f"{stage}_s": share * audio_s / rtfx for stage, share in shares.items()},
         **(result.columns() if result else {}), **columns,
@@ -50,7 +50,7 @@ def save_run(
     record = job.record(
         "ok",
         row,
-        job_hash=digest_of([columns, config, row["data_hash"]]),
+        job_hash=compute_digest([columns, config, row["data_hash"]]),
         passes_s=[share * audio_s / rtfx for share in passes],
         interval=interval and {"drawn_by": interval.unit, "units": interval.units},
     )

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from speecheval.columns import Columns
 from speecheval.corpus.utterance import Entry, Utterance, existing
 from speecheval.errors import RequestError
-from speecheval.tables import Problem, read_records
+from speecheval.io.columns import Columns
+from speecheval.io.tables import Problem, read_records
 
 
 @dataclass

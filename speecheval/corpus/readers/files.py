@@ -10,7 +10,7 @@ from pathlib import Path
 from speecheval.corpus.readers.manifest import with_ids
 from speecheval.corpus.utterance import AUDIO_SUFFIXES, Entry, Utterance
 from speecheval.errors import RequestError
-from speecheval.tables import Problem, read_text
+from speecheval.io.tables import Problem, read_text
 
 _TRANSCRIPT_SUFFIXES = (".txt", ".TXT", ".lab", ".normalized.txt")
 

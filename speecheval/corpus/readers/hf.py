@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from speecheval.cache import cached_folder, shelf
-from speecheval.columns import Columns
 from speecheval.console import quiet_libraries
-from speecheval.corpus.readers.manifest import utterance_of, with_ids
+from speecheval.corpus.readers.manifest import parse_utterance, with_ids
 from speecheval.corpus.utterance import Entry, existing, locate
 from speecheval.errors import RequestError, first_line, import_extra
-from speecheval.files import write_atomically
-from speecheval.tables import BadRowError, Problem, Row, column_key
+from speecheval.io.cache import cache_directory, cached_folder
+from speecheval.io.columns import Columns
+from speecheval.io.files import write_atomically
+from speecheval.io.tables import BadRowError, Problem, Row, column_key
 
 _TIMES = ("offset", "duration", "end", "channel")
 
@@ -151,13 +151,13 @@ def _entries(rows: Sequence[_Stored | Problem], columns: Columns) -> Iterator[En
             continue
         is_cut = each.held and uses[each.audio] == 1
         try:
-            said = utterance_of(each.row, whole if is_cut else columns, each.audio)
+            utterance = parse_utterance(each.row, whole if is_cut else columns, each.audio)
         except BadRowError as error:
             yield Problem(each.row.origin, str(error), columns.label(each.row, "id"))
             continue
         # A path in the cache would make an id that differs from one machine to the next.
-        clashes = each.held and not said.id and stems[each.audio.stem] > 1
-        yield replace(said, id=f"{each.audio.stem}-{each.number}") if clashes else said
+        clashes = each.held and not utterance.id and stems[each.audio.stem] > 1
+        yield replace(utterance, id=f"{each.audio.stem}-{each.number}") if clashes else utterance
 
 
 def _held_audio(cell: Mapping[str, Any]) -> Path | None:
@@ -172,7 +172,7 @@ def _held_audio(cell: Mapping[str, Any]) -> Path | None:
     if not content:
         return None
     digest = hashlib.sha256(content).hexdigest()[:16]
-    path = shelf("audio") / digest / (Path(name or "").name.lstrip(".") or digest)
+    path = cache_directory("audio") / digest / (Path(name or "").name.lstrip(".") or digest)
     if not path.exists():
         write_atomically(path, content)
     return path

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from speecheval.corpus.readers.pipes import Source, source_of
+from speecheval.corpus.readers.pipes import Source, find_source
 from speecheval.corpus.utterance import Entry, Utterance, channel_index, existing, locate, span
 from speecheval.errors import RequestError
-from speecheval.tables import BadRowError, Problem, filled_lines, id_and_rest
+from speecheval.io.tables import BadRowError, Problem, filled_lines, id_and_rest
 
 _FILES = ("wav.scp", "text", "segments", "utt2spk", "reco2file_and_channel")
 
@@ -68,7 +68,7 @@ def _segment(line: str) -> _Place:
 
 def _source(line: str, folder: Path) -> Source:
     if line.endswith("|"):
-        return source_of(line[:-1].strip(), folder)
+        return find_source(line[:-1].strip(), folder)
     if re.search(r"\.ark:\d+$", line):
         raise BadRowError(f"its audio lies in the archive {line}; list audio files in wav.scp")
     return Source(locate(line, folder, either=True))

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from speecheval.columns import seconds
-from speecheval.corpus.readers.pipes import Source, source_of
+from speecheval.corpus.readers.pipes import Source, find_source
 from speecheval.corpus.utterance import Entry, Utterance, existing, locate
 from speecheval.errors import RequestError
-from speecheval.tables import BadRowError, Problem, Row, read_records
+from speecheval.io.columns import seconds
+from speecheval.io.tables import BadRowError, Problem, Row, read_records
 
 Record = Mapping[str, Any]
 
@@ -81,7 +81,7 @@ def _each(path: Path, convert: Callable[[Row], Iterable[Utterance]]) -> Iterator
 
 
 def _of_cut(row: Row, folder: Path) -> list[Utterance]:
-    """A cut with one supervision is heard whole; a cut with more, a supervision at a time."""
+    """A cut with one supervision is transcribed whole; a cut with more, a supervision at a time."""
     cut = row.cells
     if cut.get("type", "MonoCut") not in ("MonoCut", "MultiCut", "Cut"):
         raise BadRowError(f"it is a {cut['type']}; save its audio with Lhotse first")
@@ -97,22 +97,28 @@ def _of_cut(row: Row, folder: Path) -> list[Utterance]:
 
 
 def _utterance(
-    said: Record, recording: Record, base_s: float, origin: str, folder: Path
+    supervision: Record, recording: Record, base_s: float, origin: str, folder: Path
 ) -> Utterance:
     rate = None
     for transform in recording.get("transforms") or []:
         if transform["name"] != "Resample":
             raise BadRowError(f"it applies {transform['name']}; save its audio with Lhotse first")
         rate = recording["sampling_rate"]
-    source, channel = _source(recording, said.get("channel"), folder)
-    speaker = said.get("speaker")
-    if not isinstance(said.get("text"), str | None):
-        raise BadRowError(f"its transcript must be text, not {said['text']!r}")
+    source, channel = _source(recording, supervision.get("channel"), folder)
+    speaker = supervision.get("speaker")
+    if not isinstance(supervision.get("text"), str | None):
+        raise BadRowError(f"its transcript must be text, not {supervision['text']!r}")
     return Utterance(
-        str(said["id"]), source.audio, said.get("text"), seconds(base_s + said["start"], "start"),
-        seconds(said["duration"], "duration"), channel, None if speaker is None else str(speaker),
-        origin, via_rate=source.rate or rate,
-    )  # fmt: skip
+        str(supervision["id"]),
+        source.audio,
+        supervision.get("text"),
+        seconds(base_s + supervision["start"], "start"),
+        seconds(supervision["duration"], "duration"),
+        channel,
+        None if speaker is None else str(speaker),
+        origin,
+        via_rate=source.rate or rate,
+    )
 
 
 def _source(recording: Record, channel: Any, folder: Path) -> tuple[Source, int | None]:
@@ -122,7 +128,7 @@ def _source(recording: Record, channel: Any, folder: Path) -> tuple[Source, int 
         held = entry["channels"]
         if set(wanted) == set(held) or (len(wanted) == 1 and wanted[0] in held):
             if entry["type"] == "command":
-                source = source_of(entry["source"], folder)
+                source = find_source(entry["source"], folder)
             elif entry["type"] == "file":
                 source = Source(locate(entry["source"], folder, either=True))
             else:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from speecheval.cache import cached_folder, shelf
 from speecheval.corpus.utterance import Entry, Utterance, existing
-from speecheval.download import download, unpack
 from speecheval.errors import RequestError, suggestion
-from speecheval.tables import Problem, filled_lines, id_and_rest
+from speecheval.io.cache import cache_directory, cached_folder
+from speecheval.io.download import download, unpack
+from speecheval.io.tables import Problem, filled_lines, id_and_rest
 
 SHA256 = {
     "dev-clean": "76f87d090650617fca0cac8f88b9416e0ebf80350acb97b343a85fa903728ab3",
@@ -58,7 +58,7 @@ class LibriSpeech:
             )
 
         def fetch(draft: Path) -> None:
-            archive = shelf("downloads") / f"librispeech-{self.split}.tar.gz"
+            archive = cache_directory("downloads") / f"librispeech-{self.split}.tar.gz"
             download(f"{self.url.rstrip('/')}/{self.split}.tar.gz", SHA256[self.split], archive)
             unpack(archive, draft)
             archive.unlink()

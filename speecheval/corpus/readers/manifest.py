@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from speecheval.columns import Columns, seconds
 from speecheval.corpus.utterance import (
     AUDIO_SUFFIXES,
     Entry,
@@ -17,9 +16,10 @@ from speecheval.corpus.utterance import (
     span,
 )
 from speecheval.errors import RequestError
-from speecheval.files import packaged
-from speecheval.ids import Place, default_ids
-from speecheval.tables import BadRowError, Problem, Row, filled_lines, read_records, read_text
+from speecheval.io.columns import Columns, seconds
+from speecheval.io.files import packaged
+from speecheval.io.ids import Place, default_ids
+from speecheval.io.tables import BadRowError, Problem, Row, filled_lines, read_records, read_text
 
 _PATTERNS = ("*.jsonl", "*.json", "*.csv", "*.tsv", "*.jsonl.gz", "*.json.gz")
 _SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
@@ -60,12 +60,12 @@ def _entry(row: Row | Problem, columns: Columns, folder: Path) -> Entry:
     if isinstance(row, Problem):
         return row
     try:
-        return utterance_of(row, columns, locate(columns.value(row, "audio"), folder))
+        return parse_utterance(row, columns, locate(columns.value(row, "audio"), folder))
     except BadRowError as error:
         return Problem(row.origin, str(error), columns.label(row, "id"))
 
 
-def utterance_of(row: Row, columns: Columns, audio: Path) -> Utterance:
+def parse_utterance(row: Row, columns: Columns, audio: Path) -> Utterance:
     """Read a row's other cells. Its id is empty if it has none."""
     offset_s = seconds(columns.value(row, "offset"), "offset")
     # A duration of 0 is NeMo's way to say "to the end of the file".
@@ -96,7 +96,7 @@ def with_ids(entries: Sequence[Entry], folder: Path) -> list[Entry]:
 
 
 def _lj_speech(file: Path) -> Iterator[Entry]:
-    """`id|text|text with numbers spelt out`, of which the last is what was said."""
+    """`id|text|text with numbers as words`, of which the last is the reference."""
     for origin, line in filled_lines(file):
         name, *texts = (cell.strip() for cell in line.split("|"))
         if len(texts) in (1, 2):

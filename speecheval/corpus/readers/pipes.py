@@ -27,7 +27,7 @@ class _Step:
     mono: bool = False
 
 
-def source_of(command: str, folder: Path) -> Source:
+def find_source(command: str, folder: Path) -> Source:
     """Return the file that a pipeline decodes or, if it does anything more, the command itself."""
     step = _understand(command)
     if step:

@@ -15,7 +15,7 @@ from speecheval.corpus.utterance import (
     span,
 )
 from speecheval.errors import RequestError
-from speecheval.tables import BadRowError, Problem, filled_lines
+from speecheval.io.tables import BadRowError, Problem, filled_lines
 
 _AUDIO_FOLDERS = ("sph", "wav", "audio", "flac")
 _LABELS = re.compile(r"<(?!unk>)[^<>]*>\s*", re.IGNORECASE)

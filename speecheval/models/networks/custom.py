@@ -15,10 +15,10 @@ from speecheval.models.ctc_network import frames_in, noise
 
 @dataclass(frozen=True)
 class Signature:
-    """What a module takes. `rows` and `frames` are set where it takes that size alone."""
+    """What a module takes. `batch_size` and `frames` are set where it takes that size alone."""
 
     takes_lengths: bool
-    rows: int | None = None
+    batch_size: int | None = None
     frames: int | None = None
 
 
@@ -43,7 +43,7 @@ class CustomNetwork(nn.Module):
         return logits.log_softmax(-1) if signal.dim() == 3 else logits
 
 
-def signature_of(module: nn.Module, layout: Layout, *, exported: bool) -> Signature:
+def read_signature(module: nn.Module, layout: Layout, *, exported: bool) -> Signature:
     if exported:
         assert isinstance(module, torch.fx.GraphModule)
         inputs = module.graph.find_nodes(op="placeholder")
@@ -70,8 +70,8 @@ def observe(
 ) -> Behaviour:
     """Run the module on noise, to find the order of its output's axes and its length rule."""
 
-    def run(length: int, rows: int = 1) -> tuple[Tensor, Tensor | None]:
-        signal, lengths = noise(front_end, takes.rows or rows, takes.frames or length)
+    def run(length: int, batch_size: int = 1) -> tuple[Tensor, Tensor | None]:
+        signal, lengths = noise(front_end, takes.batch_size or batch_size, takes.frames or length)
         given = lengths.fill_(length) if takes.takes_lengths else None
         try:
             with torch.no_grad():
@@ -89,7 +89,7 @@ def observe(
             f"The network gives an output of shape {list(logits.shape)}, where a CTC model gives "
             "[batch, frames, tokens]."
         )
-    axes = _axes(logits.shape, run(start, rows=2)[0].shape, run(2 * start)[0].shape)
+    axes = _axes(logits.shape, run(start, batch_size=2)[0].shape, run(2 * start)[0].shape)
 
     def frames_for(length: int) -> int:
         logits, lengths = run(length)
@@ -107,11 +107,11 @@ def observe(
     return Behaviour(axes, logits.shape[axes[2]], rule.span, rule.stride)
 
 
-def _axes(plain: torch.Size, more_rows: torch.Size, more_frames: torch.Size) -> list[int]:
+def _axes(plain: torch.Size, larger_batch: torch.Size, more_frames: torch.Size) -> list[int]:
     """An axis is known by what makes it grow. Those that nothing moves keep the usual order."""
     batch, time = (
         next((axis for axis in range(3) if grown[axis] != plain[axis]), None)
-        for grown in (more_rows, more_frames)
+        for grown in (larger_batch, more_frames)
     )
     unmoved = (axis for axis in range(3) if axis not in (batch, time))
     return [next(unmoved) if axis is None else axis for axis in (batch, time, None)]

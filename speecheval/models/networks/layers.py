@@ -1,4 +1,4 @@
-"""Pieces that the networks share."""
+"""Layers that the networks share."""
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ def attention_bias(valid: Tensor) -> Tensor:
 
 
 def as_linear(convolution: nn.Conv1d) -> nn.Linear:
-    """Return the convolution as a product with its input's frames end to end, channels last."""
+    """Return the convolution as a matmul with its input's frames end to end, channels last."""
     weight = convolution.weight.detach().transpose(1, 2).flatten(1)
     linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
     linear.weight = nn.Parameter(weight.contiguous())

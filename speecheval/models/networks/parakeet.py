@@ -1,7 +1,7 @@
 """Parakeet's FastConformer over transformers' weights, in NeMo's calling convention.
 
 It computes what `ParakeetForCTC` does with less work: positions are projected once for the
-batch, pointwise convolutions are matrix products, and batch norm is folded away.
+batch, pointwise convolutions are matmuls, and batch norm is folded away.
 """
 
 from typing import Any

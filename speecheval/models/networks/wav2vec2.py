@@ -62,7 +62,7 @@ class Wav2Vec2Network(nn.Module):
 
 
 class _Convolution(nn.Module):
-    """One layer of the waveform encoder, as a matrix product with channels last."""
+    """One layer of the waveform encoder, as a matmul with channels last."""
 
     def __init__(self, source: Any) -> None:
         super().__init__()

@@ -8,7 +8,7 @@ import onnxruntime as ort
 
 from speecheval.console import log
 from speecheval.errors import UnsupportedError
-from speecheval.export.cpu_graph import bytes_saturate, optimized_for_cpu
+from speecheval.export.cpu_graph import optimized_for_cpu, u8s8_saturates
 from speecheval.export.graph import Graph
 from speecheval.export.network import Network, TorchNetwork
 from speecheval.export.precision import in_precision
@@ -17,7 +17,7 @@ from speecheval.runtimes.devices import Device, gpu_count, open_device
 from speecheval.runtimes.ort.providers import (
     CPU,
     CUDA,
-    GPU_CURE,
+    GPU_HINT,
     TENSORRT,
     envelope,
     provider_for,
@@ -46,7 +46,7 @@ class OrtBackend(SessionSettings):
         if request.startswith("cuda"):
             raise UnsupportedError(f"{provider} cannot use device={request}.")
         if request == "auto" and not self.provider and gpu_count():
-            log.warning("ONNX Runtime has no CUDA provider and will use the CPU. %s", GPU_CURE)
+            log.warning("ONNX Runtime has no CUDA provider and will use the CPU. %s", GPU_HINT)
         return open_device("cpu" if request == "auto" else request)
 
     def build(self, network: Network, target: Target) -> tuple[Graph, SessionSettings]:
@@ -56,9 +56,9 @@ class OrtBackend(SessionSettings):
         precision = target.precision or source.precision
         require_precision(provider, precision)
         barely_optimized = self.optimization in ("basic", "none")
-        if provider == CPU and precision == "int8" and barely_optimized and bytes_saturate():
+        if provider == CPU and precision == "int8" and barely_optimized and u8s8_saturates():
             raise UnsupportedError(
-                f"On this CPU int8 products saturate under runtime.optimization={self.optimization}"
+                f"On this CPU int8 matmuls saturate under runtime.optimization={self.optimization}"
                 ", and give wrong numbers. Use extended or all."
             )
         graph = in_precision(source, precision, on_gpu=target.device.is_gpu)

@@ -7,16 +7,16 @@ from typing import Any
 
 import onnxruntime as ort
 
-from speecheval.cache import shelf
 from speecheval.errors import RequestError, UnsupportedError, suggestion
 from speecheval.export.graph import Graph
-from speecheval.files import digest_of
+from speecheval.io.cache import cache_directory
+from speecheval.io.files import compute_digest
 from speecheval.runtimes.base import Target
 from speecheval.runtimes.devices import CudaDevice, gpu_count
 from speecheval.tensors import Profile
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
-GPU_CURE = (
+GPU_HINT = (
     "In a clone, run `scripts/setup gpu`. "
     "Elsewhere, run: pip uninstall -y onnxruntime && pip install onnxruntime-gpu"
 )
@@ -56,7 +56,7 @@ def require_installed(provider: str) -> None:
         raise UnsupportedError(
             f"This ONNX Runtime has no {provider}, only "
             f"{', '.join(ort.get_available_providers())}. "
-            + (GPU_CURE if provider in (CUDA, TENSORRT) else "Install a build that has it.")
+            + (GPU_HINT if provider in (CUDA, TENSORRT) else "Install a build that has it.")
         )
 
 
@@ -112,13 +112,13 @@ def providers_for(
     with contextlib.suppress(ImportError, OSError):
         importlib.import_module("tensorrt")
     bounds = _bounds(graph, target.profiles)
-    key = digest_of([graph.digest, precision, bounds, options, device.name, ort.__version__])
+    key = compute_digest([graph.digest, precision, bounds, options, device.name, ort.__version__])
     tensorrt = {
         "trt_fp16_enable": precision == "fp16",
         "trt_int8_enable": precision == "int8",
         "trt_layer_norm_fp32_fallback": True,
         "trt_engine_cache_enable": True,
-        "trt_engine_cache_path": str(shelf(f"ort-engines/{key}")),
+        "trt_engine_cache_path": str(cache_directory(f"ort-engines/{key}")),
     }
     return [(TENSORRT, shared | bounds | tensorrt | options), (CUDA, shared | cuda)]
 
@@ -129,10 +129,10 @@ def _bounds(graph: Graph, profiles: Sequence[Profile]) -> dict[str, str]:
         return {}
     ranges = envelope(profiles)
     return {
-        f"trt_profile_{option}_shapes": ",".join(
-            f"{name}:{'x'.join(map(str, getattr(ranges[name], size)))}" for name in names
+        f"trt_profile_{corner}_shapes": ",".join(
+            f"{name}:{'x'.join(map(str, getattr(ranges[name], corner)))}" for name in names
         )
-        for option, size in (("min", "smallest"), ("opt", "usual"), ("max", "largest"))
+        for corner in ("min", "opt", "max")
     }
 
 
@@ -140,9 +140,9 @@ def envelope(profiles: Sequence[Profile]) -> Profile:
     """Return one profile that holds all of these, tuned for the middle one."""
     return {
         name: type(shapes)(
-            tuple(map(min, zip(*(profile[name].smallest for profile in profiles), strict=True))),
-            shapes.usual,
-            tuple(map(max, zip(*(profile[name].largest for profile in profiles), strict=True))),
+            tuple(map(min, zip(*(profile[name].min for profile in profiles), strict=True))),
+            shapes.opt,
+            tuple(map(max, zip(*(profile[name].max for profile in profiles), strict=True))),
         )
         for name, shapes in profiles[len(profiles) // 2].items()
     }

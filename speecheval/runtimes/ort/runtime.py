@@ -44,7 +44,7 @@ class OrtRuntime:
     def prepare(self, inputs: Mapping[str, Tensor]) -> Call:
         return self._bound(inputs) if self._device.is_gpu else self._fed(inputs)
 
-    def trace(self, feeds: Sequence[Mapping[str, Tensor]]) -> list[dict[str, Any]]:
+    def trace(self, batches: Sequence[Mapping[str, Tensor]]) -> list[dict[str, Any]]:
         """Run each feed under ONNX Runtime's profiler, and return its trace events.
 
         A session can be profiled only from its birth, so a new one takes this one's place.
@@ -53,7 +53,7 @@ class OrtRuntime:
             self.close()
             self._session = self._load(Path(folder, "trace"))
             try:
-                for inputs in feeds:
+                for inputs in batches:
                     self(inputs)
             finally:
                 file = Path(self._session.end_profiling())

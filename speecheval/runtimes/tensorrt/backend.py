@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from speecheval.cache import remembered_sha256
 from speecheval.console import log
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.export.network import Network, TorchNetwork
 from speecheval.export.precision import in_precision, no_qdq
+from speecheval.io.cache import remembered_sha256
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
 from speecheval.runtimes.devices import CudaDevice, Device, gpu_count, open_device
 from speecheval.runtimes.pytorch import require_arithmetic
@@ -79,29 +79,31 @@ class TensorRtBackend:
             sha256 = remembered_sha256(path)
         except OSError as error:
             raise RequestError(f"Cannot read {path}: {error.strerror}.") from error
-        facts = read_description(path, sha256)
-        held = facts.get("precision")
+        metadata = read_description(path, sha256)
+        held = metadata.get("precision")
         if target.precision not in (None, held):
             raise UnsupportedError(
                 f"{path} was built in {held or 'a precision that it does not record'}, and an "
                 f"engine cannot be converted. Leave out precision={target.precision}."
             )
         require_arithmetic(device, held)
-        engine = _load(library, path, self._cure(library, path, facts, device))
+        engine = _load(library, path, self._hint(library, path, metadata, device))
         if held is None:
             log.warning("%s does not record its precision, so that column will be empty.", path)
         provider = "cuda-graph" if self.cuda_graph else None
-        label = RuntimeLabel(library.version, held, provider, facts.get("quantization"), sha256)
+        label = RuntimeLabel(library.version, held, provider, metadata.get("quantization"), sha256)
         return EngineRuntime(library, engine, device, label, cuda_graph=self.cuda_graph)
 
-    def _cure(self, library: Library, path: Path, facts: Mapping[str, Any], device: Device) -> str:
+    def _hint(
+        self, library: Library, path: Path, metadata: Mapping[str, Any], device: Device
+    ) -> str:
         """Say what to do about an engine that does not load."""
         rtx = " TensorRT-RTX is for RTX cards; others need the extra trt." if library.is_rtx else ""
         if not self.engine:
             return f"Delete {path.parent} to have it built again.{rtx}"
         origin = (
-            f", here {facts.get('library')} and {facts.get('gpu') or 'any RTX card'}"
-            if facts
+            f", here {metadata.get('library')} and {metadata.get('gpu') or 'any RTX card'}"
+            if metadata
             else ""
         )
         return (
@@ -110,14 +112,14 @@ class TensorRtBackend:
         )
 
 
-def _load(library: Library, path: Path, cure: str) -> Any:
+def _load(library: Library, path: Path, hint: str) -> Any:
     """Return the engine, which keeps the runtime that made it alive."""
     if not library.is_rtx:
         # Engines that trtexec built may use TensorRT's own plugins.
         library.trt.init_libnvinfer_plugins(library.logger, "")
     runtime = library.call(
-        "start", library.trt.Runtime, library.logger, cure="Check that it fits the CUDA driver."
+        "start", library.trt.Runtime, library.logger, hint="Check that it fits the CUDA driver."
     )
     return library.call(
-        f"load {path}", runtime.deserialize_cuda_engine, path.read_bytes(), cure=cure
+        f"load {path}", runtime.deserialize_cuda_engine, path.read_bytes(), hint=hint
     )

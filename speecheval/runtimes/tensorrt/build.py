@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from speecheval.cache import cached_folder, shelf
 from speecheval.console import working
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.export.graph import Graph
-from speecheval.files import digest_of, sha256_of, to_json, write_atomically
+from speecheval.io.cache import cache_directory, cached_folder
+from speecheval.io.files import compute_digest, file_sha256, to_json, write_atomically
 from speecheval.runtimes.tensorrt.library import Library
 from speecheval.runtimes.tensorrt.monitor import progress_monitor
 from speecheval.tensors import Profile
@@ -35,17 +35,17 @@ class Recipe:
     capability: tuple[int, int] | None = None
 
 
-def description_of(engine: Path) -> Path:
+def description_path(engine: Path) -> Path:
     return engine.with_name(f"{engine.name}.json")
 
 
 def read_description(engine: Path, sha256: str) -> dict[str, Any]:
     """Return the description that lies beside an engine, if it is of these very bytes."""
     try:
-        facts = json.loads(description_of(engine).read_bytes())
+        metadata = json.loads(description_path(engine).read_bytes())
     except (OSError, ValueError):
         return {}
-    return facts if isinstance(facts, dict) and facts.get("sha256") == sha256 else {}
+    return metadata if isinstance(metadata, dict) and metadata.get("sha256") == sha256 else {}
 
 
 def cached_engine(library: Library, graph: Graph, recipe: Recipe) -> Path:
@@ -60,13 +60,13 @@ def cached_engine(library: Library, graph: Graph, recipe: Recipe) -> Path:
             "later runs take it from the cache"
         ):
             engine.write_bytes(_build(library, graph, recipe))
-        facts = {
-            "sha256": sha256_of(engine),
+        metadata = {
+            "sha256": file_sha256(engine),
             "quantization": graph.quantization,
             "inputs": [str(spec) for spec in graph.inputs],
             "outputs": [str(spec) for spec in graph.outputs],
         }
-        write_atomically(description_of(engine), to_json(key | facts))
+        write_atomically(description_path(engine), to_json(key | metadata))
 
     return cached_folder("engines", key, build) / ENGINE_NAME
 
@@ -87,19 +87,19 @@ def _require_sound(graph: Graph, profiles: Sequence[Profile]) -> None:
         symbols: dict[int | str, tuple[int, ...]] = {}
         for spec in graph.inputs:
             shapes = profile[spec.name]
-            corners = (shapes.smallest, shapes.usual, shapes.largest)
+            corners = (shapes.min, shapes.opt, shapes.max)
             if any(len(corner) != len(spec.shape) for corner in corners):
-                raise RequestError(f"A profile gives {spec} the shape {list(shapes.usual)}.")
+                raise RequestError(f"A profile gives {spec} the shape {list(shapes.opt)}.")
             for size, bounds in zip(spec.shape, zip(*corners, strict=True), strict=True):
-                due = (size,) * 3 if isinstance(size, int) else symbols.setdefault(size, bounds)
-                if bounds != due or not 0 < bounds[0] <= bounds[1] <= bounds[2]:
+                wanted = (size,) * 3 if isinstance(size, int) else symbols.setdefault(size, bounds)
+                if bounds != wanted or not 0 < bounds[0] <= bounds[1] <= bounds[2]:
                     raise RequestError(f"A profile gives {spec} the bounds {bounds} for {size}.")
 
 
 def _build(library: Library, graph: Graph, recipe: Recipe) -> Any:
     trt, call = library.trt, library.call
     builder = call(
-        "start its builder", trt.Builder, library.logger, cure="Check that it fits the CUDA driver."
+        "start its builder", trt.Builder, library.logger, hint="Check that it fits the CUDA driver."
     )
     # The flag's number differs between versions.
     strongly_typed = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
@@ -112,13 +112,13 @@ def _build(library: Library, graph: Graph, recipe: Recipe) -> Any:
     for shapes in recipe.profiles:
         profile = builder.create_optimization_profile()
         for name, sizes in shapes.items():
-            profile.set_shape(name, sizes.smallest, sizes.usual, sizes.largest)
+            profile.set_shape(name, sizes.min, sizes.opt, sizes.max)
         call("use a profile", config.add_optimization_profile, profile)
     with _timing_cache(library, config, recipe), progress_monitor(trt) as monitor:
         config.progress_monitor = monitor
         return call(
             f"build {graph.path}", builder.build_serialized_network, network, config,
-            cure="If memory ran short, lower batch_size or padding.max_seconds, or raise "
+            hint="If memory ran short, lower batch_size or padding.max_seconds, or raise "
             "runtime.workspace_mb. runtime=onnx may still run it.",
         )  # fmt: skip
 
@@ -141,7 +141,7 @@ def _parse_failure(library: Library, parser: Any, graph: Graph) -> Exception:
     if error is None or error.node() < 0:
         library.errors.extend([error.desc()] if error else [])
         return library.failure(f"parse {graph.path}", "runtime=onnx may still run it.")
-    cure = (
+    hint = (
         "TensorRT takes symmetric Q/DQ nodes alone: signed int8, with zero points of 0, and "
         "biases left in floats."
         if error.node_operator() in ("QuantizeLinear", "DequantizeLinear")
@@ -150,7 +150,7 @@ def _parse_failure(library: Library, parser: Any, graph: Graph) -> Exception:
     return UnsupportedError(
         f"{library.version} cannot parse the operator {error.node_operator()} "
         f"(node {error.node_name() or error.node()}) of {graph.path}: "
-        f"{' '.join(error.desc().split()).rstrip('.')}. {cure}"
+        f"{' '.join(error.desc().split()).rstrip('.')}. {hint}"
     )
 
 
@@ -160,10 +160,12 @@ def _timing_cache(library: Library, config: Any, recipe: Recipe) -> Iterator[Non
     if library.is_rtx:
         yield
         return
-    path = shelf("timings") / digest_of([library.version, recipe.gpu, recipe.capability])
+    path = cache_directory("timings") / compute_digest(
+        [library.version, recipe.gpu, recipe.capability]
+    )
     stored = path.read_bytes() if path.exists() else b""
-    purpose, cure = "use its timing cache", f"Delete {path}."
-    timings = library.call(purpose, config.create_timing_cache, stored, cure=cure)
-    library.call(purpose, config.set_timing_cache, timings, False, cure=cure)
+    purpose, hint = "use its timing cache", f"Delete {path}."
+    timings = library.call(purpose, config.create_timing_cache, stored, hint=hint)
+    library.call(purpose, config.set_timing_cache, timings, False, hint=hint)
     yield
     write_atomically(path, bytes(config.get_timing_cache().serialize()))

@@ -97,7 +97,7 @@ class Context:
             self._library.call(
                 "capture this engine", self._context.is_stream_capturable,
                 self._device.stream_handle,
-                cure=f"{_NO_GRAPH} Or export the engine again, with that key.",
+                hint=f"{_NO_GRAPH} Or export the engine again, with that key.",
             )  # fmt: skip
         try:
             self._graph = self._device.capture(self.enqueue)

@@ -12,7 +12,7 @@ from speecheval.errors import UnsupportedError
 from speecheval.runtimes.base import RuntimeLabel
 from speecheval.runtimes.devices import CudaDevice
 from speecheval.runtimes.tensorrt.contexts import Context, ContextFactory
-from speecheval.runtimes.tensorrt.interface import profiles_of, tensors_of, tightest_profile
+from speecheval.runtimes.tensorrt.interface import read_profiles, read_tensors, tightest_profile
 from speecheval.runtimes.tensorrt.library import Library
 from speecheval.tensors import Shape
 
@@ -46,9 +46,9 @@ class EngineRuntime:
     ) -> None:
         self.label, self._device, self._cuda_graph = label, device, cuda_graph
         trt = library.trt
-        self.inputs = tensors_of(trt, engine, trt.TensorIOMode.INPUT)
-        self.outputs = tensors_of(trt, engine, trt.TensorIOMode.OUTPUT)
-        self.profiles = profiles_of(engine, self.inputs)
+        self.inputs = read_tensors(trt, engine, trt.TensorIOMode.INPUT)
+        self.outputs = read_tensors(trt, engine, trt.TensorIOMode.OUTPUT)
+        self.profiles = read_profiles(engine, self.inputs)
         self._new_context = ContextFactory(library, engine, device, for_graphs=cuda_graph)
         self._unused = {index: self._new_context(index) for index in range(len(self.profiles))}
         self._buffers = self._allocate()
@@ -106,7 +106,7 @@ class EngineRuntime:
         specs = (*self.inputs, *self.outputs)
         sizes = dict.fromkeys((spec.name for spec in specs), 1)
         for index, profile in enumerate(self.profiles):
-            shapes = {name: bounds.largest for name, bounds in profile.items()}
+            shapes = {name: bounds.max for name, bounds in profile.items()}
             shapes |= self._unused[index].resize(shapes, self.outputs)
             sizes = {name: max(size, prod(shapes[name])) for name, size in sizes.items()}
         return {

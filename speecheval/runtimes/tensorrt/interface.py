@@ -14,12 +14,12 @@ _DTYPES = {
 }  # fmt: skip
 
 
-def tensors_of(trt: Any, engine: Any, mode: Any) -> list[TensorSpec]:
+def read_tensors(trt: Any, engine: Any, mode: Any) -> list[TensorSpec]:
     names = map(engine.get_tensor_name, range(engine.num_io_tensors))
     return [_spec(trt, engine, name) for name in names if engine.get_tensor_mode(name) == mode]
 
 
-def profiles_of(engine: Any, inputs: Sequence[TensorSpec]) -> list[Profile]:
+def read_profiles(engine: Any, inputs: Sequence[TensorSpec]) -> list[Profile]:
     def bounds(spec: TensorSpec, profile: int) -> list[Any]:
         if spec.is_static:
             return [spec.shape] * 3
@@ -34,14 +34,14 @@ def profiles_of(engine: Any, inputs: Sequence[TensorSpec]) -> list[Profile]:
 def tightest_profile(profiles: Sequence[Profile], shapes: Mapping[str, Shape]) -> int:
     """Return the index of the smallest profile that holds these shapes."""
     holding = [
-        (sum(prod(sizes.largest) for sizes in profile.values()), index)
+        (sum(prod(sizes.max) for sizes in profile.values()), index)
         for index, profile in enumerate(profiles)
         if all(profile[name].holds(shape) for name, shape in shapes.items())
     ]
     if not holding:
         asked = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
         ranges = "; ".join(
-            ", ".join(f"{name} {list(s.smallest)} to {list(s.largest)}" for name, s in each.items())
+            ", ".join(f"{name} {list(s.min)} to {list(s.max)}" for name, s in each.items())
             for each in profiles
         )
         raise UnsupportedError(

@@ -34,7 +34,7 @@ class Library:
         purpose: str,
         function: Callable[..., Any],
         *arguments: Any,
-        cure: str = "",
+        hint: str = "",
         kind: type[SpeechevalError] = UnsupportedError,
     ) -> Any:
         """Call into TensorRT, which logs a failure and then returns False, None or -1.
@@ -46,19 +46,19 @@ class Library:
             result = function(*arguments)
         except (RuntimeError, TypeError, ValueError) as error:
             self.errors.append(first_line(error))
-            raise self.failure(purpose, cure, kind) from error
+            raise self.failure(purpose, hint, kind) from error
         if result is None or result is False or (type(result) is int and result < 0):
-            raise self.failure(purpose, cure, kind)
+            raise self.failure(purpose, hint, kind)
         return result
 
     def failure(
-        self, purpose: str, cure: str = "", kind: type[SpeechevalError] = UnsupportedError
+        self, purpose: str, hint: str = "", kind: type[SpeechevalError] = UnsupportedError
     ) -> Exception:
         """Explain a failed call by the first error logged: later ones are often unrelated."""
         cause = " ".join(self.errors[0].split()).rstrip(".") if self.errors else "it gave no reason"
         if any("outofmemory" in text.lower().replace(" ", "") for text in self.errors):
             return MemoryError(cause)
-        return kind(f"{self.version} could not {purpose}: {cause}. {cure}".strip())
+        return kind(f"{self.version} could not {purpose}: {cause}. {hint}".strip())
 
 
 def find_library(choice: Choice) -> Library:
@@ -75,15 +75,15 @@ def find_library(choice: Choice) -> Library:
         release = tuple(map(int, trt.__version__.split(".")[:2]))
         if name == "tensorrt" and release < _OLDEST_TENSORRT:
             raise UnsupportedError(
-                f"tensorrt {trt.__version__} is too old: 10.1 or later is needed. {_cure(choice)}"
+                f"tensorrt {trt.__version__} is too old: 10.1 or later is needed. {_hint(choice)}"
             )
         return _library(trt)
     raise UnsupportedError(
-        f"runtime=trt cannot import TensorRT ({'; '.join(faults)}). {_cure(choice)}"
+        f"runtime=trt cannot import TensorRT ({'; '.join(faults)}). {_hint(choice)}"
     )
 
 
-def _cure(choice: Choice) -> str:
+def _hint(choice: Choice) -> str:
     extra = "trt-rtx" if choice == "tensorrt_rtx" else "trt"
     return f"In a clone, run `scripts/setup gpu {extra}`. Elsewhere, run: {install_command(extra)}"
 

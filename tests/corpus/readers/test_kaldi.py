@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speecheval.corpus.readers.kaldi import Kaldi
-from speecheval.corpus.readers.pipes import source_of
+from speecheval.corpus.readers.pipes import find_source
 from speecheval.corpus.utterance import Command
 from tests.support.corpora import hear, refusal, summary, write_audio, write_text
 
@@ -28,8 +28,8 @@ def test_segments_take_their_text_speaker_and_side():
         utt2spk=["u1 caller", "u2 agent"],
         reco2file_and_channel=["call-A call A", "call-B call B"],
     )  # fmt: skip
-    due = [("u1", "", 300, 1), ("u2", "good  day", 700, 2), ("u3", "yes", 700, 0.5)]
-    assert summary(reader) == summary(Kaldi("data/wav.scp")) == due
+    wanted = [("u1", "", 300, 1), ("u2", "good  day", 700, 2), ("u3", "yes", 700, 0.5)]
+    assert summary(reader) == summary(Kaldi("data/wav.scp")) == wanted
     assert [each.speaker for each in hear(reader).values()] == ["caller", "agent", None]
 
 
@@ -68,12 +68,12 @@ def test_a_pipe_that_lowers_the_rate_loses_the_high_band():
      "sph2pipe -t 1:2 a.sph", "cat a.wav; touch b", "cat $HOME/a.wav", "cat a.wav | tee b", ""],
 )  # fmt: skip
 def test_a_pipe_that_does_more_stays_a_command(pipe):
-    assert source_of(pipe, Path.cwd()).audio == Command(pipe, Path.cwd())
+    assert find_source(pipe, Path.cwd()).audio == Command(pipe, Path.cwd())
 
 
 def test_a_file_that_only_sph2pipe_decodes_is_left_to_it():
     Path("a.sph").write_bytes(b"NIST_1A\n   1024\nsample_coding -s27 ulaw,embedded-shorten-v2.00\n")
-    assert isinstance(source_of("sph2pipe -f wav a.sph", Path.cwd()).audio, Command)
+    assert isinstance(find_source("sph2pipe -f wav a.sph", Path.cwd()).audio, Command)
 
 
 def test_a_command_runs_only_when_allowed_and_once_for_all_its_segments():

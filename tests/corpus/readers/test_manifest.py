@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from speecheval import tables
 from speecheval.corpus.readers.manifest import Manifest, Sample
-from speecheval.files import packaged
+from speecheval.io.files import packaged
 from tests.support.corpora import hear, refusal, summary, write_audio, write_text
 
 DUE = [("a", "café, yes", 300, 1), ("b", 'say "no"', 700, 0.5)]

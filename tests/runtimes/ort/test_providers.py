@@ -41,8 +41,8 @@ def onnx(cli, tiny, gpu):
 
 def test_the_cuda_provider_shares_torchs_stream_and_has_tf32_off(gpu, onnx):
     _, on_cpu = last_run(onnx("device=cpu"))
-    row, heard = last_run(onnx("+runtime.provider_options.prefer_nhwc=1"))
-    assert heard == on_cpu
+    row, hyps = last_run(onnx("+runtime.provider_options.prefer_nhwc=1"))
+    assert hyps == on_cpu
     assert (row["provider"], row["device"], row["precision"]) == (CUDA, "cuda:0", "fp32")
     (stream,) = gpu.card.streams
     assert gpu.options == {

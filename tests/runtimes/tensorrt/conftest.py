@@ -17,7 +17,7 @@ def rtx_gpu(monkeypatch):
 def own_engines(shared_cache, tmp_path, monkeypatch):
     """Keep the exported graphs, but start with no engines and no timings."""
     (cache := tmp_path / "cache").mkdir()
-    for kind in ("graphs", "cards", "graph-facts"):
+    for kind in ("graphs", "specs", "graph-metadata"):
         (shared_cache / kind).mkdir(exist_ok=True)
         (cache / kind).symlink_to(shared_cache / kind)
     monkeypatch.setenv("SPEECHEVAL_CACHE", str(cache))

@@ -12,7 +12,7 @@ from speecheval.runtimes.base import Target
 from speecheval.runtimes.devices import open_device
 from speecheval.runtimes.tensorrt.backend import TensorRtBackend
 from speecheval.tensors import ShapeRange
-from tests.support.engines import write_product
+from tests.support.engines import write_matmul
 from tests.support.standin.gpu import install
 
 X, SCALE = ShapeRange((1, 8), (2, 8), (4, 8)), ShapeRange((1,), (2,), (4,))
@@ -23,7 +23,7 @@ PROFILE = {"x": X, "scale": SCALE}
 def build(tmp_path, empty_cache):
     def build(precision=None, profiles=(PROFILE,), **settings):
         if not (graph := tmp_path / "product.onnx").exists():
-            write_product(graph)
+            write_matmul(graph)
         target = Target(open_device("cuda"), precision, profiles=profiles)
         return TensorRtBackend(**settings).build(OnnxNetwork(read_graph(graph)), target)
 
@@ -34,7 +34,7 @@ def test_everything_that_decides_an_engine_is_in_its_key(gpu, build, monkeypatch
     engines = [build()]
     assert (build(), build("fp32"), len(gpu.builds)) == (engines[0], engines[0], 1)
     engines += [build("tf32"), build("fp16"), build(workspace_mb=64), build(profiles=[PROFILE] * 2)]
-    tuned = {"x": replace(X, usual=(3, 8)), "scale": replace(SCALE, usual=(3,))}
+    tuned = {"x": replace(X, opt=(3, 8)), "scale": replace(SCALE, opt=(3,))}
     engines.append(build(profiles=[tuned]))
     gpu.card.name = "Another GPU"
     engines.append(build())
@@ -87,9 +87,9 @@ def test_an_interrupt_stops_the_build_and_caches_nothing(gpu, build, empty_cache
     [
         ([], "needs a profile"),
         ([{"X": X, "scale": SCALE}], "names X, scale, but the graph takes x"),
-        ([PROFILE | {"scale": replace(SCALE, largest=(5,))}], r"\(1, 2, 5\) for rows"),
-        ([PROFILE | {"x": replace(X, largest=(4, 9))}], r"\(8, 8, 9\) for 8"),
-        ([PROFILE | {"x": replace(X, smallest=(0, 8))}], r"\(0, 2, 4\) for rows"),
+        ([PROFILE | {"scale": replace(SCALE, max=(5,))}], r"\(1, 2, 5\) for rows"),
+        ([PROFILE | {"x": replace(X, max=(4, 9))}], r"\(8, 8, 9\) for 8"),
+        ([PROFILE | {"x": replace(X, min=(0, 8))}], r"\(0, 2, 4\) for rows"),
         ([PROFILE | {"x": SCALE}], r"the shape \[2\]"),
     ],
 )

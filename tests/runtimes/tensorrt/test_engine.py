@@ -13,7 +13,7 @@ from speecheval.runtimes.tensorrt.backend import TensorRtBackend
 from speecheval.runtimes.tensorrt.engine import MAX_CUDA_GRAPHS
 from speecheval.runtimes.tensorrt.library import find_library
 from speecheval.tensors import ShapeRange
-from tests.support.engines import normal, write_graph, write_product
+from tests.support.engines import normal, write_graph, write_matmul
 
 
 def rows_between(low, high):
@@ -33,7 +33,7 @@ def opened(gpu, tmp_path):
     """`opened(profile, ...)` loads an engine of the product, or of another graph."""
 
     def load(*profiles, graph=None, **settings):
-        graph = graph or write_product(tmp_path / "product.onnx")
+        graph = graph or write_matmul(tmp_path / "product.onnx")
         engine = gpu.write_engine(tmp_path / "engine", graph, *profiles)
         backend = TensorRtBackend(engine=str(engine), **settings)
         target = Target(backend.select_device("auto", None))
@@ -146,7 +146,7 @@ class TestTheStandInRejects:
         self.library, self.device = find_library("auto"), open_device("cuda")
         trt = self.library.trt
         trt.init_libnvinfer_plugins(self.library.logger, "")
-        graph = write_product(tmp_path / "product.onnx")
+        graph = write_matmul(tmp_path / "product.onnx")
         plan = gpu.write_engine(tmp_path / "engine", graph, rows_between(1, 4)).read_bytes()
         self.engine = trt.Runtime(self.library.logger).deserialize_cuda_engine(plan)
         self.context = self.engine.create_execution_context(0)

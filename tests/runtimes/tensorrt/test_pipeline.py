@@ -10,7 +10,7 @@ from onnxruntime.tools.onnx_model_utils import make_dim_param_fixed
 
 from speecheval.features.config import FeatureChoice
 from speecheval.models.hf import HfModel
-from tests.support.data import DURATIONS_S, waveforms_of
+from tests.support.data import DURATIONS_S, read_waveforms
 from tests.support.engines import BANDS, bare_model, last_run, normal, write_graph, write_qdq
 from tests.support.models import Upstream
 from tests.support.standin.engine import WEIGHTS_BYTES
@@ -19,11 +19,11 @@ from tests.support.standin.engine import WEIGHTS_BYTES
 @cache
 def upstream(model, corpus):
     reference = Upstream(model)
-    return [reference.transcript(audio) for audio in waveforms_of(corpus).values()]
+    return [reference.transcript(audio) for audio in read_waveforms(corpus).values()]
 
 
 def graph_of(folder):
-    return HfModel(str(folder)).load(FeatureChoice()).network.graph().path
+    return HfModel(str(folder)).load(FeatureChoice()).encoder.graph().path
 
 
 @pytest.fixture
@@ -33,8 +33,8 @@ def run(cli, tiny):
     def run(*words):
         changed = {word.partition("=")[0] for word in words} | {"device"}
         kept = [word for word in tiny if word.partition("=")[0] not in changed]
-        row, heard = last_run(cli(*kept, *words))
-        return row, list(heard.values())
+        row, hyps = last_run(cli(*kept, *words))
+        return row, list(hyps.values())
 
     return run
 
@@ -43,12 +43,12 @@ pytestmark = pytest.mark.usefixtures("own_engines")
 
 
 def test_a_dynamic_engine_gives_pytorchs_transcripts(gpu, run, tiny_model, tiny_corpus):
-    row, heard = run(
+    row, hyps = run(
         "runtime=trt", f"model.path={tiny_model}", "batch_size=3", "padding.buckets=[]",
         "padding.max_seconds=4",
     )  # fmt: skip
-    assert heard == upstream(tiny_model, tiny_corpus)
-    assert all(heard)
+    assert hyps == upstream(tiny_model, tiny_corpus)
+    assert all(hyps)
     (build,) = gpu.builds
     assert (len(build["profiles"]), build["flags"], build["workspace"]) == (1, [], 4096 << 20)
     labels = ("runtime", "runtime_version", "device", "device_name", "precision", "provider")
@@ -62,11 +62,11 @@ def test_a_dynamic_engine_gives_pytorchs_transcripts(gpu, run, tiny_model, tiny_
 @pytest.mark.parametrize("library", ["gpu", "rtx_gpu"])
 def test_each_profile_is_warmed_up_and_used(request, library, run, tiny_parakeet, tiny_corpus):
     gpu = request.getfixturevalue(library)
-    row, heard = run("runtime=trt", "warmup=1", *BANDS)
-    assert heard == upstream(tiny_parakeet, tiny_corpus)
+    row, hyps = run("runtime=trt", "warmup=1", *BANDS)
+    assert hyps == upstream(tiny_parakeet, tiny_corpus)
     assert row["runtime_version"].split()[0] == gpu.module.__name__
     profiles = [profile for profile, _ in gpu.runs]
-    warm, timed = profiles[: -len(heard)], profiles[-len(heard) :]
+    warm, timed = profiles[: -len(hyps)], profiles[-len(hyps) :]
     assert sorted(warm) == [0, 1, 2, 3]
     assert sorted(timed) == [0, 0, 1, 1, 2, 2, 3]
     assert gpu.contexts == 4
@@ -80,8 +80,8 @@ def test_a_static_engine_whose_batch_does_not_divide_the_corpus(
     make_dim_param_fixed(model.graph, "frames", 320)
     onnx.save(model, tmp_path / "static.onnx")
     engine = gpu.write_engine(tmp_path / "static.engine", tmp_path / "static.onnx")
-    row, heard = run("runtime=trt", f"runtime.engine={engine}", "batch_size=3")
-    assert heard == upstream(tiny_parakeet, tiny_corpus)
+    row, hyps = run("runtime=trt", f"runtime.engine={engine}", "batch_size=3")
+    assert hyps == upstream(tiny_parakeet, tiny_corpus)
     assert {shapes["audio_signal"] for _, shapes in gpu.runs} == {(3, 80, 320)}
     assert (row["padding"], float(row["padding_seconds"]), row["precision"]) == ("fixed", 3.2, "")
     assert float(row["audio_s"]) == pytest.approx(sum(DURATIONS_S))
@@ -113,8 +113,8 @@ def test_an_engine_with_one_input(gpu, run, jasper_like, tmp_path, bounds, chunk
     engine = gpu.write_engine(tmp_path / "one.engine", jasper_like, {"FEATURES": bounds})
     same_windows = ["padding=fixed", "padding.seconds=2.0099375"] if chunked else []
     _, expected = run(*model, "runtime=onnx", "device=cpu", *same_windows)
-    row, heard = run(*model, "runtime=trt", f"runtime.engine={engine}", "batch_size=4")
-    assert heard == expected
+    row, hyps = run(*model, "runtime=trt", f"runtime.engine={engine}", "batch_size=4")
+    assert hyps == expected
     assert int(row["chunked"]) == chunked
     assert float(row["audio_s"]) == pytest.approx(sum(DURATIONS_S))
 
@@ -132,10 +132,10 @@ def test_audio_beyond_the_engine_follows_overflow(gpu, cli, run, jasper_like, ti
 @pytest.mark.parametrize("library", ["gpu", "rtx_gpu"])
 def test_cuda_graphs_replay_every_timed_batch(request, library, run, tiny_parakeet, tiny_corpus):
     gpu = request.getfixturevalue(library)
-    row, heard = run(
+    row, hyps = run(
         "runtime=trt", "runtime.cuda_graph=true", "padding=bucket", "batch_size=2", *BANDS
     )
-    assert heard == upstream(tiny_parakeet, tiny_corpus)
+    assert hyps == upstream(tiny_parakeet, tiny_corpus)
     assert row["provider"] == "cuda-graph"
     shapes = [shapes["audio_signal"] for _, shapes in gpu.runs]
     assert gpu.card.captures == len(set(shapes))
@@ -159,9 +159,9 @@ def test_peak_memory_counts_the_engine_and_all_of_it_is_freed(gpu, run):
 
 @pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
 def test_reduced_precisions_run_and_are_named(gpu, run, precision):
-    row, heard = run("runtime=trt", f"precision={precision}", "batch_size=4", *BANDS)
+    row, hyps = run("runtime=trt", f"precision={precision}", "batch_size=4", *BANDS)
     assert row["precision"] == precision
-    assert all(heard)
+    assert all(hyps)
     (build,) = gpu.builds
     assert build["flags"] == (["TF32"] if precision == "tf32" else [])
     weights = onnx.load(build["path"], load_external_data=False).graph.initializer
@@ -170,17 +170,17 @@ def test_reduced_precisions_run_and_are_named(gpu, run, precision):
 
 
 def test_a_qdq_graph_runs_as_int8(gpu, run, tmp_path):
-    row, heard = run(*bare_model(write_qdq(tmp_path / "qdq.onnx")), "runtime=trt", *BANDS)
+    row, hyps = run(*bare_model(write_qdq(tmp_path / "qdq.onnx")), "runtime=trt", *BANDS)
     assert (row["precision"], row["quantization"]) == ("int8", "qdq-per-channel")
-    assert all(heard)
+    assert all(hyps)
 
 
 def test_an_exported_engine_runs_and_keeps_its_label(gpu, cli, run, tiny, tmp_path):
     words = ["runtime=trt", "batch_size=2", *BANDS]
     assert cli("export", *tiny[:2], *words, "precision=fp16", "to=out").status == 0
     _, built = run(*words, "precision=fp16")
-    row, heard = run(*words, "runtime.engine=out/model.engine")
-    assert (row["precision"], heard, len(gpu.builds)) == ("fp16", built, 1)
+    row, hyps = run(*words, "runtime.engine=out/model.engine")
+    assert (row["precision"], hyps, len(gpu.builds)) == ("fp16", built, 1)
     cli(*tiny[:4], *words, "runtime.engine=out/model.engine", "precision=fp32").refused(
         "was built in fp16", "Leave out precision=fp32"
     )

@@ -27,11 +27,11 @@ def exported(outcome):
     """Return the engine's size and description."""
     assert outcome.status == 0, outcome.err
     engine = Path("out/model.engine")
-    facts = json.loads(Path("out/model.engine.json").read_bytes())
-    assert facts["library"].startswith("tensorrt_rtx 1.")
+    metadata = json.loads(Path("out/model.engine.json").read_bytes())
+    assert metadata["library"].startswith("tensorrt_rtx 1.")
     with engine.open("rb") as stream:
         assert stream.read(4) == MAGIC
-    return engine.stat().st_size, facts
+    return engine.stat().st_size, metadata
 
 
 @pytest.mark.parametrize(
@@ -40,10 +40,10 @@ def exported(outcome):
 )
 def test_both_architectures_build_with_their_profiles(cli, tiny_model, precision):
     model = ["model=hf", f"model.path={tiny_model}", "padding.buckets=[8]"]
-    _, facts = exported(cli(*EXPORT, *model, f"precision={precision}", "batch_size=4"))
-    assert facts["precision"] == precision
-    signals = [next(iter(profile.values())) for profile in facts["profiles"]]
-    assert [(s["smallest"], s["largest"]) for s in signals] in (
+    _, metadata = exported(cli(*EXPORT, *model, f"precision={precision}", "batch_size=4"))
+    assert metadata["precision"] == precision
+    signals = [next(iter(profile.values())) for profile in metadata["profiles"]]
+    assert [(s["min"], s["max"]) for s in signals] in (
         [([1, 80, 1], [4, 80, 800]), ([1, 80, 801], [4, 80, 4000])],
         [([1, 400], [4, 128000]), ([1, 128001], [4, 640000])],
     )
@@ -52,9 +52,9 @@ def test_both_architectures_build_with_their_profiles(cli, tiny_model, precision
 def test_a_symmetric_qdq_graph_builds(cli, tmp_path):
     model = bare_model(write_qdq(tmp_path / "qdq.onnx"))
     words = ["precision=int8", "padding=fixed", "padding.seconds=5", "runtime.cuda_graph=true"]
-    _, facts = exported(cli(*EXPORT, *model, *words))
-    assert (facts["precision"], facts["quantization"]) == ("int8", "qdq-per-channel")
-    assert facts["capturable"]
+    _, metadata = exported(cli(*EXPORT, *model, *words))
+    assert (metadata["precision"], metadata["quantization"]) == ("int8", "qdq-per-channel")
+    assert metadata["capturable"]
 
 
 def test_an_asymmetric_qdq_graph_is_refused(cli, tmp_path):
@@ -91,6 +91,6 @@ def test_static_and_scalar_inputs_build_for_turing(tmp_path):
 @pytest.mark.slow
 def test_the_default_model_in_fp16_is_half_the_size_of_its_weights(cli, published):
     folder = published("nvidia/parakeet-ctc-0.6b")
-    size, facts = exported(cli(*EXPORT, "precision=fp16"))
-    assert len(facts["profiles"]) == 5
+    size, metadata = exported(cli(*EXPORT, "precision=fp16"))
+    assert len(metadata["profiles"]) == 5
     assert 0.45 < size / (folder / "model.safetensors").stat().st_size < 0.6

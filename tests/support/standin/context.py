@@ -109,15 +109,15 @@ class IExecutionContext(Bound):
 
     def _buffer_fault(self, shapes):
         for name, shape in shapes.items():
-            due = TORCH_TYPES[self._program.types[name][0]]
+            wanted = TORCH_TYPES[self._program.types[name][0]]
             if name not in self._addresses:
                 return f"the address of {name} is not set"
             allocation = self._gpu.card.allocations.get(self._addresses[name])
             if allocation is None or allocation.memory() is None:
                 return f"the address of {name} is not in device memory"
-            if allocation.dtype != due:
-                return f"the buffer of {name} holds {allocation.dtype}, not {due}"
-            if allocation.size < prod(shape) * due.itemsize:
+            if allocation.dtype != wanted:
+                return f"the buffer of {name} holds {allocation.dtype}, not {wanted}"
+            if allocation.size < prod(shape) * wanted.itemsize:
                 return f"the buffer of {name} is too small"
         return None
 

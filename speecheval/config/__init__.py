@@ -1,0 +1,1 @@
+"""Hydra composes the config here, and it becomes checked objects."""

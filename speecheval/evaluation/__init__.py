@@ -1,0 +1,1 @@
+"""A model under a runtime over a corpus, from the batch plan to the row."""

@@ -1,0 +1,1 @@
+"""What each kind of model does at each stage of an evaluation."""

@@ -1,0 +1,1 @@
+"""Where a job runs: in this process, in child processes, or through a launcher."""

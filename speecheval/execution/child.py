@@ -1,0 +1,123 @@
+"""Run one job in a fresh process, and say how it ended, whatever it did."""
+
+import faulthandler
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from speecheval.cli.main import INTERRUPTED, show_notes
+from speecheval.config.compose import allow_imports_from
+from speecheval.config.job import Job, describe_error
+from speecheval.errors import UnsupportedError
+from speecheval.io.files import to_json, write_atomically
+
+Row = dict[str, Any]
+
+_GRACE_S = 5
+_STDERR = 2
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`status` is `failed` or `unsupported`. `details` is a traceback, where there is one."""
+
+    status: str
+    error: str
+    details: str = ""
+
+
+def run_in_child(run: Callable[[Job], Row], job: Job, timeout_s: float | None) -> Row | Failure:
+    """Return what `run(job)` returns. Whatever the child prints goes to standard error."""
+    with tempfile.TemporaryDirectory(prefix="speecheval-job-") as name:
+        folder = Path(name)
+        (folder / "job.pickle").write_bytes(pickle.dumps((run, job)))
+        status = _wait_for_child(folder, timeout_s)
+        if (folder / "row.json").exists():
+            return dict(json.loads((folder / "row.json").read_bytes()))
+        if (folder / "failure.json").exists():
+            return Failure(**json.loads((folder / "failure.json").read_bytes()))
+        stack = folder / "stack.txt"
+        details = stack.read_text(errors="replace") if stack.exists() else ""
+    if status is None:
+        return Failure("failed", f"The job passed its time limit of {timeout_s:g} s.", details)
+    return Failure("failed", _explain(status), details)
+
+
+def _wait_for_child(folder: Path, timeout_s: float | None) -> int | None:
+    """Return the child's exit status, or None if it ran out of time."""
+    theirs, ours = os.pipe()
+    try:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(folder), str(theirs)],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            stdin=subprocess.DEVNULL,
+            stdout=_STDERR,
+            pass_fds=[theirs],
+        )
+        try:
+            return child.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            _stop(child)
+    finally:
+        os.close(theirs)
+        os.close(ours)
+
+
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    child.terminate()
+    try:
+        child.wait(_GRACE_S)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        child.wait()
+
+
+def _explain(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return (
+            "The job was killed (SIGKILL), which usually means that memory ran out. "
+            "Lower batch_size or padding.max_seconds."
+        )
+    if status < 0:
+        return f"The job crashed with signal {-status} ({signal.strsignal(-status)})."
+    return f"The job's process ended with status {status} before it had a result."
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """An orphan would go on using the cores that the next sweep is timed on."""
+    os.read(lifeline, 1)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _serve(folder: Path, lifeline: int) -> None:
+    threading.Thread(target=_die_with_parent, args=[lifeline], daemon=True).start()
+    stack = os.open(folder / "stack.txt", os.O_WRONLY | os.O_CREAT)
+    faulthandler.enable(stack)
+    faulthandler.register(signal.SIGTERM, stack, chain=True)
+    show_notes()
+    try:
+        run, job = pickle.loads((folder / "job.pickle").read_bytes())
+        allow_imports_from(job.config_dirs)
+        write_atomically(folder / "row.json", to_json(run(job)))
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except (Exception, SystemExit) as error:
+        status = "unsupported" if isinstance(error, UnsupportedError) else "failed"
+        failure = Failure(status, describe_error(error), traceback.format_exc())
+        write_atomically(folder / "failure.json", to_json(asdict(failure)))
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,0 +1,186 @@
+"""Where a sweep's jobs run: here, or wherever one of Hydra's launchers sends them."""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from speecheval.cli.main import show_notes
+from speecheval.config.arguments import Arguments, override_key
+from speecheval.config.compose import compose_config, config_loader
+from speecheval.config.grid import Cell, for_hydra
+from speecheval.console import log
+from speecheval.errors import RequestError, first_line
+from speecheval.execution.child import Failure, Row
+from speecheval.io.files import to_json, write_atomically
+from speecheval.results.store import new_id
+
+Task = Callable[[], Row]
+
+
+def launch(
+    command: str, arguments: Arguments, cells: Sequence[Cell], tasks: Sequence[Task]
+) -> list[Row | Failure]:
+    """Run each cell's task. A Failure stands for one that the launcher lost."""
+    typed = [*cells[0].arguments.typed, *filter(for_hydra, arguments.typed)]
+    overrides = Arguments(typed).overrides
+    config = compose_config(command, overrides, arguments.config_dirs, with_hydra=True)
+    name = config.hydra.runtime.choices["hydra/launcher"]
+    if name == "basic":
+        return [task() for task in tasks]
+    if "hydra.sweep.dir" not in map(override_key, typed):
+        folder = Path(str(config.output.dir)).expanduser().absolute() / "sweeps" / new_id("s")
+        overrides += [f"hydra.sweep.{Arguments([f'dir={folder}']).overrides[0]}"]
+    overrides += ["hydra.job.name=speecheval", "hydra/hydra_logging=none"]
+    config = compose_config(command, overrides, arguments.config_dirs, with_hydra=True)
+    folder = Path(config.hydra.sweep.dir).absolute()
+    remote = _Remote(tasks, Path.cwd(), folder / new_id("rows-"))
+    log.info("Sending %d jobs through %s. Their logs go under %s", len(tasks), name, folder)
+    with config_loader() as loader, _launcher_session(config):
+        context = HydraContext(loader, Callbacks(config))
+        launcher = Plugins.instance().instantiate_launcher(context, remote, config)
+        size = 1 if _runs_here(config.hydra.launcher) else len(cells)
+        dispatch = _Dispatch(launcher, config, cells, remote)
+        return [
+            result
+            for first in range(0, len(cells), size)
+            for result in dispatch.send(range(first, first + size))
+        ]
+
+
+@dataclass(frozen=True)
+class _Remote:
+    """What a launcher calls on the machine that it chose. Rows are noted in `folder` as they come,
+    since a launcher that loses one job returns the results of none."""
+
+    tasks: Sequence[Task]
+    launch_folder: Path
+    folder: Path
+
+    def __call__(self, _: DictConfig) -> Row:
+        show_notes()
+        number = HydraConfig.get().job.num
+        # A scheduler may start a job again that it had stopped.
+        if (row := self.noted(number)) is None:
+            with contextlib.chdir(self.launch_folder):
+                row = self.tasks[number]()
+            write_atomically(self.folder / f"{number}.json", to_json(row))
+        return row
+
+    def noted(self, number: int) -> Row | None:
+        path = self.folder / f"{number}.json"
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+
+@dataclass(frozen=True)
+class _Dispatch:
+    launcher: Launcher
+    config: DictConfig
+    cells: Sequence[Cell]
+    remote: _Remote
+
+    def send(self, numbers: range) -> list[Row | Failure]:
+        overrides = [self.cells[number].arguments.overrides for number in numbers]
+        try:
+            returned = self.launcher.launch(overrides, initial_job_idx=numbers.start)
+        except Exception as error:  # Each launcher has errors of its own.
+            return self._recover(numbers, error)
+        return [_job_result(each) for each in returned]
+
+    def _recover(self, numbers: range, error: Exception) -> list[Row | Failure]:
+        """A launcher gives up at the first job that it loses, while the others run on."""
+        settings = self.config.hydra.launcher
+        if not _was_lost(settings, error):
+            raise RequestError(
+                f"hydra/launcher={self.config.hydra.runtime.choices['hydra/launcher']} cannot "
+                f"run jobs: {first_line(error)}"
+            ) from error
+        again = False
+        if "ray" in settings:
+            _leave_ray()
+            again = len(numbers) > 1
+        elif _is_slurm(settings):
+            _wait_for_slurm(settings.submitit_folder)
+        return [
+            self.remote.noted(n) or (self.send(range(n, n + 1))[0] if again else _lost(error))
+            for n in numbers
+        ]
+
+
+def _job_result(returned: JobReturn) -> Row | Failure:
+    if returned.status == JobStatus.COMPLETED:
+        return dict(returned.return_value)
+    return _lost(returned._return_value)
+
+
+def _lost(error: BaseException) -> Failure:
+    return Failure("failed", f"The launcher lost this job: {first_line(error)}", str(error))
+
+
+def _was_lost(settings: DictConfig, error: Exception) -> bool:
+    """Tell a job that started and never came back from a launcher that could start none."""
+    if "ray" in settings:
+        from ray.exceptions import RayError
+
+        return isinstance(error, RayError)
+    if "submitit_folder" in settings:
+        from submitit.core.utils import FailedJobError, UncompletedJobError
+
+        folder = Path(settings.submitit_folder.partition("%")[0])
+        submitted = any(folder.glob("**/*_submitted.pkl"))
+        return submitted and isinstance(error, FailedJobError | UncompletedJobError)
+    return True
+
+
+def _is_slurm(settings: DictConfig) -> bool:
+    return str(settings._target_).endswith(".SlurmLauncher")
+
+
+def _runs_here(settings: DictConfig) -> bool:
+    """Jobs on this one machine take turns, since they are being timed."""
+    if "ray" not in settings:
+        return not _is_slurm(settings)
+    if (settings.ray.init.get("address") or os.environ.get("RAY_ADDRESS", "local")) == "local":
+        return True
+    if not {"num_cpus", "num_gpus", "resources"} & set(settings.ray.remote):
+        log.warning(
+            "Ray may put several jobs on one node, which spoils their timing. "
+            "Give each a whole node with +hydra.launcher.ray.remote.num_cpus=CORES."
+        )
+    return False
+
+
+def _wait_for_slurm(pattern: str) -> None:
+    from submitit import SlurmJob
+
+    for file in sorted(Path(pattern.partition("%")[0]).glob("**/*_submitted.pkl")):
+        SlurmJob(pattern, file.name.removesuffix("_submitted.pkl")).wait()
+
+
+def _leave_ray() -> None:
+    import ray
+
+    ray.shutdown()
+
+
+@contextlib.contextmanager
+def _launcher_session(config: DictConfig) -> Iterator[None]:
+    """Ray's launcher sets up the root logger, and leaves its cluster running."""
+    handlers, level = logging.root.handlers[:], logging.root.level
+    try:
+        yield
+    finally:
+        if "ray" in config.hydra.launcher:
+            _leave_ray()
+        logging.root.handlers, logging.root.level = handlers, level

@@ -1,0 +1,1 @@
+"""Files, tables, the cache and downloads."""

@@ -1,0 +1,97 @@
+"""The names that people give to a manifest's columns, and the ways in which they write times."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from speecheval.console import log
+from speecheval.errors import RequestError
+from speecheval.io.tables import BadRowError, Problem, Row, column_key
+
+_MAX_SECONDS = 1e12
+# Where a row has several names for one thing, the earliest here is taken.
+SYNONYMS = {
+    "id": ("id", "utt_id", "utterance_id", "uttid", "utt", "key", "segment_id", "sample_id"),
+    "audio": (
+        "audio_filepath", "audio_path", "audio_file", "audio", "audio_filename", "wav",
+        "wav_filename", "wav_path", "wav_file", "path", "file_path", "filepath", "file_name",
+        "filename", "file",
+    ),
+    "text": (
+        "text", "transcript", "transcription", "sentence", "reference", "ref", "normalized_text",
+        "wrd", "words", "txt", "ground_truth",
+    ),
+    "hypothesis": ("pred_text", "hypothesis", "hyp", "prediction", "predicted_text", "pred"),
+    "offset": ("offset", "start", "start_time", "begin_time", "begin", "offset_s", "start_s"),
+    "duration": ("duration", "dur", "duration_s"),
+    "end": ("end", "end_time", "stop", "stop_time", "end_s"),
+    "channel": ("channel",),
+    "speaker": ("speaker", "speaker_id", "spk", "spk_id", "client_id"),
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Columns:
+    """`chosen` holds the user's own name for a role, set under the config key `key`.
+
+    An empty name says that no column has that role.
+    """
+
+    chosen: Mapping[str, str | None]
+    key: str
+
+    def names(self, role: str) -> Sequence[str]:
+        own = self.chosen.get(role)
+        return SYNONYMS[role] if own is None else (column_key(own),) if own else ()
+
+    def value(self, row: Row, role: str) -> Any:
+        return row.first(self.names(role))
+
+    def label(self, row: Row, role: str) -> str | None:
+        """Return a cell as text, or None if it is empty."""
+        value = self.value(row, role)
+        return None if value is None else str(value).strip() or None
+
+    def has(self, rows: Sequence[Row | Problem], role: str) -> bool:
+        return not _present(rows).keys().isdisjoint(self.names(role))
+
+    def require(self, source: Path | str, rows: Sequence[Row | Problem], *roles: str) -> None:
+        """Refuse a table that lacks one of `roles`, or any column that the user named."""
+        present = _present(rows)
+        for role in (*roles, *(role for role, name in self.chosen.items() if name)):
+            if present and not any(name in present for name in self.names(role)):
+                raise RequestError(
+                    f"{source} has no column for the {role} ({', '.join(self.names(role)[:3])}). "
+                    f"It has: {', '.join(present)}. Name yours with {self.key}.{role}."
+                )
+
+    def warn_if_no_text(self, source: Path | str, rows: Sequence[Row | Problem]) -> None:
+        """Say so where references may lie under a name that we do not know."""
+        present = _present(rows)
+        known = {name for role in SYNONYMS for name in self.names(role)}
+        unknown = [name for name in present if name not in known]
+        if unknown and self.chosen.get("text") is None and not self.has(rows, "text"):
+            log.warning(
+                "%s has no transcript column, so there will be no WER. If it is one of %s, "
+                "set %s.text.", source, ", ".join(unknown), self.key,
+            )  # fmt: skip
+
+
+def seconds(value: object, what: str) -> float | None:
+    """Read seconds, `m:ss` or `h:mm:ss`. An empty cell is None, and a decimal comma a point."""
+    if value is None or value == "":
+        return None
+    *larger, last = str(value).replace(",", ".").split(":")
+    try:
+        number = float(last) + sum(int(n) * 60**i for i, n in enumerate(reversed(larger), 1))
+    except (ValueError, OverflowError):
+        number = math.nan
+    if not 0 <= number < _MAX_SECONDS or len(larger) > 2 or (larger and "-" in str(value)):
+        raise BadRowError(f"its {what} must be a number of seconds, not {value!r}")
+    return number
+
+
+def _present(rows: Sequence[Row | Problem]) -> dict[str, None]:
+    return {name: None for row in rows if isinstance(row, Row) for name in row.cells if name}

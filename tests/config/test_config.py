@@ -1,0 +1,100 @@
+import shlex
+from pathlib import Path
+
+import pytest
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hypothesis import given
+from hypothesis import strategies as st
+
+from speecheval.config.arguments import parse_arguments
+from speecheval.config.compose import load_config
+from speecheval.config.job import Job
+from speecheval.config.objects import build
+from tests.support.runs import HOSTILE, STORE
+
+
+def config_of(*words):
+    return load_config("evaluate", parse_arguments([str(word) for word in words]))
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["run/ep=3.onnx", "calls (1)/t.jsonl", "a,b", "C:\\it's\\", "1e3", "true", "録音 [2].wav"],
+)
+def test_a_path_is_taken_as_typed(path):
+    config = config_of("data=manifest", f"model.path={path}", f"data.path={path}")
+    assert config["model"]["path"] == config["data"]["path"] == path
+
+
+@given(st.text("a1 ,=:()[]{}\\'\"#*é$", min_size=1).map(lambda text: f"x{text}"))
+def test_any_path_comes_through_hydras_grammar(path):
+    (override,) = parse_arguments([f"data.path={path}"]).overrides
+    assert OverridesParser.create().parse_override(override).value() == path
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_a_models_name_is_text(name):
+    assert config_of(f"model.name={name}")["model"]["name"] == name
+
+
+def test_the_recorded_overrides_can_be_typed_again():
+    words = ["model.path=calls (1)/it's.onnx", "batch_size=2"]
+    row = Job(config_of(*words), words).record("ok", {})["row"]
+    assert shlex.split(row["overrides"]) == words
+
+
+def test_language_no_in_yaml_is_norwegian(tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/norsk.yaml").write_text("defaults: [whisper, _self_]\nlanguage: no\n")
+    for words in (
+        ["--config-dir", tmp_path, "model=norsk"],
+        ["model=whisper", "model.language=no"],
+    ):
+        assert build(config_of(*words)["model"], "model").language == "no"
+
+
+def test_a_runtime_takes_its_siblings_keys():
+    assert config_of("runtime=torch", "runtime.provider=cpu")["runtime"]["name"] == "torch"
+
+
+def test_the_csv_follows_the_output_folder():
+    assert config_of("output.dir=my runs")["output"]["csv"] == "my runs/results.csv"
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("batchsize=8", "Did you mean batch_size?"),
+        ("padding.second=8", "Did you mean padding.seconds?"),
+        ("runtime=onxx", "Did you mean onnx?"),
+        ("precision=fp61", "precision=fp61 is unknown"),
+        ("padding.overflow=chunck", "Did you mean chunk?"),
+        ("batch_size=0", "batch_size=0 cannot be used"),
+        ("batch_size=2.5", "batch_size=2.5 cannot be used"),
+        ("batch_size=", "batch_size="),
+        ("repeats=many", "repeats=many cannot be used"),
+        ("resume=maybe", "resume=maybe cannot be used"),
+        ("data=manifest", "Set data.path="),
+        ("threads=${cores}", "cores"),
+        ("threads=(2", "Cannot read threads=(2"),
+        ("~batch_size", "batch_size cannot be removed"),
+        ("model=null", "model"),
+        ("output=results", "Set output.dir"),
+        ("output.dir=null", "Set output.dir"),
+        ("output.dir=", "Set output.dir"),
+        ("+batchsize=8", "Did you mean batch_size?"),
+        ("--batch-size", "key=value"),
+        ("--config-dir=nowhere", "a folder that exists"),
+    ],
+)
+def test_a_mistake_gets_one_message(cli, word, message):
+    cli("model=hf", "model.path=nowhere/", word).refused(message)
+    assert STORE.runs() == []
+
+
+def test_a_callers_own_hydra_is_left_as_it_was(tmp_path):
+    Path("theirs.yaml").write_text("answer: 42\n")
+    with initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert config_of("batch_size=3")["batch_size"] == 3
+        assert compose("theirs").answer == 42

@@ -1,0 +1,71 @@
+"""The cache: whole entries or none, built once, and named by content."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from speecheval.errors import RequestError
+from speecheval.io import cache
+
+
+def test_an_interrupted_build_leaves_no_entry(empty_cache):
+    def interrupted(draft):
+        (draft / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.cached_folder("things", "key", interrupted)
+    folder = cache.cached_folder("things", "key", lambda draft: (draft / "whole").touch())
+    assert not list(empty_cache.rglob("half"))
+    assert (folder / "whole").exists()
+
+
+def test_what_a_killed_build_left_is_cleared_away(empty_cache):
+    folder = cache.cached_folder("things", "key", lambda draft: None)
+    left = folder.rename(folder.with_name(f".{folder.name}.0123.draft"))
+    cache.cached_folder("things", "key", lambda draft: None)
+    assert not left.exists()
+
+
+def test_many_askers_share_one_build(empty_cache):
+    builds = []
+    with ThreadPoolExecutor(8) as pool:
+        folders = set(pool.map(lambda _: cache.cached_folder("things", 1, builds.append), range(8)))
+    assert (len(builds), len(folders)) == (1, 1)
+
+
+def test_new_bytes_under_the_same_name_size_and_date_get_a_new_digest(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_SETTLED_S", -1)
+    file = tmp_path / "weights"
+    file.write_bytes(b"old")
+    before, stat = cache.content_digest([file]), file.stat()
+    while file.stat().st_ctime_ns == stat.st_ctime_ns:
+        file.write_bytes(b"new")
+    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert cache.content_digest([file]) != before
+
+
+def test_a_cache_that_cannot_be_made_names_the_setting(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SPEECHEVAL_CACHE", str(tmp_path / "file"))
+    with pytest.raises(RequestError, match="SPEECHEVAL_CACHE"):
+        cache.cache_directory("graphs")
+
+
+@pytest.mark.parametrize(
+    ("settings", "own", "hub"),
+    [
+        ({}, "/xdg/speecheval", "/xdg/huggingface/hub"),
+        ({"SPEECHEVAL_CACHE": "/big"}, "/big", "/big/huggingface"),
+        ({"SPEECHEVAL_CACHE": "/big", "HF_HOME": "/hf"}, "/big", "/hf/hub"),
+        ({"HF_HOME": "/hf", "HF_HUB_CACHE": "/models"}, "/xdg/speecheval", "/models"),
+    ],
+)
+def test_one_setting_moves_both_caches(monkeypatch, settings, own, hub):
+    for name in ("SPEECHEVAL_CACHE", "HF_HOME", "HF_HUB_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in {"XDG_CACHE_HOME": "/xdg", **settings}.items():
+        monkeypatch.setenv(name, value)
+    assert (cache.cache_root(), cache.hub_cache_dir()) == (Path(own), Path(hub))

@@ -1,0 +1,138 @@
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from speecheval.errors import RequestError
+from speecheval.results.csv_file import ResultsCsv, cell
+from speecheval.results.schema import COLUMNS
+from tests.support.cli import ROOT, read_rows
+
+SHEET = ResultsCsv(Path("results.csv"), COLUMNS)
+ERROR = 'a "quoted",\r\nmessage ' * 20
+WRITER = f"""
+import sys
+from pathlib import Path
+from speecheval.results.schema import COLUMNS
+from speecheval.results.csv_file import Sheet
+print(flush=True)
+sys.stdin.read()
+for number in range(int(sys.argv[2])):
+    name = f"{{sys.argv[1]}}-{{number}}"
+    Sheet(Path("results.csv"), COLUMNS).add([{{"run_id": name, "error": {ERROR!r}, "wer": 0.5}}])
+    print(name, flush=True)
+"""
+
+
+def writers(names, rows):
+    """Start processes that add rows, and let them all go at the same moment."""
+    started = [
+        subprocess.Popen(
+            [sys.executable, "-c", WRITER, name, str(rows)], stdin=subprocess.PIPE, text=True,
+            stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": str(ROOT)},
+        )
+        for name in names
+    ]  # fmt: skip
+    for writer in started:
+        writer.stdout.readline()
+    for writer in started:
+        writer.stdin.close()
+    return started
+
+
+def whole_rows():
+    rows = read_rows(SHEET.path)
+    assert all((row["error"], row["wer"], row[COLUMNS[-1]]) == (ERROR, "0.5", "") for row in rows)
+    return [row["run_id"] for row in rows]
+
+
+def test_eight_writers_at_once_lose_no_row():
+    for writer in writers("abcdefgh", 10):
+        with writer:
+            assert writer.wait() == 0
+    assert sorted(whole_rows()) == [f"{name}-{n}" for name in "abcdefgh" for n in range(10)]
+
+
+def test_writers_killed_at_random_moments_lose_no_row_and_leave_no_lock():
+    moments, confirmed = random.Random(0), set()
+    for writer in writers("abcdefgh", 10**6):
+        with writer:
+            time.sleep(moments.uniform(0.01, 0.1))
+            writer.send_signal(signal.SIGKILL)
+            confirmed |= set(writer.stdout.read().split())
+    SHEET.add([{"run_id": "last", "error": ERROR, "wer": 0.5}])
+    assert confirmed
+    assert confirmed | {"last"} <= set(whole_rows())
+
+
+def test_a_file_of_an_earlier_release_gains_columns_and_keeps_its_rows():
+    SHEET.path.write_bytes(
+        b"\xef\xbb\xbfschema_version,run_id,started_at,wer,my notes\r\n"
+        b'1,r1,then,0.10,"keep, \'this"\r\n\r\n1,r2,then'
+    )
+    assert SHEET.add([{"run_id": "r3", "wer": 0.25, "rtf": 0.5}, {"run_id": "r1"}]) == 1
+    rows = read_rows(SHEET.path)
+    assert set(rows[0]) == {*COLUMNS, "my notes"}
+    assert [(row["run_id"], row["wer"], row["my notes"], row["rtf"]) for row in rows] == [
+        ("r1", "0.10", "keep, 'this", ""), ("r2", "", "", ""), ("r3", "0.25", "", "0.5"),
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"name,score\nx,1\n", "not speecheval's"),
+        (b"schema_version;run_id;started_at\n1;r1;then\n", "not speecheval's"),
+        (b"schema_version,run_id,started_at\n1,r1,then,more\n", "row 2 is wider"),
+        (b'schema_version,run_id,started_at\n1,"r1\n', "cannot be read"),
+        (b"PK\x03\x04\xff\xfe", "cannot be read"),
+    ],
+)
+def test_someone_elses_file_is_refused_and_left_as_it_is(content, message):
+    SHEET.path.write_bytes(content)
+    for attempt in (SHEET.check, lambda: SHEET.add([{"run_id": "r"}])):
+        with pytest.raises(RequestError, match=message):
+            attempt()
+    assert SHEET.path.read_bytes() == content
+
+
+def test_the_header_is_checked_before_the_model_is_looked_for(cli):
+    Path("mine.csv").write_text("a,b\n")
+    cli("model=hf", "model.path=nowhere/", "output.csv=mine.csv").refused("mine.csv:1")
+
+
+def test_a_link_to_a_shared_file_stays_a_link_with_its_permissions():
+    Path("team.csv").touch()
+    Path("team.csv").chmod(0o664)
+    SHEET.path.symlink_to("team.csv")
+    SHEET.add([{"run_id": "r1"}])
+    assert SHEET.path.is_symlink()
+    assert len(read_rows("team.csv")) == 1
+    assert Path("team.csv").stat().st_mode & 0o777 == 0o664
+
+
+@pytest.mark.parametrize(
+    ("value", "spelt"),
+    [
+        ("=1+1", "'=1+1"), ("+a", "'+a"), ("-a", "'-a"), ("@a", "'@a"), (" =1", "' =1"),
+        ("\t=1", "'\t=1"), ("a=1", "a=1"), (-0.5, "-0.5"), (0, "0"), (None, ""), (False, "false"),
+    ],
+)  # fmt: skip
+def test_text_stays_text_and_numbers_stay_numbers(value, spelt):
+    assert cell(value) == spelt
+
+
+@settings(max_examples=20)
+@given(text=st.text())
+def test_any_text_survives_later_rows(text):
+    SHEET.path.unlink(missing_ok=True)
+    SHEET.add([{"run_id": "r1", "error": text}])
+    SHEET.add([{"run_id": "r2"}])
+    assert read_rows(SHEET.path)[0]["error"] == cell(text)
