@@ -15,6 +15,9 @@ batch_size: 1
 threads: null # The usable cores.
 warmup: 3 # Batches, which are run again in the timed pass.
 repeats: 1
+overlap: false # On a GPU, upload the next batch and detokenize the last while it works.
+shards: 1 # Processes that share the batches, each with its own cores or GPU.
 profile: false
-resume: false # Skip a job that already has an ok run of the same settings, model and data.
+resume: false # Continue an interrupted run of this job, or skip the job if it has an ok run.
+label: null # Your name for the run.
 timeout_s: null # For each job of a sweep, from the start of its process.

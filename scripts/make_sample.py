@@ -77,6 +77,10 @@ def main() -> None:
             )
     lines = "".join(json.dumps(row) + "\n" for row in rows)
     (FOLDER / "manifest.jsonl").write_text(lines, encoding="utf-8")
+    clips = [
+        soundfile.read(FOLDER / f"{name}.flac", dtype="int16")[0] for name in ("john-6", "cori-7")
+    ]
+    np.save(FOLDER.parent / "speech.npy", np.concatenate(clips))
 
 
 if __name__ == "__main__":

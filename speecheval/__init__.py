@@ -3,17 +3,25 @@
 These names are the whole Python interface. Every module beneath them is private.
 """
 
-from speecheval.api import Result, evaluate
+from speecheval.api.evaluation import Evaluator, evaluate
+from speecheval.api.results import Result, load_results
+from speecheval.api.scoring import compare, score
 from speecheval.corpus.utterance import Utterance
 from speecheval.errors import RequestError, SpeechevalError, UnsupportedError
 from speecheval.io.tables import Problem
+from speecheval.models.ctc_model import CtcModel
 
 __all__ = [
+    "CtcModel",
+    "Evaluator",
     "Problem",
     "RequestError",
     "Result",
     "SpeechevalError",
     "UnsupportedError",
     "Utterance",
+    "compare",
     "evaluate",
+    "load_results",
+    "score",
 ]

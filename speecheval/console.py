@@ -3,6 +3,8 @@
 import contextlib
 import io
 import logging
+import os
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -12,10 +14,15 @@ from tqdm.auto import tqdm
 
 log = logging.getLogger("speecheval")
 
+# Set for a process that shares its terminal with another's progress bar.
+NO_PROGRESS = "SPEECHEVAL_NO_PROGRESS"
+_LIBRARIES = r"(torch|torchaudio|transformers|huggingface_hub|nemo|onnxscript|hydra)\b"
+
 
 def progress(description: str, **options: Any) -> tqdm:
     """Return a bar that draws on a terminal and stays out of logs and pipes."""
-    return tqdm(desc=description, disable=None, leave=False, dynamic_ncols=True, **options)
+    hidden = True if os.environ.get(NO_PROGRESS) else None
+    return tqdm(desc=description, disable=hidden, leave=False, dynamic_ncols=True, **options)
 
 
 @contextlib.contextmanager
@@ -51,5 +58,22 @@ def quiet_libraries() -> Iterator[None]:
         logging.disable(before)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def counted(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{ending * (count != 1)}"
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def show_notes() -> None:
+    """Print our own notes and warnings on standard error, above any progress bar.
+
+    What the libraries warn of concerns code that the user cannot change; `python -W` shows it.
+    """
+    if not sys.warnoptions:
+        warnings.filterwarnings("ignore", module=_LIBRARIES)
+    log.handlers, log.propagate = [_Notes()], False
+    log.setLevel(logging.INFO)

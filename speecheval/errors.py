@@ -4,11 +4,14 @@ import difflib
 import importlib
 import json
 import shlex
+import signal
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from urllib.parse import unquote, urlparse
+
+INTERRUPTED = 128 + signal.SIGINT
 
 
 class SpeechevalError(Exception):

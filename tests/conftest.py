@@ -27,12 +27,15 @@ with contextlib.suppress(ImportError):
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):
-    """One cache for the whole suite, so that each model is exported once."""
-    folder = os.environ.get("SPEECHEVAL_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    """One cache for the whole suite and all its workers, so that each model is exported once."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = Path(os.environ.get("SPEECHEVAL_TEST_CACHE") or base / "cache")
+    folder.mkdir(parents=True, exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HUB_CACHE", str(hub_cache_dir()))  # Published weights stay where they are.
         patch.setenv("SPEECHEVAL_CACHE", str(folder))
-        yield Path(folder)
+        yield folder
 
 
 @pytest.fixture

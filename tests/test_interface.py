@@ -14,8 +14,8 @@ import yaml
 import speecheval
 from speecheval.bench import store as bench_store
 from speecheval.report.comparison import Comparison
+from speecheval.results.identity import flatten
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
-from speecheval.results.store import flatten
 from tests.support.cli import read_rows
 
 RELEASED = Path(__file__).with_name("released")

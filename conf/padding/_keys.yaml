@@ -5,3 +5,4 @@ overflow: chunk # Or error, or cut.
 chunk_seconds: 30
 overlap_seconds: 4
 batch_seconds: null # The most padded audio in a batch, which also holds at most batch_size.
+round_lengths: null # For longest. By default, on a GPU for models that padding cannot change.

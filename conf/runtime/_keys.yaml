@@ -3,6 +3,9 @@
 # torch
 compile: false
 
+# torch and trt
+cuda_graph: false
+
 # onnx
 provider: null # cpu, cuda, tensorrt, or any provider's full name. By default, the device's.
 provider_options: {}
@@ -17,5 +20,4 @@ shrink_arena: false
 # trt
 library: auto # Or tensorrt, or tensorrt_rtx.
 engine: null # Your own engine file.
-workspace_mb: 4096
-cuda_graph: false
+workspace_mb: null # A limit on the scratch memory. By default, all that the GPU has.

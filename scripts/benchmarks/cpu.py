@@ -30,7 +30,7 @@ from speecheval.corpus.readers.librispeech import LibriSpeech
 from speecheval.measure.machine import cpu_features, cpu_name, library_versions, usable_cores
 from speecheval.models.hub import find_checkpoint
 from speecheval.report.comparison import batch_seconds
-from speecheval.results.store import Run
+from speecheval.results.run import Run
 from speecheval.scoring.normalizers import Normalizer, basic
 from speecheval.scoring.wer import Transcript, count_errors, total
 

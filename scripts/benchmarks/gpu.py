@@ -23,9 +23,9 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from speecheval.evaluation.pipeline import run_pass
 
 from speecheval.errors import SpeechevalError, UnsupportedError, first_line
-from speecheval.evaluation.pipeline import run_pass
 from speecheval.features.front_end import FrontEnd, valid_frames
 from speecheval.io.files import write_atomically
 from speecheval.runtimes.devices import Device, open_device

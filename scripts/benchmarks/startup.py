@@ -12,8 +12,8 @@ ROUNDS = 5
 # The real command line, left at the moment when the first batch is due.
 UNTIL_FIRST_BATCH = """
 import os, runpy
-import speecheval.evaluation.pipeline
-speecheval.evaluation.pipeline.run_pass = lambda *arguments: os._exit(0)
+from speecheval.evaluation.evaluator import Evaluator
+Evaluator.transcribe = lambda *arguments, **options: os._exit(0)
 runpy.run_module("speecheval", run_name="__main__")
 """
 

@@ -1,10 +1,12 @@
 """The `padding=` settings."""
 
 from dataclasses import dataclass
-from math import inf
+from math import ceil, floor, inf, log2
 from typing import Literal
 
 from speecheval.errors import RequestError
+
+_FINEST_STEP_S, _STEPS_PER_DOUBLING = 0.5, 8
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Padding:
     chunk_seconds: float = 30.0
     overlap_seconds: float = 4.0
     batch_seconds: float | None = None
+    round_lengths: bool | None = None
 
     def __post_init__(self) -> None:
         if self.name == "fixed" and self.seconds is None:
@@ -31,6 +34,12 @@ class Padding:
         if not 0 <= self.overlap_seconds < inf:
             raise RequestError("padding.overlap_seconds cannot be negative.")
 
+    def batch_limit(self, batch_size: int, samples: int, sample_rate: int) -> int:
+        """Return how many utterances go into a batch that is padded to this many samples."""
+        if self.batch_seconds is None:
+            return batch_size
+        return max(1, min(batch_size, round(self.batch_seconds * sample_rate) // samples))
+
     @property
     def limit_s(self) -> float:
         """The longest audio that goes through the network whole."""
@@ -42,3 +51,9 @@ class Padding:
         if self.name == "fixed":
             return [self.limit_s]
         return [*sorted({edge for edge in self.buckets if edge < self.limit_s}), self.limit_s]
+
+
+def round_up(seconds: float) -> float:
+    """Round a length up to the next half second or, beyond 8 s, by an eighth at most."""
+    step_s = max(_FINEST_STEP_S, 2.0 ** floor(log2(seconds)) / _STEPS_PER_DOUBLING)
+    return ceil(seconds / step_s) * step_s

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from sys import maxsize
 
-from speecheval.batching.padding import Padding
+from speecheval.batching.padding import Padding, round_up
 from speecheval.console import log
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.lengths import LengthRule
@@ -73,18 +73,22 @@ class Plan:
     """`padding` and `padding_seconds` say what will happen, which a static shape can decide."""
 
     batches: Sequence[Batch]
-    padding: str
+    padding: str | None
     padding_seconds: float | None = None
     chunked: frozenset[str] = frozenset()
     cut: Mapping[str, float] | None = None
+    rounded: bool = False
 
 
 def build_plan(
     lengths: Mapping[str, int], padding: Padding, batch_size: int, shape_rules: ShapeRules
 ) -> Plan:
     """Plan utterances, given as id and samples. One too short for a frame is in no batch."""
-    usable = [limits for limits in shape_rules.bounds if limits.max_batch >= batch_size]
-    if not usable:
+    usable = shape_rules.bounds
+    if all(
+        limits.max_batch < _wanted(batch_size, limits.max_frames, padding, shape_rules)
+        for limits in usable
+    ):
         most = max(limits.max_batch for limits in shape_rules.bounds)
         raise UnsupportedError(
             f"batch_size={batch_size} is outside every shape that this graph or engine takes: "
@@ -118,7 +122,9 @@ def build_plan(
         elif rule(samples):
             chunks.append(Chunk(name, 0, min(samples, limit)))
     edges = [min(shape_rules.frames(edge_s), widest) for edge_s in padding.edges_s]
-    batches = _batches(chunks, batch_size, [widest] if static else edges, padding, shape_rules)
+    rounded = bool(padding.round_lengths) and padding.name == "longest" and not static
+    edges = [widest] if static else edges
+    batches = _batches(chunks, batch_size, edges, padding, shape_rules, rounded)
     fixed_s = (
         widest * shape_rules.to_input.stride / shape_rules.sample_rate
         if static
@@ -131,6 +137,7 @@ def build_plan(
         fixed_s if fixed else None,
         frozenset() if cutting else frozenset(too_long),
         dict.fromkeys(too_long, limit / shape_rules.sample_rate) if cutting else None,
+        rounded,
     )
 
 
@@ -169,35 +176,61 @@ def split(
     ]
 
 
+def _wanted(batch_size: int, frames: int, padding: Padding, shape_rules: ShapeRules) -> int:
+    """Return the batch size that the user's settings ask for at this many frames."""
+    if frames == UNBOUNDED:
+        return batch_size
+    samples = shape_rules.to_input.shortest(frames)
+    return padding.batch_limit(batch_size, samples, shape_rules.sample_rate)
+
+
 def _batches(
     chunks: list[Chunk],
     batch_size: int,
     edges: list[int],
     padding: Padding,
     shape_rules: ShapeRules,
+    rounded: bool,
 ) -> list[Batch]:
     chunks.sort(key=lambda chunk: -chunk.samples)
-    bands: dict[int, list[Batch]] = {}
-    first = 0
+    rate, to_input = shape_rules.sample_rate, shape_rules.to_input
+    groups: dict[int, list[Batch]] = {}
+    first = smaller = 0
     while first < len(chunks):
         longest = chunks[first].samples
-        frames = shape_rules.to_input(longest)
+        frames = to_input(longest)
         edge = edges[bisect_left(edges, frames)]
-        frames = frames if padding.name == "longest" else edge
-        size = batch_size
-        if padding.batch_seconds is not None:
-            padded = max(longest, shape_rules.to_input.shortest(_shape(1, frames, shape_rules)[1]))
-            size = max(1, min(size, shape_rules.samples(padding.batch_seconds) // padded))
-        members = tuple(chunks[first : first + size])
-        band = bands.setdefault(0 if padding.name == "longest" else edge, [])
-        band.append(Batch(members, *_shape(len(members), frames, shape_rules)))
+        if padding.name != "longest":
+            frames = edge
+        elif rounded:
+            frames = min(edge, shape_rules.frames(round_up(to_input.shortest(frames) / rate)))
+        padded = max(longest, to_input.shortest(_shape(1, frames, shape_rules)[1]))
+        wanted = min(padding.batch_limit(batch_size, padded, rate), len(chunks) - first)
+        size = min(wanted, max(b.max_batch for b in shape_rules.bounds if b.max_frames >= frames))
+        smaller += size < wanted
+        group = groups.setdefault(frames if rounded or padding.name != "longest" else 0, [])
+        group.append(Batch(tuple(chunks[first : first + size]), *_shape(size, frames, shape_rules)))
         first += size
-    # The largest batch goes first, so that memory is claimed once and runs out at once if at all.
-    # The rest are shuffled, the same way each time, so that a trend over the run cannot pass for
-    # an effect of length. Batches padded to one bucket stay together.
+    if smaller:
+        log.warning(
+            "%d batches hold fewer utterances than batch_size=%d, as this graph or engine takes no "
+            "more at their length.", smaller, batch_size,
+        )  # fmt: skip
+    return _in_order(list(groups.values()), shuffle_groups=rounded)
+
+
+def _in_order(groups: list[list[Batch]], *, shuffle_groups: bool) -> list[Batch]:
+    """Put the largest batch first, so that memory is claimed once and runs out at once if at all.
+
+    The rest are shuffled, the same way each time, so that a trend over the run cannot pass for an
+    effect of length. Batches padded to one length stay together, as a change of shape costs time.
+    """
+    by_size = [sorted(group, key=_size, reverse=True) for group in groups]
+    by_size.sort(key=lambda group: _size(group[0]), reverse=True)
+    if shuffle_groups:
+        by_size[1:] = random.Random(0).sample(by_size[1:], len(by_size[1:]))
     ordered: list[Batch] = []
-    by_size = [sorted(band, key=_size, reverse=True) for band in bands.values()]
-    for largest, *rest in sorted(by_size, key=lambda band: _size(band[0]), reverse=True):
+    for largest, *rest in by_size:
         random.Random(0).shuffle(rest)
         ordered += [largest, *rest]
     return ordered

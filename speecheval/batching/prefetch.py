@@ -8,17 +8,29 @@ import numpy as np
 
 from speecheval.batching.plan import Batch, Chunk
 
+Loader = Callable[[Chunk], np.ndarray]
+
+_BATCHES_AHEAD = 2
+
 
 def prefetch(
-    batches: Iterable[Batch], load: Callable[[Chunk], np.ndarray], workers: int, ahead: int = 2
+    batches: Iterable[Batch], load: Loader, workers: int
 ) -> Generator[list[np.ndarray], None, None]:
-    """Yield each batch's waveforms in order, holding at most `ahead` batches beyond that one."""
+    """Yield each batch's waveforms in order.
+
+    Two more batches are under way meanwhile, or as many as give every worker two chunks.
+    """
     queue: deque[list[Future[np.ndarray]]] = deque()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="speecheval-audio")
+
+    def is_full() -> bool:
+        chunks_ahead = sum(map(len, queue)) - len(queue[0])
+        return len(queue) > _BATCHES_AHEAD and chunks_ahead >= 2 * workers
+
     try:
         for batch in batches:
             queue.append([pool.submit(load, chunk) for chunk in batch.chunks])
-            if len(queue) > ahead:
+            while is_full():
                 yield [future.result() for future in queue.popleft()]
         while queue:
             yield [future.result() for future in queue.popleft()]

@@ -18,6 +18,7 @@ from speecheval.measure.memory import forget_peak, peak_rss_mb, rss_mb
 from speecheval.measure.timings import latency_columns
 from speecheval.profiling.operators import OperatorProfile
 from speecheval.profiling.profilers import profile_runtime
+from speecheval.runtimes.check import check_outputs
 
 _PROFILED_INFERENCES = 5
 
@@ -58,10 +59,13 @@ def measure(side: Side, other: Side | None, options: Options) -> Measurement:
         series = time_iterations(runner, workload, options, audio_length)
         columns |= {"peak_rss_mb": peak_rss_mb(), "peak_gpu_mb": side.target.device.watch_memory()}
         columns |= _what_ran(runner)
+        metadata["output_errors"] = check_outputs(runner.runtime, subject.network, side.target)
         if other:
             with other.load() as second:
                 comparison = compare(runner, second, workload, options)
                 metadata["against_ran"] = _what_ran(second)
+                with second.turn():
+                    check_outputs(second.runtime, other.subject.network, other.target)
         if options.profile:
             cases = range(1, _PROFILED_INFERENCES + 1)
             batches = [runner.upload(workload.case(index)) for index in cases]

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from speecheval.bench.subject import Subject
 from speecheval.bench.workload import Arrays, Workload
-from speecheval.runtimes.base import Backend, Runtime, Target, open_runtime, prepare_call
+from speecheval.runtimes.abilities import BuildsAhead
+from speecheval.runtimes.base import Backend, Runtime, Target, activate, open_runtime, prepare_call
 
 
 class Inference(NamedTuple):
@@ -36,10 +37,9 @@ class Side:
 
     def build(self) -> None:
         """Export, convert and build an engine now, so that none of it passes for load time."""
-        build = getattr(self.backend, "build", None)
-        if build and not getattr(self.backend, "engine", None):
-            with self.target.device.activate():
-                build(self.subject.network, self.target)
+        if isinstance(self.backend, BuildsAhead):
+            with activate(self.target):
+                self.backend.build(self.subject.network, self.target)
 
     @contextmanager
     def load(self) -> Iterator["Runner"]:

@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from speecheval.errors import RequestError
-from speecheval.io.files import new_folder, to_json, write_atomically
-from speecheval.results.csv_file import ResultsCsv
+from speecheval.results.folders import FolderStore
 
 SCHEMA_VERSION = 1
 
@@ -32,22 +30,8 @@ COLUMNS = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class BenchStore:
-    dir: Path
-    csv: Path
-
-    def folder(self, bench_id: str) -> Path:
-        return self.dir / "bench" / bench_id
-
-    def check(self) -> None:
-        ResultsCsv(self.csv, COLUMNS).check()
-        try:
-            (self.dir / "bench").mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise RequestError(
-                f"Cannot write to output.dir={self.dir}: {error.strerror}."
-            ) from error
+class BenchStore(FolderStore):
+    subfolder, record_name, columns = "bench", "bench.json", COLUMNS
 
     def save(
         self,
@@ -57,10 +41,7 @@ class BenchStore:
     ) -> dict[str, Any]:
         """Write the folder in one step and then the row, and return the row."""
         row = {name: columns.get(name) for name in COLUMNS} | {"schema_version": SCHEMA_VERSION}
-        with new_folder(self.folder(columns["bench_id"])) as draft:
-            for name, content in {**files, "bench.json": to_json({"row": row, **metadata})}.items():
-                write_atomically(draft / name, content)
-        ResultsCsv(self.csv, COLUMNS).add([row])
+        self.write({"row": row, **metadata}, files)
         return row
 
 

@@ -12,8 +12,9 @@ from speecheval.bench.sizes import by_name, choose_sizes, key_for
 from speecheval.bench.workload import Arrays, Workload, from_files, seeded
 from speecheval.errors import RequestError
 from speecheval.export.graph import read_graph
-from speecheval.export.network import Network, OnnxNetwork
+from speecheval.export.network import Network
 from speecheval.models.base import Model, ModelSpec
+from speecheval.models.folder import read_network
 from speecheval.models.input_layout import InputLayout
 from speecheval.models.onnx import find_graph
 
@@ -38,7 +39,7 @@ class Subject:
         graph = read_graph(find_graph(path, revision))
         takes_scales = any(spec.name == "scales" for spec in graph.inputs)
         values, sample_rate = _piper_voice(graph.path) if takes_scales else ({}, None)
-        return cls(path, graph.digest, OnnxNetwork(graph), None, values, sample_rate)
+        return cls(path, graph.digest, read_network(graph), None, values, sample_rate)
 
     def workload(self, options: Options) -> Workload:
         specs = self.network.inputs

@@ -1,8 +1,7 @@
 """`compare`: did a setting cost accuracy, and how much faster is it?"""
 
 import textwrap
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -11,16 +10,11 @@ from speecheval.cli.summary import text_table
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
 from speecheval.config.objects import checked, open_store
-from speecheval.console import log
-from speecheval.errors import RequestError
 from speecheval.io.files import to_json
-from speecheval.report.comparison import Comparison, compare, why_not_comparable
+from speecheval.report.comparison import Comparison, Margin, compare, find_candidates
 from speecheval.report.divergence import Trace
 from speecheval.report.settings import label, varying
 from speecheval.report.wording import marked, points, speedup, wer_difference, word_pairs
-from speecheval.results.store import Run, Store
-
-Margin = Annotated[float, Meta(ge=-1, le=1)]
 
 _SPREADS = {
     "passes": "the extremes over the passes",
@@ -44,43 +38,24 @@ def main(arguments: Arguments) -> int:
     request, store = checked(_Request, config), open_store(config)
     baseline = store.find(request.baseline)
     baseline.require_ok()
-    candidates = _candidates(store, baseline, request.candidate)
+    candidates = find_candidates(store, baseline, request.candidate)
     comparisons = [compare(baseline, each, request.margin) for each in candidates]
-    traced: Sequence[Trace | None] = [None] * len(candidates)
     if request.trace:
         from speecheval.evaluation.trace import traces
 
-        traced = list(traces(baseline, candidates))
-    pairs = list(zip(comparisons, traced, strict=True))
+        pairs = zip(comparisons, traces(baseline, candidates), strict=True)
+        comparisons = [replace(comparison, trace=trace) for comparison, trace in pairs]
     if request.format == "json":
-        print(to_json([asdict(c) | {"trace": t and asdict(t)} for c, t in pairs]), end="")
+        print(to_json([asdict(each) for each in comparisons]), end="")
     else:
         keys = varying([baseline, *candidates])
         lines = [f"baseline   {baseline.id}  {label(baseline, keys)}"]
-        for run, (comparison, trace) in zip(candidates, pairs, strict=True):
+        for run, comparison in zip(candidates, comparisons, strict=True):
             lines += ["", f"candidate  {run.id}  {label(run, keys)}"]
             lines += _comparison_lines(comparison, request.show)
-            lines += ["", *_trace_lines(trace, request.show)] if trace else []
+            lines += ["", *_trace_lines(comparison.trace, request.show)] if comparison.trace else []
         print("\n".join(lines))
     return int(any(comparison.verdict != "within" for comparison in comparisons))
-
-
-def _candidates(store: Store, baseline: Run, name: str | None) -> list[Run]:
-    named = store.find_all(name) if name else [run for run in store.runs() if run.ok]
-    if name and len(named) == 1:
-        if named[0].id == baseline.id:
-            log.warning("The baseline and the candidate are the same run.")
-        return named
-    others = [run for run in named if run.id != baseline.id]
-    comparable = [run for run in others if not why_not_comparable(baseline, run)]
-    if not comparable:
-        raise RequestError(
-            f"No other {name or 'ok'} run under {store.dir / 'runs'} has the data and the "
-            f"normaliser of {baseline.id}."
-        )
-    if left_out := len(others) - len(comparable):
-        log.info("Runs left out for their other data or normaliser: %d", left_out)
-    return comparable
 
 
 def _comparison_lines(found: Comparison, show: int) -> list[str]:

@@ -20,7 +20,7 @@ from speecheval.measure.machine import describe_machine, library_versions
 # Each extra, by the package that shows it to be installed.
 _EXTRAS = {
     "nemo": "nemo-toolkit", "datasets": "datasets", "trt": "tensorrt", "trt-rtx": "tensorrt-rtx",
-    "slurm": "hydra-submitit-launcher", "ray": "hydra-ray-launcher",
+    "pandas": "pandas", "slurm": "hydra-submitit-launcher", "ray": "hydra-ray-launcher",
 }  # fmt: skip
 
 

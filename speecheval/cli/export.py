@@ -1,97 +1,17 @@
 """`export to=DIR`: a self-describing ONNX folder, or a TensorRT engine."""
 
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from speecheval.config.arguments import Arguments
-from speecheval.config.components import Components
 from speecheval.config.compose import load_config
-from speecheval.errors import RequestError, SpeechevalError, first_line
-from speecheval.io.files import new_folder
-
-if TYPE_CHECKING:
-    from speecheval.runtimes.tensorrt.backend import TensorRtBackend
 
 
 def main(arguments: Arguments) -> int:
     config = load_config("export", arguments)
-    if config["to"] in (None, ""):
-        raise RequestError("export needs a folder to write. Set to=DIR.")
-    folder = Path(str(config["to"])).expanduser().resolve()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise RequestError(f"to={config['to']} is not empty. Give a new or an empty folder.")
-    if config["runtime"]["name"] not in ("onnx", "trt") or config["runtime"].get("engine"):
-        raise RequestError("export takes runtime=onnx, or runtime=trt with no runtime.engine.")
-    parts = Components.of(config, arguments.typed)
-    from speecheval.runtimes.tensorrt.backend import TensorRtBackend
+    from speecheval.execution.export import export_model
 
-    try:
-        with _filling(folder) as draft:
-            if isinstance(parts.backend, TensorRtBackend):
-                _write_engine(parts, parts.backend, draft)
-            else:
-                _write_graph(parts, draft)
-    except OSError as error:
-        raise RequestError(f"Cannot write {folder}: {error.strerror or error}.") from error
-    except MemoryError as error:
-        raise SpeechevalError(
-            f"No memory is left ({first_line(error)[:120]}). "
-            "Lower batch_size or padding.max_seconds, or use a smaller precision."
-        ) from error
+    folder = export_model(config, arguments.typed)
     for file in sorted(file for file in folder.rglob("*") if file.is_file()):
         shown = Path(str(config["to"]), file.relative_to(folder))
         print(f"{file.stat().st_size / 1e6:8,.1f} MB  {shown}")
     return 0
-
-
-@contextmanager
-def _filling(folder: Path) -> Iterator[Path]:
-    """Yield a draft. A folder that exists is kept, as a mount or a shell may be using it."""
-    if not folder.exists():
-        with new_folder(folder) as draft:
-            yield draft
-        return
-    with new_folder(finished := folder / ".export") as draft:
-        yield draft
-    for entry in finished.iterdir():
-        entry.rename(folder / entry.name)
-    finished.rmdir()
-
-
-def _write_graph(parts: Components, folder: Path) -> None:
-    from speecheval.export.precision import in_precision
-    from speecheval.models.folder import copy_graph, describe_in
-
-    precision = parts.placement.precision
-    if precision == "tf32":
-        raise RequestError("TF32 is a way to run an fp32 graph. Export that, with precision=fp32.")
-    if precision == "bf16":
-        raise RequestError(
-            "ONNX has no bf16 convolution at the opset that TensorRT reads, so the file would "
-            "not be valid. Use runtime=trt, or precision=fp16."
-        )
-    model = parts.model()
-    graph = model.encoder.graph()
-    copy_graph(in_precision(graph, precision or graph.precision, on_gpu=False), folder)
-    describe_in(folder, model)
-
-
-def _write_engine(parts: Components, backend: "TensorRtBackend", folder: Path) -> None:
-    from speecheval.evaluation.recognizers.session import build_profiles
-    from speecheval.models.folder import describe_in
-    from speecheval.runtimes.base import Target
-    from speecheval.runtimes.tensorrt.build import description_path
-
-    asked = parts.placement
-    target = Target(backend.select_build_device(asked.device, asked.precision), asked.precision)
-    model = parts.model()
-    target = replace(target, profiles=build_profiles(model, parts.padding, asked.batch_size))
-    with target.device.activate():
-        engine = backend.build(model.encoder, target)
-    for file in (engine, description_path(engine)):
-        shutil.copyfile(file, folder / file.name)
-    describe_in(folder, model)

@@ -2,19 +2,15 @@
 
 import importlib
 import io
-import logging
-import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from speecheval.config.arguments import parse_arguments
-from speecheval.errors import RequestError, SpeechevalError, suggestion
+from speecheval.console import show_notes
+from speecheval.errors import INTERRUPTED, RequestError, SpeechevalError, suggestion
 
-COMMANDS = ("evaluate", "compare", "report", "score", "export", "bench", "fetch", "doctor")
-INTERRUPTED = 128 + signal.SIGINT
-_LIBRARIES = r"(torch|torchaudio|transformers|huggingface_hub|nemo|onnxscript|hydra)\b"
+COMMANDS = ("evaluate", "compare", "report", "runs", "score", "export", "bench", "fetch", "doctor")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,7 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
-        print("Interrupted. Earlier results are whole.", file=sys.stderr)
+        print(
+            "Interrupted. Earlier results are whole, and resume=true continues an evaluation.",
+            file=sys.stderr,
+        )
         return INTERRUPTED
 
 
@@ -39,11 +38,17 @@ def _dispatch(words: list[str]) -> int:
         command = words.pop(0)
         if command not in COMMANDS:
             raise RequestError(f"There is no command {command}. {suggestion(command, COMMANDS)}")
+    if "--version" in words:
+        from importlib.metadata import version
+
+        print(f"speecheval {version('speecheval')}")
+        return 0
     if "--help" in words or "-h" in words:
         print(help_for(command))
         return 0
     arguments = parse_arguments(words)
-    from speecheval.config.compose import allow_imports_from, as_yaml
+    from speecheval.config.compose import allow_imports_from
+    from speecheval.config.grid import as_yaml
 
     if arguments.show_config:
         print(as_yaml(command, arguments), end="")
@@ -59,23 +64,3 @@ def help_for(command: str) -> str:
     if command == "evaluate":
         text += f"\nOther commands, each with its own --help:\n  {' '.join(COMMANDS[1:])}"
     return text.rstrip()
-
-
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
-
-
-def show_notes() -> None:
-    """Print our own notes and warnings on standard error, above any progress bar.
-
-    What the libraries warn of concerns code that the user cannot change; `python -W` shows it.
-    """
-    if not sys.warnoptions:
-        warnings.filterwarnings("ignore", module=_LIBRARIES)
-    log = logging.getLogger("speecheval")
-    log.handlers, log.propagate = [_Notes()], False
-    log.setLevel(logging.INFO)

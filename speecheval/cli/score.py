@@ -1,19 +1,20 @@
 """`score`: transcripts against references, with no model and no torch."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from speecheval.cli.summary import accuracy_lines
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
 from speecheval.config.objects import build, checked, open_store
-from speecheval.console import counted, log
+from speecheval.console import counted
 from speecheval.errors import RequestError
 from speecheval.io.columns import Columns
 from speecheval.io.files import to_json, write_atomically
 from speecheval.results.run_files import breakdown_files
 from speecheval.scoring.score import score
+from speecheval.scoring.totals import total_scores
 from speecheval.scoring.transcript_files import Matched, match_files
 
 
@@ -45,20 +46,9 @@ def main(arguments: Arguments) -> int:
             f"The run {request.run} has no references. "
             "Give them as ref=FILE, with the run's hyp.txt as hyp=."
         )
-    lists = {"missing": matched.missing, "extra": matched.extra, "unscored": matched.unscored}
-    fates = ("have no hypothesis and count as empty", "have no reference", "ask to be ignored")
-    for names, fate in zip(lists.values(), fates, strict=True):
-        if names:
-            log.warning("%d ids %s: %s", len(names), fate, " ".join(names))
+    metadata = asdict(total_scores(matched, result))
     if request.to:
         _write(Path(request.to).expanduser(), breakdown_files(result))
-    metadata: dict[str, Any] = {
-        "normalizer": normalizer.label,
-        "utterances": len(matched.transcripts),
-        **result.columns(),
-        "drawn_by": result.interval and result.interval.unit,
-        **lists,
-    }
     if request.format == "json":
         print(to_json(metadata), end="")
     else:

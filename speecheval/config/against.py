@@ -7,11 +7,10 @@ from typing import get_args
 
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import Config, load_config
-from speecheval.config.job import with_default_runtime
 from speecheval.errors import RequestError
+from speecheval.runtimes.registry import registered_runtimes
 
 _KEYS = ("runtime", "precision", "device", "threads", "model.path")
-_RUNTIMES = ("torch", "onnx", "trt")
 
 
 def against_config(config: Config, against: str, folders: Sequence[str] = ()) -> Config:
@@ -19,7 +18,6 @@ def against_config(config: Config, against: str, folders: Sequence[str] = ()) ->
     terms = re.split(r"\s*,\s*|\s+(?=[\w.]+[:=])", against.strip())
     changes = dict(change for term in terms for change in _changes(term, against).items())
     # Hydra reads the values and knows the keys, as it does for the first side.
-    config = with_default_runtime(config)
     needed = {"model.path": "unused", "runtime": config["runtime"]["name"]}
     typed = [f"{key}={value}" for key, value in (needed | changes).items()]
     fresh = load_config("bench", Arguments(typed, config_dirs=[Path(each) for each in folders]))
@@ -42,11 +40,11 @@ def against_config(config: Config, against: str, folders: Sequence[str] = ()) ->
         second["device"] = config["device"] if keeps_gpu else "auto"
     if "model.path" in changes:
         second["model"] = config["model"] | {"path": fresh["model"]["path"]}
-    return with_default_runtime(second | {"runtime": runtime})
+    return second | {"runtime": runtime}
 
 
 def _changes(term: str, against: str) -> dict[str, str]:
-    if term in _RUNTIMES:
+    if term in registered_runtimes():
         return {"runtime": term}
     if re.fullmatch(r"cpu|cuda(:\d+)?", term):
         return {"device": term}

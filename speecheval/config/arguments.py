@@ -11,7 +11,7 @@ from speecheval.errors import RequestError
 _LITERAL = {
     "path", "dir", "csv", "to", "ref", "hyp", "run", "baseline", "candidate", "select", "engine",
     "inputs", "vocabulary", "checkpoint", "replacements", "revision", "split", "subset", "url",
-    "language", "against", "name", "audio",
+    "language", "against", "name", "audio", "label", "delete", "test_set",
 }  # fmt: skip
 # Keys under these take any name, with no need for Hydra's leading +.
 _OPEN_ENDED = ("dims.", "values.", "runtime.provider_options.", "model.network.")
@@ -61,6 +61,11 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
 
 def override_key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
+
+
+def for_hydra(word: str) -> bool:
+    """Tell whether an override is about how jobs are launched, and no part of a job."""
+    return override_key(word).startswith(("hydra.", "hydra/"))
 
 
 def is_literal(key: str) -> bool:

@@ -1,48 +1,67 @@
 """The objects that a config names, built once and checked before any heavy work."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from speecheval.batching.padding import Padding
 from speecheval.config.compose import Config
-from speecheval.config.job import Placement, overridden_keys, with_default_runtime
+from speecheval.config.job import Placement, overridden_keys
 from speecheval.config.objects import build, checked, feature_choice, keys_taken, resolve_target
 from speecheval.console import log
 from speecheval.corpus.checks import CorpusOptions, open_corpus
 from speecheval.corpus.corpus import Corpus
+from speecheval.corpus.utterance import Reader
+from speecheval.errors import RequestError
 from speecheval.features.config import FeatureChoice
+from speecheval.io.files import packaged
 from speecheval.measure.machine import usable_cores
+from speecheval.models.function import FunctionModel, configured_function
 
 if TYPE_CHECKING:
-    from speecheval.evaluation.recognizers.base import Recognizer
     from speecheval.models.base import Model, ModelSource
     from speecheval.runtimes.base import Backend, Target
+
+# A function does all of this in its own way.
+_NOT_FOR_FUNCTIONS = ("runtime", "precision", "device", "threads", "features", "padding", "profile")
 
 
 @dataclass(frozen=True)
 class Components:
-    """`config` is the one to record: its runtime is settled, and keys that go unused are empty."""
+    """`config` is the one to record: keys that go unused are empty. A function has no `backend`."""
 
     config: Config
-    source: "ModelSource"
+    source: "ModelSource | FunctionModel"
     features: FeatureChoice
-    backend: "Backend"
+    backend: "Backend | None"
     padding: Padding
     placement: Placement
 
     @classmethod
-    def of(cls, config: Config, overrides: Sequence[str] = ()) -> "Components":
-        config = with_default_runtime(config)
+    def of(
+        cls,
+        config: Config,
+        overrides: Sequence[str] = (),
+        source: "ModelSource | FunctionModel | None" = None,
+    ) -> "Components":
+        """`source` is a model in memory, which takes the place of the config's."""
         placement = checked(Placement, config)
-        padding = checked(Padding, config["padding"], "padding.")
+        padding = checked(Padding, config.get("padding", {"name": "longest"}), "padding.")
         features = feature_choice(config["features"])
+        source = source or build_source(config["model"], overrides)
+        if isinstance(source, FunctionModel):
+            return cls(_for_function(config, overrides), source, features, None, padding, placement)
         runtime = config["runtime"]
         taken = {"name", "_target_", *keys_taken(resolve_target(runtime, "runtime"), runtime)}
         unused = [("runtime", key) for key in runtime if key not in taken]
-        unused += [] if padding.name == "fixed" else [("padding", "seconds")]
-        source, backend = build(config["model"], "model"), build(runtime, "runtime")
+        if "padding" in config:
+            owners = {"seconds": "fixed", "round_lengths": "longest"}
+            unused += [("padding", key) for key, name in owners.items() if padding.name != name]
+        backend = build(runtime, "runtime")
         for group, key in unused:
             if f"{group}.{key}" in overridden_keys(overrides):
                 log.warning("%s=%s does not use %s.%s.", group, config[group]["name"], group, key)
@@ -51,24 +70,92 @@ class Components:
 
     def target(self) -> "Target":
         """Open the device, or refuse what cannot run here."""
-        from speecheval.runtimes.base import Target
+        import torch
 
+        from speecheval.runtimes.base import Target
+        from speecheval.runtimes.devices import Device
+
+        if self.backend is None:
+            return Target(Device(), None, torch.get_num_threads())
         asked = self.placement
         device = self.backend.select_device(asked.device, asked.precision)
         return Target(device, asked.precision, asked.threads or usable_cores())
 
-    def model(self) -> "Model":
+    def model(self) -> "Model | FunctionModel":
         return self.source.load(self.features)
 
-    def recognizer(self, model: "Model", target: "Target") -> AbstractContextManager["Recognizer"]:
-        from speecheval.evaluation.recognizers.session import open_recognizer
+    def network_model(self, command: str) -> "Model":
+        """Return the model for a command that needs its network."""
+        if isinstance(model := self.model(), FunctionModel):
+            raise RequestError(f"{command} needs a network, and {model.path} is a function.")
+        return model
 
-        return open_recognizer(model, self.backend, target, self.padding, self.placement.batch_size)
+
+def build_source(
+    node: Mapping[str, Any], overrides: Sequence[str] = ()
+) -> "ModelSource | FunctionModel":
+    """Build what `model=` names: a model family, or a function from waveforms to texts.
+
+    The `_target_` may be that function itself, or a class or a function that makes it.
+    """
+    target, name = resolve_target(node, "model"), node["_target_"]
+    if hasattr(target, "load"):
+        return build(node, "model")
+    own = {key: value for key, value in node.items() if key != "name"}
+    arguments = {key: own[key] for key in keys_taken(target, own) if own[key] is not None}
+    first = next(iter(inspect.signature(target).parameters.values()), None)
+    if inspect.isclass(target):
+        create = partial(build, node, "model")
+    elif (
+        first
+        and first.name not in node
+        and first.default is first.empty
+        and first.kind <= first.POSITIONAL_OR_KEYWORD
+    ):
+        create = partial(partial, target, **arguments)
+    elif hasattr(made := build(node, "model"), "load"):
+        return made
+    else:
+        create = partial(partial, made) if callable(made) else partial(str, made)
+
+    def checked_create() -> Any:
+        if not callable(function := create()):
+            raise RequestError(
+                f"model._target_={name} gave neither a model family, which has a method load, nor "
+                "a function from waveforms to texts."
+            )
+        return function
+
+    for key in sorted(own.keys() - arguments.keys() - {"_target_"}):
+        if own[key] is not None and f"model.{key}" in overridden_keys(overrides):
+            log.warning("%s does not take model.%s.", name, key)
+    return configured_function(name, arguments, checked_create)
+
+
+def _for_function(config: Config, overrides: Sequence[str]) -> Config:
+    for key in sorted(overridden_keys(overrides) - {"padding.batch_seconds"}):
+        if key.partition(".")[0] in _NOT_FOR_FUNCTIONS:
+            log.warning("A function runs in its own way, and does not use %s.", key)
+    name, batch_seconds = (
+        config["model"].get("name"),
+        config.get("padding", {}).get("batch_seconds"),
+    )
+    # With only its _target_ changed, a built-in family would lend the function its name.
+    is_borrowed = not name or (packaged("conf") / "model" / f"{name}.yaml").is_file()
+    return config | dict.fromkeys(("precision", "device", "threads")) | {
+        "model": config["model"] | {"name": "function" if is_borrowed else name},
+        "runtime": {"name": "function"},
+        "features": {"name": "auto"},
+        "padding": {"name": "longest", "batch_seconds": batch_seconds},
+        "profile": False,
+    }  # fmt: skip
 
 
 @contextmanager
-def load_corpus(node: dict[str, Any]) -> Iterator[tuple[Corpus, str | None]]:
-    """Open the corpus that `data=` names, and give it with the split that its reader took."""
-    reader = build(node, "data")
-    with open_corpus(reader, checked(CorpusOptions, node, "data.")) as corpus:
+def load_corpus(
+    node: dict[str, Any], reader: Reader | None = None, spool: Path | None = None
+) -> Iterator[tuple[Corpus, str | None]]:
+    """Open the corpus of `data=`, or of `reader`, and give it with the split that was taken."""
+    reader = reader or build(node, "data")
+    with open_corpus(reader, checked(CorpusOptions, node, "data."), spool) as corpus:
         yield corpus, getattr(reader, "split", None)

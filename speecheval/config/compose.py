@@ -1,7 +1,6 @@
 """Hydra composes the config, and it leaves this module as plain data."""
 
 import re
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +20,8 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from speecheval.config.arguments import Arguments, override_key
 from speecheval.errors import RequestError, first_line, install_command, suggestion
 from speecheval.io.files import packaged
-from speecheval.results.store import flatten
+from speecheval.results.identity import flatten
+from speecheval.runtimes.registry import registered_runtimes
 
 Config = dict[str, Any]
 
@@ -29,6 +29,7 @@ _LAUNCHER_EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "ray":
 
 
 def load_config(command: str, arguments: Arguments) -> Config:
+    """Compose a config. `runtime=auto` becomes the runtime that the model names, or else torch."""
     config = compose_config(command, arguments.overrides, arguments.config_dirs)
     # Hydra's + adds any key, but one that is new at the top would be read by nothing.
     added = [word for word in arguments.typed if word.startswith("+")]
@@ -38,21 +39,16 @@ def load_config(command: str, arguments: Arguments) -> Config:
         for key in at_top:
             if key not in known:
                 raise RequestError(f"There is no key {key}. {suggestion(key, map(str, known))}")
-    return to_plain(config)
-
-
-def as_yaml(command: str, arguments: Arguments) -> str:
-    """Return the config, or for a sweep one YAML document for each job."""
-    if not arguments.multirun:
-        folders = arguments.config_dirs
-        return OmegaConf.to_yaml(compose_config(command, arguments.overrides, folders))
-    from speecheval.config.grid import expand_grid
-
-    return "".join(
-        f"--- # job {number}: {shlex.join(cell.arguments.typed)}\n"
-        + as_yaml(command, cell.arguments)
-        for number, cell in enumerate(expand_grid(command, arguments), 1)
-    )
+    plain = to_plain(config)
+    if plain.get("runtime", {}).get("name") != "auto":
+        return plain
+    name = plain["model"].get("default_runtime") or "torch"
+    if target := registered_runtimes().get(name):
+        return plain | {"runtime": plain["runtime"] | {"name": name, "_target_": target}}
+    if name == "auto":
+        raise RequestError("model.default_runtime must name a runtime, which auto does not.")
+    others = replace(arguments, typed=[w for w in arguments.typed if override_key(w) != "runtime"])
+    return load_config(command, replace(others, typed=[f"runtime={name}", *others.typed]))
 
 
 def compose_config(

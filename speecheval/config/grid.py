@@ -1,6 +1,7 @@
 """The cells of a sweep: every combination of the values typed and of an experiment's."""
 
 import itertools
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from speecheval.config.arguments import Arguments, is_literal, override_key
+from speecheval.config.arguments import Arguments, for_hydra, is_literal, override_key
 from speecheval.config.compose import compose_config, config_loader
 from speecheval.errors import RequestError, first_line
 
@@ -21,11 +22,6 @@ class Cell:
 
     arguments: Arguments
     swept: Mapping[str, str]
-
-
-def for_hydra(word: str) -> bool:
-    """Tell whether an override is about how jobs are launched, and no part of a job."""
-    return override_key(word).startswith(("hydra.", "hydra/"))
 
 
 def expand_grid(command: str, arguments: Arguments) -> list[Cell]:
@@ -104,3 +100,15 @@ def _choices(word: str, parser: OverridesParser) -> Sequence[str]:
     if not values:
         raise RequestError(f"{word} gives no values, so there is nothing to run.")
     return [f"{key}={value}" for value in values]
+
+
+def as_yaml(command: str, arguments: Arguments) -> str:
+    """Return the config, or for a sweep one YAML document for each job."""
+    if not arguments.multirun:
+        folders = arguments.config_dirs
+        return OmegaConf.to_yaml(compose_config(command, arguments.overrides, folders))
+    return "".join(
+        f"--- # job {number}: {shlex.join(cell.arguments.typed)}\n"
+        + as_yaml(command, cell.arguments)
+        for number, cell in enumerate(expand_grid(command, arguments), 1)
+    )

@@ -2,25 +2,27 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from speecheval.config.arguments import override_key
-from speecheval.config.compose import Config
+from speecheval.config.arguments import Arguments, for_hydra, override_key
+from speecheval.config.compose import Config, load_config
 from speecheval.config.objects import open_store
-from speecheval.errors import SpeechevalError, first_line
+from speecheval.errors import RequestError, SpeechevalError, first_line
 from speecheval.measure.machine import describe_machine, library_versions
-from speecheval.results.store import Run, Store, new_id, timestamp
-
-_DEFAULT_RUNTIMES = {
-    "torch": "speecheval.runtimes.pytorch.TorchBackend",
-    "onnx": "speecheval.runtimes.ort.OrtBackend",
-}
+from speecheval.results.data_columns import data_columns
+from speecheval.results.run import Run
+from speecheval.results.store import Store, complete, new_id, timestamp
 
 Count = Annotated[int, Meta(ge=1)]
+
+_LONGEST_ERROR = 1000
 
 
 @dataclass(frozen=True)
@@ -39,24 +41,41 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class Settings(Placement):
+class RunOptions(Placement):
     warmup: Annotated[int, Meta(ge=0)] = 3
     repeats: Count = 1
+    overlap: bool = False
+    shards: Annotated[int, Meta(ge=1, le=4096)] = 1
     resume: bool = False
     profile: bool = False
+    label: str | None = None
 
 
 @dataclass(frozen=True)
 class Job:
+    """`launcher` has the `hydra` words that say where shards go. `keep` stores the result."""
+
     config: Config
     overrides: Sequence[str] = ()
     config_dirs: Sequence[str] = ()
+    launcher: Sequence[str] = ()
+    keep: bool = True
     run_id: str = field(default_factory=new_id)
     started_at: str = field(default_factory=timestamp)
 
     @property
     def store(self) -> Store:
         return open_store(self.config)
+
+    def context(self) -> dict[str, Any]:
+        """Return what it takes to run this job again, and where it ran."""
+        return {
+            "config": self.config,
+            "config_dirs": list(self.config_dirs),
+            "launch_folder": os.getcwd(),
+            "versions": library_versions(),
+            "machine": describe_machine(),
+        }
 
     def record(self, status: str, columns: Mapping[str, Any], **metadata: Any) -> dict[str, Any]:
         """Return run.json. What was asked for stands wherever `columns` do not say what ran."""
@@ -67,41 +86,46 @@ class Job:
             return node.get(key) if isinstance(node, dict) else None
 
         groups = ("model", "features", "data", "runtime", "padding", "normalizer")
+        keys = ("device", "precision", "batch_size", "threads", "label", "overlap", "shards")
         row = {
             "run_id": self.run_id,
             "started_at": self.started_at,
             "status": status,
             **{group: asked(group) for group in groups},
-            **{key: config.get(key) for key in ("device", "precision", "batch_size", "threads")},
+            **{key: config.get(key) for key in keys},
             "model_path": asked("model", "path"),
-            "data_split": asked("data", "split"),
+            **data_columns(config.get("data")),
             "overrides": shlex.join(self.overrides) or None,
         }
-        return {
-            "row": row | dict(columns),
-            "config": config,
-            "config_dirs": list(self.config_dirs),
-            "launch_folder": os.getcwd(),
-            "versions": library_versions(),
-            "machine": describe_machine(),
-            **metadata,
-        }
+        return {"row": row | dict(columns), **self.context(), **metadata}
+
+    def save(self, record: Mapping[str, Any], files: Mapping[str, str]) -> Run:
+        return self.store.save(record, files) if self.keep else Run(None, complete(record), files)
 
     def save_failure(self, status: str, error: str, details: str = "") -> Run:
-        """Store a `failed` or `unsupported` row. Its folder keeps the whole of a long message."""
-        summary = " ".join(error.split())
-        summary = summary if len(summary) <= 1000 else f"{summary[:1000]}... (see error.txt)"
-        files = {"error.txt": f"{error}\n\n{details}".strip() + "\n"}
-        return self.store.save(self.record(status, {"error": summary}), files)
+        """Store a `failed` or `unsupported` row."""
+        columns, files = describe_failure(error, details)
+        return self.save(self.record(status, columns), files)
 
 
-def with_default_runtime(config: Config) -> Config:
-    """Settle `runtime=auto`: the runtime that the model names, or else torch."""
-    if config["runtime"]["name"] != "auto":
-        return config
-    name = config["model"].get("default_runtime") or "torch"
-    chosen = {"name": name, "_target_": _DEFAULT_RUNTIMES[name]}
-    return config | {"runtime": config["runtime"] | chosen}
+def build_job(command: str, arguments: Arguments) -> Job:
+    """Return the one job of a request without -m."""
+    config = load_config(command, arguments)
+    launched = "hydra/launcher" in overridden_keys(arguments.typed) and is_sharded(config)
+    for word in arguments.typed:
+        if override_key(word) == "experiment" or (
+            override_key(word) == "hydra/launcher" and not launched
+        ):
+            raise RequestError(f"{word} is for a sweep. Add -m, even for one job.")
+    if config["timeout_s"] is not None:
+        raise RequestError("timeout_s limits each job of a sweep. Add -m, even for one job.")
+    launcher = [word for word in arguments.typed if launched and for_hydra(word)]
+    own = [word for word in arguments.typed if word not in launcher]
+    return Job(config, own, [str(folder) for folder in arguments.config_dirs], launcher)
+
+
+def is_sharded(config: Config) -> bool:
+    return bool(config.get("shards") not in (None, 1))
 
 
 def overridden_keys(overrides: Iterable[str]) -> set[str]:
@@ -114,3 +138,28 @@ def describe_error(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f"The job called sys.exit({error.code!r})."
     return f"{type(error).__name__}: {first_line(error)}"
+
+
+def describe_failure(error: str, details: str) -> tuple[dict[str, str], dict[str, str]]:
+    """Return a failure's columns and files. Its folder keeps the whole of a long message."""
+    summary = " ".join(error.split())
+    if len(summary) > _LONGEST_ERROR:
+        summary = f"{summary[:_LONGEST_ERROR]}... (see error.txt)"
+    return {"error": summary}, {"error.txt": f"{error}\n\n{details}".strip() + "\n"}
+
+
+@contextmanager
+def storing_failure(save: Callable[[str, str, str], Path | str | None]) -> Iterator[None]:
+    """Store a failure, and raise it as one message. A wrong request is only raised.
+
+    `save` takes the status, the message and the traceback, and returns the folder if there is one.
+    """
+    try:
+        yield
+    except RequestError:
+        raise
+    except (Exception, SystemExit) as error:
+        message = describe_error(error)
+        if folder := save("failed", message, traceback.format_exc()):
+            message += f"\nThe traceback is in {Path(folder, 'error.txt')}"
+        raise SpeechevalError(message) from error

@@ -48,7 +48,9 @@ def build(node: Mapping[str, Any], group: str) -> Any:
 
 def resolve_target(node: Mapping[str, Any], group: str) -> Any:
     try:
-        return pkgutil.resolve_name(node["_target_"])
+        if not callable(target := pkgutil.resolve_name(node["_target_"])):
+            raise RequestError(f"{group}._target_={node['_target_']} is no class or function.")
+        return target
     except (KeyError, TypeError):
         raise RequestError(f"The config of {group} has no _target_.") from None
     except (ImportError, AttributeError, ValueError) as error:
@@ -81,10 +83,14 @@ def feature_choice(node: Mapping[str, Any]) -> FeatureChoice:
 
 
 def open_store(config: Mapping[str, Any]) -> Store:
+    return Store(*output_paths(config))
+
+
+def output_paths(config: Mapping[str, Any]) -> tuple[Path, Path]:
     output = config["output"]
     if not isinstance(output, dict) or None in output.values() or "" in output.values():
         raise RequestError("Set output.dir to a folder, and output.csv, if at all, to a file.")
-    return Store(Path(str(output["dir"])).expanduser(), Path(str(output["csv"])).expanduser())
+    return Path(str(output["dir"])).expanduser(), Path(str(output["csv"])).expanduser()
 
 
 def _takes_text_alone(hint: Any) -> bool:

@@ -26,9 +26,9 @@ _STREAMED_SIZES = (range(2**31 - 2**16, 2**31 + 2**8), range(2**32 - 2**16, 2**3
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    """`path` may be a decoded copy. `digest` is of the original's bytes."""
+    """`source` is the file, a decoded copy, or `[frames, channels]`. `digest` is the original's."""
 
-    path: Path
+    source: Path | np.ndarray
     rate: int
     channels: int
     frames: int
@@ -69,10 +69,12 @@ def inspect(path: Path, spool: Path, *, shared: bool) -> Recording:
 
 def read(recording: Recording, start: int, frames: int, channel: int | None) -> np.ndarray:
     """Return float32 samples at the recording's rate, of one channel or of all mixed down."""
-    if recording.seekable:
-        audio, _ = soundfile.read(recording.path, frames, start, dtype="float32", always_2d=True)
+    if isinstance(recording.source, np.ndarray):
+        audio = recording.source[start : start + frames].copy()
+    elif recording.seekable:
+        audio, _ = soundfile.read(recording.source, frames, start, dtype="float32", always_2d=True)
     else:
-        blocks = [block for _, block in decode_blocks(recording.path)]
+        blocks = [block for _, block in decode_blocks(recording.source)]
         audio = np.concatenate(blocks)[start : start + frames]
     if len(audio) != frames:
         raise AudioError("has changed since it was checked")

@@ -4,18 +4,20 @@ import subprocess
 import tempfile
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from speecheval.console import log, progress
+from speecheval.corpus.arrays import inspect_array
 from speecheval.corpus.audio import Recording, inspect
 from speecheval.corpus.compressed import AudioError
 from speecheval.corpus.corpus import Clip, Corpus
+from speecheval.corpus.sampling import draw_sample
 from speecheval.corpus.utterance import Command, Entry, Reader, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
@@ -28,7 +30,17 @@ MAX_UTTERANCES = 5_000_000
 # Manifests round their durations, and MP3 decoders disagree on a file's length by a frame or two.
 OVERRUN_S = 0.1
 
-Source = Path | Command
+
+@dataclass(frozen=True)
+class _Array:
+    """An array as a key: the utterances that are cut from one array share its recording."""
+
+    identity: int
+    sample_rate: int | None
+    samples: object = field(compare=False)
+
+
+Source = Path | Command | _Array
 
 
 @dataclass(frozen=True)
@@ -36,17 +48,24 @@ class CorpusOptions:
     """The `data.` keys that mean the same for every layout."""
 
     limit: int | None = None
+    sample_size: int | None = None
+    seed: int | None = None
     on_error: Literal["fail", "skip"] = "fail"
     allow_commands: bool = False
 
     def __post_init__(self) -> None:
-        if self.limit is not None and self.limit < 1:
-            raise RequestError(f"data.limit must be at least 1, not {self.limit}.")
+        for key in ("limit", "sample_size"):
+            if (value := getattr(self, key)) is not None and value < 1:
+                raise RequestError(f"data.{key} must be at least 1, not {value}.")
+        if self.seed is not None and self.sample_size is None:
+            log.warning("data.seed does nothing without data.sample_size.")
 
 
 @contextmanager
-def open_corpus(reader: Reader, options: CorpusOptions) -> Iterator[Corpus]:
-    """Read and check a corpus. Audio that had to be decoded for it is deleted afterwards."""
+def open_corpus(
+    reader: Reader, options: CorpusOptions, scratch: Path | None = None
+) -> Iterator[Corpus]:
+    """Read and check a corpus. Audio decoded for it under `scratch` is deleted afterwards."""
     entries = list(
         islice(reader.read(), min(options.limit or MAX_UTTERANCES + 1, MAX_UTTERANCES + 1))
     )
@@ -58,12 +77,14 @@ def open_corpus(reader: Reader, options: CorpusOptions) -> Iterator[Corpus]:
         if _is_unscored(entry)
     ]
     entries = list(_check_rows([entry for entry in entries if not _is_unscored(entry)], options))
-    with tempfile.TemporaryDirectory(prefix="speecheval-") as spool:
+    if options.sample_size:
+        entries = draw_sample(entries, options.sample_size, options.seed or 0)
+    with tempfile.TemporaryDirectory(prefix="speecheval-", dir=scratch) as spool:
         recordings = _inspect_all(
-            [e.audio for e in entries if isinstance(e, Utterance)], Path(spool)
+            [_source(e) for e in entries if isinstance(e, Utterance)], Path(spool)
         )
         results = [
-            _clip(e, recordings[e.audio]) if isinstance(e, Utterance) else e for e in entries
+            _clip(e, recordings[_source(e)]) if isinstance(e, Utterance) else e for e in entries
         ]
         clips = [result for result in results if isinstance(result, Clip)]
         problems = [result for result in results if isinstance(result, Problem)]
@@ -86,8 +107,17 @@ def open_corpus(reader: Reader, options: CorpusOptions) -> Iterator[Corpus]:
         yield Corpus({clip.utterance.id: clip for clip in clips}, skipped)
 
 
+def _source(utterance: Utterance) -> Source:
+    audio = utterance.audio
+    return (
+        audio
+        if isinstance(audio, Path | Command)
+        else _Array(id(audio), utterance.sample_rate, audio)
+    )
+
+
 def _is_unscored(entry: Entry) -> bool:
-    return isinstance(entry, Utterance) and is_unscored(entry.text or "")
+    return isinstance(entry, Utterance) and is_unscored(str(entry.text or ""))
 
 
 def _check_rows(entries: Sequence[Entry], options: CorpusOptions) -> Iterable[Entry]:
@@ -110,12 +140,18 @@ def _check_rows(entries: Sequence[Entry], options: CorpusOptions) -> Iterable[En
 
 
 def _fault(utterance: Utterance, options: CorpusOptions) -> str | None:
+    if not isinstance(utterance.text, str | None):
+        return f"its text must be a string, not {type(utterance.text).__name__}"
+    if not (
+        isinstance(utterance.meta, Mapping) and all(isinstance(k, str) for k in utterance.meta)
+    ):
+        return "its meta must map the names of columns to their values"
     if not utterance.id.strip():
-        return f"the utterance in {utterance.audio} has no id"
+        return f"the utterance in {utterance.audio_name} has no id"
     if len(utterance.text or "") > MAX_CHARACTERS:
         return f"its transcript is beyond the limit of {MAX_CHARACTERS:,} characters"
     if (
-        words := f"{utterance.id}{utterance.audio}{utterance.text}{utterance.speaker}"
+        words := f"{utterance.id}{utterance.audio_name}{utterance.text}{utterance.speaker}"
     ) != _printable(words):
         return "its file name or text is not valid Unicode"
     if not all(
@@ -125,7 +161,7 @@ def _fault(utterance: Utterance, options: CorpusOptions) -> str | None:
         return "its offset, duration and channel cannot be negative"
     if isinstance(utterance.audio, Command) and not options.allow_commands:
         return (
-            f"its audio comes from the command `{utterance.audio}`. "
+            f"its audio comes from the command `{utterance.audio_name}`. "
             "If you trust it, set data.allow_commands=true"
         )
     return None
@@ -140,6 +176,8 @@ def _inspect_all(sources: Sequence[Source], spool: Path) -> dict[Source, Recordi
 
     def attempt(source: Source) -> Recording | AudioError:
         try:
+            if isinstance(source, _Array):
+                return inspect_array(source.samples, source.sample_rate)
             path = source if isinstance(source, Path) else _run_command(source, spool)
             return inspect(path, spool, shared=uses[source] > 1)
         except AudioError as error:
@@ -174,13 +212,18 @@ def _run_command(command: Command, spool: Path) -> Path:
 def _clip(utterance: Utterance, recording: Recording | AudioError) -> Clip | Problem:
     try:
         if isinstance(recording, AudioError):
-            raise BadRowError(f"{utterance.audio} {recording}")
+            raise BadRowError(f"{utterance.audio_name} {recording}")
+        if utterance.sample_rate not in (None, recording.rate):
+            raise BadRowError(
+                f"it gives sample_rate={utterance.sample_rate}, and {utterance.audio_name} is at "
+                f"{recording.rate} Hz"
+            )
         if utterance.channel is None and utterance.side is not None and recording.channels > 1:
             utterance = replace(utterance, channel=utterance.side)
         if (utterance.channel or 0) >= recording.channels:
             raise BadRowError(
-                f"it asks for channel {utterance.channel} (counting from 0) of {utterance.audio}, "
-                f"which has {recording.channels}"
+                f"it asks for channel {utterance.channel} (counting from 0) of "
+                f"{utterance.audio_name}, which has {recording.channels}"
             )
         return Clip(utterance, recording, *_stretch(utterance, recording))
     except BadRowError as error:
@@ -193,7 +236,7 @@ def _stretch(utterance: Utterance, recording: Recording) -> tuple[int, int]:
     end_s = length_s if utterance.duration_s is None else offset_s + utterance.duration_s
     if offset_s >= length_s or end_s > length_s + OVERRUN_S:
         reach = f"starts at {offset_s:g}" if offset_s >= length_s else f"ends at {end_s:g}"
-        raise BadRowError(f"it {reach} s, past the end of {utterance.audio} at {length_s:g} s")
+        raise BadRowError(f"it {reach} s, past the end of {utterance.audio_name} at {length_s:g} s")
     if utterance.offset_s is None and end_s >= length_s - OVERRUN_S:
         return 0, recording.frames
     start = round(offset_s * recording.rate)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class Clip:
             audio = read(self.recording, self.start + first, last - first, self.utterance.channel)
         except (AudioError, OSError, RuntimeError) as error:
             raise SpeechevalError(
-                f"{self.utterance.audio} can no longer be read: {error}"
+                f"{self.utterance.audio_name} can no longer be read: {error}"
             ) from error
         if via_rate and via_rate < min(own_rate, rate):
             audio, own_rate = resample(audio, own_rate, via_rate), via_rate
@@ -61,10 +62,13 @@ class Corpus:
     clips: Mapping[str, Clip]
     skipped: Sequence[Problem]
 
+    def lengths(self, rate: int) -> dict[str, int]:
+        return {name: clip.samples(rate) for name, clip in self.clips.items()}
+
     def loader(self, rate: int) -> Callable[[Chunk], np.ndarray]:
         return lambda chunk: self.clips[chunk.id].load(rate, chunk.start, chunk.samples)
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Name the ids, references and audio, wherever their files lie."""
         total = hashlib.sha256()

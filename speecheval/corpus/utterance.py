@@ -2,14 +2,17 @@
 
 import filecmp
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from speecheval.errors import RequestError
 from speecheval.io.columns import seconds
 from speecheval.io.tables import BadRowError, Problem
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 AUDIO_SUFFIXES = (
     ".wav", ".flac", ".sph", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm",
@@ -32,13 +35,14 @@ class Command:
 class Utterance:
     """A stretch of audio and its reference. `text` is None where there is no reference.
 
-    `channel` counts from 0, and None mixes all channels down. `side` is the channel to take
-    only if the audio turns out to have several. `via_rate` is a rate that the corpus converts
+    `audio` is a file, or an array of floats or int16 at `sample_rate`. `meta` holds any further
+    columns. `channel` counts from 0, and None mixes all channels down. `side` is the channel to
+    take only if the audio turns out to have several. `via_rate` is a rate that the corpus converts
     its audio to. `origin` is the `file:line` that messages name.
     """
 
     id: str
-    audio: Path | Command
+    audio: "Path | Command | ArrayLike"
     text: str | None = None
     offset_s: float | None = None
     duration_s: float | None = None
@@ -47,14 +51,25 @@ class Utterance:
     origin: str = ""
     side: int | None = None
     via_rate: int | None = None
+    sample_rate: int | None = None
+    meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         # A user's own reader may give a relative path, a path as text, or a number for a name.
-        if not isinstance(self.audio, Command):
-            object.__setattr__(self, "audio", Path(self.audio).absolute())
+        if isinstance(self.audio, str | os.PathLike):
+            object.__setattr__(self, "audio", Path(os.path.expanduser(self.audio)).absolute())
         for name in ("id", "speaker"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, str(value))
+
+    @property
+    def audio_name(self) -> str:
+        """What messages call the audio."""
+        return f"the array of {self.id}" if is_array(self.audio) else str(self.audio)
+
+
+def is_array(audio: object) -> bool:
+    return not isinstance(audio, Path | Command)
 
 
 Entry = Utterance | Problem

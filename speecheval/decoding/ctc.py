@@ -1,47 +1,80 @@
 """Greedy CTC, for characters and subwords alike."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.decoding.vocabulary import Vocabulary
 
-NOT_FINITE = -1
 
+def best_path(logits: Tensor) -> Tensor:
+    """Reduce `[batch, frames, tokens]` to `[2, batch, frames]`, on the logits' device.
 
-def best_tokens(logits: Tensor) -> Tensor:
-    """Reduce `[batch, frames, tokens]` to each frame's best token, on the logits' device.
-
-    A frame that holds NaN or +inf, or nothing above -inf, gets `NOT_FINITE`.
+    That is each frame's best token and its log-probability, together so that one copy takes both.
+    The score is NaN for a frame that holds NaN or +inf, or nothing above -inf.
     """
+    logits = logits.float()
     scores, tokens = logits.max(-1)
-    return torch.where(scores.isfinite(), tokens, NOT_FINITE).int()
+    return torch.stack([tokens.float(), scores - logits.logsumexp(-1)])
+
+
+def collapse(path: np.ndarray, lengths: Sequence[int], vocabulary: Vocabulary) -> list[Hypothesis]:
+    """Turn a batch's best path into hypotheses. `lengths` counts each row's frames of speech."""
+    tokens, width = path[0].astype(np.int32), path.shape[2]
+    # Padding becomes blanks, and one more blank ends every row.
+    valid = np.arange(width) < np.asarray(lengths)[:, None]
+    flat = np.full((len(tokens), width + 1), vocabulary.blank, np.int32)
+    np.copyto(flat[:, :width], tokens, where=valid)
+    flat = flat.ravel()
+    starts = np.flatnonzero(np.diff(flat, prepend=vocabulary.blank))
+    emitted = flat[starts] != vocabulary.blank
+    durations = np.diff(starts, append=len(flat))[emitted]
+    rows, frames = np.divmod(starts[emitted], width + 1)
+    ids, scores = tokens[rows, frames], path[1][rows, frames]
+    ends = np.searchsorted(rows, np.arange(len(tokens) + 1)).tolist()
+    return [
+        Hypothesis(
+            vocabulary.detokenize(ids[a:b].tolist()), ids[a:b], frames[a:b], durations[a:b],
+            scores[a:b], length,
+        )
+        for (a, b), length in zip(pairwise(ends), lengths, strict=True)
+    ]  # fmt: skip
+
+
+def frame_tokens(hypothesis: Hypothesis, blank: int) -> np.ndarray:
+    """Undo `collapse`: return the token of every frame."""
+    path = np.full(hypothesis.length, blank)
+    for token, start, count in zip(
+        hypothesis.tokens, hypothesis.frames, hypothesis.durations, strict=True
+    ):
+        path[int(start) : int(start + count)] = token
+    return path
 
 
 def transcribe(frames: np.ndarray, vocabulary: Vocabulary) -> str:
     """Merge repeats, and only then drop blanks: a blank is what keeps the two e's of `see`."""
-    merged = frames[np.diff(frames, prepend=NOT_FINITE) != 0]
+    merged = frames[np.diff(frames, prepend=-1) != 0]
     return vocabulary.detokenize(merged[merged != vocabulary.blank].tolist())
 
 
-def join_chunks(windows: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
-    """Join the frames of overlapping windows, which begin at the frames `starts`.
+def join_chunks(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
+    """Join the frames of overlapping chunks, which begin at the frames `starts`.
 
-    Each seam goes where the two windows agree, as near as can be to the middle of their overlap,
+    Each seam goes where the two chunks agree, as near as can be to the middle of their overlap,
     so that a token which they place a frame apart is neither lost nor doubled.
     """
     kept, begin = [], 0
-    for left, right, start, following in zip(
-        windows, windows[1:], starts, starts[1:], strict=False
-    ):
+    for left, right, start, following in zip(chunks, chunks[1:], starts, starts[1:], strict=False):
         step = following - start
         first = max(begin, step)
         seam = first + _seam(left[first:], right[first - step :])
         kept.append(left[begin:seam])
         begin = seam - step
-    return np.concatenate([*kept, windows[-1][begin:]])
+    return np.concatenate([*kept, chunks[-1][begin:]])
 
 
 def _seam(left: np.ndarray, right: np.ndarray) -> int:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from speecheval.errors import RequestError, first_line, import_extra
@@ -30,8 +31,12 @@ class Vocabulary:
     blank: int
     unspaced: str = ""
 
+    @cached_property
+    def _encoded(self) -> list[bytes]:
+        return [_token_bytes(token) for token in self.tokens]
+
     def detokenize(self, ids: Iterable[int]) -> str:
-        decoded = b"".join(_token_bytes(self.tokens[index]) for index in ids)
+        decoded = b"".join(map(self._encoded.__getitem__, ids))
         text = decoded.decode(errors="replace").replace(SPACE, " ")
         if self.unspaced:
             text = re.sub(f" (?=[{re.escape(self.unspaced)}])", "", text)
@@ -139,7 +144,7 @@ def read_tokens(path: Path) -> list[str]:
                 f"{path}:{number}: {line.strip()!r} is not `token id`. Give every line in that "
                 "form, or one token on each."
             )
-    return _in_order(path, [(row[0] if row[1:] else " ", int(row[-1])) for row in rows])
+    return order_tokens(path, [(row[0] if row[1:] else " ", int(row[-1])) for row in rows])
 
 
 def _json_tokens(path: Path, text: str) -> list[str]:
@@ -150,11 +155,11 @@ def _json_tokens(path: Path, text: str) -> list[str]:
     if isinstance(found, list) and all(isinstance(token, str) for token in found):
         return found
     if isinstance(found, Mapping) and all(isinstance(index, int) for index in found.values()):
-        return _in_order(path, list(found.items()))
+        return order_tokens(path, list(found.items()))
     raise RequestError(f"{path} must hold a list of tokens, or an object from token to id.")
 
 
-def _in_order(path: Path, pairs: Sequence[tuple[str, int]]) -> list[str]:
+def order_tokens(path: Path | str, pairs: Sequence[tuple[str, int]]) -> list[str]:
     by_id = {index: token for token, index in pairs}
     if gaps := [index for index in range(len(pairs)) if index not in by_id]:
         raise RequestError(f"{path} has {len(pairs)} tokens, but none with the id {gaps[0]}.")

@@ -1,6 +1,5 @@
 """Run a tiny network under each runtime, device and precision, and check what it gives."""
 
-import pkgutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,16 +13,12 @@ from speecheval.errors import SpeechevalError, UnsupportedError, first_line
 from speecheval.export.graph import Graph, read_graph
 from speecheval.runtimes.base import Precision, Target, open_runtime
 from speecheval.runtimes.devices import gpu_count
+from speecheval.runtimes.registry import create_backend
 from speecheval.tensors import ShapeRange, TensorSpec
 
 _SHAPE = (2, 8, 64)
 # As a share of the largest output.
 _TOLERANCES = {"fp32": 1e-4, "tf32": 0.01, "fp16": 0.01, "bf16": 0.05, "int8": 0.05}
-_BACKENDS = {
-    "torch": "speecheval.runtimes.pytorch.TorchBackend",
-    "onnx": "speecheval.runtimes.ort.OrtBackend",
-    "trt": "speecheval.runtimes.tensorrt.backend.TensorRtBackend",
-}
 _Path = tuple[str, Mapping[str, Any], tuple[Precision, ...]]
 _ON_A_CPU: tuple[_Path, ...] = (
     ("torch", {}, ("fp32", "bf16", "fp16")),
@@ -70,7 +65,7 @@ def run_trials() -> Iterator[Trial]:
 def _run(
     network: "_TinyNetwork", name: str, keys: Mapping[str, Any], device: str, precision: Precision
 ) -> None:
-    backend = pkgutil.resolve_name(_BACKENDS[name])(**keys)
+    backend = create_backend(name, **keys)
     profile = {"x": ShapeRange(_SHAPE, _SHAPE, _SHAPE)}
     target = Target(backend.select_device(device, precision), precision, profiles=[profile])
     values = _seeded(_SHAPE)

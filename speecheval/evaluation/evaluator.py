@@ -1,221 +1,279 @@
-"""One job from its config to its stored run."""
+"""One evaluation, from top to bottom.
+
+    plan batches -> for each: load -> features -> pad -> encoder -> decoder -> a journal record
+                 -> summarize -> row
+
+Resuming, shards, `trace` and `profile` all use this one loop.
+"""
 
 import time
-import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
-from speecheval.batching.plan import Plan, refuse_overflow
-from speecheval.config.components import Components, load_corpus
-from speecheval.config.compose import allow_imports_from
-from speecheval.config.job import Job, Settings, describe_error
-from speecheval.config.objects import build, checked
-from speecheval.console import log
-from speecheval.corpus.audio import RESAMPLER
-from speecheval.corpus.corpus import Corpus
-from speecheval.errors import RequestError, SpeechevalError
-from speecheval.io.cache import content_digest
+from speecheval.batching.padding import Padding
+from speecheval.batching.plan import Batch, Plan
+from speecheval.batching.prefetch import Loader, prefetch
+from speecheval.batching.shards import WHOLE, Shard
+from speecheval.console import log, progress
+from speecheval.evaluation.journal import Journal
+from speecheval.evaluation.probe import probe_padding
+from speecheval.evaluation.recognizers import Loaded, load_recognizer
+from speecheval.evaluation.recognizers.base import Decoding, NotFiniteError
+from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, Outcome
+from speecheval.evaluation.schedule import open_schedule
+from speecheval.evaluation.settings import Settings
 from speecheval.io.files import compute_digest
-from speecheval.measure.memory import forget_peak, peak_rss_mb
-from speecheval.measure.timings import Pass, batch_records, median_pass, speed_columns
-from speecheval.results.run_files import run_files
-from speecheval.results.schema import INCIDENTAL
-from speecheval.results.store import Run
-from speecheval.scoring.normalizers import Normalizer
-from speecheval.scoring.score import score
-from speecheval.scoring.wer import Transcript
+from speecheval.measure.clock import HostTimer, StageClock, Timer
+from speecheval.measure.machine import describe_machine, library_versions, usable_cores
+from speecheval.measure.memory import peak_rss_mb
+from speecheval.measure.timings import BatchTiming
+from speecheval.models.base import Model
+from speecheval.models.function import FunctionModel
+from speecheval.runtimes.base import Backend, Target, activate
+from speecheval.runtimes.devices import Device
 
 if TYPE_CHECKING:
-    from speecheval.models.base import Model
-    from speecheval.runtimes.base import Target
+    from speecheval.corpus.corpus import Corpus
+    from speecheval.evaluation.summary import Summary
+    from speecheval.scoring.normalizers import Normalizer
+
+# Sees each batch with the encoder's inputs and outputs, outside the timed stages.
+Observer = Callable[[Batch, Any, Any], None]
+
+# A core decodes FLAC at about 3,700 times real time, so this many outrun any GPU.
+_MAX_AUDIO_WORKERS = 32
 
 
-@dataclass(frozen=True)
-class _Measured:
-    plan: Plan
-    passes: Sequence[Pass]
-    columns: Mapping[str, Any]
-    metadata: Mapping[str, Any]
-    files: Mapping[str, str]
+@dataclass
+class _InFlight:
+    """A batch between its upload and its text. It keeps `audio` alive for the device."""
+
+    batch: Batch
+    audio: Any
+    clocks: list[StageClock]
+    decoding: Decoding | None = None
 
 
-def run_job(job: Job) -> Run:
-    """Evaluate and store. A failure is stored too, and raised; a wrong request is only raised."""
-    allow_imports_from(job.config_dirs)
-    job.store.check()
-    try:
-        return _evaluate(job)
-    except RequestError:
-        raise
-    except (Exception, SystemExit) as error:
-        message = describe_error(error)
-        run = job.save_failure("failed", message, traceback.format_exc())
-        raise SpeechevalError(
-            f"{message}\nThe traceback is in {run.folder / 'error.txt'}"
-        ) from error
+class Evaluator:
+    """A model under a runtime, loaded on first use and then kept, for any number of corpora."""
 
+    def __init__(
+        self,
+        model: Model | FunctionModel,
+        backend: Backend | None,
+        target: Target,
+        padding: Padding,
+        settings: Settings,
+    ) -> None:
+        on_gpu = target.device.is_gpu
+        if padding.round_lengths is None:
+            padding = replace(padding, round_lengths=on_gpu and model.padding_exact)
+        if settings.overlap and not on_gpu:
+            log.warning("overlap=true does nothing without a GPU to work beside.")
+        self.model, self.target, self.padding = model, target, padding
+        self.settings = replace(settings, overlap=settings.overlap and on_gpu)
+        self._backend, self._resources = backend, ExitStack()
+        self._loaded: Loaded | None = None
 
-def _evaluate(job: Job) -> Run:
-    forget_peak()
-    settings = checked(Settings, job.config)
-    normalizer = build(job.config["normalizer"], "normalizer")
-    parts = Components.of(job.config, job.overrides)
-    job = replace(job, config=parts.config)
-    target = parts.target()
-    with load_corpus(job.config["data"]) as (corpus, split):
-        if parts.padding.overflow == "error":
-            durations_s = {name: clip.duration_s for name, clip in corpus.clips.items()}
-            refuse_overflow(durations_s, parts.padding.limit_s)
-        setup_started = time.perf_counter()
-        model = parts.model()
-        job_hash = _job_hash(job, target, model, corpus, normalizer)
-        for earlier in reversed(job.store.runs()) if settings.resume else ():
-            enough = not settings.profile or (earlier.folder / "profile.txt").exists()
-            if earlier.ok and earlier.record.get("job_hash") == job_hash and enough:
-                log.info("Already done as %s", earlier.id)
-                job.store.results_csv.add([earlier.row])
-                return earlier
-        measured = _measure(parts, settings, model, target, corpus, setup_started)
-    labels = {"data_split": split, "normalizer": normalizer.label, "data_hash": corpus.digest}
-    return _store(job, corpus, model, measured, normalizer, labels, job_hash)
+    def evaluate(
+        self, corpus: "Corpus", normalizer: "Normalizer", journal: Journal, since: float
+    ) -> "Summary":
+        """Transcribe, time and score a corpus. `since` is when its set-up began."""
+        from speecheval.evaluation.summary import summarize
 
+        rate = self.model.sample_rate
+        measurement = self.measure(corpus.lengths(rate), corpus.loader(rate), journal, since=since)
+        return summarize(corpus, self.model, normalizer, [measurement])
 
-def _job_hash(
-    job: Job, target: "Target", model: "Model", corpus: Corpus, normalizer: Normalizer
-) -> str:
-    """Name a job by what it measures, with its model and data known by content, not by path."""
-    from speecheval.export.network import TorchNetwork
+    def measure(
+        self,
+        lengths: Mapping[str, int],
+        load: Loader,
+        journal: Journal,
+        shard: Shard = WHOLE,
+        since: float | None = None,
+    ) -> Measurement:
+        """Plan the batches, warm up, and time whatever the journal lacks of this shard's share."""
+        since, settings = since or time.perf_counter(), self.settings
+        with self.active() as loaded, closing(journal):
+            plan = self.plan(lengths)
+            share = shard.share(plan.batches)
+            conditions = self._conditions(plan)
+            journal.open(conditions)
+            earlier = {(record.repeat, record.index) for record in journal.records}
 
-    config = {key: value for key, value in job.config.items() if key not in INCIDENTAL}
-    engine = config["runtime"].get("engine")
-    # Left unset, the precision is fp32 unless the user's own graph or engine decides it.
-    unset = "fp32" if isinstance(model.encoder, TorchNetwork) and not engine else None
-    config |= {
-        "model": [model.digest, config["model"]["name"]],
-        "data": [corpus.digest, len(corpus.skipped)],
-        "normalizer": normalizer.label,
-        "runtime": config["runtime"] | {"engine": engine and content_digest([Path(engine)])},
-        "precision": target.precision or unset,
-        "device": target.device.label,
-        "threads": target.threads,
-    }
-    return compute_digest(config)
+            def verify() -> tuple[list[float], Mapping[str, Any] | None]:
+                errors = loaded.check_outputs()
+                probe = None if shard.index else probe_padding(loaded.recognizer, plan, load)
+                return errors, probe.as_record() if probe else None
 
+            warm = list(self.transcribe(self._warm_up_batches(share), load, "Warming up"))
+            # With no warm-up the timed pass has to be the cold one, so the checks wait for it.
+            verified = verify() if settings.warmup else None
+            setup_s = time.perf_counter() - since
+            for repeat in range(settings.repeats):
+                pending = {i: batch for i, batch in share.items() if (repeat, i) not in earlier}
+                shard.wait_for_others(repeat)
+                for record in self.transcribe(pending, load, "Evaluating", repeat=repeat):
+                    journal.add(record)
+            peaks = peak_rss_mb(), self.target.device.watch_memory()
+            shard.wait_for_others(settings.repeats)
+            errors, probe = verified or verify()
+            files = self._profile(plan, load) if settings.profile and not shard.index else {}
+        first = [record.timing for record in (*warm, *journal.records[len(earlier) :])][:1]
+        outcome = Outcome(
+            loaded.device, loaded.threads, setup_s,
+            first[0].seconds["infer"] * 1000 if first else None, *peaks, probe, errors,
+            sorted(plan.chunked), plan.cut or {}, describe_machine(), library_versions(), files,
+        )  # fmt: skip
+        return Measurement(conditions, journal.records, outcome, len(earlier))
 
-def _measure(
-    parts: Components,
-    settings: Settings,
-    model: "Model",
-    target: "Target",
-    corpus: Corpus,
-    since: float,
-) -> _Measured:
-    from speecheval.evaluation.pipeline import run_pass, warm_up
-    from speecheval.evaluation.probe import probe_padding
+    def plan(self, lengths: Mapping[str, int]) -> Plan:
+        """Batch utterances, given as id and samples at the model's rate."""
+        batch_size = self.settings.batch_size
+        with self.active() as loaded:
+            plan = loaded.recognizer.plan(lengths, self.padding, batch_size)
+        if plan.cut:
+            log.warning("Cutting %d utterances, whose references are scored whole.", len(plan.cut))
+        if (size := max((batch.size for batch in plan.batches), default=0)) > batch_size:
+            log.warning(
+                "The network takes batches of %d, so padding rows fill them up. batch_size=%d "
+                "would use those.", size, size,
+            )  # fmt: skip
+        return plan
 
-    rate = model.spec.front_end.sample_rate
-    load = corpus.loader(rate)
-    with parts.recognizer(model, target) as recognizer:
-        lengths = {name: clip.samples(rate) for name, clip in corpus.clips.items()}
-        plan = recognizer.plan(lengths, parts.padding, settings.batch_size)
-        _warn_of(plan, settings.batch_size)
-        warm = warm_up(plan.batches, settings.warmup, load, recognizer)
-        # With no warm-up the timed pass has to be the cold one, so the probe waits for it.
-        probe = probe_padding(recognizer, plan, load) if settings.warmup else None
-        setup_s = time.perf_counter() - since
-        passes = [run_pass(plan.batches, load, recognizer) for _ in range(settings.repeats)]
-        peaks = {"peak_rss_mb": peak_rss_mb(), "peak_gpu_mb": target.device.watch_memory()}
-        probe = probe if settings.warmup else probe_padding(recognizer, plan, load)
-        label, decoder = asdict(recognizer.setup.runtime.label), recognizer.decoder
-        files = {}
-        if settings.profile:
-            from speecheval.evaluation.profile import profile_pass
+    def transcribe(
+        self,
+        batches: Mapping[int, Batch],
+        load: Loader,
+        title: str,
+        observe: Observer | None = None,
+        repeat: int = 0,
+    ) -> Iterator[BatchRecord]:
+        """Run batches, keyed by their place in the plan, and yield a record as each is done."""
+        device = self.target.device
+        workers = min(_MAX_AUDIO_WORKERS, max(1, usable_cores() - 1)) if device.is_gpu else 1
+        with (
+            self.active() as loaded,
+            closing(prefetch(batches.values(), load, workers)) as audio,
+            open_schedule(device, overlap=self.settings.overlap) as schedule,
+            progress(title, total=sum(len(b.chunks) for b in batches.values()), unit="utt") as bar,
+        ):
+            epoch = time.time() - time.perf_counter()
+            last_end = epoch + time.perf_counter()
+            uploaded = schedule.before(partial(self._upload, loaded, audio), batches.values())
+            queued = (self._recognize(loaded, each, schedule.timer, observe) for each in uploaded)
+            finished = schedule.after(self._finish, queued)
+            try:
+                for index, (timing, texts, parts) in zip(batches, finished, strict=True):
+                    span = last_end, (last_end := epoch + time.perf_counter())
+                    yield BatchRecord(repeat, index, timing, span, texts, parts)
+                    bar.update(len(texts))
+            except NotFiniteError:
+                schedule.close()
+                loaded.check_outputs()  # If the GPU is to blame, this says so.
+                raise
 
-            files = profile_pass(recognizer, plan.batches, load).files()
-    first = [*warm.timings, *passes[0].timings][:1]
-    metadata = {
-        "engine_hash": label.pop("engine_hash"),
-        "padding_probe": probe and probe.as_record(),
-    }
-    columns = label | peaks | {
-        "decoder": decoder,
-        "device": target.device.label,
-        "device_name": target.device.name,
-        "threads": target.threads,
-        "padding_safe": probe and probe.safe,
-        "setup_s": setup_s,
-        "first_batch_ms": first[0].seconds["infer"] * 1000 if first else None,
-    }  # fmt: skip
-    return _Measured(plan, passes, columns, metadata, files)
+    @staticmethod
+    def _upload(loaded: Loaded, audio: Iterator[Any], batch: Batch, device: Device) -> _InFlight:
+        clock = StageClock(device)
+        with clock.stage("load"):
+            waveforms = next(audio)
+        return _InFlight(batch, loaded.recognizer.upload(batch, waveforms, device, clock), [clock])
 
+    @staticmethod
+    def _recognize(
+        loaded: Loaded, flight: _InFlight, timer: Timer, observe: Observer | None
+    ) -> _InFlight:
+        recognizer, batch, clock = loaded.recognizer, flight.batch, StageClock(timer)
+        with clock.stage("features"):
+            features = recognizer.features(flight.audio)
+        with clock.stage("pad"):
+            inputs = recognizer.pad(batch, features)
+        with clock.stage("infer"):
+            encoded = recognizer.encode(inputs)
+        if observe:
+            observe(batch, inputs, encoded)
+        flight.decoding = recognizer.decode(batch, features, encoded, clock)
+        flight.clocks.append(clock)
+        return flight
 
-def _warn_of(plan: Plan, batch_size: int) -> None:
-    if plan.cut:
-        log.warning("Cutting %d utterances, whose references are scored whole.", len(plan.cut))
-    if (rows := max((batch.size for batch in plan.batches), default=0)) > batch_size:
-        log.warning("The network takes %d rows, and the spare ones are filler. batch_size=%d "
-                    "would use them.", rows, rows)  # fmt: skip
+    def _finish(self, flight: _InFlight) -> tuple[BatchTiming, list[str], dict[int, Any]]:
+        """Wait for the device, and detokenize."""
+        assert flight.decoding is not None
+        batch, decoding, device = flight.batch, flight.decoding, self.target.device
+        stages = [clock.take() for clock in flight.clocks]
+        clock = StageClock(HostTimer() if self.settings.overlap else device)
+        with clock.stage("decode"):
+            hypotheses = decoding.finish()
+        seconds = clock.take()
+        for name, elapsed_s in (item for each in stages for item in each.items()):
+            seconds[name] = seconds.get(name, 0.0) + elapsed_s
+        device.watch_memory()
+        parts = {i: hypotheses[i] for i, chunk in enumerate(batch.chunks) if chunk.parts > 1}
+        timing = BatchTiming(batch, decoding.frames_fed, decoding.frames_real, seconds)
+        return timing, [hypothesis.text for hypothesis in hypotheses], parts
 
+    def _warm_up_batches(self, batches: Mapping[int, Batch]) -> dict[int, Batch]:
+        """Take the largest batch, the `warmup - 1` smallest, and one of every other kind.
 
-def _store(
-    job: Job,
-    corpus: Corpus,
-    model: "Model",
-    measured: _Measured,
-    normalizer: Normalizer,
-    labels: Mapping[str, Any],
-    job_hash: str,
-) -> Run:
-    plan, passes, front_end = measured.plan, measured.passes, model.spec.front_end
-    hyps = passes[median_pass(passes)].transcripts
-    if unsteady := sum(any(p.transcripts[k] != text for p in passes) for k, text in hyps.items()):
-        log.warning("%d transcripts differ between passes; the median pass's are kept.", unsteady)
-    transcripts = [
-        Transcript(
-            name, clip.utterance.text, hyps.get(name, ""), clip.utterance.speaker, clip.duration_s
+        On a GPU every shape is a kind of its own, since the libraries plan for each.
+        """
+        if not (batches and self.settings.warmup):
+            return {}
+        with self.active() as loaded:
+            key = loaded.recognizer.warm_up_key
+        first, *rest = batches
+        rest.sort(key=lambda index: batches[index].size * batches[index].frames)
+        chosen = [first, *rest[: self.settings.warmup - 1]]
+        kinds = {key(batches[index]): index for index in [*batches, *chosen]}
+        return {index: batches[index] for index in [*chosen, *kinds.values()]}
+
+    def _conditions(self, plan: Plan) -> Conditions:
+        with self.active() as loaded:
+            label = asdict(loaded.recognizer.label)
+        layout = [[b.size, b.frames, [(c.id, c.start) for c in b.chunks]] for b in plan.batches]
+        return Conditions(
+            **label | {"runtime_version": label["runtime_version"] or None},
+            device_name=loaded.device and self.target.device.name,
+            decoder=loaded.recognizer.decoder,
+            padding=plan.padding,
+            padding_seconds=plan.padding_seconds,
+            padding_rounded=plan.rounded,
+            overlap=self.settings.overlap,
+            batches=len(plan.batches),
+            plan_hash=compute_digest(layout),
         )
-        for name, clip in corpus.clips.items()
-    ]
-    accuracy = score(transcripts, normalizer)
-    cut = plan.cut or {}
-    audio_s = sum(cut.get(name, clip.duration_s) for name, clip in corpus.clips.items())
-    changes = job.config["features"]
-    changed = [
-        f"{key}={value}" for key, value in changes.items() if value is not None and key != "name"
-    ]
-    columns = {
-        **labels,
-        **measured.columns,
-        "model_path": model.path,
-        "model_hash": model.digest,
-        "features": " ".join([front_end.name, *changed]),
-        "padding": plan.padding,
-        "padding_seconds": plan.padding_seconds,
-        "utterances": len(transcripts),
-        "skipped": len(corpus.skipped),
-        "chunked": len(plan.chunked),
-        "cut": len(cut),
-        "audio_s": audio_s,
-        **(accuracy.columns() if accuracy else {}),
-        **speed_columns(passes, audio_s),
-    }
-    interval = accuracy and accuracy.interval
-    record = job.record(
-        "ok",
-        columns,
-        job_hash=job_hash,
-        model_revision=model.revision,
-        front_end=asdict(front_end),
-        resampler=RESAMPLER,
-        interval=interval and {"drawn_by": interval.unit, "units": interval.units},
-        passes_s=[each.timed_s for each in passes],
-        chunked=sorted(plan.chunked),
-        cut=cut,
-        **measured.metadata,
-    )
-    batches = batch_records(passes, front_end.sample_rate)
-    return job.store.save(
-        record, {**run_files(corpus, transcripts, accuracy, batches), **measured.files}
-    )
+
+    def _profile(self, plan: Plan, load: Loader) -> dict[str, str]:
+        from speecheval.evaluation.profile import profile_batches
+
+        with self.active() as loaded:
+            run = partial(self.transcribe, load=load, title="Profiling")
+            return profile_batches(loaded.recognizer, plan.batches, run).files()
+
+    @contextmanager
+    def active(self) -> Iterator[Loaded]:
+        """Load the model if need be, and put torch on its device and threads for the block."""
+        with activate(self.target):
+            if self._loaded is None:
+                self._loaded = load_recognizer(
+                    self.model, self._backend, self.target, self.padding, self.settings.batch_size,
+                    self._resources,
+                )  # fmt: skip
+            yield self._loaded
+
+    def close(self) -> None:
+        """Free the weights and buffers. Using the evaluator again loads them again."""
+        self._loaded = None
+        with self.target.device.activate():
+            self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

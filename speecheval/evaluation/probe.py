@@ -10,6 +10,7 @@ import numpy as np
 
 from speecheval.batching.plan import Batch, Chunk, Plan
 from speecheval.console import log
+from speecheval.decoding.ctc import transcribe
 from speecheval.evaluation.recognizers.base import Recognizer
 from speecheval.evaluation.recognizers.ctc import CtcRecognizer
 
@@ -40,7 +41,7 @@ class Probe:
 def probe_padding(
     recognizer: Recognizer, plan: Plan, load: Callable[[Chunk], np.ndarray]
 ) -> Probe | None:
-    """Run the most padded pieces alone and padded, and warn if they differ.
+    """Run the most padded chunks alone and padded, and warn if they differ.
 
     Return None if the plan pads nothing, or if the runtime takes no unpadded shape.
     """
@@ -72,7 +73,7 @@ def probe_padding(
     chosen = heapq.nlargest(
         PROBED_UTTERANCES, possible, key=lambda entry: entry[1].frames / entry[2][1]
     )
-    exact = recognizer.setup.runtime.label.precision == "fp32"
+    exact = recognizer.label.precision == "fp32"
     tolerance = TOLERANCE_FP32 if exact else TOLERANCE_REDUCED
     worst, moved, changed = 0.0, 0, 0
     for chunk, batch, own_shape in chosen:
@@ -87,7 +88,10 @@ def probe_padding(
             beyond &= difference > _BEYOND_ROUNDING * _rounding_by_frame(run_alone, waveform, alone)
         worst = max(worst, float(np.nan_to_num(difference).max()))
         moved += int(beyond.sum())
-        changed += len({recognizer.text({0: row.argmax(1)}) for row in (alone, among)}) - 1
+        changed += (
+            len({transcribe(row.argmax(1), recognizer.spec.vocabulary) for row in (alone, among)})
+            - 1
+        )
     probe = Probe([chunk.id for chunk, _, _ in chosen], worst, tolerance, moved, changed)
     if not probe.safe:
         log.warning(

@@ -3,24 +3,28 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
-from speecheval.batching.plan import Chunk
+from speecheval.batching.plan import Batch, Chunk
 from speecheval.config.components import Components, load_corpus
 from speecheval.config.compose import allow_imports_from
 from speecheval.config.objects import build
-from speecheval.console import log, progress
+from speecheval.console import log
 from speecheval.decoding.ctc import join_chunks
 from speecheval.errors import RequestError, UnsupportedError
-from speecheval.evaluation.recognizers.base import not_finite
+from speecheval.evaluation.evaluator import Evaluator
 from speecheval.evaluation.recognizers.ctc import CtcRecognizer
+from speecheval.evaluation.settings import Settings
+from speecheval.evaluation.summary import join_texts
 from speecheval.models.base import ModelSpec
 from speecheval.report.divergence import Divergence, Trace, build_trace, logits_apart
-from speecheval.results.store import Run
+from speecheval.results.run import Run
 from speecheval.scoring.wer import Transcript, count_errors
 
 
@@ -38,6 +42,22 @@ class _Replay:
         if name not in self.logits:
             return np.zeros((0, len(self.spec.vocabulary.tokens)))
         return np.load(self.logits[name])
+
+
+class _LogitFiles:
+    """Writes each utterance's log-probabilities to a file, once all of its chunks have run."""
+
+    def __init__(self, folder: Path, spec: ModelSpec) -> None:
+        self.files: dict[str, Path] = {}
+        self._folder, self._stride = folder, spec.rule_from_samples.stride
+        self._waiting: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+
+    def add(self, recognizer: Any, batch: Batch, inputs: object, encoded: object) -> None:
+        for chunk, row in zip(batch.chunks, recognizer.rows(batch, encoded), strict=True):
+            self._waiting[chunk.id][chunk.start] = row
+            if len(self._waiting[chunk.id]) == chunk.parts:
+                self.files[chunk.id] = self._folder / f"{len(self.files)}.npy"
+                np.save(self.files[chunk.id], _joined(self._waiting.pop(chunk.id), self._stride))
 
 
 def traces(baseline: Run, candidates: Sequence[Run]) -> Iterator[Trace]:
@@ -73,45 +93,41 @@ def _replayed(run: Run, like: ModelSpec | None) -> Iterator[_Replay]:
 def _replay(
     run: Run, stored: Sequence[Transcript], like: ModelSpec | None, scratch: Path
 ) -> _Replay:
-    config = run.record["config"]
+    config, row = run.record["config"], run.row
+    if row["decoder"] != CtcRecognizer.decoder:
+        raise UnsupportedError(f"trace=true takes CTC models, and {run.id} ran another kind.")
+    for group in ("model", "data"):
+        if "_target_" not in config[group]:
+            raise RequestError(f"{run.id} cannot be run again, as its {group} was held in memory.")
     # `device=auto` must not take the trace to another device than the run's.
-    parts = Components.of(config | {key: run.row[key] for key in ("device", "threads")})
-    target = parts.target()
+    placed = {"device": row["device"].partition(",")[0], "threads": row["threads"]}
+    parts = Components.of(config | placed)
+    padding = replace(parts.padding, round_lengths=bool(row["padding_rounded"]))
+    target, settings = parts.target(), Settings(parts.placement.batch_size)
     with load_corpus(config["data"]) as (corpus, _):
-        model = parts.model()
+        model = parts.network_model("trace")
         for what, digest in (("data", corpus.digest), ("model", model.digest)):
-            if digest != run.row[f"{what}_hash"]:
+            if digest != row[f"{what}_hash"]:
                 raise RequestError(f"The {what} of {run.id} has changed since. Run it again.")
         _require_same_outputs(run, model.spec, like)
-        rate = model.spec.front_end.sample_rate
-        load, stride = corpus.loader(rate), model.spec.rule_from_samples.stride
-        logits: dict[str, Path] = {}
-        texts = dict.fromkeys(corpus.clips, "")
-        waiting: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
-        with parts.recognizer(model, target) as recognizer:
-            if not isinstance(recognizer, CtcRecognizer):
-                raise UnsupportedError(
-                    f"trace=true takes CTC models, and {run.id} ran another kind."
-                )
-            lengths = {name: clip.samples(rate) for name, clip in corpus.clips.items()}
-            batches = recognizer.plan(lengths, parts.padding, parts.placement.batch_size).batches
-            for batch in progress(f"Tracing {run.id}", iterable=batches, unit="batch"):
-                rows = recognizer.log_probabilities(batch, [load(chunk) for chunk in batch.chunks])
-                for chunk, row in zip(batch.chunks, rows, strict=True):
-                    if np.isnan(row).any():
-                        raise not_finite([chunk.id], recognizer.setup)
-                    waiting[chunk.id][chunk.start] = row
-                    if len(waiting[chunk.id]) == chunk.parts:
-                        joined = _joined(waiting.pop(chunk.id), stride)
-                        texts[chunk.id] = recognizer.text({0: joined.argmax(1)})
-                        logits[chunk.id] = scratch / f"{len(logits)}.npy"
-                        np.save(logits[chunk.id], joined)
+        rate, logits = model.sample_rate, _LogitFiles(scratch, model.spec)
+        with (
+            Evaluator(model, parts.backend, target, padding, settings) as evaluator,
+            evaluator.active() as loaded,
+        ):
+            batches = evaluator.plan(corpus.lengths(rate)).batches
+            records = evaluator.transcribe(
+                dict(enumerate(batches)), corpus.loader(rate), f"Tracing {run.id}",
+                partial(logits.add, loaded.recognizer),
+            )  # fmt: skip
+            texts = dict.fromkeys(corpus.clips, "") | join_texts(records, model)
+            loaded.check_outputs()
     errors = {}
     if run.row["ref_words"] is not None:
         hyps = [Transcript(t.id, t.text, texts[t.id]) for t in stored]
         counts, _ = count_errors(hyps, build(config["normalizer"], "normalizer"))
         errors = {each.id: count.errors for each, count in zip(hyps, counts, strict=True)}
-    return _Replay(model.spec, [batch.chunks for batch in batches], logits, texts, errors)
+    return _Replay(model.spec, [batch.chunks for batch in batches], logits.files, texts, errors)
 
 
 def _require_same_outputs(run: Run, spec: ModelSpec, like: ModelSpec | None) -> None:
@@ -125,10 +141,10 @@ def _require_same_outputs(run: Run, spec: ModelSpec, like: ModelSpec | None) -> 
         )
 
 
-def _joined(windows: Mapping[int, np.ndarray], stride: int) -> np.ndarray:
-    """Join windows of `[frames, tokens]`. Each frame is the last one with the decoder's token."""
-    starts = sorted(windows)
-    rows = [windows[start] for start in starts]
+def _joined(chunks: Mapping[int, np.ndarray], stride: int) -> np.ndarray:
+    """Join chunks of `[frames, tokens]`. Each frame is the last one with the decoder's token."""
+    starts = sorted(chunks)
+    rows = [chunks[start] for start in starts]
     frames = [start // stride for start in starts]
     best = join_chunks([row.argmax(1) for row in rows], frames)
     joined = np.zeros((len(best), rows[0].shape[1]), rows[0].dtype)

@@ -9,39 +9,63 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from speecheval.cli.main import INTERRUPTED, show_notes
 from speecheval.config.compose import allow_imports_from
 from speecheval.config.job import Job, describe_error
-from speecheval.errors import UnsupportedError
+from speecheval.console import NO_PROGRESS, show_notes
+from speecheval.errors import INTERRUPTED, RequestError, SpeechevalError, UnsupportedError
 from speecheval.io.files import to_json, write_atomically
 
 Row = dict[str, Any]
 
-_GRACE_S = 5
+_GRACE_S, _POLL_S = 5, 0.05
 _STDERR = 2
 
 
 @dataclass(frozen=True)
 class Failure:
-    """`status` is `failed` or `unsupported`. `details` is a traceback, where there is one."""
+    """`status` is `failed` or `unsupported`. `details` is a traceback, where there is one.
+
+    `kind` tells an error that was raised, and a wrong request, from a process that was lost.
+    """
 
     status: str
     error: str
     details: str = ""
+    kind: Literal["error", "request", "lost"] = "lost"
+
+    def exception(self, context: str) -> SpeechevalError:
+        """Return what the job would have raised here. `context` goes before a failure's message."""
+        if self.kind == "request":
+            return (UnsupportedError if self.status == "unsupported" else RequestError)(self.error)
+        error = SpeechevalError(context + self.error)
+        error.add_note(self.details)
+        return error
 
 
-def run_in_child(run: Callable[[Job], Row], job: Job, timeout_s: float | None) -> Row | Failure:
-    """Return what `run(job)` returns. Whatever the child prints goes to standard error."""
+def run_in_child(
+    run: Callable[[Job], Row],
+    job: Job,
+    timeout_s: float | None = None,
+    *,
+    stop: threading.Event | None = None,
+    cores: Sequence[int] = (),
+    quiet: bool = False,
+) -> Row | Failure:
+    """Return what `run(job)` returns. Whatever the child prints goes to standard error.
+
+    Setting `stop` ends the child. It runs on `cores`, if any are given. `quiet` hides its progress.
+    """
     with tempfile.TemporaryDirectory(prefix="speecheval-job-") as name:
         folder = Path(name)
         (folder / "job.pickle").write_bytes(pickle.dumps((run, job)))
-        status = _wait_for_child(folder, timeout_s)
+        status = _wait_for_child(folder, timeout_s, stop or threading.Event(), cores, quiet)
         if (folder / "row.json").exists():
             return dict(json.loads((folder / "row.json").read_bytes()))
         if (folder / "failure.json").exists():
@@ -49,25 +73,30 @@ def run_in_child(run: Callable[[Job], Row], job: Job, timeout_s: float | None) -
         stack = folder / "stack.txt"
         details = stack.read_text(errors="replace") if stack.exists() else ""
     if status is None:
-        return Failure("failed", f"The job passed its time limit of {timeout_s:g} s.", details)
+        cause = f"passed its time limit of {timeout_s:g} s" if timeout_s else "was stopped"
+        return Failure("failed", f"The job {cause}.", details)
     return Failure("failed", _explain(status), details)
 
 
-def _wait_for_child(folder: Path, timeout_s: float | None) -> int | None:
-    """Return the child's exit status, or None if it ran out of time."""
+def _wait_for_child(
+    folder: Path, timeout_s: float | None, stop: threading.Event, cores: Sequence[int], quiet: bool
+) -> int | None:
+    """Return the child's exit status, or None if it ran out of time or was stopped."""
+    deadline = time.monotonic() + (timeout_s or float("inf"))
+    env = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     theirs, ours = os.pipe()
     try:
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(folder), str(theirs)],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            [sys.executable, "-P", "-m", __name__, str(folder), str(theirs), *map(str, cores)],
+            env=os.environ | env | ({NO_PROGRESS: "1"} if quiet else {}),
             stdin=subprocess.DEVNULL,
             stdout=_STDERR,
             pass_fds=[theirs],
         )
         try:
-            return child.wait(timeout_s)
-        except subprocess.TimeoutExpired:
-            return None
+            while child.poll() is None and time.monotonic() < deadline and not stop.wait(_POLL_S):
+                pass
+            return child.returncode
         finally:
             _stop(child)
     finally:
@@ -101,7 +130,9 @@ def _die_with_parent(lifeline: int) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _serve(folder: Path, lifeline: int) -> None:
+def _serve(folder: Path, lifeline: int, cores: Sequence[int]) -> None:
+    if cores:
+        os.sched_setaffinity(0, cores)  # The runtimes' threads start later, and inherit it.
     threading.Thread(target=_die_with_parent, args=[lifeline], daemon=True).start()
     stack = os.open(folder / "stack.txt", os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(stack)
@@ -115,9 +146,10 @@ def _serve(folder: Path, lifeline: int) -> None:
         sys.exit(INTERRUPTED)
     except (Exception, SystemExit) as error:
         status = "unsupported" if isinstance(error, UnsupportedError) else "failed"
-        failure = Failure(status, describe_error(error), traceback.format_exc())
+        kind: Any = "request" if isinstance(error, RequestError) else "error"
+        failure = Failure(status, describe_error(error), traceback.format_exc(), kind)
         write_atomically(folder / "failure.json", to_json(asdict(failure)))
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]), int(sys.argv[2]))
+    _serve(Path(sys.argv[1]), int(sys.argv[2]), [*map(int, sys.argv[3:])])

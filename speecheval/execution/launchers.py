@@ -16,11 +16,10 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from speecheval.cli.main import show_notes
-from speecheval.config.arguments import Arguments, override_key
+from speecheval.config.arguments import Arguments, for_hydra, override_key
 from speecheval.config.compose import compose_config, config_loader
-from speecheval.config.grid import Cell, for_hydra
-from speecheval.console import log
+from speecheval.config.grid import Cell
+from speecheval.console import log, show_notes
 from speecheval.errors import RequestError, first_line
 from speecheval.execution.child import Failure, Row
 from speecheval.io.files import to_json, write_atomically
@@ -30,9 +29,17 @@ Task = Callable[[], Row]
 
 
 def launch(
-    command: str, arguments: Arguments, cells: Sequence[Cell], tasks: Sequence[Task]
+    command: str,
+    arguments: Arguments,
+    cells: Sequence[Cell],
+    tasks: Sequence[Task],
+    *,
+    together: bool = False,
 ) -> list[Row | Failure]:
-    """Run each cell's task. A Failure stands for one that the launcher lost."""
+    """Run each cell's task. A Failure stands for one that the launcher lost.
+
+    On this one machine they take turns, unless they are to run `together`.
+    """
     typed = [*cells[0].arguments.typed, *filter(for_hydra, arguments.typed)]
     overrides = Arguments(typed).overrides
     config = compose_config(command, overrides, arguments.config_dirs, with_hydra=True)
@@ -44,19 +51,27 @@ def launch(
         overrides += [f"hydra.sweep.{Arguments([f'dir={folder}']).overrides[0]}"]
     overrides += ["hydra.job.name=speecheval", "hydra/hydra_logging=none"]
     config = compose_config(command, overrides, arguments.config_dirs, with_hydra=True)
-    folder = Path(config.hydra.sweep.dir).absolute()
+    folder = Path(config.hydra.sweep.dir).expanduser().absolute()
+    config.hydra.sweep.dir = str(folder).replace("${", "\\${")
     remote = _Remote(tasks, Path.cwd(), folder / new_id("rows-"))
     log.info("Sending %d jobs through %s. Their logs go under %s", len(tasks), name, folder)
     with config_loader() as loader, _launcher_session(config):
         context = HydraContext(loader, Callbacks(config))
         launcher = Plugins.instance().instantiate_launcher(context, remote, config)
-        size = 1 if _runs_here(config.hydra.launcher) else len(cells)
+        size = 1 if _runs_here(config.hydra.launcher) and not together else len(cells)
+        _warn_of_sharing(config.hydra.launcher)
         dispatch = _Dispatch(launcher, config, cells, remote)
         return [
             result
             for first in range(0, len(cells), size)
             for result in dispatch.send(range(first, first + size))
         ]
+
+
+def launches_here(command: str, arguments: Arguments) -> bool:
+    """Tell whether the launcher that these `hydra` words choose runs its jobs on this machine."""
+    config = compose_config(command, arguments.overrides, arguments.config_dirs, with_hydra=True)
+    return _runs_here(config.hydra.launcher)
 
 
 @dataclass(frozen=True)
@@ -148,17 +163,19 @@ def _is_slurm(settings: DictConfig) -> bool:
 
 
 def _runs_here(settings: DictConfig) -> bool:
-    """Jobs on this one machine take turns, since they are being timed."""
     if "ray" not in settings:
         return not _is_slurm(settings)
-    if (settings.ray.init.get("address") or os.environ.get("RAY_ADDRESS", "local")) == "local":
-        return True
+    return (settings.ray.init.get("address") or os.environ.get("RAY_ADDRESS", "local")) == "local"
+
+
+def _warn_of_sharing(settings: DictConfig) -> None:
+    if "ray" not in settings or _runs_here(settings):
+        return
     if not {"num_cpus", "num_gpus", "resources"} & set(settings.ray.remote):
         log.warning(
             "Ray may put several jobs on one node, which spoils their timing. "
             "Give each a whole node with +hydra.launcher.ray.remote.num_cpus=CORES."
         )
-    return False
 
 
 def _wait_for_slurm(pattern: str) -> None:

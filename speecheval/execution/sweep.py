@@ -1,16 +1,13 @@
 """`-m`: run every cell of a grid in a process of its own, and lose none of them."""
 
-import textwrap
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from speecheval.cli.summary import text_table
-from speecheval.config.arguments import Arguments
+from speecheval.config.arguments import Arguments, for_hydra
 from speecheval.config.compose import load_config
 from speecheval.config.grid import Cell, expand_grid
-from speecheval.config.job import Job, Limit
+from speecheval.config.job import Job, Limit, is_sharded
 from speecheval.config.objects import checked
 from speecheval.console import log
 from speecheval.execution.child import Failure, Row, run_in_child
@@ -33,7 +30,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`row` has at least `status` and `error`, and `resumed` if an earlier run stood in."""
+    """`row` has at least `status` and `error`, and `earlier` if an earlier run stood in."""
 
     swept: Mapping[str, str]
     row: Row
@@ -48,6 +45,11 @@ def sweep(command: str, arguments: Arguments, work: Work) -> list[Outcome]:
     for job in jobs:
         checked(Limit, job.config)
         work.check(job)
+    launcher = [word for word in arguments.typed if for_hydra(word)]
+    if launcher and any(is_sharded(job.config) for job in jobs):
+        # The jobs take turns here, and each sends its own shards out.
+        jobs = [replace(job, launcher=launcher) for job in jobs]
+        arguments = replace(arguments, typed=[w for w in arguments.typed if w not in launcher])
     tasks = [
         partial(_supervise, work, job, f"[{number}/{len(jobs)}] {_name(cell)}")
         for number, (cell, job) in enumerate(zip(cells, jobs, strict=True), 1)
@@ -76,30 +78,28 @@ def _name(cell: Cell) -> str:
     return " ".join(f"{key}={value}" for key, value in cell.swept.items())
 
 
-def outcome_table(outcomes: Sequence[Outcome], figures: Mapping[str, Callable[[Row], str]]) -> str:
-    """List every job, with `figures` of those that ran, and the reasons of those that did not."""
-    keys = list(outcomes[0].swept)
-    table: list[list[object]] = [["job", *keys, "status", *figures]]
-    reasons: dict[str, list[str]] = {}
-    for number, outcome in enumerate(outcomes, 1):
-        row = outcome.row
-        ok = row["status"] == "ok"
-        status = "ok, earlier" if row.get("resumed") else row["status"]
-        shown = [figure(row) if ok else "" for figure in figures.values()]
-        table.append([number, *outcome.swept.values(), status, *shown])
-        if not ok:
-            reasons.setdefault(row["error"], []).append(str(number))
-    notes = [
-        textwrap.fill(
-            f"{'Jobs' if numbers[1:] else 'Job'} {', '.join(numbers)}: {reason}",
-            100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False,
-        )
-        for reason, numbers in reasons.items()
-    ]  # fmt: skip
-    counts = Counter(outcome.row["status"] for outcome in outcomes)
-    tally = ", ".join(f"{counts[s]} {s}" for s in ("ok", "unsupported", "failed") if counts[s])
-    return "\n".join([text_table(table, right_from=len(keys) + 2), "", *notes, f"{tally}."])
-
-
 def exit_status(outcomes: Sequence[Outcome]) -> int:
     return int(any(outcome.row["status"] == "failed" for outcome in outcomes))
+
+
+def _evaluate(job: Job) -> Row:
+    from speecheval.execution.run import run_job
+
+    run = run_job(job)
+    return run.row | {"csv": str(job.store.csv), "earlier": run.id != job.run_id}
+
+
+def _store_failure(job: Job, status: str, error: str, details: str) -> Row:
+    # The job may have stored its run, or its own failure, before its process ended.
+    if run := job.store.get(job.run_id):
+        job.store.results_csv.add([run.row])
+    else:
+        run = job.save_failure(status, error, details)
+    return run.row | {"csv": str(job.store.csv)}
+
+
+def _check_store(job: Job) -> None:
+    job.store.check()
+
+
+EVALUATION = Work(_evaluate, _store_failure, _check_store)

@@ -1,7 +1,8 @@
 """Write fp16 or bf16 into an fp32 graph, the way autocast runs a PyTorch module.
 
-Matmuls and convolutions take the half type, and so do the reshapes and biases that follow
-them. Norms, softmax, residual sums, and the graph's inputs and outputs stay in fp32.
+Matmuls and convolutions take the half type, and so do the reshapes, biases, masks and
+activations that follow them, and the sums that make attention scores: those are the largest
+tensors. Norms, softmax, residual sums, and the graph's inputs and outputs stay in fp32.
 ONNX Runtime's converter has no bf16, and halves hand-written norms, which then overflow.
 """
 
@@ -24,6 +25,7 @@ _MATMULS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"}
 # These only move or clip their first input, so they work in whichever type it has.
 _MOVES = {
     "Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Flatten", "Relu",
+    "Gather",
 }  # fmt: skip
 _FLOAT = ir.DataType.FLOAT
 _FP16_LARGEST = 65504
@@ -62,11 +64,16 @@ class _Converter:
             present = [(slot, value) for slot, value in enumerate(inputs) if value is not None]
             is_float = all(value.dtype in (_FLOAT, None) for _, value in present)
             return [slot for slot, _ in present] if is_float else []
-        if node.op_type in _MOVES and self._was_halved(inputs[0]):
-            return [0]
-        if node.op_type == "Add" and any(map(self._was_halved, inputs)):
-            return [0, 1] if any(map(_is_bias, inputs)) else []
-        return []
+        pads_with_zeros = node.op_type == "Pad" and not any(inputs[2:3])
+        if node.op_type in (*_MOVES, "Gelu") or pads_with_zeros:
+            return [0] if self._was_halved(inputs[0]) else []
+        if node.op_type not in ("Add", "Mul") or not any(map(self._was_halved, inputs)):
+            return []
+        others = [value for value in inputs if not self._was_halved(value)]
+        if node.op_type == "Mul":
+            return [0, 1] if any(map(_is_mask, others)) else []
+        is_score = _feeds_softmax(node) and all(map(_is_attention_bias, others))
+        return [0, 1] if is_score or any(map(_is_bias, others)) else []
 
     def _was_halved(self, value: ir.Value | None) -> bool:
         """Tell whether a value was computed in the half type, and is fp32 by a cast alone."""
@@ -124,6 +131,35 @@ def _move_of_weights(value: ir.Value) -> ir.Node | None:
 def _is_bias(value: ir.Value | None) -> bool:
     constant = None if value is None else ir.convenience.get_const_tensor(value)
     return constant is not None and len(constant.shape) == 1
+
+
+def _origin(value: ir.Value | None) -> ir.Node | None:
+    """Return the node that computes a value, looking through those that only move it."""
+    node = value.producer() if value else None
+    return _origin(node.inputs[0]) if node is not None and node.op_type in _MOVES else node
+
+
+def _is_mask(value: ir.Value | None) -> bool:
+    """Tell whether a value holds only zeros and ones."""
+    node = _origin(value)
+    source = node.inputs[0] if node is not None and node.op_type == "Cast" else None
+    return source is not None and source.dtype == ir.DataType.BOOL
+
+
+def _is_attention_bias(value: ir.Value | None) -> bool:
+    """Tell whether a value chooses between constants that leave room in fp16 for a score."""
+    node = _origin(value)
+    if node is None or node.op_type != "Where":
+        return False
+    choices = [ir.convenience.get_const_tensor(each) if each else None for each in node.inputs[1:]]
+    return all(c is not None and np.abs(c.numpy()).max() < _FP16_LARGEST / 2 for c in choices)
+
+
+def _feeds_softmax(node: ir.Node) -> bool:
+    users = node.outputs[0].consumers()
+    return len(users) == 1 and (
+        users[0].op_type == "Softmax" or (users[0].op_type == "Add" and _feeds_softmax(users[0]))
+    )
 
 
 def _cast(source: ir.Value, result: ir.Value) -> ir.Node:

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cache
+from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
 from speecheval.errors import UnsupportedError
 from speecheval.export.graph import Graph, read_graph
+from speecheval.export.reference import REFERENCE_BATCH_SIZE, Reference, compute_reference
 from speecheval.io.cache import cached_folder
-from speecheval.tensors import TensorSpec
+from speecheval.tensors import ShapeRange, TensorSpec
 
 # Raise this whenever a change to the exporter or to a module under models/ changes a graph.
 EXPORT_VERSION = 2
@@ -28,12 +31,19 @@ class Network(Protocol):
     def graph(self) -> Graph: ...
 
 
+@runtime_checkable
+class HasReferences(Protocol):
+    def references(self, ranges: Sequence[ShapeRange]) -> Sequence[Reference | None]:
+        """Return PyTorch's output for a signal within each range, or None where it is unknown."""
+
+
 @dataclass(frozen=True)
 class TorchNetwork:
     """Weights in PyTorch, exported on first use.
 
     `examples` gives inputs of different shapes: the first is traced, and the rest check the
-    result. `digest` names everything that decides what the module computes.
+    result. `digest` names everything that decides what the module computes. `speech` gives the
+    first input for a batch size and a number of frames, and reference outputs are computed on it.
     """
 
     digest: str
@@ -41,6 +51,7 @@ class TorchNetwork:
     outputs: tuple[TensorSpec, ...]
     load: Callable[[], nn.Module]
     examples: Callable[[], Sequence[tuple[Tensor, ...]]]
+    speech: Callable[[int, int], Tensor] | None = None
 
     def module(self) -> nn.Module:
         return self.load().requires_grad_(False)
@@ -57,6 +68,23 @@ class TorchNetwork:
             ),
         )
         return read_graph(folder / "model.onnx", folder.name)
+
+    def references(self, ranges: Sequence[ShapeRange]) -> list[Reference | None]:
+        module, fixed = cache(self.module), self.inputs[0].shape[0]
+        batch_size = fixed if isinstance(fixed, int) else REFERENCE_BATCH_SIZE
+
+        def stored(frames: int) -> Reference | None:
+            if (speech := self.speech) is None:
+                return None
+
+            def write(draft: Path) -> None:
+                reference = compute_reference(module(), self.inputs, speech(batch_size, frames))
+                reference.save(draft / "reference.npz")
+
+            key = [self.digest, [str(spec) for spec in self.inputs], frames, EXPORT_VERSION]
+            return Reference.load(cached_folder("references", key, write) / "reference.npz")
+
+        return [stored(each.opt[-1]) for each in ranges]
 
 
 @dataclass(frozen=True)
@@ -81,3 +109,14 @@ class OnnxNetwork:
 
     def graph(self) -> Graph:
         return self.source
+
+
+@dataclass(frozen=True)
+class ExportedNetwork(OnnxNetwork):
+    """A graph that `export` wrote, with the files of PyTorch's outputs that it stored."""
+
+    reference_files: Sequence[Path] = ()
+
+    def references(self, ranges: Sequence[ShapeRange]) -> list[Reference | None]:
+        stored = sorted(map(Reference.load, self.reference_files), key=lambda r: -r.shape[-1])
+        return [next(filter(None, (r.fitted(each) for r in stored)), None) for each in ranges]

@@ -7,7 +7,7 @@ from speecheval.export.graph import Graph, read_graph
 from speecheval.io.cache import cached_folder
 
 # Raise this whenever a change to a conversion changes its result.
-_CONVERSION_VERSION = 1
+_CONVERSION_VERSIONS = {"int8": 1, "fp16": 2, "bf16": 2}
 
 
 def in_precision(graph: Graph, precision: str, *, on_gpu: bool) -> Graph:
@@ -29,7 +29,7 @@ def in_precision(graph: Graph, precision: str, *, on_gpu: bool) -> Graph:
         from speecheval.export.half import write_half
 
         write = partial(write_half, graph, precision)
-    key = [graph.digest, precision, _CONVERSION_VERSION]
+    key = [graph.digest, precision, _CONVERSION_VERSIONS[precision]]
     folder = cached_folder("graphs", key, lambda draft: write(draft / "model.onnx"))
     converted = read_graph(folder / "model.onnx", folder.name)
     if converted.precision != precision:

@@ -3,7 +3,9 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
@@ -17,6 +19,17 @@ from speecheval.measure.memory import forget_peak
 
 # File systems round their timestamps, so a file this young may change again under the same one.
 _SETTLED_S = 2.0
+_private_root: ContextVar[Path | None] = ContextVar("private_root", default=None)
+
+
+@contextmanager
+def cache_in(folder: Path | None) -> Iterator[None]:
+    """Keep what this block caches in another folder, for things that will not be met again."""
+    token = _private_root.set(folder)
+    try:
+        yield
+    finally:
+        _private_root.reset(token)
 
 
 def cache_root() -> Path:
@@ -41,12 +54,12 @@ def hub_cache_dir() -> Path:
 
 
 def _user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
 
 
 def cache_directory(kind: str) -> Path:
     """Return the cache's folder for one kind of thing, creating it if need be."""
-    folder = cache_root() / kind
+    folder = (_private_root.get() or cache_root()) / kind
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,5 +1,6 @@
 """One clock for every runtime: a stage ends when the device has finished its work."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -9,9 +10,19 @@ STAGES = ("load", "features", "pad", "to_device", "infer", "to_host", "decode")
 
 class Timer(Protocol):
     def mark(self) -> Any:
-        """Wait for all queued work, and return this moment."""
+        """Return the moment at which all the work queued so far is done."""
 
     def seconds_between(self, start: Any, end: Any) -> float: ...
+
+
+class HostTimer:
+    """For work that is done when its call returns."""
+
+    def mark(self) -> Any:
+        return time.perf_counter()
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        return float(end - start)
 
 
 class StageClock:
@@ -21,7 +32,7 @@ class StageClock:
         self._timer = timer
         self._open: list[str] = []
         self._since: Any = None
-        self._seconds: dict[str, float] = {}
+        self._spans: list[tuple[str, Any, Any]] = []
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -34,14 +45,15 @@ class StageClock:
             self._open.pop()
 
     def take(self) -> dict[str, float]:
-        """Return the seconds of each stage entered since the last call."""
-        seconds, self._seconds = self._seconds, {}
+        """Return the seconds of each stage entered since the last call, once its work is done."""
+        spans, self._spans = self._spans, []
+        seconds: dict[str, float] = {}
+        for name, start, end in spans:
+            seconds[name] = seconds.get(name, 0.0) + self._timer.seconds_between(start, end)
         return seconds
 
     def _charge(self) -> None:
         now = self._timer.mark()
         if self._open:
-            name = self._open[-1]
-            elapsed_s = self._timer.seconds_between(self._since, now)
-            self._seconds[name] = self._seconds.get(name, 0.0) + elapsed_s
+            self._spans.append((self._open[-1], self._since, now))
         self._since = now

@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 BYTES_PER_MB = 1_000_000
+_WORTH_COLLECTING_MB = 100
+_collected_at_mb = 0.0
 
 
 def rss_mb() -> float:
@@ -38,6 +40,11 @@ def release_memory() -> None:
 
 def forget_peak() -> None:
     """Start the peak afresh, so that a run is not charged for an export or for an earlier run."""
-    release_memory()
+    global _collected_at_mb
+    # A collection takes a third of a second, which is worth it only if there is much to free.
+    if rss_mb() > _collected_at_mb + _WORTH_COLLECTING_MB:
+        release_memory()
+        _collected_at_mb = rss_mb()
+    _collected_at_mb = min(_collected_at_mb, rss_mb())
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")

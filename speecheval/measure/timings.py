@@ -1,6 +1,6 @@
 """From each batch's stage times to the speed columns of a row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,15 @@ class Pass:
         return sum(timing.timed_s for timing in self.timings)
 
 
+def covered_s(spans: Iterable[tuple[float, float]]) -> float:
+    """Return the time during which at least one of the spans was under way."""
+    total_s, reached = 0.0, -np.inf
+    for start, end in sorted(spans):
+        total_s += max(0.0, end - max(start, reached))
+        reached = max(reached, end)
+    return total_s
+
+
 def median_pass(passes: Sequence[Pass]) -> int:
     """Return the index of the median pass: of an even number, the slower of the middle two."""
     return sorted(range(len(passes)), key=lambda index: passes[index].timed_s)[len(passes) // 2]
@@ -59,7 +68,7 @@ def drift_over(passes: Sequence[Pass]) -> Drift:
     timings = [timing for each in passes for timing in each.timings]
     return find_drift(
         [timing.seconds.get("infer", 0.0) for timing in timings],
-        [(timing.batch.size, timing.frames_fed / timing.batch.size) for timing in timings],
+        [(t.batch.size, t.frames_fed / t.batch.size or t.batch.frames) for t in timings],
     )
 
 
@@ -76,10 +85,13 @@ def speed_columns(passes: Sequence[Pass], audio_s: float) -> dict[str, Any]:
     return columns | {
         "rtf": chosen.timed_s / audio_s,
         "rtfx": audio_s / chosen.timed_s,
+        "wall_rtfx": audio_s / chosen.wall_s,
         "infer_rtf": columns["infer_s"] / audio_s,
         "rtf_spread": (max(totals) - min(totals)) / chosen.timed_s if passes[1:] else None,
         "drift": drift_over(passes).column,
-        "padding_share": 1 - sum(timing.frames_real for timing in chosen.timings) / fed,
+        "padding_share": 1 - sum(each.frames_real for each in chosen.timings) / fed
+        if fed
+        else None,
     }
 
 

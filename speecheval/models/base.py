@@ -90,6 +90,10 @@ class Model:
     def encoder(self) -> Network:
         return self.networks[ENCODER]
 
+    @property
+    def sample_rate(self) -> int:
+        return self.spec.front_end.sample_rate
+
     # Their names in release 0.1, which model families of users may rely on.
     card, network = property(lambda self: self.spec), encoder
 

@@ -1,17 +1,21 @@
 """The tensors of a CTC network that we export, named as other tools expect them."""
 
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from speecheval.export.network import TorchNetwork
 from speecheval.features.config import FrontEndConfig
-from speecheval.features.front_end import valid_frames
+from speecheval.features.front_end import FrontEnd, valid_frames
+from speecheval.io.files import packaged
 from speecheval.tensors import TensorSpec
 
 # Batch size and seconds: one to trace, then a lone short utterance and a ragged batch to check.
 _EXAMPLES = ((2, 1.0), (1, 0.37), (3, 2.5))
+_NOISE_FLOOR = 0.001
 
 
 def ctc_network(
@@ -42,11 +46,29 @@ def ctc_network(
         shapes = [(rows or n, frames or frames_in(front_end, seconds)) for n, seconds in _EXAMPLES]
         return [noise(front_end, *shape)[: len(inputs)] for shape in shapes]
 
-    return TorchNetwork(digest, inputs, (output,), load, examples)
+    return TorchNetwork(digest, inputs, (output,), load, examples, partial(speech, front_end))
 
 
 def frames_in(front_end: FrontEndConfig, seconds: float) -> int:
     return front_end.rule(round(seconds * front_end.sample_rate))
+
+
+def speech(front_end: FrontEndConfig, batch_size: int, frames: int) -> Tensor:
+    """Return the features of two sentences, repeated, with each row starting elsewhere.
+
+    Noise would not do to check a network: wav2vec2 gives blanks whatever the noise, and Parakeet
+    magnifies rounding on it.
+    """
+    audio = np.load(packaged("data") / "speech.npy") / np.float32(2**15)
+    # Digital silence magnifies rounding too, so the speech gets the noise floor of a quiet room.
+    audio += _NOISE_FLOOR * np.random.default_rng(0).standard_normal(len(audio), np.float32)
+    samples = front_end.rule.longest(frames)
+    rows = [
+        np.resize(np.roll(audio, -len(audio) * (3 * row + 1) // 7), samples)
+        for row in range(batch_size)
+    ]
+    lengths = torch.full((batch_size,), samples)
+    return FrontEnd(front_end)(torch.from_numpy(np.stack(rows)), lengths)[0].contiguous()
 
 
 def noise(front_end: FrontEndConfig, batch_size: int, frames: int) -> tuple[Tensor, Tensor]:

@@ -2,14 +2,17 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from speecheval.errors import RequestError
 from speecheval.export.graph import Graph
+from speecheval.export.network import ExportedNetwork, OnnxNetwork
+from speecheval.export.reference import Reference
 from speecheval.features.config import PRESETS, FrontEndConfig
+from speecheval.io.cache import content_digest
 from speecheval.io.files import to_json, write_atomically
 from speecheval.io.tables import read_text
 from speecheval.lengths import LengthRule
@@ -17,6 +20,7 @@ from speecheval.models.base import Layout, Model
 
 ONNX_ASR_TYPE = "nemo-conformer-ctc"
 _OUR_KEY = "speecheval"
+_REFERENCES = "reference"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Description:
     layout: Layout | None = None
     output: str | None = None
     unspaced: str | None = None
+    padding_exact: bool = False
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -56,6 +61,24 @@ def copy_graph(graph: Graph, folder: Path) -> None:
         shutil.copyfile(weights, copy)
 
 
+def save_references(folder: Path, references: Iterable[Reference]) -> None:
+    """The files are named after the graph, so that they are never held against another."""
+    (folder / _REFERENCES).mkdir()
+    name = content_digest([folder / "model.onnx"])
+    for number, reference in enumerate(references):
+        reference.save(folder / _REFERENCES / f"{name}-{number}.npz")
+
+
+def read_network(graph: Graph) -> OnnxNetwork:
+    """Return a graph as a network, with its reference outputs if `export` wrote its folder."""
+    folder = graph.path.parent
+    config = folder / "config.json"
+    if config.is_file() and f'"{_OUR_KEY}"'.encode() in config.read_bytes():
+        files = (folder / _REFERENCES).glob(f"{content_digest([graph.path])}-*.npz")
+        return ExportedNetwork(graph, sorted(files))
+    return OnnxNetwork(graph)
+
+
 def describe_in(folder: Path, model: Model) -> None:
     """Write the front end, the vocabulary and the length rule, in onnx-asr's terms if they fit."""
     spec = model.spec
@@ -71,7 +94,12 @@ def describe_in(folder: Path, model: Model) -> None:
             "subsampling_factor": spec.rule.stride,
         }
     description = Description(
-        spec.front_end, spec.rule, spec.layout, spec.output, spec.vocabulary.unspaced
+        spec.front_end,
+        spec.rule,
+        spec.layout,
+        spec.output,
+        spec.vocabulary.unspaced,
+        model.padding_exact,
     )
     config |= {"source": model.path, "source_hash": model.digest, _OUR_KEY: asdict(description)}
     write_atomically(folder / "config.json", to_json(config))

@@ -41,14 +41,22 @@ class HfModel:
             lambda: network_for(checkpoint.load_weights("AutoModelForCTC")),
         )
         spec = spec.with_features(features)
-        return Model(self.path, checkpoint.digest, spec, network, checkpoint.revision)
+        exact = is_padding_exact(checkpoint.config)
+        return Model(
+            self.path, checkpoint.digest, spec, network, checkpoint.revision, padding_exact=exact
+        )
+
+
+def is_padding_exact(config: dict[str, Any]) -> bool:
+    """Tell whether `network_for` gives one of our own networks, which padding cannot change."""
+    return config.get("model_type") == "parakeet_ctc" or wav2vec2.fits(config)
 
 
 def network_for(model: Any) -> nn.Module:
     """Wrap one of transformers' CTC models to take (signal, length)."""
     if model.config.model_type == "parakeet_ctc":
         return ParakeetNetwork(model).eval()
-    if wav2vec2.fits(model.config):
+    if wav2vec2.fits(model.config.to_dict()):
         return wav2vec2.Wav2Vec2Network(model).eval()
     return _Masked(model).eval()
 

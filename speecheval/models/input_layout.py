@@ -80,9 +80,9 @@ class InputLayout:
         time = self.time_axis
         return [ShapeBounds(r.min[0], r.max[0], r.min[time], r.max[time]) for r in ranges]
 
-    def profile(self, limits: ShapeBounds, opt_frames: int) -> Profile:
+    def profile(self, limits: ShapeBounds, opt_batch: int, opt_frames: int) -> Profile:
         low = self.shapes(limits.min_batch, limits.min_frames)
-        opt = self.shapes(limits.max_batch, opt_frames)
+        opt = self.shapes(opt_batch, opt_frames)
         high = self.shapes(limits.max_batch, limits.max_frames)
         return {name: ShapeRange(low[name], opt[name], high[name]) for name in high}
 

@@ -11,7 +11,6 @@ import torch
 from speecheval.decoding.vocabulary import Vocabulary, fit_vocabulary, nemo_punctuation, read_tokens
 from speecheval.errors import RequestError, first_line
 from speecheval.export.graph import Graph, cpu_session, read_graph
-from speecheval.export.network import OnnxNetwork
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
 from speecheval.io.cache import cached_value, content_digest
 from speecheval.io.files import compute_digest
@@ -19,7 +18,13 @@ from speecheval.lengths import LengthRule, measure_rule
 from speecheval.models import hf, hub, whisper
 from speecheval.models.base import Layout, Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import frames_in, noise
-from speecheval.models.folder import ONNX_ASR_TYPE, Description, own_description, read_config
+from speecheval.models.folder import (
+    ONNX_ASR_TYPE,
+    Description,
+    own_description,
+    read_config,
+    read_network,
+)
 from speecheval.models.input_layout import InputLayout, choose_output, find_signal, frames_first
 from speecheval.models.whisper_decoder import EXPORTED_TYPE
 
@@ -65,7 +70,9 @@ class OnnxModel:
             vocabulary = replace(vocabulary, unspaced=stated.unspaced)
         spec = ModelSpec(front_end, vocabulary, LengthRule(span, stride), layout, output)
         digest = compute_digest([graph.digest, asdict(spec)])
-        return Model(self.path, digest, spec, OnnxNetwork(graph), commit)
+        return Model(
+            self.path, digest, spec, read_network(graph), commit, padding_exact=stated.padding_exact
+        )
 
     def _vocabulary(
         self, folder: Path, known: Vocabulary | None, width: int, kind: str

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from speecheval.decoding.vocabulary import Vocabulary
 from speecheval.errors import RequestError
 from speecheval.export.graph import Graph
-from speecheval.export.network import OnnxNetwork, TorchNetwork
+from speecheval.export.network import TorchNetwork
 from speecheval.features.config import FeatureChoice
 from speecheval.io.files import compute_digest
 from speecheval.lengths import LengthRule
 from speecheval.models.base import ENCODER, Model, ModelSpec, cached_spec
-from speecheval.models.ctc_network import noise
+from speecheval.models.ctc_network import noise, speech
+from speecheval.models.folder import read_network
 from speecheval.models.hf import translate_front_end
 from speecheval.models.hub import Checkpoint, find_checkpoint
 from speecheval.models.whisper_decoder import DECODER_FOLDER, WhisperDecoder
@@ -50,6 +51,7 @@ class WhisperModel:
             (TensorSpec("last_hidden_state", "float32", ("batch", positions, config["d_model"])),),
             lambda: _Encoder(decoder.model().model.encoder).eval(),
             lambda: [noise(spec.front_end, batch_size, frames)[:1] for batch_size in (2, 1, 3)],
+            partial(speech, spec.front_end),
         )
         digest = compute_digest([checkpoint.digest, self.language, self.task])
         chosen = spec.with_features(features)
@@ -68,7 +70,7 @@ def around_graph(graph: Graph, config: Mapping[str, Any], features: FeatureChoic
     )
     model = source.load(features)
     digest = compute_digest([model.digest, graph.digest])
-    return replace(model, digest=digest, networks={ENCODER: OnnxNetwork(graph)})
+    return replace(model, digest=digest, networks={ENCODER: read_network(graph)})
 
 
 def _describe(checkpoint: Checkpoint) -> ModelSpec:

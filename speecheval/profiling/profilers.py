@@ -11,6 +11,7 @@ from torch import Tensor
 
 from speecheval.console import quiet_libraries
 from speecheval.profiling.operators import OperatorProfile, Span
+from speecheval.runtimes.abilities import TimesLayers, TracesNodes
 from speecheval.runtimes.base import Runtime
 from speecheval.runtimes.devices import Device
 
@@ -25,10 +26,10 @@ _LAUNCH_TIMES = (
 
 def profile_runtime(runtime: Runtime, device: Device, batches: Batches) -> OperatorProfile:
     """Profile one inference for each of `batches`. Time nothing with this runtime afterwards."""
-    if trace := getattr(runtime, "trace", None):
-        return _onnx_runtime(trace([batches[0], *batches]), len(batches), device)
-    if layer_times := getattr(runtime, "layer_times", None):
-        return _tensorrt(layer_times, batches)
+    if isinstance(runtime, TracesNodes):
+        return _onnx_runtime(runtime.trace([batches[0], *batches]), len(batches), device)
+    if isinstance(runtime, TimesLayers):
+        return _tensorrt(runtime.layer_times, batches)
     return _pytorch(runtime, device, batches)
 
 

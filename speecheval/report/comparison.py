@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from msgspec import Meta
+
+from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.measure.clock import STAGES
-from speecheval.results.store import Run
+from speecheval.report.divergence import Trace
+from speecheval.results.run import Run
+from speecheval.results.store import Store
 from speecheval.scoring.bootstrap import bootstrap
 
+Margin = Annotated[float, Meta(ge=-1, le=1)]
 Verdict = Literal["within", "worse", "inconclusive"]
 
 # With fewer, an interval over batches says more about which they were than about the speed.
@@ -52,6 +58,7 @@ class Comparison:
     utterances: int
     changed: int
     changes: Sequence[Change]
+    trace: Trace | None = None
 
 
 def compare(baseline: Run, candidate: Run, margin: float) -> Comparison:
@@ -91,6 +98,24 @@ def compare(baseline: Run, candidate: Run, margin: float) -> Comparison:
         changed=len(changes),
         changes=sorted(changes, key=lambda change: -(change.errors_diff or 0)),
     )
+
+
+def find_candidates(store: Store, baseline: Run, name: str | None) -> list[Run]:
+    named = store.find_all(name) if name else [run for run in store.runs() if run.ok]
+    if name and len(named) == 1:
+        if named[0].id == baseline.id:
+            log.warning("The baseline and the candidate are the same run.")
+        return named
+    others = [run for run in named if run.id != baseline.id]
+    comparable = [run for run in others if not why_not_comparable(baseline, run)]
+    if not comparable:
+        raise RequestError(
+            f"No other {name or 'ok'} run under {store.dir / 'runs'} has the data and the "
+            f"normaliser of {baseline.id}."
+        )
+    if left_out := len(others) - len(comparable):
+        log.info("Runs left out for their other data or normaliser: %d", left_out)
+    return comparable
 
 
 def verdict(low: float | None, high: float | None, margin: float) -> Verdict:

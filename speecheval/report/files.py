@@ -18,8 +18,8 @@ from speecheval.report.table import (
     plain_table,
     tidy_csv,
 )
+from speecheval.results.run import Run
 from speecheval.results.schema import INCIDENTAL
-from speecheval.results.store import Run
 
 _PLOTS = ("wer_vs_speed", "stages", "throughput", "latency")
 _NAMES = (

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from speecheval.console import counted
 from speecheval.report.study import Group, Study
 from speecheval.report.wording import points
-from speecheval.results.store import Run, setting
+from speecheval.results.run import Run
+from speecheval.results.store import setting
 
 _RUNTIMES = {"torch": "PyTorch", "onnx": "ONNX Runtime", "trt": "TensorRT"}
 _NORMALIZERS = {
@@ -19,23 +21,33 @@ _PADDINGS = {"longest": "their longest utterance", "bucket": "the top of their l
 def methods(study: Study) -> str:
     runs = [entry.run for entry in study.entries]
 
-    def each(describe: Callable[[Run], Any], conjunction: str = "and") -> str:
-        return _listed(map(describe, runs), conjunction)
+    def of(key: str, among: Sequence[Run] = runs) -> str:
+        return _listed(sorted({setting(run, key) for run in among}), "or")
 
-    def of(key: str) -> str:
-        return _listed(sorted({setting(run, key) for run in runs}), "or")
-
-    version = each(lambda run: run.record["versions"].get("speecheval"))
-    sentences = [
-        f"We evaluated {each(_model)} with {f'speecheval {version}'.strip()}, under "
-        f"{each(_runtime)}, in {each(_precision)}, with {each(lambda run: run.row['decoder'])} "
-        "decoding.",
-        f"The runs used {each(_hardware)}, with {of('threads')} CPU "
-        f"thread{_plural(of('threads'))} and Python "
-        f"{each(lambda run: run.record['versions']['python'])}.",
+    version = _all(lambda run: run.record["versions"].get("speecheval"), runs)
+    program = f"speecheval {version}".strip()
+    functions = [run for run in runs if run.row["runtime"] == "function"]
+    networks = [run for run in runs if run.row["runtime"] != "function"]
+    sentences, threads, padded = [], "", ""
+    if networks:
+        sentences += [
+            f"We evaluated {_all(_model, networks)} with {program}, under "
+            f"{_all(_runtime, networks)}, in {_all(_precision, networks)}, with "
+            f"{_all(_decoder, networks)} decoding."
+        ]
+        count = of("threads", networks)
+        threads = f"{count} CPU thread{_plural(count)} and "
+        padded = f", padded to {_listed(map(_padding, networks), 'or')}"
+    if functions:
+        sentences += [
+            f"We {'also ' * bool(networks)}evaluated {_all(_model, functions)} with "
+            f"{program}, timing each call from waveforms to text."
+        ]
+    sentences += [
+        f"The runs used {_all(_hardware, runs)}, with {threads}Python "
+        f"{_all(lambda run: run.record['versions']['python'], runs)}.",
         *(sentence for group in study.groups for sentence in _corpus(group)),
-        f"Utterances were sorted by length into batches of {of('batch_size')}, padded to "
-        f"{each(_padding, 'or')}.",
+        f"Utterances were sorted by length into batches of {of('batch_size')}{padded}.",
         f"Each run had {of('warmup')} warm-up batch{_plural(of('warmup'), 'es')} and "
         + (
             "one timed pass over all the utterances."
@@ -43,6 +55,7 @@ def methods(study: Study) -> str:
             else f"{of('repeats')} timed passes over all the utterances, of which we report the "
             "median."
         ),
+        *_circumstances(study),
         "The real-time factor (RTF) is the time spent on feature extraction, padding, transfers to "
         "and from the device, inference and decoding, divided by the duration of the audio without "
         "padding; RTFx is its inverse, and latency is the same time for one batch. It leaves out "
@@ -57,17 +70,48 @@ def methods(study: Study) -> str:
     return " ".join(sentences)
 
 
+def _circumstances(study: Study) -> list[str]:
+    """Say which runs were timed in a way of their own."""
+    ways: dict[str, Callable[[Run], Any]] = {
+        "every batch shape was also warmed up": lambda run: _on_gpu(run) and setting(run, "warmup"),
+        "host work overlapped the GPU's, and each stage was still counted in full": (
+            lambda run: run.row["overlap"]
+        ),
+        "the batches were split over several processes, whose times were added up": (
+            lambda run: (run.row["shards"] or 1) > 1
+        ),
+        "the timed pass was interrupted and resumed": lambda run: run.row["resumed"],
+    }
+    found = {way: [e.number for e in study.entries if holds(e.run)] for way, holds in ways.items()}
+    return [
+        f"In run{_plural(len(numbers))} {_listed(numbers, 'and')}, {way}."
+        for way, numbers in found.items()
+        if numbers
+    ]
+
+
+def _on_gpu(run: Run) -> bool:
+    return str(run.row["device"]).startswith("cuda")
+
+
+def _decoder(run: Run) -> str:
+    names = {"greedy-ctc": "greedy CTC", "transformers-greedy-fp32": "transformers' greedy fp32"}
+    return names.get(run.row["decoder"], run.row["decoder"])
+
+
 def _corpus(group: Group) -> list[str]:
     runs = [entry.run for entry in group.entries]
     row, interval = runs[0].row, runs[0].record["interval"]
     audio_s = sum(utterance["duration"] for utterance in runs[0].utterances())
     length = f"{audio_s / 3600:.2f} hours" if audio_s >= 3600 else f"{audio_s:,.0f} seconds"
-    name = " ".join(filter(None, [row["data"], row["data_split"]]))
+    name = (row["test_set"] or row["data"]).replace("/", " ")
     words = f", {row['ref_words']:,} reference words" if row["ref_words"] else ""
-    sentences = [
-        f"The corpus {name} has {row['utterances']:,} utterance{_plural(row['utterances'])} "
-        f"({length}{words})."
-    ]
+    which = f"The corpus {name}"
+    if row["data_limit"]:
+        which = f"The start of the corpus {name}, up to row {row['data_limit']:,},"
+    if row["data_sample_size"]:
+        which = f"A sample, spread over speakers with seed {row['data_seed']}, of t{which[1:]}"
+    sentences = [f"{which} has {counted(row['utterances'], 'utterance')} ({length}{words})."]
     fates = {
         "skipped": "unusable, and left out",
         "chunked": "too long for one pass, and transcribed in overlapping chunks",
@@ -109,16 +153,22 @@ def _hardware(run: Run) -> str:
     machine = run.record["machine"]
     cores = f"{machine['cores']} core{_plural(machine['cores'])}"
     host = f"{machine['cpu']} ({cores}, {machine['memory_gb']:g} GB)"
-    return host if run.row["device"] == "cpu" else f"{run.row['device_name']} beside {host}"
+    return f"{run.row['device_name']} beside {host}" if _on_gpu(run) else host
 
 
 def _padding(run: Run) -> str:
     row = run.row
+    if row["padding_rounded"]:
+        return "their longest utterance, rounded up to a small set of lengths"
     return _PADDINGS.get(row["padding"]) or f"{row['padding_seconds']:g} s"
 
 
 def _plural(count: object, ending: str = "s") -> str:
     return "" if str(count) == "1" else ending
+
+
+def _all(describe: Callable[[Run], Any], runs: Sequence[Run]) -> str:
+    return _listed(map(describe, runs), "and")
 
 
 def _listed(values: Iterable[Any], conjunction: str) -> str:

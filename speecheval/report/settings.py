@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from speecheval.results.identity import flatten
+from speecheval.results.run import Run
 from speecheval.results.schema import INCIDENTAL
-from speecheval.results.store import Run, flatten, setting
+from speecheval.results.store import setting
 
 _CHOSEN = (
-    "model", "data", "runtime", "precision", "device", "batch_size", "threads", "padding",
-    "normalizer", "warmup", "repeats",
+    "label", "model", "data", "runtime", "precision", "device", "batch_size", "threads", "padding",
+    "normalizer", "warmup", "repeats", "overlap", "shards",
 )  # fmt: skip
 # Each of these usually follows from the settings beside it, and is then not worth a column.
 _FOLLOWING = {
@@ -21,17 +23,19 @@ _FOLLOWING = {
     "provider": ("runtime", "device"),
     "quantization": ("runtime", "precision", "device", "model"),
     "padding_seconds": ("padding",),
+    "padding_rounded": ("padding", "device", "model"),
     "device_name": ("device",),
     "runtime_version": ("runtime", "provider"),
 }
 _HASHES = {"model_hash": ("model", "features"), "data_hash": ("data",)}
 # Keys and groups of the config that a column already holds, as they ran, or that do not matter.
 _IN_COLUMNS = (
-    "model.path", "data.split", "runtime.provider", "padding.seconds", "features", "normalizer",
-    *INCIDENTAL, *(f"{group}.name" for group in ("model", "data", "runtime", "padding")),
+    "model.path", "data.split", "padding.round_lengths", "runtime.provider", "padding.seconds",
+    "features", "normalizer", *INCIDENTAL,
+    *(f"{group}.name" for group in ("model", "data", "runtime", "padding")),
 )  # fmt: skip
 # Values that need no key beside them to be understood.
-_PLAIN = ("model", "model_path", "data", "data_split", "runtime", "precision", "device")
+_PLAIN = ("label", "model", "model_path", "data", "data_split", "runtime", "precision", "device")
 
 
 def varying(runs: Sequence[Run]) -> list[str]:

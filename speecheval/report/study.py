@@ -9,7 +9,7 @@ import numpy as np
 from speecheval.report.comparison import Comparison, batch_seconds, compare
 from speecheval.report.settings import format_setting, label, varying
 from speecheval.report.wording import points
-from speecheval.results.store import Run
+from speecheval.results.run import Run
 
 
 @dataclass(frozen=True)

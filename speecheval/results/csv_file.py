@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,6 +73,17 @@ class ResultsCsv:
             ]
             write_atomically(self.path, _lines([header, *old, *new]))
         return len(new)
+
+    def ids(self) -> set[str]:
+        header, *rows = self._read()
+        return {name for cells in rows for name in cells[header.index(self.columns[1]) :][:1]}
+
+    def remove(self, ids: Collection[str]) -> None:
+        with self._lock():
+            header, *rows = self._read()
+            place = header.index(self.columns[1])
+            kept = [cells for cells in rows if not set(cells[place : place + 1]) & set(ids)]
+            write_atomically(self.path, _lines([header, *kept]))
 
     @contextmanager
     def _lock(self) -> Iterator[None]:

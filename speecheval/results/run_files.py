@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from speecheval.corpus.corpus import Corpus
+from speecheval.corpus.utterance import is_array
 from speecheval.io.ids import plain_id
 from speecheval.results.csv_file import csv_text
 from speecheval.scoring.score import Score
@@ -22,7 +23,7 @@ def run_files(
     utterances = (
         {
             "id": transcript.id,
-            "audio_filepath": str(clip.utterance.audio),
+            "audio_filepath": None if is_array(clip.utterance.audio) else str(clip.utterance.audio),
             "offset": clip.start / clip.recording.rate,
             "duration": transcript.duration_s,
             "channel": clip.utterance.channel,
@@ -30,6 +31,7 @@ def run_files(
             "text": transcript.text,
             "pred_text": transcript.pred_text,
             **errors,
+            **({"meta": dict(clip.utterance.meta)} if clip.utterance.meta else {}),
         }
         for clip, transcript, errors in zip(corpus.clips.values(), transcripts, counts, strict=True)
     )
@@ -53,11 +55,18 @@ def breakdown_files(score: Score) -> dict[str, str]:
 
 
 def _json_lines(records: Iterable[Mapping[str, Any]]) -> str:
-    text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    text = "".join(
+        json.dumps(record, ensure_ascii=False, default=_plain) + "\n" for record in records
+    )
     # Some readers take these for line ends, and JSON does not escape them.
     for mark in "\x85\u2028\u2029":
         text = text.replace(mark, f"\\u{ord(mark):04x}")
     return text
+
+
+def _plain(value: Any) -> Any:
+    """Convert what `meta` may hold and JSON cannot, such as an array or a date."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -1,30 +1,95 @@
 """The columns of results.csv. They are public: add to them, and never rename or remove one."""
 
+from typing import Literal, TypedDict
+
 from speecheval.measure.clock import STAGES
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
-IDENTITY = ("schema_version", "run_id", "started_at", "status", "error")
-SETTINGS = (
-    "model", "model_path", "features", "decoder", "data", "data_split", "runtime",
-    "runtime_version", "provider", "device", "device_name", "precision", "quantization",
-    "batch_size", "threads", "padding", "padding_seconds", "normalizer", "overrides", "model_hash",
-    "data_hash",
-)  # fmt: skip
-CORPUS = ("utterances", "skipped", "chunked", "cut", "audio_s", "padding_share", "padding_safe")
-ACCURACY = (
-    "wer", "wer_low", "wer_high", "cer", "ref_words", "substitutions", "deletions", "insertions",
-)  # fmt: skip
-SPEED = (
-    "rtf", "rtfx", "infer_rtf", "rtf_spread", "drift", "wall_s", "setup_s", "first_batch_ms",
-    "peak_rss_mb", "peak_gpu_mb",
-)  # fmt: skip
+
+class _Schema1(TypedDict, total=False):
+    schema_version: int
+    run_id: str
+    started_at: str
+    status: Literal["ok", "failed", "unsupported"]
+    error: str | None
+    # What ran.
+    model: str | None
+    model_path: str | None
+    features: str | None
+    decoder: str | None
+    data: str | None
+    data_split: str | None
+    runtime: str | None
+    runtime_version: str | None
+    provider: str | None
+    device: str | None
+    device_name: str | None
+    precision: str | None
+    quantization: str | None
+    batch_size: int
+    threads: int | None
+    padding: str | None
+    padding_seconds: float | None
+    normalizer: str | None
+    overrides: str | None
+    model_hash: str | None
+    data_hash: str
+    # The corpus.
+    utterances: int
+    skipped: int
+    chunked: int
+    cut: int
+    audio_s: float
+    padding_share: float | None
+    padding_safe: bool | None
+    # Accuracy.
+    wer: float | None
+    wer_low: float | None
+    wer_high: float | None
+    cer: float | None
+    ref_words: int | None
+    substitutions: int | None
+    deletions: int | None
+    insertions: int | None
+    # Speed. Each stage's columns follow these.
+    rtf: float | None
+    rtfx: float | None
+    infer_rtf: float | None
+    rtf_spread: float | None
+    drift: float | None
+    wall_s: float
+    setup_s: float
+    first_batch_ms: float | None
+    peak_rss_mb: float
+    peak_gpu_mb: float | None
+
+
+class _Schema2(TypedDict, total=False):
+    label: str | None
+    test_set: str | None
+    data_path: str | None
+    data_limit: int | None
+    data_sample_size: int | None
+    data_seed: int | None
+    padding_rounded: bool
+    overlap: bool
+    shards: int
+    resumed: bool
+    wall_rtfx: float | None
+
+
+class Row(_Schema1, _Schema2, total=False):
+    """A run's columns, which docs/results.md explains. One that is left out is empty."""
+
+
 PER_STAGE = tuple(
     f"{stage}_{figure}"
     for stage in STAGES
     for figure in ("s", "mean_ms", "p50_ms", "p90_ms", "p95_ms", "p99_ms", "max_ms")
 )
-COLUMNS = IDENTITY + SETTINGS + CORPUS + ACCURACY + SPEED + PER_STAGE
+# New columns go last, so that none moves under a spreadsheet's formulas.
+COLUMNS = (*_Schema1.__annotations__, *PER_STAGE, *_Schema2.__annotations__)
 
 # The keys of a config that do not change what is measured.
 INCIDENTAL = ("output", "resume", "timeout_s", "profile")

@@ -1,16 +1,17 @@
 """The seam between a network and whatever runs it."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 import torch
 from torch import Tensor
 
 from speecheval.errors import SpeechevalError, first_line
 from speecheval.export.network import Network
+from speecheval.runtimes.abilities import Call, PreparesCalls
 from speecheval.runtimes.devices import Device
 from speecheval.tensors import Profile, Shape, TensorSpec
 
@@ -56,23 +57,15 @@ class Runtime(Protocol):
         """Free the weights and buffers."""
 
 
-@dataclass(frozen=True)
-class Call:
-    """One inference, set up ahead. `outputs` names what `run` returned, outside any clock."""
-
-    run: Callable[[], Any]
-    outputs: Callable[[Any], Mapping[str, Tensor]] = dict
-
-
 def prepare_call(runtime: Runtime, inputs: Mapping[str, Tensor]) -> Call:
     """Do all but the inference now, where the runtime has a `prepare` that can."""
-    if prepare := getattr(runtime, "prepare", None):
-        return prepare(inputs)
+    if isinstance(runtime, PreparesCalls):
+        return runtime.prepare(inputs)
     return Call(partial(runtime, inputs))
 
 
 class Backend(Protocol):
-    """A runtime's settings: what `runtime=` names."""
+    """A runtime's settings: what `runtime=` names. abilities.py has the optional methods."""
 
     def select_device(self, request: str, precision: Precision | None) -> Device:
         """Open the device, or refuse what cannot run here, before any model is loaded."""
@@ -83,11 +76,18 @@ class Backend(Protocol):
 @contextmanager
 def open_runtime(backend: Backend, network: Network, target: Target) -> Iterator[Runtime]:
     """Load a network, with torch on the target's device and threads until the block ends."""
+    with activate(target), closing(backend.open(network, target)) as runtime:
+        yield runtime
+
+
+@contextmanager
+def activate(target: Target) -> Iterator[None]:
+    """Put torch on the target's device and threads, and explain a lack of memory."""
     threads_before = torch.get_num_threads()
     torch.set_num_threads(target.threads)
     try:
-        with target.device.activate(), closing(backend.open(network, target)) as runtime:
-            yield runtime
+        with target.device.activate():
+            yield
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise SpeechevalError(
             f"No memory is left on {target.device.label} ({first_line(error)[:120]}). "

@@ -1,8 +1,9 @@
 """Where tensors live, how they get there, and how time is told there."""
 
+import copy
 import math
 import re
-import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,12 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from speecheval.console import log
 from speecheval.errors import RequestError, UnsupportedError, first_line
+from speecheval.measure.clock import HostTimer, Timer
 from speecheval.measure.machine import cpu_name
 from speecheval.measure.memory import BYTES_PER_MB
 
+# The oldest NVIDIA driver that runs each major version of CUDA.
+_OLDEST_DRIVERS = {"12": 525, "13": 580}
 
-class Device:
+
+class Device(HostTimer):
     """The CPU, and the interface of any device."""
 
     is_gpu = False
@@ -31,12 +37,14 @@ class Device:
         """Make this the device on which torch works."""
         yield
 
-    def mark(self) -> Any:
-        """Wait for all queued work, and return this moment."""
-        return time.perf_counter()
+    def queue_timer(self) -> Timer:
+        """Return a timer whose marks join the queue of work. The device's own marks wait for it."""
+        return self
 
-    def seconds_between(self, start: Any, end: Any) -> float:
-        return float(end - start)
+    @contextmanager
+    def side_stream(self) -> Iterator["Device"]:
+        """Give another thread a stream and host buffers of its own on this device."""
+        yield self
 
     def host_buffer(self, role: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         """Return uninitialised host memory, pinned for a GPU, and reused for the same `role`."""
@@ -55,7 +63,7 @@ class Device:
         return tensor.to(self.place, non_blocking=True)
 
     def download(self, role: str, tensor: Tensor) -> Tensor:
-        """Start a copy to the host. It is whole after the next `mark`."""
+        """Start a copy to the host. It is whole at the next `mark`, and outlasts one more copy."""
         return tensor
 
     def watch_memory(self) -> float | None:
@@ -77,6 +85,9 @@ class CudaDevice(Device):
         self.capability = torch.cuda.get_device_capability(index)
         self._stream = torch.cuda.Stream(self.place)
         self.stream_handle: int = self._stream.cuda_stream
+        self._side_buffers: dict[tuple[str, torch.dtype], Tensor] = {}
+        self._side_stream: Any = None
+        self._downloads: dict[str, int] = {}
         with torch.cuda.device(index):
             torch.cuda.empty_cache()
         self._free_at_start = self._least_free = torch.cuda.mem_get_info(index)[0]
@@ -87,17 +98,32 @@ class CudaDevice(Device):
             yield
 
     def mark(self) -> Any:
-        event = torch.cuda.Event(enable_timing=True)
-        event.record(self._stream)
+        event = self.queue_timer().mark()
         event.synchronize()
         return event
+
+    def queue_timer(self) -> Timer:
+        return _EventTimer(self._stream)
+
+    @contextmanager
+    def side_stream(self) -> Iterator[Device]:
+        self._side_stream = self._side_stream or torch.cuda.Stream(self.place)
+        side = copy.copy(self)
+        side._stream, side._host_buffers = self._side_stream, self._side_buffers
+        with torch.cuda.device(self.index), torch.cuda.stream(side._stream):
+            yield side
 
     def seconds_between(self, start: Any, end: Any) -> float:
         return float(start.elapsed_time(end)) / 1000
 
     def download(self, role: str, tensor: Tensor) -> Tensor:
-        buffer = self.host_buffer(role, tuple(tensor.shape), tensor.dtype)
-        return buffer.copy_(tensor, non_blocking=True)
+        # The buffer's two ends take turns, so that one can be read while the other is written.
+        size = tensor.numel()
+        self.host_buffer(role, (2 * size,), tensor.dtype)
+        whole = self._host_buffers[role, tensor.dtype]
+        turn = self._downloads[role] = 1 - self._downloads.get(role, 1)
+        buffer = whole[len(whole) - size :] if turn else whole[:size]
+        return buffer.view(tensor.shape).copy_(tensor, non_blocking=True)
 
     def watch_memory(self) -> float | None:
         # The driver's figure covers every allocator. All three runtimes keep what they have
@@ -105,12 +131,32 @@ class CudaDevice(Device):
         self._least_free = min(self._least_free, torch.cuda.mem_get_info(self.index)[0])
         return (self._free_at_start - self._least_free) / BYTES_PER_MB
 
-    def capture(self, enqueue: Callable[[], object]) -> Callable[[], None]:
-        """Record what `enqueue` puts on the stream as a CUDA graph, and return its replay."""
+    def capture(self, enqueue: Callable[[], object], pool: Any = None) -> Callable[[], None]:
+        """Record what `enqueue` puts on the stream as a CUDA graph, and return its replay.
+
+        Graphs that never run at once can take their memory from one `graph_pool`.
+        """
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
             enqueue()
         return graph.replay
+
+    def graph_pool(self) -> Any:
+        return torch.cuda.graph_pool_handle()
+
+
+class _EventTimer:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def mark(self) -> Any:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record(self._stream)
+        return event
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000
 
 
 @contextmanager
@@ -128,7 +174,26 @@ def tf32(allowed: bool) -> Iterator[None]:
 
 
 def gpu_count() -> int:
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    # torch warns of an old driver, which `driver_fault` explains.
+    with warnings.catch_warnings(action="ignore"):
+        return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def driver_fault() -> str | None:
+    """Say so if the NVIDIA driver is too old for this PyTorch. Ask only where it finds no GPU."""
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        if found := re.search(r"driver .* too old \(found version (\d+)\)", str(error)):
+            runs, needed = int(found[1]), str(torch.version.cuda)
+            oldest = _OLDEST_DRIVERS.get(needed.partition(".")[0])
+            return (
+                f"the NVIDIA driver is too old: it runs CUDA {runs // 1000}.{runs % 1000 // 10}, "
+                f"and this PyTorch is built for CUDA {needed}. Update the driver"
+                f"{f' to {oldest} or later' if oldest else ''}, or install PyTorch, ONNX Runtime "
+                f"and TensorRT built for CUDA {runs // 1000}"
+            )
+    return None
 
 
 def open_device(request: str, *, gpu_needed_by: str | None = None) -> Device:
@@ -137,10 +202,15 @@ def open_device(request: str, *, gpu_needed_by: str | None = None) -> Device:
         raise RequestError(f"device={request} is unknown. Choose from: auto, cpu, cuda, cuda:N.")
     if request == "cpu" and gpu_needed_by:
         raise UnsupportedError(f"{gpu_needed_by} needs a CUDA GPU, so it cannot use device=cpu.")
-    if request == "cpu" or (request == "auto" and not gpu_needed_by and not gpu_count()):
+    if request == "cpu":
         return Device()
     if not gpu_count():
-        cause = (
+        fault = driver_fault()
+        if request == "auto" and not gpu_needed_by:
+            if fault:
+                log.warning("Using the CPU, since %s.", fault)
+            return Device()
+        cause = fault or (
             "PyTorch finds none: check nvidia-smi and CUDA_VISIBLE_DEVICES"
             if torch.version.cuda
             else "this PyTorch was built without CUDA: install a CUDA build"

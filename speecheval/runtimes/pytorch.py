@@ -1,4 +1,4 @@
-"""PyTorch, eager or compiled."""
+"""PyTorch: eager or compiled, and on a GPU also as CUDA graphs."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from speecheval.console import log
 from speecheval.errors import UnsupportedError, first_line
 from speecheval.export.network import Network
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
+from speecheval.runtimes.cuda_graphs import GraphedForward
 from speecheval.runtimes.devices import CudaDevice, Device, open_device, tf32
 from speecheval.runtimes.prepack import prepack
 from speecheval.tensors import Profile, Shape
@@ -19,6 +21,10 @@ _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 @dataclass(frozen=True)
 class TorchBackend:
     compile: bool = False
+    cuda_graph: bool = False
+
+    def version(self) -> str:
+        return str(torch.__version__)
 
     def select_device(self, request: str, precision: Precision | None) -> Device:
         if precision == "int8":
@@ -29,7 +35,9 @@ class TorchBackend:
         return device
 
     def open(self, network: Network, target: Target) -> "TorchRuntime":
-        return TorchRuntime(network, target, compiled=self.compile)
+        if self.cuda_graph and not target.device.is_gpu:
+            log.warning("runtime.cuda_graph=true does nothing on a CPU.")
+        return TorchRuntime(network, target, compiled=self.compile, cuda_graph=self.cuda_graph)
 
 
 def require_arithmetic(device: Device, precision: str | None) -> None:
@@ -48,9 +56,13 @@ def require_arithmetic(device: Device, precision: str | None) -> None:
 class TorchRuntime:
     """In fp16 and bf16, matmuls and convolutions run in that type under autocast."""
 
-    def __init__(self, network: Network, target: Target, *, compiled: bool) -> None:
-        precision = target.precision or "fp32"
-        self.label = RuntimeLabel(torch.__version__, precision, "inductor" if compiled else None)
+    def __init__(
+        self, network: Network, target: Target, *, compiled: bool, cuda_graph: bool = False
+    ) -> None:
+        precision, device = target.precision or "fp32", target.device
+        self._graphed = cuda_graph and device.is_gpu
+        provider = "+".join(["inductor"] * compiled + ["cuda-graph"] * self._graphed) or None
+        self.label = RuntimeLabel(str(torch.__version__), precision, provider)
         self.inputs, self.outputs = network.inputs, network.outputs
         self.profiles: Sequence[Profile] = ()
         self._place = target.device.place
@@ -63,14 +75,19 @@ class TorchRuntime:
                 if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
                     layer.to(self._half)
         module.to(self._place)
-        if self._place.type == "cpu" and not compiled:
+        if not device.is_gpu and not compiled:
             prepack(module)
         self._forward: Callable[..., Tensor | tuple[Tensor, ...]] = (
             torch.compile(module, dynamic=True) if compiled else module
         )
+        if cuda_graph and isinstance(device, CudaDevice):
+            self._forward = GraphedForward(self._forward, device)
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        autocast = torch.autocast(self._place.type, self._half, enabled=self._half is not None)
+        # A graph must hold its own casts, as those that autocast keeps are freed after the call.
+        autocast = torch.autocast(
+            self._place.type, self._half, self._half is not None, cache_enabled=not self._graphed
+        )
         with torch.no_grad(), autocast, tf32(self.label.precision == "tf32"):
             try:
                 result = self._forward(*(inputs[spec.name] for spec in self.inputs))
@@ -88,6 +105,8 @@ class TorchRuntime:
         return {spec.name: tensor for spec, tensor in zip(self.outputs, tensors, strict=True)}
 
     def warm_up_key(self, shapes: Mapping[str, Shape]) -> Hashable:
+        if self._graphed:
+            return tuple(shapes.values())
         if not self._compiled:
             return None
         # The compiler makes a program of its own wherever a size is 1.

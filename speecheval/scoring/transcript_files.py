@@ -1,6 +1,6 @@
 """Another system's transcripts: `id text` lines, sclite's trn, JSON lines or CSV."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +55,38 @@ def match_files(
             "Every hypothesis is its reference to the letter. If %s has them in another column, "
             "set columns.hypothesis.", hyp,
         )  # fmt: skip
+    return _match(references, hypotheses, str(ref), str(hyp), on_mismatch)
+
+
+def match_texts(
+    references: Mapping[str, str],
+    hypotheses: Mapping[str, str],
+    speakers: Mapping[str, str] | None,
+    on_mismatch: Literal["fail", "score"],
+) -> Matched:
+    """Pair two mappings from id to text, as `match_files` pairs files."""
+
+    def lines(texts: Mapping[str, str], side: str) -> dict[str, Line]:
+        if not isinstance(texts, Mapping):
+            raise RequestError(
+                f"{side} must map each id to its text, not be a {type(texts).__name__}."
+            )
+        for name, text in texts.items():
+            if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
+                raise RequestError(
+                    f"{side}[{name!r}] must be text of at most {MAX_CHARACTERS:,} characters."
+                )
+        return {
+            name: Line(side, name, text, (speakers or {}).get(name)) for name, text in texts.items()
+        }
+
+    sides = lines(references, "references"), lines(hypotheses, "hypotheses")
+    return _match(*sides, "references", "hypotheses", on_mismatch)
+
+
+def _match(
+    references: dict[str, Line], hypotheses: dict[str, Line], ref: str, hyp: str, on_mismatch: str
+) -> Matched:
     unscored = [name for name, line in references.items() if is_unscored(line.text)]
     for name in unscored:
         del references[name]

@@ -12,10 +12,16 @@ def batches(asked):
 
 def test_audio_comes_in_order_and_a_bounded_distance_ahead():
     asked = []
-    for index, loaded in enumerate(prefetch(batches(asked), lambda chunk: chunk.start, 4)):
+    for index, loaded in enumerate(prefetch(batches(asked), lambda chunk: chunk.start, 2)):
         assert loaded == [index, -index]
         assert len(asked) == min(10, index + 3)
     assert index == 9
+
+
+def test_many_workers_are_all_given_audio_to_decode():
+    asked = []
+    next(prefetch(batches(asked), lambda chunk: chunk.start, 6))
+    assert len(asked) == 1 + 6
 
 
 def test_a_failure_to_load_reaches_the_loop():

@@ -7,7 +7,7 @@ from speecheval.bench.agreement import difference
 from speecheval.config.against import against_config
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
-from speecheval.results.store import flatten
+from speecheval.results.identity import flatten
 from tests.support.cli import read_rows
 from tests.support.graphs import Faulty, bench_json, faulty, save_graph, save_vocoder
 

@@ -23,16 +23,16 @@ def run(corpus, *overrides):
 def log_probabilities(waveforms, *overrides):
     """Return `[frames, tokens]` for each waveform, by the path that a run takes."""
     from speecheval.config.arguments import parse_arguments
-    from speecheval.config.components import Components
-    from speecheval.config.compose import load_config
+    from speecheval.config.job import build_job
+    from speecheval.evaluation.session import Session
 
     words = ["device=cpu", "threads=1", *map(str, overrides)]
-    parts = Components.of(load_config("evaluate", parse_arguments(words)))
+    evaluator = Session(build_job("evaluate", parse_arguments(words))).evaluator
     lengths, found = {name: len(audio) for name, audio in waveforms.items()}, {}
-    with parts.recognizer(parts.model(), parts.target()) as recognizer:
-        for batch in recognizer.plan(lengths, parts.padding, parts.placement.batch_size).batches:
+    with evaluator, evaluator.active() as loaded:
+        for batch in evaluator.plan(lengths).batches:
             names = [chunk.id for chunk in batch.chunks]
-            rows = recognizer.log_probabilities(batch, [waveforms[name] for name in names])
+            rows = loaded.recognizer.log_probabilities(batch, [waveforms[name] for name in names])
             found |= zip(names, rows, strict=True)
     return found
 

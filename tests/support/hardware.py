@@ -16,17 +16,19 @@ import torch
 from speecheval.batching.padding import Padding
 from speecheval.decoding.vocabulary import Vocabulary
 from speecheval.errors import UnsupportedError
-from speecheval.evaluation.recognizers.session import open_recognizer
+from speecheval.evaluation.evaluator import Evaluator
+from speecheval.evaluation.settings import Settings
 from speecheval.features.config import PRESETS
 from speecheval.features.front_end import FrontEnd
 from speecheval.io.cache import cached_folder
 from speecheval.lengths import LengthRule
-from speecheval.measure.memory import release_memory
+from speecheval.measure.memory import forget_peak
 from speecheval.models.base import Model, ModelSpec
 from speecheval.models.ctc_network import ctc_network
 from speecheval.models.hf import network_for
 from speecheval.models.hub import find_checkpoint
 from speecheval.runtimes.base import Target
+from speecheval.runtimes.registry import create_backend
 from tests.support.data import babble
 from tests.support.models import enliven
 
@@ -36,11 +38,6 @@ TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 1e-1}
 _TINY = {
     "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64,
 }  # fmt: skip
-_BACKENDS = {
-    "torch": "speecheval.runtimes.pytorch:TorchBackend",
-    "onnx": "speecheval.runtimes.ort.backend:OrtBackend",
-    "trt": "speecheval.runtimes.tensorrt.backend:TensorRtBackend",
-}
 
 
 @dataclass(frozen=True)
@@ -57,20 +54,20 @@ class Route:
 
     def prepare(self, device):
         """Return the backend and its target, or raise UnsupportedError if they cannot run here."""
-        module, _, name = _BACKENDS[self.runtime].partition(":")
         try:
             for needed in ("onnxruntime", "onnxscript") if self.runtime != "torch" else ():
                 importlib.import_module(needed)
         except ImportError as error:
             raise UnsupportedError(f"Exporting the model needs {error.name}.") from error
-        backend = getattr(importlib.import_module(module), name)(**self.settings)
-        release_memory()
+        backend = create_backend(self.runtime, **self.settings)
+        forget_peak()
         place = backend.select_device(device, self.precision)
         return backend, Target(place, self.precision, torch.get_num_threads())
 
 
 ROUTES = [
     *(Route("torch", precision) for precision in TOLERANCES),
+    Route("torch", "bf16", {"cuda_graph": True}),
     Route("torch", "bf16", {"compile": True}),
     *(Route("onnx", precision, {"provider": "cuda"}) for precision in ("fp32", "tf32", "fp16")),
     Route("onnx", "fp16", {"provider": "tensorrt"}),
@@ -88,36 +85,35 @@ class Subject:
         self.architecture, self.tiny = architecture, tiny
         self.checkpoint = find_checkpoint(str(weights or _seeded(architecture, tiny)), None)
         config, is_parakeet = self.checkpoint.config, architecture == "parakeet"
-        # In wav2vec2, 32 rows of 40 s make a tensor of more elements than TensorRT takes.
-        self.batch_size = batch_size or (3 if tiny else 32 if is_parakeet else 16)
+        self.batch_size = batch_size or (3 if tiny else 256)
+        self.batch_seconds = None if tiny else 600.0
         self.longest_s = 3.5 if tiny else 35.0
         front_end = PRESETS["nemo" if is_parakeet else "waveform"]
         tokens = tuple(f"\u2581{index}" for index in range(config["vocab_size"]))
         rule = LengthRule(1, 8) if is_parakeet else LengthRule(400, 320)
-        card = ModelSpec(
+        spec = ModelSpec(
             front_end, Vocabulary(tokens, config["pad_token_id"]), rule, "features_first"
         )
         digest = self.checkpoint.digest
         network = ctc_network(digest, front_end, len(tokens), lambda: network_for(self.upstream()))
-        self.model = Model(architecture, digest, card, network)
+        self.model = Model(architecture, digest, spec, network, padding_exact=True)
         shares = (1.0, 0.3, 0.11, 0.06, 0.02)
         self.probes = {f"p{n}": babble(self.longest_s * share, n) for n, share in enumerate(shares)}
 
     def upstream(self):
         return self.checkpoint.load_weights("AutoModelForCTC")
 
-    def padding(self, route):
-        name = "bucket" if route.settings.get("cuda_graph") else "longest"
-        return Padding(name, buckets=(1.0,), max_seconds=4.0) if self.tiny else Padding(name)
-
     @contextmanager
-    def recognizer(self, route, backend, target):
-        padding = self.padding(route)
-        with (
-            mel_filters_of_transformers(),
-            open_recognizer(self.model, backend, target, padding, self.batch_size) as recognizer,
-        ):
-            yield recognizer
+    def evaluator(self, backend, target, **settings):
+        """Yield a loaded evaluator, with torch on its device."""
+        padding = Padding(batch_seconds=self.batch_seconds)
+        if self.tiny:
+            padding = Padding(buckets=(1.0,), max_seconds=4.0)
+        evaluator = Evaluator(
+            self.model, backend, target, padding, Settings(self.batch_size, **settings)
+        )
+        with mel_filters_of_transformers(), evaluator, evaluator.active():
+            yield evaluator
 
     @cached_property
     def expected(self):
@@ -131,11 +127,13 @@ class Subject:
                 found[name] = model(features.movedim(-1, 1)).logits[0].log_softmax(-1).numpy()
         return found
 
-    def logit_error(self, recognizer, route):
+    def logit_error(self, evaluator):
         """Return the worst utterance's root mean square error, as a share of its logits' spread."""
         lengths = {name: len(audio) for name, audio in self.probes.items()}
         errors = []
-        for batch in recognizer.plan(lengths, self.padding(route), min(3, self.batch_size)).batches:
+        with evaluator.active() as loaded:
+            recognizer = loaded.recognizer
+        for batch in recognizer.plan(lengths, evaluator.padding, min(3, self.batch_size)).batches:
             audio = [self.probes[chunk.id] for chunk in batch.chunks]
             # The second run of a shape is the one that a CUDA graph replays.
             recognizer.log_probabilities(batch, [each[::-1] for each in audio])

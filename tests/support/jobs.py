@@ -5,12 +5,12 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
-from speecheval.cli import evaluate
 from speecheval.config.arguments import parse_arguments
 from speecheval.errors import RequestError, UnsupportedError
-from speecheval.execution.sweep import Work, sweep
+from speecheval.execution.sweep import EVALUATION, sweep
 
 
 def misbehave(fate):
@@ -52,7 +52,7 @@ def run(job):
 def run_sweep(*words):
     """Sweep these jobs, storing their failures as evaluations do."""
     arguments = parse_arguments(["-m", *map(str, words)])
-    return sweep("evaluate", arguments, Work(run, evaluate._fail, evaluate._check))
+    return sweep("evaluate", arguments, replace(EVALUATION, run=run))
 
 
 def model(path, fate):

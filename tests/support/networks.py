@@ -1,10 +1,11 @@
-"""A checkpoint's network under a runtime, below the level of the pipeline."""
+"""A checkpoint's network under a runtime, with no corpus and no config."""
 
 from contextlib import contextmanager
 
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Chunk
-from speecheval.evaluation.recognizers.session import open_recognizer
+from speecheval.evaluation.evaluator import Evaluator
+from speecheval.evaluation.settings import Settings
 from speecheval.features.config import FeatureChoice
 from speecheval.models.hf import HfModel
 from speecheval.runtimes.base import Target
@@ -24,11 +25,14 @@ def scorer(folder, runtime, precision="fp32", threads=1, **keys):
     """Yield a function from waveforms, as one batch padded to `seconds`, to log-probabilities."""
     model, target = load_model(folder), Target(Device(), precision, threads)
 
-    with open_recognizer(model, BACKENDS[runtime](**keys), target, Padding(), 8) as recognizer:
+    evaluator = Evaluator(model, BACKENDS[runtime](**keys), target, Padding(), Settings(8))
+    with evaluator, evaluator.active() as loaded:
 
         def log_probabilities(waveforms, seconds=0):
             chunks = tuple(Chunk(str(i), 0, len(each)) for i, each in enumerate(waveforms))
             frames = model.spec.front_end.rule(max(seconds * 16000, *map(len, waveforms)))
-            return recognizer.log_probabilities(Batch(chunks, len(chunks), frames), waveforms)
+            return loaded.recognizer.log_probabilities(
+                Batch(chunks, len(chunks), frames), waveforms
+            )
 
         yield log_probabilities

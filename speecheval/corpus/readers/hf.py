@@ -48,21 +48,9 @@ class HfDataset:
             raise RequestError(
                 f"datasets cannot load {self.path}: {first_line(error.__cause__ or error)}"
             ) from error
-        chosen = dict(self.columns)
-        sounds = [name for name, kind in table.features.items() if isinstance(kind, datasets.Audio)]
-        for name in sounds:
-            # Our own decoder and resampler serve every corpus.
-            table = table.cast_column(name, datasets.Audio(decode=False))
-        if len(sounds) == 1 and not chosen.get("audio"):
-            chosen["audio"] = sounds[0]
-        columns = Columns(chosen, "data.columns")
-        header = [Row(self.path, dict.fromkeys(map(column_key, table.column_names)))]
-        columns.require(self.path, header, "audio")
-        columns.warn_if_no_text(self.path, header)
         local = Path(self.path).expanduser()
         folder = local if local.is_dir() else local.parent
-        rows = list(islice(self._rows(table, columns, folder), self.limit))
-        return with_ids(list(_entries(rows, columns)), folder)
+        return read_table(datasets, table, self.path, folder, self.columns, self.limit)
 
     def _load(self, datasets: Any) -> Any:
         local = Path(self.path).expanduser()
@@ -116,17 +104,44 @@ class HfDataset:
         self.split = split
         return split
 
-    def _rows(self, table: Any, columns: Columns, folder: Path) -> Iterator["_Stored | Problem"]:
-        for number, record in enumerate(table, 1):
-            cells = {column_key(name): value for name, value in record.items()}
-            row = Row(f"{self.path}, row {number}", cells)
-            cell = cells.pop(next(name for name in columns.names("audio") if name in cells))
-            cell = cell if isinstance(cell, dict) else {"path": cell}
-            try:
-                held = _held_audio(cell)
-                yield _Stored(row, number, held or locate(cell.get("path"), folder), bool(held))
-            except BadRowError as error:
-                yield Problem(row.origin, str(error), columns.label(row, "id"))
+
+def read_table(
+    datasets: Any,
+    table: Any,
+    name: str,
+    folder: Path,
+    chosen: Mapping[str, str | None],
+    limit: int | None,
+) -> Sequence[Entry]:
+    """Read a table that messages call `name`. Relative paths in it start from `folder`."""
+    chosen, features = dict(chosen), table.features or {}
+    sounds = [key for key, kind in features.items() if isinstance(kind, datasets.Audio)]
+    for key in sounds:
+        # Our own decoder and resampler serve every corpus.
+        table = table.cast_column(key, datasets.Audio(decode=False))
+    if len(sounds) == 1 and not chosen.get("audio"):
+        chosen["audio"] = sounds[0]
+    columns = Columns(chosen, "data.columns")
+    # A streamed table may not know its columns until it gives a row.
+    keys = table.column_names or next(iter(table), ())
+    header = [Row(name, dict.fromkeys(map(column_key, keys)))]
+    columns.require(name, header, "audio")
+    columns.warn_if_no_text(name, header)
+    rows = list(islice(_rows(table, name, columns, folder), limit))
+    return with_ids(list(_entries(rows, columns)), folder)
+
+
+def _rows(table: Any, name: str, columns: Columns, folder: Path) -> Iterator["_Stored | Problem"]:
+    for number, record in enumerate(table, 1):
+        cells = {column_key(key): value for key, value in record.items()}
+        row = Row(f"{name}, row {number}", cells)
+        cell = cells.pop(next(key for key in columns.names("audio") if key in cells))
+        cell = cell if isinstance(cell, dict) else {"path": cell}
+        try:
+            held = _held_audio(cell)
+            yield _Stored(row, number, held or locate(cell.get("path"), folder), bool(held))
+        except BadRowError as error:
+            yield Problem(row.origin, str(error), columns.label(row, "id"))
 
 
 @dataclass(frozen=True)
@@ -165,8 +180,8 @@ def _held_audio(cell: Mapping[str, Any]) -> Path | None:
     name, content = cell.get("path"), cell.get("bytes")
     if isinstance(name, bytes):
         name, content = None, name
-    if not content and cell.get("array") and cell.get("sampling_rate"):
-        samples, file = np.asarray(cell["array"], "float32").T, io.BytesIO()
+    if not content and np.size(samples := cell.get("array", ())) > 1 and cell.get("sampling_rate"):
+        samples, file = np.asarray(samples, "float32").T, io.BytesIO()
         soundfile.write(file, samples, cell["sampling_rate"], "FLOAT", format="AU")
         content = file.getvalue()
     if not content:

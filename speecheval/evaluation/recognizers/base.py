@@ -1,73 +1,120 @@
-"""What the pipeline asks of a model under a runtime."""
+"""What the evaluator asks of a model under a runtime, and what the networks' recognizers share."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Plan
+from speecheval.batching.plan import Batch, Plan, ShapeRules
+from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import SpeechevalError
+from speecheval.features.front_end import FrontEnd
 from speecheval.measure.clock import StageClock
-from speecheval.models.base import ModelSpec
-from speecheval.runtimes.base import Runtime
+from speecheval.models.base import ENCODER, ModelSpec
+from speecheval.models.input_layout import InputLayout
+from speecheval.runtimes.base import Runtime, RuntimeLabel
 from speecheval.runtimes.devices import Device
 
-
-@dataclass(frozen=True)
-class Setup:
-    spec: ModelSpec
-    runtime: Runtime
-    device: Device
+# Zero-padded values whose last axis is time, and each row's length. Both are on the device.
+Padded = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
-class Hearing:
-    """One batch's tokens, a row for each piece, and how many of the frames fed were speech."""
+class Decoding:
+    """A batch whose work on the device is queued. Once that is done, `finish` gives its text.
 
-    tokens: Sequence[np.ndarray]
+    Of the `frames_fed` to the encoder, `frames_real` were speech.
+    """
+
+    finish: Callable[[], Sequence[Hypothesis]]
     frames_fed: int
     frames_real: int
 
 
 class Recognizer(Protocol):
-    """`decoder` names, for the row, what turns the network's output into text."""
+    """The stages of a batch, in order. `decoder` names, for the row, what gives the text."""
 
-    setup: Setup
-    decoder: str
+    @property
+    def label(self) -> RuntimeLabel: ...
+
+    @property
+    def decoder(self) -> str | None: ...
 
     def plan(self, lengths: Mapping[str, int], padding: Padding, batch_size: int) -> Plan:
         """Batch utterances, given as id and samples at the model's rate."""
 
-    def hear(self, batch: Batch, waveforms: Sequence[np.ndarray], clock: StageClock) -> Hearing: ...
+    def upload(
+        self, batch: Batch, waveforms: Sequence[np.ndarray], device: Device, clock: StageClock
+    ) -> Any: ...
 
-    def text(self, windows: Mapping[int, np.ndarray]) -> str:
-        """Spell an utterance from the tokens of its pieces, keyed by their first sample."""
+    def features(self, audio: Any) -> Any: ...
 
-    def warm_up_key(self, batch: Batch) -> Hashable: ...
+    def pad(self, batch: Batch, features: Any) -> Any: ...
 
+    def encode(self, inputs: Any) -> Any: ...
 
-def upload_waveforms(
-    waveforms: Sequence[np.ndarray], device: Device, clock: StageClock, at_least: int = 0
-) -> tuple[Tensor, Tensor]:
-    """Return zero-padded `[batch, samples]` and the lengths, both on the device."""
-    with clock.stage("pad"):
-        shape = (len(waveforms), max(at_least, *map(len, waveforms)))
-        samples = device.host_buffer("waveforms", shape, torch.float32)
-        lengths = device.host_buffer("lengths", shape[:1], torch.int64)
-        for row, waveform in zip(samples.numpy(), waveforms, strict=True):
-            row[: len(waveform)], row[len(waveform) :] = waveform, 0
-        lengths.numpy()[:] = [len(waveform) for waveform in waveforms]
-    with clock.stage("to_device"):
-        return device.upload(samples), device.upload(lengths)
+    def decode(self, batch: Batch, features: Any, encoded: Any, clock: StageClock) -> Decoding: ...
+
+    def warm_up_key(self, batch: Batch) -> Hashable:
+        """Return a value shared by all the batches that one of them warms up."""
 
 
-def not_finite(names: Sequence[str], setup: Setup) -> SpeechevalError:
-    overflows = setup.runtime.label.precision == "fp16"
-    return SpeechevalError(
-        f"The network gave NaN or infinite values for {', '.join(dict.fromkeys(names))}. "
-        + ("fp16 may have overflowed: try bf16 or fp32." if overflows else "Check its weights.")
-    )
+class NetworkRecognizer:
+    """The stages up to the encoder's output, which are the same for every decoder."""
+
+    def __init__(self, spec: ModelSpec, runtimes: Mapping[str, Runtime], device: Device) -> None:
+        self.spec, self.encoder, self.device = spec, runtimes[ENCODER], device
+        self.label = self.encoder.label
+        self.input_layout = InputLayout.of(self.encoder.inputs, spec.front_end, spec.layout)
+        self.shape_rules = ShapeRules(
+            spec.front_end.sample_rate, spec.front_end.rule, spec.rule,
+            self.input_layout.bounds(self.encoder.profiles),
+        )  # fmt: skip
+        self._front_end = FrontEnd(spec.front_end, device.place)
+
+    def padded_samples(self, batch: Batch) -> int:
+        """On a GPU the waveforms follow the batch's shape, as cuFFT plans for each new length."""
+        longest = max(chunk.samples for chunk in batch.chunks)
+        return self.shape_rules.to_input.longest(batch.frames) if self.device.is_gpu else longest
+
+    def upload(
+        self, batch: Batch, waveforms: Sequence[np.ndarray], device: Device, clock: StageClock
+    ) -> Padded:
+        with clock.stage("pad"):
+            shape = (len(waveforms), self.padded_samples(batch))
+            samples = device.host_buffer("waveforms", shape, torch.float32)
+            lengths = device.host_buffer("lengths", shape[:1], torch.int64)
+            for row, waveform in zip(samples.numpy(), waveforms, strict=True):
+                row[: len(waveform)], row[len(waveform) :] = waveform, 0
+            lengths.numpy()[:] = [len(waveform) for waveform in waveforms]
+        with clock.stage("to_device"):
+            return device.upload(samples), device.upload(lengths)
+
+    def features(self, audio: Padded) -> Padded:
+        return self._front_end(*audio)
+
+    def pad(self, batch: Batch, features: Padded) -> Mapping[str, Tensor]:
+        return self.input_layout.tensors(*features, batch.size, batch.frames)
+
+    def encode(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        return self.encoder(inputs)
+
+    def warm_up_key(self, batch: Batch) -> Hashable:
+        if self.device.is_gpu:
+            return len(batch.chunks), self.padded_samples(batch), batch.size, batch.frames
+        return self.encoder.warm_up_key(self.input_layout.shapes(batch.size, batch.frames))
+
+    def not_finite(self, names: Sequence[str]) -> "NotFiniteError":
+        overflows = self.label.precision == "fp16"
+        return NotFiniteError(
+            f"The network gave NaN or infinite values for {', '.join(dict.fromkeys(names))}. "
+            + ("fp16 may have overflowed: try bf16 or fp32." if overflows else "Check its weights.")
+        )
+
+
+class NotFiniteError(SpeechevalError):
+    """A network's output holds NaN or infinity."""

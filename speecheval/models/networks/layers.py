@@ -12,6 +12,12 @@ def attention_bias(valid: Tensor) -> Tensor:
     return torch.where(valid, 0.0, _MASKED_SCORE)[:, None, None]
 
 
+def in_matmul_dtype(tensor: Tensor) -> Tensor:
+    """Cast to autocast's type, if it is on. An fp32 operand would promote a large half tensor."""
+    kind = tensor.device.type
+    return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor
+
+
 def as_linear(convolution: nn.Conv1d) -> nn.Linear:
     """Return the convolution as a matmul with its input's frames end to end, channels last."""
     weight = convolution.weight.detach().transpose(1, 2).flatten(1)

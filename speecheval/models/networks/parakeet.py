@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from speecheval.features.front_end import valid_frames
-from speecheval.models.networks.layers import as_linear, attention_bias
+from speecheval.models.networks.layers import as_linear, attention_bias, in_matmul_dtype
 
 
 class ParakeetNetwork(nn.Module):
@@ -34,7 +34,8 @@ class ParakeetNetwork(nn.Module):
         distances = torch.arange(frames - 1, -frames, -1, device=hidden.device)
         angles = distances[:, None].float() * self.frequencies
         positions = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[None]
-        keep, bias = valid[:, :, None].float(), attention_bias(valid)
+        shared = positions, valid[:, :, None].float(), attention_bias(valid)
+        positions, keep, bias = map(in_matmul_dtype, shared)
         for block in self.blocks:
             hidden = block(hidden, positions, keep, bias)
         return functional.log_softmax(self.head(hidden).float(), -1)
@@ -83,6 +84,7 @@ class _Attention(nn.Module):
         self.groups: int = source.num_key_value_groups
 
     def forward(self, hidden: Tensor, positions: Tensor, bias: Tensor) -> Tensor:
+        hidden = in_matmul_dtype(hidden)  # Once for the three projections.
         query, key, value = (
             self._heads(layer(hidden)) for layer in (self.query, self.key, self.value)
         )

@@ -17,10 +17,10 @@ from speecheval.models.networks.layers import as_linear, attention_bias
 MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
 
 
-def fits(config: Any) -> bool:
+def fits(config: dict[str, Any]) -> bool:
     """Tell whether this module covers every layer that the configuration asks for."""
     extras = ("add_adapter", "conv_pos_batch_norm")
-    return config.model_type in MODEL_TYPES and not any(getattr(config, x, False) for x in extras)
+    return config.get("model_type") in MODEL_TYPES and not any(map(config.get, extras))
 
 
 class Wav2Vec2Network(nn.Module):
@@ -93,7 +93,7 @@ class _Convolution(nn.Module):
         count = length[:, None, None].float()
         centred = (patches - (patches * keep).sum(1, keepdim=True) / count) * keep
         weight = self.linear.weight.float()
-        size = torch.linalg.vector_norm((weight @ centred.transpose(1, 2)).float(), dim=2)
+        size = torch.linalg.vector_norm(weight @ centred.transpose(1, 2), dim=2, dtype=weight.dtype)
         scale = norm.weight * torch.rsqrt(size[:, None] ** 2 / count + norm.eps)
         shift = norm.bias.expand_as(scale)
         return torch.cat([centred, keep], 2) @ torch.cat([weight.T * scale, shift], 1)

@@ -12,8 +12,9 @@ from speecheval.export.cpu_graph import optimized_for_cpu, u8s8_saturates
 from speecheval.export.graph import Graph
 from speecheval.export.network import Network, TorchNetwork
 from speecheval.export.precision import in_precision
+from speecheval.export.shapes import within_element_limit
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
-from speecheval.runtimes.devices import Device, gpu_count, open_device
+from speecheval.runtimes.devices import Device, driver_fault, gpu_count, open_device
 from speecheval.runtimes.ort.providers import (
     CPU,
     CUDA,
@@ -27,6 +28,7 @@ from speecheval.runtimes.ort.providers import (
 )
 from speecheval.runtimes.ort.runtime import OrtRuntime
 from speecheval.runtimes.ort.session import SessionSettings, open_session, run_options
+from speecheval.runtimes.ort.trial import require_loadable
 from speecheval.runtimes.pytorch import require_arithmetic
 
 
@@ -35,6 +37,9 @@ class OrtBackend(SessionSettings):
     provider: str | None = None
     provider_options: dict[str, Any] = field(default_factory=dict)
 
+    def version(self) -> str:
+        return str(ort.__version__)
+
     def select_device(self, request: str, precision: Precision | None) -> Device:
         provider = provider_for(self.provider, request)
         require_installed(provider)
@@ -42,12 +47,18 @@ class OrtBackend(SessionSettings):
         if provider in (CUDA, TENSORRT):
             device = open_device(request, gpu_needed_by=provider)
             require_arithmetic(device, precision)
+            require_loadable(provider, device)
             return device
         if request.startswith("cuda"):
             raise UnsupportedError(f"{provider} cannot use device={request}.")
         if request == "auto" and not self.provider and gpu_count():
             log.warning("ONNX Runtime has no CUDA provider and will use the CPU. %s", GPU_HINT)
-        return open_device("cpu" if request == "auto" else request)
+        elif request == "auto" and not self.provider and (fault := driver_fault()):
+            log.warning("Using the CPU, since %s.", fault)
+        device = open_device("cpu" if request == "auto" else request)
+        if provider != CPU:
+            require_loadable(provider, device, self.provider_options)
+        return device
 
     def build(self, network: Network, target: Target) -> tuple[Graph, SessionSettings]:
         """Return the graph to load, made now or found in the cache, and how to load it."""
@@ -76,8 +87,11 @@ class OrtBackend(SessionSettings):
         provider = provider_for(self.provider, target.device.label)
         graph, settings = self.build(network, target)
         precision = target.precision or graph.precision
+        profiles = []
+        if provider == TENSORRT:
+            profiles = [within_element_limit(graph, envelope(target.profiles))]
+            target = replace(target, profiles=profiles)
         providers = providers_for(provider, graph, precision, target, self.provider_options)
         load = partial(open_session, graph, providers, target.threads, settings)
         label = RuntimeLabel(ort.__version__, precision, provider, graph.quantization)
-        profiles = [envelope(target.profiles)] if provider == TENSORRT else []
         return OrtRuntime(load, each_run, graph, target.device, label, profiles)

@@ -1,7 +1,6 @@
 """ONNX Runtime's execution providers: their names, what each can compute, and its options."""
 
-import contextlib
-import importlib
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -94,7 +93,7 @@ def providers_for(
     ONNX Runtime passes each value through `str`. The TensorRT provider's switches then take
     True and False but not 1 and 0; the CUDA provider's take 1 and 0.
     """
-    device, options = target.device, dict(options or {})
+    device, options = target.device, expand_paths(options or {})
     if not isinstance(device, CudaDevice):
         return [(provider, options)]
     if taken := sorted(options.keys() & _OURS.keys()):
@@ -108,9 +107,6 @@ def providers_for(
     cuda = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": int(precision == "tf32")}
     if provider == CUDA:
         return [(CUDA, shared | cuda | options)]
-    # pip puts TensorRT's libraries where the provider cannot find them, and this loads them.
-    with contextlib.suppress(ImportError, OSError):
-        importlib.import_module("tensorrt")
     bounds = _bounds(graph, target.profiles)
     key = compute_digest([graph.digest, precision, bounds, options, device.name, ort.__version__])
     tensorrt = {
@@ -121,6 +117,11 @@ def providers_for(
         "trt_engine_cache_path": str(cache_directory(f"ort-engines/{key}")),
     }
     return [(TENSORRT, shared | bounds | tensorrt | options), (CUDA, shared | cuda)]
+
+
+def expand_paths(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Expand `~`, which a provider would take for the name of a folder."""
+    return {k: os.path.expanduser(v) if isinstance(v, str) else v for k, v in options.items()}
 
 
 def _bounds(graph: Graph, profiles: Sequence[Profile]) -> dict[str, str]:

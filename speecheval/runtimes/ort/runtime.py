@@ -14,7 +14,8 @@ from torch.utils.dlpack import from_dlpack
 
 from speecheval.errors import SpeechevalError, first_line
 from speecheval.export.graph import Graph, element_type
-from speecheval.runtimes.base import Call, RuntimeLabel
+from speecheval.runtimes.abilities import Call
+from speecheval.runtimes.base import RuntimeLabel
 from speecheval.runtimes.devices import Device
 from speecheval.tensors import Profile, Shape
 
@@ -45,7 +46,7 @@ class OrtRuntime:
         return self._bound(inputs) if self._device.is_gpu else self._fed(inputs)
 
     def trace(self, batches: Sequence[Mapping[str, Tensor]]) -> list[dict[str, Any]]:
-        """Run each feed under ONNX Runtime's profiler, and return its trace events.
+        """Run each batch under ONNX Runtime's profiler, and return its trace events.
 
         A session can be profiled only from its birth, so a new one takes this one's place.
         """

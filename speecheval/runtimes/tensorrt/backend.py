@@ -1,40 +1,47 @@
 """`runtime=trt`: build an engine or take the user's, and run it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from speecheval.console import log
-from speecheval.errors import RequestError, UnsupportedError
+from speecheval.errors import RequestError, SpeechevalError, UnsupportedError
 from speecheval.export.network import Network, TorchNetwork
 from speecheval.export.precision import in_precision, no_qdq
 from speecheval.io.cache import remembered_sha256
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
 from speecheval.runtimes.devices import CudaDevice, Device, gpu_count, open_device
 from speecheval.runtimes.pytorch import require_arithmetic
-from speecheval.runtimes.tensorrt.build import Recipe, cached_engine, read_description
+from speecheval.runtimes.tensorrt.build import (
+    MAX_WORKSPACE_MB,
+    Recipe,
+    cached_engine,
+    read_description,
+)
 from speecheval.runtimes.tensorrt.engine import EngineRuntime
 from speecheval.runtimes.tensorrt.library import Choice, Library, find_library
-
-_LARGEST_WORKSPACE_MB = 1 << 24
 
 
 @dataclass(frozen=True)
 class TensorRtBackend:
     library: Choice = "auto"
     engine: str | None = None
-    workspace_mb: int = 4096
+    workspace_mb: int | None = None
     cuda_graph: bool = False
 
     def __post_init__(self) -> None:
-        if not 1 <= self.workspace_mb <= _LARGEST_WORKSPACE_MB:
+        if self.workspace_mb is not None and not 1 <= self.workspace_mb <= MAX_WORKSPACE_MB:
             raise RequestError(
-                f"runtime.workspace_mb is in megabytes, from 1 to {_LARGEST_WORKSPACE_MB}, "
+                f"runtime.workspace_mb is in megabytes, from 1 to {MAX_WORKSPACE_MB}, "
                 f"and not {self.workspace_mb}."
             )
         if self.engine and not Path(self.engine).expanduser().is_file():
             raise RequestError(f"runtime.engine={self.engine} is not a file.")
+
+    def version(self) -> str:
+        return find_library(self.library).version
 
     def select_device(self, request: str, precision: Precision | None) -> Device:
         # The GPU comes first: without one, some builds of TensorRT crash the interpreter.
@@ -58,6 +65,9 @@ class TensorRtBackend:
         return Device()
 
     def build(self, network: Network, target: Target) -> Path:
+        """Return the user's engine, or else ours, built now or found in the cache."""
+        if self.engine:
+            return Path(self.engine).expanduser()
         if target.precision == "int8" and isinstance(network, TorchNetwork):
             raise no_qdq("a PyTorch model")
         device = target.device
@@ -69,12 +79,26 @@ class TensorRtBackend:
         gpu = (device.name, device.capability) if isinstance(device, CudaDevice) else (None, None)
         capturable = self.cuda_graph and library.is_rtx
         recipe = Recipe(precision, target.profiles, self.workspace_mb, capturable, *gpu)
-        return cached_engine(library, graph, recipe)
+        try:
+            return cached_engine(library, graph, recipe)
+        except MemoryError as error:
+            raise SpeechevalError(self._out_of_memory(str(error), device)) from error
+
+    def _out_of_memory(self, cause: str, device: Device) -> str:
+        """Name the limit that stopped a build: the user's, or else the machine's."""
+        hint = "Lower batch_size or padding.max_seconds, set padding.batch_seconds, or use fp16."
+        asked = re.search(r"Requested size was (\d+) bytes", cause)
+        if self.workspace_mb and (not asked or int(asked[1]) > self.workspace_mb << 20):
+            return (
+                f"The engine needs more scratch memory than runtime.workspace_mb="
+                f"{self.workspace_mb} allows ({cause}). Raise that limit, or leave it out. {hint}"
+            )
+        return f"No memory is left on {device.label} to build the engine ({cause}). {hint}"
 
     def open(self, network: Network, target: Target) -> EngineRuntime:
         device, library = target.device, find_library(self.library)
         assert isinstance(device, CudaDevice)
-        path = Path(self.engine).expanduser() if self.engine else self.build(network, target)
+        path = self.build(network, target)
         try:
             sha256 = remembered_sha256(path)
         except OSError as error:

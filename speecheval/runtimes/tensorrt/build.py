@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from speecheval.console import working
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.export.graph import Graph
+from speecheval.export.shapes import within_element_limit
 from speecheval.io.cache import cache_directory, cached_folder
 from speecheval.io.files import compute_digest, file_sha256, to_json, write_atomically
 from speecheval.runtimes.tensorrt.library import Library
@@ -17,6 +18,7 @@ from speecheval.runtimes.tensorrt.monitor import progress_monitor
 from speecheval.tensors import Profile
 
 ENGINE_NAME = "model.engine"
+MAX_WORKSPACE_MB = 1 << 24
 _TURING = (7, 5)
 
 
@@ -29,7 +31,7 @@ class Recipe:
 
     precision: str
     profiles: Sequence[Profile]
-    workspace_mb: int
+    workspace_mb: int | None = None
     capturable: bool = False
     gpu: str | None = None
     capability: tuple[int, int] | None = None
@@ -51,6 +53,7 @@ def read_description(engine: Path, sha256: str) -> dict[str, Any]:
 def cached_engine(library: Library, graph: Graph, recipe: Recipe) -> Path:
     """Return the engine for a graph that already holds the recipe's precision."""
     _require_sound(graph, recipe.profiles)
+    recipe = replace(recipe, profiles=[within_element_limit(graph, p) for p in recipe.profiles])
     key = {"graph": graph.digest, "library": library.version, **asdict(recipe)}
 
     def build(draft: Path) -> None:
@@ -116,16 +119,19 @@ def _build(library: Library, graph: Graph, recipe: Recipe) -> Any:
         call("use a profile", config.add_optimization_profile, profile)
     with _timing_cache(library, config, recipe), progress_monitor(trt) as monitor:
         config.progress_monitor = monitor
+        # TensorRT passes over kernels that need too much workspace, and may be left with none.
+        limit = f"runtime.workspace_mb={recipe.workspace_mb} may be too little. "
         return call(
             f"build {graph.path}", builder.build_serialized_network, network, config,
-            hint="If memory ran short, lower batch_size or padding.max_seconds, or raise "
-            "runtime.workspace_mb. runtime=onnx may still run it.",
+            hint=f"{limit if recipe.workspace_mb else ''}runtime=onnx may still run it.",
         )  # fmt: skip
 
 
 def _configure(library: Library, builder: Any, recipe: Recipe) -> Any:
     trt, config = library.trt, builder.create_builder_config()
-    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, recipe.workspace_mb << 20)
+    # TensorRT's own limit is the GPU's memory. With no GPU to ask, it makes one up.
+    if workspace_mb := recipe.workspace_mb or (None if recipe.gpu else MAX_WORKSPACE_MB):
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb << 20)
     (config.set_flag if recipe.precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)
     if recipe.capturable:
         config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)

@@ -7,22 +7,19 @@ import torch
 from torch import Tensor
 
 from speecheval.errors import SpeechevalError, UnsupportedError
+from speecheval.runtimes.cuda_graphs import NO_GRAPH_HINT, capture
 from speecheval.runtimes.devices import CudaDevice
 from speecheval.runtimes.tensorrt.library import Library
 from speecheval.tensors import Shape, TensorSpec
 
-_NO_GRAPH = "Leave out runtime.cuda_graph=true."
-
 
 class ContextFactory:
-    def __init__(
-        self, library: Library, engine: Any, device: CudaDevice, *, for_graphs: bool
-    ) -> None:
+    def __init__(self, library: Library, engine: Any, device: CudaDevice) -> None:
         self._library, self._engine, self._device = library, engine, device
         self._scratch = device.allocate(engine.device_memory_size_v2, torch.uint8)
         self._settings = library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if library.is_rtx:
-            self._settings, self._kernels = self._rtx_settings(self._settings, for_graphs)
+            self._settings, self._kernels = self._rtx_settings(self._settings)
 
     def __call__(self, profile: int) -> "Context":
         call, purpose = self._library.call, f"make a context for profile {profile}"
@@ -32,17 +29,17 @@ class ContextFactory:
         context.set_device_memory(self._scratch.data_ptr(), self._scratch.numel())
         return Context(self._library, context, self._device)
 
-    def _rtx_settings(self, allocation: Any, for_graphs: bool) -> tuple[Any, Any]:
+    def _rtx_settings(self, allocation: Any) -> tuple[Any, Any]:
         """TensorRT-RTX compiles kernels as it runs. One cache of them serves every context."""
         call, purpose = self._library.call, "set up its kernel cache"
         settings = call(purpose, self._engine.create_runtime_config)
         settings.set_execution_context_allocation_strategy(allocation)
         kernels = call(purpose, settings.create_runtime_cache)
         call(purpose, settings.set_runtime_cache, kernels)
-        if for_graphs:
-            # By default a slow kernel stands in for a while, and a graph would keep it for good.
-            eager = self._library.trt.DynamicShapesKernelSpecializationStrategy.EAGER
-            settings.dynamic_shapes_kernel_specialization_strategy = eager
+        # By default a slow kernel stands in while the right one compiles. It would be timed after
+        # the warm-up, and a CUDA graph would keep it for good.
+        eager = self._library.trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        settings.dynamic_shapes_kernel_specialization_strategy = eager
         return settings, kernels
 
 
@@ -97,18 +94,9 @@ class Context:
             self._library.call(
                 "capture this engine", self._context.is_stream_capturable,
                 self._device.stream_handle,
-                hint=f"{_NO_GRAPH} Or export the engine again, with that key.",
+                hint=f"{NO_GRAPH_HINT} Or export the engine again, with that key.",
             )  # fmt: skip
-        try:
-            self._graph = self._device.capture(self.enqueue)
-        except torch.OutOfMemoryError:
-            raise
-        except (RuntimeError, SpeechevalError) as error:
-            # Ending a capture that has failed fails in turn, and says less.
-            cause = " ".join(str(error.__context__ or error).split()).rstrip(".")
-            raise UnsupportedError(
-                f"This engine cannot be captured as a CUDA graph: {cause}. {_NO_GRAPH}"
-            ) from error
+        self._graph = capture(self._device, self.enqueue, "engine")
 
     def record_layers(self) -> list[tuple[str, float]]:
         """Return a list that gains each layer's name and milliseconds in every later run."""

@@ -8,15 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speecheval.errors import UnsupportedError
 from speecheval.runtimes.base import RuntimeLabel
+from speecheval.runtimes.cuda_graphs import require_room
 from speecheval.runtimes.devices import CudaDevice
 from speecheval.runtimes.tensorrt.contexts import Context, ContextFactory
 from speecheval.runtimes.tensorrt.interface import read_profiles, read_tensors, tightest_profile
 from speecheval.runtimes.tensorrt.library import Library
 from speecheval.tensors import Shape
-
-MAX_CUDA_GRAPHS = 64
 
 
 @dataclass
@@ -49,7 +47,7 @@ class EngineRuntime:
         self.inputs = read_tensors(trt, engine, trt.TensorIOMode.INPUT)
         self.outputs = read_tensors(trt, engine, trt.TensorIOMode.OUTPUT)
         self.profiles = read_profiles(engine, self.inputs)
-        self._new_context = ContextFactory(library, engine, device, for_graphs=cuda_graph)
+        self._new_context = ContextFactory(library, engine, device)
         self._unused = {index: self._new_context(index) for index in range(len(self.profiles))}
         self._buffers = self._allocate()
         self._slots: dict[Hashable, _Slot] = {}
@@ -59,11 +57,8 @@ class EngineRuntime:
         shapes = self._shapes(inputs)
         key = self.warm_up_key(shapes)
         if key not in self._slots:
-            if self._cuda_graph and len(self._slots) == MAX_CUDA_GRAPHS:
-                raise UnsupportedError(
-                    "runtime.cuda_graph=true captures each shape, and this run has more than "
-                    f"{MAX_CUDA_GRAPHS}. Use padding=bucket or padding=fixed."
-                )
+            if self._cuda_graph:
+                require_room(len(self._slots))
             self._slots[key] = self._new_slot(tightest_profile(self.profiles, shapes))
         slot = self._slots[key]
         self._enqueue(slot, inputs)

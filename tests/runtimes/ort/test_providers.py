@@ -24,7 +24,7 @@ def gpu(monkeypatch):
         normalize = ort.capi.onnxruntime_inference_collection.check_and_normalize_provider_args
         names, values = normalize(providers, None, available)
         gpu.options = dict(zip(names, values, strict=True))
-        made = rounding_session(path)
+        made = real(path, None, [CPU]) if isinstance(path, bytes) else rounding_session(path)
         made.get_providers = lambda: [*names, CPU]
         made.get_provider_graph_assignment_info = lambda: [SimpleNamespace(ep_name=names[0])]
         return made

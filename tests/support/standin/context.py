@@ -143,5 +143,5 @@ class IExecutionContext(Bound):
         results = program.session.run(None, {name: array(name) for name in program.inputs})
         time.sleep(self._gpu.delay_s)
         for name, result in zip(program.outputs, results, strict=True):
-            array(name)[...] = result
+            array(name)[...] = self._gpu.corrupt(self._profile, result)
         self._gpu.runs.append((self._profile, shapes))

@@ -1,8 +1,10 @@
 """A stand-in for the part of `torch.cuda` that devices.py uses, over host memory.
 
-Work that is queued on a stream waits there until something synchronises with it, as on a GPU.
+An engine's work waits on its stream until an event is recorded there. A copy to the host arrives
+only when something waits for it, and until then its buffer holds rubbish.
 """
 
+import threading
 import time
 import weakref
 from contextlib import contextmanager
@@ -10,8 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 ALIGNMENT = 512
+_ARRIVING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,16 @@ class Card:
         self.memory_bytes = 1 << 32
         self.streams, self.allocations = {}, {}
         self.foreign_bytes = 0  # Held by libraries other than torch.
-        self.current_stream = None
+        self.driver, self._local = 13000, threading.local()
         self.pinned, self.captures, self.replays = [], 0, 0
 
     @property
+    def current_stream(self):
+        return getattr(self._local, "stream", None)
+
+    @property
     def free_bytes(self):
-        held = sum(each.size for each in self.allocations.values() if each.memory() is not None)
+        held = sum(each.size for each in [*self.allocations.values()] if each.memory() is not None)
         return self.memory_bytes - self.foreign_bytes - held
 
     def allocate(self, count, dtype):
@@ -57,14 +66,44 @@ class Card:
 class Stream:
     def __init__(self, card):
         self.cuda_stream = 0x1000 + len(card.streams)
-        self._queue, self._recording = [], None
+        self._queue, self._recording, self._copies = [], None, []
         card.streams[self.cuda_stream] = self
 
     def synchronize(self):
+        _arrive(self._run())
+
+    def _run(self):
+        """Do the queued work, and return the copies to the host that are still on their way."""
         if self._recording is not None:
             raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
         while self._queue:
             self._queue.pop(0)()
+        self._copies = [copy for copy in self._copies if copy]
+        return list(self._copies)
+
+
+def _arrive(copies):
+    for copy in copies:
+        with _ARRIVING:
+            if copy:
+                destination, values = copy
+                destination[...] = values
+                copy.clear()
+
+
+def pinned_type(card):
+    class Pinned(torch.Tensor):
+        def to(self, *_, **__):
+            return self.as_subclass(torch.Tensor).clone()
+
+        def copy_(self, source, non_blocking=False):
+            if not non_blocking or self.dtype == torch.bfloat16:
+                return super().copy_(source)
+            card.current_stream._copies.append([self.numpy(), source.detach().numpy().copy()])
+            self.fill_(torch.nan if self.is_floating_point() else -1)
+            return self
+
+    return Pinned
 
 
 def submit(stream, work):
@@ -77,17 +116,18 @@ def is_capturing(stream):
 
 class Event:
     def __init__(self, enable_timing=False):
-        self._timed, self._stream, self._moment = enable_timing, None, None
+        self._timed, self._copies, self._moment = enable_timing, [], None
 
     def record(self, stream):
-        self._stream = stream
-        submit(stream, lambda: setattr(self, "_moment", time.perf_counter()))
+        self._copies, self._moment = stream._run(), time.perf_counter()
+        self._done = False
 
     def synchronize(self):
-        self._stream.synchronize()
+        _arrive(self._copies)
+        self._done = True
 
     def elapsed_time(self, end_event):
-        if not (self._timed and end_event._timed and self._moment and end_event._moment):
+        if not (self._timed and end_event._timed and self._moment and end_event._done):
             raise RuntimeError("Both events must be completed, and created with enable_timing.")
         return (end_event._moment - self._moment) * 1000
 
@@ -99,7 +139,33 @@ class CUDAGraph:
     def replay(self):
         self._card.replays += 1
         for work in self._work:
-            submit(self._card.current_stream, work)
+            work()
+
+
+class _Capture(TorchDispatchMode):
+    """Notes torch's operators, to be run again on the very same tensors."""
+
+    def __init__(self, work):
+        super().__init__()
+        self._work = work
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator in (
+            torch.ops.aten._local_scalar_dense.default,
+            torch.ops.aten.is_nonzero.default,
+        ):
+            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+        result = operator(*args, **kwargs or {})
+
+        def again():
+            with torch.autocast("cpu", enabled=False):
+                new = operator(*args, **kwargs or {})
+                for old, value in zip(tree_leaves(result), tree_leaves(new), strict=True):
+                    if isinstance(old, torch.Tensor) and old.data_ptr() != value.data_ptr():
+                        old.copy_(value)
+
+        self._work.append(again)
+        return result
 
 
 class Cuda:
@@ -109,7 +175,16 @@ class Cuda:
         self._card = card
 
     def is_available(self):
-        return self._card.count > 0
+        return self._card.count > 0 and self._card.driver >= 13000
+
+    def init(self):
+        if self._card.driver < 13000:
+            raise RuntimeError(
+                f"The NVIDIA driver on your system is too old (found version {self._card.driver})."
+            )
+
+    def graph_pool_handle(self):
+        return object()
 
     def device_count(self):
         return self._card.count
@@ -144,19 +219,20 @@ class Cuda:
 
     @contextmanager
     def stream(self, stream):
-        before, self._card.current_stream = self._card.current_stream, stream
+        before, self._card._local.stream = self._card.current_stream, stream
         try:
             yield
         finally:
-            self._card.current_stream = before
+            self._card._local.stream = before
 
     @contextmanager
-    def graph(self, cuda_graph, stream, capture_error_mode):
+    def graph(self, cuda_graph, pool, stream, capture_error_mode):
         stream.synchronize()
         self._card.captures += 1
         stream._recording = cuda_graph._work
         try:
-            yield
+            with _Capture(cuda_graph._work):
+                yield
         finally:
             stream._recording = None
 
@@ -165,7 +241,7 @@ class Torch:
     """torch as devices.py sees it: every device is the CPU, and its memory the card's."""
 
     def __init__(self, card):
-        self._card, self.cuda = card, Cuda(card)
+        self._card, self.cuda, self._pinned = card, Cuda(card), pinned_type(card)
 
     def __getattr__(self, name):
         return getattr(torch, name)
@@ -177,4 +253,5 @@ class Torch:
         if device is not None:
             return self._card.allocate(size, dtype)
         self._card.pinned.append(pin_memory)
-        return torch.empty(size, dtype=dtype)
+        buffer = torch.empty(size, dtype=dtype)
+        return buffer.as_subclass(self._pinned) if pin_memory else buffer

@@ -2,7 +2,7 @@
 
 import json
 import weakref
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 import onnx
@@ -35,7 +35,12 @@ class Program:
         self.inputs = {value.name: value for value in self.session.get_inputs()}
         self.outputs = {value.name: value for value in self.session.get_outputs()}
         self.types = {name: _TYPES[v.type] for name, v in (self.inputs | self.outputs).items()}
-        nodes = onnx.load(path, load_external_data=False).graph.node
+        model = onnx.load(path, load_external_data=False)
+        nodes, self._is_ours = model.graph.node, model.producer_name == "pytorch"
+        self._stated = {
+            value.name: [d.dim_value or d.dim_param for d in value.type.tensor_type.shape.dim]
+            for value in model.graph.output
+        }
         self.layers = [node.name or f"{node.op_type}_{n}" for n, node in enumerate(nodes)]
         self.data_dependent = any(node.op_type == "NonZero" for node in nodes)
         self._known = {}
@@ -48,6 +53,13 @@ class Program:
             for symbol, size in zip(value.shape, shape, strict=True):
                 if isinstance(symbol, str) and named.setdefault(symbol, size) != size:
                     return None
+        # Running a real network at a profile's largest shape would take minutes.
+        stated = {
+            name: tuple(_size(size, named) for size in shape)
+            for name, shape in self._stated.items()
+        }
+        if self._is_ours and all(all(shape) for shape in stated.values()):
+            return stated
         if key not in self._known:
             ones = {name: np.ones(shapes[name], self.types[name][1]) for name in self.inputs}
             results = self.session.run(None, ones)
@@ -55,7 +67,15 @@ class Program:
         return self._known[key]
 
 
-_program = cache(Program)
+def _size(size, symbols):
+    """Work out one of the exporter's symbolic sizes, which are Python expressions."""
+    try:
+        return size if isinstance(size, int) else eval(size, {"__builtins__": {}}, symbols)
+    except (NameError, SyntaxError):
+        return None
+
+
+_program = lru_cache(16)(Program)
 
 
 class Runtime(Bound):

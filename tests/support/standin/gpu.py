@@ -27,12 +27,13 @@ class Gpu:
         self.delay_s, self.layer_ms = 0.0, 0.25
         self.build_error = self.run_error = None
         self.capturable, self.vectorised = True, ()
+        self.corrupt = lambda profile, output: output
         self.during_build = lambda: None
 
     def write_engine(self, path, graph, *profiles):
         """Write an engine as trtexec would, with no description beside it.
 
-        A profile maps each dynamic input to its least, usual and largest shape.
+        A profile maps each dynamic input to its min, opt and max shape.
         """
         plan = {
             "library": [self.module.__name__, self.module.__version__],

@@ -1,0 +1,2 @@
+name: function
+_target_: ??? # A function from a list of 16 kHz waveforms to a list of texts, or what makes one.

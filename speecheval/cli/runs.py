@@ -1,0 +1,57 @@
+"""`runs`: list the stored and the interrupted runs, or delete some."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from speecheval.cli.summary import text_table
+from speecheval.config.arguments import Arguments
+from speecheval.config.compose import load_config
+from speecheval.config.objects import checked, open_store
+from speecheval.errors import RequestError
+from speecheval.io.files import to_json
+
+_SHOWN = ("run_id", "status", "label", "model", "runtime", "precision", "test_set")
+
+
+@dataclass(frozen=True)
+class _Request:
+    select: str | None = None
+    delete: str | None = None
+    format: Literal["text", "json"] = "text"
+
+
+def main(arguments: Arguments) -> int:
+    config = load_config("runs", arguments)
+    request, store = checked(_Request, config), open_store(config)
+    if request.delete is not None:
+        if request.select:
+            raise RequestError("delete takes run ids alone. List them first, with select=.")
+        ids = [name.strip(" []") for name in request.delete.split(",")]
+        store.delete(ids)
+        print(to_json(ids).rstrip() if request.format == "json" else f"Deleted {', '.join(ids)}")
+        return 0
+    rows = [run.row for run in store.select(request.select)] if request.select else store.listing()
+    if request.format == "json":
+        print(to_json(rows), end="")
+    else:
+        print(_as_text(rows) if rows else f"There are no runs under {store.dir}.")
+    return 0
+
+
+def _as_text(rows: list[dict[str, Any]]) -> str:
+    def figure(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    shown = [name for name in _SHOWN if any(row[name] for row in rows)]
+    cells = [
+        [*(row[name] for name in shown), figure(row["wer"], ".2%"), figure(row["rtfx"], ",.1f")]
+        for row in rows
+    ]
+    notes = [
+        f"{row['run_id']} has done {row['journalled_batches']:,} of its batches. "
+        f"To go on, run: speecheval {row['overrides'] + ' ' if row['overrides'] else ''}resume=true"
+        for row in rows
+        if row.get("journalled_batches") and row["status"] != "running"
+    ]
+    table = text_table([[*shown, "WER", "RTFx"], *cells], right_from=len(shown))
+    return "\n\n".join(filter(None, [table, "\n".join(notes)]))

@@ -1,0 +1,119 @@
+"""Each batch's record, on disk as soon as it is done, so that a killed run can go on.
+
+A journal is JSON lines: a header, and then a line for each batch. Its process holds a lock on it.
+"""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from speecheval.console import counted, log
+from speecheval.evaluation.records import BatchRecord, Conditions
+from speecheval.io.files import compute_digest, write_atomically
+from speecheval.measure.machine import cpu_name, library_versions
+from speecheval.results.journals import lock_for, read_header
+
+
+class Journal:
+    """Keeps records in memory alone."""
+
+    def __init__(self) -> None:
+        self.records: list[BatchRecord] = []
+
+    def open(self, conditions: Conditions) -> None:
+        """Take up whatever was recorded earlier under these very conditions."""
+
+    def add(self, record: BatchRecord) -> None:
+        self.records.append(record)
+
+    def close(self) -> None:
+        """Let another process take the journal over."""
+
+
+class FileJournal(Journal):
+    """`job` names the settings, weights and data. `about` describes the run to `runs`.
+
+    A file at `path` is this run's own, from before its shard was lost. With `resume`, the longest
+    journal beside it of the same job and conditions is taken over, unless it is in use.
+    """
+
+    def __init__(self, path: Path, job: Any, about: Mapping[str, Any], *, resume: bool) -> None:
+        super().__init__()
+        self._path, self._job, self._about, self._resume = path, job, about, resume
+        self._header: dict[str, Any] = {}
+        self._stream: IO[bytes] | None = None
+        self._held = contextlib.ExitStack()
+
+    def open(self, conditions: Conditions) -> None:
+        key = compute_digest([self._job, asdict(conditions), cpu_name(), library_versions()])
+        self._header = {"key": key, **self._about}
+        if self._path.exists():
+            self._lock()
+            if not self._take(self._path):
+                self._path.unlink(missing_ok=True)
+        elif self._resume:
+            self._take_over()
+
+    def add(self, record: BatchRecord) -> None:
+        import msgspec
+
+        super().add(record)
+        if self._stream is None:
+            self._lock()
+            self._start(b"")
+        assert self._stream is not None
+        self._stream.write(msgspec.json.encode(record, enc_hook=np.ndarray.tolist) + b"\n")
+        self._stream.flush()
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _lock(self) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        if not hasattr(self, "_own_lock"):
+            self._own_lock: FileLock = lock_for(self._path)
+            self._held.enter_context(self._own_lock)
+
+    def _take_over(self) -> None:
+        others = [
+            file
+            for file in self._path.parent.glob("*.jsonl")
+            if read_header(file).get("key") == self._header["key"]
+        ]
+        for file in sorted(others, key=lambda each: -each.stat().st_size):
+            with contextlib.suppress(Timeout), lock_for(file).acquire(timeout=0):
+                self._lock()
+                if self._take(file):
+                    file.unlink()
+                    Path(lock_for(file).lock_file).unlink(missing_ok=True)
+                    log.info("Resuming after %s", counted(len(self.records), "batch", "es"))
+                    return
+        if not others and any(self._path.parent.glob("*.jsonl")):
+            log.info("No journal is of these settings, weights, data, hardware and versions.")
+
+    def _take(self, file: Path) -> bool:
+        import msgspec
+
+        if read_header(file).get("key") != self._header["key"]:
+            return False
+        # What follows the last line end is a record that the kill cut short.
+        _, *lines, _ = file.read_bytes().split(b"\n")
+        kept = []
+        for line in lines:
+            with contextlib.suppress(msgspec.DecodeError):
+                self.records.append(msgspec.json.decode(line, type=BatchRecord))
+                kept.append(line + b"\n")
+        if damaged := len(lines) - len(kept):
+            log.warning("%s has %s, to be run again.", file, counted(damaged, "damaged record"))
+        self._start(b"".join(kept))
+        return True
+
+    def _start(self, records: bytes) -> None:
+        write_atomically(self._path, json.dumps(self._header).encode() + b"\n" + records)
+        self._stream = self._held.enter_context(self._path.open("ab"))

@@ -1,0 +1,177 @@
+"""A config's evaluator, and what ties its work to a job: identity, journal and record."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from speecheval.batching.shards import WHOLE, Shard
+from speecheval.config.components import Components
+from speecheval.config.compose import allow_imports_from
+from speecheval.config.job import Job, RunOptions
+from speecheval.config.objects import build, checked
+from speecheval.corpus.corpus import Corpus
+from speecheval.errors import RequestError
+from speecheval.evaluation.evaluator import Evaluator
+from speecheval.evaluation.journal import FileJournal, Journal
+from speecheval.evaluation.settings import Settings
+from speecheval.evaluation.summary import Summary
+from speecheval.export.network import TorchNetwork
+from speecheval.features.config import FeatureChoice
+from speecheval.io.cache import remembered_sha256
+from speecheval.models.base import Model, ModelSource
+from speecheval.models.ctc_model import CtcModel
+from speecheval.models.function import FunctionModel, Transcribe, live_function
+from speecheval.models.live import describe_live, fingerprint
+from speecheval.results.data_columns import data_columns
+from speecheval.results.identity import job_identity
+from speecheval.results.journals import Journals
+from speecheval.results.run import Run
+from speecheval.runtimes.abilities import KnowsVersion
+from speecheval.runtimes.base import Target
+
+if TYPE_CHECKING:
+    from speecheval.scoring.normalizers import Normalizer
+
+_LISTED = (
+    "started_at", "label", "model", "model_path", "runtime", "precision", "test_set", "overrides",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _LiveSource:
+    model: CtcModel
+
+    def load(self, features: FeatureChoice) -> Model:
+        return describe_live(self.model, features)
+
+
+class Session:
+    """It checks a job's keys at once, and opens the device and the model when they are needed.
+
+    `live` is a model in memory, which takes the place of the config's.
+    """
+
+    def __init__(self, job: Job, live: CtcModel | Transcribe | None = None) -> None:
+        allow_imports_from(job.config_dirs)
+        self.live, started = live, time.perf_counter()
+        self.normalizer: Normalizer = build(job.config["normalizer"], "normalizer")
+        source: ModelSource | FunctionModel | None = None
+        if live is not None:
+            source = _LiveSource(live) if isinstance(live, CtcModel) else live_function(live)
+        self.components = Components.of(job.config, job.overrides, source)
+        self.options = checked(RunOptions, self.components.config)
+        # A function that makes the model has loaded it by now, and that is part of the set-up.
+        self.loading_s = 0.0 if self.components.backend else time.perf_counter() - started
+        # The graphs and engines of weights in training are never met again.
+        self._private_cache = TemporaryDirectory(prefix="speecheval-") if live else None
+        self._fingerprint: str | None = None
+
+    @property
+    def cache_folder(self) -> Path | None:
+        return Path(self._private_cache.name) if self._private_cache else None
+
+    @cached_property
+    def target(self) -> Target:
+        return self.components.target()
+
+    @cached_property
+    def model(self) -> Model | FunctionModel:
+        return self.components.model()
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        settings = Settings(**{f.name: getattr(self.options, f.name) for f in fields(Settings)})
+        parts = self.components
+        return Evaluator(self.model, parts.backend, self.target, parts.padding, settings)
+
+    def refresh(self) -> None:
+        """Forget the copy of a live module that has changed since it was loaded."""
+        if isinstance(self.live, CtcModel) and (now := fingerprint(self.live)) != self._fingerprint:
+            self.close()
+            self._private_cache = TemporaryDirectory(prefix="speecheval-")
+            self._fingerprint = now
+
+    def settle(self, job: Job) -> Job:
+        """Return the job with its config as it will be recorded."""
+        label = checked(RunOptions, job.config).label
+        config = self.components.config | {"data": job.config["data"], "label": label}
+        return replace(job, config=config)
+
+    def find_done(self, job: Job, corpus: Corpus) -> Run | None:
+        """Return the latest `ok` run of this very job, where `resume=true` asks for it."""
+        if not (self.options.resume and job.keep):
+            return None
+        if self.model.digest is None:
+            raise RequestError(
+                "resume=true cannot tell whether a function in memory is the one that ran before. "
+                "Name it with model=function model._target_=MODULE.NAME."
+            )
+        identity = self._identity(job, corpus)
+        for run in reversed(job.store.runs()):
+            enough = not self.options.profile or (job.store.folder(run.id) / "profile.txt").exists()
+            if run.ok and enough and job_identity(run.record) == identity:
+                return run
+        return None
+
+    def journal(
+        self, job: Job, corpus: Corpus, journals: Journals | None, shard: Shard = WHOLE
+    ) -> Journal:
+        if journals is None:
+            return Journal()
+        row = job.record("interrupted", {"model_path": self.model.path})["row"]
+        return FileJournal(
+            journals.path(job.run_id, shard.index),
+            [self._identity(job, corpus), shard.index, shard.count],
+            {"row": {name: row[name] for name in _LISTED}},
+            resume=self.options.resume,
+        )
+
+    def save(self, job: Job, summary: Summary, split: str | None) -> Run:
+        columns: dict[str, Any] = {**data_columns(job.config["data"], split), "features": None}
+        if isinstance(self.model, Model):
+            changes = self.components.features.changes
+            changed = [f"{key}={job.config['features'][key]}" for key in changes]
+            columns["features"] = " ".join([self.model.spec.front_end.name, *changed])
+        record = job.record("ok", columns | dict(summary.row), **summary.metadata)
+        return job.save(record | {"job_hash": job_identity(record)}, summary.files)
+
+    def close(self) -> None:
+        if evaluator := vars(self).pop("evaluator", None):
+            evaluator.close()
+        vars(self).pop("model", None)
+        if self._private_cache:
+            self._private_cache.cleanup()
+
+    def _identity(self, job: Job, corpus: Corpus) -> str:
+        """Work out ahead of the run the identity that its record will have."""
+        columns: Mapping[str, Any] = {
+            "model_hash": self.model.digest,
+            "data_hash": corpus.digest,
+            "skipped": len(corpus.skipped),
+            "normalizer": self.normalizer.label,
+            "batch_size": self.options.batch_size,
+        }
+        engine = job.config["runtime"].get("engine")
+        if isinstance(model := self.model, Model):
+            encoder, device = model.encoder, self.target.device
+            own = "fp32" if isinstance(encoder, TorchNetwork) else encoder.graph().precision
+            columns = {
+                **columns,
+                "runtime_version": self._runtime_version(),
+                "precision": self.target.precision or own,
+                "device": device.label,
+                "device_name": device.name,
+                "threads": self.target.threads,
+            }
+        engine_hash = engine and remembered_sha256(Path(engine).expanduser())
+        return job_identity(job.record("ok", columns, engine_hash=engine_hash))
+
+    def _runtime_version(self) -> str:
+        if isinstance(backend := self.components.backend, KnowsVersion):
+            return backend.version()
+        with self.evaluator.active() as loaded:
+            return loaded.recognizer.label.runtime_version

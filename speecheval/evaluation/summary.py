@@ -1,0 +1,167 @@
+"""From the records of a run's batches to its row and its files. Nothing here runs or writes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any, cast
+
+from speecheval.console import log
+from speecheval.corpus.audio import RESAMPLER
+from speecheval.corpus.corpus import Corpus
+from speecheval.decoding.ctc import frame_tokens, join_chunks, transcribe
+from speecheval.decoding.hypothesis import Hypothesis
+from speecheval.errors import SpeechevalError
+from speecheval.evaluation.records import BatchRecord, Conditions, Measurement
+from speecheval.measure.timings import Pass, batch_records, covered_s, median_pass, speed_columns
+from speecheval.models.base import Model
+from speecheval.models.function import FunctionModel
+from speecheval.results.run_files import run_files
+from speecheval.results.schema import Row
+from speecheval.scoring.normalizers import Normalizer
+from speecheval.scoring.score import score
+from speecheval.scoring.wer import Transcript
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`row` has the columns that were measured, and `metadata` what run.json keeps beside them."""
+
+    row: Row
+    metadata: Mapping[str, Any]
+    files: Mapping[str, str]
+
+
+def summarize(
+    corpus: Corpus,
+    model: Model | FunctionModel,
+    normalizer: Normalizer,
+    shards: Sequence[Measurement],
+) -> Summary:
+    conditions, first = _shared_conditions(shards), shards[0].outcome
+    outcomes = [shard.outcome for shard in shards]
+    passes = _passes([record for shard in shards for record in shard.records], conditions, model)
+    hyps = passes[median_pass(passes)].transcripts
+    if unsteady := sum(any(p.transcripts[k] != text for p in passes) for k, text in hyps.items()):
+        log.warning("%d transcripts differ between passes; the median pass's are kept.", unsteady)
+    transcripts = [
+        Transcript(
+            name, clip.utterance.text, hyps.get(name, ""), clip.utterance.speaker, clip.duration_s
+        )
+        for name, clip in corpus.clips.items()
+    ]
+    accuracy = score(transcripts, normalizer)
+    audio_s = sum(first.cut.get(name, clip.duration_s) for name, clip in corpus.clips.items())
+    resumed_batches = sum(shard.resumed_batches for shard in shards)
+    row = Row(
+        model_path=model.path,
+        model_hash=model.digest,
+        decoder=conditions.decoder,
+        runtime_version=conditions.runtime_version,
+        provider=conditions.provider,
+        device=first.device and ",".join(sorted({str(each.device) for each in outcomes})),
+        device_name=conditions.device_name,
+        precision=conditions.precision,
+        quantization=conditions.quantization,
+        threads=first.threads,
+        padding=conditions.padding,
+        padding_seconds=conditions.padding_seconds,
+        padding_rounded=conditions.padding_rounded,
+        overlap=conditions.overlap,
+        shards=len(shards),
+        resumed=resumed_batches > 0,
+        normalizer=normalizer.label,
+        data_hash=corpus.digest,
+        utterances=len(transcripts),
+        skipped=len(corpus.skipped),
+        chunked=len(first.chunked),
+        cut=len(first.cut),
+        audio_s=audio_s,
+        padding_safe=first.padding_probe["safe"] if first.padding_probe else None,
+        setup_s=max(each.setup_s for each in outcomes),
+        first_batch_ms=first.first_batch_ms,
+        peak_rss_mb=max(each.peak_rss_mb for each in outcomes),
+        peak_gpu_mb=first.peak_gpu_mb and max(each.peak_gpu_mb or 0 for each in outcomes),
+    )
+    row |= cast(Row, (accuracy.columns() if accuracy else {}) | speed_columns(passes, audio_s))
+    interval = accuracy and accuracy.interval
+    metadata = {
+        "machine": first.machine,
+        "versions": first.versions,
+        "model_revision": model.revision,
+        "front_end": asdict(model.spec.front_end) if isinstance(model, Model) else None,
+        "resampler": RESAMPLER,
+        "interval": interval and {"drawn_by": interval.unit, "units": interval.units},
+        "passes_s": [each.timed_s for each in passes],
+        "chunked": first.chunked,
+        "cut": first.cut,
+        "engine_hash": conditions.engine_hash,
+        "padding_probe": first.padding_probe,
+        "output_errors": [
+            max(each) for each in zip(*(o.output_errors for o in outcomes), strict=True)
+        ],
+        "resumed_batches": resumed_batches,
+        "shards": [_describe_shard(shard) for shard in shards] if shards[1:] else None,
+    }
+    batches = batch_records(passes, model.sample_rate)
+    files = run_files(corpus, transcripts, accuracy, batches) | dict(first.files)
+    return Summary(row, metadata, files)
+
+
+def _shared_conditions(shards: Sequence[Measurement]) -> Conditions:
+    """One row cannot speak for shards on unlike hardware, or with unlike libraries."""
+    for name in (field.name for field in fields(Conditions)):
+        values = sorted({str(getattr(shard.conditions, name)) for shard in shards})
+        # Nodes that share no cache build an engine each, and no two builds give the same bytes.
+        if values[1:] and name != "engine_hash":
+            raise SpeechevalError(
+                f"The shards cannot be merged, as their {name} differs: {' and '.join(values)}. "
+                "Run them on one kind of machine, in one environment."
+            )
+    return shards[0].conditions
+
+
+def _passes(
+    records: Iterable[BatchRecord], conditions: Conditions, model: Model | FunctionModel
+) -> list[Pass]:
+    by_repeat = defaultdict(list)
+    for record in sorted(records, key=lambda each: (each.repeat, each.index)):
+        by_repeat[record.repeat].append(record)
+    passes = []
+    for members in by_repeat.values() or [[]]:
+        if [record.index for record in members] != list(range(conditions.batches)):
+            raise SpeechevalError(
+                f"A pass has {len(members)} records for the plan's {conditions.batches} batches."
+            )
+        wall_s = covered_s(record.span for record in members)
+        passes.append(Pass(join_texts(members, model), [r.timing for r in members], wall_s))
+    return passes
+
+
+def join_texts(records: Iterable[BatchRecord], model: Model | FunctionModel) -> dict[str, str]:
+    """Return each utterance's text. A long one's chunks may be in any batches, of any shards."""
+    texts: dict[str, str] = {}
+    parts: dict[str, dict[int, Hypothesis]] = defaultdict(dict)
+    for record in records:
+        chunks = record.timing.batch.chunks
+        texts |= zip((chunk.id for chunk in chunks), record.texts, strict=True)
+        for place, hypothesis in record.parts.items():
+            parts[chunks[place].id][chunks[place].start] = hypothesis
+    for name, by_start in parts.items():
+        assert isinstance(model, Model)
+        starts, vocabulary = sorted(by_start), model.spec.vocabulary
+        path = join_chunks(
+            [frame_tokens(by_start[start], vocabulary.blank) for start in starts],
+            [start // model.spec.rule_from_samples.stride for start in starts],
+        )
+        texts[name] = transcribe(path, vocabulary)
+    return texts
+
+
+def _describe_shard(shard: Measurement) -> dict[str, Any]:
+    return {
+        "host": shard.outcome.machine["host"],
+        "device": shard.outcome.device,
+        "batches": len(shard.records),
+        "resumed_batches": shard.resumed_batches,
+        "wall_s": covered_s(record.span for record in shard.records),
+    }

@@ -1,0 +1,61 @@
+"""One job, from its config to its stored run."""
+
+import time
+from contextlib import ExitStack, closing
+
+from speecheval.batching.plan import refuse_overflow
+from speecheval.config.components import load_corpus
+from speecheval.config.job import Job, storing_failure
+from speecheval.console import log
+from speecheval.corpus.utterance import Reader
+from speecheval.errors import RequestError
+from speecheval.evaluation.session import Session
+from speecheval.execution.shards import ShardedRun
+from speecheval.io.cache import cache_in
+from speecheval.measure.memory import forget_peak
+from speecheval.results.run import Run
+
+
+def run_job(job: Job, session: Session | None = None, reader: Reader | None = None) -> Run:
+    """Evaluate and store. A failure is stored too, and raised; a wrong request is only raised.
+
+    A `session` keeps its model loaded afterwards. `reader` takes the place of the config's data.
+    """
+    if job.keep:
+        job.store.check()
+    with storing_failure(lambda *failure: job.save_failure(*failure).folder), ExitStack() as stack:
+        forget_peak()
+        session = session or stack.enter_context(closing(Session(job)))
+        job = session.settle(job)
+        if session.options.resume and not job.keep:
+            raise RequestError("resume=true needs the stored results. Leave out store=False.")
+        sharded = None
+        if session.options.shards > 1 or job.launcher:
+            sharded = stack.enter_context(closing(ShardedRun(job, session)))
+        else:
+            session.target  # noqa: B018 - A device that cannot run this is refused before the data is read.
+        spool = sharded.scratch if sharded else None
+        corpus, split = stack.enter_context(load_corpus(job.config["data"], reader, spool))
+        padding = session.components.padding
+        if padding.overflow == "error" and session.components.backend:
+            durations_s = {name: clip.duration_s for name, clip in corpus.clips.items()}
+            refuse_overflow(durations_s, padding.limit_s)
+        since = time.perf_counter() - session.loading_s
+        session.loading_s = 0.0
+        session.refresh()
+        stack.enter_context(cache_in(session.cache_folder))
+        journals = job.store.journals if job.keep else None
+        if sharded:
+            outcome = sharded.evaluate(corpus)
+        else:
+            outcome = session.find_done(job, corpus) or session.evaluator.evaluate(
+                corpus, session.normalizer, session.journal(job, corpus, journals), since
+            )
+        if isinstance(outcome, Run):
+            log.info("Already done as %s", outcome.id)
+            job.store.results_csv.add([outcome.row])
+            return outcome
+        run = session.save(job, outcome, split)
+    if journals:
+        journals.remove(job.run_id)
+    return run

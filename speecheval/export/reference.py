@@ -1,0 +1,96 @@
+"""Inputs with PyTorch's fp32 output for them, to hold a GPU's output against."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from speecheval.errors import RequestError, first_line
+from speecheval.tensors import Shape, ShapeRange, TensorSpec
+
+REFERENCE_BATCH_SIZE = 2
+_INPUT = "input:"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`inputs` begin with the signal. `frames` counts the output frames of each row's speech.
+
+    `paddable` says that the signal can be padded without a change to those frames.
+    """
+
+    inputs: Mapping[str, np.ndarray]
+    output: np.ndarray
+    frames: np.ndarray
+    paddable: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return next(iter(self.inputs.values())).shape
+
+    def fitted(self, bounds: ShapeRange) -> "Reference | None":
+        """Return this reference at a length within the bounds, padded if need be and if it may."""
+        time = self.shape[-1]
+        if time > bounds.max[-1] or (time < bounds.min[-1] and not self.paddable):
+            return None
+        return self.resized((*self.shape[:-1], max(time, bounds.min[-1])))
+
+    def resized(self, shape: Shape) -> "Reference":
+        """Repeat the rows to fill this batch size, and pad the signal to the other sizes."""
+        rows = np.arange(shape[0]) % self.shape[0]
+        (name, signal), *others = ((name, array[rows]) for name, array in self.inputs.items())
+        spare = [(0, new - old) for old, new in zip(signal.shape, shape, strict=True)]
+        padded = np.pad(signal, spare)
+        return replace(self, inputs={name: padded, **dict(others)}, frames=self.frames[rows])
+
+    def error(self, output: np.ndarray) -> float:
+        """Return the worst row's root mean square error, as a share of the reference's spread."""
+        errors = []
+        for row, frames in enumerate(self.frames):
+            expected = self.output[row % len(self.output), :frames]
+            # A token that the network rules out for good is at -inf, on a GPU as well.
+            compared = ~np.isneginf(expected)
+            if output.shape[0] != len(self.frames) or output[row, :frames].shape != expected.shape:
+                return np.inf
+            difference = output[row, :frames][compared] - expected[compared].astype(np.float64)
+            errors.append(np.sqrt(np.mean(difference**2)) / max(expected[compared].std(), 1e-6))
+        return float(np.max(errors))
+
+    def save(self, path: Path) -> None:
+        inputs = {_INPUT + name: array for name, array in self.inputs.items()}
+        np.savez(
+            path, allow_pickle=False, output=self.output, frames=self.frames,
+            paddable=self.paddable, **inputs,
+        )  # fmt: skip
+
+    @classmethod
+    def load(cls, path: Path) -> "Reference":
+        try:
+            with np.load(path) as stored:
+                inputs = {k.removeprefix(_INPUT): stored[k] for k in stored if k.startswith(_INPUT)}
+                return cls(inputs, stored["output"], stored["frames"], bool(stored["paddable"]))
+        except Exception as error:  # A damaged archive can fail in any way.
+            raise RequestError(f"{path} is damaged: {first_line(error)}") from error
+
+
+def compute_reference(module: nn.Module, specs: Sequence[TensorSpec], signal: Tensor) -> Reference:
+    """Run a module from (signal, any length): on one full row, and shorter ones after it.
+
+    Time is the signal's last axis.
+    """
+    batch_size, time = len(signal), signal.shape[-1]
+    lengths = torch.full((batch_size,), time)
+    if specs[1:]:
+        lengths[1:] -= time // 4
+    for row, length in zip(signal, lengths, strict=True):
+        row[..., length:] = 0
+    inputs = dict(zip((spec.name for spec in specs), (signal, lengths), strict=False))
+    with torch.no_grad():
+        result = module(*inputs.values())
+    output = (result[0] if isinstance(result, tuple) else result).numpy()
+    # The frame at the edge may be speech or padding, by the network's own rounding.
+    frames = np.maximum(1, output.shape[1] * lengths.numpy() // time - (lengths < time).numpy())
+    return Reference({name: tensor.numpy() for name, tensor in inputs.items()}, output, frames)

@@ -1,0 +1,106 @@
+"""How large a graph's tensors grow, read from their symbolic shapes with nothing run."""
+
+import ast
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+from pathlib import Path
+
+from speecheval.console import log
+from speecheval.errors import UnsupportedError
+from speecheval.export.graph import Graph
+from speecheval.tensors import Profile, Shape
+
+# TensorRT counts a tensor's elements in a signed 32-bit integer.
+MAX_ELEMENTS = 2**31 - 1
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow,
+}  # fmt: skip
+
+
+def within_element_limit(graph: Graph, profile: Profile) -> Profile:
+    """Lower a profile's batch size until no tensor passes TensorRT's limit, and say so."""
+    batched = [spec.name for spec in graph.inputs if spec.shape and isinstance(spec.shape[0], str)]
+
+    def capped(batch_size: int) -> Profile:
+        def cap(shape: Shape) -> Shape:
+            return (min(shape[0], batch_size), *shape[1:])
+
+        return {
+            name: replace(each, opt=cap(each.opt), max=cap(each.max)) if name in batched else each
+            for name, each in profile.items()
+        }
+
+    def elements(of: Profile) -> int:
+        return largest_tensor(graph, {name: each.max for name, each in of.items()})
+
+    if (asked := elements(profile)) <= MAX_ELEMENTS:
+        return profile
+    name = (batched or list(profile))[0]
+    shape, least = profile[name].max, profile[name].min[0]
+    size = shape[0] * MAX_ELEMENTS // asked
+    while size >= least and elements(capped(size)) > MAX_ELEMENTS:
+        size -= 1
+    cause = (
+        f"At {name} {list(shape)} this network has a tensor of {asked:,} elements, and TensorRT "
+        f"takes {MAX_ELEMENTS:,}"
+    )
+    if size < least:
+        raise UnsupportedError(f"{cause}. Use shorter inputs (padding.max_seconds).")
+    log.warning("%s. Batches of that length will hold at most %d.", cause, size)
+    return capped(size)
+
+
+def largest_tensor(graph: Graph, shapes: Mapping[str, Shape]) -> int:
+    """Count the elements of the largest tensor whose shape follows from these inputs' shapes."""
+    symbols = {
+        symbol: size
+        for spec in graph.inputs
+        for symbol, size in zip(spec.shape, shapes[spec.name], strict=True)
+        if isinstance(symbol, str)
+    }
+    sizes = (
+        prod(_size(dim, symbols) for dim in shape) for shape in _shapes(graph.path, graph.digest)
+    )
+    return max(*sizes, *map(prod, shapes.values()), 0)
+
+
+@lru_cache(4)
+def _shapes(path: Path, digest: str) -> set[tuple[int | str, ...]]:
+    """`digest` is there for the cache, as another graph may come to lie at the same path."""
+    import onnx
+
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    graph = (model if model.graph.value_info else onnx.shape_inference.infer_shapes(model)).graph
+    return {
+        tuple(dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim)
+        for value in (*graph.value_info, *graph.output)
+    }
+
+
+def _size(dim: int | str, symbols: Mapping[str, int]) -> int:
+    """Work out a size such as `(frames - 1)//8 + 1`. One that cannot be known counts as 1."""
+
+    def value(node: ast.expr) -> int:
+        match node:
+            case ast.Constant(int(number)):
+                return number
+            case ast.Name(name):
+                return symbols[name]
+            case ast.UnaryOp(ast.USub(), operand):
+                return -value(operand)
+            case ast.BinOp(left, op, right):
+                return _OPERATORS[type(op)](value(left), value(right))
+            case ast.Call(ast.Name("Max" | "Min" as name), arguments):
+                return (max if name == "Max" else min)(map(value, arguments))
+        raise KeyError(node)
+
+    if isinstance(dim, int):
+        return dim
+    try:
+        return symbols.get(dim) or value(ast.parse(dim, mode="eval").body)
+    except (KeyError, SyntaxError):
+        return 1

@@ -1,0 +1,27 @@
+"""The public handle on a module in memory. Importing it loads no model library."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True, eq=False)
+class CtcModel:
+    """A live module from `(signal, lengths)`, or from the signal alone, to logits.
+
+    `vocabulary` is a list of tokens, a mapping from token to id, or a file. `blank` is an index,
+    `"first"` or `"last"`. `features` names a front end, such as `"nemo"` or `"waveform"`.
+    `subsampling` is measured if it is None.
+    """
+
+    module: "nn.Module"
+    vocabulary: Sequence[str] | Mapping[str, int] | str | Path
+    _: KW_ONLY
+    blank: int | Literal["first", "last"]
+    features: str
+    layout: Literal["features_first", "frames_first"] = "features_first"
+    subsampling: int | None = None

@@ -1,0 +1,56 @@
+"""From an output folder to its report: which runs go in, and beside which baseline."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from speecheval.console import log
+from speecheval.errors import RequestError
+from speecheval.report.comparison import Margin
+from speecheval.report.files import without_result, write_report
+from speecheval.report.study import build_study
+from speecheval.results.run import Run
+from speecheval.results.store import Store, latest_of_each
+
+
+@dataclass(frozen=True)
+class ReportRequest:
+    baseline: str | None = None
+    select: str | None = None
+    margin: Margin = 0.002
+
+
+def make_report(
+    store: Store, request: ReportRequest, bench: Sequence[Mapping[str, Any]]
+) -> dict[str, str | bytes]:
+    """Write the folder `report`, and return its files. `bench` is the benchmarks' table."""
+    stored = store.runs()
+    if stored and (restored := store.restore_csv()):
+        log.info("Rows added to %s from run folders: %d", store.csv, restored)
+    chosen = store.select(request.select) if request.select else [run for run in stored if run.ok]
+    if not (chosen or bench):
+        raise RequestError(
+            f"There is no ok run under {store.dir / 'runs'}. Run an evaluation, or set output.dir."
+        )
+    runs = latest_of_each(chosen)
+    if repeated := len(chosen) - len(runs):
+        log.info("Runs left out for a later one of the same job: %d", repeated)
+    baseline = _baseline(store, request.baseline, runs) if request.baseline else None
+    study = build_study(runs, baseline, request.margin) if runs else None
+    not_run = [] if request.select else without_result(stored)
+    if not_run:
+        log.info("Jobs without a result, which the page lists: %d", len(not_run))
+    folder = store.dir / "report"
+    try:
+        return write_report(folder, study, bench, not_run)
+    except OSError as error:
+        raise RequestError(f"Cannot write {folder}: {error.strerror}.") from error
+
+
+def _baseline(store: Store, name: str, shown: Sequence[Run]) -> Run:
+    """A selector that fits several runs is enough where only one of them is in the report."""
+    ids = {run.id for run in shown}
+    found = [run for run in store.find_all(name) if run.id in ids]
+    baseline = found[0] if len(found) == 1 else store.find(name)
+    baseline.require_ok()
+    return baseline

@@ -1,0 +1,60 @@
+"""When two runs are the same job: the same settings, weights, data, hardware and runtime.
+
+It is worked out from a record as it is read, and a key at its default counts as absent. So a run
+keeps its identity under a release that adds keys.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import yaml
+
+from speecheval.io.files import compute_digest, packaged
+from speecheval.results.schema import INCIDENTAL
+
+_COLUMNS = (
+    "model", "model_hash", "data_hash", "skipped", "normalizer", "runtime", "runtime_version",
+    "device_name", "precision", "batch_size", "threads",
+)  # fmt: skip
+# The columns know these by what ran or by content, where the config has a wish or a path.
+_IN_COLUMNS = (
+    "model", "data", "normalizer", "runtime.name", "runtime.engine", "precision", "device",
+    "threads", "batch_size",
+)  # fmt: skip
+
+
+def job_identity(record: Mapping[str, Any]) -> str:
+    row, config = record["row"], flatten(record["config"])
+    ignored, defaults = {*INCIDENTAL, *_IN_COLUMNS}, default_settings()
+    identity = {
+        key: value
+        for key, value in config.items()
+        if value not in (None, defaults.get(key)) and not {key, key.partition(".")[0]} & ignored
+    }
+    identity |= {name: row.get(name) for name in _COLUMNS}
+    identity["cpu"], device = record["machine"]["cpu"], row.get("device") or ""
+    identity["device"] = device.partition(":")[0] if "shards" in identity else device
+    if config.get("runtime.engine"):
+        identity |= {"engine": record.get("engine_hash"), "precision": None}
+    if not row.get("model_hash"):
+        identity["run_id"] = row["run_id"]
+    return compute_digest(identity)
+
+
+@cache
+def default_settings() -> dict[str, Any]:
+    def read(name: str) -> Any:
+        return yaml.safe_load((packaged("conf") / f"{name}.yaml").read_bytes())
+
+    groups = {group: read(f"{group}/_keys") for group in ("runtime", "padding", "features")}
+    return flatten(read("evaluate") | groups)
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return every value under its dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        nested = isinstance(value, Mapping) and value
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat

@@ -1,0 +1,89 @@
+"""One run: its record, and the files beside it."""
+
+import csv
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from speecheval.errors import RequestError
+from speecheval.results.migrations import migrate
+from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
+from speecheval.scoring.wer import Transcript
+
+
+@dataclass(frozen=True)
+class Run:
+    """`record` is its run.json. A run that was not stored has no folder, and holds its `files`."""
+
+    folder: Path | None
+    record: Mapping[str, Any]
+    files: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        try:
+            record = json.loads((folder / "run.json").read_bytes())
+            if record["row"]["schema_version"] > SCHEMA_VERSION:
+                raise RequestError(
+                    f"{folder} was written by a later speecheval. Upgrade to read it."
+                )
+            return cls(folder, migrate(record))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise RequestError(
+                f"{folder / 'run.json'} is damaged ({error}). Move it away."
+            ) from error
+
+    @property
+    def row(self) -> dict[str, Any]:
+        return dict.fromkeys(COLUMNS) | dict(self.record["row"])
+
+    @property
+    def id(self) -> str:
+        return str(self.record["row"]["run_id"])
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.record["row"]["status"] == "ok")
+
+    def require_ok(self) -> None:
+        if not self.ok:
+            raise RequestError(f"The run {self.id} has no transcripts: it is {self.row['status']}.")
+
+    def utterances(self) -> list[dict[str, Any]]:
+        self.require_ok()
+        path = Path(self.folder or "", "utterances.jsonl")
+        try:
+            lines = [json.loads(line) for line in self._lines(path)]
+        except (OSError, ValueError) as error:
+            raise RequestError(f"{path} is missing or damaged: {error}") from error
+        if len(lines) != self.row["utterances"]:
+            raise RequestError(f"{path} has {len(lines)} of {self.row['utterances']} utterances.")
+        return lines
+
+    def transcripts(self) -> list[Transcript]:
+        return [
+            Transcript(
+                each["id"], each["text"], each["pred_text"], each["speaker"], each["duration"]
+            )
+            for each in self.utterances()
+        ]
+
+    def batches(self) -> list[dict[str, float]]:
+        """Return the batches of the reported pass; none if all the audio was too short."""
+        path, infer_s = Path(self.folder or "", "batches.csv"), self.row["infer_s"]
+        if infer_s is None:
+            return []
+        try:
+            table = csv.DictReader(line.decode() for line in self._lines(path))
+            rows = [{key: float(value) for key, value in row.items()} for row in table]
+        except (OSError, ValueError, TypeError) as error:
+            raise RequestError(f"{path} is missing or damaged: {error}") from error
+        if not math.isclose(sum(row["infer_s"] for row in rows), infer_s, rel_tol=1e-6):
+            raise RequestError(f"{path} lacks some of the run's batches.")
+        return rows
+
+    def _lines(self, path: Path) -> list[bytes]:
+        return (path.read_bytes() if self.folder else self.files[path.name].encode()).splitlines()

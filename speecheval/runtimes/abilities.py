@@ -1,0 +1,65 @@
+"""What only some backends and runtimes can do. Ask with `isinstance`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from speecheval.export.network import Network
+    from speecheval.runtimes.base import Precision, Target
+    from speecheval.runtimes.devices import Device
+
+
+@runtime_checkable
+class KnowsVersion(Protocol):
+    """A backend that can give its `runtime_version` with no network loaded."""
+
+    def version(self) -> str: ...
+
+
+@runtime_checkable
+class BuildsAhead(Protocol):
+    """A backend whose export or engine build can be done apart from loading."""
+
+    def build(self, network: "Network", target: "Target") -> Any: ...
+
+
+@runtime_checkable
+class BuildsEngines(Protocol):
+    """A backend that compiles a network to a file, perhaps for a device that is not here."""
+
+    def select_build_device(self, request: str, precision: "Precision | None") -> "Device": ...
+
+    def build(self, network: "Network", target: "Target") -> Path: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    """One inference, set up ahead. `outputs` names what `run` returned, outside any clock."""
+
+    run: Callable[[], Any]
+    outputs: Callable[[Any], Mapping[str, Tensor]] = dict
+
+
+@runtime_checkable
+class PreparesCalls(Protocol):
+    """A runtime that can bind its inputs before the clock starts."""
+
+    def prepare(self, inputs: Mapping[str, Tensor]) -> Call: ...
+
+
+@runtime_checkable
+class TracesNodes(Protocol):
+    """A runtime with a profiler that gives ONNX Runtime's trace events."""
+
+    def trace(self, batches: Sequence[Mapping[str, Tensor]]) -> list[dict[str, Any]]: ...
+
+
+@runtime_checkable
+class TimesLayers(Protocol):
+    """A runtime with a profiler that gives each layer's name and milliseconds."""
+
+    def layer_times(self, inputs: Mapping[str, Tensor]) -> list[tuple[str, float]]: ...

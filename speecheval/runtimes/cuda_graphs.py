@@ -1,0 +1,73 @@
+"""A PyTorch module replayed from CUDA graphs, one for each shape."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from speecheval.errors import SpeechevalError, UnsupportedError
+from speecheval.runtimes.devices import CudaDevice
+
+MAX_CUDA_GRAPHS = 64
+NO_GRAPH_HINT = "Leave out runtime.cuda_graph=true."
+
+
+def require_room(captured: int) -> None:
+    if captured >= MAX_CUDA_GRAPHS:
+        raise UnsupportedError(
+            "runtime.cuda_graph=true captures each shape, and this run has more than "
+            f"{MAX_CUDA_GRAPHS}. Use padding=bucket or padding=fixed."
+        )
+
+
+def capture(
+    device: CudaDevice, enqueue: Callable[[], object], what: str, pool: Any = None
+) -> Callable[[], None]:
+    """Return the replay of `enqueue`, or explain why `what` cannot be captured."""
+    try:
+        return device.capture(enqueue, pool)
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, SpeechevalError) as error:
+        # Ending a capture that has failed fails in turn, and says less.
+        cause = " ".join(str(error.__context__ or error).split()).rstrip(".")
+        raise UnsupportedError(
+            f"This {what} cannot be captured as a CUDA graph: {cause}. {NO_GRAPH_HINT}"
+        ) from error
+
+
+@dataclass(frozen=True)
+class _Graph:
+    inputs: Sequence[Tensor]
+    replay: Callable[[], None]
+    result: Any
+
+
+class GraphedForward:
+    """The graphs share their memory, so each call may overwrite the last one's result."""
+
+    def __init__(self, forward: Callable[..., Any], device: CudaDevice) -> None:
+        self._forward, self._device, self._pool = forward, device, device.graph_pool()
+        self._graphs: dict[Hashable, _Graph] = {}
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        key = tuple(each.shape for each in inputs)
+        if key not in self._graphs:
+            require_room(len(self._graphs))
+            self._graphs[key] = self._record([each.clone() for each in inputs])
+        graph = self._graphs[key]
+        for buffer, value in zip(graph.inputs, inputs, strict=True):
+            buffer.copy_(value)
+        graph.replay()
+        return graph.result
+
+    def _record(self, inputs: Sequence[Tensor]) -> _Graph:
+        # The libraries make their plans in the first run at a shape, and that cannot be captured.
+        self._forward(*inputs)
+        results: list[Any] = []
+        replay = capture(
+            self._device, lambda: results.append(self._forward(*inputs)), "network", self._pool
+        )
+        return _Graph(inputs, replay, results[0])

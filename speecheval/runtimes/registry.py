@@ -1,0 +1,24 @@
+"""The built-in runtimes. Each is a file of conf/runtime/, which names its backend."""
+
+import pkgutil
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from speecheval.io.files import packaged
+
+if TYPE_CHECKING:
+    from speecheval.runtimes.base import Backend
+
+
+@cache
+def registered_runtimes() -> dict[str, str]:
+    """Return the `_target_` of each runtime, by name."""
+    files = sorted((packaged("conf") / "runtime").glob("*.yaml"))
+    nodes = (yaml.safe_load(file.read_bytes()) for file in files)
+    return {node["name"]: node["_target_"] for node in nodes if "_target_" in node}
+
+
+def create_backend(name: str, **keys: Any) -> "Backend":
+    return pkgutil.resolve_name(registered_runtimes()[name])(**keys)
