@@ -43,13 +43,13 @@ class LengthRule:
         return self.span + frames * self.stride - 1
 
 
-def measure_rule(frames_for: Callable[[int], int], start: int) -> LengthRule:
+def measure_rule(count_frames: Callable[[int], int], start: int) -> LengthRule:
     """Read a network's rule off the lengths at which its output grows, then check it elsewhere."""
-    first = _next_step(frames_for, start)
-    stride = _next_step(frames_for, first) - first
-    rule = LengthRule(first - (frames_for(first) - 1) * stride, stride)
+    first = _next_step(count_frames, start)
+    stride = _next_step(count_frames, first) - first
+    rule = LengthRule(first - (count_frames(first) - 1) * stride, stride)
     for length in (start - 1, start + start // 3, 2 * start + 1, 3 * start + stride // 2):
-        if (found := frames_for(length)) != rule(length):
+        if (found := count_frames(length)) != rule(length):
             raise RequestError(
                 f"The network's output length follows no fixed stride: {length} inputs gave "
                 f"{found} frames, where {rule(length)} were expected. Set model.subsampling."
@@ -57,9 +57,9 @@ def measure_rule(frames_for: Callable[[int], int], start: int) -> LengthRule:
     return rule
 
 
-def _next_step(frames_for: Callable[[int], int], start: int) -> int:
-    frames, low, reach = frames_for(start), start, 1
-    while frames_for(start + reach) <= frames:
+def _next_step(count_frames: Callable[[int], int], start: int) -> int:
+    frames, low, reach = count_frames(start), start, 1
+    while count_frames(start + reach) <= frames:
         if reach > _LARGEST_STRIDE:
             raise RequestError(
                 "The network's output does not grow with its input, so it is no CTC model."
@@ -68,5 +68,5 @@ def _next_step(frames_for: Callable[[int], int], start: int) -> int:
     high = start + reach
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if frames_for(middle) <= frames else (low, middle)
+        low, high = (middle, high) if count_frames(middle) <= frames else (low, middle)
     return high

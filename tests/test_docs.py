@@ -6,6 +6,7 @@ and not the figures. A block that cannot run here says why in a comment above it
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from tests.support.graphs import save_graph
 from tests.support.hub_cache import plant
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED = sorted((ROOT / "tests/released").glob("docs-*/*.md"))
 BLOCK = re.compile(r"(<!-- not run: .+ -->\s*)?^```(\w*)\n((?:.*\n)*?)```$", re.MULTILINE)
 VOICE = """
 voice (int64[batch_size, phonemes] input, int64[batch_size] input_lengths, float[3] scales)
@@ -52,21 +54,60 @@ def run(command, environment):
     return done.stdout
 
 
+def own_files(page):
+    return tuple(
+        c for c in blocks(page, "python") + blocks(page, "yaml") if c.startswith("# mine/")
+    )
+
+
+def write_own_files(page):
+    for code in own_files(page):
+        write_text(code.split()[1], code)
+
+
+def title(page):
+    return f"{page.parent.name}/{page.name}"
+
+
+# A released page whose examples are still today's runs once.
+WITH_COMMANDS = {
+    (*blocks(p, "bash"), own_files(p)): p for p in RELEASED + PAGES if blocks(p, "bash")
+}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "bash")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", WITH_COMMANDS.values(), ids=title)
 def test_the_commands_of_a_page_run_in_order(page, environment):
-    for code in blocks(page, "python") + blocks(page, "yaml"):
-        if code.startswith("# mine/"):
-            write_text(code.split()[1], code)
+    write_own_files(page)
     save_graph("piper.onnx", VOICE, wave=np.ones((1, 20000), "float32"), last=np.array([2]))
     assert run(["bash", "-euxo", "pipefail", "-c", "".join(blocks(page, "bash"))], environment)
 
 
+@pytest.mark.parametrize(
+    "page",
+    [
+        p
+        for p in RELEASED
+        if "not run" in p.read_text() and p.stem not in ("development", "install")
+    ],
+    ids=title,
+)
+def test_released_commands_that_cannot_run_here_still_compose(cli, page):
+    write_own_files(page)
+    excused = "".join(code for excuse, _, code in BLOCK.findall(page.read_text()) if excuse)
+    for line in re.findall(r"^(?:speecheval|scripts/run)(.*)", excused.replace("\\\n", ""), re.M):
+        outcome = cli(*shlex.split(line, comments=True), "--cfg")
+        assert outcome.status == 0, outcome.err
+
+
 @pytest.mark.slow
-def test_the_python_example_runs(environment):
-    (example,) = blocks(ROOT / "docs" / "python.md", "python")
-    lines = run([sys.executable, "-c", example], environment).splitlines()
-    assert [line.split()[0] for line in lines] == ["torch", "onnx"]
+@pytest.mark.parametrize("page", [p for p in RELEASED + PAGES if p.name == "python.md"], ids=title)
+def test_the_python_examples_run_in_order(page, environment):
+    write_own_files(page)
+    examples = [code for code in blocks(page, "python") if code not in own_files(page)]
+    lines = run([sys.executable, "-c", "\n".join(examples)], environment).splitlines()
+    assert [line.split()[0] for line in lines[:2]] == ["torch", "onnx"]
+    assert len(lines) == 2 or {"theirs", "ours"} <= set(" ".join(lines).split())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -96,3 +137,10 @@ def test_help_is_short_and_its_examples_use_real_keys(cli, command):
         if "-m" not in words:
             outcome = cli(*words, "--cfg")
             assert outcome.status == 0, outcome.err
+
+
+@pytest.mark.parametrize("name", ["data.md", "models.md"])
+def test_the_plug_ins_that_other_tests_run_are_the_released_ones(name):
+    """test_runs.py and test_custom.py take them from today's pages."""
+    for page in (page for page in RELEASED if page.name == name):
+        assert set(own_files(ROOT / "docs" / name)) >= set(own_files(page)) != set()

@@ -1,22 +1,29 @@
 """The two promises: released names keep working, and stored results keep opening.
 
 Each folder under released/ is as a release wrote it, but for shorter paths in its tracebacks.
+docs-1/ holds the examples of the first release's manual, which test_docs.py runs.
 """
 
 import json
 import shutil
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 import yaml
 
 import speecheval
 from speecheval.bench import store as bench_store
+from speecheval.features.config import PRESETS
+from speecheval.features.front_end import FrontEnd
 from speecheval.report.comparison import Comparison
 from speecheval.results.identity import flatten
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
-from tests.support.cli import read_rows
+from tests.support.cli import ROOT, read_rows
+from tests.support.corpora import write_text
+from tests.support.families import assert_matches
 
 RELEASED = Path(__file__).with_name("released")
 NAMES = yaml.safe_load((RELEASED / "interface.yaml").read_text())
@@ -80,7 +87,7 @@ def assert_kept(stored):
     assert [{name: row[name] for name in stored[0]} for row in rows] == stored
 
 
-def test_a_released_sheet_takes_new_rows(stored, tiny):
+def test_a_released_csv_takes_new_rows(stored, tiny):
     result = speecheval.evaluate(tiny)
     assert_kept(stored)
     assert read_rows()[-1]["run_id"] == result.run_id
@@ -92,6 +99,9 @@ def test_released_runs_are_scored_and_compared(cli, stored):
     assert scored["wer"] == float(first["wer"])
     compared = json.loads(cli("compare", f"baseline={first['run_id']}", "format=json").out)
     assert [each["candidate"] for each in compared] == [row["run_id"] for row in others]
+    assert speecheval.load_results()[0].row["wall_rtfx"] == pytest.approx(
+        float(first["audio_s"]) / float(first["wall_s"])
+    )
     speedups = [float(first["rtf"]) / float(row["rtf"]) for row in others]
     assert [each["speedup"] for each in compared] == pytest.approx(speedups)
 
@@ -106,3 +116,74 @@ def test_released_folders_give_their_rows_and_a_report(cli, stored):
     assert (
         read_rows("outputs/bench.csv")[0]["shapes"] in Path("outputs/report/index.html").read_text()
     )
+
+
+@pytest.mark.slow
+def test_a_released_run_is_traced_and_reported_beside_a_new_one(cli, stored, published):
+    published("facebook/wav2vec2-base-960h")
+    shutil.copytree(ROOT / "data/sample", "sample")
+    old = next(row for row in stored if row["status"] == "ok")
+    new = speecheval.evaluate([*old["overrides"].split(), "threads=2", "warmup=0"])
+    found = speecheval.compare(old["run_id"], new, trace=True)
+    assert (found.changed, found.trace.changed, found.trace.same_batches) == (0, 0, True)
+    assert cli("report").status == 0
+    shown = read_rows("outputs/report/table.csv")
+    assert {old["run_id"], new.run_id} <= {row["run_id"] for row in shown}
+    assert not shown[0].keys() & {"runtime.cuda_graph", "padding_rounded", "overlap"}
+
+
+FAMILY = """
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from speecheval.cache import content_digest
+from speecheval.decoding.vocabulary import Vocabulary
+from speecheval.features.config import PRESETS
+from speecheval.lengths import LengthRule, measure_rule
+from speecheval.models.base import Card, Model, cached_card
+from speecheval.models.ctc_network import ctc_network
+
+
+class Net(torch.nn.Module):
+    def forward(self, signal, length):
+        return signal[:, :3, ::2].transpose(1, 2).log_softmax(-1)
+
+
+@dataclass(frozen=True)
+class Family:
+    path: str
+
+    def load(self, features):
+        digest = content_digest([Path(self.path)])
+        rule = measure_rule(lambda n: Net()(torch.zeros(1, 80, n), None).shape[1], 100)
+        vocabulary = Vocabulary(("\\u2581a", "b", "<blk>"), 2)
+        described = Card(PRESETS["nemo"], vocabulary, rule, "features_first")
+        card = cached_card(digest, lambda: described)
+        network = ctc_network(digest, card.front_end, 3, lambda: Net().eval())
+        model = Model(self.path, digest, card=card.with_features(features), network=network)
+        assert (model.card.rule, model.network) == (LengthRule(1, 2), network)
+        return model
+"""
+
+
+def test_a_family_written_with_the_first_releases_helpers(tiny_corpus):
+    write_text("mine/first_family.py", FAMILY)
+    write_text("mine/model/first.yaml", "name: first\n_target_: first_family.Family\npath: weights")
+    write_text("weights", "none")
+
+    def log_probabilities(audio):
+        features, _ = FrontEnd(PRESETS["nemo"])(
+            torch.tensor(audio)[None], torch.tensor([len(audio)])
+        )
+        return features[0, :3, ::2].T.log_softmax(-1)
+
+    def transcript(audio):
+        path = log_probabilities(audio).argmax(1).unique_consecutive()
+        return "".join([" a", "b", ""][token] for token in path).strip()
+
+    upstream = SimpleNamespace(log_probabilities=log_probabilities, transcript=transcript)
+    for runtime in ("torch", "onnx"):
+        words = ["--config-dir", "mine", "model=first", f"runtime={runtime}", "batch_size=3"]
+        assert assert_matches(upstream, tiny_corpus, *words).row["model"] == "first"

@@ -38,9 +38,9 @@ def test_shortest_and_longest_are_the_ends_of_a_frame(span, stride, frames):
 
 
 @pytest.mark.parametrize(
-    ("frames_for", "message"),
+    ("count_frames", "message"),
     [(lambda n: 1, "does not grow"), (lambda n: int(n / 2.5), "no fixed stride")],
 )
-def test_other_lengths_are_refused(frames_for, message):
+def test_other_lengths_are_refused(count_frames, message):
     with pytest.raises(RequestError, match=message):
-        measure_rule(frames_for, start=100)
+        measure_rule(count_frames, start=100)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import zipfile
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -28,3 +29,11 @@ def test_the_wheel_runs_from_an_empty_folder(tmp_path_factory, tmp_path, tiny_pa
         assert outcome.status == 0, outcome.err
     assert [file.name for file in tmp_path.iterdir()] == ["outputs"]
     assert [(row["data"], row["status"]) for row in read_rows()] == [("sample", "ok")]
+
+
+def test_no_modules_import_each_other():
+    import grimp
+
+    graph = grimp.build_graph("speecheval", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) > 100  # It raises on a cycle.

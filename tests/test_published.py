@@ -3,11 +3,20 @@
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 import speecheval
-from tests.support.networks import scorer
+from speecheval.batching.padding import Padding
+from speecheval.export.precision import in_precision
+from speecheval.features.front_end import FrontEnd
+from speecheval.models.profiles import build_profiles
+from speecheval.runtimes.check import TOLERANCES
+from tests.support.networks import load_model, scorer
+from tests.support.standin.compute import peak_activations, rounding_session
+from tests.support.standin.engine import _program
+from tests.support.standin.gpu import install
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.weights
 HUB_IDS = {"parakeet": "nvidia/parakeet-ctc-0.6b", "wav2vec2": "facebook/wav2vec2-base-960h"}
 
 
@@ -37,6 +46,49 @@ def test_padding_to_36_s_leaves_the_logits_alone(model, published, librispeech, 
         np.testing.assert_allclose(run([waveform], seconds=36), run([waveform]), atol=0.01)
 
 
-def test_int8_hears_the_sample(model):
+def test_int8_transcribes_the_sample(model):
     result = speecheval.evaluate([f"model={model}", "runtime=onnx", "device=cpu", "precision=int8"])
     assert result.wer < 0.15
+
+
+def test_tensorrt_at_a_real_batch_size_on_the_stand_in(
+    published, librispeech, expected, monkeypatch
+):
+    published(HUB_IDS["parakeet"])
+    gpu = install(monkeypatch)
+    result = speecheval.evaluate([
+        "runtime=trt", "data=librispeech", f"data.path={librispeech}", "batch_size=32",
+        "padding.batch_seconds=200",
+    ])  # fmt: skip
+    _program.cache_clear()
+    assert result.transcripts == expected("parakeet-ctc-0.6b")
+    assert {profile for profile, _ in gpu.runs} == set(range(5))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_rounding_passes_the_check_of_a_gpu_and_a_shifted_output_does_not(model, precision):
+    loaded = load_model(HUB_IDS[model])
+    ranges = [next(iter(each.values())) for each in build_profiles(loaded, Padding(), 2)]
+    references = loaded.encoder.references(ranges)
+    session = rounding_session(in_precision(loaded.encoder.graph(), precision, on_gpu=True).path)
+    errors = [each.error(session.run(None, dict(each.inputs))[0]) for each in references]
+    shifted = [each.error(np.roll(each.output, 1, 1)) for each in references]
+    print(f"{model} {precision}: up to {max(errors):.2g}; a frame late, from {min(shifted):.2g}")
+    assert 2 * max(errors) < TOLERANCES[precision] < min(shifted) / 1.5
+
+
+def test_activations_fit_fp16_on_real_speech(model, librispeech):
+    loaded = load_model(HUB_IDS[model])
+    graph, front_end = loaded.encoder.graph(), FrontEnd(loaded.spec.front_end)
+    session = rounding_session(in_precision(graph, "fp16", on_gpu=True).path, peaks=True)
+    by_length, peaks = sorted(librispeech.rglob("*.flac"), key=lambda f: f.stat().st_size), {}
+    for file in by_length[::-17]:
+        audio = torch.from_numpy(soundfile.read(file, dtype="float32")[0])[None]
+        features = front_end(audio, torch.tensor([audio.shape[1]]))
+        inputs = {
+            spec.name: each.numpy() for spec, each in zip(graph.inputs, features, strict=True)
+        }
+        peaks |= {(file.stem, k): v for k, v in peak_activations(session, inputs).items()}
+    largest = max(peaks, key=peaks.get)
+    print(f"{model}: the largest of {len(peaks)} is {peaks[largest]:.0f}, at {largest}")
+    assert np.max([*peaks.values()]) < np.finfo(np.float16).max / 2

@@ -165,7 +165,7 @@ def main() -> None:
     versions = library_versions()
     print(f"{cpu_name()} ({' '.join(cpu_features())}), {options.threads} threads")
     print(", ".join(f"{k} {versions[k]}" for k in ("torch", "transformers", "onnxruntime")))
-    print("Matrix products:", ", ".join(f"{k} {rate:.0f} GOP/s" for k, rate in rates.items()), "\n")
+    print("Matmuls:", ", ".join(f"{k} {rate:.0f} GOP/s" for k, rate in rates.items()), "\n")
     with tempfile.TemporaryDirectory() as folder:
         manifest = Path(folder) / "manifest.jsonl"
         rows = ({"id": each.id, "audio": str(each.audio), "text": each.text} for each in chosen)

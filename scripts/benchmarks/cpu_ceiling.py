@@ -11,7 +11,7 @@ ROWS, WIDTH, DEPTH = 512, 1024, 8
 
 
 def product_rates(threads: int) -> dict[str, float]:
-    """Return the best rate of a chain of square matrix products, in 10^9 operations a second."""
+    """Return the best rate of a chain of square matmuls, in 10^9 operations a second."""
     import torch
 
     from speecheval.runtimes.prepack import prepack
@@ -62,19 +62,19 @@ def _onnx_chain(precision: str, threads: int) -> Callable[[], object]:
 
 
 def operations(folder: Path, lengths: Sequence[int]) -> float:
-    """Count the operations, in 10^9, of the model's products on audio of these many samples."""
+    """Count the operations, in 10^9, of the model's matmuls on audio of these many samples."""
     import torch
     import transformers
     from torch.utils.flop_counter import FlopCounterMode
 
-    from speecheval.models.hf import network_for, translate_front_end
+    from speecheval.models.hf import translate_front_end, wrap_network
 
     extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
     front_end = translate_front_end(extractor.to_dict())
     config = transformers.AutoConfig.from_pretrained(folder)
     with torch.device("meta"), torch.no_grad():
         model = transformers.AutoModelForCTC.from_config(config, dtype=torch.float32)
-        network = network_for(model.eval())
+        network = wrap_network(model.eval())
         with FlopCounterMode(display=False) as counter:
             for frames in map(front_end.rule, lengths):
                 shape = (1, front_end.width, frames) if front_end.width else (1, frames)

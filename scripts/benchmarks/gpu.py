@@ -1,11 +1,13 @@
-"""Every GPU path beside a batched transformers bf16 loop, as a table for docs/gpu.md.
+"""Every GPU path beside a batched transformers bf16 loop. `scripts/gpu` makes the table from it.
 
-    scripts/gpu [these options]      the gpu suite, and then this
     PYTHONPATH=. python scripts/benchmarks/gpu.py --only runtime=torch
 
 It needs no network, Hydra or audio library. The audio is seeded, and as long as LibriSpeech's;
-the weights are seeded unless --weights names a folder. Each contender is timed by the wall
-clock, from waveforms in host memory to text, on the same batches of sorted utterances.
+the weights are seeded unless --weights names a folder. Each contender is timed by the wall clock,
+from waveforms in host memory to text, on batches of sorted utterances under one budget.
+
+The first pass is what a user gets: ours follows its warm-up, and the peer's has none. The warm
+passes take turns with the peer's.
 """
 
 import argparse
@@ -15,35 +17,38 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from speecheval.evaluation.pipeline import run_pass
 
+from speecheval.batching.padding import Padding
+from speecheval.batching.plan import ShapeRules, build_plan
 from speecheval.errors import SpeechevalError, UnsupportedError, first_line
+from speecheval.evaluation.journal import Journal
 from speecheval.features.front_end import FrontEnd, valid_frames
-from speecheval.io.files import write_atomically
+from speecheval.measure.timings import covered_s
 from speecheval.runtimes.devices import Device, open_device
 from tests.support import hardware
 from tests.support.data import RATE, babble
+from tests.support.gpu_log import log_event
 from tests.support.hardware import Route, Subject
 
 Corpus = Mapping[str, np.ndarray]
-COLUMNS = ("path", "result", "RTFx", "to the peer", "logit error", "peak GPU MB")
-
-
-@dataclass(frozen=True)
-class Line:
-    path: str
-    result: str
-    wall_s: float | None = None
-    error: float | None = None
-    peak_mb: float | None = None
+PEER = "the peer: transformers, bf16"
+# Half precision, the quickest to set up first.
+FIRST_TIER = [
+    Route("torch", "bf16"),
+    Route("torch", "bf16", {"cuda_graph": True}),
+    Route("torch", "fp16"),
+    Route("trt", "fp16", {"library": "tensorrt"}),
+    Route("trt", "fp16", {"library": "tensorrt_rtx"}),
+]
+TIERS = {"first": FIRST_TIER, "rest": [each for each in hardware.ROUTES if each not in FIRST_TIER]}
 
 
 def make_corpus(count: int, longest_s: float) -> Corpus:
@@ -53,60 +58,37 @@ def make_corpus(count: int, longest_s: float) -> Corpus:
     return {f"u{n}": audio[: int(share * len(audio))] for n, share in enumerate(shares)}
 
 
-def median_seconds(one_pass: Callable[[], object], repeats: int) -> float:
-    """Time whole passes, after one that meets every shape for the first time."""
-    seconds = []
-    for _ in range(1 + repeats):
-        started = time.perf_counter()
-        one_pass()
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds[1:])
+def seconds(one_pass: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    one_pass()
+    return time.perf_counter() - started
 
 
-def measure(subject: Subject, route: Route, corpus: Corpus, options: argparse.Namespace) -> Line:
-    try:
-        backend, target = route.prepare(options.device)
-    except UnsupportedError as error:
-        return Line(f"`{route}`", f"not run: {str(error).split('. ')[0].rstrip('.')}")
-    lengths = {name: len(audio) for name, audio in corpus.items()}
-    try:
-        with subject.recognizer(route, backend, target) as recognizer:
-            plan = recognizer.plan(lengths, subject.padding(route), subject.batch_size)
-            one_pass = partial(run_pass, plan.batches, lambda chunk: corpus[chunk.id], recognizer)
-            wall_s = median_seconds(one_pass, options.repeats)
-            peak_mb = target.device.watch_memory()
-            error = subject.logit_error(recognizer, route)
-            version = recognizer.setup.runtime.label.runtime_version
-    except Exception as failure:  # One broken path must not cost the others their turn.
-        traceback.print_exc()
-        return Line(f"`{route}`", f"FAILED: {first_line(failure)[:200]}")
-    if not error <= hardware.TOLERANCES[route.precision]:
-        return Line(f"`{route}`", "FAILED: its logits are wrong", None, error)
-    return Line(f"`{route}`", f"ran, {version}", wall_s, error, peak_mb)
-
-
-def measure_peer(subject: Subject, corpus: Corpus, device: Device, repeats: int) -> Line:
-    model = subject.upstream().to(device.place, torch.bfloat16)
-    featurize, front_end = peer_front_end(subject, device)
-    ordered = sorted(corpus.values(), key=len, reverse=True)
-    vocabulary = subject.model.spec.vocabulary
+class Peer:
+    def __init__(self, subject: Subject, corpus: Corpus, device: Device) -> None:
+        self._subject, self._place = subject, device.place
+        self._model = subject.upstream().to(device.place, torch.bfloat16)
+        self._featurize, front_end = peer_front_end(subject, device)
+        self.note = f"{transformers.__version__}, with {front_end}"
+        spec, lengths = subject.model.spec, {name: len(audio) for name, audio in corpus.items()}
+        padding = Padding(batch_seconds=subject.batch_seconds)
+        rules = ShapeRules(RATE, spec.front_end.rule, spec.rule)
+        plan = build_plan(lengths, padding, subject.batch_size, rules)
+        self._batches = [[corpus[chunk.id] for chunk in batch.chunks] for batch in plan.batches]
+        self.first_s = seconds(self.one_pass)
 
     @torch.inference_mode()
-    def one_pass() -> list[str]:
-        texts = []
-        for first in range(0, len(ordered), subject.batch_size):
-            signal, mask = featurize(ordered[first : first + subject.batch_size])
-            signal, mask = signal.to(device.place, torch.bfloat16), mask.to(device.place)
+    def one_pass(self) -> list[str]:
+        texts, vocabulary = [], self._subject.model.spec.vocabulary
+        for batch in self._batches:
+            signal, mask = self._featurize(batch)
+            signal, mask = signal.to(self._place, torch.bfloat16), mask.to(self._place)
             # wav2vec2-base was trained with no mask, and its model card passes none.
-            masked = {"attention_mask": mask} if subject.architecture == "parakeet" else {}
-            for row in model(signal, **masked).logits.argmax(-1).tolist():
-                texts.append(
-                    vocabulary.detokenize(t for t, _ in groupby(row) if t != vocabulary.blank)
-                )
+            masked = {"attention_mask": mask} if self._subject.architecture == "parakeet" else {}
+            for row in self._model(signal, **masked).logits.argmax(-1).tolist():
+                tokens = (token for token, _ in groupby(row) if token != vocabulary.blank)
+                texts.append(vocabulary.detokenize(tokens))
         return texts
-
-    result = f"ran, {transformers.__version__}, with {front_end}"
-    return Line("the peer: transformers, bf16", result, median_seconds(one_pass, repeats))
 
 
 def peer_front_end(subject: Subject, device: Device) -> tuple[Callable, str]:
@@ -136,76 +118,108 @@ def peer_front_end(subject: Subject, device: Device) -> tuple[Callable, str]:
     return ours, "speecheval's front end"
 
 
-def table(lines: list[Line], audio_s: float) -> str:
-    def cell(value: float | None, form: str) -> str:
-        return "" if value is None else format(value, form)
+def measure(
+    subject: Subject, route: Route, corpus: Corpus, peer: Peer, options: argparse.Namespace
+) -> dict[str, Any]:
+    try:
+        backend, target = route.prepare(options.device)
+    except UnsupportedError as error:
+        return {"outcome": "skipped", "note": str(error).split(". ")[0].rstrip(".")}
+    lengths = {name: len(audio) for name, audio in corpus.items()}
+    audio_s = sum(lengths.values()) / RATE
+    try:
+        with subject.evaluator(backend, target) as evaluator:
+            first = evaluator.measure(lengths, lambda chunk: corpus[chunk.id], Journal())
+            batches = dict(enumerate(evaluator.plan(lengths).batches))
 
-    peer_s = lines[0].wall_s
-    rows = [COLUMNS, ("---", "---", *["---:"] * 4)]
-    rows += [
-        (
-            line.path,
-            line.result.replace("|", "\\|"),
-            cell(line.wall_s and audio_s / line.wall_s, ",.0f"),
-            cell(line.wall_s and peer_s and peer_s / line.wall_s, ".2f"),
-            cell(line.error, ".1e"),
-            cell(line.peak_mb, ",.0f"),
-        )
-        for line in lines
-    ]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+            def one_pass(overlap: bool) -> float:
+                evaluator.settings = replace(evaluator.settings, overlap=overlap)
+                records = evaluator.transcribe(batches, lambda chunk: corpus[chunk.id], str(route))
+                return covered_s(record.span for record in records)
+
+            one_pass(overlap=True)  # This pins the second stream's buffers.
+            rounds = [
+                (one_pass(False), one_pass(True), seconds(peer.one_pass))
+                for _ in range(options.repeats)
+            ]
+            error = subject.logit_error(evaluator)
+    except Exception as failure:  # One broken path must not cost the others their turn.
+        traceback.print_exc()
+        return {"outcome": "failed", "note": first_line(failure)[:300]}
+    if not error <= hardware.TOLERANCES[route.precision]:
+        return {"outcome": "failed", "note": "its logits are wrong", "error": error}
+    first_s = covered_s(record.span for record in first.records)
+    warm_s, overlap_s, peer_s = map(statistics.median, zip(*rounds, strict=True))
+    return {
+        "outcome": "passed",
+        "note": first.conditions.runtime_version,
+        "first_rtfx": audio_s / first_s,
+        "first_ratio": peer.first_s / first_s,
+        "warm_rtfx": audio_s / warm_s,
+        "warm_ratio": peer_s / warm_s,
+        "overlap_rtfx": audio_s / overlap_s,
+        "error": error,
+        "peak_mb": first.outcome.peak_gpu_mb,
+    }
 
 
 def parse(words: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add = parser.add_argument
     add("--model", choices=hardware.ARCHITECTURES, default="parakeet")
-    add("--weights", type=Path, help="a transformers folder of that model; by default, seeded")
+    add("--weights", type=lambda text: Path(text).expanduser(), help="a transformers folder")
     add("--only", default="", help="time the paths whose name holds this text")
+    add("--tier", choices=TIERS, help="time half precision alone, or the rest")
     add("--device", default="cuda")
     add("--batch-size", type=int)
     add("--utterances", type=int, default=1024)
     add("--repeats", type=int, default=3)
     add("--tiny", action="store_true", help="a toy model and short audio, to try this script")
-    add("--out", type=Path, default=Path("outputs/gpu.md"))
-    add("--suite", default="not run", help=argparse.SUPPRESS)
     add("--check", action="store_true", help="only check these options, and that there is a GPU")
     options = parser.parse_args(words)
     if min(options.utterances, options.repeats, options.batch_size or 1) < 1:
         parser.error("--utterances, --repeats and --batch-size must be at least 1")
     if options.weights and not options.weights.is_dir():
         parser.error(f"--weights {options.weights} is not a folder")
-    options.routes = [route for route in hardware.ROUTES if options.only in str(route)]
-    if not options.routes:
-        parser.error(f"no path's name holds {options.only!r}")
+    routes = TIERS.get(options.tier) or [*TIERS["first"], *TIERS["rest"]]
+    options.routes = [route for route in routes if options.only in str(route)]
     return options
+
+
+def report(name: str, **fields: Any) -> None:
+    print(name, fields, file=sys.stderr)
+    log_event("path", name=name, **fields)
 
 
 def main(words: list[str] | None = None) -> int:
     options = parse(words)
     device = open_device(options.device, gpu_needed_by="scripts/gpu" if options.check else None)
-    if options.check:
+    if options.check or not options.routes:
         return 0
+    for name in (PEER, *map(str, options.routes)):
+        log_event("path", name=name, outcome="not reached")
     subject = Subject(
         options.model, tiny=options.tiny, weights=options.weights, batch_size=options.batch_size
     )
     corpus = make_corpus(options.utterances, subject.longest_s)
     audio_s = sum(map(len, corpus.values())) / RATE
-    weights = "given weights" if options.weights else "seeded weights"
+    budget = f" and {subject.batch_seconds:g} s" if subject.batch_seconds else ""
     heading = (
         f"{device.name}, torch {torch.__version__}. {options.model}"
-        f"{' at a toy size' if options.tiny else ''} with {weights}; {len(corpus)} utterances "
-        f"({audio_s:,.0f} s) in batches of {subject.batch_size}; the median of {options.repeats} "
-        f"passes. The gpu suite: {options.suite}.\n\n"
+        f"{' at a toy size' if options.tiny else ''} with "
+        f"{'given' if options.weights else 'seeded'} "
+        f"weights; {len(corpus)} utterances ({audio_s:,.0f} s) in batches of up to "
+        f"{subject.batch_size}{budget}. Warm is the median of {options.repeats} passes."
     )
-    lines = [measure_peer(subject, corpus, device, options.repeats)]
+    log_event("heading", text=heading)
+    peer = Peer(subject, corpus, device)
+    speeds = {"first_rtfx": audio_s / peer.first_s, "warm_rtfx": audio_s / seconds(peer.one_pass)}
+    report(PEER, outcome="passed", note=peer.note, **speeds)
+    failed = False
     for route in options.routes:
-        print(route, file=sys.stderr)
-        lines.append(measure(subject, route, corpus, options))
-        # A driver can end the process, and what has been measured should survive that.
-        write_atomically(options.out, heading + table(lines, audio_s))
-    print(heading + table(lines, audio_s) + f"\nWritten to {options.out}")
-    return int(any(line.result.startswith("FAILED") for line in lines))
+        report(str(route), **(result := measure(subject, route, corpus, peer, options)))
+        failed |= result["outcome"] == "failed"
+    return int(failed)
 
 
 if __name__ == "__main__":

@@ -26,8 +26,8 @@ LETTERS = "abcdefghijklmnopqrstuvwxyz"
 # WER and CER of two `id text` files in the same order, with no normaliser and no interval.
 JIWER = """
 import sys, jiwer
-said, heard = ([line.partition(" ")[2] for line in open(name)] for name in sys.argv[1:])
-print(jiwer.wer(said, heard), jiwer.cer(said, heard))
+refs, hyps = ([line.partition(" ")[2] for line in open(name)] for name in sys.argv[1:])
+print(jiwer.wer(refs, hyps), jiwer.cer(refs, hyps))
 """
 # A child's own peak: the one that the system reports includes its parent's at the fork.
 PEAK = """

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from speecheval.bench.sizes import is_batch, key_for
+from speecheval.bench.sizes import dim_key, is_batch
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.tensors import Shape, TensorSpec
 
@@ -31,7 +31,7 @@ class DummyInput:
             values = np.broadcast_to(values, shapes[spec.name])
         except ValueError:
             raise RequestError(
-                f"values.{key_for(spec.name)} has the shape {list(values.shape)}, which cannot "
+                f"values.{dim_key(spec.name)} has the shape {list(values.shape)}, which cannot "
                 f"fill {list(shapes[spec.name])}."
             ) from None
         return values.astype(numpy_type(spec), order="C")
@@ -65,13 +65,13 @@ def stated(spec: TensorSpec, value: Any) -> DummyInput:
         usable = False
     if not usable:
         raise RequestError(
-            f"values.{key_for(spec.name)}={value} does not fit {spec}. Give a number or a list."
+            f"values.{dim_key(spec.name)}={value} does not fit {spec}. Give a number or a list."
         )
     return _constant(value)
 
 
 def guessed(spec: TensorSpec, specs: Sequence[TensorSpec], sample_rate: int | None) -> DummyInput:
-    name, small = key_for(spec.name).lower(), len(spec.shape) <= 1
+    name, small = dim_key(spec.name).lower(), len(spec.shape) <= 1
 
     def named(pattern: str) -> bool:
         return bool(re.search(rf"(^|_)({pattern})($|_|\d)", name))

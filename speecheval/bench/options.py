@@ -31,7 +31,7 @@ class Options:
     format: Literal["text", "json"] = "text"
 
     def allows(self, done: int, elapsed_s: float) -> bool:
-        """Say whether another iteration is due. There is always one."""
+        """Say whether to run another iteration. There is always one."""
         iterations, seconds = self.iterations, self.seconds
         if iterations is None and seconds is None:
             iterations, seconds = DEFAULT_ITERATIONS, DEFAULT_SECONDS

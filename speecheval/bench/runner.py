@@ -11,8 +11,8 @@ from torch import Tensor
 
 from speecheval.bench.subject import Subject
 from speecheval.bench.workload import Arrays, Workload
-from speecheval.runtimes.abilities import BuildsAhead
-from speecheval.runtimes.base import Backend, Runtime, Target, activate, open_runtime, prepare_call
+from speecheval.runtimes.abilities import BuildsAhead, prepare_call
+from speecheval.runtimes.base import Backend, Runtime, Target, activate, open_runtime
 
 
 class Inference(NamedTuple):

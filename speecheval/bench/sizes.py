@@ -11,7 +11,7 @@ from speecheval.tensors import Shape, TensorSpec
 Sizes = Mapping[str, Sequence[int]]
 
 
-def key_for(name: str) -> str:
+def dim_key(name: str) -> str:
     """Rewrite a tensor's or a size's name, such as `input.1`, so that it can be typed as a key."""
     key = re.sub(r"\W+", "_", name, flags=re.ASCII)
     return f"_{key}" if key[:1].isdigit() else key
@@ -22,10 +22,10 @@ def by_name(group: str, given: Mapping[str, Any], names: Iterable[str]) -> dict[
     names = list(names)
     found: dict[str, Any] = {}
     for key, value in given.items():
-        matches = [n for n in names if n == key] or [n for n in names if key_for(n) == key_for(key)]
+        matches = [n for n in names if n == key] or [n for n in names if dim_key(n) == dim_key(key)]
         if not matches:
             kind = "free size" if group == "dims" else "input"
-            hint = suggestion(key, map(key_for, names)) if names else "Its shapes are all fixed."
+            hint = suggestion(key, map(dim_key, names)) if names else "Its shapes are all fixed."
             raise RequestError(f"{group}.{key}: the graph has no {kind} of that name. {hint}")
         found |= dict.fromkeys(matches, value)
     return found
@@ -57,7 +57,7 @@ def choose_sizes(
     sizes: dict[str, Sequence[int]] = {name: [batch_size or 1] for name in batches}
     sizes |= given
     if unknown := [name for name in names if name not in sizes]:
-        settings = " ".join(f"dims.{key_for(name)}=N" for name in unknown)
+        settings = " ".join(f"dims.{dim_key(name)}=N" for name in unknown)
         raise RequestError(
             f"The graph leaves sizes open. Set {settings}, or {hint}.{listing(specs)}"
         )
@@ -79,7 +79,7 @@ def _choices(name: str, value: Any) -> Sequence[int]:
     values = value if isinstance(value, list) else [value]
     if not values or any(type(each) is not int or each < 0 for each in values):
         raise RequestError(
-            f"dims.{key_for(name)}={value} is no size. Give a whole number such as 1000, a range "
+            f"dims.{dim_key(name)}={value} is no size. Give a whole number such as 1000, a range "
             "such as 100..3000, or a list such as [100,500]."
         )
     return sorted(values)

@@ -8,7 +8,7 @@ from typing import Any
 
 from speecheval.bench.audio import AudioLength, stated_length, waveform_length
 from speecheval.bench.options import Options
-from speecheval.bench.sizes import by_name, choose_sizes, key_for
+from speecheval.bench.sizes import by_name, choose_sizes, dim_key
 from speecheval.bench.workload import Arrays, Workload, from_files, seeded
 from speecheval.errors import RequestError
 from speecheval.export.graph import read_graph
@@ -48,7 +48,7 @@ class Subject:
             if options.dims or options.batch_size not in (None, 1):
                 raise RequestError("inputs= settles every shape. Leave out dims and batch_size.")
             return from_files(specs, Path(options.inputs).expanduser(), values, options.seed)
-        dims = {**self._dims_for(options), **options.dims}
+        dims = {**self._audio_dims(options), **options.dims}
         hint = "audio_s=SECONDS" if self.model_spec else "give real inputs as inputs=FILE.npz"
         sizes = choose_sizes(specs, dims, options.batch_size, hint)
         return seeded(specs, sizes, {**self.values, **values}, options.seed, options.sample_rate)
@@ -76,7 +76,7 @@ class Subject:
     def _input_layout(self, model_spec: ModelSpec) -> InputLayout:
         return InputLayout.of(self.network.inputs, model_spec.front_end, model_spec.layout)
 
-    def _dims_for(self, options: Options) -> dict[str, int]:
+    def _audio_dims(self, options: Options) -> dict[str, int]:
         """Let `audio_s` set a model's time axis, whatever its name."""
         if not (self.model_spec and options.audio_s):
             return {}
@@ -84,7 +84,7 @@ class Subject:
         size = input_layout.signal.shape[input_layout.time_axis]
         if isinstance(size, int):
             return {}
-        if key_for(size) in options.dims:
+        if dim_key(size) in options.dims:
             raise RequestError(f"audio_s and dims.{size} both set this model's length. Give one.")
         return {size: front_end.rule(round(options.audio_s * front_end.sample_rate))}
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from speecheval.bench.dummy_inputs import fits, guessed, numpy_type, stated
-from speecheval.bench.sizes import Sizes, batch_sizes, input_shape, key_for, listing
+from speecheval.bench.sizes import Sizes, batch_sizes, dim_key, input_shape, listing
 from speecheval.console import log
 from speecheval.errors import RequestError, first_line
 from speecheval.tensors import Profile, Shape, ShapeRange, TensorSpec
@@ -160,7 +160,7 @@ def _checked(
     if spec.name not in stored:
         raise RequestError(
             f"{file} has no array {spec.name}, only: {', '.join(stored) or 'none'}. Add it, or set "
-            f"values.{key_for(spec.name)}. The names are the graph's.{listing(specs)}"
+            f"values.{dim_key(spec.name)}. The names are the graph's.{listing(specs)}"
         )
     array = stored[spec.name]
     # An input with no shape is a scalar or of any rank, which the runtime will tell.

@@ -44,7 +44,7 @@ def _dispatch(words: list[str]) -> int:
         print(f"speecheval {version('speecheval')}")
         return 0
     if "--help" in words or "-h" in words:
-        print(help_for(command))
+        print(read_help(command))
         return 0
     arguments = parse_arguments(words)
     from speecheval.config.compose import allow_imports_from
@@ -59,7 +59,7 @@ def _dispatch(words: list[str]) -> int:
     return int(importlib.import_module(f"speecheval.cli.{command}").main(arguments))
 
 
-def help_for(command: str) -> str:
+def read_help(command: str) -> str:
     text = (Path(__file__).parent / "help" / f"{command}.txt").read_text(encoding="utf-8")
     if command == "evaluate":
         text += f"\nOther commands, each with its own --help:\n  {' '.join(COMMANDS[1:])}"

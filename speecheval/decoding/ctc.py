@@ -34,15 +34,17 @@ def collapse(path: np.ndarray, lengths: Sequence[int], vocabulary: Vocabulary) -
     emitted = flat[starts] != vocabulary.blank
     durations = np.diff(starts, append=len(flat))[emitted]
     rows, frames = np.divmod(starts[emitted], width + 1)
-    ids, scores = tokens[rows, frames], path[1][rows, frames]
+    columns = [
+        each.tolist() for each in (tokens[rows, frames], frames, durations, path[1][rows, frames])
+    ]
     ends = np.searchsorted(rows, np.arange(len(tokens) + 1)).tolist()
-    return [
-        Hypothesis(
-            vocabulary.detokenize(ids[a:b].tolist()), ids[a:b], frames[a:b], durations[a:b],
-            scores[a:b], length,
+    hypotheses = []
+    for (first, last), length in zip(pairwise(ends), lengths, strict=True):
+        ids, begins, counts, scores = (column[first:last] for column in columns)
+        hypotheses.append(
+            Hypothesis(vocabulary.detokenize(ids), ids, begins, counts, scores, length)
         )
-        for (a, b), length in zip(pairwise(ends), lengths, strict=True)
-    ]  # fmt: skip
+    return hypotheses
 
 
 def frame_tokens(hypothesis: Hypothesis, blank: int) -> np.ndarray:
@@ -51,7 +53,7 @@ def frame_tokens(hypothesis: Hypothesis, blank: int) -> np.ndarray:
     for token, start, count in zip(
         hypothesis.tokens, hypothesis.frames, hypothesis.durations, strict=True
     ):
-        path[int(start) : int(start + count)] = token
+        path[start : start + count] = token
     return path
 
 

@@ -3,10 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-Numbers = Sequence[float] | np.ndarray
-
 
 @dataclass(frozen=True, slots=True)
 class Hypothesis:
@@ -17,8 +13,8 @@ class Hypothesis:
     """
 
     text: str
-    tokens: Numbers = ()
-    frames: Numbers = ()
-    durations: Numbers = ()
-    scores: Numbers = ()
+    tokens: Sequence[int] = ()
+    frames: Sequence[int] = ()
+    durations: Sequence[int] = ()
+    scores: Sequence[float] = ()
     length: int = 0

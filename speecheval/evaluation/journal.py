@@ -10,14 +10,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from speecheval.console import counted, log
 from speecheval.evaluation.records import BatchRecord, Conditions
 from speecheval.io.files import compute_digest, write_atomically
 from speecheval.measure.machine import cpu_name, library_versions
-from speecheval.results.journals import lock_for, read_header
+from speecheval.results.journals import journal_lock, read_header
 
 
 class Journal:
@@ -48,7 +47,7 @@ class FileJournal(Journal):
         self._path, self._job, self._about, self._resume = path, job, about, resume
         self._header: dict[str, Any] = {}
         self._stream: IO[bytes] | None = None
-        self._held = contextlib.ExitStack()
+        self._held, self._own_lock = contextlib.ExitStack(), journal_lock(path)
 
     def open(self, conditions: Conditions) -> None:
         key = compute_digest([self._job, asdict(conditions), cpu_name(), library_versions()])
@@ -68,7 +67,7 @@ class FileJournal(Journal):
             self._lock()
             self._start(b"")
         assert self._stream is not None
-        self._stream.write(msgspec.json.encode(record, enc_hook=np.ndarray.tolist) + b"\n")
+        self._stream.write(msgspec.json.encode(record) + b"\n")
         self._stream.flush()
 
     def close(self) -> None:
@@ -76,9 +75,7 @@ class FileJournal(Journal):
 
     def _lock(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        if not hasattr(self, "_own_lock"):
-            self._own_lock: FileLock = lock_for(self._path)
-            self._held.enter_context(self._own_lock)
+        self._held.enter_context(self._own_lock)
 
     def _take_over(self) -> None:
         others = [
@@ -87,11 +84,11 @@ class FileJournal(Journal):
             if read_header(file).get("key") == self._header["key"]
         ]
         for file in sorted(others, key=lambda each: -each.stat().st_size):
-            with contextlib.suppress(Timeout), lock_for(file).acquire(timeout=0):
+            with contextlib.suppress(Timeout), journal_lock(file).acquire(timeout=0):
                 self._lock()
                 if self._take(file):
                     file.unlink()
-                    Path(lock_for(file).lock_file).unlink(missing_ok=True)
+                    Path(journal_lock(file).lock_file).unlink(missing_ok=True)
                     log.info("Resuming after %s", counted(len(self.records), "batch", "es"))
                     return
         if not others and any(self._path.parent.glob("*.jsonl")):

@@ -19,7 +19,7 @@ from omegaconf import DictConfig
 from speecheval.config.arguments import Arguments, for_hydra, override_key
 from speecheval.config.compose import compose_config, config_loader
 from speecheval.config.grid import Cell
-from speecheval.console import log, show_notes
+from speecheval.console import counted, log, show_notes
 from speecheval.errors import RequestError, first_line
 from speecheval.execution.child import Failure, Row
 from speecheval.io.files import to_json, write_atomically
@@ -54,7 +54,9 @@ def launch(
     folder = Path(config.hydra.sweep.dir).expanduser().absolute()
     config.hydra.sweep.dir = str(folder).replace("${", "\\${")
     remote = _Remote(tasks, Path.cwd(), folder / new_id("rows-"))
-    log.info("Sending %d jobs through %s. Their logs go under %s", len(tasks), name, folder)
+    log.info(
+        "Sending %s through %s. The logs go under %s", counted(len(tasks), "job"), name, folder
+    )
     with config_loader() as loader, _launcher_session(config):
         context = HydraContext(loader, Callbacks(config))
         launcher = Plugins.instance().instantiate_launcher(context, remote, config)

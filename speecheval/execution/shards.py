@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from speecheval.batching.shards import Shard
 from speecheval.config.arguments import Arguments
@@ -163,4 +162,4 @@ def _run_shard(order: _Order, job: Job) -> dict[str, Any]:
         measurement = session.evaluator.measure(
             corpus.lengths(rate), corpus.loader(rate), journal, shard, since
         )
-    return msgspec.to_builtins(measurement, enc_hook=np.ndarray.tolist)
+    return msgspec.to_builtins(measurement)

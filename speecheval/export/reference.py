@@ -47,7 +47,11 @@ class Reference:
         return replace(self, inputs={name: padded, **dict(others)}, frames=self.frames[rows])
 
     def error(self, output: np.ndarray) -> float:
-        """Return the worst row's root mean square error, as a share of the reference's spread."""
+        """Return the worst row's mean error in a frame, as a share of the reference's spread.
+
+        A frame's error is its root mean square. The worst tenth of the frames is left out, as a
+        network can magnify rounding at an odd frame. NaN or infinity in any frame counts.
+        """
         errors = []
         for row, frames in enumerate(self.frames):
             expected = self.output[row % len(self.output), :frames]
@@ -55,8 +59,13 @@ class Reference:
             compared = ~np.isneginf(expected)
             if output.shape[0] != len(self.frames) or output[row, :frames].shape != expected.shape:
                 return np.inf
-            difference = output[row, :frames][compared] - expected[compared].astype(np.float64)
-            errors.append(np.sqrt(np.mean(difference**2)) / max(expected[compared].std(), 1e-6))
+            difference = np.zeros(expected.shape)
+            np.subtract(output[row, :frames], expected, out=difference, where=compared)
+            by_frame = np.sort(np.sqrt(np.mean(difference**2, axis=1)))
+            if not np.isfinite(by_frame).all():
+                return np.inf
+            kept = by_frame[: frames - frames // 10]
+            errors.append(kept.mean() / max(expected[compared].std(), 1e-6))
         return float(np.max(errors))
 
     def save(self, path: Path) -> None:

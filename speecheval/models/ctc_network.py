@@ -15,7 +15,6 @@ from speecheval.tensors import TensorSpec
 
 # Batch size and seconds: one to trace, then a lone short utterance and a ragged batch to check.
 _EXAMPLES = ((2, 1.0), (1, 0.37), (3, 2.5))
-_NOISE_FLOOR = 0.001
 
 
 def ctc_network(
@@ -60,8 +59,6 @@ def speech(front_end: FrontEndConfig, batch_size: int, frames: int) -> Tensor:
     magnifies rounding on it.
     """
     audio = np.load(packaged("data") / "speech.npy") / np.float32(2**15)
-    # Digital silence magnifies rounding too, so the speech gets the noise floor of a quiet room.
-    audio += _NOISE_FLOOR * np.random.default_rng(0).standard_normal(len(audio), np.float32)
     samples = front_end.rule.longest(frames)
     rows = [
         np.resize(np.roll(audio, -len(audio) * (3 * row + 1) // 7), samples)

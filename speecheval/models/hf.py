@@ -38,7 +38,7 @@ class HfModel:
             checkpoint.digest,
             spec.front_end,
             len(spec.vocabulary.tokens),
-            lambda: network_for(checkpoint.load_weights("AutoModelForCTC")),
+            lambda: wrap_network(checkpoint.load_weights("AutoModelForCTC")),
         )
         spec = spec.with_features(features)
         exact = is_padding_exact(checkpoint.config)
@@ -48,11 +48,11 @@ class HfModel:
 
 
 def is_padding_exact(config: dict[str, Any]) -> bool:
-    """Tell whether `network_for` gives one of our own networks, which padding cannot change."""
+    """Tell whether `wrap_network` gives one of our own networks, which padding cannot change."""
     return config.get("model_type") == "parakeet_ctc" or wav2vec2.fits(config)
 
 
-def network_for(model: Any) -> nn.Module:
+def wrap_network(model: Any) -> nn.Module:
     """Wrap one of transformers' CTC models to take (signal, length)."""
     if model.config.model_type == "parakeet_ctc":
         return ParakeetNetwork(model).eval()

@@ -65,7 +65,7 @@ class NemoModel:
         vocabulary, front_end = _vocabulary(archive, config), _front_end(archive, config)
         network = self._untrained(archive, config)
 
-        def frames_for(frames: int) -> int:
+        def count_frames(frames: int) -> int:
             try:
                 with torch.no_grad():
                     return int(network.encode(*noise(front_end, 1, frames))[1])
@@ -76,7 +76,7 @@ class NemoModel:
                 ) from error
 
         return ModelSpec(
-            front_end, vocabulary, measure_rule(frames_for, start=64), "features_first"
+            front_end, vocabulary, measure_rule(count_frames, start=64), "features_first"
         )
 
     def _network(self, archive: Path) -> nn.Module:

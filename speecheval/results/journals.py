@@ -44,7 +44,7 @@ class Journals:
             rmtree(entry) if entry.is_dir() else entry.unlink(missing_ok=True)
 
 
-def lock_for(journal: Path) -> FileLock:
+def journal_lock(journal: Path) -> FileLock:
     return FileLock(journal.with_suffix(".lock"))
 
 
@@ -59,7 +59,7 @@ def read_header(journal: Path) -> dict[str, Any]:
 
 def _in_use(journal: Path) -> bool:
     try:
-        with lock_for(journal).acquire(timeout=0):
+        with journal_lock(journal).acquire(timeout=0):
             return False
     except Timeout:
         return True

@@ -1,16 +1,15 @@
 """What only some backends and runtimes can do. Ask with `isinstance`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from speecheval.export.network import Network
-    from speecheval.runtimes.base import Precision, Target
-    from speecheval.runtimes.devices import Device
+from speecheval.export.network import Network
+from speecheval.runtimes.base import Call, Precision, Runtime, Target
+from speecheval.runtimes.devices import Device
 
 
 @runtime_checkable
@@ -24,24 +23,16 @@ class KnowsVersion(Protocol):
 class BuildsAhead(Protocol):
     """A backend whose export or engine build can be done apart from loading."""
 
-    def build(self, network: "Network", target: "Target") -> Any: ...
+    def build(self, network: Network, target: Target) -> Any: ...
 
 
 @runtime_checkable
 class BuildsEngines(Protocol):
     """A backend that compiles a network to a file, perhaps for a device that is not here."""
 
-    def select_build_device(self, request: str, precision: "Precision | None") -> "Device": ...
+    def select_build_device(self, request: str, precision: Precision | None) -> Device: ...
 
-    def build(self, network: "Network", target: "Target") -> Path: ...
-
-
-@dataclass(frozen=True)
-class Call:
-    """One inference, set up ahead. `outputs` names what `run` returned, outside any clock."""
-
-    run: Callable[[], Any]
-    outputs: Callable[[Any], Mapping[str, Tensor]] = dict
+    def build(self, network: Network, target: Target) -> Path: ...
 
 
 @runtime_checkable
@@ -49,6 +40,13 @@ class PreparesCalls(Protocol):
     """A runtime that can bind its inputs before the clock starts."""
 
     def prepare(self, inputs: Mapping[str, Tensor]) -> Call: ...
+
+
+def prepare_call(runtime: Runtime, inputs: Mapping[str, Tensor]) -> Call:
+    """Do all but the inference now, where the runtime can."""
+    if isinstance(runtime, PreparesCalls):
+        return runtime.prepare(inputs)
+    return Call(partial(runtime, inputs))
 
 
 @runtime_checkable

@@ -1,17 +1,15 @@
 """The seam between a network and whatever runs it."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor
 
 from speecheval.errors import SpeechevalError, first_line
 from speecheval.export.network import Network
-from speecheval.runtimes.abilities import Call, PreparesCalls
 from speecheval.runtimes.devices import Device
 from speecheval.tensors import Profile, Shape, TensorSpec
 
@@ -57,11 +55,12 @@ class Runtime(Protocol):
         """Free the weights and buffers."""
 
 
-def prepare_call(runtime: Runtime, inputs: Mapping[str, Tensor]) -> Call:
-    """Do all but the inference now, where the runtime has a `prepare` that can."""
-    if isinstance(runtime, PreparesCalls):
-        return runtime.prepare(inputs)
-    return Call(partial(runtime, inputs))
+@dataclass(frozen=True)
+class Call:
+    """One inference, set up ahead. `outputs` names what `run` returned, outside any clock."""
+
+    run: Callable[[], Any]
+    outputs: Callable[[Any], Mapping[str, Tensor]] = dict
 
 
 class Backend(Protocol):

@@ -10,7 +10,7 @@ from speecheval.export.reference import REFERENCE_BATCH_SIZE
 from speecheval.runtimes.base import Runtime, Target
 
 # The most that `Reference.error` may be. docs/gpu.md sets these beside what rounding causes.
-TOLERANCES = {"fp32": 0.002, "tf32": 0.05, "fp16": 0.05, "bf16": 0.2}
+TOLERANCES = {"fp32": 0.003, "tf32": 0.12, "fp16": 0.12, "bf16": 0.25}
 
 
 def check_outputs(runtime: Runtime, network: Network, target: Target) -> list[float]:

@@ -18,7 +18,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_ten_minutes_are_heard_whole_and_padding_not_at_all(model):
+def test_ten_minutes_are_transcribed_whole_and_padding_not_at_all(model):
     words = random.Random(0).choices(["see", "a", "his", "bees", "hisses"], k=1750)
     said = {"long": " ".join(words), "short": "hi"}
     for name, text in said.items():

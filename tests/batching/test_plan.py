@@ -30,7 +30,7 @@ def static(rows, frames):
 
 
 @pytest.mark.parametrize(
-    ("padding", "due"),
+    ("padding", "wanted"),
     [({}, [(1, 1), (2, 3), (2, 25)]), ({"name": "bucket"}, [(1, 4), (2, 4), (2, 40)]),
      ({"name": "fixed", "seconds": 30}, [(1, 30), (2, 30), (2, 30)])],
 )  # fmt: skip
@@ -69,7 +69,7 @@ def test_all_audio_is_planned_once_within_its_limits(
 
 @given(st.sampled_from([(400, 320), (160, 1280), (1, 640), (512, 160), (900, 80)]),
        st.integers(1000, 9000), st.integers(0, 9000), st.integers(1, 40_000))  # fmt: skip
-def test_windows_join_into_exactly_the_frames_of_the_whole(numbers, window, overlap, beyond):
+def test_chunks_join_into_exactly_the_frames_of_the_whole(numbers, window, overlap, beyond):
     rule, samples = LengthRule(*numbers), window + beyond
     chunks = split("u", samples, window, overlap, rule)
     assert all(chunk.start % rule.stride == 0 and chunk.samples <= window for chunk in chunks)
@@ -94,7 +94,7 @@ def test_long_audio_is_chunked_refused_or_cut_and_counted():
     assert (cut.cut, cut.chunked, shapes(cut)) == ({"u0": 40}, set(), [(1, 5), (1, 40)])
 
 
-def test_a_static_shape_is_filled_and_sets_the_window():
+def test_a_static_shape_is_filled_and_sets_the_chunk():
     found = plan([25, 3], 2, static(4, 1000))
     assert {(batch.size, batch.frames) for batch in found.batches} == {(4, 1000)}
     assert (found.padding, found.padding_seconds, found.chunked) == ("fixed", 10, {"u0"})
@@ -105,7 +105,7 @@ def test_a_static_shape_is_filled_and_sets_the_window():
 
 
 @pytest.mark.parametrize(
-    ("padding", "due"),
+    ("padding", "wanted"),
     [({}, [(1, 30), (2, 10), (4, 1), (4, 5)]),
      ({"name": "bucket"}, [(1, 16), (1, 16), (1, 40), (2, 4), (2, 8), (4, 4)])],
 )  # fmt: skip

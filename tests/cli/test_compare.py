@@ -134,7 +134,7 @@ def test_a_damaged_model_is_worse_and_the_trace_agrees_with_transformers(
     again.refused(f"The model of {bad.run_id} has changed")
 
 
-def test_a_trace_joins_windows_and_says_when_the_batches_differ(cli, tiny):
+def test_a_trace_joins_chunks_and_says_when_the_batches_differ(cli, tiny):
     windows = ["warmup=0", "padding.max_seconds=1.5", "padding.overlap_seconds=0.5"]
     for size in (1, 3):
         cli(*tiny, *windows, f"batch_size={size}")

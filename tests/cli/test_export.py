@@ -15,11 +15,12 @@ def small(tmp_path_factory):
     return bare_model(write_qdq(tmp_path_factory.mktemp("graph") / "qdq.onnx"))
 
 
-def test_a_folder_runs_alone_and_hears_what_its_source_does(cli, tiny):
+def test_a_folder_runs_alone_and_gives_what_its_source_does(cli, tiny):
     outcome = cli("export", *tiny[:2], "to=new/folder")
     listed = [line.split()[-1] for line in outcome.out.splitlines()]
     names = ["config.json", "model.onnx", "model.onnx.data", "vocab.txt"]
-    assert listed == [f"new/folder/{name}" for name in names]
+    others = [name for name in listed if not name.startswith("new/folder/reference/")]
+    assert (others, len(listed)) == ([f"new/folder/{name}" for name in names], 4 + 5)
     os.rename("new/folder", "moved")
     _, hyps = last_run(cli("model=onnx", "model.path=moved", *tiny[2:]))
     assert hyps == last_run(cli(*tiny))[1]
@@ -61,7 +62,7 @@ def test_a_refusal_writes_nothing(cli, small, words, message):
 
 
 def test_an_engine_needs_a_gpu_or_rtx(cli, small, monkeypatch):
-    install(monkeypatch).spec.count = 0
+    install(monkeypatch).card.count = 0
     assert sys.modules["tensorrt"]
     cli("export", *small, "runtime=trt", "to=out").refused("or else TensorRT-RTX", "trt-rtx")
 

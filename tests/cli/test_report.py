@@ -13,7 +13,7 @@ OUTPUT = {"output": {"dir": "outputs", "csv": "outputs/results.csv"}}
 
 @pytest.fixture
 def _no_plots(monkeypatch):
-    monkeypatch.setattr("speecheval.report.plots.plots_of", lambda study: [])
+    monkeypatch.setattr("speecheval.report.plots.draw_plots", lambda study: [])
 
 
 @pytest.mark.usefixtures("_no_plots")
@@ -60,7 +60,7 @@ def test_an_empty_folder_is_refused_and_left_empty(cli, tmp_path):
 
 
 def test_one_run_without_references_is_reported_without_torch():
-    save_run(["heard"], [None])
+    save_run(["words"], [None])
     done = spawn("report", prelude=forbid("torch", "onnxruntime"))
     assert (done.status, done.err) == (0, "")
     assert sorted(file.stem for file in Path("outputs/report").glob("*.pdf")) == [

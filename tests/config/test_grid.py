@@ -4,7 +4,7 @@ import yaml
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.compose import load_config
 from speecheval.config.grid import expand_grid
-from speecheval.config.job import Settings
+from speecheval.config.job import RunOptions
 from speecheval.config.objects import checked
 from speecheval.io.files import packaged
 
@@ -58,7 +58,7 @@ def test_each_experiment_composes(file):
     assert len(found) >= 10
     for cell in (found[0], found[-1]):
         config = load_config("evaluate", cell.arguments)
-        checked(Settings, config)
+        checked(RunOptions, config)
         assert "hydra" not in config
 
 

@@ -57,7 +57,7 @@ def test_every_format_is_decoded_in_step(suffix):
 
 
 @pytest.mark.parametrize("suffix", ["wav", "sph", "mp3", "m4a", "webm"])
-def test_each_row_hears_its_own_channel(suffix):
+def test_each_row_gets_its_own_channel(suffix):
     file = write_audio(f"call.{suffix}", hertz=[300, 700]).name
     rows = [{"audio": file, "channel": channel} for channel in (0, "B", None)]
     left, right, both = hear(Manifest(str(write_text("m.jsonl", *rows)))).values()

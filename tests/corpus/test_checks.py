@@ -48,7 +48,7 @@ def test_a_segment_is_rounded_to_samples(ramp, offset_s, duration_s, first, samp
      ({"text": "\ud800"}, "not valid Unicode"), ({"text": "a" * 5_000_001}, "5,000,000")],
     ids=range(7),
 )  # fmt: skip
-def test_a_row_that_cannot_be_heard_is_reported(ramp, fields, reason):
+def test_a_row_that_cannot_be_read_is_reported(ramp, fields, reason):
     message = refusal(Listed([Utterance("a", ramp, origin="list:7", **fields)]))
     assert "list:7: " in message
     assert reason in message
@@ -121,7 +121,7 @@ def test_the_digest_follows_content_and_not_place():
 def test_decoded_copies_are_deleted_afterwards():
     path = write_audio("a.mp3")
     with open_corpus(Listed([Utterance(n, path) for n in "ab"]), CorpusOptions()) as corpus:
-        copy = corpus.clips["a"].recording.path
+        copy = corpus.clips["a"].recording.source
         assert copy.exists()
     assert not copy.exists()
     assert path.exists()
@@ -135,7 +135,7 @@ def test_audio_that_changes_during_the_run_fails_it(ramp):
 
 
 @given(st.sampled_from([8000, 16000, 22050, 44100]), st.integers(0, 8000), st.integers(2000, 8000))
-def test_a_window_is_that_part_of_the_whole(rate, start, samples):
+def test_a_chunk_is_that_part_of_the_whole(rate, start, samples):
     path = write_audio("a.wav", 130, rate=rate, subtype="FLOAT")
     with open_corpus(Listed([Utterance("a", path)]), CorpusOptions()) as corpus:
         window = corpus.clips["a"].load(RATE, start, samples)

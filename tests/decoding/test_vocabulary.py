@@ -26,7 +26,7 @@ def test_every_form_gives_the_same_tokens(tmp_path, name, text):
     assert read(tmp_path, name, text) == [" ", "a", "7"]
 
 
-def test_sentencepiece_files_spell_as_sentencepiece_does(tmp_path):
+def test_sentencepiece_files_detokenize_as_sentencepiece_does(tmp_path):
     import sentencepiece
 
     sentencepiece.SentencePieceTrainer.train(

@@ -40,7 +40,7 @@ def test_a_runtime_that_computes_wrongly_fails(cli, monkeypatch):
     assert statuses(outcome)["onnx", "cpu", "fp32"] == "ok"
 
 
-def test_two_onnx_runtimes_are_a_problem_with_a_cure(cli, monkeypatch):
+def test_two_onnx_runtimes_are_a_problem_with_a_hint(cli, monkeypatch):
     packages = dict.fromkeys(["onnxruntime", "onnxruntime-gpu", "onnxruntime-extensions"], "1")
     monkeypatch.setattr(installation, "installed_packages", lambda: packages)
     outcome = cli("doctor", "format=json")

@@ -113,7 +113,7 @@ def test_the_row_holds_the_median_pass_and_no_warm_up(tiny, inference_takes, tmp
     assert row["rtf_spread"] == pytest.approx((0.4 - 0.1) / 0.2)
 
 
-def test_audio_too_short_for_a_frame_is_heard_as_nothing_and_scored(tiny, tiny_model, tmp_path):
+def test_audio_too_short_for_a_frame_is_empty_and_scored(tiny, tiny_model, tmp_path):
     manifest = write_corpus(tmp_path / "corpus", [0.005])
     result = speecheval.evaluate([*tiny, f"model.path={tiny_model}", f"data.path={manifest}"])
     assert result.transcripts == {"u0": ""}
@@ -142,7 +142,7 @@ def test_ctrl_c_leaves_earlier_results_as_they_were(cli, tiny, monkeypatch, tmp_
     assert stored() == before
 
 
-def test_running_out_of_memory_is_a_failed_row_with_the_cure(cli, tiny, monkeypatch):
+def test_running_out_of_memory_is_a_failed_row_with_a_hint(cli, tiny, monkeypatch):
     monkeypatch.setattr(ParakeetNetwork, "forward", lambda *_: torch.empty(1 << 58))
     outcome = cli(*tiny)
     assert outcome.status == 1

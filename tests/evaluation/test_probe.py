@@ -57,13 +57,13 @@ def test_our_graph_passes_on_the_most_padded_utterances(tiny_wav2vec2, tiny_corp
 def test_only_a_frame_that_rounding_moves_as_far_is_excused(
     tiny, monkeypatch, frame, by_padding, by_rounding, safe
 ):
-    real, first_heard = CtcRecognizer.log_probabilities, {}
+    real, first_seen = CtcRecognizer.log_probabilities, {}
 
     def unsteady(self, batch, waveforms):
         rows = [row.copy() for row in real(self, batch, waveforms)]
         if batch.size > 1:
             rows[0][frame] -= by_padding
-        elif (first_heard.setdefault(batch.chunks[0].id, waveforms[0]) != waveforms[0]).any():
+        elif (first_seen.setdefault(batch.chunks[0].id, waveforms[0]) != waveforms[0]).any():
             rows[0][1] -= by_rounding
         return rows
 
@@ -73,7 +73,7 @@ def test_only_a_frame_that_rounding_moves_as_far_is_excused(
     assert probe_of(result)["moved_frames"] == (0 if safe else 3)
 
 
-@pytest.mark.slow
+@pytest.mark.weights
 def test_the_published_wav2vec2(published, caplog):
     folder = stock_export(published("facebook/wav2vec2-base-960h"), "stock")
     words = ["device=cpu", "runtime=onnx", "data.limit=3", "warmup=0", "padding=bucket"]

@@ -1,34 +1,10 @@
 import os
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.support.cli import ROOT, forbid, read_rows, spawn
-from tests.support.jobs import run_sweep
-
-SUBMITIT = ["hydra/launcher=submitit_local"]
-RAY = [
-    "hydra/launcher=ray", "hydra.launcher.ray.init.address=local",
-    "+hydra.launcher.ray.init.include_dashboard=false", "+hydra.launcher.ray.init.num_cpus=2",
-]  # fmt: skip
-
-
-@pytest.fixture(autouse=True)
-def _workers_stay_on_this_machine(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    # Without this file Ray asks the clouds' metadata services where it runs, even with its usage
-    # reports turned off.
-    home = tmp_path_factory.mktemp("home")
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    monkeypatch.setenv("HOME", str(home))
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    # On any system, this keeps Ray to the loopback address.
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    # Its sockets need a shorter path than pytest's folders have.
-    with tempfile.TemporaryDirectory() as folder:
-        monkeypatch.setenv("RAY_TMPDIR", folder)
-        yield
+from tests.support.cli import forbid, read_rows, spawn
+from tests.support.jobs import RAY, SUBMITIT, run_sweep
 
 
 @pytest.mark.slow

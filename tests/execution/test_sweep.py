@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from speecheval.execution.sweep import Outcome, exit_status, outcome_table
+from speecheval.cli.summary import outcome_table
+from speecheval.execution.sweep import Outcome, exit_status
 from tests.support.cli import ROOT, read_rows
 from tests.support.jobs import run_sweep
 from tests.support.runs import STORE
@@ -19,7 +20,7 @@ def start_sweep(*words):
     # A shell's background jobs, such as these tests may be, start with Ctrl-C ignored.
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"from tests.support.jobs import sweep_of; sweep_of(*{words!r})"
+        f"from tests.support.jobs import run_sweep; run_sweep(*{words!r})"
     )
     return subprocess.Popen(
         [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(ROOT)},
@@ -128,7 +129,7 @@ def test_what_belongs_to_a_sweep_asks_for_m(cli, word):
 def test_the_last_table_gives_each_reason_once():
     gone = {"status": "unsupported", "error": "No GPU."}
     outcomes = [
-        Outcome({"runtime": "torch"}, {"status": "ok", "wer": 5, "resumed": True}),
+        Outcome({"runtime": "torch"}, {"status": "ok", "wer": 5, "earlier": True}),
         Outcome({"runtime": "trt"}, gone),
         Outcome({"runtime": "trt"}, gone),
     ]

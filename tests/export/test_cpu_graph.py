@@ -16,7 +16,7 @@ from tests.support.data import babble
 from tests.support.networks import load_model, scorer
 
 
-def test_the_layout_turns_products_into_convolutions_and_changes_no_result(tiny_model, tmp_path):
+def test_the_layout_turns_matmuls_into_convolutions_and_changes_no_result(tiny_model, tmp_path):
     graph = load_model(tiny_model).encoder.graph()
     model = ir.load(graph.path)
     before = len(list(find_matmuls(model.graph)))

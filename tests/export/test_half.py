@@ -31,15 +31,17 @@ def types_by_operator(path):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 0.02), ("bf16", 0.16)])
-def test_products_are_halved_and_norms_are_not(tiny_model, precision, tolerance):
+def test_matmuls_are_halved_and_norms_are_not(tiny_model, precision, tolerance):
     model = HfModel(str(tiny_model)).load(FeatureChoice())
     source = model.encoder.graph()
     graph = in_precision(source, precision, on_gpu=True)
     assert graph.precision == precision
     assert (graph.inputs, graph.outputs) == (source.inputs, source.outputs)
-    types = types_by_operator(graph.path)
+    types, nodes = types_by_operator(graph.path), onnx.load(graph.path).graph.node
     assert types["MatMul"] == types["Conv"] == {HALVES[precision]}
     assert types["Softmax"] == types["LayerNormalization"] == {FLOAT}
+    scores = {node.input[0] for node in nodes if node.op_type == "Softmax"}
+    assert {node.op_type for node in nodes if node.output[0] in scores} == {"Cast"}
     onnx.checker.check_model(graph.path, full_check=precision == "fp16")
 
     front_end = model.spec.front_end
@@ -82,7 +84,7 @@ def test_weights_that_are_moved_shared_or_listed_as_inputs_are_stored_once(tmp_p
     np.testing.assert_allclose(rounded, exact, atol=0.005)
 
 
-def test_a_product_of_integers_is_left_alone_where_no_type_is_stated(tmp_path):
+def test_a_matmul_of_integers_is_left_alone_where_no_type_is_stated(tmp_path):
     text = """g (float[n, 8] x, int64[2, 2] counts) => (float[n, 8] y, int64[2, 2] z) {
         y = MatMul(x, w)
         doubled = Add(counts, counts)
@@ -101,7 +103,7 @@ def test_a_weight_beyond_fp16_is_refused_and_fits_bf16(tmp_path):
     assert halved(path, "bf16").precision == "bf16"
 
 
-def test_a_graph_with_no_products_is_not_labelled_fp16(tmp_path):
+def test_a_graph_with_no_matmuls_is_not_labelled_fp16(tmp_path):
     text = "g (float[n, 8] x) => (float[n, 8] y) { y = Mul(x, gain) }"
     with pytest.raises(UnsupportedError, match="false label"):
         halved(write_graph(tmp_path / "g.onnx", text, gain=normal(8)))

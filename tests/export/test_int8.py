@@ -49,7 +49,7 @@ def test_a_quiet_frame_keeps_its_precision_where_the_stock_quantiser_loses_it(tm
     assert ours[2] == 0
 
 
-def test_a_graph_whose_weights_are_not_in_products_is_refused(tmp_path):
+def test_a_graph_whose_weights_are_not_in_matmuls_is_refused(tmp_path):
     source = write_layer(tmp_path / "fp32.onnx", kind="Conv", weight=WEIGHT[:, :, None])
     with pytest.raises(UnsupportedError, match="false label"):
         in_precision(source, "int8", on_gpu=False)

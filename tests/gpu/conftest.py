@@ -3,13 +3,29 @@
 So that it works on the day a GPU is at hand, each test that can also runs on the stand-in.
 """
 
+import os
 from functools import cache
 
 import pytest
 import torch
 
 from speecheval.errors import UnsupportedError
+from tests.support.gpu_log import log_event
 from tests.support.hardware import Subject
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if os.environ.get("SPEECHEVAL_GPU_ONLY", "") in item.nodeid]
+    for item in items:
+        log_event("test", name=item.nodeid, outcome="not reached")
+
+
+def pytest_runtest_logreport(report):
+    if report.when == "call" or not report.passed:
+        cause = report.longrepr[2] if report.skipped else report.longreprtext.rpartition("\n")[2]
+        note = cause.removeprefix("Skipped: ").split(". ")[0]
+        log_event("test", name=report.nodeid, outcome=report.outcome, note=note)
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def test_onnx_asr_reads_a_parakeet(cli, tiny_parakeet, tiny_corpus):
     assert differing == []
 
 
-@pytest.mark.slow
+@pytest.mark.weights
 def test_onnx_asr_reads_the_published_parakeet(cli, published, librispeech, expected):
     published(name := "nvidia/parakeet-ctc-0.6b")
     files = librispeech.rglob("*.flac")

@@ -154,11 +154,11 @@ def test_a_missing_head_is_not_left_random(copy):
     assert "left random: lm_head.bias" in refusal(HfModel(str(copy)))
 
 
-def test_a_tokenizer_that_spells_otherwise_is_refused(tiny_parakeet, tmp_path):
+def test_a_tokenizer_that_detokenizes_otherwise_is_refused(tiny_parakeet, tmp_path):
     copy = shutil.copytree(tiny_parakeet, tmp_path / "copy")
     decoder = {"type": "Replace", "pattern": {"String": "th"}, "content": "þ"}
     edit(copy / "tokenizer.json", decoder=decoder)
-    assert "spells its tokens in a way" in refusal(HfModel(str(copy)))
+    assert "detokenizes in a way" in refusal(HfModel(str(copy)))
 
 
 @pytest.mark.parametrize(

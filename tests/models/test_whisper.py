@@ -124,7 +124,7 @@ def test_long_audio_goes_through_long_form_decoding(published):
     assert (result.row["chunked"], result.row["cut"], result.row["audio_s"]) == (1, 0, 37)
 
 
-@pytest.mark.slow
+@pytest.mark.weights
 def test_the_published_model_on_real_speech(published, librispeech):
     folder, files = published(PUBLISHED), librispeech.rglob("*.flac")
     waveforms = {file.stem: soundfile.read(file, dtype="float32")[0] for file in files}

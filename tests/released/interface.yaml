@@ -1,18 +1,25 @@
 # Every name that has been released. Add to this file; never take from it.
 
 python:
+  CtcModel: module vocabulary blank features layout subsampling
+  Evaluator: ''
   Problem: origin reason id
   RequestError: ''
   Result: run_id folder wer cer rtf rtfx row transcripts
   SpeechevalError: ''
   UnsupportedError: ''
-  Utterance: id audio text offset_s duration_s channel speaker origin side via_rate
+  Utterance: id audio text offset_s duration_s channel speaker origin side via_rate sample_rate meta
+  compare: ''
   evaluate: ''
+  load_results: ''
+  score: ''
 
 commands:
   evaluate: >-
     model features data runtime padding normalizer output.dir output.csv precision device batch_size
-    threads warmup repeats profile resume timeout_s
+    threads warmup repeats profile resume timeout_s overlap shards label
+  runs: >-
+    output.dir output.csv select delete format
   compare: >-
     output.dir output.csv baseline candidate margin trace show format
   report: >-
@@ -38,6 +45,7 @@ groups:
     all: >-
       path
     custom: network vocabulary blank layout subsampling weights_key weights_prefix allow_pickle
+    function: _target_
     hf: revision trust_remote_code
     nemo: revision allow_pickle trust_remote_code
     onnx: default_runtime revision vocabulary blank layout output subsampling
@@ -58,7 +66,7 @@ groups:
     whisper: ''
   data:
     all: >-
-      limit on_error allow_commands
+      limit on_error allow_commands sample_size seed test_set
     commonvoice: path split
     files: path
     hf: >-
@@ -82,7 +90,7 @@ groups:
     trt: ''
   padding:
     all: >-
-      seconds buckets max_seconds overflow chunk_seconds overlap_seconds batch_seconds
+      seconds buckets max_seconds overflow chunk_seconds overlap_seconds batch_seconds round_lengths
     bucket: ''
     fixed: ''
     longest: ''
@@ -108,7 +116,8 @@ results.csv: >-
   to_device_max_ms infer_s infer_mean_ms infer_p50_ms infer_p90_ms infer_p95_ms infer_p99_ms
   infer_max_ms to_host_s to_host_mean_ms to_host_p50_ms to_host_p90_ms to_host_p95_ms to_host_p99_ms
   to_host_max_ms decode_s decode_mean_ms decode_p50_ms decode_p90_ms decode_p95_ms decode_p99_ms
-  decode_max_ms
+  decode_max_ms label test_set data_path data_limit data_sample_size data_seed padding_rounded
+  overlap shards resumed wall_rtfx
 
 bench.csv: >-
   schema_version bench_id started_at status error model model_path runtime runtime_version provider
@@ -123,4 +132,4 @@ bench.csv: >-
 compare: >-
   baseline candidate verdict margin baseline_wer candidate_wer wer_diff wer_diff_low wer_diff_high
   p_value drawn_by speedup speedup_low speedup_high speedup_over same_machine utterances changed
-  changes
+  changes trace

@@ -75,7 +75,7 @@ def test_the_methods_come_from_the_records(runs):
     for fact in (
         "PyTorch 1.0 and ONNX Runtime 2.0 (CPU)", "int8 (dynamic)", "Chip 9000 (64 cores",
         "40 utterances (180 seconds, 400 reference words)", "batches of 1 or 8", "folding case",
-        "windows: 0 or 3", "3 warm-up batches", "over its 40 utterances", "at most 0.5 points",
+        "chunks: 0 or 3", "3 warm-up batches", "over its 40 utterances", "at most 0.5 points",
         "It leaves out reading",
     ):  # fmt: skip
         assert fact in text

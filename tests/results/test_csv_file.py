@@ -15,18 +15,19 @@ from speecheval.results.csv_file import ResultsCsv, cell
 from speecheval.results.schema import COLUMNS
 from tests.support.cli import ROOT, read_rows
 
-SHEET = ResultsCsv(Path("results.csv"), COLUMNS)
+CSV = ResultsCsv(Path("results.csv"), COLUMNS)
 ERROR = 'a "quoted",\r\nmessage ' * 20
 WRITER = f"""
 import sys
 from pathlib import Path
 from speecheval.results.schema import COLUMNS
-from speecheval.results.csv_file import Sheet
+from speecheval.results.csv_file import ResultsCsv
 print(flush=True)
 sys.stdin.read()
 for number in range(int(sys.argv[2])):
     name = f"{{sys.argv[1]}}-{{number}}"
-    Sheet(Path("results.csv"), COLUMNS).add([{{"run_id": name, "error": {ERROR!r}, "wer": 0.5}}])
+    row = {{"run_id": name, "error": {ERROR!r}, "wer": 0.5}}
+    ResultsCsv(Path("results.csv"), COLUMNS).add([row])
     print(name, flush=True)
 """
 
@@ -48,7 +49,7 @@ def writers(names, rows):
 
 
 def whole_rows():
-    rows = read_rows(SHEET.path)
+    rows = read_rows(CSV.path)
     assert all((row["error"], row["wer"], row[COLUMNS[-1]]) == (ERROR, "0.5", "") for row in rows)
     return [row["run_id"] for row in rows]
 
@@ -67,18 +68,18 @@ def test_writers_killed_at_random_moments_lose_no_row_and_leave_no_lock():
             time.sleep(moments.uniform(0.01, 0.1))
             writer.send_signal(signal.SIGKILL)
             confirmed |= set(writer.stdout.read().split())
-    SHEET.add([{"run_id": "last", "error": ERROR, "wer": 0.5}])
+    CSV.add([{"run_id": "last", "error": ERROR, "wer": 0.5}])
     assert confirmed
     assert confirmed | {"last"} <= set(whole_rows())
 
 
 def test_a_file_of_an_earlier_release_gains_columns_and_keeps_its_rows():
-    SHEET.path.write_bytes(
+    CSV.path.write_bytes(
         b"\xef\xbb\xbfschema_version,run_id,started_at,wer,my notes\r\n"
         b'1,r1,then,0.10,"keep, \'this"\r\n\r\n1,r2,then'
     )
-    assert SHEET.add([{"run_id": "r3", "wer": 0.25, "rtf": 0.5}, {"run_id": "r1"}]) == 1
-    rows = read_rows(SHEET.path)
+    assert CSV.add([{"run_id": "r3", "wer": 0.25, "rtf": 0.5}, {"run_id": "r1"}]) == 1
+    rows = read_rows(CSV.path)
     assert set(rows[0]) == {*COLUMNS, "my notes"}
     assert [(row["run_id"], row["wer"], row["my notes"], row["rtf"]) for row in rows] == [
         ("r1", "0.10", "keep, 'this", ""), ("r2", "", "", ""), ("r3", "0.25", "", "0.5"),
@@ -96,11 +97,11 @@ def test_a_file_of_an_earlier_release_gains_columns_and_keeps_its_rows():
     ],
 )
 def test_someone_elses_file_is_refused_and_left_as_it_is(content, message):
-    SHEET.path.write_bytes(content)
-    for attempt in (SHEET.check, lambda: SHEET.add([{"run_id": "r"}])):
+    CSV.path.write_bytes(content)
+    for attempt in (CSV.check, lambda: CSV.add([{"run_id": "r"}])):
         with pytest.raises(RequestError, match=message):
             attempt()
-    assert SHEET.path.read_bytes() == content
+    assert CSV.path.read_bytes() == content
 
 
 def test_the_header_is_checked_before_the_model_is_looked_for(cli):
@@ -111,9 +112,9 @@ def test_the_header_is_checked_before_the_model_is_looked_for(cli):
 def test_a_link_to_a_shared_file_stays_a_link_with_its_permissions():
     Path("team.csv").touch()
     Path("team.csv").chmod(0o664)
-    SHEET.path.symlink_to("team.csv")
-    SHEET.add([{"run_id": "r1"}])
-    assert SHEET.path.is_symlink()
+    CSV.path.symlink_to("team.csv")
+    CSV.add([{"run_id": "r1"}])
+    assert CSV.path.is_symlink()
     assert len(read_rows("team.csv")) == 1
     assert Path("team.csv").stat().st_mode & 0o777 == 0o664
 
@@ -132,7 +133,7 @@ def test_text_stays_text_and_numbers_stay_numbers(value, spelt):
 @settings(max_examples=20)
 @given(text=st.text())
 def test_any_text_survives_later_rows(text):
-    SHEET.path.unlink(missing_ok=True)
-    SHEET.add([{"run_id": "r1", "error": text}])
-    SHEET.add([{"run_id": "r2"}])
-    assert read_rows(SHEET.path)[0]["error"] == cell(text)
+    CSV.path.unlink(missing_ok=True)
+    CSV.add([{"run_id": "r1", "error": text}])
+    CSV.add([{"run_id": "r2"}])
+    assert read_rows(CSV.path)[0]["error"] == cell(text)

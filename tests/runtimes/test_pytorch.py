@@ -44,7 +44,7 @@ def test_a_half_precision_really_rounds_and_stays_near(tiny_model, precision):
     assert 1e-5 < difference < 0.05
 
 
-@pytest.mark.parametrize(("precision", "cure"), [("int8", "runtime=onnx"), ("tf32", "CUDA GPU")])
+@pytest.mark.parametrize(("precision", "hint"), [("int8", "runtime=onnx"), ("tf32", "CUDA GPU")])
 def test_a_precision_that_torch_lacks_on_a_cpu_is_refused(cli, tiny, precision, hint):
     cli(*tiny, f"precision={precision}").refused(hint)
 

@@ -13,7 +13,7 @@ BASIC = "speecheval.scoring.normalizers.basic"
 
 
 @pytest.mark.parametrize(
-    ("text", "due"),
+    ("text", "wanted"),
     [
         ("Cafe\u0301 CAF\u00c9", "café café"),
         ("It’s\tit's\u00a0it`s", "it's it's it's"),

@@ -47,12 +47,12 @@ def test_an_empty_hypothesis_is_all_deletions():
 
 
 @pytest.mark.parametrize(
-    ("said", "heard", "cer"),
+    ("refs", "hyps", "cer"),
     [("今天天气很好", "今天天气很冷", 1 / 6), ("今天 天气， 很好。", "今天天气很冷", 1 / 6),
      ("to day", "today", 1 / 6), ("좋은 날", "좋은날", 1 / 4)],
 )  # fmt: skip
-def test_cer_counts_spaces_only_in_scripts_that_write_them(said, hyps, cer):
-    assert counts((said, hyps)).cer == cer
+def test_cer_counts_spaces_only_in_scripts_that_write_them(refs, hyps, cer):
+    assert counts((refs, hyps)).cer == cer
 
 
 def test_with_no_references_there_is_no_score():
@@ -64,21 +64,21 @@ WORDS = st.lists(st.sampled_from(["a", "b", "ab", "é", "cat"]), max_size=12)
 
 @given(st.lists(st.tuples(WORDS, WORDS), min_size=1, max_size=6))
 def test_totals_equal_kaldialigns(pairs):
-    texts = [(" ".join(said), " ".join(hyps)) for said, hyps in pairs]
-    for (said, hyps), text, found in zip(pairs, texts, scored(*texts).counts, strict=True):
-        assert found.errors == kaldialign.edit_distance(said, hyps)["total"]
+    texts = [(" ".join(refs), " ".join(hyps)) for refs, hyps in pairs]
+    for (refs, hyps), text, found in zip(pairs, texts, scored(*texts).counts, strict=True):
+        assert found.errors == kaldialign.edit_distance(refs, hyps)["total"]
         assert found.char_errors == kaldialign.edit_distance(*map(list, text))["total"]
-        assert found.deletions - found.insertions == len(said) - len(hyps)
-        assert found.ref_words == len(said)
+        assert found.deletions - found.insertions == len(refs) - len(hyps)
+        assert found.ref_words == len(refs)
 
 
 def test_many_pairs_and_a_long_one_equal_kaldialigns_and_jiwers():
     draw = random.Random(0)
-    said = [draw.choices("abcdefg", k=size) for size in [3000] + [8] * 1200]
-    hyps = [[w for word in s for w in draw.choice([[word]] * 8 + [[], ["a", "b"]])] for s in said]
-    texts = [list(map(" ".join, side)) for side in (said, hyps)]
+    refs = [draw.choices("abcdefg", k=size) for size in [3000] + [8] * 1200]
+    hyps = [[w for word in s for w in draw.choice([[word]] * 8 + [[], ["a", "b"]])] for s in refs]
+    texts = [list(map(" ".join, side)) for side in (refs, hyps)]
     found = counts(*zip(*texts, strict=True))
-    pairs = zip(said, hyps, strict=True)
+    pairs = zip(refs, hyps, strict=True)
     assert found.errors == sum(kaldialign.edit_distance(*pair)["total"] for pair in pairs)
     assert (found.wer, found.cer) == pytest.approx((jiwer.wer(*texts), jiwer.cer(*texts)))
 

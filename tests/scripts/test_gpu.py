@@ -1,9 +1,12 @@
 """`scripts/gpu` and its benchmark, without a GPU and at a toy size."""
 
+import json
 import os
 import runpy
 import subprocess
 import sys
+import time
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -17,6 +20,7 @@ from tests.support.data import babble
 from tests.support.standin.gpu import install
 
 BENCHMARK = ROOT / "scripts/benchmarks/gpu.py"
+CHECK = runpy.run_path(str(ROOT / "scripts/gpu_check.py"))
 TOY = ["--tiny", "--utterances", "5", "--repeats", "1"]
 ABSENT = (
     "hydra", "omegaconf", "jiwer", "rapidfuzz", "msgspec", "tabulate", "whisper_normalizer",
@@ -24,10 +28,11 @@ ABSENT = (
 )  # fmt: skip
 
 
-def rows():
-    lines = Path("outputs/gpu.md").read_text().splitlines()[4:]
-    cells = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines]
-    return {path: rest for path, *rest in cells}
+@pytest.fixture
+def paths(tmp_path, monkeypatch):
+    """`paths()` gives what the benchmark has logged, by name."""
+    monkeypatch.setenv("SPEECHEVAL_GPU_LOG", str(log := tmp_path / "log"))
+    return lambda: {e["name"]: e for e in CHECK["read_log"](log) if e["kind"] == "path"}
 
 
 @pytest.fixture
@@ -36,7 +41,7 @@ def benchmark_main():
 
 
 @pytest.mark.slow
-def test_the_suite_and_the_benchmark_run_on_a_stock_image():
+def test_the_suite_and_the_benchmark_run_on_a_stock_image(paths, tmp_path):
     """No Hydra, no audio library, no network: the suite's tests, and then both front ends."""
     suite = [str(ROOT / "tests/gpu"), "-m", "slow", "-k", "parakeet and fp16 or qdq or device"]
     program = f"""
@@ -57,35 +62,43 @@ for model in ("wav2vec2", "parakeet"):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "skipped" not in done.stdout
-    table = rows()
-    assert table["the peer: transformers, bf16"][0].endswith("speecheval's front end")
-    assert float(table["runtime=torch precision=fp32"][3]) < hardware.TOLERANCES["fp32"]
-    assert table["runtime=trt precision=fp32 runtime.library=tensorrt"] == [
-        "not run: runtime=trt needs a CUDA GPU, so it cannot use device=cpu", "", "", "", "",
-    ]  # fmt: skip
+    found = paths()
+    assert found["the peer: transformers, bf16"]["note"].endswith("speecheval's front end")
+    assert found["runtime=torch precision=fp32"]["error"] < hardware.TOLERANCES["fp32"]
+    absent = found["runtime=trt precision=fp32 runtime.library=tensorrt"]
+    assert absent["note"] == "runtime=trt needs a CUDA GPU, so it cannot use device=cpu"
+    assert (absent["outcome"], absent.get("warm_rtfx")) == ("skipped", None)
+    tests = [
+        e for e in CHECK["results"](CHECK["read_log"](tmp_path / "log")) if e["kind"] == "test"
+    ]
+    assert {each["outcome"] for each in tests} == {"passed"}
+    assert f"{len(tests)} passed" in done.stdout
 
 
 @pytest.mark.slow
-def test_the_table_tells_what_ran_from_what_failed_or_could_not_run(benchmark_main, monkeypatch):
+def test_the_log_tells_what_ran_from_what_failed_or_could_not_run(
+    benchmark_main, monkeypatch, paths
+):
     install(monkeypatch).capturable = False
     assert benchmark_main([*TOY, "--only", "runtime=trt precision=fp16"]) == 1
-    peer, ran, failed, *absent = rows().values()
-    assert (peer[0].endswith("its own front end"), peer[2]) == (True, "1.00")
-    assert ran[0] == "ran, tensorrt 10.16.1"
-    rtfx, peer_rtfx = (float(row[1].replace(",", "")) for row in (ran, peer))
-    # The table rounds speeds to whole numbers, and their ratio to hundredths.
-    assert (float(ran[2]) + 0.005) * (peer_rtfx + 0.5) >= rtfx - 0.5
-    assert (float(ran[2]) - 0.005) * (peer_rtfx - 0.5) <= rtfx + 0.5
-    assert failed[0].startswith("FAILED: This engine cannot be captured")
-    assert [row[0].startswith("not run: runtime=trt cannot import") for row in absent] == [True] * 2
-    assert Path("outputs/gpu.md").read_text().startswith("Stand-in GPU, torch")
+    peer, ran, absent, failed, absent_too = paths().values()
+    assert peer["note"].endswith("its own front end")
+    assert (ran["outcome"], ran["note"]) == ("passed", "tensorrt 10.16.1")
+    assert ran["first_ratio"] == pytest.approx(ran["first_rtfx"] / peer["first_rtfx"])
+    assert min(ran["warm_rtfx"], ran["warm_ratio"], ran["overlap_rtfx"]) > 0
+    assert failed["note"].startswith("This engine cannot be captured")
+    assert all(
+        each["note"].startswith("runtime=trt cannot import") for each in (absent, absent_too)
+    )
+    assert "Stand-in GPU, torch" in Path("log").read_text()
 
 
 @pytest.mark.slow
-def test_a_path_with_wrong_logits_gets_no_speed(benchmark_main, monkeypatch):
+def test_a_path_with_wrong_logits_gets_no_speed(benchmark_main, monkeypatch, paths):
     monkeypatch.setattr("speecheval.models.networks.parakeet._by_key", lambda s: s[..., ::2])
     assert benchmark_main([*TOY, "--device", "cpu", "--only", "torch precision=fp32"]) == 1
-    assert rows()["runtime=torch precision=fp32"][:3] == ["FAILED: its logits are wrong", "", ""]
+    found = paths()["runtime=torch precision=fp32"]
+    assert (found["note"], found.get("warm_rtfx")) == ("its logits are wrong", None)
 
 
 def test_the_filter_bank_that_replaces_torchaudios_gives_the_same_features():
@@ -96,22 +109,64 @@ def test_the_filter_bank_that_replaces_torchaudios_gives_the_same_features():
     torch.testing.assert_close(replaced(*audio), wanted, atol=1e-3, rtol=0)
 
 
+def step(*outcomes, then=""):
+    """A process that announces these tests, and gives the outcome of those that have one."""
+    events = [{"name": f"t{n}", "outcome": "not reached"} for n in range(len(outcomes))]
+    events += [{"name": f"t{n}", "outcome": o, "note": "why"} for n, o in enumerate(outcomes) if o]
+    lines = "".join(json.dumps(event | {"kind": "test"}) + "\n" for event in events)
+    write = (
+        f"import os; f = open(os.environ['SPEECHEVAL_GPU_LOG'], 'a'); f.write({lines!r}); f.close()"
+    )
+    return [sys.executable, "-c", f"{write}\n{then}"]
+
+
+def check(steps, seconds=60):
+    options = Namespace(only="", out=Path("gpu.md"))
+    status = CHECK["run_steps"](dict(enumerate(steps)), options, time.monotonic() + seconds)
+    return status, options.out.read_text() if options.out.exists() else ""
+
+
 @pytest.mark.parametrize(
-    ("fails", "status", "calls"),
+    ("steps", "status", "start"),
     [
-        ("nothing", 0, ["--check --tiny", "-m gpu", "--suite passed --tiny"]),
-        ("pytest", 1, ["--check --tiny", "-m gpu", "--suite FAILED --tiny"]),
-        ("--check", 2, ["--check --tiny"]),
+        ([step("passed", "passed")], 0, "**Passed.** Tests: 2 passed."),
+        ([step("passed", "skipped", "skipped")], 3, "**Incomplete.** Tests: 1 passed, 2 skipped."),
+        ([step("failed", "skipped")], 1, "**FAILED.** Tests: 1 failed, 1 skipped."),
+        ([step("passed", None, then="os._exit(9)"), step()], 1,
+         "**FAILED.** Tests: 1 passed, 1 not reached. Steps: 1 passed, 1 failed."),
+        ([step()], 2, ""),
     ],
-)
-def test_the_command_checks_then_tests_then_measures(tmp_path, fails, status, calls):
-    python = tmp_path / "python"
-    python.write_text(f'#!/bin/sh\necho "$*"\ncase "$*" in *" {fails} "*) exit 2;; esac\n')
-    python.chmod(0o755)
-    done = subprocess.run(
-        [ROOT / "scripts/gpu", "--tiny"],
-        env=os.environ | {"PYTHON": str(python)}, capture_output=True, text=True,
-    )  # fmt: skip
-    assert done.returncode == status
-    assert all(map(str.endswith, done.stdout.splitlines(), calls))
-    assert len(done.stdout.splitlines()) == len(calls)
+    ids=["all", "skips", "a failure", "a crash", "nothing chosen"],
+)  # fmt: skip
+def test_only_a_check_in_which_everything_ran_is_a_pass(steps, status, start):
+    found = check(steps)
+    assert (found[0], found[1][: len(start) or None]) == (status, start)
+
+
+def test_results_are_written_as_they_come_and_outlast_the_deadline():
+    wait = (
+        "while '1 passed' not in open('gpu.md').read(): pass\nopen('seen', 'w')\nwhile True: pass"
+    )
+    status, table = check([step("passed", None, then=wait), step("passed")], seconds=3)
+    assert Path("seen").exists()
+    assert status == 3
+    assert table.startswith("**Incomplete.** Tests: 1 passed, 1 not reached. Steps: 2 not reached.")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_with_no_gpu_the_command_refuses_before_any_test():
+    env = os.environ | {"PYTHON": sys.executable}
+    done = subprocess.run([ROOT / "scripts/gpu"], env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "scripts/gpu needs a CUDA GPU" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_filter_chooses_tests_and_a_skip_is_logged_with_its_reason(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    steps = {"tests": CHECK["plan_steps"]([])["engines and every path"]}
+    options = Namespace(only="runtime=onnx precision=fp16", out=Path("gpu.md"))
+    assert CHECK["run_steps"](steps, options, time.monotonic() + 300) == 3
+    assert "Tests: 4 skipped." in options.out.read_text()
+    assert "- 4 skipped: needs a CUDA GPU" in options.out.read_text()

@@ -63,6 +63,7 @@ def test_gpu_leaves_exactly_one_onnx_runtime_and_later_installs_keep_it(checkout
     checkout.setup()
     assert checkout.setup("gpu", *words).returncode == 0
     assert f"--editable {extras}\n" in checkout.calls
+    assert ("tensorrt>=10.13.2,<11 --editable" in checkout.calls) == (extras == ".[trt]")
     assert checkout.holds_only("onnxruntime-gpu")
     assert (checkout.setup("gpu", *words).returncode, checkout.calls) == (0, "")
     checkout.setup("test")

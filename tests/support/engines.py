@@ -38,7 +38,7 @@ def write_matmul(path):
 
 
 def write_qdq(path, zero_point=0):
-    """A CTC network of one int8 product: 80 mels to 32 tokens, at the front end's own rate."""
+    """A CTC network of one int8 matmul: 80 mels to 32 tokens, at the front end's own rate."""
     text = """g (float[batch, 80, frames] audio_signal) => (float[batch, frames, 32] logits) {
         x = Transpose<perm = [0, 2, 1]>(audio_signal)
         [quantize_x] xq = QuantizeLinear(x, x_scale, x_zero)

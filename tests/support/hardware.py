@@ -25,7 +25,7 @@ from speecheval.lengths import LengthRule
 from speecheval.measure.memory import forget_peak
 from speecheval.models.base import Model, ModelSpec
 from speecheval.models.ctc_network import ctc_network
-from speecheval.models.hf import network_for
+from speecheval.models.hf import wrap_network
 from speecheval.models.hub import find_checkpoint
 from speecheval.runtimes.base import Target
 from speecheval.runtimes.registry import create_backend
@@ -95,7 +95,7 @@ class Subject:
             front_end, Vocabulary(tokens, config["pad_token_id"]), rule, "features_first"
         )
         digest = self.checkpoint.digest
-        network = ctc_network(digest, front_end, len(tokens), lambda: network_for(self.upstream()))
+        network = ctc_network(digest, front_end, len(tokens), lambda: wrap_network(self.upstream()))
         self.model = Model(architecture, digest, spec, network, padding_exact=True)
         shares = (1.0, 0.3, 0.11, 0.06, 0.02)
         self.probes = {f"p{n}": babble(self.longest_s * share, n) for n, share in enumerate(shares)}

@@ -12,6 +12,12 @@ from speecheval.config.arguments import parse_arguments
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.execution.sweep import EVALUATION, sweep
 
+SUBMITIT = ["hydra/launcher=submitit_local"]
+RAY = [
+    "hydra/launcher=ray", "hydra.launcher.ray.init.address=local",
+    "+hydra.launcher.ray.init.include_dashboard=false", "+hydra.launcher.ray.init.num_cpus=2",
+]  # fmt: skip
+
 
 def misbehave(fate):
     match fate:

@@ -8,7 +8,7 @@ import torch
 
 from tests.support.graphs import save_graph
 
-# Silence, and so padding, is heard as z. A level of 1 makes every logit NaN.
+# Silence, and so padding, is recognized as z. A level of 1 makes every logit NaN.
 TOKENS = ["z", "<blk>", "|", *"abehis"]
 LEVELS = np.arange(len(TOKENS), dtype="float32") / 10
 HOP = 320

@@ -1,4 +1,4 @@
-"""Small seeded checkpoints, built and saved by transformers, and what transformers hears with them.
+"""Small seeded checkpoints, built and saved by transformers, and its own transcripts with them.
 
 Their weights are random, so their transcripts are gibberish, but never empty.
 """

@@ -30,8 +30,8 @@ def save_run(
 ):  # fmt: skip
     """Utterance i lasts 1 + i % 8 seconds, and is a batch. `passes` scale the time of one pass."""
     transcripts = [
-        Transcript(f"u{i}", said, text, speakers[i] if speakers else None, 1.0 + i % 8)
-        for i, (said, text) in enumerate(zip(references, hyps, strict=True))
+        Transcript(f"u{i}", reference, text, speakers[i] if speakers else None, 1.0 + i % 8)
+        for i, (reference, text) in enumerate(zip(references, hyps, strict=True))
     ]
     result = score(transcripts, Normalizer("basic", basic))
     audio_s = sum(each.duration_s for each in transcripts)

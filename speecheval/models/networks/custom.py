@@ -91,7 +91,7 @@ def observe(
         )
     axes = _axes(logits.shape, run(start, batch_size=2)[0].shape, run(2 * start)[0].shape)
 
-    def frames_for(length: int) -> int:
+    def count_frames(length: int) -> int:
         logits, lengths = run(length)
         return logits.shape[axes[1]] if lengths is None else int(lengths[0])
 
@@ -103,7 +103,7 @@ def observe(
             "Set model.subsampling to the input frames for each output frame."
         )
     else:
-        rule = measure_rule(frames_for, start)
+        rule = measure_rule(count_frames, start)
     return Behaviour(axes, logits.shape[axes[2]], rule.span, rule.stride)
 
 

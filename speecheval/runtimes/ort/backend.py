@@ -20,11 +20,11 @@ from speecheval.runtimes.ort.providers import (
     CUDA,
     GPU_HINT,
     TENSORRT,
+    configure_providers,
     envelope,
-    provider_for,
-    providers_for,
     require_installed,
     require_precision,
+    resolve_provider,
 )
 from speecheval.runtimes.ort.runtime import OrtRuntime
 from speecheval.runtimes.ort.session import SessionSettings, open_session, run_options
@@ -41,7 +41,7 @@ class OrtBackend(SessionSettings):
         return str(ort.__version__)
 
     def select_device(self, request: str, precision: Precision | None) -> Device:
-        provider = provider_for(self.provider, request)
+        provider = resolve_provider(self.provider, request)
         require_installed(provider)
         require_precision(provider, precision)
         if provider in (CUDA, TENSORRT):
@@ -62,7 +62,7 @@ class OrtBackend(SessionSettings):
 
     def build(self, network: Network, target: Target) -> tuple[Graph, SessionSettings]:
         """Return the graph to load, made now or found in the cache, and how to load it."""
-        provider = provider_for(self.provider, target.device.label)
+        provider = resolve_provider(self.provider, target.device.label)
         source = network.graph()
         precision = target.precision or source.precision
         require_precision(provider, precision)
@@ -84,14 +84,14 @@ class OrtBackend(SessionSettings):
         if self.memory_pattern and self.execution == "parallel":
             log.warning("runtime.memory_pattern does nothing with runtime.execution=parallel.")
         each_run = run_options(self, target.device)
-        provider = provider_for(self.provider, target.device.label)
+        provider = resolve_provider(self.provider, target.device.label)
         graph, settings = self.build(network, target)
         precision = target.precision or graph.precision
         profiles = []
         if provider == TENSORRT:
             profiles = [within_element_limit(graph, envelope(target.profiles))]
             target = replace(target, profiles=profiles)
-        providers = providers_for(provider, graph, precision, target, self.provider_options)
+        providers = configure_providers(provider, graph, precision, target, self.provider_options)
         load = partial(open_session, graph, providers, target.threads, settings)
         label = RuntimeLabel(ort.__version__, precision, provider, graph.quantization)
         return OrtRuntime(load, each_run, graph, target.device, label, profiles)

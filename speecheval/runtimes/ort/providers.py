@@ -36,7 +36,7 @@ def short_name(provider: str) -> str:
     return _SHORT_NAMES.get(name, name)
 
 
-def provider_for(asked: str | None, device: str) -> str:
+def resolve_provider(asked: str | None, device: str) -> str:
     """Return the full name of the provider that was asked for, or else of the device's."""
     if asked is None:
         found_gpu = device == "auto" and CUDA in ort.get_available_providers() and gpu_count()
@@ -81,7 +81,7 @@ def require_precision(provider: str, precision: str | None) -> None:
         )
 
 
-def providers_for(
+def configure_providers(
     provider: str,
     graph: Graph,
     precision: str,

@@ -14,8 +14,7 @@ from torch.utils.dlpack import from_dlpack
 
 from speecheval.errors import SpeechevalError, first_line
 from speecheval.export.graph import Graph, element_type
-from speecheval.runtimes.abilities import Call
-from speecheval.runtimes.base import RuntimeLabel
+from speecheval.runtimes.base import Call, RuntimeLabel
 from speecheval.runtimes.devices import Device
 from speecheval.tensors import Profile, Shape
 

@@ -33,7 +33,7 @@ def test_segments_take_their_text_speaker_and_side():
     assert [each.speaker for each in hear(reader).values()] == ["caller", "agent", None]
 
 
-def test_a_side_that_was_already_split_off_is_heard_whole():
+def test_a_side_that_was_already_split_off_is_transcribed_whole():
     write_audio("data/my call.wav", 700)
     reader = folder("b my call.wav", reco2file_and_channel=["b call B"])
     assert summary(reader) == [("b", None, 700, 1)]

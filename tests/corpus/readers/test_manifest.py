@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speecheval import tables
 from speecheval.corpus.readers.manifest import Manifest, Sample
+from speecheval.io import tables
 from speecheval.io.files import packaged
 from tests.support.corpora import hear, refusal, summary, write_audio, write_text
 
@@ -102,7 +102,7 @@ def test_an_ambiguous_csv_row_is_reported(rows, reason):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_another_encoding_is_refused_with_the_cure(encoding):
+def test_another_encoding_is_refused_with_a_hint(encoding):
     Path("data/m.csv").write_bytes(CSV.encode(encoding))
     assert "Save it as UTF-8" in refusal(Manifest("data/m.csv"))
 

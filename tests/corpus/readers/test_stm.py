@@ -5,7 +5,7 @@ from tests.support.corpora import hear, refusal, summary, write_audio, write_tex
 
 
 @pytest.mark.parametrize("audio", ["stm/call.sph", "sph/call.sph", "stm/wav/call.wav"])
-def test_each_side_hears_its_own_channel(audio):
+def test_each_side_gets_its_own_channel(audio):
     write_audio(f"set/{audio}", [300, 700], 3, rate=8000, subtype="ULAW")
     write_text(
         "set/stm/call.stm",

@@ -1,5 +1,6 @@
 """What ONNX Runtime's GPU providers are told, with the CPU provider computing in their place."""
 
+import os
 from types import SimpleNamespace
 
 import onnxruntime as ort
@@ -80,3 +81,16 @@ def test_the_tensorrt_provider_gets_bounds_and_switches_that_it_can_parse(gpu, o
 )
 def test_what_would_make_the_row_false_is_refused(onnx, words, message):
     onnx(*words).refused(message)
+
+
+def test_a_provider_whose_library_is_missing_is_refused_before_any_export(
+    onnx, monkeypatch, empty_cache
+):
+    def fail(*_, **__):
+        os.write(2, b"[E] Failed to load library /x/y.so with error: libnvinfer.so.10: not found\n")
+        raise RuntimeError("Please install TensorRT libraries")
+
+    monkeypatch.setattr(ort, "InferenceSession", fail)
+    done = onnx("runtime.provider=tensorrt", "precision=fp16")
+    done.refused(f"{TENSORRT} cannot load: libnvinfer.so.10: not found", "tensorrt<11")
+    assert not (empty_cache / "graphs").exists()

@@ -127,7 +127,7 @@ def test_int8_that_would_saturate_is_refused(graph, monkeypatch):
         OrtBackend(optimization="basic").open(OnnxNetwork(graph), Target(Device(), "int8"))
 
 
-def test_evaluation_takes_the_settings_and_hears_the_same(cli, tiny):
+def test_evaluation_takes_the_settings_and_transcribes_the_same(cli, tiny):
     settings = ["runtime.optimization=basic", "runtime.arena=false", "runtime.spinning=never"]
     for words in ([], settings):
         assert cli(*tiny, "runtime=onnx", *words).status == 0

@@ -8,9 +8,9 @@ from speecheval.errors import SpeechevalError, UnsupportedError
 from speecheval.export.graph import read_graph
 from speecheval.export.network import OnnxNetwork
 from speecheval.runtimes.base import Target, open_runtime
+from speecheval.runtimes.cuda_graphs import MAX_CUDA_GRAPHS
 from speecheval.runtimes.devices import open_device
 from speecheval.runtimes.tensorrt.backend import TensorRtBackend
-from speecheval.runtimes.tensorrt.engine import MAX_CUDA_GRAPHS
 from speecheval.runtimes.tensorrt.library import find_library
 from speecheval.tensors import ShapeRange
 from tests.support.engines import normal, write_graph, write_matmul

@@ -50,7 +50,7 @@ def test_a_dynamic_engine_gives_pytorchs_transcripts(gpu, run, tiny_model, tiny_
     assert hyps == upstream(tiny_model, tiny_corpus)
     assert all(hyps)
     (build,) = gpu.builds
-    assert (len(build["profiles"]), build["flags"], build["workspace"]) == (1, [], 4096 << 20)
+    assert (len(build["profiles"]), build["flags"], build["workspace"]) == (1, [], None)
     labels = ("runtime", "runtime_version", "device", "device_name", "precision", "provider")
     assert [row[key] for key in labels] == [
         "trt", "tensorrt 10.16.1", "cuda:0", "Stand-in GPU", "fp32", "",
@@ -67,7 +67,7 @@ def test_each_profile_is_warmed_up_and_used(request, library, run, tiny_parakeet
     assert row["runtime_version"].split()[0] == gpu.module.__name__
     profiles = [profile for profile, _ in gpu.runs]
     warm, timed = profiles[: -len(hyps)], profiles[-len(hyps) :]
-    assert sorted(warm) == [0, 1, 2, 3]
+    assert set(warm) == {0, 1, 2, 3}
     assert sorted(timed) == [0, 0, 1, 1, 2, 2, 3]
     assert gpu.contexts == 4
 

@@ -82,15 +82,44 @@ def test_a_build_that_fails_gives_tensorrts_own_reason(tmp_path):
 def test_static_and_scalar_inputs_build_for_turing(tmp_path):
     text = "g (float[2, 8] x, float gain) => (float[2, 4] y) { p = MatMul(x, w) y = Mul(p, gain) }"
     graph = read_graph(write_graph(tmp_path / "static.onnx", text, w=normal(8, 4)))
-    graph = in_precision(graph, "fp16", on_gpu=True)  # For Turing, it has no fp32 products.
+    graph = in_precision(graph, "fp16", on_gpu=True)  # For Turing, it has no fp32 matmuls.
     profile = {"x": ShapeRange(*[(2, 8)] * 3), "gain": ShapeRange((), (), ())}
     recipe = Recipe("fp16", [profile], 64, gpu="a Turing card", capability=(7, 5))
     assert cached_engine(find_library("tensorrt_rtx"), graph, recipe).read_bytes()[:4] == MAGIC
 
 
-@pytest.mark.slow
+@pytest.mark.weights
 def test_the_default_model_in_fp16_is_half_the_size_of_its_weights(cli, published):
     folder = published("nvidia/parakeet-ctc-0.6b")
     size, metadata = exported(cli(*EXPORT, "precision=fp16"))
     assert len(metadata["profiles"]) == 5
     assert 0.45 < size / (folder / "model.safetensors").stat().st_size < 0.6
+
+
+def test_a_workspace_limit_that_stops_a_build_is_named_and_there_is_none_by_default(
+    cli, tiny_wav2vec2
+):
+    words = [
+        *EXPORT,
+        "model=hf",
+        f"model.path={tiny_wav2vec2}",
+        "padding.buckets=[]",
+        "batch_size=256",
+    ]
+    assert "runtime.workspace_mb=4096 allows" in cli(*words, "runtime.workspace_mb=4096").err
+    assert exported(cli(*words))[1]["workspace_mb"] is None
+
+
+@pytest.mark.weights
+@pytest.mark.parametrize(
+    ("words", "batch_sizes"),
+    [
+        ("precision=fp16 batch_size=256 padding.batch_seconds=600", [256, 149, 74, 37, 24]),
+        ("precision=fp16 model=wav2vec2 batch_size=16", [16] * 5),
+        ("batch_size=32", [32] * 5),
+    ],
+)
+def test_the_published_models_build_at_real_batch_sizes(cli, published, words, batch_sizes):
+    published("facebook/wav2vec2-base-960h" if "wav2vec2" in words else "nvidia/parakeet-ctc-0.6b")
+    _, metadata = exported(cli("export", "runtime=trt", "to=out", *words.split()))
+    assert [profile["length"]["max"][0] for profile in metadata["profiles"]] == batch_sizes

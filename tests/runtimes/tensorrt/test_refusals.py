@@ -102,8 +102,8 @@ def test_an_engine_from_elsewhere(gpu, trt, monkeypatch, tmp_path, fault):
 
 def test_a_failed_build_names_its_first_error_and_caches_nothing(gpu, trt, empty_cache):
     gpu.build_error = "Could not find any implementation for node MatMul"
-    outcome = trt()
-    outcome.refused(gpu.build_error, "runtime.workspace_mb")
+    outcome = trt("runtime.workspace_mb=64")
+    outcome.refused(gpu.build_error, "runtime.workspace_mb=64 may be too little")
     assert "driver version" not in outcome.err
     assert not [entry for entry in (empty_cache / "engines").iterdir() if entry.is_dir()]
 
