@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # The keys of `data` that mean the same for data in memory.
 _FOR_ANY_DATA = ("limit", "sample_size", "seed", "on_error", "allow_commands", "columns")
+_NAME = "data.test_set"
 
 
 class Evaluator:
@@ -74,6 +75,8 @@ class Evaluator:
                 job = self._job_on(data)
             elif data is not None:
                 node = {k: v for k, v in job.config["data"].items() if k in _FOR_ANY_DATA}
+                if not _names_corpus(self._arguments):
+                    node["test_set"] = job.config["data"].get("test_set")
                 job = replace(job, config=job.config | {"data": node | {"name": "memory"}})
                 folder = None if store else Path(stack.enter_context(TemporaryDirectory()))
                 reader = InMemory(data, node.get("columns") or {}, node["limit"], folder)
@@ -116,7 +119,8 @@ class Evaluator:
         kept = [
             w
             for w in own
-            if not _is_about("data", w) or "data" not in _keys(given) or _is_general(w)
+            if (not _is_about("data", w) or "data" not in _keys(given) or _is_general(w))
+            and not (override_key(w) == _NAME and _names_corpus(given))
         ]
         return self._build_job(replace(self._arguments, typed=[*kept, *given.typed]))
 
@@ -136,7 +140,7 @@ def evaluate(
     run here, and their base SpeechevalError for a run that fails.
     """
     for word in _parse(overrides).typed if data is not None else []:
-        if _is_about("data", word) and not _is_general(word):
+        if _names_corpus(Arguments([word])):
             log.warning("The argument data takes the place of %s.", word)
     with Evaluator(overrides, model=model) as evaluator:
         return evaluator.evaluate(data, store=store)
@@ -174,6 +178,11 @@ def _keys(arguments: Arguments) -> set[str]:
 
 def _is_about(group: str, word: str) -> bool:
     return override_key(word).partition(".")[0] == group
+
+
+def _names_corpus(arguments: Arguments) -> bool:
+    about = (word for word in arguments.typed if _is_about("data", word))
+    return any(not _is_general(word) and override_key(word) != _NAME for word in about)
 
 
 def _is_general(word: str) -> bool:

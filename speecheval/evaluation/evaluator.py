@@ -98,24 +98,27 @@ class Evaluator:
     ) -> Measurement:
         """Plan the batches, warm up, and time whatever the journal lacks of this shard's share."""
         since, settings = since or time.perf_counter(), self.settings
-        with self.active() as loaded, closing(journal):
+        with self.target.device.watching_memory(), self.active() as loaded, closing(journal):
             plan = self.plan(lengths)
             share = shard.share(plan.batches)
             conditions = self._conditions(plan)
             journal.open(conditions)
             earlier = {(record.repeat, record.index) for record in journal.records}
+            passes = [
+                {index: batch for index, batch in share.items() if (repeat, index) not in earlier}
+                for repeat in range(settings.repeats)
+            ]
 
             def verify() -> tuple[list[float], Mapping[str, Any] | None]:
                 errors = loaded.check_outputs()
                 probe = None if shard.index else probe_padding(loaded.recognizer, plan, load)
                 return errors, probe.as_record() if probe else None
 
-            warm = list(self.transcribe(self._warm_up_batches(share), load, "Warming up"))
+            warm = list(self.transcribe(self._warm_up_batches(passes[-1]), load, "Warming up"))
             # With no warm-up the timed pass has to be the cold one, so the checks wait for it.
             verified = verify() if settings.warmup else None
             setup_s = time.perf_counter() - since
-            for repeat in range(settings.repeats):
-                pending = {i: batch for i, batch in share.items() if (repeat, i) not in earlier}
+            for repeat, pending in enumerate(passes):
                 shard.wait_for_others(repeat)
                 for record in self.transcribe(pending, load, "Evaluating", repeat=repeat):
                     journal.add(record)

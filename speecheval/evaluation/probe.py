@@ -96,8 +96,8 @@ def probe_padding(
     if not probe.safe:
         log.warning(
             "Padding changes this model's output: log-probabilities moved by up to %.3g, and %d of "
-            "%d probed transcripts changed. batch_size=1 padding=longest avoids it.",
-            worst, changed, len(chosen),
+            "%d probed transcripts changed. batch_size=1 padding=longest%s avoids it.",
+            worst, changed, len(chosen), " padding.round_lengths=false" * plan.rounded,
         )  # fmt: skip
     return probe
 

@@ -142,7 +142,8 @@ class Session:
     def close(self) -> None:
         if evaluator := vars(self).pop("evaluator", None):
             evaluator.close()
-        vars(self).pop("model", None)
+        for name in ("model", "target"):
+            vars(self).pop(name, None)
         if self._private_cache:
             self._private_cache.cleanup()
 

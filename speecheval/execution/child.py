@@ -11,14 +11,14 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from speecheval.config.compose import allow_imports_from
 from speecheval.config.job import Job, describe_error
-from speecheval.console import NO_PROGRESS, show_notes
+from speecheval.console import show_notes
 from speecheval.errors import INTERRUPTED, RequestError, SpeechevalError, UnsupportedError
 from speecheval.io.files import to_json, write_atomically
 
@@ -56,16 +56,16 @@ def run_in_child(
     *,
     stop: threading.Event | None = None,
     cores: Sequence[int] = (),
-    quiet: bool = False,
+    env: Mapping[str, str] | None = None,
 ) -> Row | Failure:
     """Return what `run(job)` returns. Whatever the child prints goes to standard error.
 
-    Setting `stop` ends the child. It runs on `cores`, if any are given. `quiet` hides its progress.
+    Setting `stop` ends the child. It runs on `cores`, if any are given. `env` adds variables.
     """
     with tempfile.TemporaryDirectory(prefix="speecheval-job-") as name:
         folder = Path(name)
         (folder / "job.pickle").write_bytes(pickle.dumps((run, job)))
-        status = _wait_for_child(folder, timeout_s, stop or threading.Event(), cores, quiet)
+        status = _wait_for_child(folder, timeout_s, stop or threading.Event(), cores, env or {})
         if (folder / "row.json").exists():
             return dict(json.loads((folder / "row.json").read_bytes()))
         if (folder / "failure.json").exists():
@@ -79,16 +79,20 @@ def run_in_child(
 
 
 def _wait_for_child(
-    folder: Path, timeout_s: float | None, stop: threading.Event, cores: Sequence[int], quiet: bool
+    folder: Path,
+    timeout_s: float | None,
+    stop: threading.Event,
+    cores: Sequence[int],
+    env: Mapping[str, str],
 ) -> int | None:
     """Return the child's exit status, or None if it ran out of time or was stopped."""
     deadline = time.monotonic() + (timeout_s or float("inf"))
-    env = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    env = {**env, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     theirs, ours = os.pipe()
     try:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(folder), str(theirs), *map(str, cores)],
-            env=os.environ | env | ({NO_PROGRESS: "1"} if quiet else {}),
+            env=os.environ | env,
             stdin=subprocess.DEVNULL,
             stdout=_STDERR,
             pass_fds=[theirs],

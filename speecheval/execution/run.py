@@ -29,6 +29,7 @@ def run_job(job: Job, session: Session | None = None, reader: Reader | None = No
         job = session.settle(job)
         if session.options.resume and not job.keep:
             raise RequestError("resume=true needs the stored results. Leave out store=False.")
+        session.refresh()
         sharded = None
         if session.options.shards > 1 or job.launcher:
             sharded = stack.enter_context(closing(ShardedRun(job, session)))
@@ -42,7 +43,6 @@ def run_job(job: Job, session: Session | None = None, reader: Reader | None = No
             refuse_overflow(durations_s, padding.limit_s)
         since = time.perf_counter() - session.loading_s
         session.loading_s = 0.0
-        session.refresh()
         stack.enter_context(cache_in(session.cache_folder))
         journals = job.store.journals if job.keep else None
         if sharded:

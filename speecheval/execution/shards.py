@@ -16,9 +16,10 @@ import msgspec
 
 from speecheval.batching.shards import Shard
 from speecheval.config.arguments import Arguments
+from speecheval.config.components import Components
 from speecheval.config.grid import Cell
 from speecheval.config.job import Job
-from speecheval.console import counted, log
+from speecheval.console import NO_PROGRESS, counted, log
 from speecheval.corpus.corpus import Corpus
 from speecheval.errors import RequestError
 from speecheval.evaluation.records import Measurement
@@ -26,9 +27,10 @@ from speecheval.evaluation.session import Session
 from speecheval.evaluation.summary import Summary, summarize
 from speecheval.execution.child import Failure, Row, run_in_child
 from speecheval.execution.launchers import launch, launches_here
-from speecheval.execution.slots import Barrier, Slot, divide_machine, take_slot
+from speecheval.execution.slots import Barrier, Slot, divide_machine, share_gpus, take_slot
 from speecheval.results.journals import Journals
 from speecheval.results.run import Run
+from speecheval.runtimes.devices import gpu_count
 
 # How many times a shard's process may be lost before the run fails.
 MAX_ATTEMPTS = 3
@@ -59,9 +61,7 @@ class ShardedRun:
         self._job, self._session, self._count = job, session, session.options.shards
         self._arguments = Arguments(job.launcher, config_dirs=[*map(Path, job.config_dirs)])
         is_here = not job.launcher or launches_here("evaluate", self._arguments)
-        self._slots = (
-            divide_machine(self._count, session.target, session.options) if is_here else []
-        )
+        self._slots = self._divide_machine() if is_here else []
         # Other nodes see the output folder, and not this one's temporary folder.
         parent = None if is_here else job.store.journals.dir.absolute()
         if parent:
@@ -85,6 +85,18 @@ class ShardedRun:
 
     def close(self) -> None:
         self._folder.cleanup()
+
+    def _divide_machine(self) -> list[Slot]:
+        session, asked = self._session, self._session.options
+        if session.components.backend is None:
+            return share_gpus(divide_machine(self._count, asked, on_gpu=False))
+        if asked.device == "cpu" or not gpu_count():
+            return divide_machine(self._count, asked, on_gpu=session.target.device.is_gpu)
+        # A CUDA context in this process would hold memory on the first shard's GPU throughout.
+        found = run_in_child(_find_device, self._job)
+        if isinstance(found, Failure):
+            raise found.exception("")
+        return divide_machine(self._count, asked, on_gpu=found["is_gpu"])
 
     def _run_all(self, indices: Sequence[int], *, may_skip: bool) -> dict[int, Row]:
         rows: dict[int, Row] = {}
@@ -127,17 +139,20 @@ class ShardedRun:
         ]
 
 
+def _find_device(job: Job) -> Row:
+    return {"is_gpu": Components.of(job.config).target().device.is_gpu}
+
+
 def _supervise(job: Job, order: _Order, stop: threading.Event | None = None) -> Row:
     """Run a shard in a process of its own, once a slot is free."""
     try:
         with take_slot(order.slots, order.index, order.scratch) as slot:
-            if slot:
-                job = replace(job, config={**job.config, **slot.settings})
+            job = replace(job, config={**job.config, **slot.settings})
+            env = {**slot.env, **({NO_PROGRESS: "1"} if order.index else {})}
             # A scheduler may start a shard again by itself, and its journal is then taken up.
             result = run_in_child(
-                partial(_run_shard, order), job, stop=stop, cores=slot.cores if slot else (),
-                quiet=order.index > 0,
-            )  # fmt: skip
+                partial(_run_shard, order), job, stop=stop, cores=slot.cores, env=env
+            )
     finally:
         if order.barrier:
             order.barrier.leave(order.index)

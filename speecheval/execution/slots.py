@@ -5,7 +5,7 @@ import itertools
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,23 +16,24 @@ from speecheval.config.job import Placement
 from speecheval.console import counted, log
 from speecheval.errors import RequestError
 from speecheval.measure.machine import usable_cores
-from speecheval.runtimes.base import Target
 from speecheval.runtimes.devices import gpu_count
 
 _POLL_S = 0.005
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
 class Slot:
-    """`settings` go into the config of the shard that takes the slot."""
+    """`settings` go into the config of the shard that takes the slot, and `env` to its process."""
 
     cores: Sequence[int]
     settings: Mapping[str, Any]
+    env: Mapping[str, str] = field(default_factory=dict)
 
 
-def divide_machine(shards: int, target: Target, asked: Placement) -> list[Slot]:
+def divide_machine(shards: int, asked: Placement, *, on_gpu: bool) -> list[Slot]:
     """Return a slot for each shard that can run at once. `threads`, if set, is each shard's."""
-    cores, on_gpu = usable_cores(), target.device.is_gpu
+    cores = usable_cores()
     if on_gpu and ":" in asked.device and shards > 1:
         raise RequestError(
             f"Each shard takes a GPU of its own, so shards={shards} cannot use device="
@@ -55,6 +56,15 @@ def divide_machine(shards: int, target: Target, asked: Placement) -> list[Slot]:
     ]
 
 
+def share_gpus(slots: Sequence[Slot]) -> list[Slot]:
+    """Show each slot one GPU in turn, for a function, which would otherwise take the first."""
+    listed = os.environ.get(_VISIBLE)
+    gpus = (listed.split(",") if listed else [*map(str, range(gpu_count()))])[: gpu_count()]
+    if len(gpus) < 2:
+        return list(slots)
+    return [replace(slot, env={_VISIBLE: gpus[n % len(gpus)]}) for n, slot in enumerate(slots)]
+
+
 def _core_ids() -> list[int]:
     """List the cores that may be used, with those that share a physical core side by side."""
 
@@ -66,10 +76,10 @@ def _core_ids() -> list[int]:
 
 
 @contextlib.contextmanager
-def take_slot(slots: Sequence[Slot], preferred: int, folder: Path) -> Iterator[Slot | None]:
+def take_slot(slots: Sequence[Slot], preferred: int, folder: Path) -> Iterator[Slot]:
     """Wait for a free slot. File locks work between threads, and between a launcher's processes."""
     if not slots:
-        yield None
+        yield Slot((), {})
         return
     for attempt in itertools.count(preferred):
         lock = FileLock(folder / f"slot-{attempt % len(slots)}.lock")

@@ -2,7 +2,7 @@
 
 import ast
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -19,6 +19,24 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
     ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow,
 }  # fmt: skip
+
+
+def limit_profiles(
+    graph: Graph, profiles: Sequence[Profile], wanted: Sequence[Profile]
+) -> list[Profile]:
+    """Fit profiles to the element limit. Refuse now if no batch could have the size `wanted`."""
+    limited = [within_element_limit(graph, profile) for profile in profiles]
+    if limited != list(profiles):
+        name = next(iter(profiles[0]))
+        sizes = [
+            (new[name].max[0], old[name].max[0]) for new, old in zip(limited, wanted, strict=True)
+        ]
+        if all(held < asked for held, asked in sizes):
+            raise UnsupportedError(
+                f"TensorRT's element limit allows batches of at most {max(sizes)[0]} here. Lower "
+                "batch_size or padding.max_seconds, or set padding.batch_seconds."
+            )
+    return limited
 
 
 def within_element_limit(graph: Graph, profile: Profile) -> Profile:

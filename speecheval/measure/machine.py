@@ -7,6 +7,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from speecheval.measure.nvml import gpu_names
+
 _LIBRARIES = (
     "speecheval", "torch", "torchaudio", "transformers", "onnx", "onnxruntime", "onnxruntime-gpu",
     "tensorrt", "tensorrt-rtx", "nemo-toolkit", "numpy", "jiwer", "rapidfuzz", "soundfile", "soxr",
@@ -44,6 +46,7 @@ def describe_machine() -> dict[str, Any]:
         "system": platform.platform(),
         "cpu": cpu_name(),
         "cpu_features": cpu_features(),
+        "gpus": gpu_names(),
         "cores": usable_cores(),
         "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9, 1),
     }

@@ -2,13 +2,15 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from enum import Enum
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from speecheval.models.ctc_model import CtcModel
 
 _PLAIN = (bool, int, float, str, type(None))
+# Enough for a config within a config, and not for all that a trainer or a logger leads to.
+_MAX_DEPTH = 3
 
 
 def describe_live(source: "CtcModel", features: FeatureChoice) -> Model:
@@ -49,24 +53,45 @@ def describe_live(source: "CtcModel", features: FeatureChoice) -> Model:
 
 
 def fingerprint(source: "CtcModel") -> str:
-    """Name the module's weights, plain attributes and code, none of which need lie in a file."""
-    module, total = _unwrapped(source.module), hashlib.sha256(source.layout.encode())
-    seen: set[Any] = set()
-    for name, part in module.named_modules():
-        held = {**part._parameters, **part._buffers, **vars(part)}
-        plain = {k: v for k, v in held.items() if isinstance(v, _PLAIN) and k != "training"}
-        total.update(repr((name, type(part).__qualname__, sorted(plain.items()))).encode())
-        for key, tensor in held.items():
-            if isinstance(tensor, Tensor):
-                total.update(repr((key, tensor.dtype, tensor.shape)).encode())
-                total.update(
-                    tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
-                )
-        own = (kind for kind in type(part).__mro__ if not kind.__module__.startswith("torch."))
-        for member in (member for kind in own for member in vars(kind).values()):
-            for code in _code(getattr(member, "__func__", member), seen):
-                total.update(code)
+    """Name the module's weights, attributes and code, none of which need lie in a file."""
+    total = hashlib.sha256(source.layout.encode())
+    for part in _state(_unwrapped(source.module), {}, set()):
+        total.update(part)
     return total.hexdigest()
+
+
+def _state(value: Any, visited: dict[int, Any], seen: set[Any], depth: int = 0) -> Iterator[Any]:
+    """Yield the bytes of all that a value holds. `depth` counts the objects that led to it."""
+    if isinstance(value, (*_PLAIN, Enum, torch.dtype, np.generic)):
+        yield repr(value).encode()
+        return
+    if id(value) in visited:
+        return
+    visited[id(value)] = value  # Holding it keeps its id from being used again.
+    yield type(value).__qualname__.encode()
+    held: Iterable[Any] = ()
+    if isinstance(value, Tensor):
+        yield repr((value.dtype, value.shape)).encode()
+        yield value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
+    elif isinstance(value, np.ndarray):
+        yield repr((value.dtype, value.shape)).encode() + value.tobytes()
+    elif isinstance(value, FunctionType | MethodType):
+        yield from _code(getattr(value, "__func__", value), seen)
+    elif isinstance(value, nn.Module):
+        held, depth = [item for item in value.__getstate__().items() if item[0] != "training"], 0
+        own = (kind for kind in type(value).__mro__ if not kind.__module__.startswith("torch."))
+        for member in (member for kind in own for member in vars(kind).values()):
+            yield from _code(getattr(member, "__func__", member), seen)
+    elif isinstance(value, Mapping):
+        held = value.items()
+    elif isinstance(value, list | tuple):
+        held = value
+    elif isinstance(value, set | frozenset):
+        held = sorted(value, key=repr)
+    elif depth < _MAX_DEPTH and not isinstance(value, type | ModuleType):
+        held, depth = getattr(value, "__dict__", {}).items(), depth + 1
+    for each in held:
+        yield from _state(each, visited, seen, depth)
 
 
 def _code(value: Any, seen: set[Any]) -> Iterator[bytes]:

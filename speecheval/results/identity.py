@@ -37,6 +37,10 @@ def job_identity(record: Mapping[str, Any]) -> str:
     identity["device"] = device.partition(":")[0] if "shards" in identity else device
     if config.get("runtime.engine"):
         identity |= {"engine": record.get("engine_hash"), "precision": None}
+    if device.startswith("cuda") and "padding.round_lengths" not in config:
+        identity["cold_shapes"] = True  # Schema 1 neither rounded lengths nor warmed every shape.
+    if row.get("runtime") == "function":
+        identity["gpus"] = record["machine"].get("gpus")
     if not row.get("model_hash"):
         identity["run_id"] = row["run_id"]
     return compute_digest(identity)

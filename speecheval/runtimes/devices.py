@@ -5,7 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -70,6 +70,11 @@ class Device(HostTimer):
         """Look at the device's memory, and return the most seen so far in MB."""
         return None
 
+    @contextmanager
+    def watching_memory(self) -> Iterator[None]:
+        """Start the peak afresh, and leave out whatever was taken since the last such block."""
+        yield
+
 
 class CudaDevice(Device):
     """One GPU with one stream, which torch, ONNX Runtime and TensorRT all work on."""
@@ -91,6 +96,7 @@ class CudaDevice(Device):
         with torch.cuda.device(index):
             torch.cuda.empty_cache()
         self._free_at_start = self._least_free = torch.cuda.mem_get_info(index)[0]
+        self._free_at_pause: int | None = None
 
     @contextmanager
     def activate(self) -> Iterator[None]:
@@ -131,6 +137,14 @@ class CudaDevice(Device):
         self._least_free = min(self._least_free, torch.cuda.mem_get_info(self.index)[0])
         return (self._free_at_start - self._least_free) / BYTES_PER_MB
 
+    @contextmanager
+    def watching_memory(self) -> Iterator[None]:
+        if self._free_at_pause is not None:
+            self._least_free = torch.cuda.mem_get_info(self.index)[0]
+            self._free_at_start += self._least_free - self._free_at_pause
+        yield
+        self._free_at_pause = torch.cuda.mem_get_info(self.index)[0]
+
     def capture(self, enqueue: Callable[[], object], pool: Any = None) -> Callable[[], None]:
         """Record what `enqueue` puts on the stream as a CUDA graph, and return its replay.
 
@@ -161,16 +175,29 @@ class _EventTimer:
 
 @contextmanager
 def tf32(allowed: bool) -> Iterator[None]:
-    """Let torch's fp32 matmuls and convolutions round to TF32, or forbid it."""
-    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
-    before = [backend.allow_tf32 for backend in backends]
-    for backend in backends:
-        backend.allow_tf32 = allowed
+    """Let torch's fp32 matmuls and convolutions round to TF32, or forbid it.
+
+    torch has old switches and new ones, and refuses to read an old one that a new one contradicts.
+    So this sets both, and gives both back.
+    """
+    backends: Any = torch.backends
+    on_gpu = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    before = [(each, each.fp32_precision) for each in (*on_gpu, backends.mkldnn.matmul)]
+    matmul_before, cudnn_before = "highest", True
+    with suppress(RuntimeError):
+        matmul_before = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        cudnn_before = backends.cudnn.allow_tf32
+    backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = allowed
+    for each in on_gpu:
+        each.fp32_precision = "tf32" if allowed else "ieee"
     try:
         yield
     finally:
-        for backend, value in zip(backends, before, strict=True):
-            backend.allow_tf32 = value
+        torch.set_float32_matmul_precision(matmul_before)
+        backends.cudnn.allow_tf32 = cudnn_before
+        for each, value in before:
+            each.fp32_precision = value
 
 
 def gpu_count() -> int:

@@ -129,3 +129,13 @@ def test_a_dataset(tiny_corpus, empty_cache, form):
     assert os.listdir(empty_cache) == []
     with pytest.raises(RequestError, match="splits dev, test"):
         received(datasets.DatasetDict(dev=table, test=table))
+
+
+def test_a_test_sets_name_stays_with_its_own_data(tiny_corpus):
+    arrays = [Utterance("u", AUDIO, sample_rate=RATE)]
+    assert received(arrays, "data.test_set=dev")[1].row["test_set"] == "dev"
+    words = ["data=manifest", f"data.path={tiny_corpus}", "data.test_set=dev"]
+    with Evaluator(words, model=lambda waveforms: ["a"] * len(waveforms)) as evaluator:
+        others = (["data.limit=1"], [f"data.path={tiny_corpus.parent}"], arrays)
+        names = [evaluator.evaluate(each).row["test_set"] for each in others]
+    assert names == ["dev", tiny_corpus.parent.name, "memory"]

@@ -3,6 +3,7 @@
 import copy
 import os
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import speecheval
 from speecheval import CtcModel, Evaluator, RequestError, Utterance
 from speecheval.features.config import PRESETS
 from speecheval.features.front_end import FrontEnd
+from speecheval.models.live import fingerprint
 from tests.support.data import RATE, babble
 
 LETTERS = [" ", *"abcdefg"]
@@ -151,3 +153,15 @@ def test_wrappers_of_training_are_looked_through_and_a_mapping_is_a_vocabulary()
 def test_what_cannot_be_evaluated_is_refused(words, model, cause):
     with pytest.raises(RequestError, match=cause):
         speecheval.evaluate([*QUICK, *words], model=model(), data=DATA)
+
+
+@pytest.mark.parametrize(
+    "hold", [list, tuple, np.array, lambda v: {"gain": v}, lambda v: SimpleNamespace(gain=v)]
+)
+def test_a_changed_attribute_of_any_kind_makes_another_model(hold):
+    def named(gains):
+        module = define()
+        module.head.settings = hold(gains)
+        return fingerprint(wrapped(module))
+
+    assert named([1, 2]) == named([1, 2]) != named([1, 3])

@@ -141,3 +141,10 @@ def test_a_module_that_waits_for_the_gpu_cannot_be_captured(gpu, tiny):
     model = speecheval.CtcModel(Waits(), ["a", "b"], blank="last", features="nemo")
     with pytest.raises(speecheval.UnsupportedError, match="cannot be captured as a CUDA graph"):
         speecheval.evaluate([*tiny[2:4], "runtime.cuda_graph=true"], model=model)
+
+
+def test_memory_that_the_caller_takes_between_evaluations_is_not_ours(gpu, tiny):
+    with speecheval.Evaluator([*tiny[:4], "runtime=trt", *BANDS]) as evaluator:
+        first = evaluator.evaluate().row["peak_gpu_mb"]
+        gpu.card.foreign_bytes += 10**9
+        assert evaluator.evaluate().row["peak_gpu_mb"] == pytest.approx(first, abs=100)

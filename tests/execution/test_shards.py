@@ -17,8 +17,6 @@ from speecheval.config.job import Placement
 from speecheval.errors import RequestError, SpeechevalError
 from speecheval.execution import shards, slots
 from speecheval.measure.timings import covered_s
-from speecheval.runtimes.base import Target
-from speecheval.runtimes.devices import Device, open_device
 from tests.support import data
 from tests.support.cli import read_rows, spawn
 from tests.support.jobs import RAY, SUBMITIT
@@ -66,17 +64,20 @@ def test_wall_time_is_the_time_in_which_any_shard_was_at_work():
 def test_each_shard_gets_cores_or_a_gpu_of_its_own(monkeypatch, caplog):
     monkeypatch.setattr(slots, "usable_cores", lambda: 8)
     monkeypatch.setattr(slots, "_core_ids", lambda: list(range(8)))
-    found = slots.divide_machine(2, Target(Device()), Placement())
+    found = slots.divide_machine(2, Placement(), on_gpu=False)
     assert found == [slots.Slot(list(range(n, n + 4)), {"threads": 4}) for n in (0, 4)]
     assert not caplog.text
-    assert len(slots.divide_machine(4, Target(Device()), Placement(threads=4))) == 2
+    assert len(slots.divide_machine(4, Placement(threads=4), on_gpu=False)) == 2
     assert "so the 4 take turns" in caplog.text
     install(monkeypatch).card.count = 3
-    on_gpu = Target(open_device("cuda"))
-    devices = [slot.settings["device"] for slot in slots.divide_machine(4, on_gpu, Placement())]
+    devices = [
+        slot.settings["device"] for slot in slots.divide_machine(4, Placement(), on_gpu=True)
+    ]
     assert devices == ["cuda:0", "cuda:1", "cuda:2"]
     with pytest.raises(RequestError, match="CUDA_VISIBLE_DEVICES"):
-        slots.divide_machine(2, on_gpu, Placement(device="cuda:1"))
+        slots.divide_machine(2, Placement(device="cuda:1"), on_gpu=True)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2,7")
+    assert [slot.env["CUDA_VISIBLE_DEVICES"] for slot in slots.share_gpus(found)] == ["5", "2"]
 
 
 def test_shards_merge_into_one_run_and_a_lost_one_is_run_again_alone(words, whole, caplog):

@@ -41,3 +41,19 @@ def test_what_makes_another_job(place, key, value, same):
     changed = copy.deepcopy(OK[0].record)
     changed[place][key] = value
     assert (job_identity(changed) == job_identity(OK[0].record)) is same
+
+
+def test_a_released_gpu_run_does_not_stand_in_for_one_with_warm_shapes():
+    released = copy.deepcopy(OK[0].record)
+    released["row"]["device"] = "cuda:0"
+    today = Components.of(load_config("evaluate", Arguments(OK[0].row["overrides"].split())))
+    assert job_identity({**released, "config": today.config}) != job_identity(released)
+
+
+def test_a_function_is_another_job_beside_other_gpus():
+    def identity(gpu):
+        record = copy.deepcopy(OK[0].record)
+        record["row"]["runtime"], record["machine"]["gpus"] = "function", [gpu]
+        return job_identity(record)
+
+    assert identity("A100") == identity("A100") != identity("H100")

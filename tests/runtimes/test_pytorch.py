@@ -1,6 +1,8 @@
 """PyTorch on a CPU: its precisions, prepacked weights and the compiler."""
 
 import copy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import torch
 
 import speecheval
 from speecheval.runtimes.prepack import prepack
+from tests.support.cli import ROOT
 from tests.support.data import babble
 from tests.support.models import Upstream, save_wav2vec2
 from tests.support.networks import scorer
@@ -64,3 +67,25 @@ def test_the_compiler_changes_no_transcript_and_is_named_in_the_row(tiny):
     compiled = speecheval.evaluate([*tiny, "runtime.compile=true"])
     assert compiled.transcripts == eager.transcripts
     assert (eager.row["provider"], compiled.row["provider"]) == (None, "inductor")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "setting",
+    ["torch.backends.fp32_precision = 'tf32'", "torch.set_float32_matmul_precision('medium')"],
+)
+def test_the_callers_tf32_switches_are_overruled_and_given_back(setting):
+    program = f"""
+import torch
+from speecheval.runtimes.devices import tf32
+b = torch.backends
+def read():
+    return [each.fp32_precision for each in (b.cuda.matmul, b.cudnn.conv, b.mkldnn.matmul)]
+{setting}
+before = read()
+with tf32(False):
+    assert read()[:2] == ["ieee", "ieee"] and not b.cuda.matmul.allow_tf32
+assert read() == before
+assert "medium" not in {setting!r} or torch.get_float32_matmul_precision() == "medium"
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0

@@ -12,7 +12,7 @@ from speecheval.export.cpu_graph import optimized_for_cpu, u8s8_saturates
 from speecheval.export.graph import Graph
 from speecheval.export.network import Network, TorchNetwork
 from speecheval.export.precision import in_precision
-from speecheval.export.shapes import within_element_limit
+from speecheval.export.shapes import limit_profiles
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
 from speecheval.runtimes.devices import Device, driver_fault, gpu_count, open_device
 from speecheval.runtimes.ort.providers import (
@@ -89,7 +89,7 @@ class OrtBackend(SessionSettings):
         precision = target.precision or graph.precision
         profiles = []
         if provider == TENSORRT:
-            profiles = [within_element_limit(graph, envelope(target.profiles))]
+            profiles = limit_profiles(graph, [envelope(target.profiles)], target.profiles[-1:])
             target = replace(target, profiles=profiles)
         providers = configure_providers(provider, graph, precision, target, self.provider_options)
         load = partial(open_session, graph, providers, target.threads, settings)

@@ -10,7 +10,7 @@ from typing import Any
 from speecheval.console import working
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.export.graph import Graph
-from speecheval.export.shapes import within_element_limit
+from speecheval.export.shapes import limit_profiles
 from speecheval.io.cache import cache_directory, cached_folder
 from speecheval.io.files import compute_digest, file_sha256, to_json, write_atomically
 from speecheval.runtimes.tensorrt.library import Library
@@ -53,7 +53,7 @@ def read_description(engine: Path, sha256: str) -> dict[str, Any]:
 def cached_engine(library: Library, graph: Graph, recipe: Recipe) -> Path:
     """Return the engine for a graph that already holds the recipe's precision."""
     _require_sound(graph, recipe.profiles)
-    recipe = replace(recipe, profiles=[within_element_limit(graph, p) for p in recipe.profiles])
+    recipe = replace(recipe, profiles=limit_profiles(graph, recipe.profiles, recipe.profiles))
     key = {"graph": graph.digest, "library": library.version, **asdict(recipe)}
 
     def build(draft: Path) -> None:

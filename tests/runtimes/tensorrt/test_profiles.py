@@ -94,6 +94,9 @@ def test_the_planner_uses_every_profile_of_a_limited_engine(gpu, cli, tiny, monk
     assert last_run(done)[1] == wanted
     assert [profile["length"][2] for profile in gpu.builds[0]["profiles"]] == [[4], [4], [2], [1]]
     assert "2 batches hold fewer utterances than batch_size=4" in done.err
+    fixed = ["padding=fixed", "padding.seconds=3.5"]
+    cli(*tiny[:4], "runtime=trt", "batch_size=4", *fixed).refused("batches of at most 1")
+    assert len(gpu.builds) == 1
 
 
 @pytest.mark.parametrize(
