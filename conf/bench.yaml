@@ -29,5 +29,6 @@ profile: false
 
 format: text
 timeout_s: null # For each job of a sweep.
+on_unsupported: record # Or fail: a sweep with a cell that cannot run here exits with 1.
 output:
   csv: ${output.dir}/bench.csv

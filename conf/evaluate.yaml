@@ -19,5 +19,7 @@ overlap: false # On a GPU, upload the next batch and detokenize the last while i
 shards: 1 # Processes that share the batches, each with its own cores or GPU.
 profile: false
 resume: false # Continue an interrupted run of this job, or skip the job if it has an ok run.
+metric: auto # wer, cer or mer. By default, what suits the references' script.
 label: null # Your name for the run.
 timeout_s: null # For each job of a sweep, from the start of its process.
+on_unsupported: record # Or fail: a sweep with a cell that cannot run here exits with 1.

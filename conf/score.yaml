@@ -6,6 +6,7 @@ defaults:
 ref: null
 hyp: null
 run: null
+metric: auto
 on_mismatch: fail
 columns: {id: null, text: null, hypothesis: null, speaker: null}
 to: null

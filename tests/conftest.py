@@ -15,6 +15,9 @@ from speecheval.io.cache import hub_cache_dir
 from tests.support import data, models
 from tests.support.cli import Outcome
 
+# Workers share the cores, and most tests import torch before speecheval can shorten its spinning.
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
 with contextlib.suppress(ImportError):
     from hypothesis import HealthCheck, settings
 

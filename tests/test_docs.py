@@ -80,7 +80,12 @@ WITH_COMMANDS = {
 def test_the_commands_of_a_page_run_in_order(page, environment):
     write_own_files(page)
     save_graph("piper.onnx", VOICE, wave=np.ones((1, 20000), "float32"), last=np.array([2]))
-    assert run(["bash", "-euxo", "pipefail", "-c", "".join(blocks(page, "bash"))], environment)
+    script = "".join(blocks(page, "bash"))
+    # The sample is too small for a verdict, so compare exits with 1 and must say why.
+    script = re.sub(
+        r"(?m)^speecheval compare .*", r"{ \g<0> || [ $? = 1 ]; } | grep '^verdict'", script
+    )
+    assert run(["bash", "-euxo", "pipefail", "-c", script], environment)
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,12 @@ def test_a_released_run_is_traced_and_reported_beside_a_new_one(cli, stored, pub
     published("facebook/wav2vec2-base-960h")
     shutil.copytree(ROOT / "data/sample", "sample")
     old = next(row for row in stored if row["status"] == "ok")
+    ids, manifest = (
+        speecheval.load_results()[old["run_id"]].transcripts,
+        Path("sample/manifest.jsonl"),
+    )
+    lines = manifest.read_text().splitlines(keepends=True)
+    manifest.write_text("".join(line for line in lines if json.loads(line)["id"] in ids))
     new = speecheval.evaluate([*old["overrides"].split(), "threads=2", "warmup=0"])
     found = speecheval.compare(old["run_id"], new, trace=True)
     assert (found.changed, found.trace.changed, found.trace.same_batches) == (0, 0, True)

@@ -9,3 +9,4 @@ subsampling: null # Measured if null.
 weights_key: null # The checkpoint's entry that holds the weights.
 weights_prefix: "" # Taken off the weights' names, such as "module.".
 allow_pickle: false
+implementation: tuned # Or stock: the network as its own library runs it, and a plain export.

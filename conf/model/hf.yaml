@@ -3,3 +3,4 @@ _target_: speecheval.models.hf.HfModel
 path: ???
 revision: null
 trust_remote_code: false
+implementation: tuned # Or stock: the network as its own library runs it, and a plain export.

@@ -4,3 +4,4 @@ path: ??? # A .nemo file, a hub id, or a name from NeMo's catalogue.
 revision: null
 allow_pickle: false
 trust_remote_code: false
+implementation: tuned # Or stock: the network as its own library runs it, and a plain export.

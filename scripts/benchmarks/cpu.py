@@ -29,7 +29,7 @@ import speecheval
 from speecheval.corpus.readers.librispeech import LibriSpeech
 from speecheval.measure.machine import cpu_features, cpu_name, library_versions, usable_cores
 from speecheval.models.hub import find_checkpoint
-from speecheval.report.comparison import batch_seconds
+from speecheval.report.speedup import batch_seconds
 from speecheval.results.run import Run
 from speecheval.scoring.normalizers import Normalizer, basic
 from speecheval.scoring.wer import Transcript, count_errors, total

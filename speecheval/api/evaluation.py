@@ -12,6 +12,7 @@ from speecheval.config.arguments import Arguments, override_key, parse_arguments
 from speecheval.console import log
 from speecheval.corpus.utterance import Utterance
 from speecheval.errors import RequestError
+from speecheval.measure.spinning import short_spins
 from speecheval.models.ctc_model import CtcModel
 
 if TYPE_CHECKING:
@@ -37,9 +38,10 @@ class Evaluator:
     """
 
     def __init__(self, overrides: Sequence[str] = (), *, model: "Model | None" = None) -> None:
-        from speecheval.config.job import storing_failure
-        from speecheval.evaluation.isolation import isolated
-        from speecheval.evaluation.session import Session
+        with short_spins():
+            from speecheval.config.job import storing_failure
+            from speecheval.evaluation.isolation import isolated
+            from speecheval.evaluation.session import Session
 
         self._arguments, self._model = _parse(overrides), model
         if model is not None:
@@ -108,7 +110,8 @@ class Evaluator:
         job = build_job("evaluate", replace(arguments, typed=typed))
         if self._model is not None:
             name = "custom" if isinstance(self._model, CtcModel) else "function"
-            job = replace(job, config=job.config | {"model": {"name": name}})
+            kept = {"name": name, "implementation": job.config["model"].get("implementation")}
+            job = replace(job, config=job.config | {"model": kept})
         return job
 
     def _job_on(self, words: Sequence[str]) -> "Job":
@@ -168,7 +171,7 @@ def _require_model(model: Any, arguments: Arguments) -> None:
             "features=), and name a checkpoint in the overrides."
         )
     for word in arguments.typed:
-        if _is_about("model", word):
+        if _is_about("model", word) and override_key(word) != "model.implementation":
             log.warning("The argument model takes the place of %s.", word)
 
 

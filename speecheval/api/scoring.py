@@ -1,17 +1,21 @@
 """Scoring and comparing from Python."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from speecheval.api.results import Result, as_run
 from speecheval.config.arguments import Arguments
 from speecheval.errors import RequestError
 
 if TYPE_CHECKING:
+    from speecheval.report.candidates import Source
     from speecheval.report.comparison import Comparison
+    from speecheval.scoring.normalizers import Normalizer
     from speecheval.scoring.totals import Scores
+
+_Metric = Literal["auto", "wer", "cer", "mer"]
+_OnMismatch = Literal["fail", "score"]
 
 
 def score(
@@ -21,60 +25,99 @@ def score(
     normalizer: str = "basic",
     replacements: str | Path | None = None,
     speakers: Mapping[str, str] | None = None,
-    on_mismatch: Literal["fail", "score"] = "fail",
+    on_mismatch: _OnMismatch = "fail",
+    metric: _Metric = "auto",
 ) -> "Scores":
     """Score hypotheses against references, each by utterance id, as the `score` command does.
 
     With `speakers`, the interval is drawn by speaker. With `on_mismatch="score"`, a missing
     hypothesis counts as empty.
     """
-    from speecheval.config.compose import load_config
-    from speecheval.config.objects import build
+    from speecheval.scoring.matching import as_texts, match
     from speecheval.scoring.score import score as score_transcripts
     from speecheval.scoring.totals import total_scores
-    from speecheval.scoring.transcript_files import match_texts
 
-    if on_mismatch not in ("fail", "score"):
-        raise RequestError(f"on_mismatch={on_mismatch} is unknown. Choose from: fail, score.")
-    node = load_config("score", Arguments([f"normalizer={normalizer}"]))["normalizer"]
-    chosen = build(node | {"replacements": replacements and str(replacements)}, "normalizer")
-    matched = match_texts(references, hypotheses, speakers, on_mismatch)
-    result = score_transcripts(matched.transcripts, chosen)
+    _require_choice("on_mismatch", on_mismatch, _OnMismatch)
+    _require_choice("metric", metric, _Metric)
+    chosen = _build_normalizer(normalizer, replacements)
+    sides = as_texts("references", references, speakers), as_texts("hypotheses", hypotheses)
+    matched = match(*sides, on_mismatch)
+    result = score_transcripts(matched.transcripts, chosen, metric)
     assert result is not None
     return total_scores(matched, result)
 
 
 def compare(
-    baseline: Result | str | Path,
-    candidate: Result | str | Path,
+    baseline: Result | Mapping[str, str] | str | Path,
+    candidate: Result | Mapping[str, str] | str | Path,
     *,
-    margin: float = 0.002,
+    margin: float | str = 0.002,
+    metric: _Metric = "auto",
+    max_error: float | str | None = None,
+    min_speedup: float | None = None,
+    max_disagreement: float | str | None = None,
+    retime: bool = False,
+    retime_rounds: int | None = None,
+    retime_s: float | None = None,
     trace: bool = False,
+    references: Mapping[str, str] | None = None,
+    speakers: Mapping[str, str] | None = None,
+    normalizer: str | None = None,
+    on_mismatch: _OnMismatch = "fail",
     folder: str | Path = "outputs",
 ) -> "Comparison":
-    """Set two runs on the same data side by side, as the `compare` command does.
+    """Set two systems on the same data side by side, as the `compare` command does.
 
-    Each is a `Result`, or a run id, a label or a selector under `folder`, or a run's own folder.
-    `margin` is the rise in WER that is accepted, as a fraction.
+    Each is a `Result`; a run id, a label or a selector under `folder`; a run's own folder; or
+    transcripts, as a file or a mapping from id to text. `margin` is the rise in error that is
+    accepted, as a fraction or as text such as `"0.2%"`. The result's `passed` sums up the gates.
     """
-    from speecheval.report import comparison
+    from speecheval.config.objects import checked
+    from speecheval.execution.comparing import compare_all
+    from speecheval.execution.retime import RetimeKeys
+    from speecheval.io.columns import Columns
+    from speecheval.report.candidates import Rescoring, find_source
+    from speecheval.report.criteria import CriteriaKeys
     from speecheval.results.store import Store
+    from speecheval.scoring.matching import as_texts
 
-    if not -1 <= margin <= 1:
-        raise RequestError(f"margin={margin} must be a fraction from -1 to 1: 0.002 is 0.2 points.")
-    path = Path(folder).expanduser()
-    old, new = (
-        as_run(each)
-        if isinstance(each, Result)
-        else Store(path, path / "results.csv").find(str(each))
-        for each in (baseline, candidate)
+    def source(name: str, given: Any) -> "Source":
+        if isinstance(given, Result):
+            return as_run(given)
+        if not isinstance(given, str | Path):
+            return as_texts(name, given, speakers)
+        path = Path(folder).expanduser()
+        return find_source(Store(path, path / "results.csv"), str(given), Columns({}, "columns"))
+
+    _require_choice("on_mismatch", on_mismatch, _OnMismatch)
+    gates = {
+        "max_error": max_error,
+        "min_speedup": min_speedup,
+        "max_disagreement": max_disagreement,
+    }
+    criteria = checked(CriteriaKeys, {"margin": margin, "metric": metric, **gates}).read()
+    timing = {"retime": retime, "retime_rounds": retime_rounds, "retime_s": retime_s}
+    rescoring = Rescoring(
+        None if references is None else as_texts("references", references, speakers),
+        _build_normalizer(normalizer, None) if normalizer else None,
+        on_mismatch,
     )
-    found = comparison.compare(old, new, margin)
-    if trace:
-        from speecheval.evaluation.isolation import isolated
-        from speecheval.evaluation.trace import traces
+    return compare_all(
+        source("baseline", baseline), [source("candidate", candidate)], criteria, rescoring,
+        checked(RetimeKeys, timing).retimer(), trace=trace,
+    )[0]  # fmt: skip
 
-        with isolated(plain_torch=True):
-            (traced,) = traces(old, [new])
-        found = replace(found, trace=traced)
-    return found
+
+def _build_normalizer(name: str, replacements: str | Path | None) -> "Normalizer":
+    from speecheval.config.compose import load_config
+    from speecheval.config.objects import build
+
+    node = load_config("score", Arguments([f"normalizer={name}"]))["normalizer"]
+    return build(node | {"replacements": replacements and str(replacements)}, "normalizer")
+
+
+def _require_choice(key: str, value: str, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise RequestError(
+            f"{key}={value} is unknown. Choose from: {', '.join(get_args(choices))}."
+        )

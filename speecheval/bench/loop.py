@@ -53,12 +53,12 @@ def warm_up(runner: Runner, workload: Workload, iterations: int) -> None:
 
 def time_iterations(
     runner: Runner, workload: Workload, options: Options, audio_length: AudioLength | None
-) -> Series:
-    """Inputs are made, and memory is read, outside the clock."""
+) -> tuple[Series, float | None]:
+    """Return the series and the contention. Inputs are made and memory is read off the clock."""
     device, records = runner.target.device, array("d")
     memory, memory_read_s = (0.0, 0.0), -1.0
     with progress("Timing", total=options.iterations) as bar:
-        started = time.perf_counter()
+        started, meter = time.perf_counter(), device.contention_meter()
         for done in count():
             elapsed_s = time.perf_counter() - started
             if not options.allows(done, elapsed_s):
@@ -75,8 +75,10 @@ def time_iterations(
                 memory, memory_read_s = (rss_mb() - own_mb, device.watch_memory() or 0.0), elapsed_s
             times_ms = infer_s * 1000, to_device_s * 1000, to_host_s * 1000
             records.extend((elapsed_s, *times_ms, *sizes, audio_s, *memory))
+            meter.poll()
             bar.update()
+        meter.poll(last=True)
     unused = [] if device.is_gpu else ["to_device_ms", "to_host_ms", "gpu_mb"]
     unused += [] if audio_length else ["audio_s"]
     columns = zip(_COLUMNS, np.frombuffer(records).reshape(-1, len(_COLUMNS)).T, strict=True)
-    return {name: values for name, values in columns if name not in unused}
+    return {name: values for name, values in columns if name not in unused}, meter.share

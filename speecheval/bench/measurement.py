@@ -18,6 +18,7 @@ from speecheval.measure.memory import forget_peak, peak_rss_mb, rss_mb
 from speecheval.measure.timings import latency_columns
 from speecheval.profiling.operators import OperatorProfile
 from speecheval.profiling.profilers import profile_runtime
+from speecheval.runtimes.base import implementation_of
 from speecheval.runtimes.check import check_outputs
 
 _PROFILED_INFERENCES = 5
@@ -56,9 +57,10 @@ def measure(side: Side, other: Side | None, options: Options) -> Measurement:
         metadata: dict[str, Any] = _tensors(workload, first.outputs)
         del first
         warm_up(runner, workload, options.warmup)
-        series = time_iterations(runner, workload, options, audio_length)
+        series, columns["contention"] = time_iterations(runner, workload, options, audio_length)
         columns |= {"peak_rss_mb": peak_rss_mb(), "peak_gpu_mb": side.target.device.watch_memory()}
         columns |= _what_ran(runner)
+        columns["implementation"] = implementation_of(subject.network, side.backend)
         metadata["output_errors"] = check_outputs(runner.runtime, subject.network, side.target)
         if other:
             with other.load() as second:

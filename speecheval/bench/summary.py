@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.console import counted
+from speecheval.measure.contention import is_contended
 from speecheval.measure.drift import MIN_ITERATIONS
 
 Result = Mapping[str, Any]
@@ -73,6 +74,8 @@ def _figures(result: Result) -> dict[str, str]:
     )
     if result["peak_gpu_mb"] is not None:
         lines["GPU memory"] = f"peak {result['peak_gpu_mb']:,.0f} MB{_growth(result, 'gpu_memory')}"
+    if is_contended(result["contention"]):
+        lines["Contention"] = f"{result['contention']:.0%} of the time was lost to other work"
     return lines | {"Drift": _drift(result)}
 
 

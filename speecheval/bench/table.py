@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.bench.store import read_records
+from speecheval.measure.contention import is_contended
 
 _ALWAYS = {"runtime": "runtime", "precision": "precision", "device_name": "device"}
 _FIGURES = {
@@ -30,6 +31,11 @@ def bench_table(output_dir: Path) -> list[dict[str, Any]]:
             | {"threads": row["threads"]}
             | {key: _text(own.get(key)) for key in varied}
             | {heading: _rounded(row[column]) for column, heading in _FIGURES.items()}
+            | {
+                "contention": f"{row['contention']:.0%}"
+                if is_contended(row["contention"])
+                else None
+            }
             | {"drift": _drift(row), "against": row["against"]}
             | {"speed-up": _rounded(row["speedup"])}
             | {"agrees": {True: "yes", False: "no"}.get(row["within_tolerance"])}
@@ -45,6 +51,7 @@ def _settings(record: dict[str, Any]) -> dict[str, Any]:
     keys = {k: v for k, v in keys.items() if v is not None and k not in ("name", "_target_")}
     if row["execution"] == "parallel":
         keys["inter_threads"] = row["inter_threads"]
+    keys |= {"implementation": row["implementation"]} if row["implementation"] else {}
     return keys | {"inputs": row["inputs"], "values": config["values"] or None}
 
 

@@ -8,6 +8,7 @@ from speecheval.cli.summary import outcome_table
 from speecheval.config.arguments import Arguments
 from speecheval.config.job import build_job, storing_failure
 from speecheval.io.files import to_json
+from speecheval.results.caveats import speed_mark
 
 
 def main(arguments: Arguments) -> int:
@@ -34,7 +35,9 @@ def _sweep(arguments: Arguments) -> int:
         shown |= {"peak MB": "peak_rss_mb", "drift": "drift_verdict", "memory": "memory_verdict"}
         shown |= {"speed-up": "speedup", "agrees": "within_tolerance"}
         cells = {
-            heading: lambda row, column=column: _cell(row[column])
+            heading: lambda row, column=column: (
+                _cell(row[column]) + speed_mark(row) * (column == "p50_ms")
+            )
             for heading, column in shown.items()
             if any(row[column] not in (None, "too short") for row in rows)
         }

@@ -1,7 +1,9 @@
 """`compare`: did a setting cost accuracy, and how much faster is it?"""
 
 import textwrap
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -9,25 +11,39 @@ from msgspec import Meta
 from speecheval.cli.summary import text_table
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
-from speecheval.config.objects import checked, open_store
+from speecheval.config.objects import build, checked, open_store
+from speecheval.console import log
+from speecheval.execution.comparing import compare_all
+from speecheval.execution.retime import RetimeKeys
+from speecheval.io.columns import Columns
 from speecheval.io.files import to_json
-from speecheval.report.comparison import Comparison, Margin, compare, find_candidates
+from speecheval.measure.contention import is_contended
+from speecheval.report.candidates import Rescoring, Source, find_candidates, find_source
+from speecheval.report.comparison import Comparison
+from speecheval.report.criteria import CriteriaKeys
 from speecheval.report.divergence import Trace
 from speecheval.report.settings import label, varying
-from speecheval.report.wording import marked, points, speedup, wer_difference, word_pairs
-
-_SPREADS = {
-    "passes": "the extremes over the passes",
-    "batches": "95% interval over the batches of one pass",
-    None: "repeats=3 on both runs gives a spread",
-}
+from speecheval.report.wording import (
+    disagreement,
+    error_difference,
+    marked,
+    points,
+    speedup,
+    unit_pairs,
+)
+from speecheval.results.failures import describe_failed
+from speecheval.results.run import Run
+from speecheval.scoring.metrics import UNITS
+from speecheval.scoring.transcript_files import read_lines
 
 
 @dataclass(frozen=True)
 class _Request:
     baseline: str
     candidate: str | None = None
-    margin: Margin = 0.002
+    ref: str | None = None
+    columns: dict[str, str | None] = field(default_factory=dict)
+    on_mismatch: Literal["fail", "score"] = "fail"
     trace: bool = False
     show: Annotated[int, Meta(ge=0)] = 10
     format: Literal["text", "json"] = "text"
@@ -36,51 +52,107 @@ class _Request:
 def main(arguments: Arguments) -> int:
     config = load_config("compare", arguments)
     request, store = checked(_Request, config), open_store(config)
-    baseline = store.find(request.baseline)
-    baseline.require_ok()
-    candidates = find_candidates(store, baseline, request.candidate)
-    comparisons = [compare(baseline, each, request.margin) for each in candidates]
-    if request.trace:
-        from speecheval.evaluation.trace import traces
-
-        pairs = zip(comparisons, traces(baseline, candidates), strict=True)
-        comparisons = [replace(comparison, trace=trace) for comparison, trace in pairs]
+    criteria, retimer = checked(CriteriaKeys, config).read(), checked(RetimeKeys, config).retimer()
+    columns = Columns(request.columns, "columns")
+    rescoring = Rescoring(
+        read_lines(Path(request.ref).expanduser(), columns, "text") if request.ref else None,
+        build(config["normalizer"], "normalizer") if "normalizer" in config else None,
+        request.on_mismatch,
+    )
+    baseline = find_source(store, request.baseline, columns)
+    candidates, failures = find_candidates(
+        store, baseline, request.candidate, columns, rescored=rescoring.normalizer is not None
+    )
+    comparisons = compare_all(
+        baseline, candidates, criteria, rescoring, retimer, trace=request.trace
+    )
     if request.format == "json":
         print(to_json([asdict(each) for each in comparisons]), end="")
     else:
-        keys = varying([baseline, *candidates])
-        lines = [f"baseline   {baseline.id}  {label(baseline, keys)}"]
-        for run, comparison in zip(candidates, comparisons, strict=True):
-            lines += ["", f"candidate  {run.id}  {label(run, keys)}"]
-            lines += _comparison_lines(comparison, request.show)
+        keys = varying([each for each in (baseline, *candidates) if isinstance(each, Run)])
+        lines = _source_lines("baseline", baseline, keys)
+        for source, comparison in zip(candidates, comparisons, strict=True):
+            lines += ["", *_source_lines("candidate", source, keys)]
+            lines += _comparison_lines(comparison) + _change_lines(comparison, request.show)
             lines += ["", *_trace_lines(comparison.trace, request.show)] if comparison.trace else []
         print("\n".join(lines))
-    return int(any(comparison.verdict != "within" for comparison in comparisons))
+    for failure in failures:
+        log.warning("A candidate has no result, and does not pass. %s", describe_failed(failure))
+    return int(bool(failures) or not all(each.passed for each in comparisons))
 
 
-def _comparison_lines(found: Comparison, show: int) -> list[str]:
-    lines = [f"verdict    {found.verdict}, at a margin of {points(found.margin)}"]
-    if found.wer_diff is None:
-        lines += ["WER        none: the corpus has no reference words"]
-    else:
-        evidence = "too few utterances for an interval"
-        if found.p_value is not None:
-            p_value = "p < 0.01" if found.p_value < 0.01 else f"p = {found.p_value:.3f}"
-            evidence = f"{p_value}, drawn by {found.drawn_by}"
+def _line(title: str, text: str) -> str:
+    return f"{title:11}{text}"
+
+
+def _source_lines(role: str, source: Source, keys: Sequence[str]) -> list[str]:
+    if not isinstance(source, Run):
+        return [_line(role, source.name)]
+    row, notes = source.row, []
+    if is_contended(row["contention"]):
+        notes += [f"timed on a busy machine, which took {row['contention']:.0%} of the pass"]
+    if row["padding_safe"] is False:
+        notes += ["padding changed this model's output"]
+    return [_line(role, f"{source.id}  {label(source, keys)}"), *(_line("", n) for n in notes)]
+
+
+def _comparison_lines(found: Comparison) -> list[str]:
+    judged = f"{found.verdict}, at a margin of {points(found.margin)}"
+    judged += ", and significantly better" * found.better
+    if found.words_needed:
+        judged += f": about {found.words_needed:,} {UNITS[found.metric]}s in all would settle it"
+    lines = [_line("verdict", judged), _line(found.metric.upper(), _accuracy(found))]
+    if found.disagreement is not None and (
+        found.unlabelled or "max_disagreement" in found.failed_gates
+    ):
         lines += [
-            f"WER        {found.baseline_wer:.2%} -> {found.candidate_wer:.2%}: "
-            f"{wer_difference(found)} points, {evidence}"
+            _line("disagree", f"{disagreement(found)}% of the baseline's {UNITS[found.metric]}s")
         ]
     if found.speedup is not None:
-        across = "" if found.same_machine else " across different machines"
-        lines += [f"speed-up   {speedup(found)}{across} ({_SPREADS[found.speedup_over]})"]
-    lines += [f"changed    {found.changed:,} of {found.utterances:,} transcripts"]
+        lines += [_line("speed-up", f"{speedup(found)}{_timing(found)}")]
+    if found.passed != (found.verdict == "within") or set(found.failed_gates) - {"margin"}:
+        lines += [
+            _line(
+                "gates", "passed" if found.passed else f"not met: {', '.join(found.failed_gates)}"
+            )
+        ]
+    return lines
+
+
+def _accuracy(found: Comparison) -> str:
+    if found.error_diff is None:
+        return "none: the corpus has no reference words"
+    evidence = "too few utterances for an interval"
+    if (p_value := found.error_p_value) is not None:
+        evidence = (
+            f"{'p < 0.01' if p_value < 0.01 else f'p = {p_value:.3f}'}, drawn by {found.drawn_by}"
+        )
+    if found.unlabelled:
+        evidence += f", on the {found.utterances - found.unlabelled:,} with a reference"
+    return (
+        f"{found.baseline_error:.2%} -> {found.candidate_error:.2%}: "
+        f"{error_difference(found)} points, {evidence}"
+    )
+
+
+def _timing(found: Comparison) -> str:
+    if found.speedup_over == "turns":
+        return ", timed in turns" + " on a busy machine: do not rely on it" * found.contended
+    how = "" if found.same_machine else " across different machines"
+    how += " on a busy machine: do not rely on it" * found.contended
+    return f", from separate runs{how}. retime=true times both in turns"
+
+
+def _change_lines(found: Comparison, show: int) -> list[str]:
+    count = found.changed_normalized
+    raw = f" ({found.changed:,} before normalising)" * (found.changed != count)
+    lines = [_line("changed", f"{count:,} of {found.utterances:,} transcripts{raw}")]
     for change in found.changes[:show]:
-        errors = "" if change.errors_diff is None else f" ({change.errors_diff:+d})"
-        words = textwrap.shorten(marked(word_pairs(change)), 300, placeholder=" ...")
-        lines += [f"  {change.id}{errors}  {words}"]
-    if 0 < show < found.changed:
-        lines += [f"  and {found.changed - show:,} more: show={found.changed} lists them all"]
+        errors = "" if change.errors_added is None else f" ({change.errors_added:+d})"
+        units = textwrap.shorten(marked(unit_pairs(change, found.metric)), 300, placeholder=" ...")
+        lines += [f"  {change.id}{errors}  {units}"]
+    if 0 < show < count:
+        lines += [f"  and {count - show:,} more: show={count} lists them all"]
     return lines
 
 

@@ -1,6 +1,6 @@
 """The default command: evaluate once, or sweep."""
 
-from speecheval.cli.summary import outcome_table, summary
+from speecheval.cli.summary import error_cells, outcome_table, speed_cell, summary
 from speecheval.config.arguments import Arguments
 from speecheval.config.job import build_job
 
@@ -19,13 +19,14 @@ def _sweep(arguments: Arguments) -> int:
     from speecheval.execution.sweep import EVALUATION, exit_status, sweep
 
     outcomes = sweep("evaluate", arguments, EVALUATION)
+    rows = [outcome.row for outcome in outcomes if outcome.row["status"] == "ok"]
+    heading, error_cell = error_cells(rows)
     figures = {
-        "WER": lambda row: "" if row["wer"] is None else f"{row['wer']:.2%}",
-        "RTFx": lambda row: "" if row["rtfx"] is None else f"{row['rtfx']:,.1f}",
-        "wall RTFx": lambda row: "" if row["rtfx"] is None else f"{row['wall_rtfx']:,.1f}",
+        heading: error_cell,
+        "RTFx": speed_cell,
+        "wall RTFx": lambda row: speed_cell(row, "wall_rtfx"),
         "run": lambda row: row["run_id"],
     }
-    rows = [outcome.row for outcome in outcomes if outcome.row["status"] == "ok"]
     if not any(row["overlap"] or row["shards"] > 1 for row in rows):
         del figures["wall RTFx"]
     csv_files = dict.fromkeys(outcome.row["csv"] for outcome in outcomes)

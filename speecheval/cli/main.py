@@ -9,6 +9,7 @@ from pathlib import Path
 from speecheval.config.arguments import parse_arguments
 from speecheval.console import show_notes
 from speecheval.errors import INTERRUPTED, RequestError, SpeechevalError, suggestion
+from speecheval.measure.spinning import short_spins
 
 COMMANDS = ("evaluate", "compare", "report", "runs", "score", "export", "bench", "fetch", "doctor")
 
@@ -20,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Under another locale's encoding, a transcript could end a finished run in a traceback.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        return _dispatch(words)
+        with short_spins():
+            return _dispatch(words)
     except SpeechevalError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from speecheval.cli.summary import text_table
+from speecheval.cli.summary import error_cells, speed_cell, text_table
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
 from speecheval.config.objects import checked, open_store
 from speecheval.errors import RequestError
 from speecheval.io.files import to_json
+from speecheval.results.caveats import mark_notes
 
 _SHOWN = ("run_id", "status", "label", "model", "runtime", "precision", "test_set")
 
@@ -39,19 +40,14 @@ def main(arguments: Arguments) -> int:
 
 
 def _as_text(rows: list[dict[str, Any]]) -> str:
-    def figure(value: float | None, form: str) -> str:
-        return "" if value is None else format(value, form)
-
+    heading, error_cell = error_cells(rows)
     shown = [name for name in _SHOWN if any(row[name] for row in rows)]
-    cells = [
-        [*(row[name] for name in shown), figure(row["wer"], ".2%"), figure(row["rtfx"], ",.1f")]
-        for row in rows
-    ]
+    cells = [[*(row[name] for name in shown), error_cell(row), speed_cell(row)] for row in rows]
     notes = [
         f"{row['run_id']} has done {row['journalled_batches']:,} of its batches. "
         f"To go on, run: speecheval {row['overrides'] + ' ' if row['overrides'] else ''}resume=true"
         for row in rows
         if row.get("journalled_batches") and row["status"] != "running"
     ]
-    table = text_table([[*shown, "WER", "RTFx"], *cells], right_from=len(shown))
-    return "\n\n".join(filter(None, [table, "\n".join(notes)]))
+    table = text_table([[*shown, heading, "RTFx"], *cells], right_from=len(shown))
+    return "\n\n".join(filter(None, [table, "\n".join([*notes, *mark_notes(rows)])]))

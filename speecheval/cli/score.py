@@ -13,9 +13,11 @@ from speecheval.errors import RequestError
 from speecheval.io.columns import Columns
 from speecheval.io.files import to_json, write_atomically
 from speecheval.results.run_files import breakdown_files
+from speecheval.scoring.matching import Matched
+from speecheval.scoring.metrics import MetricChoice
 from speecheval.scoring.score import score
 from speecheval.scoring.totals import total_scores
-from speecheval.scoring.transcript_files import Matched, match_files
+from speecheval.scoring.transcript_files import match_files
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class _Request:
     ref: str | None = None
     hyp: str | None = None
     run: str | None = None
+    metric: MetricChoice = "auto"
     on_mismatch: Literal["fail", "score"] = "fail"
     columns: dict[str, str | None] = field(default_factory=dict)
     to: str | None = None
@@ -40,7 +43,7 @@ def main(arguments: Arguments) -> int:
         matched = match_files(ref, hyp, Columns(request.columns, "columns"), request.on_mismatch)
     else:
         raise RequestError("score takes either ref=FILE hyp=FILE, or run=RUN_ID.")
-    result = score(matched.transcripts, normalizer)
+    result = score(matched.transcripts, normalizer, request.metric)
     if result is None:
         raise RequestError(
             f"The run {request.run} has no references. "

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from speecheval.console import counted
 from speecheval.measure.clock import STAGES
+from speecheval.measure.contention import is_contended
+from speecheval.results.caveats import accuracy_mark, mark_notes, speed_mark
 from speecheval.results.run import Run
 from speecheval.results.store import Store
 
@@ -36,8 +38,36 @@ def accuracy_lines(row: Mapping[str, Any]) -> list[str]:
     )
     if row["wer"] is None:
         return [f"WER   none: {counts}"]
-    interval = "" if row["wer_low"] is None else f" [{row['wer_low']:.2%}, {row['wer_high']:.2%}]"
-    return [f"WER   {row['wer']:.2%}{interval}   {counts}", f"CER   {row['cer']:.2%}"]
+
+    def rate(metric: str) -> str:
+        low, high = row[f"{metric}_low"], row[f"{metric}_high"]
+        return f"{metric.upper()}   {row[metric]:.2%}" + (
+            "" if low is None else f" [{low:.2%}, {high:.2%}]"
+        )
+
+    lines = {"wer": f"{rate('wer')}   {counts}", "cer": rate("cer")}
+    if (metric := row["metric"] or "wer") != "wer":
+        lines.pop(metric, None)
+        return [f"{rate(metric)}   the metric for this corpus", *lines.values()]
+    return list(lines.values())
+
+
+def error_cells(
+    rows: Sequence[Mapping[str, Any]],
+) -> tuple[str, Callable[[Mapping[str, Any]], str]]:
+    """Return the heading and the formatter of a column of error rates, each in its run's metric."""
+    metrics = sorted({row["metric"] or "wer" for row in rows if row["wer"] is not None})
+
+    def cell(row: Mapping[str, Any]) -> str:
+        metric = row["metric"] or "wer"
+        name = f"{metric.upper()} " * bool(metrics[1:])
+        return ("" if row[metric] is None else f"{name}{row[metric]:.2%}") + accuracy_mark(row)
+
+    return "/".join(metrics).upper() or "WER", cell
+
+
+def speed_cell(row: Mapping[str, Any], column: str = "rtfx") -> str:
+    return "" if row[column] is None else f"{row[column]:,.1f}{speed_mark(row)}"
 
 
 def _stage_table(row: Mapping[str, Any]) -> str:
@@ -60,6 +90,7 @@ def _heading(row: Mapping[str, Any]) -> str:
         f"{row['label']}: {how}" if row["label"] else how,
         row["shards"] > 1 and f"in each of {row['shards']} shards",
         f"batch size {row['batch_size']}",
+        row["implementation"] == "stock" and "stock implementation",
         row["overlap"] and "overlapped",
         row["resumed"] and "resumed",
     ]
@@ -72,6 +103,8 @@ def summary(run: Run, store: Store) -> str:
     if row["ref_words"] is None:
         lines += [f"{each.id}  {each.pred_text}" for each in run.transcripts()] + [""]
     notes = [f", {row[key]:,} {key}" for key in ("skipped", "chunked", "cut") if row[key]]
+    if row["unlabelled"] and row["ref_words"] is not None:
+        notes += [f", {row['unlabelled']:,} without a reference"]
     lines += [
         _heading(row),
         f"{' '.join(filter(None, [row['data'], row['data_split']]))}: "
@@ -80,9 +113,13 @@ def summary(run: Run, store: Store) -> str:
         "",
         *accuracy_lines(row),
     ]
+    if row["padding_safe"] is False:
+        lines += ["      Padding changed this model's output, so its errors depend on the batches"]
     if row["rtf"] is not None:
         spread = "" if row["rtf_spread"] is None else f", spread {row['rtf_spread']:.1%}"
         lines += [f"RTF   {row['rtf']:.4g}   {row['rtfx']:,.1f} times real time{spread}"]
+        if is_contended(row["contention"]):
+            lines += [f"Busy  {row['contention']:.0%} of the timed pass was lost to other work"]
         if row["overlap"] or row["shards"] > 1:
             lines += [f"Wall  {row['wall_rtfx']:,.1f} times real time, over {row['wall_s']:,.2f} s"]
         if row["drift"]:
@@ -122,6 +159,7 @@ def outcome_table(
         )
         for reason, numbers in reasons.items()
     ]  # fmt: skip
+    notes += mark_notes(outcome.row for outcome in outcomes)
     counts = Counter(outcome.row["status"] for outcome in outcomes)
     tally = ", ".join(f"{counts[s]} {s}" for s in ("ok", "unsupported", "failed") if counts[s])
     return "\n".join([text_table(table, right_from=len(keys) + 2), "", *notes, f"{tally}."])

@@ -3,10 +3,10 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from speecheval.batching.padding import Padding
 from speecheval.config.compose import Config
@@ -28,6 +28,13 @@ if TYPE_CHECKING:
 
 # A function does all of this in its own way.
 _NOT_FOR_FUNCTIONS = ("runtime", "precision", "device", "threads", "features", "padding", "profile")
+
+
+@dataclass(frozen=True)
+class _ModelKeys:
+    """What every family takes."""
+
+    implementation: Literal["tuned", "stock"] = "tuned"
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class Components:
         source = source or build_source(config["model"], overrides)
         if isinstance(source, FunctionModel):
             return cls(_for_function(config, overrides), source, features, None, padding, placement)
+        checked(_ModelKeys, config["model"], "model.")
         runtime = config["runtime"]
         taken = {"name", "_target_", *keys_taken(resolve_target(runtime, "runtime"), runtime)}
         unused = [("runtime", key) for key in runtime if key not in taken]
@@ -82,7 +90,19 @@ class Components:
         return Target(device, asked.precision, asked.threads or usable_cores())
 
     def model(self) -> "Model | FunctionModel":
-        return self.source.load(self.features)
+        from speecheval.export.network import TorchNetwork
+
+        model = self.source.load(self.features)
+        if isinstance(model, FunctionModel):
+            return model
+        if checked(_ModelKeys, self.config["model"], "model.").implementation == "tuned":
+            return model
+        if not all(isinstance(each, TorchNetwork) for each in model.networks.values()):
+            raise RequestError(
+                f"model.implementation=stock needs PyTorch weights, and {model.path} is a graph."
+            )
+        stock = {name: cast(TorchNetwork, each).as_stock() for name, each in model.networks.items()}
+        return replace(model, networks=stock)
 
     def network_model(self, command: str) -> "Model":
         """Return the model for a command that needs its network."""
@@ -101,7 +121,7 @@ def build_source(
     target, name = resolve_target(node, "model"), node["_target_"]
     if hasattr(target, "load"):
         return build(node, "model")
-    own = {key: value for key, value in node.items() if key != "name"}
+    own = {key: value for key, value in node.items() if key not in ("name", "implementation")}
     arguments = {key: own[key] for key in keys_taken(target, own) if own[key] is not None}
     first = next(iter(inspect.signature(target).parameters.values()), None)
     if inspect.isclass(target):
@@ -134,7 +154,7 @@ def build_source(
 
 def _for_function(config: Config, overrides: Sequence[str]) -> Config:
     for key in sorted(overridden_keys(overrides) - {"padding.batch_seconds"}):
-        if key.partition(".")[0] in _NOT_FOR_FUNCTIONS:
+        if key.partition(".")[0] in _NOT_FOR_FUNCTIONS or key == "model.implementation":
             log.warning("A function runs in its own way, and does not use %s.", key)
     name, batch_seconds = (
         config["model"].get("name"),

@@ -38,6 +38,7 @@ class Placement:
 @dataclass(frozen=True)
 class Limit:
     timeout_s: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    on_unsupported: Literal["record", "fail"] = "record"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class RunOptions(Placement):
     resume: bool = False
     profile: bool = False
     label: str | None = None
+    metric: Literal["auto", "wer", "cer", "mer"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Job:
             **{group: asked(group) for group in groups},
             **{key: config.get(key) for key in keys},
             "model_path": asked("model", "path"),
+            "implementation": asked("model", "implementation"),
             **data_columns(config.get("data")),
             "overrides": shlex.join(self.overrides) or None,
         }

@@ -99,6 +99,13 @@ def open_corpus(
         warn_of_alternatives(clip.utterance.text or "" for clip in clips)
         if skipped := problems + unscored:
             log.warning("Skipping %d utterances; the run's skipped.jsonl says why.", len(skipped))
+        unlabelled = [clip.utterance for clip in clips if clip.utterance.text is None]
+        if 0 < len(unlabelled) < len(clips):
+            log.warning(
+                "%d of %d utterances, such as %s, have no reference. They are transcribed and "
+                "timed, and the error rates are of the others.",
+                len(unlabelled), len(clips), unlabelled[0].origin or unlabelled[0].id,
+            )  # fmt: skip
         if shortened := [c for c in clips if c.utterance.offset_s is None and not c.is_whole]:
             log.warning(
                 "%d rows, such as %s, give a duration shorter than their file, and are cut to it.",
@@ -121,7 +128,6 @@ def _is_unscored(entry: Entry) -> bool:
 
 
 def _check_rows(entries: Sequence[Entry], options: CorpusOptions) -> Iterable[Entry]:
-    has_references = any(isinstance(e, Utterance) and e.text is not None for e in entries)
     first_seen: dict[str, str] = {}
     for entry in entries:
         if isinstance(entry, Problem):
@@ -130,8 +136,6 @@ def _check_rows(entries: Sequence[Entry], options: CorpusOptions) -> Iterable[En
         origin, reason = entry.origin or entry.id, _fault(entry, options)
         if (name := plain_id(entry.id)) in first_seen:
             reason = f"the id {entry.id} is used twice, first at {first_seen[name]}"
-        elif has_references and entry.text is None:
-            reason = f"{entry.id} has no transcript, though others have"
         first_seen.setdefault(name, origin)
         if reason:
             yield Problem(_printable(origin), _printable(reason), _printable(entry.id))

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -71,15 +71,18 @@ class Corpus:
     @cached_property
     def digest(self) -> str:
         """Name the ids, references and audio, wherever their files lie."""
-        total = hashlib.sha256()
-        for clip in self.clips.values():
-            utterance = clip.utterance
-            identity = [
-                utterance.id,
-                utterance.text,
-                clip.recording.digest,
-                clip.start,
-                clip.frames,
-            ]
-            total.update(json.dumps([*identity, utterance.channel, utterance.via_rate]).encode())
-        return total.hexdigest()[:16]
+        return _digest(self.clips.values())
+
+    @property
+    def unordered_digest(self) -> str:
+        """As `digest`, and the same in whatever order the utterances come."""
+        return _digest(self.clips[name] for name in sorted(self.clips))
+
+
+def _digest(clips: Iterable[Clip]) -> str:
+    total = hashlib.sha256()
+    for clip in clips:
+        utterance = clip.utterance
+        identity = [utterance.id, utterance.text, clip.recording.digest, clip.start, clip.frames]
+        total.update(json.dumps([*identity, utterance.channel, utterance.via_rate]).encode())
+    return total.hexdigest()[:16]

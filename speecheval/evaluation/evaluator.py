@@ -27,6 +27,7 @@ from speecheval.evaluation.schedule import open_schedule
 from speecheval.evaluation.settings import Settings
 from speecheval.io.files import compute_digest
 from speecheval.measure.clock import HostTimer, StageClock, Timer
+from speecheval.measure.contention import ContentionMeter
 from speecheval.measure.machine import describe_machine, library_versions, usable_cores
 from speecheval.measure.memory import peak_rss_mb
 from speecheval.measure.timings import BatchTiming
@@ -38,7 +39,7 @@ from speecheval.runtimes.devices import Device
 if TYPE_CHECKING:
     from speecheval.corpus.corpus import Corpus
     from speecheval.evaluation.summary import Summary
-    from speecheval.scoring.normalizers import Normalizer
+    from speecheval.scoring.score import Scoring
 
 # Sees each batch with the encoder's inputs and outputs, outside the timed stages.
 Observer = Callable[[Batch, Any, Any], None]
@@ -79,14 +80,14 @@ class Evaluator:
         self._loaded: Loaded | None = None
 
     def evaluate(
-        self, corpus: "Corpus", normalizer: "Normalizer", journal: Journal, since: float
+        self, corpus: "Corpus", scoring: "Scoring", journal: Journal, since: float
     ) -> "Summary":
         """Transcribe, time and score a corpus. `since` is when its set-up began."""
         from speecheval.evaluation.summary import summarize
 
         rate = self.model.sample_rate
         measurement = self.measure(corpus.lengths(rate), corpus.loader(rate), journal, since=since)
-        return summarize(corpus, self.model, normalizer, [measurement])
+        return summarize(corpus, self.model, scoring, [measurement])
 
     def measure(
         self,
@@ -114,13 +115,14 @@ class Evaluator:
                 probe = None if shard.index else probe_padding(loaded.recognizer, plan, load)
                 return errors, probe.as_record() if probe else None
 
-            warm = list(self.transcribe(self._warm_up_batches(passes[-1]), load, "Warming up"))
+            warm = self.warm_up(passes[-1], load)
             # With no warm-up the timed pass has to be the cold one, so the checks wait for it.
             verified = verify() if settings.warmup else None
             setup_s = time.perf_counter() - since
             for repeat, pending in enumerate(passes):
                 shard.wait_for_others(repeat)
-                for record in self.transcribe(pending, load, "Evaluating", repeat=repeat):
+                meter = self.target.device.contention_meter()
+                for record in self.transcribe(pending, load, "Evaluating", None, repeat, meter):
                     journal.add(record)
             peaks = peak_rss_mb(), self.target.device.watch_memory()
             shard.wait_for_others(settings.repeats)
@@ -155,6 +157,7 @@ class Evaluator:
         title: str,
         observe: Observer | None = None,
         repeat: int = 0,
+        meter: ContentionMeter | None = None,
     ) -> Iterator[BatchRecord]:
         """Run batches, keyed by their place in the plan, and yield a record as each is done."""
         device = self.target.device
@@ -170,10 +173,12 @@ class Evaluator:
             uploaded = schedule.before(partial(self._upload, loaded, audio), batches.values())
             queued = (self._recognize(loaded, each, schedule.timer, observe) for each in uploaded)
             finished = schedule.after(self._finish, queued)
+            final = next(reversed([*batches]), None)
             try:
                 for index, (timing, texts, parts) in zip(batches, finished, strict=True):
                     span = last_end, (last_end := epoch + time.perf_counter())
-                    yield BatchRecord(repeat, index, timing, span, texts, parts)
+                    lost_s = meter.poll(last=index == final) if meter else None
+                    yield BatchRecord(repeat, index, timing, span, texts, parts, lost_s)
                     bar.update(len(texts))
             except NotFiniteError:
                 schedule.close()
@@ -220,20 +225,21 @@ class Evaluator:
         timing = BatchTiming(batch, decoding.frames_fed, decoding.frames_real, seconds)
         return timing, [hypothesis.text for hypothesis in hypotheses], parts
 
-    def _warm_up_batches(self, batches: Mapping[int, Batch]) -> dict[int, Batch]:
-        """Take the largest batch, the `warmup - 1` smallest, and one of every other kind.
+    def warm_up(self, batches: Mapping[int, Batch], load: Loader) -> list[BatchRecord]:
+        """Run the largest batch, the `warmup - 1` smallest, and one of every other kind.
 
         On a GPU every shape is a kind of its own, since the libraries plan for each.
         """
         if not (batches and self.settings.warmup):
-            return {}
+            return []
         with self.active() as loaded:
             key = loaded.recognizer.warm_up_key
         first, *rest = batches
         rest.sort(key=lambda index: batches[index].size * batches[index].frames)
         chosen = [first, *rest[: self.settings.warmup - 1]]
         kinds = {key(batches[index]): index for index in [*batches, *chosen]}
-        return {index: batches[index] for index in [*chosen, *kinds.values()]}
+        taken = {index: batches[index] for index in [*chosen, *kinds.values()]}
+        return list(self.transcribe(taken, load, "Warming up"))
 
     def _conditions(self, plan: Plan) -> Conditions:
         with self.active() as loaded:
@@ -242,6 +248,7 @@ class Evaluator:
         return Conditions(
             **label | {"runtime_version": label["runtime_version"] or None},
             device_name=loaded.device and self.target.device.name,
+            implementation=loaded.implementation,
             decoder=loaded.recognizer.decoder,
             padding=plan.padding,
             padding_seconds=plan.padding_seconds,

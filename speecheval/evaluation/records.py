@@ -14,6 +14,7 @@ class BatchRecord:
 
     `span` is the elapsed time that it accounts for, in seconds since the epoch. `texts` has an
     entry for each chunk. `parts` keeps, by place in the batch, those that are still to be joined.
+    `lost_s` is the time found lost to other work since the last record, where that is measured.
     """
 
     repeat: int
@@ -22,6 +23,7 @@ class BatchRecord:
     span: tuple[float, float]
     texts: Sequence[str]
     parts: Mapping[int, Hypothesis]
+    lost_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Conditions:
     device_name: str | None
     precision: str | None
     quantization: str | None
+    implementation: str | None
     decoder: str | None
     padding: str | None
     padding_seconds: float | None

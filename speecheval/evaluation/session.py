@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from speecheval.batching.shards import WHOLE, Shard
 from speecheval.config.components import Components
@@ -27,14 +27,13 @@ from speecheval.models.ctc_model import CtcModel
 from speecheval.models.function import FunctionModel, Transcribe, live_function
 from speecheval.models.live import describe_live, fingerprint
 from speecheval.results.data_columns import data_columns
+from speecheval.results.failures import superseded_runs
 from speecheval.results.identity import job_identity
 from speecheval.results.journals import Journals
 from speecheval.results.run import Run
 from speecheval.runtimes.abilities import KnowsVersion
 from speecheval.runtimes.base import Target
-
-if TYPE_CHECKING:
-    from speecheval.scoring.normalizers import Normalizer
+from speecheval.scoring.score import Scoring
 
 _LISTED = (
     "started_at", "label", "model", "model_path", "runtime", "precision", "test_set", "overrides",
@@ -58,12 +57,13 @@ class Session:
     def __init__(self, job: Job, live: CtcModel | Transcribe | None = None) -> None:
         allow_imports_from(job.config_dirs)
         self.live, started = live, time.perf_counter()
-        self.normalizer: Normalizer = build(job.config["normalizer"], "normalizer")
+        normalizer = build(job.config["normalizer"], "normalizer")
         source: ModelSource | FunctionModel | None = None
         if live is not None:
             source = _LiveSource(live) if isinstance(live, CtcModel) else live_function(live)
         self.components = Components.of(job.config, job.overrides, source)
         self.options = checked(RunOptions, self.components.config)
+        self.scoring = Scoring(normalizer, self.options.metric)
         # A function that makes the model has loaded it by now, and that is part of the set-up.
         self.loading_s = 0.0 if self.components.backend else time.perf_counter() - started
         # The graphs and engines of weights in training are never met again.
@@ -111,7 +111,9 @@ class Session:
                 "Name it with model=function model._target_=MODULE.NAME."
             )
         identity = self._identity(job, corpus)
-        for run in reversed(job.store.runs()):
+        runs = job.store.runs()
+        superseded = superseded_runs(runs)
+        for run in (run for run in reversed(runs) if run.id not in superseded):
             enough = not self.options.profile or (job.store.folder(run.id) / "profile.txt").exists()
             if run.ok and enough and job_identity(run.record) == identity:
                 return run
@@ -153,7 +155,7 @@ class Session:
             "model_hash": self.model.digest,
             "data_hash": corpus.digest,
             "skipped": len(corpus.skipped),
-            "normalizer": self.normalizer.label,
+            "normalizer": self.scoring.normalizer.label,
             "batch_size": self.options.batch_size,
         }
         engine = job.config["runtime"].get("engine")

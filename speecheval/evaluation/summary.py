@@ -17,8 +17,7 @@ from speecheval.models.base import Model
 from speecheval.models.function import FunctionModel
 from speecheval.results.run_files import run_files
 from speecheval.results.schema import Row
-from speecheval.scoring.normalizers import Normalizer
-from speecheval.scoring.score import score
+from speecheval.scoring.score import Scoring, score
 from speecheval.scoring.wer import Transcript
 
 
@@ -34,7 +33,7 @@ class Summary:
 def summarize(
     corpus: Corpus,
     model: Model | FunctionModel,
-    normalizer: Normalizer,
+    scoring: Scoring,
     shards: Sequence[Measurement],
 ) -> Summary:
     conditions, first = _shared_conditions(shards), shards[0].outcome
@@ -49,7 +48,7 @@ def summarize(
         )
         for name, clip in corpus.clips.items()
     ]
-    accuracy = score(transcripts, normalizer)
+    accuracy = score(transcripts, scoring.normalizer, scoring.metric)
     audio_s = sum(first.cut.get(name, clip.duration_s) for name, clip in corpus.clips.items())
     resumed_batches = sum(shard.resumed_batches for shard in shards)
     row = Row(
@@ -62,6 +61,7 @@ def summarize(
         device_name=conditions.device_name,
         precision=conditions.precision,
         quantization=conditions.quantization,
+        implementation=conditions.implementation,
         threads=first.threads,
         padding=conditions.padding,
         padding_seconds=conditions.padding_seconds,
@@ -69,9 +69,10 @@ def summarize(
         overlap=conditions.overlap,
         shards=len(shards),
         resumed=resumed_batches > 0,
-        normalizer=normalizer.label,
+        normalizer=scoring.normalizer.label,
         data_hash=corpus.digest,
         utterances=len(transcripts),
+        unlabelled=sum(each.text is None for each in transcripts),
         skipped=len(corpus.skipped),
         chunked=len(first.chunked),
         cut=len(first.cut),
@@ -89,6 +90,7 @@ def summarize(
         "versions": first.versions,
         "model_revision": model.revision,
         "front_end": asdict(model.spec.front_end) if isinstance(model, Model) else None,
+        "unordered_data_hash": corpus.unordered_digest,
         "resampler": RESAMPLER,
         "interval": interval and {"drawn_by": interval.unit, "units": interval.units},
         "passes_s": [each.timed_s for each in passes],
@@ -103,7 +105,9 @@ def summarize(
         "shards": [_describe_shard(shard) for shard in shards] if shards[1:] else None,
     }
     batches = batch_records(passes, model.sample_rate)
-    files = run_files(corpus, transcripts, accuracy, batches) | dict(first.files)
+    files = run_files(corpus, transcripts, scoring.normalizer, accuracy, batches) | dict(
+        first.files
+    )
     return Summary(row, metadata, files)
 
 
@@ -133,8 +137,15 @@ def _passes(
                 f"A pass has {len(members)} records for the plan's {conditions.batches} batches."
             )
         wall_s = covered_s(record.span for record in members)
-        passes.append(Pass(join_texts(members, model), [r.timing for r in members], wall_s))
+        timings = [record.timing for record in members]
+        passes.append(Pass(join_texts(members, model), timings, wall_s, _contention(members)))
     return passes
+
+
+def _contention(records: Sequence[BatchRecord]) -> float | None:
+    lost = [record.lost_s for record in records if record.lost_s is not None]
+    elapsed_s = sum(record.span[1] - record.span[0] for record in records)
+    return min(1.0, sum(lost) / elapsed_s) if lost and elapsed_s else None
 
 
 def join_texts(records: Iterable[BatchRecord], model: Model | FunctionModel) -> dict[str, str]:

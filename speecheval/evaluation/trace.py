@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,17 +12,14 @@ from typing import Any
 import numpy as np
 
 from speecheval.batching.plan import Batch, Chunk
-from speecheval.config.components import Components, load_corpus
-from speecheval.config.compose import allow_imports_from
 from speecheval.config.objects import build
 from speecheval.console import log
 from speecheval.decoding.ctc import join_chunks
 from speecheval.errors import RequestError, UnsupportedError
-from speecheval.evaluation.evaluator import Evaluator
 from speecheval.evaluation.recognizers.ctc import CtcRecognizer
-from speecheval.evaluation.settings import Settings
+from speecheval.evaluation.replay import reopen
 from speecheval.evaluation.summary import join_texts
-from speecheval.models.base import ModelSpec
+from speecheval.models.base import Model, ModelSpec
 from speecheval.report.divergence import Divergence, Trace, build_trace, logits_apart
 from speecheval.results.run import Run
 from speecheval.scoring.wer import Transcript, count_errors
@@ -70,7 +67,9 @@ def traces(baseline: Run, candidates: Sequence[Run]) -> Iterator[Trace]:
                         name,
                         *logits_apart(old.load(name), new.load(name)),
                         changed=text != new.texts[name],
-                        errors_diff=new.errors[name] - old.errors[name] if old.errors else None,
+                        errors_diff=new.errors[name] - old.errors[name]
+                        if name in old.errors
+                        else None,
                     )
                     for name, text in old.texts.items()
                 ]
@@ -79,12 +78,11 @@ def traces(baseline: Run, candidates: Sequence[Run]) -> Iterator[Trace]:
 
 @contextlib.contextmanager
 def _replayed(run: Run, like: ModelSpec | None) -> Iterator[_Replay]:
-    allow_imports_from(run.record["config_dirs"])
-    origin = Path(run.record.get("launch_folder") or ".")
+    if run.row["decoder"] != CtcRecognizer.decoder:
+        raise UnsupportedError(f"trace=true takes CTC models, and {run.id} ran another kind.")
     stored = run.transcripts()
     with TemporaryDirectory(prefix="speecheval-trace-") as scratch:
-        with contextlib.chdir(origin if origin.is_dir() else "."):
-            replay = _replay(run, stored, like, Path(scratch))
+        replay = _replay(run, stored, like, Path(scratch))
         if moved := sum(each.pred_text != replay.texts[each.id] for each in stored):
             log.warning("%s now gives %d transcripts other than those stored.", run.id, moved)
         yield replay
@@ -93,28 +91,12 @@ def _replayed(run: Run, like: ModelSpec | None) -> Iterator[_Replay]:
 def _replay(
     run: Run, stored: Sequence[Transcript], like: ModelSpec | None, scratch: Path
 ) -> _Replay:
-    config, row = run.record["config"], run.row
-    if row["decoder"] != CtcRecognizer.decoder:
-        raise UnsupportedError(f"trace=true takes CTC models, and {run.id} ran another kind.")
-    for group in ("model", "data"):
-        if "_target_" not in config[group]:
-            raise RequestError(f"{run.id} cannot be run again, as its {group} was held in memory.")
-    # `device=auto` must not take the trace to another device than the run's.
-    placed = {"device": row["device"].partition(",")[0], "threads": row["threads"]}
-    parts = Components.of(config | placed)
-    padding = replace(parts.padding, round_lengths=bool(row["padding_rounded"]))
-    target, settings = parts.target(), Settings(parts.placement.batch_size)
-    with load_corpus(config["data"]) as (corpus, _):
-        model = parts.network_model("trace")
-        for what, digest in (("data", corpus.digest), ("model", model.digest)):
-            if digest != row[f"{what}_hash"]:
-                raise RequestError(f"The {what} of {run.id} has changed since. Run it again.")
+    with reopen(run) as (evaluator, corpus):
+        model = evaluator.model
+        assert isinstance(model, Model)
         _require_same_outputs(run, model.spec, like)
         rate, logits = model.sample_rate, _LogitFiles(scratch, model.spec)
-        with (
-            Evaluator(model, parts.backend, target, padding, settings) as evaluator,
-            evaluator.active() as loaded,
-        ):
+        with evaluator.active() as loaded:
             batches = evaluator.plan(corpus.lengths(rate)).batches
             records = evaluator.transcribe(
                 dict(enumerate(batches)), corpus.loader(rate), f"Tracing {run.id}",
@@ -122,11 +104,9 @@ def _replay(
             )  # fmt: skip
             texts = dict.fromkeys(corpus.clips, "") | join_texts(records, model)
             loaded.check_outputs()
-    errors = {}
-    if run.row["ref_words"] is not None:
-        hyps = [Transcript(t.id, t.text, texts[t.id]) for t in stored]
-        counts, _ = count_errors(hyps, build(config["normalizer"], "normalizer"))
-        errors = {each.id: count.errors for each, count in zip(hyps, counts, strict=True)}
+        hyps = [Transcript(t.id, t.text, texts[t.id]) for t in stored if t.text is not None]
+        counts, _ = count_errors(hyps, build(run.record["config"]["normalizer"], "normalizer"))
+    errors = {each.id: count.errors for each, count in zip(hyps, counts, strict=True)}
     return _Replay(model.spec, [batch.chunks for batch in batches], logits.files, texts, errors)
 
 

@@ -21,6 +21,7 @@ from speecheval.config.job import Job, describe_error
 from speecheval.console import show_notes
 from speecheval.errors import INTERRUPTED, RequestError, SpeechevalError, UnsupportedError
 from speecheval.io.files import to_json, write_atomically
+from speecheval.measure.spinning import short_spins
 
 Row = dict[str, Any]
 
@@ -57,15 +58,19 @@ def run_in_child(
     stop: threading.Event | None = None,
     cores: Sequence[int] = (),
     env: Mapping[str, str] | None = None,
+    fds: Sequence[int] = (),
 ) -> Row | Failure:
     """Return what `run(job)` returns. Whatever the child prints goes to standard error.
 
-    Setting `stop` ends the child. It runs on `cores`, if any are given. `env` adds variables.
+    Setting `stop` ends the child. It runs on `cores`, if any are given. `env` adds variables,
+    and `fds` stay open in it.
     """
     with tempfile.TemporaryDirectory(prefix="speecheval-job-") as name:
         folder = Path(name)
         (folder / "job.pickle").write_bytes(pickle.dumps((run, job)))
-        status = _wait_for_child(folder, timeout_s, stop or threading.Event(), cores, env or {})
+        status = _wait_for_child(
+            folder, timeout_s, stop or threading.Event(), cores, env or {}, fds
+        )
         if (folder / "row.json").exists():
             return dict(json.loads((folder / "row.json").read_bytes()))
         if (folder / "failure.json").exists():
@@ -84,6 +89,7 @@ def _wait_for_child(
     stop: threading.Event,
     cores: Sequence[int],
     env: Mapping[str, str],
+    fds: Sequence[int],
 ) -> int | None:
     """Return the child's exit status, or None if it ran out of time or was stopped."""
     deadline = time.monotonic() + (timeout_s or float("inf"))
@@ -95,7 +101,7 @@ def _wait_for_child(
             env=os.environ | env,
             stdin=subprocess.DEVNULL,
             stdout=_STDERR,
-            pass_fds=[theirs],
+            pass_fds=[theirs, *fds],
         )
         try:
             while child.poll() is None and time.monotonic() < deadline and not stop.wait(_POLL_S):
@@ -156,4 +162,5 @@ def _serve(folder: Path, lifeline: int, cores: Sequence[int]) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]), int(sys.argv[2]), [*map(int, sys.argv[3:])])
+    with short_spins():
+        _serve(Path(sys.argv[1]), int(sys.argv[2]), [*map(int, sys.argv[3:])])

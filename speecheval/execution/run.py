@@ -1,28 +1,43 @@
 """One job, from its config to its stored run."""
 
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 
 from speecheval.batching.plan import refuse_overflow
 from speecheval.config.components import load_corpus
 from speecheval.config.job import Job, storing_failure
 from speecheval.console import log
 from speecheval.corpus.utterance import Reader
-from speecheval.errors import RequestError
+from speecheval.errors import RequestError, UnsupportedError
 from speecheval.evaluation.session import Session
 from speecheval.execution.shards import ShardedRun
 from speecheval.io.cache import cache_in
 from speecheval.measure.memory import forget_peak
+from speecheval.results.failures import would_supersede
 from speecheval.results.run import Run
 
 
 def run_job(job: Job, session: Session | None = None, reader: Reader | None = None) -> Run:
-    """Evaluate and store. A failure is stored too, and raised; a wrong request is only raised.
+    """Evaluate and store. A failure is stored too, and raised.
 
     A `session` keeps its model loaded afterwards. `reader` takes the place of the config's data.
     """
     if job.keep:
         job.store.check()
+    try:
+        return _run(job, session, reader)
+    except RequestError as error:
+        # A wrong request adds no row, unless it used to run: its old result must not pass for new.
+        status = "unsupported" if isinstance(error, UnsupportedError) else "failed"
+        refusal = replace(job, keep=False).save_failure(status, str(error))
+        with suppress(RequestError):
+            if job.keep and would_supersede(refusal, job.store.runs()):
+                job.save(refusal.record, refusal.files)
+        raise
+
+
+def _run(job: Job, session: Session | None, reader: Reader | None) -> Run:
     with storing_failure(lambda *failure: job.save_failure(*failure).folder), ExitStack() as stack:
         forget_peak()
         session = session or stack.enter_context(closing(Session(job)))
@@ -49,7 +64,7 @@ def run_job(job: Job, session: Session | None = None, reader: Reader | None = No
             outcome = sharded.evaluate(corpus)
         else:
             outcome = session.find_done(job, corpus) or session.evaluator.evaluate(
-                corpus, session.normalizer, session.journal(job, corpus, journals), since
+                corpus, session.scoring, session.journal(job, corpus, journals), since
             )
         if isinstance(outcome, Run):
             log.info("Already done as %s", outcome.id)

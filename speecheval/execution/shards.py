@@ -80,8 +80,11 @@ class ShardedRun:
             return run
         if skipped := [index for index, row in results.items() if "done" in row]:
             results |= self._run_all(skipped, may_skip=False)
-        shards = [msgspec.convert(results[index], Measurement) for index in range(self._count)]
-        return summarize(corpus, model, self._session.normalizer, shards)
+        shards = [
+            msgspec.convert(results[index], Measurement, str_keys=True)
+            for index in range(self._count)
+        ]
+        return summarize(corpus, model, self._session.scoring, shards)
 
     def close(self) -> None:
         self._folder.cleanup()

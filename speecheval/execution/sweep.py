@@ -34,6 +34,7 @@ class Outcome:
 
     swept: Mapping[str, str]
     row: Row
+    fails_sweep: bool
 
 
 def sweep(command: str, arguments: Arguments, work: Work) -> list[Outcome]:
@@ -56,7 +57,17 @@ def sweep(command: str, arguments: Arguments, work: Work) -> list[Outcome]:
     ]
     results = launch(command, arguments, cells, tasks)
     rows = [_stored(work, job, result) for job, result in zip(jobs, results, strict=True)]
-    return [Outcome(cell.swept, row) for cell, row in zip(cells, rows, strict=True)]
+    if not any(row["status"] == "ok" for row in rows):
+        log.warning("Nothing was measured: no job of this sweep ran to its end.")
+    return [
+        Outcome(cell.swept, row, _fails_sweep(job, row["status"]))
+        for cell, job, row in zip(cells, jobs, rows, strict=True)
+    ]
+
+
+def _fails_sweep(job: Job, status: str) -> bool:
+    is_strict = checked(Limit, job.config).on_unsupported == "fail"
+    return status == "failed" or (status == "unsupported" and is_strict)
 
 
 def _supervise(work: Work, job: Job, title: str) -> Row:
@@ -79,7 +90,7 @@ def _name(cell: Cell) -> str:
 
 
 def exit_status(outcomes: Sequence[Outcome]) -> int:
-    return int(any(outcome.row["status"] == "failed" for outcome in outcomes))
+    return int(any(outcome.fails_sweep for outcome in outcomes))
 
 
 def _evaluate(job: Job) -> Row:

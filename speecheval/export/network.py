@@ -1,10 +1,10 @@
 """A network in the two forms that runtimes take: a PyTorch module and an ONNX graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -12,10 +12,13 @@ from speecheval.errors import UnsupportedError
 from speecheval.export.graph import Graph, read_graph
 from speecheval.export.reference import REFERENCE_BATCH_SIZE, Reference, compute_reference
 from speecheval.io.cache import cached_folder
+from speecheval.io.files import compute_digest
 from speecheval.tensors import ShapeRange, TensorSpec
 
 # Raise this whenever a change to the exporter or to a module under models/ changes a graph.
 EXPORT_VERSION = 2
+
+Implementation = Literal["tuned", "stock"]
 
 
 class Network(Protocol):
@@ -44,6 +47,7 @@ class TorchNetwork:
     `examples` gives inputs of different shapes: the first is traced, and the rest check the
     result. `digest` names everything that decides what the module computes. `speech` gives the
     first input for a batch size and a number of frames, and reference outputs are computed on it.
+    With the `implementation` `stock`, runtimes leave the module and its graph as they are.
     """
 
     digest: str
@@ -52,6 +56,7 @@ class TorchNetwork:
     load: Callable[[], nn.Module]
     examples: Callable[[], Sequence[tuple[Tensor, ...]]]
     speech: Callable[[int, int], Tensor] | None = None
+    implementation: Implementation = "tuned"
 
     def module(self) -> nn.Module:
         return self.load().requires_grad_(False)
@@ -86,6 +91,11 @@ class TorchNetwork:
 
         return [stored(each.opt[-1]) for each in ranges]
 
+    def as_stock(self, load: Callable[[], nn.Module] | None = None) -> "TorchNetwork":
+        """Return this network untouched. `load` gives the library's module, if ours is another."""
+        digest = compute_digest([self.digest, "stock"]) if load else self.digest
+        return replace(self, digest=digest, load=load or self.load, implementation="stock")
+
 
 @dataclass(frozen=True)
 class OnnxNetwork:
@@ -116,6 +126,7 @@ class ExportedNetwork(OnnxNetwork):
     """A graph that `export` wrote, with the files of PyTorch's outputs that it stored."""
 
     reference_files: Sequence[Path] = ()
+    implementation: Implementation | None = None
 
     def references(self, ranges: Sequence[ShapeRange]) -> list[Reference | None]:
         stored = sorted(map(Reference.load, self.reference_files), key=lambda r: -r.shape[-1])

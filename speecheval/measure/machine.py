@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from speecheval.measure.cgroup import cpu_quota
 from speecheval.measure.nvml import gpu_names
 
 _LIBRARIES = (
@@ -23,9 +24,8 @@ _ARITHMETIC = (
 def usable_cores() -> int:
     """Count the cores that this process may use, under an affinity mask or a container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores or 1, max(1, quota // period))
+    if quota := cpu_quota():
+        cores = min(cores or 1, int(quota.cores))
     return cores or 1
 
 
@@ -38,6 +38,10 @@ def cpu_features() -> list[str]:
     info = _cpuinfo()
     flags = (info.get("flags") or info.get("Features") or "").split()
     return [flag for flag in _ARITHMETIC if flag in flags]
+
+
+def cpu_kind() -> str:
+    return " ".join([platform.machine(), *cpu_features()])
 
 
 def describe_machine() -> dict[str, Any]:

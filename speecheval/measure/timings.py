@@ -34,6 +34,7 @@ class Pass:
     transcripts: Mapping[str, str]
     timings: Sequence[BatchTiming]
     wall_s: float
+    contention: float | None = None
 
     @property
     def timed_s(self) -> float:
@@ -88,6 +89,7 @@ def speed_columns(passes: Sequence[Pass], audio_s: float) -> dict[str, Any]:
         "wall_rtfx": audio_s / chosen.wall_s,
         "infer_rtf": columns["infer_s"] / audio_s,
         "rtf_spread": (max(totals) - min(totals)) / chosen.timed_s if passes[1:] else None,
+        "contention": chosen.contention,
         "drift": drift_over(passes).column,
         "padding_share": 1 - sum(each.frames_real for each in chosen.timings) / fed
         if fed

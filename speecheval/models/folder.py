@@ -7,15 +7,16 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from speecheval.errors import RequestError
+from speecheval.errors import RequestError, UnsupportedError
 from speecheval.export.graph import Graph
-from speecheval.export.network import ExportedNetwork, OnnxNetwork
+from speecheval.export.network import ExportedNetwork, Implementation, OnnxNetwork
 from speecheval.export.reference import Reference
 from speecheval.features.config import PRESETS, FrontEndConfig
 from speecheval.io.cache import content_digest
 from speecheval.io.files import to_json, write_atomically
 from speecheval.io.tables import read_text
 from speecheval.lengths import LengthRule
+from speecheval.measure.machine import cpu_kind
 from speecheval.models.base import Layout, Model
 
 ONNX_ASR_TYPE = "nemo-conformer-ctc"
@@ -25,7 +26,7 @@ _REFERENCES = "reference"
 
 @dataclass(frozen=True)
 class Description:
-    """What a folder says of its graph, which may be nothing."""
+    """What a folder says of its graph, which may be nothing. `cpu` is the only kind it suits."""
 
     front_end: FrontEndConfig | None = None
     rule: LengthRule | None = None
@@ -33,6 +34,8 @@ class Description:
     output: str | None = None
     unspaced: str | None = None
     padding_exact: bool = False
+    implementation: Implementation | None = None
+    cpu: str | None = None
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -75,11 +78,17 @@ def read_network(graph: Graph) -> OnnxNetwork:
     config = folder / "config.json"
     if config.is_file() and f'"{_OUR_KEY}"'.encode() in config.read_bytes():
         files = (folder / _REFERENCES).glob(f"{content_digest([graph.path])}-*.npz")
-        return ExportedNetwork(graph, sorted(files))
+        stated = own_description(folder, read_config(folder)) or Description()
+        if stated.cpu not in (None, cpu_kind()):
+            raise UnsupportedError(
+                f"{graph.path} is laid out for one kind of CPU ({stated.cpu}), and could compute "
+                f"wrongly on this one ({cpu_kind()}). Export the model again here."
+            )
+        return ExportedNetwork(graph, sorted(files), stated.implementation)
     return OnnxNetwork(graph)
 
 
-def describe_in(folder: Path, model: Model) -> None:
+def describe_in(folder: Path, model: Model, cpu: str | None = None) -> None:
     """Write the front end, the vocabulary and the length rule, in onnx-asr's terms if they fit."""
     spec = model.spec
     config: dict[str, Any] = {"model_type": "ctc"}
@@ -100,6 +109,8 @@ def describe_in(folder: Path, model: Model) -> None:
         spec.output,
         spec.vocabulary.unspaced,
         model.padding_exact,
+        getattr(model.encoder, "implementation", None),
+        cpu,
     )
     config |= {"source": model.path, "source_hash": model.digest, _OUR_KEY: asdict(description)}
     write_atomically(folder / "config.json", to_json(config))

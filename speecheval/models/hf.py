@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from speecheval.console import quiet_libraries
 from speecheval.decoding.vocabulary import SPACE, Vocabulary, from_wordpieces
 from speecheval.errors import RequestError
+from speecheval.export.network import Implementation
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
 from speecheval.features.front_end import valid_frames
 from speecheval.lengths import LengthRule, measure_rule
@@ -26,6 +27,7 @@ class HfModel:
     revision: str | None = None
     trust_remote_code: bool = False
     if_refused: str = ""
+    implementation: Implementation = "tuned"
 
     def load(self, features: FeatureChoice) -> Model:
         checkpoint = find_checkpoint(
@@ -42,6 +44,9 @@ class HfModel:
         )
         spec = spec.with_features(features)
         exact = is_padding_exact(checkpoint.config)
+        if self.implementation == "stock":
+            network = network.as_stock(lambda: _stock(checkpoint))
+            exact = False
         return Model(
             self.path, checkpoint.digest, spec, network, checkpoint.revision, padding_exact=exact
         )
@@ -61,15 +66,21 @@ def wrap_network(model: Any) -> nn.Module:
     return _Masked(model).eval()
 
 
+def _stock(checkpoint: Checkpoint) -> nn.Module:
+    """Call the model as its own processor would, which gives the base wav2vec2 models no mask."""
+    masked = getattr(checkpoint.load("AutoFeatureExtractor"), "return_attention_mask", True)
+    return _Masked(checkpoint.load_weights("AutoModelForCTC"), masked=masked).eval()
+
+
 class _Masked(nn.Module):
     """transformers' own forward pass, with an attention mask."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, *, masked: bool = True) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.masked = model, masked
 
     def forward(self, signal: Tensor, length: Tensor) -> Tensor:
-        mask = valid_frames(length, signal.shape[-1]).long()
+        mask = valid_frames(length, signal.shape[-1]).long() if self.masked else None
         if signal.dim() == 2:
             return self.model(signal, attention_mask=mask).logits.float()
         logits = self.model(signal.transpose(1, 2), attention_mask=mask).logits

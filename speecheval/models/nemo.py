@@ -17,7 +17,6 @@ from typing import IO, Any
 
 import torch
 import yaml
-from torch import nn
 
 from speecheval.console import quiet_libraries
 from speecheval.decoding.vocabulary import (
@@ -28,6 +27,7 @@ from speecheval.decoding.vocabulary import (
     nemo_punctuation,
 )
 from speecheval.errors import RequestError, first_line, import_extra, suggestion
+from speecheval.export.network import Implementation
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
 from speecheval.io import download
 from speecheval.io.cache import cache_directory, cached_folder, content_digest
@@ -51,13 +51,17 @@ class NemoModel:
     revision: str | None = None
     allow_pickle: bool = False
     trust_remote_code: bool = False
+    implementation: Implementation = "tuned"
 
     def load(self, features: FeatureChoice) -> Model:
         archive, commit = _find(self.path, self.revision)
         digest = content_digest([archive])
         spec = cached_spec(digest, partial(self._describe, archive))
         tokens = len(spec.vocabulary.tokens)
-        network = ctc_network(digest, spec.front_end, tokens, partial(self._network, archive))
+        load = partial(self._network, archive)
+        network = ctc_network(digest, spec.front_end, tokens, lambda: load().prepared())
+        if self.implementation == "stock":
+            network = network.as_stock(load)
         return Model(self.path, digest, spec.with_features(features), network, commit)
 
     def _describe(self, archive: Path) -> ModelSpec:
@@ -79,7 +83,7 @@ class NemoModel:
             front_end, vocabulary, measure_rule(count_frames, start=64), "features_first"
         )
 
-    def _network(self, archive: Path) -> nn.Module:
+    def _network(self, archive: Path) -> NemoNetwork:
         config = _config(archive)
         network = self._untrained(archive, config)
         with _member(archive, "model_weights.ckpt") as stream:
@@ -87,7 +91,7 @@ class NemoModel:
         fill(network.encoder, under(weights, "encoder."), archive)
         head = "ctc_decoder." if "aux_ctc" in config else "decoder."
         fill(network.decoder, under(weights, head), archive)
-        return network.prepared()
+        return network
 
     def _untrained(self, archive: Path, config: Mapping[str, Any]) -> NemoNetwork:
         parts = {"encoder": config["encoder"], "decoder": _ctc_head(archive, config)}

@@ -1,48 +1,62 @@
-"""Two runs on the same utterances, paired."""
+"""Two systems on the same utterances, paired by id."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
-
-from msgspec import Meta
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.measure.clock import STAGES
+from speecheval.report.criteria import Criteria
 from speecheval.report.divergence import Trace
-from speecheval.results.run import Run
-from speecheval.results.store import Store
-from speecheval.scoring.bootstrap import bootstrap
+from speecheval.report.speedup import Retimer, Speedup, speedup_of_runs
+from speecheval.report.systems import Output, System
+from speecheval.scoring.bootstrap import Interval
+from speecheval.scoring.difference import difference_interval, words_needed
+from speecheval.scoring.metrics import UNSEEN_ERRORS, Metric, choose_metric, split_units, tally
 
-Margin = Annotated[float, Meta(ge=-1, le=1)]
 Verdict = Literal["within", "worse", "inconclusive"]
-
-# With fewer, an interval over batches says more about which they were than about the speed.
-_FEWEST_BATCHES = 5
+Pairs = Sequence[tuple[Output, Output]]
 
 
 @dataclass(frozen=True)
 class Change:
-    """An utterance that the two runs transcribed differently. All three texts are raw."""
+    """An utterance whose two transcripts differ after normalising. The first three texts are raw.
+
+    `errors_diff` counts word errors, and `errors_added` those of the comparison's metric.
+    """
 
     id: str
     text: str | None
     baseline: str
     candidate: str
     errors_diff: int | None
+    errors_added: int | None
+    baseline_normalized: str
+    candidate_normalized: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
     """Differences are candidate minus baseline, and a `speedup` above 1 is a faster candidate.
 
-    These fields are compare's JSON. `changes` come worst first.
+    These fields are compare's JSON, which docs/compare.md explains. `changes` come worst first.
     """
 
     baseline: str
     candidate: str
     verdict: Verdict
+    passed: bool
+    failed_gates: Sequence[str]
+    better: bool
     margin: float
+    words_needed: int | None
+    metric: Metric
+    baseline_error: float | None
+    candidate_error: float | None
+    error_diff: float | None
+    error_diff_low: float | None
+    error_diff_high: float | None
+    error_p_value: float | None
     baseline_wer: float | None
     candidate_wer: float | None
     wer_diff: float | None
@@ -50,72 +64,105 @@ class Comparison:
     wer_diff_high: float | None
     p_value: float | None
     drawn_by: str | None
+    disagreement: float | None
+    disagreement_low: float | None
+    disagreement_high: float | None
     speedup: float | None
     speedup_low: float | None
     speedup_high: float | None
-    speedup_over: Literal["passes", "batches"] | None
+    speedup_over: Literal["passes", "batches", "turns"] | None
+    speedup_reliable: bool
+    contended: bool
     same_machine: bool
     utterances: int
+    unlabelled: int
     changed: int
+    changed_normalized: int
     changes: Sequence[Change]
     trace: Trace | None = None
 
 
-def compare(baseline: Run, candidate: Run, margin: float) -> Comparison:
-    pairs = list(zip(baseline.utterances(), candidate.utterances(), strict=False))
-    if reason := why_not_comparable(baseline, candidate):
-        raise RequestError(f"{baseline.id} and {candidate.id} cannot be compared: {reason}")
-    words = baseline.row["ref_words"]
-    added = [_errors(b) - _errors(a) if words is not None else None for a, b in pairs]
-    difference = interval = None
-    if words:
-        errors = [count or 0 for count in added]
-        difference = sum(errors) / words
-        interval = bootstrap(
-            errors, [a["ref_words"] for a, _ in pairs], [a["speaker"] for a, _ in pairs]
+@dataclass(frozen=True)
+class _Rate:
+    """Errors over a length, both in a metric's units."""
+
+    value: float | None
+    interval: Interval | None
+    length: int
+
+    def fields(self, name: str, floor: float = -float("inf")) -> dict[str, Any]:
+        low, high = (
+            (max(floor, self.interval.low), self.interval.high) if self.interval else (None, None)
         )
-    low, high = (interval.low, interval.high) if interval else (None, None)
-    changes = [
-        Change(a["id"], a["text"], a["pred_text"], b["pred_text"], count)
-        for (a, b), count in zip(pairs, added, strict=True)
-        if a["pred_text"] != b["pred_text"]
-    ]
-    return Comparison(
-        baseline=baseline.id,
-        candidate=candidate.id,
-        verdict=verdict(low, high, margin),
-        margin=margin,
-        baseline_wer=baseline.row["wer"],
-        candidate_wer=candidate.row["wer"],
-        wer_diff=difference,
-        wer_diff_low=low,
-        wer_diff_high=high,
-        p_value=interval.p_value if interval else None,
-        drawn_by=interval.unit if interval else None,
-        **_speedup(baseline, candidate),
-        same_machine=_same_machine(baseline, candidate),
-        utterances=len(pairs),
-        changed=len(changes),
-        changes=sorted(changes, key=lambda change: -(change.errors_diff or 0)),
+        return {name: self.value, f"{name}_low": low, f"{name}_high": high}
+
+
+def settle_metric(criteria: Criteria, baseline: System) -> Metric:
+    """Under `auto`, take any metric that the baseline was run with, or else its script's."""
+    asked = criteria.metric
+    if asked == "auto" and baseline.run:
+        asked = baseline.run.record["config"].get("metric") or "auto"
+    references = [each.transcript.text or "" for each in baseline.labelled]
+    return choose_metric(
+        asked, references or [o.transcript.pred_text for o in baseline.outputs.values()]
     )
 
 
-def find_candidates(store: Store, baseline: Run, name: str | None) -> list[Run]:
-    named = store.find_all(name) if name else [run for run in store.runs() if run.ok]
-    if name and len(named) == 1:
-        if named[0].id == baseline.id:
-            log.warning("The baseline and the candidate are the same run.")
-        return named
-    others = [run for run in named if run.id != baseline.id]
-    comparable = [run for run in others if not why_not_comparable(baseline, run)]
-    if not comparable:
-        raise RequestError(
-            f"No other {name or 'ok'} run under {store.dir / 'runs'} has the data and the "
-            f"normaliser of {baseline.id}."
+def compare(
+    baseline: System, candidate: System, criteria: Criteria, retime: Retimer | None = None
+) -> Comparison:
+    """Both systems have the same ids and references."""
+    metric, margin = settle_metric(criteria, baseline), criteria.margin
+    pairs = [(output, candidate.outputs[name]) for name, output in baseline.outputs.items()]
+    labelled = [pair for pair in pairs if pair[0].reference is not None]
+    _require_applicable(criteria, baseline, candidate, retimed=retime is not None)
+    in_words = _difference(labelled, "wer")
+    difference = in_words if metric == "wer" else _difference(labelled, metric)
+    bounds, needed = difference.interval, None
+    judged = verdict(bounds.low, bounds.high, margin) if bounds else "inconclusive"
+    if judged == "inconclusive" and difference.value is not None:
+        needed = words_needed(
+            difference.value, bounds, margin, difference.length, UNSEEN_ERRORS[metric]
         )
-    if left_out := len(others) - len(comparable):
-        log.info("Runs left out for their other data or normaliser: %d", left_out)
-    return comparable
+    speed = Speedup()
+    if baseline.run and candidate.run:
+        speed = (retime or speedup_of_runs)(baseline.run, candidate.run)
+    changes = [change for pair in pairs if (change := _change(*pair, metric))]
+    found = Comparison(
+        baseline=baseline.name,
+        candidate=candidate.name,
+        verdict=judged,
+        passed=False,
+        failed_gates=(),
+        better=bool(bounds and bounds.high < 0),
+        margin=margin,
+        words_needed=needed,
+        metric=metric,
+        baseline_error=baseline.error(metric),
+        candidate_error=candidate.error(metric),
+        **difference.fields("error_diff"),
+        error_p_value=bounds.p_value if bounds else None,
+        baseline_wer=baseline.error("wer"),
+        candidate_wer=candidate.error("wer"),
+        **in_words.fields("wer_diff"),
+        p_value=in_words.interval.p_value if in_words.interval else None,
+        drawn_by=bounds.unit if bounds else None,
+        **_disagreement(pairs, metric).fields("disagreement", floor=0.0),
+        speedup=speed.ratio,
+        speedup_low=speed.low,
+        speedup_high=speed.high,
+        speedup_over=speed.over,
+        speedup_reliable=speed.reliable,
+        contended=speed.contended,
+        same_machine=speed.same_machine,
+        utterances=len(pairs),
+        unlabelled=len(pairs) - len(labelled),
+        changed=sum(a.transcript.pred_text != b.transcript.pred_text for a, b in pairs),
+        changed_normalized=len(changes),
+        changes=sorted(changes, key=lambda change: -(change.errors_added or 0)),
+    )
+    failed = _failed_gates(found, criteria)
+    return replace(found, passed=not failed, failed_gates=failed)
 
 
 def verdict(low: float | None, high: float | None, margin: float) -> Verdict:
@@ -124,56 +171,69 @@ def verdict(low: float | None, high: float | None, margin: float) -> Verdict:
     return "within" if high <= margin else "worse" if low > margin else "inconclusive"
 
 
-def why_not_comparable(first: Run, second: Run) -> str | None:
-    a, b = first.row, second.row
-    if a["data_hash"] != b["data_hash"]:
-        corpora = [f"{row['data']}, {row['utterances']:,} utterances" for row in (a, b)]
-        return (
-            f"they ran on different data ({corpora[0]}; {corpora[1]}). "
-            "Their ids, references and audio must all be the same."
-        )
-    if a["normalizer"] != b["normalizer"]:
-        return (
-            f"they were scored with different normalisers ({a['normalizer']}; {b['normalizer']}). "
-            "Run both with the same normalizer=."
-        )
-    return None
+def _difference(pairs: Pairs, metric: Metric) -> _Rate:
+    tallies = [(old.tally(metric), new.tally(metric)) for old, new in pairs]
+    return _rate(pairs, [(new[0] - old[0], old[1]) for old, new in tallies], metric)
 
 
-def batch_seconds(batch: Mapping[str, float]) -> float:
-    """Return a batch's latency: the time of every stage but `load`, as in the real-time factor."""
-    return sum(batch[f"{stage}_s"] for stage in STAGES if stage != "load")
+def _disagreement(pairs: Pairs, metric: Metric) -> _Rate:
+    """The candidate's error rate, with the baseline's transcripts as references."""
+    return _rate(pairs, [tally(a.hypothesis, b.hypothesis, metric) for a, b in pairs], metric)
 
 
-def _errors(utterance: Mapping[str, Any]) -> int:
-    return int(utterance["substitutions"] + utterance["deletions"] + utterance["insertions"])
+def _rate(pairs: Pairs, tallies: Sequence[tuple[int, int]], metric: Metric) -> _Rate:
+    errors, lengths = [each[0] for each in tallies], [each[1] for each in tallies]
+    speakers = [old.transcript.speaker for old, _ in pairs]
+    interval = difference_interval(errors, lengths, speakers, UNSEEN_ERRORS[metric])
+    return _Rate(sum(errors) / sum(lengths) if any(lengths) else None, interval, sum(lengths))
 
 
-def _same_machine(first: Run, second: Run) -> bool:
-    """A CPU and the GPU beside it are one machine. Two kinds of GPU as cuda:0 are not."""
-    a, b = ({key: run.record["machine"][key] for key in ("host", "cpu")} for run in (first, second))
-    same_device = first.row["device"] == second.row["device"]
-    return a == b and (not same_device or first.row["device_name"] == second.row["device_name"])
-
-
-def _speedup(baseline: Run, candidate: Run) -> dict[str, Any]:
-    """The spread is the extremes over repeated passes, or else an interval over shared batches."""
-    result = dict.fromkeys(("speedup", "speedup_low", "speedup_high", "speedup_over"))
-    if not (baseline.row["rtf"] and candidate.row["rtf"]):
-        return result
-    result["speedup"] = baseline.row["rtf"] / candidate.row["rtf"]
-    old, new = (
-        [seconds / run.row["audio_s"] for seconds in run.record["passes_s"]]
-        for run in (baseline, candidate)
+def _change(old: Output, new: Output, metric: Metric) -> Change | None:
+    if old.hypothesis == new.hypothesis or (
+        split_units(old.hypothesis, metric) == split_units(new.hypothesis, metric)
+    ):
+        return None
+    in_words, in_metric = (
+        None if old.reference is None else new.tally(each)[0] - old.tally(each)[0]
+        for each in ("wer", metric)
     )
-    if old[1:] and new[1:]:
-        low, high = min(old) / max(new), max(old) / min(new)
-        return result | {"speedup_low": low, "speedup_high": high, "speedup_over": "passes"}
-    batches = baseline.batches(), candidate.batches()
-    ours, theirs = ([(b["utterances"], b["audio_s"]) for b in each] for each in batches)
-    if ours == theirs and len(ours) >= _FEWEST_BATCHES:
-        old, new = ([batch_seconds(batch) for batch in each] for each in batches)
-        if interval := bootstrap(old, new, [None] * len(old)):
-            low, high = interval.low, interval.high
-            return result | {"speedup_low": low, "speedup_high": high, "speedup_over": "batches"}
-    return result
+    first = old.transcript
+    return Change(
+        first.id, first.text, first.pred_text, new.transcript.pred_text, in_words, in_metric,
+        " ".join(old.hypothesis), " ".join(new.hypothesis),
+    )  # fmt: skip
+
+
+def _require_applicable(criteria: Criteria, *systems: System, retimed: bool) -> None:
+    if criteria.max_error is not None and not systems[0].labelled:
+        raise RequestError("max_error needs references. Give ref=FILE, or use max_disagreement.")
+    untimed = [each.name for each in systems if each.run is None]
+    if untimed and (retimed or criteria.min_speedup):
+        key = "retime" if retimed else "min_speedup"
+        raise RequestError(f"{key} needs two runs, and {untimed[0]} has only transcripts.")
+    if criteria.min_speedup and not retimed:
+        log.warning(
+            "min_speedup is held against separate runs, between which the machine's own speed may "
+            "have changed. retime=true times both in turns."
+        )
+
+
+def _failed_gates(found: Comparison, criteria: Criteria) -> list[str]:
+    """Name the keys that the candidate does not meet. A figure that is missing meets none."""
+
+    def at_most(value: float | None, limit: float | None) -> bool:
+        return limit is None or (value is not None and value <= limit)
+
+    # Where references are lacking, a gate on disagreement takes the place of a settled verdict.
+    excused = found.unlabelled and criteria.max_disagreement is not None
+    speedup = found.speedup_low if found.speedup_reliable else found.speedup
+    identical = criteria.max_disagreement == 0 and not found.changed_normalized
+    met = {
+        "margin": found.verdict != "worse" if excused else found.verdict == "within",
+        "max_error": at_most(found.candidate_error, criteria.max_error),
+        "min_speedup": not criteria.min_speedup
+        or (not found.contended and (speedup or 0) >= criteria.min_speedup),
+        "max_disagreement": identical
+        or at_most(found.disagreement_high, criteria.max_disagreement),
+    }
+    return [key for key, holds in met.items() if not holds]

@@ -1,7 +1,5 @@
 """Everything that goes into the report's folder."""
 
-import re
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,17 +7,10 @@ from typing import Any
 from speecheval.io.files import write_atomically
 from speecheval.report.methods import methods
 from speecheval.report.page import page
+from speecheval.report.rendering import latex, markdown, markdown_text
 from speecheval.report.study import Study
-from speecheval.report.table import (
-    build_table,
-    latex,
-    markdown,
-    markdown_text,
-    plain_table,
-    tidy_csv,
-)
+from speecheval.report.table import build_table, plain_table, tidy_csv
 from speecheval.results.run import Run
-from speecheval.results.schema import INCIDENTAL
 
 _PLOTS = ("wer_vs_speed", "stages", "throughput", "latency")
 _NAMES = (
@@ -55,14 +46,3 @@ def write_report(
     for name in set(_NAMES) - set(files):
         (folder / name).unlink(missing_ok=True)
     return files
-
-
-def without_result(runs: Sequence[Run]) -> list[Run]:
-    """Return the last run of each request that never gave an `ok` one."""
-
-    def request(run: Run) -> str:
-        words = shlex.split(run.row["overrides"] or "")
-        return repr(sorted(w for w in words if re.split("[.=]", w)[0] not in INCIDENTAL))
-
-    done = {request(run) for run in runs if run.ok}
-    return list({request(run): run for run in runs if request(run) not in done}.values())

@@ -4,16 +4,24 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from speecheval.console import counted
+from speecheval.measure.contention import CONTENDED, is_contended
 from speecheval.report.study import Group, Study
 from speecheval.report.wording import points
 from speecheval.results.run import Run
-from speecheval.results.store import setting
+from speecheval.results.selectors import setting
 
 _RUNTIMES = {"torch": "PyTorch", "onnx": "ONNX Runtime", "trt": "TensorRT"}
 _NORMALIZERS = {
     "basic": "after folding case and removing punctuation and bracketed tags",
     "none": "without text normalisation",
     "whisper": "after Whisper's English text normalisation",
+    "whisper_multilingual": "after Whisper's multilingual text normalisation",
+}
+_METRICS = {
+    "wer": "WER is total word errors over total reference words",
+    "cer": "CER is total character errors over total reference characters",
+    "mer": "The mixed error rate (MER) is total errors over total reference tokens, where each "
+    "character of a script without spaces and each other word is a token",
 }
 _PADDINGS = {"longest": "their longest utterance", "bucket": "the top of their length bucket"}
 
@@ -63,9 +71,18 @@ def methods(study: Study) -> str:
     ]
     if any(entry.comparison and entry.comparison.drawn_by for entry in study.entries):
         sentences += [
-            "Differences in WER were bootstrapped in pairs, and a run counts as within the margin "
-            f"when the upper end of its 95% interval is at most {points(study.margin)} above the "
-            "baseline's WER."
+            "Differences in error rate were paired by utterance. Their 95% intervals come from a "
+            "bootstrap with exponential weights, over utterances and over any speakers, which "
+            "allows for one more adverse difference than was seen. A run counts as within the "
+            f"margin when its interval ends at most {points(study.margin)} above the baseline."
+        ]
+    timed = {e.comparison.speedup_over == "turns" for e in study.entries if e.comparison}
+    if timed:
+        sentences += [
+            "For speed-ups, each setting and its baseline were timed again in turns on the same "
+            "utterances, in separate processes, with a 95% interval over several rounds."
+            if True in timed
+            else "Speed-ups are ratios of separate runs."
         ]
     return " ".join(sentences)
 
@@ -81,6 +98,16 @@ def _circumstances(study: Study) -> list[str]:
             lambda run: (run.row["shards"] or 1) > 1
         ),
         "the timed pass was interrupted and resumed": lambda run: run.row["resumed"],
+        f"over {CONTENDED:.0%} of the timed pass was lost to other work on the machine": (
+            lambda run: is_contended(run.row["contention"])
+        ),
+        "padding changed the model's output": lambda run: run.row["padding_safe"] is False,
+        "the network ran with speecheval's own optimisations": (
+            lambda run: run.row["implementation"] == "tuned"
+        ),
+        "the network ran as its library implements it": (
+            lambda run: run.row["implementation"] == "stock"
+        ),
     }
     found = {way: [e.number for e in study.entries if holds(e.run)] for way, holds in ways.items()}
     return [
@@ -123,12 +150,16 @@ def _corpus(group: Group) -> list[str]:
             which = " depending on the run" if counts[1:] else ""
             sentences += [f"Utterances {fate}: {_listed(counts, 'or')}{which}."]
     if row["wer"] is not None:
+        if row["unlabelled"]:
+            sentences += [
+                f"Utterances with no reference, timed and not scored: {row['unlabelled']:,}."
+            ]
         how = _NORMALIZERS.get(row["normalizer"], f"after the normaliser {row['normalizer']}")
         bounds = ""
         if interval:
             units = f"{interval['units']:,} {interval['drawn_by']}s"
             bounds = f", with a 95% bootstrap interval over its {units}"
-        sentences += [f"WER is total word errors over total reference words, {how}{bounds}."]
+        sentences += [f"{_METRICS[group.metric]}, {how}{bounds}."]
     return sentences
 
 

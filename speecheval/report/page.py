@@ -9,7 +9,7 @@ import jinja2
 
 from speecheval.report.study import Study
 from speecheval.report.table import Table
-from speecheval.report.wording import word_pairs
+from speecheval.report.wording import unit_pairs
 
 if TYPE_CHECKING:
     from speecheval.report.plots import Plot
@@ -24,7 +24,7 @@ def page(
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"base64": lambda data: b64encode(data).decode(), "pairs": word_pairs}
+    environment.filters |= {"base64": lambda data: b64encode(data).decode(), "pairs": unit_pairs}
     source = files(__package__).joinpath("page.html.j2").read_text(encoding="utf-8")
     return environment.from_string(source).render(
         study=study, tables=tables, plots=plots, methods=methods, most_changes=MOST_CHANGES

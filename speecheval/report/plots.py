@@ -15,9 +15,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from speecheval.measure.clock import STAGES
-from speecheval.report.comparison import batch_seconds
 from speecheval.report.settings import label
+from speecheval.report.speedup import batch_seconds
 from speecheval.report.study import Entry, Study
+from speecheval.results.caveats import BUSY, accuracy_mark, speed_mark
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -51,7 +52,7 @@ def draw_plots(study: Study) -> list[Plot]:
     drawings = {
         "wer_vs_speed": (
             wer_against_speed,
-            "WER, with its 95% interval, against speed. Numbers are the table's runs.",
+            "The error rate, with its 95% interval, against speed. Numbers are the table's runs.",
         ),
         "stages": (time_by_stage, "Time by stage, without the wait for audio."),
         "throughput": (throughput_against_batch_size, "Throughput against batch size."),
@@ -66,17 +67,28 @@ def draw_plots(study: Study) -> list[Plot]:
 
 
 def pareto_front(entries: Iterable[Entry]) -> list[Entry]:
-    """Return, fastest first, the runs that no other matches in both speed and WER."""
+    """Return, fastest first, the runs that no other matches in both speed and error.
+
+    One that was timed on a busy machine is left out.
+    """
     front: list[Entry] = []
-    for entry in sorted(entries, key=lambda e: (-e.run.row["rtfx"], e.run.row["wer"])):
-        if not front or entry.run.row["wer"] < front[-1].run.row["wer"]:
+    for entry in sorted(entries, key=lambda e: (-e.run.row["rtfx"], e.error)):
+        if not entry.contended and (not front or _point(entry)[1] < _point(front[-1])[1]):
             front.append(entry)
     return front
 
 
+def _point(entry: Entry) -> tuple[float, float]:
+    return entry.run.row["rtfx"], 100 * (entry.error or 0)
+
+
+def _marked_number(entry: Entry) -> str:
+    return f"{entry.number}{speed_mark(entry.run.row)}{accuracy_mark(entry.run.row)}"
+
+
 def wer_against_speed(study: Study) -> Figure | None:
     panels = {
-        index: [e for e in _timed(group.entries) if e.run.row["wer"] is not None]
+        index: [e for e in _timed(group.entries) if e.error is not None]
         for index, group in enumerate(study.groups)
     }
     panels = {index: entries for index, entries in panels.items() if entries}
@@ -87,18 +99,19 @@ def wer_against_speed(study: Study) -> Figure | None:
     front_look: Any = {"color": "0.35", "linewidth": 1, "linestyle": "--"}
     for axes, (index, entries) in zip(grid, panels.items(), strict=True):
         for entry in entries:
-            row, look = entry.run.row, series.look(entry)
-            speed, wer = row["rtfx"], 100 * row["wer"]
-            if row["wer_low"] is not None:
-                ends = [100 * row["wer_low"], 100 * row["wer_high"]]
+            (speed, wer), look = _point(entry), series.look(entry)
+            if entry.interval:
+                ends = [100 * entry.interval.low, 100 * entry.interval.high]
                 axes.plot([speed] * 2, ends, color=look["color"], alpha=0.4, lw=1, marker="_")
             axes.plot(speed, wer, **look, zorder=3)
         _number_points(axes, entries)
-        front = [entry.run.row for entry in pareto_front(entries)]
-        speeds, wers = [row["rtfx"] for row in front], [100 * row["wer"] for row in front]
+        speeds, wers = np.reshape([_point(entry) for entry in pareto_front(entries)], (-1, 2)).T
+        group = study.groups[index]
         axes.step(speeds, wers, where="post", **front_look)
         axes.plot(speeds, wers, "o", markersize=11, markerfacecolor="none", color="0.35", mew=0.8)
-        axes.set(xlabel="RTFx (times real time)", ylabel="WER (%)", title=study.groups[index].title)
+        axes.set(
+            xlabel="RTFx (times real time)", ylabel=f"{group.metric.upper()} (%)", title=group.title
+        )
         _scale(axes, "x", [entry.run.row["rtfx"] for entry in entries])
     ring = Line2D([], [], marker="o", markersize=9, markerfacecolor="none", mew=0.8, **front_look)
     shown = [entry for entries in panels.values() for entry in entries]
@@ -109,9 +122,10 @@ def wer_against_speed(study: Study) -> Figure | None:
 def _number_points(axes: Axes, entries: Sequence[Entry]) -> None:
     """Neighbours in speed often share their WER, so their numbers take turns above and below."""
     for place, entry in enumerate(sorted(entries, key=lambda entry: entry.run.row["rtfx"])):
-        point = entry.run.row["rtfx"], 100 * entry.run.row["wer"]
         offset = 3, (7, -14, 17, -24)[place % (4 if len(entries) > 8 else 2)]
-        axes.annotate(str(entry.number), point, offset, textcoords="offset points", fontsize=8)
+        axes.annotate(
+            _marked_number(entry), _point(entry), offset, textcoords="offset points", fontsize=8
+        )
 
 
 def time_by_stage(study: Study) -> Figure | None:
@@ -129,7 +143,9 @@ def time_by_stage(study: Study) -> Figure | None:
         )  # fmt: skip
         left += widths
     axes.bar_label(bars, [f"{total:.3g}" for total in left], padding=3, fontsize=8)
-    axes.set_yticks(range(len(entries)), [f"{e.number}  {_short(e.label)}" for e in entries])
+    axes.set_yticks(
+        range(len(entries)), [f"{_marked_number(e)}  {_short(e.label)}" for e in entries]
+    )
     axes.set(xlabel="ms for each second of audio", xlim=(0, 1.12 * left.max()))
     axes.set_ylim(len(entries) - 0.5, -0.5)
     axes.grid(axis="x")
@@ -145,6 +161,10 @@ def throughput_against_batch_size(study: Study) -> Figure | None:
     for members in _grouped(entries, series.name).values():
         pairs = sorted((entry.run.row["batch_size"], entry.run.row["rtfx"]) for entry in members)
         axes.plot(*zip(*pairs, strict=True), **series.look(members[0]))
+        for row in (entry.run.row for entry in members if entry.contended):
+            axes.annotate(
+                BUSY, (row["batch_size"], row["rtfx"]), (4, 4), textcoords="offset points"
+            )
     sizes = sorted({entry.run.row["batch_size"] for entry in entries})
     axes.set_xscale("log", base=2)
     axes.set_xticks(sizes, [str(size) for size in sizes])

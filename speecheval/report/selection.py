@@ -1,14 +1,16 @@
 """From an output folder to its report: which runs go in, and beside which baseline."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.report.comparison import Margin
-from speecheval.report.files import without_result, write_report
+from speecheval.report.criteria import Criteria
+from speecheval.report.files import write_report
+from speecheval.report.speedup import Retimer
 from speecheval.report.study import build_study
+from speecheval.results.failures import describe_failed, split_current, standing_failures
 from speecheval.results.run import Run
 from speecheval.results.store import Store, latest_of_each
 
@@ -17,27 +19,36 @@ from speecheval.results.store import Store, latest_of_each
 class ReportRequest:
     baseline: str | None = None
     select: str | None = None
-    margin: Margin = 0.002
 
 
 def make_report(
-    store: Store, request: ReportRequest, bench: Sequence[Mapping[str, Any]]
+    store: Store,
+    request: ReportRequest,
+    criteria: Criteria,
+    retimer: Retimer | None,
+    bench: Sequence[Mapping[str, Any]],
 ) -> dict[str, str | bytes]:
     """Write the folder `report`, and return its files. `bench` is the benchmarks' table."""
     stored = store.runs()
     if stored and (restored := store.restore_csv()):
         log.info("Rows added to %s from run folders: %d", store.csv, restored)
-    chosen = store.select(request.select) if request.select else [run for run in stored if run.ok]
+    selected = store.select(request.select) if request.select else stored
+    chosen, superseding = split_current(selected, stored)
+    ids = {run.id for run in (*selected, *superseding)}
+    not_run = [run for run in standing_failures(stored) if run.id in ids]
+    failures = [run for run in not_run if run.row["status"] == "failed" or run in superseding]
     if not (chosen or bench):
         raise RequestError(
             f"There is no ok run under {store.dir / 'runs'}. Run an evaluation, or set output.dir."
+            + "".join(f"\n{describe_failed(run)}" for run in failures)
         )
     runs = latest_of_each(chosen)
     if repeated := len(chosen) - len(runs):
         log.info("Runs left out for a later one of the same job: %d", repeated)
     baseline = _baseline(store, request.baseline, runs) if request.baseline else None
-    study = build_study(runs, baseline, request.margin) if runs else None
-    not_run = [] if request.select else without_result(stored)
+    study = (
+        replace(build_study(runs, baseline, criteria, retimer), failures=failures) if runs else None
+    )
     if not_run:
         log.info("Jobs without a result, which the page lists: %d", len(not_run))
     folder = store.dir / "report"

@@ -8,7 +8,7 @@ from typing import Any
 from speecheval.results.identity import flatten
 from speecheval.results.run import Run
 from speecheval.results.schema import INCIDENTAL
-from speecheval.results.store import setting
+from speecheval.results.selectors import PLAIN, setting
 
 _CHOSEN = (
     "label", "model", "data", "runtime", "precision", "device", "batch_size", "threads", "padding",
@@ -31,11 +31,9 @@ _HASHES = {"model_hash": ("model", "features"), "data_hash": ("data",)}
 # Keys and groups of the config that a column already holds, as they ran, or that do not matter.
 _IN_COLUMNS = (
     "model.path", "data.split", "padding.round_lengths", "runtime.provider", "padding.seconds",
-    "features", "normalizer", *INCIDENTAL,
+    "model.implementation", "metric", "features", "normalizer", *INCIDENTAL,
     *(f"{group}.name" for group in ("model", "data", "runtime", "padding")),
 )  # fmt: skip
-# Values that need no key beside them to be understood.
-_PLAIN = ("label", "model", "model_path", "data", "data_split", "runtime", "precision", "device")
 
 
 def varying(runs: Sequence[Run]) -> list[str]:
@@ -47,6 +45,8 @@ def varying(runs: Sequence[Run]) -> list[str]:
         if key not in _CHOSEN and not {key, key.partition(".")[0]} & set(_IN_COLUMNS)
     }
     shown = [key for key in _CHOSEN if _varies(runs, key, ())]
+    if {"tuned", "stock"} <= {run.row["implementation"] for run in runs}:
+        shown.append("implementation")
     for key, causes in (_FOLLOWING | own | _HASHES).items():
         known = [name for name in shown if name.startswith(causes)]
         if _varies(runs, key, known if key not in own else causes):
@@ -78,5 +78,5 @@ def format_value(value: Any) -> str:
 def label(run: Run, keys: Sequence[str]) -> str:
     """Name a run in a few words, such as `onnx int8 batch_size=8`."""
     values = {key: format_setting(run, key) for key in keys or ("runtime", "precision")}
-    words = [value if key in _PLAIN else f"{key}={value}" for key, value in values.items() if value]
+    words = [value if key in PLAIN else f"{key}={value}" for key, value in values.items() if value]
     return " ".join(" ".join(words).split()) or "defaults"

@@ -1,32 +1,34 @@
-"""The report's table, and its rendering in Markdown, LaTeX and CSV."""
+"""The report's table, and the same figures as a tidy CSV."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tabulate import tabulate
-
 from speecheval.report.settings import format_setting, format_value
 from speecheval.report.study import Entry, Group, Study
-from speecheval.report.wording import bounded, percent, points, speedup, wer_difference
+from speecheval.report.wording import (
+    bounded,
+    disagreement,
+    error_difference,
+    percent,
+    points,
+    speedup,
+)
+from speecheval.results.caveats import BUSY, accuracy_mark, mark_notes, speed_mark
 from speecheval.results.csv_file import csv_text
-from speecheval.results.store import setting
+from speecheval.results.failures import describe_failed
+from speecheval.results.selectors import setting
 
-_OTHER_MACHINE = "\u2020"
+OTHER_MACHINE = "\u2020"
+SEPARATE = "Speed-ups are from separate runs"
+_COMPARED_IN_METRIC = (
+    "error_diff", "error_diff_low", "error_diff_high", "better", "words_needed",
+    "changed_normalized", "disagreement", "disagreement_low", "disagreement_high", "speedup_over",
+    "speedup_reliable",
+)  # fmt: skip
 _COMPARED = (
     "baseline", "wer_diff", "wer_diff_low", "wer_diff_high", "p_value", "changed", "speedup",
     "speedup_low", "speedup_high", "same_machine",
-)  # fmt: skip
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    # After a row's \\, LaTeX would take [ or * for an argument.
-    | {character: f"{{{character}}}" for character in "[*"}
-    | {
-        "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-        "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}",
-        "`": r"\textasciigrave{}", "\u0394": r"$\Delta$", _OTHER_MACHINE: r"\dag{}",
-    }
 )  # fmt: skip
 
 
@@ -59,42 +61,64 @@ class Table:
 
 
 def build_table(study: Study) -> Table:
-    figures = ["WER %", "RTFx", "p50 ms", "p95 ms", "speed-up", "\u0394WER"]
+    metrics = list(dict.fromkeys(group.metric.upper() for group in study.groups))
+    name = "/".join(metrics)
+    found = [each for group in study.groups for _, each in group.comparisons]
+    disagrees = any(each.unlabelled for each in found)
+    figures = [f"{name} %", "RTFx", "p50 ms", "p95 ms", "speed-up", f"\u0394{name}"]
+    figures += ["disagreement %"] * disagrees
     counts = [
         all(isinstance(setting(e.run, key), int | float | None) for e in study.entries)
         for key in study.keys
     ]
     notes = [
         *study.findings(),
-        "WER and \u0394WER, the difference from the baseline in points, have 95% intervals. The "
-        f"margin is {points(study.margin)}. p50 and p95 are the latency of a batch.",
+        *(f"No result: {describe_failed(run)}" for run in study.failures),
+        f"{name} and \u0394{name}, the difference from the baseline in points, have 95% intervals. "
+        f"The margin is {points(study.margin)}. p50 and p95 are the latency of a batch.",
     ]
-    if any(entry.comparison and not entry.comparison.same_machine for entry in study.entries):
-        notes += [f"{_OTHER_MACHINE} Timed on another machine than its baseline."]
+    if any(each.speedup_over == "turns" for each in found):
+        notes += ["Speed-ups were timed in turns, and have 95% intervals. RTFx is each run's own."]
+    elif found:
+        notes += [f"{SEPARATE}, between which the machine's own speed may have changed."]
+    if not all(each.same_machine for each in found):
+        notes += [f"{OTHER_MACHINE} Timed on another machine than its baseline."]
+    busy_turns = [{"contention": 1.0}] * any(each.contended for each in found)
+    notes += mark_notes([*(entry.run.row for entry in study.entries), *busy_turns])
     return Table(
         ["run", *study.keys, *figures, "verdict"],
         [True, *counts, *[True] * len(figures), False],
-        [[_row(entry, group, study.keys) for entry in group.entries] for group in study.groups],
+        [
+            [
+                _row(entry, group, study.keys, disagrees, bool(metrics[1:]))
+                for entry in group.entries
+            ]
+            for group in study.groups
+        ],
         notes,
     )
 
 
-def _row(entry: Entry, group: Group, keys: Sequence[str]) -> Row:
+def _row(
+    entry: Entry, group: Group, keys: Sequence[str], disagrees: bool, names_metric: bool
+) -> Row:
     row, against = entry.run.row, entry.comparison
     speeds = [row["rtfx"], entry.latency_ms(50), entry.latency_ms(95)]
-    compared = [Cell("", 1), Cell("", 0), Cell("baseline")]
+    compared = [Cell("", 1), Cell("", 0), *[Cell("", 0)] * disagrees, Cell("baseline")]
     if against:
-        mark = "" if against.same_machine else f" {_OTHER_MACHINE}"
+        marks = f" {OTHER_MACHINE}" * (not against.same_machine) + f" {BUSY}" * against.contended
         compared = [
-            Cell(speedup(against) + mark, against.speedup),
-            Cell(wer_difference(against), against.wer_diff),
-            Cell(against.verdict),
+            Cell(speedup(against) + marks, against.speedup),
+            Cell(error_difference(against), against.error_diff),
+            *[Cell(disagreement(against), against.disagreement)] * disagrees,
+            Cell(against.verdict + ", better" * against.better),
         ]
+    error = f"{group.metric.upper()} " * names_metric + percent(entry.error, *entry.bounds)
     cells = [
         Cell(str(entry.number), entry.number),
         *(Cell(format_setting(entry.run, key), _number(setting(entry.run, key))) for key in keys),
-        Cell(percent(row["wer"], row["wer_low"], row["wer_high"]), row["wer"]),
-        *(Cell(bounded(value, None, None, ",.1f"), value) for value in speeds),
+        Cell(error + accuracy_mark(row), entry.error),
+        *(Cell(bounded(value, None, None, ",.1f") + speed_mark(row), value) for value in speeds),
         *compared,
     ]
     return Row(cells, bold=entry is group.fastest and against is not None)
@@ -119,67 +143,6 @@ def _number(value: Any) -> float | None:
     return value if type(value) in (int, float) else None
 
 
-def markdown_text(text: str) -> str:
-    """Escape what Markdown would act on. An underscore inside a word and `[1, 2]` are safe."""
-    text = re.sub(r"[\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", r"\\\g<0>", text)
-    return " ".join(text.split())
-
-
-def markdown(table: Table) -> str:
-    rows = [
-        [
-            f"**{markdown_text(cell.text)}**"
-            if row.bold and cell.text
-            else markdown_text(cell.text)
-            for cell in row.cells
-        ]
-        for row in table.rows
-    ]
-    grid = tabulate(
-        rows,
-        [markdown_text(heading) for heading in table.headings],
-        "pipe",
-        disable_numparse=True,
-        colalign=["right" if figure else "left" for figure in table.figures],
-    )
-    return "\n\n".join([grid, *map(markdown_text, table.notes)]) + "\n"
-
-
-def latex_text(text: str) -> str:
-    # The braces keep -- and '' from being set as one character.
-    return re.sub(r"([-',])(?=\1)", r"\1{}", " ".join(text.split()).translate(_LATEX))
-
-
-def latex(table: Table) -> str:
-    """Return a `tabular` that needs booktabs alone. Its notes are comments, for the caption."""
-
-    def line(texts: Sequence[str], figures: Sequence[bool], bold: bool = False) -> str:
-        cells = [
-            latex_text(text).replace("-", "$-$") if figure else latex_text(text)
-            for text, figure in zip(texts, figures, strict=True)
-        ]
-        cells = [rf"\textbf{{{cell}}}" if bold and cell else cell for cell in cells]
-        return " & ".join(cells) + r" \\"
-
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        *(f"% {latex_text(note)}" for note in table.notes),
-        rf"\begin{{tabular}}{{{''.join('r' if figure else 'l' for figure in table.figures)}}}",
-        r"\toprule",
-        line(table.headings, [False] * len(table.headings)),
-    ]
-    for block in table.blocks:
-        lines += [r"\midrule"]
-        lines += [line([c.text for c in row.cells], table.figures, row.bold) for row in block]
-    lines += [r"\bottomrule"]
-    lines += [
-        rf"\multicolumn{{{len(table.headings)}}}{{l}}{{\footnotesize {latex_text(note)}}} \\"
-        for note in table.notes
-        if note.startswith(_OTHER_MACHINE)
-    ]
-    return "\n".join([*lines, r"\end{tabular}", ""])
-
-
 def tidy_csv(study: Study) -> str:
     """One run to a row and one value to a column, unrounded, with rates as fractions."""
     records = [
@@ -192,6 +155,12 @@ def tidy_csv(study: Study) -> str:
             **{key: getattr(entry.comparison, key, None) for key in _COMPARED},
             "verdict": entry.comparison.verdict if entry.comparison else "baseline",
             "fastest_within": entry is group.fastest,
+            "metric": group.metric,
+            **dict(
+                zip(("error", "error_low", "error_high"), (entry.error, *entry.bounds), strict=True)
+            ),
+            **{key: getattr(entry.comparison, key, None) for key in _COMPARED_IN_METRIC},
+            **{key: entry.run.row[key] for key in ("contention", "padding_safe")},
         }
         for group in study.groups
         for entry in group.entries

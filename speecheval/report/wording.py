@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from speecheval.report.comparison import Change, Comparison
+from speecheval.scoring.metrics import Metric, split_units
 from speecheval.scoring.wer import Pair, align
 
 
@@ -20,28 +21,29 @@ def percent(value: float | None, low: float | None, high: float | None, sign: st
     return bounded(scaled[0], scaled[1], scaled[2], f"{sign}z.2f")
 
 
-def wer_difference(comparison: Comparison) -> str:
-    return percent(comparison.wer_diff, comparison.wer_diff_low, comparison.wer_diff_high, "+")
+def error_difference(found: Comparison) -> str:
+    return percent(found.error_diff, found.error_diff_low, found.error_diff_high, "+")
 
 
-def speedup(comparison: Comparison) -> str:
-    return bounded(comparison.speedup, comparison.speedup_low, comparison.speedup_high, ".2f")
+def disagreement(found: Comparison) -> str:
+    return percent(found.disagreement, found.disagreement_low, found.disagreement_high)
+
+
+def speedup(found: Comparison) -> str:
+    """The spread of separate runs is left out, as it would pass for the whole uncertainty."""
+    spread = (found.speedup_low, found.speedup_high) if found.speedup_reliable else (None, None)
+    return bounded(found.speedup, *spread, ".2f")
 
 
 def points(margin: float) -> str:
     return f"{100 * margin:g} point{'' if margin == 0.01 else 's'}"
 
 
-def word_pairs(change: Change) -> list[Pair]:
-    """Pair the baseline's words with the candidate's. Two models may differ in case throughout."""
-    old, new = change.baseline.split(), change.candidate.split()
-    folded = [[word.casefold() for word in words] for words in (old, new)]
-    if folded[0] == folded[1]:
-        return list(zip(old, new, strict=True))
-    (aligned,) = align(folded[:1], folded[1:])
-    left, right = iter(old), iter(new)
-    pairs = [(a and next(left), b and next(right)) for a, b in aligned]
-    return [(b, b) if a.casefold() == b.casefold() else (a, b) for a, b in pairs]
+def unit_pairs(change: Change, metric: Metric) -> list[Pair]:
+    """Pair the baseline's normalised words, or characters, with the candidate's."""
+    texts = change.baseline_normalized, change.candidate_normalized
+    old, new = (split_units(text.split(), metric) for text in texts)
+    return align([old], [new])[0]
 
 
 def marked(pairs: Sequence[Pair], context: int = 2) -> str:

@@ -39,11 +39,25 @@ def job_identity(record: Mapping[str, Any]) -> str:
         identity |= {"engine": record.get("engine_hash"), "precision": None}
     if device.startswith("cuda") and "padding.round_lengths" not in config:
         identity["cold_shapes"] = True  # Schema 1 neither rounded lengths nor warmed every shape.
+    if config.get("model.implementation") == "stock":
+        identity["implementation"] = "stock"
     if row.get("runtime") == "function":
         identity["gpus"] = record["machine"].get("gpus")
     if not row.get("model_hash"):
         identity["run_id"] = row["run_id"]
     return compute_digest(identity)
+
+
+def request_identity(record: Mapping[str, Any]) -> str:
+    """Name what was asked for, which a run that failed shares with one that did not."""
+    config, defaults = record["config"], default_settings() | {"model.implementation": "tuned"}
+    return compute_digest(
+        {
+            key: value
+            for key, value in flatten(config).items()
+            if value not in (None, defaults.get(key)) and key.partition(".")[0] not in INCIDENTAL
+        }
+    )
 
 
 @cache

@@ -17,6 +17,9 @@ def _from_schema_1(record: Mapping[str, Any]) -> Mapping[str, Any]:
     if row["status"] == "ok":
         added |= {"padding_rounded": False, "overlap": False, "shards": 1, "resumed": False}
         added |= {"wall_rtfx": row["audio_s"] / row["wall_s"] if row["rtf"] else None}
+        made_elsewhere = row["model"] == "onnx" or config["runtime"].get("engine")
+        added |= {"implementation": None if made_elsewhere else "tuned"}
+        added |= {"unlabelled": row["utterances"] if row["ref_words"] is None else 0}
         if row["runtime"] == "torch":
             config = config | {"runtime": config["runtime"] | {"cuda_graph": False}}
     return {**record, "row": added | row, "config": config}

@@ -1,7 +1,7 @@
 """The files of a run folder, other than run.json."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +9,7 @@ from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.utterance import is_array
 from speecheval.io.ids import plain_id
 from speecheval.results.csv_file import csv_text
+from speecheval.scoring.normalizers import Normalizer
 from speecheval.scoring.score import Score
 from speecheval.scoring.wer import Transcript
 
@@ -16,10 +17,10 @@ from speecheval.scoring.wer import Transcript
 def run_files(
     corpus: Corpus,
     transcripts: Sequence[Transcript],
+    normalizer: Normalizer,
     score: Score | None,
     batches: Sequence[Mapping[str, Any]],
 ) -> dict[str, str]:
-    counts = [each._asdict() for each in score.counts] if score else [{}] * len(transcripts)
     utterances = (
         {
             "id": transcript.id,
@@ -30,10 +31,15 @@ def run_files(
             "speaker": transcript.speaker,
             "text": transcript.text,
             "pred_text": transcript.pred_text,
-            **errors,
+            **scored,
             **({"meta": dict(clip.utterance.meta)} if clip.utterance.meta else {}),
         }
-        for clip, transcript, errors in zip(corpus.clips.values(), transcripts, counts, strict=True)
+        for clip, transcript, scored in zip(
+            corpus.clips.values(),
+            transcripts,
+            scored_fields(transcripts, normalizer, score),
+            strict=True,
+        )
     )
     files = {
         "utterances.jsonl": _json_lines(utterances),
@@ -43,6 +49,22 @@ def run_files(
         **(breakdown_files(score) if score else {}),
     }
     return {name: content for name, content in files.items() if content}
+
+
+def scored_fields(
+    transcripts: Sequence[Transcript], normalizer: Normalizer, score: Score | None
+) -> Iterator[dict[str, Any]]:
+    """Yield each utterance's counts, and its texts as they were scored.
+
+    With those stored, comparing runs needs nobody's normaliser.
+    """
+    counts = iter(score.counts if score else ())
+    for each in transcripts:
+        labelled = each.text is not None
+        yield (next(counts)._asdict() if labelled else {}) | {
+            "normalized_text": " ".join(normalizer.words(each.text or "")) if labelled else None,
+            "normalized_pred_text": " ".join(normalizer.words(each.pred_text)),
+        }
 
 
 def breakdown_files(score: Score) -> dict[str, str]:

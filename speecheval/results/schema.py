@@ -77,6 +77,15 @@ class _Schema2(TypedDict, total=False):
     shards: int
     resumed: bool
     wall_rtfx: float | None
+    contention: float | None
+    implementation: str | None
+    unlabelled: int
+    metric: str | None
+    cer_low: float | None
+    cer_high: float | None
+    mer: float | None
+    mer_low: float | None
+    mer_high: float | None
 
 
 class Row(_Schema1, _Schema2, total=False):
@@ -92,4 +101,4 @@ PER_STAGE = tuple(
 COLUMNS = (*_Schema1.__annotations__, *PER_STAGE, *_Schema2.__annotations__)
 
 # The keys of a config that do not change what is measured.
-INCIDENTAL = ("output", "resume", "timeout_s", "profile")
+INCIDENTAL = ("output", "resume", "timeout_s", "on_unsupported", "profile")

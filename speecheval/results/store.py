@@ -9,12 +9,14 @@ from pathlib import Path
 from shutil import rmtree
 from typing import Any
 
-from speecheval.errors import RequestError, suggestion
+from speecheval.errors import RequestError
+from speecheval.results.failures import describe_failed, no_fallback, split_current
 from speecheval.results.folders import FolderStore
-from speecheval.results.identity import flatten, job_identity
+from speecheval.results.identity import job_identity
 from speecheval.results.journals import Journals
 from speecheval.results.run import Run
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
+from speecheval.results.selectors import select_runs
 
 
 def new_id(prefix: str = "r") -> str:
@@ -95,53 +97,50 @@ class Store(FolderStore):
 
     def find_all(self, name: str) -> list[Run]:
         """As `find`, where a selector may fit runs of several settings."""
+        found, failures = self.find_with_failures(name)
+        if failures:
+            raise no_fallback(name, failures[-1])
+        return found
+
+    def find_with_failures(self, name: str) -> tuple[list[Run], list[Run]]:
+        """Return the results that a name stands for, and the failures that outdate others."""
         if run := self.get(name):
-            return [run]
+            return [run], []
         if ((folder := Path(os.path.expanduser(name))) / "run.json").is_file():
-            return [Run.open(folder)]
-        if labelled := [run for run in self.runs() if run.ok and run.row["label"] == name]:
-            return latest_of_each(labelled)
-        if ":" not in name:
-            raise RequestError(
-                f"There is no run {name} under {self.dir / 'runs'}. Give a run_id from "
-                f"{self.csv}, or a selector such as runtime:torch."
-            )
-        return latest_of_each(self.select(name))
+            return [Run.open(folder)], []
+        runs = self.runs()
+        labelled = [run for run in runs if run.row["label"] == name]
+        named = labelled or select_runs(runs, name)
+        current, failures = split_current(named, runs)
+        # A cell that never could run here is no failure of the others that the name fits.
+        attempts = [run for run in named if run.row["status"] != "unsupported"]
+        if attempts and not attempts[-1].ok and attempts[-1] not in failures:
+            failures.append(attempts[-1])
+        if not (current or failures):
+            if named:
+                raise RequestError(f"No ok run fits {name}. {describe_failed(named[-1])}")
+            if not re.search("[:=]", name):
+                raise RequestError(
+                    f"There is no run {name} under {self.dir / 'runs'}. Give a run_id from "
+                    f"{self.csv}, or a selector such as runtime:torch."
+                )
+            raise self._nothing_fits(name)
+        return latest_of_each(current), failures
 
     def select(self, selector: str) -> list[Run]:
-        """Return the `ok` runs whose columns or config keys have the selector's values."""
-        runs = [run for run in self.runs() if run.ok]
-        keys = {*COLUMNS, *(key for run in runs for key in flatten(run.record["config"]))}
-        for term in re.split(r",\s*(?=[\w.]+:)", selector):
-            key, _, value = term.partition(":")
-            if runs and key not in keys:
-                raise RequestError(f"No run has the setting {key}. {suggestion(key, keys)}")
-            runs = [run for run in runs if _equals(setting(run, key), value)]
-        if not runs:
-            raise RequestError(f"No ok run under {self.dir / 'runs'} fits {selector}.")
+        """Return the runs that fit a selector, the failed ones too."""
+        if not (runs := select_runs(self.runs(), selector)):
+            raise self._nothing_fits(selector)
         return runs
+
+    def _nothing_fits(self, selector: str) -> RequestError:
+        return RequestError(f"No ok run under {self.dir / 'runs'} fits {selector}.")
 
     def restore_csv(self) -> int:
         """Give every run folder its row, and return how many had none."""
         return self.results_csv.add(run.row for run in self.runs())
 
 
-def setting(run: Run, key: str) -> Any:
-    """Return a column of the row, or a dotted key of the config."""
-    if key in COLUMNS:
-        return run.record["row"].get(key)
-    node = run.record["config"]
-    for part in key.split("."):
-        node = node.get(part) if isinstance(node, dict) else None
-    return node
-
-
 def latest_of_each(runs: Iterable[Run]) -> list[Run]:
     """Of runs that repeat the same job, keep the last."""
     return list({job_identity(run.record): run for run in runs}.values())
-
-
-def _equals(found: Any, wanted: str) -> bool:
-    if isinstance(found, float):
-        return wanted in (str(found), f"{found:g}")
-    return ("" if found is None else str(found)).lower() == wanted.lower()

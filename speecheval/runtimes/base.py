@@ -94,3 +94,8 @@ def activate(target: Target) -> Iterator[None]:
         ) from error
     finally:
         torch.set_num_threads(threads_before)
+
+
+def implementation_of(network: Network, backend: Backend) -> str | None:
+    """Say `tuned` or `stock`, or None for a graph or an engine that was made elsewhere."""
+    return None if getattr(backend, "engine", None) else getattr(network, "implementation", None)

@@ -14,8 +14,10 @@ from torch import Tensor
 from speecheval.console import log
 from speecheval.errors import RequestError, UnsupportedError, first_line
 from speecheval.measure.clock import HostTimer, Timer
+from speecheval.measure.contention import ContentionMeter
 from speecheval.measure.machine import cpu_name
 from speecheval.measure.memory import BYTES_PER_MB
+from speecheval.measure.nvml import GpuMonitor, open_nvml
 
 # The oldest NVIDIA driver that runs each major version of CUDA.
 _OLDEST_DRIVERS = {"12": 525, "13": 580}
@@ -65,6 +67,9 @@ class Device(HostTimer):
     def download(self, role: str, tensor: Tensor) -> Tensor:
         """Start a copy to the host. It is whole at the next `mark`, and outlasts one more copy."""
         return tensor
+
+    def contention_meter(self, *, warn: bool = True) -> ContentionMeter:
+        return ContentionMeter(warn=warn)
 
     def watch_memory(self) -> float | None:
         """Look at the device's memory, and return the most seen so far in MB."""
@@ -130,6 +135,17 @@ class CudaDevice(Device):
         turn = self._downloads[role] = 1 - self._downloads.get(role, 1)
         buffer = whole[len(whole) - size :] if turn else whole[:size]
         return buffer.view(tensor.shape).copy_(tensor, non_blocking=True)
+
+    def contention_meter(self, *, warn: bool = True) -> ContentionMeter:
+        monitor = None
+        if nvml := open_nvml():
+            with suppress(nvml.NVMLError):
+                monitor = GpuMonitor(
+                    nvml, f"GPU-{torch.cuda.get_device_properties(self.index).uuid}"
+                )
+        if warn and not monitor:
+            log.info("NVML cannot watch %s, so contention covers the host alone.", self.label)
+        return ContentionMeter(monitor, warn=warn)
 
     def watch_memory(self) -> float | None:
         # The driver's figure covers every allocator. All three runtimes keep what they have

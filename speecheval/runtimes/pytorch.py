@@ -75,7 +75,7 @@ class TorchRuntime:
                 if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
                     layer.to(self._half)
         module.to(self._place)
-        if not device.is_gpu and not compiled:
+        if not (device.is_gpu or compiled or getattr(network, "implementation", None) == "stock"):
             prepack(module)
         self._forward: Callable[..., Tensor | tuple[Tensor, ...]] = (
             torch.compile(module, dynamic=True) if compiled else module

@@ -3,7 +3,7 @@
 import inspect
 import pkgutil
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -34,6 +34,7 @@ _BETWEEN_UNSPACED = regex.compile(
     rf"(?<={_UNSPACED})(?:{_TAGS.pattern}|\p{{P}})++(?={_UNSPACED})", regex.V1
 )
 _SPACE_IN_UNSPACED = regex.compile(rf"(?<={_UNSPACED}) (?={_UNSPACED})", regex.V1)
+_UNSPACED_CHARACTER = regex.compile(f"({_UNSPACED})", regex.V1)
 _GERSHAYIM = regex.compile(r'(?<=\p{Hebrew})["\u201d](?=\p{Hebrew})')
 _QUOTED = regex.compile(r"(?<![\w'])'(?=\w)((?:[^']++|(?<=\w)'(?=\w))*+)'(?![\w'])")
 # All punctuation but the signs that are read aloud, and the marks that belong to a word or number.
@@ -42,6 +43,9 @@ _PUNCTUATION = regex.compile(
     r"|(?<!l)\u00b7|\u00b7(?!l)|(?<!\w)\u05f4|\u05f4(?!\w)",
     regex.V1,
 )
+_NOT_ENGLISH = regex.compile(r"[[\p{L}\p{M}]--[a-zA-Z\u02bc]]", regex.V1)
+# English has fewer than this share of words such as café.
+_LOAN_WORDS = 0.005
 _ALTERNATIVES = regex.compile(r"\{[^{}/]*+/[^{}]*+\}")
 _ARROW = regex.compile(r"\s*(?:=>|->|\t)\s*")
 
@@ -83,6 +87,29 @@ def _whisper_rules() -> Callable[[str], str]:
     return cast("Callable[[str], str]", rules)
 
 
+def whisper_multilingual(text: str) -> str:
+    """Apply Whisper's rules for other languages, which split words at any combining mark."""
+    from whisper_normalizer.basic import BasicTextNormalizer
+
+    return str(BasicTextNormalizer()(text))
+
+
+BUILT_IN = {each.__name__: each for each in (basic, none, whisper, whisper_multilingual)}
+
+
+def warn_if_not_english(normalizer: "Normalizer", references: Sequence[str]) -> None:
+    if normalizer.function is not whisper:
+        return
+    words = [word for text in references for word in text.split()]
+    foreign = [w for w in words if not w.isascii() and _NOT_ENGLISH.search(w)]
+    if len(foreign) > _LOAN_WORDS * len(words):
+        log.warning(
+            "normalizer=whisper is for English, and %d reference words, such as %s, are not. It "
+            "strips accents and voicing marks, and so forgives real errors. Use normalizer=basic "
+            "or whisper_multilingual.", len(foreign), foreign[0][:40],
+        )  # fmt: skip
+
+
 def is_unscored(reference: str) -> bool:
     """Tell whether a reference is NIST's mark for a stretch that is left out of scoring."""
     return reference.strip().lower() == _UNSCORED
@@ -100,6 +127,15 @@ def characters(words: Iterable[str]) -> str:
     """Return what CER compares: words a space apart, except in scripts written without spaces."""
     text = " ".join(words)
     return text if text.isascii() else _SPACE_IN_UNSPACED.sub("", text)
+
+
+def mixed_units(words: Iterable[str]) -> list[str]:
+    """Split for the mixed error rate: into characters of unspaced scripts, and other words."""
+    return [part for word in words for part in _UNSPACED_CHARACTER.split(word) if part]
+
+
+def count_unspaced(text: str) -> int:
+    return len(_UNSPACED_CHARACTER.findall(text))
 
 
 Words = tuple[str, ...]

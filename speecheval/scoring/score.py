@@ -4,12 +4,20 @@ import heapq
 import unicodedata
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from speecheval.scoring.bootstrap import Interval, bootstrap
-from speecheval.scoring.normalizers import Normalizer
+from speecheval.scoring.metrics import (
+    UNITS,
+    Metric,
+    MetricChoice,
+    choose_metric,
+    split_units,
+    tally,
+)
+from speecheval.scoring.normalizers import Normalizer, warn_if_not_english
 from speecheval.scoring.wer import Counts, Pair, Transcript, align, count_errors, total
 
 _BANDS_S = (2, 5, 10, 20, 40)
@@ -17,17 +25,38 @@ _LINE_WIDTH = 100
 
 
 @dataclass(frozen=True)
+class Scoring:
+    normalizer: Normalizer
+    metric: MetricChoice = "auto"
+
+
+@dataclass(frozen=True)
 class Score:
+    """`transcripts` are those with a reference. `tallies` has their errors and lengths.
+
+    Confusions and alignments are in the units of `metric`.
+    """
+
     transcripts: Sequence[Transcript]
     counts: Sequence[Counts]
+    tallies: Mapping[Metric, Sequence[tuple[int, int]]]
     confusions: Counter[Pair]
-    interval: Interval | None
+    intervals: Mapping[Metric, Interval | None]
     normalizer: Normalizer
+    metric: Metric
+
+    @property
+    def interval(self) -> Interval | None:
+        return self.intervals["wer"]
 
     def columns(self) -> dict[str, Any]:
-        interval = self.interval
-        bounds = {"wer_low": interval and interval.low, "wer_high": interval and interval.high}
-        return _accuracy(total(self.counts)) | bounds
+        columns = self._accuracy(range(len(self.counts))) | {"metric": self.metric}
+        for metric, bounds in self.intervals.items():
+            columns |= {
+                f"{metric}_low": bounds and bounds.low,
+                f"{metric}_high": bounds and bounds.high,
+            }
+        return columns
 
     def by_speaker(self) -> list[dict[str, Any]]:
         return [{"speaker": name, **row} for name, row in self._grouped(lambda each: each.speaker)]
@@ -48,47 +77,71 @@ class Score:
         ]
 
     def worst(self, most: int = 25) -> str:
-        """Return the utterances with the most errors, aligned word by word."""
-        pairs = zip(self.transcripts, self.counts, strict=True)
+        """Return the utterances with the most errors, aligned."""
+        pairs = zip(self.transcripts, self.tallies[self.metric], strict=True)
         blocks = []
-        for each, counts in heapq.nlargest(most, pairs, key=lambda pair: pair[1].errors):
-            if counts.errors:
-                words = self.normalizer.words
-                (aligned,) = align([words(each.text or "")], [words(each.pred_text)])
-                title = f"{each.id}: {counts.errors} wrong, of {counts.ref_words} reference words"
-                blocks.append("\n".join([title, *_aligned_lines(aligned)]) + "\n")
+        for each, (errors, length) in heapq.nlargest(most, pairs, key=lambda pair: pair[1][0]):
+            if errors:
+                title = f"{each.id}: {errors} wrong, of {length} reference {UNITS[self.metric]}s"
+                aligned = _align_units(each, self.normalizer, self.metric)
+                blocks.append("\n".join([title, *_aligned_lines(aligned, self.metric)]) + "\n")
         return "\n".join(blocks)
 
     def _grouped(self, key: Callable[[Transcript], Any]) -> list[tuple[Any, dict[str, Any]]]:
         groups = defaultdict(list)
-        for each, counts in zip(self.transcripts, self.counts, strict=True):
+        for index, each in enumerate(self.transcripts):
             if (name := key(each)) is not None:
-                groups[name].append(counts)
+                groups[name].append(index)
         return [
-            (name, {"utterances": len(members), **_accuracy(total(members))})
+            (name, {"utterances": len(members), **self._accuracy(members)})
             for name, members in sorted(groups.items())
         ]
 
+    def _accuracy(self, members: Sequence[int]) -> dict[str, Any]:
+        counts = total(self.counts[index] for index in members)
+        names = ("wer", "cer", "ref_words", "substitutions", "deletions", "insertions")
+        columns = {name: getattr(counts, name) for name in names}
+        if tallies := self.tallies.get("mer"):
+            errors, length = (sum(tallies[index][part] for index in members) for part in (0, 1))
+            columns["mer"] = errors / length if length else None
+        return columns
 
-def score(transcripts: Sequence[Transcript], normalizer: Normalizer) -> Score | None:
-    """Score a corpus, or return None if it has no references."""
-    if all(each.text is None for each in transcripts):
+
+def score(
+    transcripts: Sequence[Transcript], normalizer: Normalizer, metric: MetricChoice = "auto"
+) -> Score | None:
+    """Score the utterances that have a reference, or return None if none has."""
+    if not (labelled := [each for each in transcripts if each.text is not None]):
         return None
-    counts, confusions = count_errors(transcripts, normalizer)
-    interval = bootstrap(
-        [each.errors for each in counts],
-        [each.ref_words for each in counts],
-        [each.speaker for each in transcripts],
-    )
-    return Score(transcripts, counts, confusions, interval, normalizer)
+    references = [each.text or "" for each in labelled]
+    warn_if_not_english(normalizer, references)
+    chosen = choose_metric(metric, references)
+    counts, confusions = count_errors(labelled, normalizer)
+    tallies: dict[Metric, list[tuple[int, int]]] = {
+        "wer": [(each.errors, each.ref_words) for each in counts],
+        "cer": [(each.char_errors, each.ref_chars) for each in counts],
+    }
+    if chosen != "wer":
+        aligned = (_align_units(each, normalizer, chosen) for each in labelled)
+        confusions = Counter(pair for pairs in aligned for pair in pairs if pair[0] != pair[1])
+    if chosen == "mer":
+        words = normalizer.words
+        tallies["mer"] = [tally(words(t.text or ""), words(t.pred_text), "mer") for t in labelled]
+    speakers = [each.speaker for each in labelled]
+    intervals = {
+        name: bootstrap([errors for errors, _ in rows], [length for _, length in rows], speakers)
+        for name, rows in tallies.items()
+    }
+    return Score(labelled, counts, tallies, confusions, intervals, normalizer, chosen)
 
 
-def _accuracy(counts: Counts) -> dict[str, Any]:
-    names = ("wer", "cer", "ref_words", "substitutions", "deletions", "insertions")
-    return {name: getattr(counts, name) for name in names}
+def _align_units(transcript: Transcript, normalizer: Normalizer, metric: Metric) -> list[Pair]:
+    texts = transcript.text or "", transcript.pred_text
+    ref, hyp = (split_units(normalizer.words(text), metric) for text in texts)
+    return align([ref], [hyp])[0]
 
 
-def _aligned_lines(pairs: Sequence[Pair]) -> Iterator[str]:
+def _aligned_lines(pairs: Sequence[Pair], metric: Metric) -> Iterator[str]:
     """Yield the reference, the hypothesis and S, D or I beneath, but no line without an error."""
     lines = ["", "", ""]
     for index, (ref, hyp) in enumerate(pairs, 1):
@@ -101,7 +154,7 @@ def _aligned_lines(pairs: Sequence[Pair]) -> Iterator[str]:
                 titles = ("ref: ", "hyp: ", "     ")
                 yield from (f"{t}{line}".rstrip() for t, line in zip(titles, lines, strict=True))
             else:
-                yield f"     ({len(lines[0].split())} words right)"
+                yield f"     ({len(lines[0].split())} {UNITS[metric]}s right)"
             lines = ["", "", ""]
 
 

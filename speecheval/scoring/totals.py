@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from speecheval.console import log
+from speecheval.scoring.matching import Matched
 from speecheval.scoring.score import Score
-from speecheval.scoring.transcript_files import Matched
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,12 @@ class Scores:
     missing: Sequence[str]
     extra: Sequence[str]
     unscored: Sequence[str]
+    metric: str
+    cer_low: float | None
+    cer_high: float | None
+    mer: float | None = None
+    mer_low: float | None = None
+    mer_high: float | None = None
 
 
 def total_scores(matched: Matched, score: Score) -> Scores:
@@ -43,7 +49,7 @@ def total_scores(matched: Matched, score: Score) -> Scores:
     drawn_by = score.interval.unit if score.interval else None
     return Scores(
         score.normalizer.label,
-        len(matched.transcripts),
+        len(score.transcripts),
         drawn_by=drawn_by,
         **score.columns(),
         **lists,

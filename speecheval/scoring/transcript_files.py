@@ -1,10 +1,8 @@
 """Another system's transcripts: `id text` lines, sclite's trn, JSON lines or CSV."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from speecheval.console import log
 from speecheval.errors import RequestError
@@ -20,108 +18,34 @@ from speecheval.io.tables import (
     list_problems,
     read_records,
 )
-from speecheval.scoring.normalizers import is_unscored, warn_of_alternatives
-from speecheval.scoring.wer import MAX_CHARACTERS, Transcript
+from speecheval.scoring.matching import Line, Matched, OnMismatch, Texts, match
+from speecheval.scoring.wer import MAX_CHARACTERS
 
 _REFERENCES_ALONE = ("reference", "ref", "ground_truth")
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
-    origin: str
-    id: str
-    text: str
-    speaker: str | None = None
+def match_files(ref: Path, hyp: Path, columns: Columns, on_mismatch: OnMismatch) -> Matched:
+    references, hypotheses = (
+        read_lines(ref, columns, "text"),
+        read_lines(hyp, columns, "hypothesis"),
+    )
+    warn_if_copied(references, hypotheses)
+    return match(references, hypotheses, on_mismatch)
 
 
-@dataclass(frozen=True)
-class Matched:
-    """`missing` had no hypothesis, `extra` no reference, and `unscored` ask to be left out."""
-
-    transcripts: list[Transcript]
-    missing: list[str]
-    extra: list[str]
-    unscored: list[str]
-
-
-def match_files(
-    ref: Path, hyp: Path, columns: Columns, on_mismatch: Literal["fail", "score"]
-) -> Matched:
-    """Pair two files by id. With `score`, a missing hypothesis is empty and an extra is counted."""
-    references = _read(ref, columns, "text")
-    hypotheses = _read(hyp, columns, "hypothesis")
-    if references and _texts(references) == _texts(hypotheses):
+def warn_if_copied(references: Texts, hypotheses: Texts) -> None:
+    ours, theirs = (
+        {k: line.text for k, line in each.lines.items()} for each in (references, hypotheses)
+    )
+    if ours and ours == theirs:
         log.warning(
             "Every hypothesis is its reference to the letter. If %s has them in another column, "
-            "set columns.hypothesis.", hyp,
+            "set columns.hypothesis.", hypotheses.name,
         )  # fmt: skip
-    return _match(references, hypotheses, str(ref), str(hyp), on_mismatch)
 
 
-def match_texts(
-    references: Mapping[str, str],
-    hypotheses: Mapping[str, str],
-    speakers: Mapping[str, str] | None,
-    on_mismatch: Literal["fail", "score"],
-) -> Matched:
-    """Pair two mappings from id to text, as `match_files` pairs files."""
-
-    def lines(texts: Mapping[str, str], side: str) -> dict[str, Line]:
-        if not isinstance(texts, Mapping):
-            raise RequestError(
-                f"{side} must map each id to its text, not be a {type(texts).__name__}."
-            )
-        for name, text in texts.items():
-            if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
-                raise RequestError(
-                    f"{side}[{name!r}] must be text of at most {MAX_CHARACTERS:,} characters."
-                )
-        return {
-            name: Line(side, name, text, (speakers or {}).get(name)) for name, text in texts.items()
-        }
-
-    sides = lines(references, "references"), lines(hypotheses, "hypotheses")
-    return _match(*sides, "references", "hypotheses", on_mismatch)
-
-
-def _match(
-    references: dict[str, Line], hypotheses: dict[str, Line], ref: str, hyp: str, on_mismatch: str
-) -> Matched:
-    unscored = [name for name, line in references.items() if is_unscored(line.text)]
-    for name in unscored:
-        del references[name]
-        hypotheses.pop(name, None)
-    if not references:
-        raise RequestError(f"{ref} has no utterances.")
-    warn_of_alternatives(line.text for line in references.values())
-    missing = [name for name in references if name not in hypotheses]
-    extra = [name for name in hypotheses if name not in references]
-    if (missing or extra) and (on_mismatch == "fail" or len(missing) == len(references)):
-        problems = [
-            Problem(references[name].origin, f"{name} has no hypothesis") for name in missing
-        ]
-        problems += [Problem(hypotheses[name].origin, f"{name} has no reference") for name in extra]
-        raise list_problems(
-            f"The ids of {ref} and {hyp} do not match:",
-            problems,
-            "on_mismatch=score takes a missing hypothesis as empty, and lists the extra ones."
-            if len(missing) < len(references)
-            else "",
-        )
-    transcripts = [
-        Transcript(
-            name, line.text, hypotheses[name].text if name in hypotheses else "", line.speaker
-        )
-        for name, line in references.items()
-    ]
-    return Matched(transcripts, missing, extra, unscored)
-
-
-def _texts(lines: dict[str, Line]) -> dict[str, str]:
-    return {name: line.text for name, line in lines.items()}
-
-
-def _read(path: Path, columns: Columns, role: str) -> dict[str, Line]:
+def read_lines(path: Path, columns: Columns, role: str) -> Texts:
+    """Read a file's `text` or its `hypothesis`."""
     lines: dict[str, Line] = {}
     problems = []
     for line in _lines(path, columns, role):
@@ -136,7 +60,7 @@ def _read(path: Path, columns: Columns, role: str) -> dict[str, Line]:
             problems.append(Problem(line.origin, reason))
     if problems:
         raise list_problems(f"{path} has lines that cannot be used:", problems)
-    return lines
+    return Texts(str(path), lines)
 
 
 def _lines(path: Path, columns: Columns, role: str) -> Iterable[Line | Problem]:

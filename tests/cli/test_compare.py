@@ -5,7 +5,8 @@ import pytest
 
 from tests.support import data
 from tests.support.cli import forbid, spawn
-from tests.support.runs import REFERENCES, save_run, with_errors
+from tests.support.corpora import write_text
+from tests.support.runs import REFERENCES, save_large, save_run, with_errors
 
 
 def compared(cli, *words):
@@ -15,17 +16,17 @@ def compared(cli, *words):
 
 
 def test_the_exit_status_is_0_only_if_every_candidate_is_within(cli):
-    baseline, same = save_run(), save_run(runtime="onnx", rtfx=25)
-    unsure = save_run(with_errors(1), runtime="onnx", precision="int8")
-    worse = save_run(with_errors(30), runtime="trt")
+    baseline, same = save_large(), save_large(runtime="onnx", rtfx=25)
+    unsure = save_large(15, runtime="onnx", precision="int8")
+    worse = save_large(300, runtime="trt")
     status, found = compared(cli, "baseline=runtime:torch")
     assert status == 1
     assert [(each["candidate"], each["verdict"]) for each in found] == [
         (same.id, "within"), (unsure.id, "inconclusive"), (worse.id, "worse"),
     ]  # fmt: skip
     promised = {
-        "baseline": baseline.id, "wer_diff": 0, "wer_diff_low": 0, "wer_diff_high": 0, "changed": 0,
-        "speedup": 2.5,
+        "baseline": baseline.id, "wer_diff": 0, "changed": 0, "speedup": 2.5, "metric": "wer",
+        "speedup_reliable": False,
     }  # fmt: skip
     assert {key: found[0][key] for key in promised} == promised
     statuses = [
@@ -33,7 +34,7 @@ def test_the_exit_status_is_0_only_if_every_candidate_is_within(cli):
         for run in (same, unsure, worse)
     ]
     assert statuses == [0, 1, 1]
-    assert cli("compare", f"baseline={baseline.folder}", "margin=0.1").status == 0
+    assert cli("compare", f"baseline={baseline.folder}", "margin=5%").status == 0
     assert len(compared(cli, "baseline=runtime:torch", "candidate=runtime:onnx")[1]) == 2
 
 
@@ -42,7 +43,7 @@ def test_the_text_says_which_words_changed_and_marks_another_machine(cli):
     save_run(with_errors(3), runtime="onnx", rtfx=20, machine={"host": "elsewhere"})
     out = cli("compare", "baseline=runtime:torch", "show=2").out
     assert "0.00% -> 0.75%: +0.75 [" in out
-    assert "2.00 [2.00, 2.00] across different machines" in out
+    assert "2.00, from separate runs across different machines" in out
     assert "3 of 40 transcripts\n  u0 (+1)  [one -> oops] two three ...\n" in out
     assert "and 1 more: show=3" in out
 
@@ -67,6 +68,9 @@ def test_other_data_and_normalisers_are_refused_by_name_and_else_left_out(cli):
         (["baseline=runtime:trt"], "No ok run"),
         (["baseline=precision:fp32"], "fits several runs"),
         (["baseline=runtime:torch", "margin=2"], "margin=2"),
+        (["baseline=runtime:torch", "margin=half"], "or a percentage"),
+        (["baseline=runtime:torch", "max_error=5"], "max_error=5"),
+        (["baseline=runtime:torch", "metric=ser"], "metric=ser"),
         (["baseline=runtime:torch", "format=yaml"], "format=yaml"),
     ],
 )
@@ -76,7 +80,7 @@ def test_a_wrong_request(cli, words, message):
 
 
 def test_compare_needs_no_torch():
-    save_run(), save_run(runtime="onnx")
+    save_large(), save_large(runtime="onnx")
     done = spawn("compare", "baseline=runtime:torch", prelude=forbid("torch"))
     assert done.status == 0, done.err
 
@@ -148,3 +152,59 @@ def test_logits_of_two_vocabularies_are_not_traced(cli, tiny, tiny_wav2vec2):
     cli(*tiny, "data.limit=1", "model.name=first")
     cli(*tiny, "data.limit=1", f"model.path={tiny_wav2vec2}")
     cli("compare", "baseline=model:first", "trace=true").refused("differ in vocabulary")
+
+
+def test_a_margin_is_a_fraction_or_a_percentage_and_a_huge_one_is_warned_of(cli):
+    save_run(), save_run(runtime="onnx")
+    for typed, margin, warns in (("0.5%", 0.005, False), ("0.5", 0.5, True), ("50%", 0.5, False)):
+        done = cli("compare", "baseline=runtime:torch", f"margin={typed}", "format=json")
+        assert json.loads(done.out)[0]["margin"] == margin
+        assert ("accepts 50 points more errors" in done.err) is warns
+
+
+def test_too_little_data_says_how_much_would_do(cli):
+    save_run(), save_run([text.upper() for text in REFERENCES], runtime="onnx", padding_safe=False)
+    done = cli("compare", "baseline=runtime:torch")
+    assert done.status == 1
+    for part in ("about 9,300 words in all", "0 of 40 transcripts (40 before", "padding changed"):
+        assert part in done.out
+
+
+@pytest.fixture
+def files():
+    write_text("ref.txt", "a one two\nb three four\nc five\n")
+    write_text("old.trn", "five (c)\nthree for (b)\nOne, two. (a)\n")
+    write_text("new.csv", "id,hyp\na,one two\nb,tree for\nc,five\n")
+    return "baseline=old.trn", "candidate=new.csv"
+
+
+def test_other_systems_files_are_compared(cli, files):
+    _, (found,) = compared(cli, "ref=ref.txt", *files)
+    wanted = {
+        "baseline_wer": 0.2,
+        "wer_diff": 0.2,
+        "changed": 2,
+        "changed_normalized": 1,
+        "speedup": None,
+    }
+    assert {key: found[key] for key in wanted} == wanted
+    assert compared(cli, "ref=ref.txt", *files, "normalizer=none")[1][0]["wer_diff"] == -0.2
+    _, (found,) = compared(cli, *files)
+    assert (found["wer_diff"], found["disagreement"], found["unlabelled"]) == (None, 0.2, 3)
+    for key in ("retime=true", "trace=true", "min_speedup=1", "max_error=1%"):
+        cli("compare", *files, key).refused(key.partition("=")[0])
+    write_text("new.csv", "id,hyp\na,one two\n")
+    cli("compare", "ref=ref.txt", *files).refused("new.csv lacks", "b has no hypothesis")
+    assert compared(cli, "ref=ref.txt", *files, "on_mismatch=score")[1][0]["candidate_wer"] == 0.6
+
+
+def test_a_file_beside_a_run_and_references_that_came_later(cli, files):
+    labelled = save_run(
+        ["one two", "three four", "five"], ["one two", "three four", "five"], ids="abc"
+    )
+    assert compared(cli, f"baseline={labelled.id}", files[1])[1][0]["wer_diff"] == 0.4
+    old, new = (
+        save_run(["one two", text, "five"], [None] * 3, ids="abc") for text in ("three", "")
+    )
+    _, (found,) = compared(cli, f"baseline={old.id}", f"candidate={new.id}", "ref=ref.txt")
+    assert (found["baseline_wer"], found["wer_diff"], found["speedup"]) == (0.2, 0.2, 1)

@@ -6,7 +6,7 @@ import pytest
 from speecheval.config.job import Job
 from speecheval.results.store import Store
 from tests.support.cli import forbid, read_rows, spawn
-from tests.support.runs import save_run
+from tests.support.runs import save_large, save_run
 
 OUTPUT = {"output": {"dir": "outputs", "csv": "outputs/results.csv"}}
 
@@ -18,13 +18,13 @@ def _no_plots(monkeypatch):
 
 @pytest.mark.usefixtures("_no_plots")
 def test_runs_copied_from_another_machine_join_the_csv_and_the_table(cli):
-    save_run()
+    save_large()
     there = Store(Path("there"), Path("there/results.csv"))
-    theirs = save_run(runtime="onnx", rtfx=30, store=there, machine={"host": "node7"})
+    theirs = save_large(runtime="onnx", rtfx=30, store=there, machine={"host": "node7"})
     shutil.copytree(theirs.folder, f"outputs/runs/{theirs.id}")
     done = cli("report")
     assert read_rows()[1:] == read_rows("there/results.csv")
-    assert "3.00 times as fast, on another machine" in done.out
+    assert "3.00 times as fast in separate runs, on another machine" in done.out
 
 
 @pytest.mark.usefixtures("_no_plots")
@@ -41,8 +41,12 @@ def test_the_latest_run_of_each_job_is_shown_and_select_narrows(cli):
 @pytest.mark.usefixtures("_no_plots")
 def test_the_page_lists_the_jobs_that_never_gave_a_result(cli):
     for _ in range(2):
-        Job(OUTPUT, ["runtime=trt"]).save_failure("unsupported", "No <GPU>.")
-    Job(OUTPUT, ["runtime=onnx"]).save_failure("failed", "Mended since.")
+        Job(OUTPUT | {"runtime": {"name": "trt"}}, ["runtime=trt"]).save_failure(
+            "unsupported", "No <GPU>."
+        )
+    Job(OUTPUT | {"model": {"path": "org/m"}}, ["runtime=onnx"]).save_failure(
+        "failed", "Mended since."
+    )
     cli("report").refused("no ok run")
     save_run(overrides="runtime=onnx resume=true")
     Path("outputs/report").mkdir()

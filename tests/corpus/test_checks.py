@@ -76,11 +76,10 @@ def test_skipping_keeps_the_good_rows_and_the_reason_for_each_other(ramp):
     )
     assert "data.on_error=skip" in refusal(reader)
     with open_corpus(reader, CorpusOptions(on_error="skip")) as corpus:
-        assert list(corpus.clips) == ["a", "e"]
+        assert list(corpus.clips) == ["a", "c", "e"]
         assert [(each.id, each.reason) for each in corpus.skipped] == [
             ("a", "the id a is used twice, first at m:1"),
             ("b", f"{Path.cwd()}/gone.wav does not exist"),
-            ("c", "c has no transcript, though others have"),
             ("d", "its reference says to ignore it in scoring"),
         ]
 

@@ -173,3 +173,9 @@ def test_from_a_sweep_to_a_verdict_and_a_resumed_sweep(cli, tiny):
     again = cli("-m", *tiny, "runtime=torch,onnx", "resume=true")
     assert again.out.count("ok, earlier") == 2
     assert read_rows() == rows
+
+
+def test_a_sweep_in_which_nothing_ran_warns_and_can_be_told_to_fail(cli, tiny):
+    done = cli("-m", *tiny, "precision=int8")
+    assert (done.status, "Nothing was measured" in done.err) == (0, True)
+    assert cli("-m", *tiny, "precision=int8", "on_unsupported=fail").status == 1

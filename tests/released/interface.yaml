@@ -17,22 +17,24 @@ python:
 commands:
   evaluate: >-
     model features data runtime padding normalizer output.dir output.csv precision device batch_size
-    threads warmup repeats profile resume timeout_s overlap shards label
+    threads warmup repeats profile resume timeout_s overlap shards label metric on_unsupported
   runs: >-
     output.dir output.csv select delete format
   compare: >-
-    output.dir output.csv baseline candidate margin trace show format
+    output.dir output.csv baseline candidate margin trace show format metric max_error min_speedup
+    max_disagreement retime retime_rounds retime_s ref columns.id columns.text columns.hypothesis
+    columns.speaker on_mismatch
   report: >-
-    output.dir output.csv baseline select margin
+    output.dir output.csv baseline select margin metric retime retime_rounds retime_s
   score: >-
     normalizer output.dir output.csv ref hyp run on_mismatch columns.id columns.text
-    columns.hypothesis columns.speaker to format
+    columns.hypothesis columns.speaker to format metric
   export: >-
-    model features runtime padding output.dir output.csv to precision device batch_size
+    model features runtime padding output.dir output.csv to precision device batch_size as_timed
   bench: >-
     model features runtime output.dir output.csv precision device threads batch_size dims values
     inputs seed warmup iterations seconds audio_s sample_rate audio against tolerance profile format
-    timeout_s
+    timeout_s on_unsupported
   fetch: >-
     model features data runtime padding normalizer output.dir output.csv precision device batch_size
     threads warmup repeats profile resume timeout_s
@@ -44,14 +46,16 @@ groups:
   model:
     all: >-
       path
-    custom: network vocabulary blank layout subsampling weights_key weights_prefix allow_pickle
+    custom: >-
+      network vocabulary blank layout subsampling weights_key weights_prefix allow_pickle
+      implementation
     function: _target_
-    hf: revision trust_remote_code
-    nemo: revision allow_pickle trust_remote_code
+    hf: revision trust_remote_code implementation
+    nemo: revision allow_pickle trust_remote_code implementation
     onnx: default_runtime revision vocabulary blank layout output subsampling
-    parakeet: revision trust_remote_code if_refused
-    wav2vec2: revision trust_remote_code
-    whisper: revision language task
+    parakeet: revision trust_remote_code if_refused implementation
+    wav2vec2: revision trust_remote_code implementation
+    whisper: revision language task implementation
   features:
     all: >-
       kind sample_rate scale preemphasis n_fft win_length hop_length window framing edges frames
@@ -100,6 +104,7 @@ groups:
     basic: ''
     none: ''
     whisper: ''
+    whisper_multilingual: ''
 
 experiments: batching runtimes trt_vs_torch
 
@@ -117,7 +122,8 @@ results.csv: >-
   infer_max_ms to_host_s to_host_mean_ms to_host_p50_ms to_host_p90_ms to_host_p95_ms to_host_p99_ms
   to_host_max_ms decode_s decode_mean_ms decode_p50_ms decode_p90_ms decode_p95_ms decode_p99_ms
   decode_max_ms label test_set data_path data_limit data_sample_size data_seed padding_rounded
-  overlap shards resumed wall_rtfx
+  overlap shards resumed wall_rtfx contention implementation unlabelled metric cer_low cer_high mer
+  mer_low mer_high
 
 bench.csv: >-
   schema_version bench_id started_at status error model model_path runtime runtime_version provider
@@ -127,9 +133,11 @@ bench.csv: >-
   to_device_ms to_host_ms throughput_per_s rows_per_s audio_s rtf rtfx base_rss_mb peak_rss_mb
   peak_gpu_mb drift drift_verdict stalls memory_verdict memory_growth_mb gpu_memory_verdict
   gpu_memory_growth_mb against paired_p50_ms against_p50_ms speedup max_abs_diff max_rel_diff
-  tolerance within_tolerance
+  tolerance within_tolerance contention implementation
 
 compare: >-
   baseline candidate verdict margin baseline_wer candidate_wer wer_diff wer_diff_low wer_diff_high
   p_value drawn_by speedup speedup_low speedup_high speedup_over same_machine utterances changed
-  changes trace
+  changes trace passed failed_gates better words_needed metric baseline_error candidate_error
+  error_diff error_diff_low error_diff_high error_p_value disagreement disagreement_low
+  disagreement_high speedup_reliable contended unlabelled changed_normalized

@@ -8,12 +8,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from speecheval.report.files import write_report
-from speecheval.report.study import build_study
-from speecheval.report.table import Cell, Row, Table, latex
+from speecheval.report.rendering import latex
+from speecheval.report.table import Cell, Row, Table
 from speecheval.results.store import Store
 from tests.support.cli import read_rows
 from tests.support.programs import program
-from tests.support.runs import HOSTILE, REFERENCES, save_run
+from tests.support.runs import HOSTILE, REFERENCES, save_run, study_of
 
 SPEEDS = (9, 1100, 80, 20)
 
@@ -26,12 +26,13 @@ def report(tmp_path_factory):
     runs = [
         save_run(
             [name, *REFERENCES[1:]], references, model=name, model_path=name, rtfx=rtfx,
-            store=store, machine={"host": str(rtfx == 20)},
+            store=store, machine={"host": str(rtfx == 20)}, normalizer="none",
+            contention=0.5 * (rtfx == 80), padding_safe=rtfx != 80,
         )
         for name, rtfx in zip(HOSTILE, SPEEDS, strict=True)
     ]  # fmt: skip
     bench = [{"graph": name, "p50 ms": 1.5} for name in HOSTILE]
-    write_report(folder / "report", build_study(runs, None, 0.1), bench, [])
+    write_report(folder / "report", study_of(runs, None, 0.1), bench, [])
     return folder / "report"
 
 
@@ -76,7 +77,8 @@ def test_the_tables_compile_with_booktabs_alone(report, encoding):
     text = subprocess.check_output([program("pdftotext"), "-layout", "paper.pdf", "-"], text=True)
     for pattern in (re.escape(HOSTILE[0]), r"=1\+1", "a.b & 5%", r"\[x\]\|\$\\alpha\$", r"\[1\]"):
         assert re.search(pattern, text), text
-    assert "Timed on another machine" in text
+    for note in ("on another machine", "on a busy machine", "Padding changed", "separate runs"):
+        assert note in text
 
 
 @pytest.fixture
@@ -108,9 +110,9 @@ def test_the_page_in_a_browser(report, browser, tmp_path):
     assert texts("#runs td:nth-child(2)") == texts("#bench td:first-child") == list(HOSTILE)
     heading = browser.find_element("xpath", "//th[button='RTFx']")
     heading.click()
-    assert texts("#runs td:nth-child(4)") == ["9.0", "20.0", "80.0", "1,100.0"]
+    assert texts("#runs td:nth-child(4)") == ["9.0", "20.0", "80.0 ‡", "1,100.0"]
     heading.click()
-    assert texts("#runs td:nth-child(4)") == ["1,100.0", "80.0", "20.0", "9.0"]
+    assert texts("#runs td:nth-child(4)") == ["1,100.0", "80.0 ‡", "20.0", "9.0"]
     browser.find_element("css selector", "#changes-2 summary").click()
     assert (texts("#changes-2 del"), texts("#changes-2 ins")) == ([HOSTILE[0]], ["=1+1"])
     assert texts("#changes-2 bdi") == [HOSTILE[0]]

@@ -3,8 +3,9 @@ import pytest
 from speecheval.report.methods import methods
 from speecheval.report.plots import latency_against_length, pareto_front, time_by_stage
 from speecheval.report.settings import varying
-from speecheval.report.study import build_study
-from tests.support.runs import REFERENCES, save_run, with_errors
+from speecheval.report.speedup import Speedup
+from speecheval.report.table import build_table
+from tests.support.runs import REFERENCES, save_large, save_run, study_of
 
 ONNX = {"runtime": "onnx", "provider": "CPU", "runtime_version": "2.0"}
 
@@ -35,33 +36,33 @@ def test_only_the_settings_that_vary_are_shown(runs, shown):
 @pytest.fixture
 def runs():
     return [
-        save_run(with_errors(30), precision="int8", rtfx=80, quantization="dynamic", **ONNX),
-        save_run(rtfx=20, **ONNX),
-        save_run(rtfx=10),
-        save_run(with_errors(1), precision="bf16", rtfx=40),
-        save_run(with_errors(2), precision="fp16", rtfx=5),
+        save_large(300, precision="int8", rtfx=80, quantization="dynamic", **ONNX),
+        save_large(rtfx=20, **ONNX),
+        save_large(rtfx=10),
+        save_large(20, precision="bf16", rtfx=40),
+        save_large(40, precision="fp16", rtfx=5),
     ]
 
 
 def test_the_fastest_run_that_is_within_is_named(runs):
-    assert build_study(runs, None, 0.002).findings() == [
+    assert study_of(runs, None, 0.002).findings() == [
         "The fastest run within 0.2 points of the WER of run 1 (torch fp32) is run 3 (onnx fp32), "
-        "2.00 times as fast."
+        "2.00 times as fast in separate runs. An inconclusive run needs about 11,000 words or more."
     ]
-    assert build_study(runs, None, 0.02).groups[0].fastest.run is runs[3]
-    assert "No run is both faster" in build_study(runs, runs[1], 0.002).findings()[0]
+    assert study_of(runs, None, 0.02).groups[0].fastest.run is runs[3]
+    assert "No run is shown to be both faster" in study_of(runs, runs[1], 0.002).findings()[0]
 
 
 def test_each_corpus_has_its_own_baseline(runs):
     other = [save_run(REFERENCES[:9], REFERENCES[:9], data="calls", **more) for more in (ONNX, {})]
-    study = build_study([*runs, *other], runs[1], 0.002)
+    study = study_of([*runs, *other], runs[1], 0.002)
     assert [group.baseline.run for group in study.groups] == [runs[1], other[1]]
     assert [finding.partition(":")[0] for finding in study.findings()] == ["sample", "calls"]
     assert [entry.number for entry in study.entries] == [1, 2, 3, 4, 5, 6, 7]
 
 
 def test_the_plots_hold_the_runs_figures(runs):
-    study = build_study(runs, None, 0.002)
+    study = study_of(runs, None, 0.002)
     assert [entry.run.row["rtfx"] for entry in pareto_front(study.entries)] == [80, 40, 20]
     bars = time_by_stage(study).axes[0].containers
     assert sum(stage[0].get_width() for stage in bars) == pytest.approx(1000 / 10)
@@ -70,12 +71,60 @@ def test_the_plots_hold_the_runs_figures(runs):
 
 
 def test_the_methods_come_from_the_records(runs):
-    runs.append(save_run(batch_size=8, chunked=3, machine={"cpu": "Chip 9000", "cores": 64}))
-    text = methods(build_study(runs, None, 0.005))
+    runs.append(save_large(batch_size=8, chunked=3, machine={"cpu": "Chip 9000", "cores": 64}))
+    text = methods(study_of(runs, None, 0.005))
     for fact in (
         "PyTorch 1.0 and ONNX Runtime 2.0 (CPU)", "int8 (dynamic)", "Chip 9000 (64 cores",
-        "40 utterances (180 seconds, 400 reference words)", "batches of 1 or 8", "folding case",
-        "chunks: 0 or 3", "3 warm-up batches", "over its 40 utterances", "at most 0.5 points",
-        "It leaves out reading",
+        "1,000 utterances (1.25 hours, 10,000 reference words)", "batches of 1 or 8",
+        "chunks: 0 or 3", "3 warm-up batches", "over its 1,000 utterances", "at most 0.5 points",
+        "It leaves out reading", "folding case",
     ):  # fmt: skip
         assert fact in text
+
+
+def cells(study):
+    table = build_table(study)
+    return [
+        dict(zip(table.headings, (c.text for c in row.cells), strict=True)) for row in table.rows
+    ]
+
+
+def test_a_baseline_on_a_busy_machine_gives_no_headline_until_it_is_retimed():
+    runs = [save_large(rtfx=1.9, contention=0.8), save_large(rtfx=18, contention=0.01, **ONNX)]
+    study = study_of(runs)
+    assert study.groups[0].fastest is None
+    assert "times as fast" not in study.findings()[0]
+    assert [(row["RTFx"], row["speed-up"]) for row in cells(study)] == [
+        ("1.9 ‡", ""),
+        ("18.0", "9.47 ‡"),
+    ]
+    assert "In run 1, over 5% of the timed pass was lost" in methods(study)
+    retimed = study_of(runs, retime=lambda *_: Speedup(1.5, 1.4, 1.6, "turns"))
+    assert retimed.findings()[0].endswith("1.50 [1.40, 1.60] times as fast in turns.")
+    unsure = study_of(runs, retime=lambda *_: Speedup(1.05, 0.9, 1.2, "turns"))
+    assert unsure.groups[0].fastest.number == 1
+
+
+def test_a_candidate_on_a_busy_machine_is_never_the_fastest():
+    study = study_of(
+        [
+            save_large(),
+            save_large(rtfx=20, **ONNX),
+            save_large(rtfx=50, contention=0.06, batch_size=8),
+        ]
+    )
+    assert study.groups[0].fastest.number == 2
+    assert study.findings()[0].endswith("Not ranked, for a busy machine: run 3.")
+    assert [entry.number for entry in pareto_front(study.entries)] == [2]
+
+
+def test_the_table_is_in_the_metric_and_marks_an_unsafe_padding():
+    text = ["今日はとても良い天気"] * 9
+    runs = [
+        save_run(text, text),
+        save_run(["今日はとても良い電気"] * 9, text, batch_size=8, padding_safe=False),
+    ]
+    study = study_of(runs)
+    assert [row["CER %"] for row in cells(study)] == ["0.00 [0.00, 0.00]", "10.00 [10.00, 10.00] §"]
+    assert build_table(study).notes[-1].startswith("§ Padding changed")
+    assert "CER is total character errors" in methods(study)

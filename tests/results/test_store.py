@@ -70,3 +70,21 @@ def test_selectors():
         "model_path:C:/a,b.onnx,warmup:3",
     ):  # fmt: skip
         assert STORE.find(selector).id == other.id
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "runtime=onnx precision=null", "runtime=onnx,batch_size=8", "onnx fp32 batch_size=8",
+        "runtime.provider=cpu", "provider:CPUExecutionProvider", "padding.buckets=[4,8]",
+        "+model.extra=a b", "device:auto", "onnx",
+    ],
+)  # fmt: skip
+def test_selectors_take_the_names_that_a_sweep_or_a_report_prints(name):
+    save_run()
+    typed = "runtime=onnx precision=null runtime.provider=cpu 'padding.buckets=[4,8]' device=auto"
+    other = save_run(
+        runtime="onnx", batch_size=8, provider="CPUExecutionProvider",
+        overrides=f"{typed} '+model.extra=a b'",
+    )  # fmt: skip
+    assert STORE.find(name).id == other.id

@@ -10,6 +10,7 @@ import torch
 
 import speecheval
 from speecheval.runtimes.prepack import prepack
+from tests.support import level_model
 from tests.support.cli import ROOT
 from tests.support.data import babble
 from tests.support.models import Upstream, save_wav2vec2
@@ -61,10 +62,18 @@ def test_a_missing_compiler_is_named(cli, tiny, monkeypatch):
     cli(*tiny, "runtime.compile=true").refused("No working C++ compiler", "runtime.compile")
 
 
-@pytest.mark.slow
-def test_the_compiler_changes_no_transcript_and_is_named_in_the_row(tiny):
-    eager = speecheval.evaluate(tiny)
-    compiled = speecheval.evaluate([*tiny, "runtime.compile=true"])
+# Compiling a conformer for any length takes ten minutes, however small it is.
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param("own", marks=pytest.mark.slow),
+        pytest.param("parakeet", marks=pytest.mark.weights),
+    ],
+)
+def test_the_compiler_changes_no_transcript_and_is_named_in_the_row(tiny, model):
+    words = tiny if model == "parakeet" else [*level_model.as_module(), *tiny[2:]]
+    eager = speecheval.evaluate(words)
+    compiled = speecheval.evaluate([*words, "runtime.compile=true"])
     assert compiled.transcripts == eager.transcripts
     assert (eager.row["provider"], compiled.row["provider"]) == (None, "inductor")
 

@@ -6,34 +6,48 @@ from pathlib import Path
 from speecheval.config.job import Job
 from speecheval.io.files import compute_digest
 from speecheval.measure.clock import STAGES
+from speecheval.report.comparison import compare
+from speecheval.report.criteria import Criteria
+from speecheval.report.study import build_study
+from speecheval.report.systems import read_system
 from speecheval.results.csv_file import csv_text
+from speecheval.results.run_files import scored_fields
 from speecheval.results.store import Store
-from speecheval.scoring.normalizers import Normalizer, basic
+from speecheval.scoring.normalizers import BUILT_IN, Normalizer
 from speecheval.scoring.score import score
 from speecheval.scoring.wer import Transcript
 
 STORE = Store(Path("outputs"), Path("outputs/results.csv"))
 WORDS = "one two three four five six seven eight nine ten"
 REFERENCES = (WORDS,) * 40
+# Enough words for two runs with no difference to be within 0.2 points.
+PLENTY = (WORDS,) * 1000
 HOSTILE = ("<script>window.ran=1</script>", "=1+1", "a_b & 5%", '[x]|$\\alpha$ ~^#{--}*`"')
 
 
-def with_errors(count, words=1):
+def with_errors(count, words=1, references=REFERENCES):
     """Return the references with `words` wrong in each of the first `count`."""
     wrong = " ".join(["oops"] * words + WORDS.split()[words:])
-    return [wrong] * count + list(REFERENCES[count:])
+    return [wrong] * count + list(references[count:])
 
 
 def save_run(
     hyps=REFERENCES, references=REFERENCES, *, rtfx=10.0, passes=(1,), speakers=None, config=None,
-    machine=None, store=STORE, **columns,
+    machine=None, store=STORE, ids=None, **columns,
 ):  # fmt: skip
     """Utterance i lasts 1 + i % 8 seconds, and is a batch. `passes` scale the time of one pass."""
     transcripts = [
-        Transcript(f"u{i}", reference, text, speakers[i] if speakers else None, 1.0 + i % 8)
+        Transcript(
+            ids[i] if ids else f"u{i}",
+            reference,
+            text,
+            speakers[i] if speakers else None,
+            1.0 + i % 8,
+        )
         for i, (reference, text) in enumerate(zip(references, hyps, strict=True))
     ]
-    result = score(transcripts, Normalizer("basic", basic))
+    normalizer = Normalizer("", BUILT_IN[columns.get("normalizer", "basic")])
+    result = score(transcripts, normalizer)
     audio_s = sum(each.duration_s for each in transcripts)
     shares = dict.fromkeys(STAGES, 0.0) | {"load": 5, "features": 0.1, "infer": 0.8, "decode": 0.1}
     row = {
@@ -51,14 +65,17 @@ def save_run(
         "ok",
         row,
         job_hash=compute_digest([columns, config, row["data_hash"]]),
+        unordered_data_hash=compute_digest(sorted((t.id, t.text) for t in transcripts)),
         passes_s=[share * audio_s / rtfx for share in passes],
         interval=interval and {"drawn_by": interval.unit, "units": interval.units},
     )
     record["machine"] |= machine or {}
     utterances = [
         {"id": t.id, "text": t.text, "pred_text": t.pred_text, "speaker": t.speaker}
-        | {"duration": t.duration_s, **(result.counts[i]._asdict() if result else {})}
-        for i, t in enumerate(transcripts)
+        | {"duration": t.duration_s, **scored}
+        for t, scored in zip(
+            transcripts, scored_fields(transcripts, normalizer, result), strict=True
+        )
     ]
     batches = [
         {"utterances": 1, "rows": row["batch_size"]}
@@ -71,3 +88,18 @@ def save_run(
         "batches.csv": csv_text(batches, list(batches[0])),
     }
     return store.save(record, files)
+
+
+def save_large(wrong=0, **columns):
+    """Save a run on 10,000 words, with one wrong in each of the first `wrong` utterances."""
+    return save_run(with_errors(wrong, 1, PLENTY), PLENTY, **columns)
+
+
+def compare_runs(baseline, candidate, margin=0.002, retime=None, **criteria):
+    return compare(
+        read_system(baseline), read_system(candidate), Criteria(margin, **criteria), retime
+    )
+
+
+def study_of(runs, baseline=None, margin=0.002, retime=None, **criteria):
+    return build_study(runs, baseline, Criteria(margin, **criteria), retime)

@@ -13,7 +13,7 @@ from speecheval.evaluation.recognizers.whisper import WhisperRecognizer
 from speecheval.models.base import ENCODER, Model
 from speecheval.models.function import FunctionModel
 from speecheval.models.profiles import build_profiles
-from speecheval.runtimes.base import Backend, Target
+from speecheval.runtimes.base import Backend, Target, implementation_of
 from speecheval.runtimes.check import check_outputs
 
 
@@ -25,6 +25,7 @@ class Loaded:
     check_outputs: Callable[[], list[float]] = list
     device: str | None = None
     threads: int | None = None
+    implementation: str | None = None
 
 
 def load_recognizer(
@@ -52,4 +53,5 @@ def load_recognizer(
         else CtcRecognizer(model.spec, runtimes, target.device)
     )
     check = partial(check_outputs, runtimes[ENCODER], model.encoder, planned)
-    return Loaded(recognizer, check, target.device.label, target.threads)
+    implementation = implementation_of(model.encoder, backend)
+    return Loaded(recognizer, check, target.device.label, target.threads, implementation)

@@ -19,12 +19,15 @@ from speecheval.runtimes.ort.providers import (
     CPU,
     CUDA,
     GPU_HINT,
+    ON_THE_CPU,
     TENSORRT,
     configure_providers,
     envelope,
+    require_honest_options,
     require_installed,
     require_precision,
     resolve_provider,
+    short_name,
 )
 from speecheval.runtimes.ort.runtime import OrtRuntime
 from speecheval.runtimes.ort.session import SessionSettings, open_session, run_options
@@ -44,6 +47,7 @@ class OrtBackend(SessionSettings):
         provider = resolve_provider(self.provider, request)
         require_installed(provider)
         require_precision(provider, precision)
+        require_honest_options(self.provider_options, on_cuda=provider in (CUDA, TENSORRT))
         if provider in (CUDA, TENSORRT):
             device = open_device(request, gpu_needed_by=provider)
             require_arithmetic(device, precision)
@@ -58,6 +62,9 @@ class OrtBackend(SessionSettings):
         device = open_device("cpu" if request == "auto" else request)
         if provider != CPU:
             require_loadable(provider, device, self.provider_options)
+        if short_name(provider) not in ON_THE_CPU:
+            # Tensors stay on the host, and the provider alone knows where it computes.
+            device.label, device.name = short_name(provider), f"{provider}'s device"
         return device
 
     def build(self, network: Network, target: Target) -> tuple[Graph, SessionSettings]:
@@ -73,8 +80,9 @@ class OrtBackend(SessionSettings):
                 ", and give wrong numbers. Use extended or all."
             )
         graph = in_precision(source, precision, on_gpu=target.device.is_gpu)
-        # A user's own graph runs as it is.
-        if provider == CPU and isinstance(network, TorchNetwork) and self.optimization == "all":
+        # A user's own graph runs as it is, and so does a stock one.
+        is_tuned = isinstance(network, TorchNetwork) and network.implementation == "tuned"
+        if provider == CPU and is_tuned and self.optimization == "all":
             return optimized_for_cpu(graph), replace(self, optimization="none")
         return graph, self
 

@@ -1,6 +1,7 @@
 """ONNX Runtime's execution providers: their names, what each can compute, and its options."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,11 +23,11 @@ GPU_HINT = (
 _SHORT_NAMES = {"trt": "tensorrt"}
 # Options that a column of the results stands for, and the key that sets each.
 _OURS = {
-    **dict.fromkeys(("device_id", "user_compute_stream", "has_user_compute_stream"), "device="),
-    **dict.fromkeys(
-        ("use_tf32", "trt_fp16_enable", "trt_bf16_enable", "trt_int8_enable"), "precision="
-    ),
+    "device=": r"^device(_type)?$|dla_enable|backend_(path|type)|compute_?units|load_config",
+    "precision=": r"precision|tf32|(b?fp?16|int8|fp8)_enable|(enable|use|allow)_\w*(b?fp?16|int8)",
 }
+_OURS_ON_CUDA = r"|^device_id$|user_compute_stream"
+ON_THE_CPU = ("cpu", "xnnpack", "dnnl", "acl")
 
 Providers = list[tuple[str, dict[str, Any]]]
 
@@ -81,6 +82,16 @@ def require_precision(provider: str, precision: str | None) -> None:
         )
 
 
+def require_honest_options(options: Mapping[str, Any], *, on_cuda: bool) -> None:
+    """Refuse any provider's option that would move the work to another device or precision."""
+    for key, pattern in (_OURS | {"device=": _OURS["device="] + _OURS_ON_CUDA * on_cuda}).items():
+        if taken := [name for name in options if re.search(pattern, name, re.IGNORECASE)]:
+            raise RequestError(
+                f"runtime.provider_options.{taken[0]} would make the row say what did not run. "
+                f"It follows from {key}."
+            )
+
+
 def configure_providers(
     provider: str,
     graph: Graph,
@@ -96,11 +107,6 @@ def configure_providers(
     device, options = target.device, expand_paths(options or {})
     if not isinstance(device, CudaDevice):
         return [(provider, options)]
-    if taken := sorted(options.keys() & _OURS.keys()):
-        raise RequestError(
-            f"runtime.provider_options.{taken[0]} would make the row say what did not run. "
-            f"It follows from {_OURS[taken[0]]}."
-        )
     # On torch's stream, the provider's work is ordered with the stages around it, and timed.
     shared = {"device_id": device.index, "user_compute_stream": str(device.stream_handle)}
     # The default, exhaustive search runs again for every new length.

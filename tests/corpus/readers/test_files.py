@@ -22,7 +22,7 @@ def test_files_of_one_name_are_told_apart_by_their_folders():
     assert list(hear(Files("set"))) == ["x/a.wav", "y/a.wav"]
 
 
-def test_a_transcript_beside_its_audio_is_picked_up():
+def test_a_transcript_beside_its_audio_is_picked_up(caplog):
     beside = {
         "a": ("a.txt", "\ufeffgood\r\nday"), "b": ("b.lab", "good day"),
         "c": ("c.wav.txt", "good day"), "d": ("d.TXT", "0 16000 good day"),
@@ -33,4 +33,5 @@ def test_a_transcript_beside_its_audio_is_picked_up():
         write_text(file, text)
     assert [each.text for each in hear(Files(".")).values()] == ["good day"] * 4
     write_audio("e.wav")
-    assert "e has no transcript, though others have" in refusal(Files("."))
+    assert hear(Files("."))["e"].text is None
+    assert "1 of 5 utterances, such as" in caplog.text

@@ -112,7 +112,7 @@ def test_files_that_disagree_are_reported_together():
     )  # fmt: skip
     for line in [
         "wav.scp:2: the id r is used twice", "segments:2: its recording lost is not in wav.scp",
-        "segments:3: not `utterance", "segments:4: u4 has no transcript",
+        "segments:3: not `utterance",
         "text:4: u5 has a transcript, but no line in segments", "segments:5: its audio lies in",
     ]:  # fmt: skip
         assert line in message

@@ -76,6 +76,14 @@ def test_the_tensorrt_provider_gets_bounds_and_switches_that_it_can_parse(gpu, o
         (["runtime.provider=tensorrt"], "fp32 would be a false label"),
         (["+runtime.provider_options.use_tf32=1"], "It follows from precision="),
         (["+runtime.provider_options.device_id=1"], "It follows from device="),
+        (
+            [
+                "runtime.provider=trt",
+                "precision=fp16",
+                "runtime.provider_options.trt_dla_enable=True",
+            ],
+            "from device=",
+        ),
         (["runtime.provider=cuda", "device=cpu"], "needs a CUDA GPU"),
     ],
 )
@@ -94,3 +102,21 @@ def test_a_provider_whose_library_is_missing_is_refused_before_any_export(
     done = onnx("runtime.provider=tensorrt", "precision=fp16")
     done.refused(f"{TENSORRT} cannot load: libnvinfer.so.10: not found", "tensorrt<11")
     assert not (empty_cache / "graphs").exists()
+
+
+@pytest.mark.parametrize(
+    ("option", "key"),
+    [
+        ("device_type=GPU", "device="), ("precision=FP16", "precision="),
+        ("MLComputeUnits=ALL", "device="), ("migraphx_fp16_enable=1", "precision="),
+        ("enable_htp_fp16_precision=1", "precision="),
+    ],
+)  # fmt: skip
+def test_no_other_provider_can_make_the_row_false(gpu, onnx, option, key):
+    ort.get_available_providers().append("OpenVINOExecutionProvider")
+    onnx("runtime.provider=openvino", f"runtime.provider_options.{option}").refused(f"from {key}")
+
+
+def test_an_accelerators_provider_is_not_recorded_as_the_cpu(gpu, onnx):
+    ort.get_available_providers().append("DmlExecutionProvider")
+    assert last_run(onnx("runtime.provider=dml"))[0]["device"] == "dml"

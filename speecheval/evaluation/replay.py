@@ -1,0 +1,40 @@
+"""A stored run's settings, opened again."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from speecheval.config.components import Components, load_corpus
+from speecheval.config.compose import allow_imports_from
+from speecheval.corpus.corpus import Corpus
+from speecheval.errors import RequestError
+from speecheval.evaluation.evaluator import Evaluator
+from speecheval.evaluation.settings import Settings
+from speecheval.results.run import Run
+
+
+@contextlib.contextmanager
+def reopen(run: Run) -> Iterator[tuple[Evaluator, Corpus]]:
+    """Give a run's evaluator and corpus, in its launch folder. Refuse if either has changed."""
+    config, row = run.record["config"], run.row
+    for group in ("model", "data"):
+        if "_target_" not in config[group]:
+            raise RequestError(f"{run.id} cannot be run again, as its {group} was held in memory.")
+    allow_imports_from(run.record["config_dirs"])
+    origin = Path(run.record.get("launch_folder") or ".")
+    # `device=auto` must not lead to another device than the run's.
+    device = str(row["device"]).partition(",")[0]
+    placed = {"device": device if device.startswith("cuda") else "cpu", "threads": row["threads"]}
+    with contextlib.chdir(origin if origin.is_dir() else "."):
+        parts = Components.of(config | placed)
+        padding = replace(parts.padding, round_lengths=bool(row["padding_rounded"]))
+        settings = Settings(parts.placement.batch_size, max(1, config["warmup"]))
+        target = parts.target()
+        with load_corpus(config["data"]) as (corpus, _):
+            model = parts.model()
+            for what, digest in (("data", corpus.digest), ("model", model.digest)):
+                if digest != row[f"{what}_hash"]:
+                    raise RequestError(f"The {what} of {run.id} has changed since. Run it again.")
+            with Evaluator(model, parts.backend, target, padding, settings) as evaluator:
+                yield evaluator, corpus

@@ -1,0 +1,38 @@
+"""`compare`, once its sides are known: pair them, and time or trace them again if that is asked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from speecheval.errors import RequestError
+from speecheval.report.candidates import Rescoring, Source, pair_systems
+from speecheval.report.comparison import Comparison, compare, settle_metric
+from speecheval.report.criteria import Criteria
+from speecheval.report.speedup import Retimer
+from speecheval.results.run import Run
+
+
+def compare_all(
+    baseline: Source,
+    candidates: Sequence[Source],
+    criteria: Criteria,
+    rescoring: Rescoring,
+    retimer: Retimer | None,
+    *,
+    trace: bool,
+) -> list[Comparison]:
+    runs = [each for each in (baseline, *candidates) if isinstance(each, Run)]
+    if trace and len(runs) <= len(candidates):
+        raise RequestError("trace=true needs stored runs on both sides, and not transcripts alone.")
+    comparisons = []
+    for candidate in candidates:
+        old, new = pair_systems(baseline, candidate, rescoring)
+        criteria = replace(criteria, metric=settle_metric(criteria, old))
+        comparisons.append(compare(old, new, criteria, retimer))
+    if not trace:
+        return comparisons
+    from speecheval.evaluation.isolation import isolated
+    from speecheval.evaluation.trace import traces
+
+    with isolated(plain_torch=True):
+        pairs = zip(comparisons, traces(runs[0], runs[1:]), strict=True)
+        return [replace(comparison, trace=traced) for comparison, traced in pairs]

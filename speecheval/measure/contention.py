@@ -1,0 +1,130 @@
+"""How much of a timed pass was lost to other work, from the kernel's own accounts."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from speecheval.console import log
+from speecheval.measure.cgroup import Quota, cpu_quota
+
+# Above this share, a timing is marked, and ranked against no other.
+CONTENDED = 0.05
+# A reading takes a millisecond or more, which a GPU's batches would feel.
+_READ_EVERY_S = 0.25
+# Before this, one hiccup would be a large share.
+_WARN_AFTER_S = 2.0
+_PROC = Path("/proc")
+_WAITING, _STEAL, _QUOTA, _GPU = (
+    "other processes on its cores", "other guests of this host (steal time)",
+    "the container's CPU quota", "other processes on its GPU, or throttled clocks",
+)  # fmt: skip
+
+
+def is_contended(contention: float | None) -> bool:
+    return contention is not None and contention > CONTENDED
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Running totals in seconds. `threads` has each one's time on a core, and in wait for one.
+
+    `busy_s` and `steal_s` are of the cores that this process may use, and `own_s` is its part.
+    """
+
+    threads: Mapping[str, tuple[float, float]]
+    own_s: float
+    busy_s: float
+    steal_s: float
+    throttled_s: float
+
+
+def take_reading(quota: Quota | None) -> Reading | None:
+    """Return None where the kernel keeps no such accounts, as outside Linux."""
+    if not (_PROC / "self/schedstat").exists():
+        return None
+    threads = {}
+    for task in (_PROC / "self/task").iterdir():
+        with suppress(OSError):  # A thread may end meanwhile.
+            ran_ns, waited_ns, _ = map(int, (task / "schedstat").read_bytes().split())
+            threads[task.name] = ran_ns / 1e9, waited_ns / 1e9
+    cores, busy, steal = {f"cpu{core}" for core in os.sched_getaffinity(0)}, 0, 0
+    for name, *ticks in map(str.split, (_PROC / "stat").read_text().splitlines()):
+        if name in cores:
+            user, nice, system, _, _, irq, softirq, stolen = map(int, ticks[:8])
+            busy, steal = busy + user + nice + system + irq + softirq, steal + stolen
+    tick_s, times = 1 / os.sysconf("SC_CLK_TCK"), os.times()
+    own_s = time.process_time() + times.children_user + times.children_system
+    return Reading(
+        threads, own_s, busy * tick_s, steal * tick_s, quota.throttled_s() if quota else 0
+    )
+
+
+class ContentionMeter:
+    """Counts the seconds lost since it was made. `gpu` gives a GPU's share lost of late.
+
+    A stage ends with its slowest thread, so the longest wait counts, and not the threads' sum. Our
+    own threads also wait for each other, so no more counts than other processes used.
+    """
+
+    def __init__(self, gpu: Callable[[], float] | None = None, *, warn: bool = True) -> None:
+        self._gpu, self._quota, self._may_warn = gpu, cpu_quota(), warn
+        self._first = self._last = take_reading(self._quota)
+        self._started = self._read_at = time.perf_counter()
+        self._causes = dict.fromkeys((_WAITING, _STEAL, _QUOTA, _GPU), 0.0)
+        self._waited_s = self._lost_s = 0.0
+
+    @property
+    def share(self) -> float | None:
+        return self._lost_s / (self._read_at - self._started or 1) if self._first else None
+
+    def poll(self, *, last: bool = False) -> float | None:
+        """Return the seconds found lost since the last call, and warn once if many are."""
+        if not (self._first and self._last):
+            return None
+        now = time.perf_counter()
+        if not last and now - self._read_at < _READ_EVERY_S:
+            return 0.0
+        reading = take_reading(self._quota)
+        assert reading is not None
+        self._add(self._last, reading, now - self._read_at)
+        others_s = (reading.busy_s - self._first.busy_s) - (reading.own_s - self._first.own_s)
+        self._last, self._read_at = reading, now
+        causes = self._causes
+        causes[_WAITING] = max(0.0, min(self._waited_s, others_s))
+        before_s, elapsed_s = self._lost_s, now - self._started
+        self._lost_s = max(before_s, min(elapsed_s, sum(causes.values())))
+        if self._may_warn and is_contended(self.share) and (last or elapsed_s > _WARN_AFTER_S):
+            self._may_warn = False
+            log.warning(
+                "The machine is busy: %.0f%% of the timed pass%s was lost, mostly to %s. Do not "
+                "rely on these timings; accuracy is not affected.",
+                100 * self._lost_s / elapsed_s, "" if last else " so far",
+                max(causes, key=causes.__getitem__),
+            )  # fmt: skip
+        return self._lost_s - before_s
+
+    def _add(self, old: Reading, new: Reading, elapsed_s: float) -> None:
+        ran, waited = zip(
+            *(
+                (
+                    ran_s - old.threads.get(name, (0, 0))[0],
+                    waited_s - old.threads.get(name, (0, 0))[1],
+                )
+                for name, (ran_s, waited_s) in new.threads.items()
+            ),
+            strict=True,
+        )
+        self._waited_s += max(waited)
+        steal_s, busy_s = new.steal_s - old.steal_s, new.busy_s - old.busy_s
+        # Both are summed over cores, and `width` is how many of those our threads kept busy.
+        width = max(1.0, sum(ran) / (max(ran) or 1))
+        lost = {
+            _STEAL: steal_s * min(1.0, sum(ran) / (busy_s or 1)) / width,
+            _QUOTA: (new.throttled_s - old.throttled_s) / width,
+            _GPU: self._gpu() * elapsed_s if self._gpu else 0.0,
+        }
+        for cause, lost_s in lost.items():
+            self._causes[cause] += lost_s

@@ -1,0 +1,26 @@
+"""What every table must say beside a run's figures."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from speecheval.measure.contention import CONTENDED, is_contended
+
+BUSY, UNSAFE = "\u2021", "\u00a7"
+_NOTES = {
+    BUSY: f"Timed on a busy machine: over {CONTENDED:.0%} of the time was lost to other work.",
+    UNSAFE: "Padding changed this model's output, so its errors depend on the batches.",
+}
+
+
+def speed_mark(row: Mapping[str, Any]) -> str:
+    return f" {BUSY}" * is_contended(row.get("contention"))
+
+
+def accuracy_mark(row: Mapping[str, Any]) -> str:
+    return f" {UNSAFE}" * (row.get("padding_safe") is False)
+
+
+def mark_notes(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Explain the marks that these rows have."""
+    marks = "".join(speed_mark(row) + accuracy_mark(row) for row in rows)
+    return [f"{mark} {note}" for mark, note in _NOTES.items() if mark in marks]

@@ -1,0 +1,87 @@
+"""An interval for the difference of two error rates that holds when differences are few or none.
+
+A plain bootstrap can only redraw the differences that it saw, so with none it is sure of zero.
+Here each unit gets an exponential weight instead, and each bound also counts one unit that was not
+seen: as adverse as the worst that was, and at least `unseen` errors. For rare differences that is
+the gamma interval of Fay and Feuer (1997), and for many it tends to the bootstrap's.
+"""
+
+from collections.abc import Sequence
+from math import ceil, log, sqrt
+
+import numpy as np
+
+from speecheval.scoring.bootstrap import FEWEST_SPEAKERS, LEVEL, RESAMPLES, SEED, Interval
+
+_TAIL = (1 - LEVEL) / 2
+# A speaker who is harmed at all is seldom harmed just once.
+_PER_SPEAKER = 2
+
+
+def difference_interval(
+    added: Sequence[float], words: Sequence[float], speakers: Sequence[str | None], unseen: float
+) -> Interval | None:
+    """Bound sum(added) / sum(words). With under two utterances or no words there is no interval.
+
+    Where speakers are known, it holds both the interval over utterances and that over speakers.
+    """
+    table = np.column_stack([added, words]).astype(float)
+    if len(table) < 2 or not table[:, 1].any():
+        return None
+    low, high, p_value = _bounds(table, unseen)
+    if None in speakers or len(set(speakers)) < 2:
+        return Interval(low, high, p_value, "utterance", len(table))
+    owner = np.unique(np.array(speakers), return_inverse=True)[1]
+    by_speaker = np.column_stack([np.bincount(owner, column) for column in table.T])
+    other = _bounds(by_speaker, _PER_SPEAKER * unseen)
+    decides = len(by_speaker) >= FEWEST_SPEAKERS or other[1] > high
+    unit = ("speaker", len(by_speaker)) if decides else ("utterance", len(table))
+    return Interval(min(low, other[0]), max(high, other[1]), max(p_value, other[2]), *unit)
+
+
+def words_needed(
+    difference: float, interval: Interval | None, margin: float, words: int, unseen: float
+) -> int | None:
+    """Estimate how many words would settle a verdict, if the difference stayed as it is."""
+    if difference == margin:
+        return None
+    reach = -log(_TAIL) * unseen / words
+    if interval:
+        unseen *= _PER_SPEAKER if interval.unit == "speaker" else 1
+        reach = interval.high - difference if difference < margin else difference - interval.low
+    # The unseen unit's part of the interval shrinks with the words, and the rest with their root.
+    fixed = min(reach, -log(_TAIL) * unseen / words)
+    sampling, room = sqrt(reach**2 - fixed**2), abs(margin - difference)
+    factor = (sampling**2 + sqrt(sampling**4 + 4 * (fixed * room) ** 2)) / (2 * room**2)
+    step = 10 ** max(0, len(str(ceil(words * factor))) - 2)
+    return ceil(words * factor / step) * step
+
+
+def _bounds(table: np.ndarray, unseen: float) -> tuple[float, float, float]:
+    """Return the interval's ends over these units, and the two-sided p-value against zero."""
+    from scipy import special
+
+    (total, words), units = table.sum(0), len(table)
+    # Units that agree add nothing but their words, so they are weighed as one.
+    differing = table[table[:, 0] != 0]
+    rows, repeats = np.unique(differing, axis=0, return_counts=True)
+    if agreeing := units - len(differing):
+        rows = np.vstack([rows, [0, (words - differing[:, 1].sum()) / agreeing]])
+        repeats = np.append(repeats, agreeing)
+    random = np.random.default_rng(SEED)
+    errors, weighed = (random.standard_gamma(repeats, (RESAMPLES, len(rows))) @ rows).T
+    # As Student's t does, this allows for a spread that was judged from few units.
+    widening = (
+        special.stdtrit(units - 1, _TAIL) / special.ndtri(_TAIL) * sqrt((units + 1) / (units - 1))
+    )
+    drawn = total / words + widening * (errors / weighed - total / words)
+    # Evenly spaced quantiles of the exponential leave no noise in the bound for no differences.
+    extra = -np.log((np.arange(RESAMPLES) + 0.5) / RESAMPLES) / words
+    upper = drawn + extra * max(unseen, table[:, 0].max())
+    lower = drawn - extra * max(unseen, -table[:, 0].min())
+    beyond_zero = (min((lower <= 0).sum(), (upper >= 0).sum()) + 1) / (RESAMPLES + 1)
+    return (
+        float(np.quantile(lower, _TAIL)),
+        float(np.quantile(upper, 1 - _TAIL)),
+        min(1.0, 2 * float(beyond_zero)),
+    )

@@ -1,0 +1,127 @@
+"""References and hypotheses, paired by id."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from speecheval.console import log
+from speecheval.errors import RequestError
+from speecheval.io.tables import Problem, list_problems
+from speecheval.scoring.normalizers import is_unscored, warn_of_alternatives
+from speecheval.scoring.wer import MAX_CHARACTERS, Transcript
+
+OnMismatch = Literal["fail", "score"]
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    origin: str
+    id: str
+    text: str
+    speaker: str | None = None
+
+
+@dataclass(frozen=True)
+class Texts:
+    """The references, or one system's hypotheses, by id. `name` says where they are from."""
+
+    name: str
+    lines: Mapping[str, Line]
+
+
+@dataclass(frozen=True)
+class Matched:
+    """`missing` had no hypothesis, `extra` no reference, and `unscored` ask to be left out."""
+
+    transcripts: list[Transcript]
+    missing: list[str]
+    extra: list[str]
+    unscored: list[str]
+
+
+def as_texts(
+    name: str, texts: Mapping[str, str], speakers: Mapping[str, str] | None = None
+) -> Texts:
+    if not isinstance(texts, Mapping):
+        raise RequestError(f"{name} must map each id to its text, not be a {type(texts).__name__}.")
+    for key, text in texts.items():
+        if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
+            raise RequestError(
+                f"{name}[{key!r}] must be text of at most {MAX_CHARACTERS:,} characters."
+            )
+    return Texts(
+        name, {k: Line(name, k, text, (speakers or {}).get(k)) for k, text in texts.items()}
+    )
+
+
+def match(ref: Texts, hyp: Texts, on_mismatch: OnMismatch) -> Matched:
+    """With `score`, a missing hypothesis is empty, and an extra one is listed."""
+    references, hypotheses = dict(ref.lines), dict(hyp.lines)
+    unscored = [name for name, line in references.items() if is_unscored(line.text)]
+    for name in unscored:
+        del references[name]
+        hypotheses.pop(name, None)
+    if not references:
+        raise RequestError(f"{ref.name} has no utterances.")
+    warn_of_alternatives(line.text for line in references.values())
+    missing = [name for name in references if name not in hypotheses]
+    extra = [name for name in hypotheses if name not in references]
+    if (missing or extra) and (on_mismatch == "fail" or len(missing) == len(references)):
+        problems = [
+            Problem(references[name].origin, f"{name} has no hypothesis") for name in missing
+        ]
+        problems += [Problem(hypotheses[name].origin, f"{name} has no reference") for name in extra]
+        raise list_problems(
+            f"The ids of {ref.name} and {hyp.name} do not match:",
+            problems,
+            "on_mismatch=score takes a missing hypothesis as empty, and lists the extra ones."
+            if len(missing) < len(references)
+            else "",
+        )
+    transcripts = [
+        Transcript(
+            name, line.text, hypotheses[name].text if name in hypotheses else "", line.speaker
+        )
+        for name, line in references.items()
+    ]
+    return Matched(transcripts, missing, extra, unscored)
+
+
+def match_systems(
+    ref: Texts | None, first: Texts, second: Texts, on_mismatch: OnMismatch
+) -> list[list[Transcript]]:
+    """Give two systems the same utterances. Those that `ref` lacks have no reference."""
+    references = ref.lines if ref else {}
+    every = {**second.lines, **first.lines, **references}
+    unscored = [name for name, line in references.items() if is_unscored(line.text)]
+    if unscored:
+        log.warning("%d ids ask to be ignored: %s", len(unscored), " ".join(unscored))
+    for name in unscored:
+        del every[name]
+    if not every:
+        raise RequestError(f"{first.name} and {second.name} have no utterances.")
+    for system in (first, second):
+        missing = [name for name in every if name not in system.lines]
+        others = (references, first.lines, second.lines)
+        is_unrelated = any(other and other.keys().isdisjoint(system.lines) for other in others)
+        if missing and (on_mismatch == "fail" or is_unrelated):
+            raise list_problems(
+                f"{system.name} lacks some of the ids:",
+                [Problem(every[name].origin, f"{name} has no hypothesis") for name in missing],
+                "" if is_unrelated else "on_mismatch=score takes a missing hypothesis as empty.",
+            )
+        if missing:
+            log.warning("%s lacks %d ids, which count as empty.", system.name, len(missing))
+    warn_of_alternatives(line.text for line in references.values())
+    return [
+        [
+            Transcript(
+                name,
+                references[name].text if name in references else None,
+                system.lines[name].text if name in system.lines else "",
+                line.speaker or (first.lines.get(name) or line).speaker,
+            )
+            for name, line in every.items()
+        ]
+        for system in (first, second)
+    ]
