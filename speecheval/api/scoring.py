@@ -1,6 +1,7 @@
 """Scoring and comparing from Python."""
 
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -85,7 +86,7 @@ def compare(
         if isinstance(given, Result):
             return as_run(given)
         if not isinstance(given, str | Path):
-            return as_texts(name, given, speakers)
+            return as_texts(name, given)
         path = Path(folder).expanduser()
         return find_source(Store(path, path / "results.csv"), str(given), Columns({}, "columns"))
 
@@ -95,12 +96,15 @@ def compare(
         "min_speedup": min_speedup,
         "max_disagreement": max_disagreement,
     }
-    criteria = checked(CriteriaKeys, {"margin": margin, "metric": metric, **gates}).read()
+    typed = {"margin": margin, "metric": metric, **gates}
+    plain = {key: float(v) if isinstance(v, Real) else v for key, v in typed.items()}
+    criteria = checked(CriteriaKeys, plain).read()
     timing = {"retime": retime, "retime_rounds": retime_rounds, "retime_s": retime_s}
     rescoring = Rescoring(
-        None if references is None else as_texts("references", references, speakers),
+        None if references is None else as_texts("references", references),
         _build_normalizer(normalizer, None) if normalizer else None,
         on_mismatch,
+        speakers,
     )
     return compare_all(
         source("baseline", baseline), [source("candidate", candidate)], criteria, rescoring,

@@ -11,6 +11,7 @@ from msgspec import Meta
 from speecheval.cli.summary import text_table
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
+from speecheval.config.job import overridden_keys
 from speecheval.config.objects import build, checked, open_store
 from speecheval.console import log
 from speecheval.execution.comparing import compare_all
@@ -63,6 +64,10 @@ def main(arguments: Arguments) -> int:
     candidates, failures = find_candidates(
         store, baseline, request.candidate, columns, rescored=rescoring.normalizer is not None
     )
+    if not request.ref and all(isinstance(each, Run) for each in (baseline, *candidates)):
+        for key in sorted(overridden_keys(arguments.typed)):
+            if key.startswith(("columns.", "on_mismatch")):
+                log.warning("%s does nothing, as no transcript file is read.", key)
     comparisons = compare_all(
         baseline, candidates, criteria, rescoring, retimer, trace=request.trace
     )

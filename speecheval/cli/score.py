@@ -35,15 +35,18 @@ class _Request:
 def main(arguments: Arguments) -> int:
     config = load_config("score", arguments)
     request = checked(_Request, config)
-    normalizer = build(config["normalizer"], "normalizer")
+    normalizer, metric = build(config["normalizer"], "normalizer"), request.metric
     if request.run and not (request.ref or request.hyp):
-        matched = Matched(open_store(config).find(request.run).transcripts(), [], [], [])
+        run = open_store(config).find(request.run)
+        matched = Matched(run.transcripts(), [], [], [])
+        if metric == "auto":
+            metric = run.record["config"].get("metric") or metric
     elif request.ref and request.hyp and not request.run:
         ref, hyp = (Path(name).expanduser() for name in (request.ref, request.hyp))
         matched = match_files(ref, hyp, Columns(request.columns, "columns"), request.on_mismatch)
     else:
         raise RequestError("score takes either ref=FILE hyp=FILE, or run=RUN_ID.")
-    result = score(matched.transcripts, normalizer, request.metric)
+    result = score(matched.transcripts, normalizer, metric)
     if result is None:
         raise RequestError(
             f"The run {request.run} has no references. "

@@ -114,7 +114,7 @@ def _explain(
         key = found[1]
         others = [each for each in overrides if each.partition("=")[0] != key]
         config: Any = OmegaConf.to_container(compose_config(command, others, folders))
-        keys = [name for name in (*config, *flatten(config)) if not name.endswith("_target_")]
+        keys = [name for name in config | flatten(config) if not name.endswith("_target_")]
         group = key.partition(".")[0]
         near = [name for name in keys if name.startswith(f"{group}.")]
         return f"There is no key {key} here. {suggestion(key, near or keys)}"

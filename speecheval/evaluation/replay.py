@@ -15,7 +15,7 @@ from speecheval.results.run import Run
 
 
 @contextlib.contextmanager
-def reopen(run: Run) -> Iterator[tuple[Evaluator, Corpus]]:
+def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple[Evaluator, Corpus]]:
     """Give a run's evaluator and corpus, in its launch folder. Refuse if either has changed."""
     config, row = run.record["config"], run.row
     for group in ("model", "data"):
@@ -29,7 +29,7 @@ def reopen(run: Run) -> Iterator[tuple[Evaluator, Corpus]]:
     with contextlib.chdir(origin if origin.is_dir() else "."):
         parts = Components.of(config | placed)
         padding = replace(parts.padding, round_lengths=bool(row["padding_rounded"]))
-        settings = Settings(parts.placement.batch_size, max(1, config["warmup"]))
+        settings = Settings(parts.placement.batch_size, max(1, config["warmup"]), overlap=overlap)
         target = parts.target()
         with load_corpus(config["data"]) as (corpus, _):
             model = parts.model()

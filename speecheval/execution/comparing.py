@@ -26,7 +26,7 @@ def compare_all(
     comparisons = []
     for candidate in candidates:
         old, new = pair_systems(baseline, candidate, rescoring)
-        criteria = replace(criteria, metric=settle_metric(criteria, old))
+        criteria = replace(criteria, metric=settle_metric(criteria, old, runs))
         comparisons.append(compare(old, new, criteria, retimer))
     if not trace:
         return comparisons

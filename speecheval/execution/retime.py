@@ -40,6 +40,8 @@ class RetimeKeys:
     retime_s: Annotated[float, Meta(gt=0)] = 15.0
 
     def retimer(self) -> Retimer | None:
+        if not self.retime and self != RetimeKeys():
+            log.warning("retime_rounds and retime_s do nothing without retime=true.")
         return (
             partial(retime, rounds=self.retime_rounds, round_s=self.retime_s)
             if self.retime
@@ -52,6 +54,10 @@ def retime(baseline: Run, candidate: Run, rounds: int, round_s: float) -> Speedu
     if untimed := [run.id for run in runs if not run.row["rtf"]]:
         raise RequestError(f"{untimed[0]} has no audio long enough to time.")
     log.info("Timing %s and %s in turns", baseline.id, candidate.id)
+    if sharded := [run.id for run in runs if (run.row["shards"] or 1) > 1]:
+        log.warning(
+            "%s is timed as one of its shards, as in rtf, and not for throughput.", sharded[0]
+        )
     turns: list[Places] = []
     timed: list[list[Turn]] = []
     for number in range(rounds):
@@ -172,7 +178,11 @@ def _serve(run: Run, descriptor: int, job: Job) -> Row:
 
     # Every round would repeat the run's own warnings about its corpus.
     log.setLevel(logging.ERROR)
-    with Connection(descriptor) as parent, reopen(run) as (evaluator, corpus), evaluator.active():
+    with (
+        Connection(descriptor) as parent,
+        reopen(run, overlap=bool(run.row["overlap"])) as (evaluator, corpus),
+        evaluator.active(),
+    ):
         rate = evaluator.model.sample_rate
         load, batches = corpus.loader(rate), evaluator.plan(corpus.lengths(rate)).batches
         evaluator.warm_up(dict(enumerate(batches)), load)

@@ -16,6 +16,9 @@ from speecheval.io.cache import cache_in
 from speecheval.measure.memory import forget_peak
 from speecheval.results.failures import would_supersede
 from speecheval.results.run import Run
+from speecheval.results.store import complete
+
+_ABANDONED = "It was interrupted or killed before it had a result."
 
 
 def run_job(job: Job, session: Session | None = None, reader: Reader | None = None) -> Run:
@@ -23,18 +26,23 @@ def run_job(job: Job, session: Session | None = None, reader: Reader | None = No
 
     A `session` keeps its model loaded afterwards. `reader` takes the place of the config's data.
     """
-    if job.keep:
-        job.store.check()
-    try:
+    if not job.keep:
         return _run(job, session, reader)
+    store = job.store
+    store.check()
+    try:
+        with store.journals.started(complete(job.record("failed", {"error": _ABANDONED}))):
+            run = _run(job, session, reader)
     except RequestError as error:
         # A wrong request adds no row, unless it used to run: its old result must not pass for new.
         status = "unsupported" if isinstance(error, UnsupportedError) else "failed"
         refusal = replace(job, keep=False).save_failure(status, str(error))
         with suppress(RequestError):
-            if job.keep and would_supersede(refusal, job.store.runs()):
-                job.save(refusal.record, refusal.files)
+            if would_supersede(refusal, store.runs()):
+                store.save(refusal.record, refusal.files)
         raise
+    store.forget_attempts(run)
+    return run
 
 
 def _run(job: Job, session: Session | None, reader: Reader | None) -> Run:

@@ -1,14 +1,13 @@
 """From the names that `compare` is given to its systems: stored runs, files, or texts in memory."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.columns import Columns
-from speecheval.io.ids import plain_id
 from speecheval.report.systems import (
     System,
     read_system,
@@ -33,11 +32,12 @@ Source = Run | Texts
 
 @dataclass(frozen=True)
 class Rescoring:
-    """What takes the place of the runs' own references and normaliser."""
+    """What takes the place of the runs' own references, normaliser and speakers."""
 
     references: Texts | None = None
     normalizer: Normalizer | None = None
     on_mismatch: OnMismatch = "fail"
+    speakers: Mapping[str, str] | None = None
 
 
 def find_source(store: Store, name: str, columns: Columns) -> Source:
@@ -60,7 +60,7 @@ def find_candidates(
     def is_comparable(run: Run) -> bool:
         return run.id != baseline.id and not why_not_comparable(baseline, run, rescored=rescored)
 
-    runs = store.runs()
+    runs = store.attempts()
     if name:
         named, failures = store.find_with_failures(name)
         if len(named) == 1 and not failures:
@@ -70,9 +70,16 @@ def find_candidates(
     else:
         named = split_current(runs, runs)[0]
         failures = split_current([run for run in runs if run.ok and is_comparable(run)], runs)[1]
+        labelled = {
+            run.row["label"]: run for run in named if run.row["label"] and is_comparable(run)
+        }
         for run in standing_failures(runs):
             if run.row["status"] == "failed" and run not in failures:
-                log.warning("%s", describe_failed(run))
+                older = labelled.get(run.row["label"])
+                if older and runs.index(older) < runs.index(run):
+                    failures.append(run)
+                else:
+                    log.warning("%s", describe_failed(run))
     comparable = [run for run in named if is_comparable(run)]
     if failures and not comparable:
         raise no_fallback(name or "the candidate", failures[-1])
@@ -89,6 +96,11 @@ def find_candidates(
 def pair_systems(
     baseline: Source, candidate: Source, rescoring: Rescoring
 ) -> tuple[System, System]:
+    old, new = _score_both(baseline, candidate, rescoring)
+    return (old.with_speakers(rescoring.speakers) if rescoring.speakers else old), new
+
+
+def _score_both(baseline: Source, candidate: Source, rescoring: Rescoring) -> tuple[System, System]:
     """Take two runs as they were scored, and score anything else now."""
     sources, given = (baseline, candidate), rescoring.references
     runs = [each for each in sources if isinstance(each, Run)]
@@ -122,7 +134,7 @@ def _normalizer_of(runs: Sequence[Run]) -> Normalizer:
 
 def _texts(run: Run, key: str) -> Texts:
     lines = (Line(run.id, row["id"], row[key], row["speaker"]) for row in run.utterances())
-    return Texts(run.id, {plain_id(line.id): line for line in lines if line.text is not None})
+    return Texts(run.id, {line.id: line for line in lines if line.text is not None})
 
 
 def _transcript_file(name: str) -> Path | None:

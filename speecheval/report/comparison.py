@@ -10,6 +10,7 @@ from speecheval.report.criteria import Criteria
 from speecheval.report.divergence import Trace
 from speecheval.report.speedup import Retimer, Speedup, speedup_of_runs
 from speecheval.report.systems import Output, System
+from speecheval.results.run import Run
 from speecheval.scoring.bootstrap import Interval
 from speecheval.scoring.difference import difference_interval, words_needed
 from speecheval.scoring.metrics import UNSEEN_ERRORS, Metric, choose_metric, split_units, tally
@@ -97,11 +98,16 @@ class _Rate:
         return {name: self.value, f"{name}_low": low, f"{name}_high": high}
 
 
-def settle_metric(criteria: Criteria, baseline: System) -> Metric:
-    """Under `auto`, take any metric that the baseline was run with, or else its script's."""
-    asked = criteria.metric
-    if asked == "auto" and baseline.run:
-        asked = baseline.run.record["config"].get("metric") or "auto"
+def settle_metric(criteria: Criteria, baseline: System, others: Sequence[Run] = ()) -> Metric:
+    """Under `auto`, take any metric that the runs were given, or else their script's."""
+    asked, runs = criteria.metric, filter(None, [baseline.run, *others])
+    given: set[Any] = {run.record["config"].get("metric") or "auto" for run in runs} - {"auto"}
+    if asked == "auto" and len(given) > 1:
+        raise RequestError(
+            f"These runs have the metrics {' and '.join(sorted(given))}. Set metric=."
+        )
+    if asked == "auto" and given:
+        asked = given.pop()
     references = [each.transcript.text or "" for each in baseline.labelled]
     return choose_metric(
         asked, references or [o.transcript.pred_text for o in baseline.outputs.values()]
@@ -224,8 +230,8 @@ def _failed_gates(found: Comparison, criteria: Criteria) -> list[str]:
     def at_most(value: float | None, limit: float | None) -> bool:
         return limit is None or (value is not None and value <= limit)
 
-    # Where references are lacking, a gate on disagreement takes the place of a settled verdict.
-    excused = found.unlabelled and criteria.max_disagreement is not None
+    # Where most references are lacking, a gate on disagreement stands in for a settled verdict.
+    excused = 2 * found.unlabelled > found.utterances and criteria.max_disagreement is not None
     speedup = found.speedup_low if found.speedup_reliable else found.speedup
     identical = criteria.max_disagreement == 0 and not found.changed_normalized
     met = {

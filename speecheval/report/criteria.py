@@ -13,7 +13,7 @@ from speecheval.scoring.metrics import MetricChoice
 # A fraction, or text such as `0.5%`.
 Rate = float | str
 # Nobody accepts ten points more errors, and many take the margin to be in points.
-_SUSPECT_MARGIN = 0.1
+_SUSPECT = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,6 @@ class CriteriaKeys:
 
     def read(self) -> Criteria:
         margin = _fraction("margin", self.margin, least=-1)
-        if abs(margin) >= _SUSPECT_MARGIN and "%" not in str(self.margin):
-            log.warning(
-                "margin=%g accepts %g points more errors. For %g points, write margin=%g%%.",
-                margin, 100 * margin, margin, margin,
-            )  # fmt: skip
         max_error, max_disagreement = (
             None if (value := getattr(self, key)) is None else _fraction(key, value, least=0)
             for key in ("max_error", "max_disagreement")
@@ -60,4 +55,9 @@ def _fraction(key: str, value: Rate, least: int) -> float:
             f"{key}={value} must be a fraction from {least} to 1, or a percentage: 0.002 and 0.2% "
             "both mean 0.2 points."
         )
+    if key != "max_error" and abs(number) >= _SUSPECT and not text.endswith("%"):
+        log.warning(
+            "%s=%g accepts %g points more errors, as it is a fraction. Did you mean %g%%?",
+            key, number, 100 * number, number,
+        )  # fmt: skip
     return number

@@ -29,7 +29,7 @@ def make_report(
     bench: Sequence[Mapping[str, Any]],
 ) -> dict[str, str | bytes]:
     """Write the folder `report`, and return its files. `bench` is the benchmarks' table."""
-    stored = store.runs()
+    stored = store.attempts()
     if stored and (restored := store.restore_csv()):
         log.info("Rows added to %s from run folders: %d", store.csv, restored)
     selected = store.select(request.select) if request.select else stored

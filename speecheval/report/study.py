@@ -111,7 +111,7 @@ def build_study(
     for members in _comparable_sets(runs):
         first = members[0] if members[0] is baseline else min(members, key=_unlike_a_reference)
         old = read_system(first)
-        metric, entries = settle_metric(criteria, old), []
+        metric, entries = settle_metric(criteria, old, members), []
         for run in (first, *(run for run in members if run is not first)):
             count += 1
             system = old if run is first else read_system(run)

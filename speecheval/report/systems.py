@@ -1,11 +1,12 @@
 """One side of a comparison: a system's transcripts by id, from a run or from anywhere else."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from speecheval.console import log
 from speecheval.errors import RequestError
+from speecheval.io.ids import plain_id
 from speecheval.results.run import Run
 from speecheval.scoring.metrics import Metric, tally
 from speecheval.scoring.normalizers import BUILT_IN, Normalizer, none
@@ -34,6 +35,16 @@ class System:
     @property
     def labelled(self) -> list[Output]:
         return [each for each in self.outputs.values() if each.reference is not None]
+
+    def with_speakers(self, speakers: Mapping[str, str]) -> "System":
+        known = {plain_id(str(name)): speaker for name, speaker in speakers.items()}
+        if unknown := [name for name in self.outputs if plain_id(name) not in known]:
+            raise RequestError(f"speakers lacks {len(unknown)} of the ids, such as {unknown[0]}.")
+        outputs = {
+            name: replace(each, transcript=replace(each.transcript, speaker=known[plain_id(name)]))
+            for name, each in self.outputs.items()
+        }
+        return replace(self, outputs=outputs)
 
     def error(self, metric: Metric) -> float | None:
         tallies = [each.tally(metric) for each in self.labelled]

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
+from speecheval.console import log
 from speecheval.errors import SpeechevalError
 from speecheval.io.files import compute_digest
 from speecheval.results.identity import request_identity
@@ -13,7 +14,13 @@ from speecheval.results.schema import INCIDENTAL
 
 def superseded_runs(runs: Sequence[Run]) -> dict[str, Run]:
     """Map the id of each `ok` run whose request failed on its last run to that failure."""
-    return {run.id: last for run, last in _with_latest(runs) if run.ok and not last.ok}
+    return {
+        run.id: last
+        for run, last in _with_latest(runs)
+        # What cannot run on one machine says nothing of a result from another.
+        if run.ok
+        and (last.row["status"] == "failed" or (not last.ok and _host(last) == _host(run)))
+    }
 
 
 def split_current(chosen: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
@@ -23,8 +30,29 @@ def split_current(chosen: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run]
     return [run for run in chosen if run.ok and run.id not in superseded], [*failures.values()]
 
 
+def split_named(named: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
+    """As `split_current`, for the runs that one name fits. Its newest on any data must not fail."""
+    current, failures = split_current(named, runs)
+    newest = {_data(run): run for run in named if run.row["status"] != "unsupported"}
+    for run in standing_failures(runs):
+        if run.row["status"] == "failed" and run in named and run not in failures:
+            has_older = any(_data(each) == _data(run) for each in current)
+            if not current or (has_older and newest[_data(run)] is run):
+                failures.append(run)
+            elif has_older:
+                log.warning("%s", describe_failed(run))
+    return current, failures
+
+
 def would_supersede(failure: Run, runs: Sequence[Run]) -> bool:
     """Tell whether a failure that is not yet stored would put a result out of date."""
+    label = failure.row["label"]
+    if (
+        label
+        and failure.row["status"] == "failed"
+        and any(run.row["label"] == label for run in runs)
+    ):
+        return True
     return any(last is failure for last in superseded_runs([*runs, failure]).values())
 
 
@@ -43,8 +71,18 @@ def describe_failed(run: Run) -> str:
 def no_fallback(name: str, failure: Run) -> SpeechevalError:
     return SpeechevalError(
         f"The newest run of {name} has no result, and no older one is taken in its place. "
-        f"{describe_failed(failure)}\nRun it again, or name an older run by its id."
+        f"{describe_failed(failure)}\nRun it again, "
+        "remove it with runs delete=, or name an older run by its id."
     )
+
+
+def _host(run: Run) -> str:
+    return run.record["machine"]["host"]
+
+
+def _data(run: Run) -> str:
+    node = run.record["config"].get("data") or {}
+    return compute_digest({key: value for key, value in node.items() if value is not None})
 
 
 def _with_latest(runs: Sequence[Run]) -> Iterator[tuple[Run, Run]]:

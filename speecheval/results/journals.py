@@ -2,12 +2,16 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
 
 from filelock import FileLock, Timeout
+
+from speecheval.io.files import write_atomically
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,29 @@ class Journals:
 
     def path(self, run_id: str, shard: int) -> Path:
         return self.dir / f"{run_id}.{shard}.jsonl"
+
+    @contextmanager
+    def started(self, record: Mapping[str, Any]) -> Iterator[None]:
+        """Keep a job's record on disk while it runs, and if it is interrupted or killed."""
+        marker = self.dir / f"{record['row']['run_id']}.started"
+        self.dir.mkdir(parents=True, exist_ok=True)
+        with journal_lock(marker):
+            write_atomically(marker, json.dumps(record, default=str))
+            try:
+                yield
+            except Exception:
+                self.forget(marker.stem)
+                raise
+            self.forget(marker.stem)
+
+    def abandoned(self) -> list[dict[str, Any]]:
+        """Return the records of the jobs that started, and whose process is gone."""
+        records = (read_header(each) for each in self.dir.glob("*.started") if not _in_use(each))
+        return [record for record in records if record]
+
+    def forget(self, run_id: str) -> None:
+        for suffix in ("started", "lock"):
+            (self.dir / f"{run_id}.{suffix}").unlink(missing_ok=True)
 
     def unfinished(self) -> list[Unfinished]:
         files = defaultdict(list)

@@ -10,7 +10,7 @@ from shutil import rmtree
 from typing import Any
 
 from speecheval.errors import RequestError
-from speecheval.results.failures import describe_failed, no_fallback, split_current
+from speecheval.results.failures import describe_failed, no_fallback, split_named, standing_failures
 from speecheval.results.folders import FolderStore
 from speecheval.results.identity import job_identity
 from speecheval.results.journals import Journals
@@ -52,11 +52,14 @@ class Store(FolderStore):
             status = "running" if each.running else "interrupted"
             row = dict.fromkeys(COLUMNS) | each.row | {"status": status}
             rows.setdefault(each.row["run_id"], row)["journalled_batches"] = each.batches
+        for record in self.journals.abandoned():
+            rows.setdefault(record["row"]["run_id"], record["row"] | {"status": "interrupted"})
         return sorted(rows.values(), key=lambda row: row["started_at"] or "")
 
     def delete(self, run_ids: Sequence[str]) -> None:
         """Remove runs with their rows and journals, or none if any is unknown or still running."""
         unfinished = {each.row["run_id"]: each.running for each in self.journals.unfinished()}
+        unfinished |= {record["row"]["run_id"]: False for record in self.journals.abandoned()}
         folders = {file.parent.name for file in self.dir.glob("runs/[!.]*/run.json")}
         known = {*folders, *unfinished, *self.results_csv.ids()}
         for name in run_ids:
@@ -79,6 +82,18 @@ class Store(FolderStore):
         runs = [Run.open(file.parent) for file in self.dir.glob("runs/[!.]*/run.json")]
         distinct = {run.id: run for run in runs}.values()
         return sorted(distinct, key=lambda run: (run.row["started_at"], run.id))
+
+    def attempts(self) -> list[Run]:
+        """As `runs`, with each job that was interrupted or killed as a failure."""
+        runs = {record["row"]["run_id"]: Run(None, record) for record in self.journals.abandoned()}
+        runs |= {run.id: run for run in self.runs()}
+        return sorted(runs.values(), key=lambda run: (run.row["started_at"], run.id))
+
+    def forget_attempts(self, done: Run) -> None:
+        """Forget the interrupted jobs that `done` has made up for, be it an earlier run."""
+        for record in self.journals.abandoned():
+            if not standing_failures([Run(None, record), done]):
+                self.journals.forget(record["row"]["run_id"])
 
     def get(self, run_id: str) -> Run | None:
         folder = self.dir / "runs" / run_id
@@ -108,28 +123,23 @@ class Store(FolderStore):
             return [run], []
         if ((folder := Path(os.path.expanduser(name))) / "run.json").is_file():
             return [Run.open(folder)], []
-        runs = self.runs()
-        labelled = [run for run in runs if run.row["label"] == name]
-        named = labelled or select_runs(runs, name)
-        current, failures = split_current(named, runs)
-        # A cell that never could run here is no failure of the others that the name fits.
-        attempts = [run for run in named if run.row["status"] != "unsupported"]
-        if attempts and not attempts[-1].ok and attempts[-1] not in failures:
-            failures.append(attempts[-1])
+        runs = self.attempts()
+        named = [run for run in runs if run.row["label"] == name] or select_runs(runs, name)
+        current, failures = split_named(named, runs)
         if not (current or failures):
             if named:
                 raise RequestError(f"No ok run fits {name}. {describe_failed(named[-1])}")
             if not re.search("[:=]", name):
                 raise RequestError(
-                    f"There is no run {name} under {self.dir / 'runs'}. Give a run_id from "
-                    f"{self.csv}, or a selector such as runtime:torch."
+                    f"There is no run {name} under {self.dir / 'runs'}, and no such file. Give a "
+                    f"run_id from {self.csv}, or a selector such as runtime:torch."
                 )
             raise self._nothing_fits(name)
         return latest_of_each(current), failures
 
     def select(self, selector: str) -> list[Run]:
         """Return the runs that fit a selector, the failed ones too."""
-        if not (runs := select_runs(self.runs(), selector)):
+        if not (runs := select_runs(self.attempts(), selector)):
             raise self._nothing_fits(selector)
         return runs
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from speecheval.console import log
 from speecheval.errors import RequestError
+from speecheval.io.ids import plain_id
 from speecheval.io.tables import Problem, list_problems
 from speecheval.scoring.normalizers import is_unscored, warn_of_alternatives
 from speecheval.scoring.wer import MAX_CHARACTERS, Transcript
@@ -91,7 +92,8 @@ def match_systems(
     ref: Texts | None, first: Texts, second: Texts, on_mismatch: OnMismatch
 ) -> list[list[Transcript]]:
     """Give two systems the same utterances. Those that `ref` lacks have no reference."""
-    references = ref.lines if ref else {}
+    first, second = _by_plain_id(first), _by_plain_id(second)
+    references = _by_plain_id(ref).lines if ref else {}
     every = {**second.lines, **first.lines, **references}
     unscored = [name for name, line in references.items() if is_unscored(line.text)]
     if unscored:
@@ -112,11 +114,16 @@ def match_systems(
             )
         if missing:
             log.warning("%s lacks %d ids, which count as empty.", system.name, len(missing))
+    if ref and (extra := [name for name in every if name not in references]):
+        log.warning(
+            "%s has no reference for %d of %d ids, such as %s. The verdict is of the others alone; "
+            "max_disagreement covers them all.", ref.name, len(extra), len(every), extra[0],
+        )  # fmt: skip
     warn_of_alternatives(line.text for line in references.values())
     return [
         [
             Transcript(
-                name,
+                str((first.lines.get(name) or line).id),
                 references[name].text if name in references else None,
                 system.lines[name].text if name in system.lines else "",
                 line.speaker or (first.lines.get(name) or line).speaker,
@@ -125,3 +132,12 @@ def match_systems(
         ]
         for system in (first, second)
     ]
+
+
+def _by_plain_id(texts: Texts) -> Texts:
+    """Key ids as a file of `id text` lines has to write them."""
+    lines: dict[str, Line] = {}
+    for line in texts.lines.values():
+        if (other := lines.setdefault(plain_id(str(line.id)), line)) is not line:
+            raise RequestError(f"{texts.name} has both {other.id!r} and {line.id!r}. Rename one.")
+    return Texts(texts.name, lines)

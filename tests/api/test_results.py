@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import jiwer
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -44,7 +45,7 @@ def test_score_refuses_ids_that_do_not_match_unless_told():
 
 
 def test_compare_takes_results_ids_and_labels(cli):
-    old, new = save_run(), save_run(with_errors(20), runtime="onnx", label="fast")
+    old, new = save_run(), save_run(with_errors(40), runtime="onnx", label="fast")
     (printed,) = json.loads(cli("compare", f"baseline={old.id}", "margin=0.01", "format=json").out)
     results = speecheval.load_results("outputs")
     for pair in (
@@ -83,3 +84,13 @@ def test_results_need_no_model_library():
         "import speecheval as s; s.compare(*[s.load_results()[0]] * 2); s.score({1: 'a'}, {1: ''})"
     )
     assert spawn("runs", prelude=f"{forbid('torch', 'onnxruntime')}\n{script}").status == 0
+
+
+def test_mappings_are_compared_with_speakers_and_ids_of_any_shape(caplog):
+    ids = [f"call {n}" for n in range(60)]
+    old = save_run(["a b"] * 60, ["a b"] * 60, ids=ids).id
+    new = dict.fromkeys(ids, "a b") | {"call 7": "a c"}
+    found = speecheval.compare(old, new, margin=np.float64(0.01), speakers={k: k[-2:] for k in ids})
+    assert (found.wer_diff, found.drawn_by, found.changes[0].id) == (1 / 120, "speaker", "call 7")
+    assert speecheval.compare(new, new, references={"call 1": "a b"}).unlabelled == 59
+    assert "no reference for 59 of 60 ids" in caplog.text

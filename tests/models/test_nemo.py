@@ -195,3 +195,9 @@ def test_without_the_toolkit_the_extra_is_named(variant, monkeypatch):
     archive = variant(change=lambda config: config.update(name="never described"))
     monkeypatch.setitem(sys.modules, "nemo.core.classes", None)
     assert "needs the 'nemo' extra" in refusal(NemoModel(archive))
+
+
+def test_stock_leaves_nemos_modules_as_they_are(tiny_corpus, monkeypatch):
+    monkeypatch.setattr("speecheval.models.networks.nemo.NemoNetwork.prepared", None)
+    words = [*named(archive := make_archive("quartznet")), "model.implementation=stock"]
+    assert assert_matches(Upstream(archive), tiny_corpus, *words).row["implementation"] == "stock"

@@ -182,3 +182,9 @@ def test_each_gate_can_fail_alone():
         True,
         False,
     ]
+
+
+def test_a_few_missing_references_do_not_let_disagreement_switch_the_margin_off():
+    references = [*REFERENCES[1:], None]
+    old, new = (save_run(with_errors(n), references) for n in (0, 4))
+    assert compare_runs(old, new, max_disagreement=0.5).failed_gates == ["margin"]

@@ -7,6 +7,18 @@ from pathlib import Path
 import pytest
 
 import speecheval
+from speecheval.config.job import Job
+from tests.support.cli import spawn
+from tests.support.data import write_corpus
+from tests.support.runs import STORE, save_run
+
+
+@pytest.fixture
+def tiny(tiny):
+    """With references long enough for two like runs to be within a wide margin."""
+    manifest = write_corpus(Path("corpus"), (0.5, 0.7, 0.9))
+    manifest.write_text(manifest.read_text().replace('"text": "', '"text": "' + "word " * 50))
+    return [*tiny, f"data.path={manifest}"]
 
 
 @pytest.fixture
@@ -61,3 +73,30 @@ def test_one_failed_candidate_fails_the_comparison_of_all(cli, broken, tiny):
     done = cli("compare", "baseline=old", "margin=1", "format=json")
     assert (done.status, [each["passed"] for each in json.loads(done.out)]) == (1, [True])
     assert "has no result, and does not pass" in done.err
+
+
+def test_a_run_that_was_killed_before_its_first_batch_counts_as_failed(cli, broken):
+    prelude = "import os, speecheval.execution.run as run; run.load_corpus = lambda *_: os._exit(9)"
+    assert spawn(*broken, prelude=prelude).status == 9
+    done = cli("compare", "baseline=old", "candidate=new", "margin=1")
+    assert (done.status, "interrupted or killed" in done.err) == (1, True)
+    assert "interrupted or killed" in cli("report").out
+    assert "interrupted" in cli("runs").out
+    assert "Already done" in cli(*broken, "resume=true").err
+    assert cli("compare", "baseline=old", "candidate=new", "margin=1").status == 0
+    assert list(Path("outputs/journals").iterdir()) == []
+
+
+def test_weights_that_are_missing_under_the_same_label_do_not_pass_either(cli, broken):
+    cli(*broken, "model.path=./gone").refused("gone")
+    for name in ([], ["candidate=new"]):
+        assert cli("compare", "baseline=old", "margin=1", *name).status == 1
+
+
+def test_a_failure_on_other_data_or_a_refusal_elsewhere_outdates_nothing():
+    output = {"output": {"dir": "outputs", "csv": "outputs/results.csv"}}
+    words = {"runtime": {"name": "torch"}}
+    run = save_run(config=words, machine={"host": "a GPU node"})
+    Job(output | words).save_failure("unsupported", "No GPU.")
+    Job(output | words | {"data": {"path": "other"}}).save_failure("failed", "No such file.")
+    assert STORE.find("runtime:torch").id == run.id

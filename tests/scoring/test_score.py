@@ -104,6 +104,7 @@ def test_the_breakdowns():
 
 
 def test_a_long_alignment_leaves_out_what_was_right():
-    lines = scored(("word " * 60 + "今天", "word " * 60 + "x")).worst().splitlines()
+    pair = Transcript("u", "word " * 60 + "今天", "word " * 60 + "x")
+    lines = score([pair], BASIC, "wer").worst().splitlines()
     assert lines[1:3] == ["     (21 words right)"] * 2
     assert [line.removeprefix(line[:95]) for line in lines[3:]] == ["今天", "x", "S"]
