@@ -167,8 +167,8 @@ def test_from_a_sweep_to_a_verdict_and_a_resumed_sweep(cli, tiny):
     ]  # fmt: skip
     assert [bool(row["error"]) for row in rows if row["status"] == "unsupported"] == [True] * 3
     same = cli("compare", "baseline=runtime:torch", "candidate=runtime:onnx,precision:fp32")
-    assert same.status == 0
-    assert re.search(r"verdict +within", same.out)
+    assert same.status == 1
+    assert re.search(r"verdict +inconclusive.* would settle it", same.out)
     assert "0 of 7 transcripts" in same.out
     again = cli("-m", *tiny, "runtime=torch,onnx", "resume=true")
     assert again.out.count("ok, earlier") == 2
