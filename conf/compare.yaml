@@ -15,6 +15,8 @@ retime_rounds: 4 # Each in new processes.
 retime_s: 15 # The most work that a round times.
 trace: false
 ref: null # References, for transcript files or in place of the runs' own.
+ref_format: null # text, trn, stm, ctm, table or json. By default the suffix or the content tells.
+hyp_format: null
 columns: {id: null, text: null, hypothesis: null, speaker: null}
 on_mismatch: fail
 show: 10 # Utterances listed for each candidate.

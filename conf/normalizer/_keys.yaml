@@ -1,2 +1,3 @@
 _target_: speecheval.scoring.normalizers.make_normalizer
+language: null # For basic, such as tr, whose I is the capital of a dotless i.
 replacements: null # A file of `old words => new words` lines.

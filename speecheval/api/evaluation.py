@@ -107,7 +107,8 @@ class Evaluator:
             f"++{w}" if w.startswith("data.columns.") and "data" not in _keys(arguments) else w
             for w in arguments.typed
         ]
-        job = build_job("evaluate", replace(arguments, typed=typed))
+        used = ["data.columns"] * ("data" not in _keys(arguments))
+        job = build_job("evaluate", replace(arguments, typed=typed, used=used))
         if self._model is not None:
             name = "custom" if isinstance(self._model, CtcModel) else "function"
             kept = {"name": name, "implementation": job.config["model"].get("implementation")}

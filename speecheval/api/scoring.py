@@ -28,6 +28,7 @@ def score(
     speakers: Mapping[str, str] | None = None,
     on_mismatch: _OnMismatch = "fail",
     metric: _Metric = "auto",
+    language: str | None = None,
 ) -> "Scores":
     """Score hypotheses against references, each by utterance id, as the `score` command does.
 
@@ -40,7 +41,7 @@ def score(
 
     _require_choice("on_mismatch", on_mismatch, _OnMismatch)
     _require_choice("metric", metric, _Metric)
-    chosen = _build_normalizer(normalizer, replacements)
+    chosen = _build_normalizer(normalizer, replacements, language)
     sides = as_texts("references", references, speakers), as_texts("hypotheses", hypotheses)
     matched = match(*sides, on_mismatch)
     result = score_transcripts(matched.transcripts, chosen, metric)
@@ -76,11 +77,11 @@ def compare(
     from speecheval.config.objects import checked
     from speecheval.execution.comparing import compare_all
     from speecheval.execution.retime import RetimeKeys
-    from speecheval.io.columns import Columns
     from speecheval.report.candidates import Rescoring, find_source
     from speecheval.report.criteria import CriteriaKeys
     from speecheval.results.store import Store
     from speecheval.scoring.matching import as_texts
+    from speecheval.scoring.transcript_files import Reading
 
     def source(name: str, given: Any) -> "Source":
         if isinstance(given, Result):
@@ -88,7 +89,7 @@ def compare(
         if not isinstance(given, str | Path):
             return as_texts(name, given)
         path = Path(folder).expanduser()
-        return find_source(Store(path, path / "results.csv"), str(given), Columns({}, "columns"))
+        return find_source(Store(path, path / "results.csv"), str(given), Reading())
 
     _require_choice("on_mismatch", on_mismatch, _OnMismatch)
     gates = {
@@ -112,12 +113,17 @@ def compare(
     )[0]  # fmt: skip
 
 
-def _build_normalizer(name: str, replacements: str | Path | None) -> "Normalizer":
+def _build_normalizer(
+    name: str, replacements: str | Path | None, language: str | None = None
+) -> "Normalizer":
     from speecheval.config.compose import load_config
     from speecheval.config.objects import build
 
     node = load_config("score", Arguments([f"normalizer={name}"]))["normalizer"]
-    return build(node | {"replacements": replacements and str(replacements)}, "normalizer")
+    return build(
+        node | {"replacements": replacements and str(replacements), "language": language},
+        "normalizer",
+    )
 
 
 def _require_choice(key: str, value: str, choices: Any) -> None:

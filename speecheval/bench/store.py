@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.results.folders import FolderStore
 
@@ -33,6 +34,9 @@ COLUMNS = (
 class BenchStore(FolderStore):
     subfolder, record_name, columns = "bench", "bench.json", COLUMNS
 
+    def rows(self) -> list[dict[str, Any]]:
+        return [record["row"] for record in read_records(self.dir)]
+
     def save(
         self,
         columns: Mapping[str, Any],
@@ -54,7 +58,8 @@ def read_records(output_dir: Path) -> list[dict[str, Any]]:
             record["row"] = dict.fromkeys(COLUMNS) | record["row"]
             later = record["row"]["schema_version"] > SCHEMA_VERSION
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise RequestError(f"{path} is damaged ({error}). Move it away.") from error
+            log.warning("%s is damaged (%s), and is left out.", path, error)
+            continue
         if later:
             raise RequestError(f"{path} was written by a later speecheval. Upgrade to read it.")
         records.append(record)

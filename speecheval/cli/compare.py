@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,12 +11,10 @@ from msgspec import Meta
 from speecheval.cli.summary import text_table
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
-from speecheval.config.job import overridden_keys
 from speecheval.config.objects import build, checked, open_store
 from speecheval.console import log
 from speecheval.execution.comparing import compare_all
 from speecheval.execution.retime import RetimeKeys
-from speecheval.io.columns import Columns
 from speecheval.io.files import to_json
 from speecheval.measure.contention import is_contended
 from speecheval.report.candidates import Rescoring, Source, find_candidates, find_source
@@ -35,7 +33,7 @@ from speecheval.report.wording import (
 from speecheval.results.failures import describe_failed
 from speecheval.results.run import Run
 from speecheval.scoring.metrics import UNITS
-from speecheval.scoring.transcript_files import read_lines
+from speecheval.scoring.transcript_files import Reading
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,6 @@ class _Request:
     baseline: str
     candidate: str | None = None
     ref: str | None = None
-    columns: dict[str, str | None] = field(default_factory=dict)
     on_mismatch: Literal["fail", "score"] = "fail"
     trace: bool = False
     show: Annotated[int, Meta(ge=0)] = 10
@@ -54,20 +51,18 @@ def main(arguments: Arguments) -> int:
     config = load_config("compare", arguments)
     request, store = checked(_Request, config), open_store(config)
     criteria, retimer = checked(CriteriaKeys, config).read(), checked(RetimeKeys, config).retimer()
-    columns = Columns(request.columns, "columns")
+    reading = checked(Reading, config)
     rescoring = Rescoring(
-        read_lines(Path(request.ref).expanduser(), columns, "text") if request.ref else None,
+        reading.references(Path(request.ref).expanduser()) if request.ref else None,
         build(config["normalizer"], "normalizer") if "normalizer" in config else None,
         request.on_mismatch,
     )
-    baseline = find_source(store, request.baseline, columns)
+    baseline = find_source(store, request.baseline, reading)
     candidates, failures = find_candidates(
-        store, baseline, request.candidate, columns, rescored=rescoring.normalizer is not None
+        store, baseline, request.candidate, reading, rescored=rescoring.normalizer is not None
     )
-    if not request.ref and all(isinstance(each, Run) for each in (baseline, *candidates)):
-        for key in sorted(overridden_keys(arguments.typed)):
-            if key.startswith(("columns.", "on_mismatch")):
-                log.warning("%s does nothing, as no transcript file is read.", key)
+    files = [each for each in (baseline, *candidates) if not isinstance(each, Run)]
+    reading.warn_if_unused([rescoring.references] if rescoring.references else [], files)
     comparisons = compare_all(
         baseline, candidates, criteria, rescoring, retimer, trace=request.trace
     )

@@ -1,6 +1,6 @@
 """`score`: transcripts against references, with no model and no torch."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -10,14 +10,13 @@ from speecheval.config.compose import load_config
 from speecheval.config.objects import build, checked, open_store
 from speecheval.console import counted
 from speecheval.errors import RequestError
-from speecheval.io.columns import Columns
 from speecheval.io.files import to_json, write_atomically
 from speecheval.results.run_files import breakdown_files
 from speecheval.scoring.matching import Matched
 from speecheval.scoring.metrics import MetricChoice
 from speecheval.scoring.score import score
 from speecheval.scoring.totals import total_scores
-from speecheval.scoring.transcript_files import match_files
+from speecheval.scoring.transcript_files import Reading, match_files
 
 
 @dataclass(frozen=True)
@@ -27,23 +26,23 @@ class _Request:
     run: str | None = None
     metric: MetricChoice = "auto"
     on_mismatch: Literal["fail", "score"] = "fail"
-    columns: dict[str, str | None] = field(default_factory=dict)
     to: str | None = None
     format: Literal["text", "json"] = "text"
 
 
 def main(arguments: Arguments) -> int:
     config = load_config("score", arguments)
-    request = checked(_Request, config)
+    request, reading = checked(_Request, config), checked(Reading, config)
     normalizer, metric = build(config["normalizer"], "normalizer"), request.metric
     if request.run and not (request.ref or request.hyp):
+        reading.warn_if_unused([], [])
         run = open_store(config).find(request.run)
         matched = Matched(run.transcripts(), [], [], [])
         if metric == "auto":
             metric = run.record["config"].get("metric") or metric
     elif request.ref and request.hyp and not request.run:
         ref, hyp = (Path(name).expanduser() for name in (request.ref, request.hyp))
-        matched = match_files(ref, hyp, Columns(request.columns, "columns"), request.on_mismatch)
+        matched = match_files(ref, hyp, reading, request.on_mismatch)
     else:
         raise RequestError("score takes either ref=FILE hyp=FILE, or run=RUN_ID.")
     result = score(matched.transcripts, normalizer, metric)

@@ -103,6 +103,8 @@ def summary(run: Run, store: Store) -> str:
     if row["ref_words"] is None:
         lines += [f"{each.id}  {each.pred_text}" for each in run.transcripts()] + [""]
     notes = [f", {row[key]:,} {key}" for key in ("skipped", "chunked", "cut") if row[key]]
+    if row["mixed_down"]:
+        notes += [f", {row['mixed_down']:,} mixed down"]
     if row["unlabelled"] and row["ref_words"] is not None:
         notes += [f", {row['unlabelled']:,} without a reference"]
     lines += [

@@ -12,6 +12,7 @@ _LITERAL = {
     "path", "dir", "csv", "to", "ref", "hyp", "run", "baseline", "candidate", "select", "engine",
     "inputs", "vocabulary", "checkpoint", "replacements", "revision", "split", "subset", "url",
     "language", "against", "name", "audio", "label", "delete", "test_set",
+    "target_lang",
 }  # fmt: skip
 # Keys under these take any name, with no need for Hydra's leading +.
 _OPEN_ENDED = ("dims.", "values.", "runtime.provider_options.", "model.network.")
@@ -20,12 +21,13 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 @dataclass(frozen=True)
 class Arguments:
-    """`typed` holds the overrides as the user wrote them."""
+    """`typed` holds the overrides as the user wrote them. `used` are keys that a caller reads."""
 
     typed: Sequence[str] = ()
     multirun: bool = False
     show_config: bool = False
     config_dirs: Sequence[Path] = field(default_factory=tuple)
+    used: Sequence[str] = ()
 
     @property
     def overrides(self) -> list[str]:
@@ -80,10 +82,16 @@ def _prepare(override: str, multirun: bool) -> str:
         return override
     if key.startswith(_OPEN_ENDED):
         key = f"++{key}"
+    elif key.count(".") and re.match(r"\+\w", key) and not for_hydra(key):
+        key = f"+{key}"  # A key that once needed its + may since have been given a default.
     if not is_literal(key) or value == "null":
         return f"{key}={value}"
     if not multirun:
         return f"{key}={_quote(value)}"
+    if re.fullmatch(r"range\([-\d\s.,=a-z]+\)", value):
+        return f"{key}={value}"
+    if chosen := re.fullmatch(r"choice\((.*)\)", value):
+        value = re.sub(rf"({_QUOTED})|\s*,\s*", lambda found: found[1] or ",", chosen[1].strip())
     values = re.findall(rf"(?:{_QUOTED})(?=,|$)|(?:\$\{{.*?\}}|[^,])+", value) or [""]
     return f"{key}={','.join(each if each == 'null' else _quote(each) for each in values)}"
 

@@ -71,7 +71,7 @@ class Components:
             unused += [("padding", key) for key, name in owners.items() if padding.name != name]
         backend = build(runtime, "runtime")
         for group, key in unused:
-            if f"{group}.{key}" in overridden_keys(overrides):
+            if f"{group}.{key}" in overridden_keys(w for w in overrides if not w.startswith("+")):
                 log.warning("%s=%s does not use %s.%s.", group, config[group]["name"], group, key)
             config = config | {group: config[group] | {key: None}}
         return cls(config, source, features, backend, padding, placement)
@@ -146,8 +146,10 @@ def build_source(
             )
         return function
 
+    # A key that a + added has been warned of.
+    changed = overridden_keys(word for word in overrides if not word.startswith("+"))
     for key in sorted(own.keys() - arguments.keys() - {"_target_"}):
-        if own[key] is not None and f"model.{key}" in overridden_keys(overrides):
+        if own[key] is not None and f"model.{key}" in changed:
             log.warning("%s does not take model.%s.", name, key)
     return configured_function(name, arguments, checked_create)
 

@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from speecheval.config.arguments import Arguments, override_key
+from speecheval.config.unused import GROUPS, interpolated_keys, warn_of_unused
 from speecheval.errors import RequestError, first_line, install_command, suggestion
 from speecheval.io.files import packaged
 from speecheval.results.identity import flatten
@@ -31,15 +32,29 @@ _LAUNCHER_EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "ray":
 def load_config(command: str, arguments: Arguments) -> Config:
     """Compose a config. `runtime=auto` becomes the runtime that the model names, or else torch."""
     config = compose_config(command, arguments.overrides, arguments.config_dirs)
+    unresolved: Any = OmegaConf.to_container(config)
+    used = {*arguments.used, *interpolated_keys(unresolved)}
     # Hydra's + adds any key, but one that is new at the top would be read by nothing.
-    added = [word for word in arguments.typed if word.startswith("+")]
-    if at_top := [override_key(word) for word in added if override_key(word) in config]:
-        others = replace(arguments, typed=[word for word in arguments.typed if word not in added])
-        known = compose_config(command, others.overrides, arguments.config_dirs)
+    added = [override_key(word) for word in arguments.typed if word.startswith("+")]
+    if at_top := [
+        top
+        for key in added
+        if (top := key.partition(".")[0]) in config and top not in (*used, *GROUPS)
+    ]:
+        kept = [
+            w
+            for w in arguments.typed
+            if not (w[0] == "+" and override_key(w).partition(".")[0] in at_top)
+        ]
+        known = compose_config(
+            command, replace(arguments, typed=kept).overrides, arguments.config_dirs
+        )
         for key in at_top:
             if key not in known:
                 raise RequestError(f"There is no key {key}. {suggestion(key, map(str, known))}")
     plain = to_plain(config)
+    allow_imports_from(arguments.config_dirs)
+    warn_of_unused(command, plain, added, used)
     if plain.get("runtime", {}).get("name") != "auto":
         return plain
     name = plain["model"].get("default_runtime") or "torch"

@@ -2,9 +2,9 @@
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ import soxr
 
 from speecheval.corpus.compressed import AudioError, decode_blocks
 from speecheval.errors import RequestError
-from speecheval.io.files import file_sha256
+from speecheval.io.files import file_sha256, file_stamp
 
 RESAMPLER = f"soxr {soxr.__libsoxr_version__} HQ"
 MAX_HOURS, MAX_RATE, MAX_CHANNELS = 100, 768_000, 64
@@ -26,7 +26,10 @@ _STREAMED_SIZES = (range(2**31 - 2**16, 2**31 + 2**8), range(2**32 - 2**16, 2**3
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    """`source` is the file, a decoded copy, or `[frames, channels]`. `digest` is the original's."""
+    """`source` is the file, a decoded copy, or `[frames, channels]`. `digest` is the original's.
+
+    `stamp` is that of a file that will be read again, from before its digest was taken.
+    """
 
     source: Path | np.ndarray
     rate: int
@@ -34,6 +37,7 @@ class Recording:
     frames: int
     digest: str
     seekable: bool
+    stamp: Sequence[int] | None = None
 
 
 def inspect(path: Path, spool: Path, *, shared: bool) -> Recording:
@@ -47,7 +51,7 @@ def inspect(path: Path, spool: Path, *, shared: bool) -> Recording:
             raise AudioError("is not a file")
         if not path.stat().st_size:
             raise AudioError("is empty (0 bytes)")
-        digest = file_sha256(path)
+        stamp, digest = file_stamp(path), file_sha256(path)
         if exact := _open_exact(path):
             with exact:
                 _require_limits(exact.samplerate, exact.channels, exact.frames)
@@ -64,7 +68,7 @@ def inspect(path: Path, spool: Path, *, shared: bool) -> Recording:
         raise AudioError(f"is truncated or damaged: {error.error_string}") from error
     if not recording.frames:
         raise AudioError("holds a header and no audio")
-    return recording
+    return replace(recording, stamp=stamp) if recording.source == path else recording
 
 
 def read(recording: Recording, start: int, frames: int, channel: int | None) -> np.ndarray:
@@ -76,11 +80,18 @@ def read(recording: Recording, start: int, frames: int, channel: int | None) -> 
     else:
         blocks = [block for _, block in decode_blocks(recording.source)]
         audio = np.concatenate(blocks)[start : start + frames]
-    if len(audio) != frames:
+    if len(audio) != frames or _has_changed(recording):
         raise AudioError("has changed since it was checked")
     if channel is None and audio.shape[1] > 1:
         return np.asarray(audio.mean(1))
     return np.ascontiguousarray(audio[:, channel or 0])
+
+
+def _has_changed(recording: Recording) -> bool:
+    file = recording.source
+    if not isinstance(file, Path) or recording.stamp in (None, file_stamp(file)):
+        return False
+    return file_sha256(file) != recording.digest
 
 
 def resample(audio: np.ndarray, rate: int, new_rate: int) -> np.ndarray:

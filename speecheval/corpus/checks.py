@@ -18,17 +18,13 @@ from speecheval.corpus.audio import Recording, inspect
 from speecheval.corpus.compressed import AudioError
 from speecheval.corpus.corpus import Clip, Corpus
 from speecheval.corpus.sampling import draw_sample
-from speecheval.corpus.utterance import Command, Entry, Reader, Utterance
+from speecheval.corpus.utterance import MAX_UTTERANCES, Command, Entry, Reader, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
-from speecheval.io.tables import BadRowError, Problem, list_problems
+from speecheval.io.tables import BadRowError, Excluded, Problem, list_problems
 from speecheval.measure.machine import usable_cores
 from speecheval.scoring.normalizers import is_unscored, warn_of_alternatives
 from speecheval.scoring.wer import MAX_CHARACTERS
-
-MAX_UTTERANCES = 5_000_000
-# Manifests round their durations, and MP3 decoders disagree on a file's length by a frame or two.
-OVERRUN_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -71,12 +67,9 @@ def open_corpus(
     )
     if len(entries) > MAX_UTTERANCES:
         raise RequestError(f"The corpus is beyond the limit of {MAX_UTTERANCES:,} utterances.")
-    unscored = [
-        Problem(entry.origin, "its reference says to ignore it in scoring", entry.id)
-        for entry in entries
-        if _is_unscored(entry)
-    ]
-    entries = list(_check_rows([entry for entry in entries if not _is_unscored(entry)], options))
+    entries = [_excluded_if_unscored(entry) for entry in entries]
+    unscored = [entry for entry in entries if isinstance(entry, Excluded)]
+    entries = list(_check_rows([e for e in entries if not isinstance(e, Excluded)], options))
     if options.sample_size:
         entries = draw_sample(entries, options.sample_size, options.seed or 0)
     with tempfile.TemporaryDirectory(prefix="speecheval-", dir=scratch) as spool:
@@ -97,7 +90,8 @@ def open_corpus(
         if not clips:
             raise RequestError("The corpus has no utterances.")
         warn_of_alternatives(clip.utterance.text or "" for clip in clips)
-        if skipped := problems + unscored:
+        _warn_of_channels(clips)
+        if skipped := [*problems, *unscored]:
             log.warning("Skipping %d utterances; the run's skipped.jsonl says why.", len(skipped))
         unlabelled = [clip.utterance for clip in clips if clip.utterance.text is None]
         if 0 < len(unlabelled) < len(clips):
@@ -123,8 +117,25 @@ def _source(utterance: Utterance) -> Source:
     )
 
 
-def _is_unscored(entry: Entry) -> bool:
-    return isinstance(entry, Utterance) and is_unscored(str(entry.text or ""))
+def _excluded_if_unscored(entry: Entry) -> Entry:
+    if isinstance(entry, Utterance) and is_unscored(str(entry.text or "")):
+        return Excluded(entry.origin, "its reference says to ignore it in scoring", entry.id)
+    return entry
+
+
+def _warn_of_channels(clips: Sequence[Clip]) -> None:
+    ways = {
+        "are mixed down to one": [clip for clip in clips if clip.is_mixed],
+        "give their first, as in Kaldi": [
+            clip for clip in clips if clip.utterance.first_channel and clip.recording.channels > 1
+        ],
+    }
+    for way, found in ways.items():
+        if found:
+            log.warning(
+                "%d utterances, such as %s, have several channels and name none, so they %s.",
+                len(found), found[0].utterance.origin or found[0].utterance.id, way,
+            )  # fmt: skip
 
 
 def _check_rows(entries: Sequence[Entry], options: CorpusOptions) -> Iterable[Entry]:
@@ -222,8 +233,8 @@ def _clip(utterance: Utterance, recording: Recording | AudioError) -> Clip | Pro
                 f"it gives sample_rate={utterance.sample_rate}, and {utterance.audio_name} is at "
                 f"{recording.rate} Hz"
             )
-        if utterance.channel is None and utterance.side is not None and recording.channels > 1:
-            utterance = replace(utterance, channel=utterance.side)
+        if utterance.channel is None and recording.channels > 1:
+            utterance = replace(utterance, channel=0 if utterance.first_channel else utterance.side)
         if (utterance.channel or 0) >= recording.channels:
             raise BadRowError(
                 f"it asks for channel {utterance.channel} (counting from 0) of "
@@ -238,10 +249,10 @@ def _stretch(utterance: Utterance, recording: Recording) -> tuple[int, int]:
     """Return the first frame and the number of frames."""
     length_s, offset_s = recording.frames / recording.rate, utterance.offset_s or 0.0
     end_s = length_s if utterance.duration_s is None else offset_s + utterance.duration_s
-    if offset_s >= length_s or end_s > length_s + OVERRUN_S:
+    if offset_s >= length_s or end_s > length_s + utterance.max_overrun_s:
         reach = f"starts at {offset_s:g}" if offset_s >= length_s else f"ends at {end_s:g}"
         raise BadRowError(f"it {reach} s, past the end of {utterance.audio_name} at {length_s:g} s")
-    if utterance.offset_s is None and end_s >= length_s - OVERRUN_S:
+    if utterance.offset_s is None and end_s >= length_s - utterance.max_overrun_s:
         return 0, recording.frames
     start = round(offset_s * recording.rate)
     return start, min(round(end_s * recording.rate), recording.frames) - start

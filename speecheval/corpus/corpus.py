@@ -33,6 +33,10 @@ class Clip:
     def is_whole(self) -> bool:
         return self.frames == self.recording.frames
 
+    @property
+    def is_mixed(self) -> bool:
+        return self.utterance.channel is None and self.recording.channels > 1
+
     def samples(self, rate: int) -> int:
         return (2 * self.frames * rate + self.recording.rate) // (2 * self.recording.rate)
 

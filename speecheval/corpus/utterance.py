@@ -4,16 +4,18 @@ import filecmp
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from speecheval.errors import RequestError
 from speecheval.io.columns import seconds
-from speecheval.io.tables import BadRowError, Problem
+from speecheval.io.tables import BadRowError, Problem, stream_lines
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+MAX_UTTERANCES = 5_000_000
 AUDIO_SUFFIXES = (
     ".wav", ".flac", ".sph", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm",
     ".aif", ".aiff", ".au", ".caf", ".w64",
@@ -38,7 +40,8 @@ class Utterance:
     `audio` is a file, or an array of floats or int16 at `sample_rate`. `meta` holds any further
     columns. `channel` counts from 0, and None mixes all channels down. `side` is the channel to
     take only if the audio turns out to have several. `via_rate` is a rate that the corpus converts
-    its audio to. `origin` is the `file:line` that messages name.
+    its audio to. `origin` is the `file:line` that messages name. A segment may end up to
+    `max_overrun_s` past its audio. `first_channel` takes channel 0 where None would mix down.
     """
 
     id: str
@@ -53,6 +56,9 @@ class Utterance:
     via_rate: int | None = None
     sample_rate: int | None = None
     meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    # Manifests round their durations, and MP3 decoders disagree on a length by a frame or two.
+    max_overrun_s: float = 0.1
+    first_channel: bool = False
 
     def __post_init__(self) -> None:
         # A user's own reader may give a relative path, a path as text, or a number for a name.
@@ -87,6 +93,20 @@ def existing(path: str) -> Path:
     if not found.exists():
         raise RequestError(f"data.path={path} does not exist (looked in {Path.cwd()}).")
     return found
+
+
+def require_few_enough(file: Path, limit: int | None) -> None:
+    """Refuse a file with too many rows by counting its lines, before any is parsed."""
+    if limit or (file.suffix != ".gz" and file.stat().st_size < 2 * MAX_UTTERANCES):
+        return
+    lines = filter(str.strip, stream_lines(file))
+    # A JSON document may give each row many lines, and a table has a header.
+    if next(lines, "").strip() not in ("[", "{") and any(
+        islice(lines, MAX_UTTERANCES, MAX_UTTERANCES + 1)
+    ):
+        raise RequestError(
+            f"{file} is beyond the limit of {MAX_UTTERANCES:,} utterances. Split it."
+        )
 
 
 def only_file(path: Path, patterns: Iterable[str], what: str) -> Path:

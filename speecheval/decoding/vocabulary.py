@@ -3,11 +3,14 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import regex
+
+from speecheval.decoding.byte_level import byte_level_decoder
 from speecheval.errors import RequestError, first_line, import_extra
 from speecheval.io.tables import read_lines
 
@@ -16,6 +19,8 @@ BLANK = "<blk>"
 _BLANK_NAMES = (BLANK, "<blank>", "<ctc_blank>", "<pad>", "[PAD]")
 _SPACE_NAMES = (" ", "<space>", "|")
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_SEVERAL_LETTERS = regex.compile(r"\p{L}\p{M}*+[\p{L}\d][\w=+/]*")
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
 # icefall ends its token lists with #0, #1 and so on, for its decoding graphs alone.
 _DISAMBIGUATION = re.compile(r"#\d+")
 
@@ -35,7 +40,13 @@ class Vocabulary:
     def _encoded(self) -> list[bytes]:
         return [_token_bytes(token) for token in self.tokens]
 
+    @cached_property
+    def _byte_level(self) -> Callable[[list[str]], str] | None:
+        return byte_level_decoder(self.tokens)
+
     def detokenize(self, ids: Iterable[int]) -> str:
+        if self._byte_level:
+            return " ".join(self._byte_level([self.tokens[index] for index in ids]).split())
         decoded = b"".join(map(self._encoded.__getitem__, ids))
         text = decoded.decode(errors="replace").replace(SPACE, " ")
         if self.unspaced:
@@ -54,7 +65,7 @@ class Vocabulary:
 def _token_bytes(token: str) -> bytes:
     """SentencePiece encodes a character that it lacks as bytes, each a token such as <0xE4>."""
     byte = _BYTE.fullmatch(token)
-    return bytes.fromhex(byte[1]) if byte else token.encode()
+    return bytes.fromhex(byte[1]) if byte else b"" if token == BLANK else token.encode()
 
 
 def from_wordpieces(pieces: Sequence[str]) -> list[str]:
@@ -98,7 +109,7 @@ def fit_vocabulary(tokens: Sequence[str], width: int, blank: int | str | None) -
         )
     if width > len(tokens):
         tokens.insert(index, BLANK)
-    return Vocabulary(tuple(_with_spaces(tokens)), index)
+    return Vocabulary(tuple(with_spaces(tokens)), index)
 
 
 def _named_blank(tokens: Sequence[str]) -> int | None:
@@ -109,13 +120,30 @@ def _named_blank(tokens: Sequence[str]) -> int | None:
     return tokens.index(name)
 
 
-def _with_spaces(tokens: Sequence[str]) -> Sequence[str]:
-    if any(SPACE in token for token in tokens):
+def with_spaces(tokens: Sequence[str]) -> Sequence[str]:
+    if any(SPACE in token for token in tokens) or byte_level_decoder(tokens):
         return tokens
     if any(re.match(r"##\w", token) for token in tokens):
         return from_wordpieces(tokens)
+    if any(re.search(r"\w@@$", token) for token in tokens):
+        return [token[:-2] if token.endswith("@@") else token + SPACE for token in tokens]
+    if any(token.endswith("</w>") for token in tokens):
+        return [token.replace("</w>", SPACE) for token in tokens]
     space = next((name for name in _SPACE_NAMES if name in tokens), None)
+    if space is None:
+        _require_no_need_of_spaces(tokens)
     return [SPACE if token == space else token for token in tokens]
+
+
+def _require_no_need_of_spaces(tokens: Sequence[str]) -> None:
+    """A vocabulary of Chinese characters may hold a few Latin words, and needs no spaces."""
+    longer = [token for token in tokens if _SEVERAL_LETTERS.fullmatch(token)]
+    if len(longer) > len(tokens) / 10 and not any(map(_UNSPACED.search, longer)):
+        raise RequestError(
+            f"The vocabulary has tokens of several letters, such as {longer[0]!r}, and none says "
+            f"where a word begins, so it cannot be decoded for certain. Write {SPACE} before each "
+            "token that begins one; for phonemes or whole words, before all."
+        )
 
 
 def read_tokens(path: Path) -> list[str]:

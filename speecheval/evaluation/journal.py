@@ -14,7 +14,7 @@ from filelock import Timeout
 
 from speecheval.console import counted, log
 from speecheval.evaluation.records import BatchRecord, Conditions
-from speecheval.io.files import compute_digest, write_atomically
+from speecheval.io.files import compute_digest, naming_full_disk, write_atomically
 from speecheval.measure.machine import cpu_name, library_versions
 from speecheval.results.journals import journal_lock, read_header
 
@@ -67,11 +67,13 @@ class FileJournal(Journal):
             self._lock()
             self._start(b"")
         assert self._stream is not None
-        self._stream.write(msgspec.json.encode(record) + b"\n")
-        self._stream.flush()
+        with naming_full_disk(self._path):
+            self._stream.write(msgspec.json.encode(record) + b"\n")
+            self._stream.flush()
 
     def close(self) -> None:
-        self._held.close()
+        with naming_full_disk(self._path):
+            self._held.close()
 
     def _lock(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)

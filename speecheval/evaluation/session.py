@@ -115,7 +115,7 @@ class Session:
         superseded = superseded_runs(runs)
         for run in (run for run in reversed(runs) if run.id not in superseded):
             enough = not self.options.profile or (job.store.folder(run.id) / "profile.txt").exists()
-            if run.ok and enough and job_identity(run.record) == identity:
+            if run.ok and enough and job_identity(run.record) == identity and run.is_whole():
                 return run
         return None
 

@@ -73,6 +73,7 @@ def summarize(
         data_hash=corpus.digest,
         utterances=len(transcripts),
         unlabelled=sum(each.text is None for each in transcripts),
+        mixed_down=sum(clip.is_mixed for clip in corpus.clips.values()),
         skipped=len(corpus.skipped),
         chunked=len(first.chunked),
         cut=len(first.cut),

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from shutil import rmtree
@@ -14,11 +15,21 @@ from filelock import FileLock, Timeout
 
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.io.files import compute_digest, file_sha256, new_folder, to_json, write_atomically
+from speecheval.io.files import (
+    compute_digest,
+    file_sha256,
+    file_stamp,
+    naming_full_disk,
+    new_folder,
+    to_json,
+    write_atomically,
+)
 from speecheval.measure.memory import forget_peak
 
 # File systems round their timestamps, so a file this young may change again under the same one.
 _SETTLED_S = 2.0
+_CONTENTS = "key.json"
+_DOWNLOADS = ("corpora", "checkpoints")
 _private_root: ContextVar[Path | None] = ContextVar("private_root", default=None)
 
 
@@ -71,27 +82,65 @@ def cache_directory(kind: str) -> Path:
 
 
 def cached_folder(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
-    """Return the folder for `key`, which `build` fills once however many processes ask."""
+    """Return the folder for `key`, which `build` fills once however many processes ask.
+
+    An entry lists its files' digests, and is built again if any is gone or has changed.
+    """
     folder = cache_directory(kind) / compute_digest(key)
-    if folder.is_dir():
+    if _is_whole(folder):
         return folder
     lock = FileLock(folder.with_suffix(".lock"))
     try:
-        lock.acquire(timeout=0)
+        with naming_full_disk(folder):
+            lock.acquire(timeout=0)
     except Timeout:
         log.info("Waiting for another process to finish %s", folder)
         lock.acquire()
+    except OSError as error:
+        raise RequestError(
+            f"{folder} is {'damaged' if folder.exists() else 'missing'}, and cannot be written: "
+            f"{error.strerror}. Set SPEECHEVAL_CACHE to a folder that you can write to."
+        ) from error
     try:
-        if not folder.is_dir():
-            for abandoned in folder.parent.glob(f".{folder.name}.*.draft"):
-                rmtree(abandoned, ignore_errors=True)
+        if not _is_whole(folder):
+            if folder.exists():
+                log.warning(
+                    "The cache entry %s is damaged or cannot be checked, and is built again.",
+                    folder,
+                )
+            for stale in (folder, *folder.parent.glob(f".{folder.name}.*.draft")):
+                rmtree(stale, ignore_errors=True)
             with new_folder(folder) as draft:
                 build(draft)
-                (draft / "key.json").write_text(to_json(key), encoding="utf-8")
+                _list_contents(draft, key)
             forget_peak()
     finally:
         lock.release()
     return folder
+
+
+def _list_contents(folder: Path, key: Any) -> None:
+    files = {
+        str(file.relative_to(folder)): [file_stamp(file), file_sha256(file)]
+        for file in folder.rglob("*")
+        if file.is_file() and file != folder / _CONTENTS
+    }
+    write_atomically(folder / _CONTENTS, to_json({"key": key, "files": files}))
+
+
+def _is_whole(folder: Path) -> bool:
+    """A file is read only if it has been touched since it was listed."""
+    try:
+        listed = json.loads((folder / _CONTENTS).read_bytes())
+        if isinstance(listed, list):
+            # Release 0.1 listed no files. Its downloads are kept, and their readers check them.
+            return folder.parent.name in _DOWNLOADS
+        return all(
+            file_stamp(folder / name) == stamp or remembered_sha256(folder / name) == sha256
+            for name, (stamp, sha256) in listed["files"].items()
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def cached_value(kind: str, key: Any, compute: Callable[[], Any]) -> Any:
@@ -111,9 +160,13 @@ def remembered_sha256(path: Path) -> str:
     stat = path.stat()
     if time.time() - stat.st_ctime < _SETTLED_S:
         return file_sha256(path)
-    # ctime, unlike mtime, cannot be put back by `cp -p` or `touch`.
-    stamp = [str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    note = cache_directory("digests") / compute_digest(stamp)
-    if not note.exists():
-        write_atomically(note, file_sha256(path))
-    return note.read_text()
+    stamp = [str(path.resolve()), stat.st_ino, *file_stamp(path)]
+    note = (_private_root.get() or cache_root()) / "digests" / compute_digest(stamp)
+    with suppress(OSError, ValueError):
+        if re.fullmatch("[0-9a-f]{64}", sha256 := note.read_text()):
+            return sha256
+    sha256 = file_sha256(path)
+    # A cache that is read-only or full only costs the time of reading the file again.
+    with suppress(OSError, RequestError):
+        write_atomically(note, sha256)
+    return sha256

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.console import log
-from speecheval.errors import RequestError
+from speecheval.errors import RequestError, suggestion
 from speecheval.io.tables import BadRowError, Problem, Row, column_key
 
 _MAX_SECONDS = 1e12
@@ -21,7 +21,7 @@ SYNONYMS = {
     ),
     "text": (
         "text", "transcript", "transcription", "sentence", "reference", "ref", "normalized_text",
-        "wrd", "words", "txt", "ground_truth",
+        "wrd", "words", "txt", "ground_truth", "text_filepath",
     ),
     "hypothesis": ("pred_text", "hypothesis", "hyp", "prediction", "predicted_text", "pred"),
     "offset": ("offset", "start", "start_time", "begin_time", "begin", "offset_s", "start_s"),
@@ -42,6 +42,11 @@ class Columns:
     chosen: Mapping[str, str | None]
     key: str
 
+    def __post_init__(self) -> None:
+        if unknown := [role for role in self.chosen if role not in SYNONYMS]:
+            hint = suggestion(unknown[0], SYNONYMS)
+            raise RequestError(f"There is no key {self.key}.{unknown[0]}. {hint}")
+
     def names(self, role: str) -> Sequence[str]:
         own = self.chosen.get(role)
         return SYNONYMS[role] if own is None else (column_key(own),) if own else ()
@@ -49,17 +54,20 @@ class Columns:
     def value(self, row: Row, role: str) -> Any:
         return row.first(self.names(role))
 
+    def name_in(self, row: Row, role: str) -> str | None:
+        return next((name for name in self.names(role) if name in row.cells), None)
+
     def label(self, row: Row, role: str) -> str | None:
         """Return a cell as text, or None if it is empty."""
         value = self.value(row, role)
         return None if value is None else str(value).strip() or None
 
     def has(self, rows: Sequence[Row | Problem], role: str) -> bool:
-        return not _present(rows).keys().isdisjoint(self.names(role))
+        return not present_columns(rows).keys().isdisjoint(self.names(role))
 
     def require(self, source: Path | str, rows: Sequence[Row | Problem], *roles: str) -> None:
         """Refuse a table that lacks one of `roles`, or any column that the user named."""
-        present = _present(rows)
+        present = present_columns(rows)
         for role in (*roles, *(role for role, name in self.chosen.items() if name)):
             if present and not any(name in present for name in self.names(role)):
                 raise RequestError(
@@ -69,7 +77,7 @@ class Columns:
 
     def warn_if_no_text(self, source: Path | str, rows: Sequence[Row | Problem]) -> None:
         """Say so where references may lie under a name that we do not know."""
-        present = _present(rows)
+        present = present_columns(rows)
         known = {name for role in SYNONYMS for name in self.names(role)}
         unknown = [name for name in present if name not in known]
         if unknown and self.chosen.get("text") is None and not self.has(rows, "text"):
@@ -93,5 +101,5 @@ def seconds(value: object, what: str) -> float | None:
     return number
 
 
-def _present(rows: Sequence[Row | Problem]) -> dict[str, None]:
+def present_columns(rows: Sequence[Row | Problem]) -> dict[str, None]:
     return {name: None for row in rows if isinstance(row, Row) for name in row.cells if name}

@@ -1,14 +1,19 @@
 """Reading and writing files so that an interruption damages nothing."""
 
+import errno
 import hashlib
 import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from shutil import rmtree
+from shutil import disk_usage, rmtree
 from typing import Any
+
+from speecheval.errors import RequestError
+
+_NO_ROOM_BYTES = 1 << 16
 
 
 def packaged(name: str) -> Path:
@@ -20,10 +25,11 @@ def packaged(name: str) -> Path:
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace a file's content in one step. Text is written as UTF-8, line ends unchanged."""
     path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft_path(path)
     try:
-        with draft.open("wb") as stream:
+        with naming_full_disk(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with naming_full_disk(path), draft.open("wb") as stream:
             stream.write(content.encode() if isinstance(content, str) else content)
             stream.flush()
             os.fsync(stream.fileno())
@@ -31,19 +37,51 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             draft.chmod(path.stat().st_mode)
         draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield a draft folder that takes the name `path` only once it is complete."""
     draft = _draft_path(path)
-    draft.mkdir(parents=True)
     try:
-        yield draft
-        draft.rename(path)
+        with naming_full_disk(path):
+            draft.mkdir(parents=True)
+            yield draft
+            draft.rename(path)
     finally:
         rmtree(draft, ignore_errors=True)
+
+
+class DiskFullError(RequestError):
+    def __init__(self, path: Path | str) -> None:
+        super().__init__(
+            f"Cannot write {path}: the disk is full. Make room, or choose another folder."
+        )
+
+
+@contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """Libraries report a full disk in ways of their own, so the disk itself is asked too."""
+    try:
+        yield
+    except Exception as error:
+        is_full = isinstance(error, DiskFullError) or getattr(error, "errno", None) in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+        )
+        with suppress(OSError):
+            is_full = is_full or disk_usage(path.parent).free < _NO_ROOM_BYTES
+        if is_full:
+            raise DiskFullError(path) from error
+        raise
+
+
+def file_stamp(path: Path) -> list[int]:
+    """Return what changes whenever a file is written. Unlike mtime, ctime cannot be put back."""
+    stat = path.stat()
+    return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
 
 def _draft_path(path: Path) -> Path:

@@ -1,7 +1,7 @@
 """Ids for utterances that come without one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,13 +12,13 @@ class Place(NamedTuple):
     offset_s: float | None = None
 
 
-def default_ids(places: Sequence[Place], folder: Path) -> list[str]:
+def default_ids(places: Sequence[Place], folder: Path, clashing: Collection[str] = ()) -> list[str]:
     """Name each after its file, and by path from `folder`, channel and offset where names clash."""
     stems = Counter(place.audio.stem for place in places)
     folder = folder.absolute()
 
     def name(audio: Path, channel: int | str | None, offset_s: float | None) -> str:
-        if stems[audio.stem] == 1:
+        if stems[audio.stem] == 1 and audio.stem not in clashing:
             return audio.stem
         parts = [(audio.relative_to(folder) if audio.is_relative_to(folder) else audio).as_posix()]
         if channel is not None:

@@ -12,6 +12,8 @@ from speecheval.lengths import LengthRule
 from speecheval.models.whisper_decoder import WhisperDecoder
 
 ENCODER = "encoder"
+# Raise this whenever a change makes a family describe the same checkpoint otherwise.
+_SPEC_VERSION = 2
 Layout = Literal["features_first", "frames_first"]
 
 
@@ -108,7 +110,7 @@ class ModelSource(Protocol):
 def cached_spec(key: Any, describe: Callable[[], ModelSpec]) -> ModelSpec:
     """Cache a spec, so that later runs need not import the library that trained the model."""
     return ModelSpec.from_dict(
-        cached_value("specs", [key, EXPORT_VERSION], lambda: asdict(describe()))
+        cached_value("specs", [key, EXPORT_VERSION, _SPEC_VERSION], lambda: asdict(describe()))
     )
 
 

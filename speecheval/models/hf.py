@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from speecheval.console import quiet_libraries
-from speecheval.decoding.vocabulary import SPACE, Vocabulary, from_wordpieces
+from speecheval.decoding.vocabulary import BLANK, SPACE, Vocabulary, with_spaces
 from speecheval.errors import RequestError
 from speecheval.export.network import Implementation
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
@@ -28,11 +28,12 @@ class HfModel:
     trust_remote_code: bool = False
     if_refused: str = ""
     implementation: Implementation = "tuned"
+    target_lang: str | None = None
 
     def load(self, features: FeatureChoice) -> Model:
         checkpoint = find_checkpoint(
             self.path, self.revision, trust_remote_code=self.trust_remote_code,
-            advice=self.if_refused,
+            advice=self.if_refused, target_lang=self.target_lang,
         )  # fmt: skip
         require_ctc(self.path, checkpoint.config)
         spec = cached_spec(checkpoint.digest, partial(describe, checkpoint))
@@ -102,7 +103,16 @@ def describe(checkpoint: Checkpoint) -> ModelSpec:
     checkpoint.require_parts()
     config = checkpoint.load("AutoConfig")
     front_end = translate_front_end(checkpoint.load("AutoFeatureExtractor").to_dict())
-    vocabulary = _vocabulary(checkpoint.load("AutoTokenizer"), config)
+    if language := checkpoint.target_lang:
+        tokenizer = checkpoint.load("AutoTokenizer", target_lang=language)
+        if not isinstance(own := tokenizer.vocab.get(language), dict):
+            raise RequestError(
+                f"{checkpoint.folder / 'vocab.json'} has no vocabulary for {language}."
+            )
+        config.vocab_size = len(own)
+    else:
+        tokenizer = checkpoint.load("AutoTokenizer")
+    vocabulary = _vocabulary(tokenizer, config)
     return ModelSpec(front_end, vocabulary, _rule(checkpoint, config), "features_first")
 
 
@@ -149,32 +159,55 @@ def _vocabulary(tokenizer: Any, config: Any) -> Vocabulary:
     tokens = [by_id[index] for index in range(width)]
     if getattr(tokenizer, "do_lower_case", False):
         tokens = [token.lower() for token in tokens]
+    delimiter = str(getattr(tokenizer, "word_delimiter_token", None) or "")
     if hasattr(tokenizer, "phone_delimiter_token"):
-        tokens = [SPACE + token for token in tokens]
-    elif delimiter := getattr(tokenizer, "word_delimiter_token", None):
-        tokens = [SPACE if token == str(delimiter) else token for token in tokens]
-    elif any(token.startswith("##") for token in tokens) and SPACE not in "".join(tokens):
-        tokens = from_wordpieces(tokens)
-    # The tokenizer's padding token is the one that transformers' own decoding drops.
-    blank = config.pad_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-    if blank is None or blank >= width:
-        raise RequestError("This checkpoint names no padding token, which would be its CTC blank.")
+        # transformers writes each phoneme as a word, and drops the marks between the real words.
+        tokens = [SPACE if token == delimiter else SPACE + token for token in tokens]
+    elif delimiter:
+        tokens = [SPACE if token == delimiter else token for token in tokens]
+    else:
+        tokens = list(with_spaces(tokens))
+    blank = _blank(tokenizer, config, by_id)
+    if tokenizer.pad_token_id not in (None, blank) and tokenizer.pad_token_id < width:
+        tokens[tokenizer.pad_token_id] = BLANK  # transformers drops this one too.
     vocabulary = Vocabulary(tuple(tokens), blank)
     _require_same_detokenization(vocabulary, tokenizer)
     return vocabulary
 
 
-def _require_same_detokenization(vocabulary: Vocabulary, tokenizer: Any) -> None:
-    """A tokenizer can decode in ways that its tokens do not show, such as byte-level BPE."""
-    special = {*tokenizer.all_special_ids, vocabulary.blank}
-    ids = [i for i, token in enumerate(vocabulary.tokens) if i not in special and token[:1] != "<"]
-    theirs = tokenizer.decode(ids, clean_up_tokenization_spaces=False)
-    # Spaces are left out, since tokenizers differ in how they space their added tokens.
-    if "".join(theirs.split()) != "".join(vocabulary.detokenize(ids).split()):
+def _blank(tokenizer: Any, config: Any, by_id: dict[int, str]) -> int:
+    """The config's padding token is the blank that the CTC loss was given."""
+    ids = [
+        each
+        for each in (config.pad_token_id, tokenizer.pad_token_id)
+        if each in range(config.vocab_size)
+    ]
+    if not ids:
+        raise RequestError("This checkpoint names no padding token, which would be its CTC blank.")
+    if ids[0] != ids[-1] and ids[0] not in tokenizer.all_special_ids:
         raise RequestError(
-            f"This checkpoint's {type(tokenizer).__name__} detokenizes in a way that "
-            "speecheval cannot. Characters, phonemes, SentencePiece and WordPiece are supported."
+            f"The config's pad_token_id is {ids[0]} ({by_id[ids[0]]!r}) and the tokenizer's is "
+            f"{ids[1]} ({by_id[ids[1]]!r}). Make both name the CTC blank."
         )
+    return int(ids[0])
+
+
+def _require_same_detokenization(vocabulary: Vocabulary, tokenizer: Any) -> None:
+    """A tokenizer can decode in ways that its tokens do not show, so the two are held together."""
+    special = {*tokenizer.all_special_ids, vocabulary.blank}
+    ids = [
+        i for i, token in enumerate(vocabulary.tokens) if i not in special and "<" not in token[:2]
+    ]
+    # Tokenizers differ in how they space added tokens and punctuation, but not words.
+    added = set(tokenizer.added_tokens_decoder)
+    words = [i for i in ids if i not in added and vocabulary.tokens[i].strip(SPACE).isalpha()]
+    for chosen, separator in ((ids, ""), (words, " ")):
+        theirs = tokenizer.decode(chosen, clean_up_tokenization_spaces=False) if chosen else ""
+        if separator.join(theirs.split()) != separator.join(vocabulary.detokenize(chosen).split()):
+            raise RequestError(
+                f"This checkpoint's {type(tokenizer).__name__} detokenizes in a way that "
+                "speecheval cannot. Characters, phonemes, SentencePiece, WordPiece and BPE work."
+            )
 
 
 def _rule(checkpoint: Checkpoint, config: Any) -> LengthRule:

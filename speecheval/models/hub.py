@@ -1,17 +1,18 @@
 """A transformers checkpoint on disk: the user's folder, or a download from the hub."""
 
+import glob
 import json
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from speecheval.console import log, quiet_libraries
+from speecheval.console import quiet_libraries
 from speecheval.errors import RequestError, first_line
-from speecheval.io.cache import content_digest, hub_cache_dir
+from speecheval.io.cache import content_digest
+from speecheval.io.files import compute_digest
+from speecheval.models.snapshots import download, matching
 
 _SETTINGS = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = (
@@ -24,7 +25,6 @@ _PARTS = (
     ["preprocessor_config.json", "processor_config.json"],
     ["tokenizer.json", "vocab.json", "vocab.txt", "*.model"],
 )
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 # Weights that only training uses, which checkpoints often leave out.
 _TRAINING_ONLY = ("masked_spec_embed",)
 
@@ -39,6 +39,7 @@ class Checkpoint:
     config: dict[str, Any]
     revision: str | None
     trust_remote_code: bool
+    target_lang: str | None = None
 
     def load(self, class_name: str, **options: Any) -> Any:
         """Call `from_pretrained` of one of transformers' classes, quietly and with no network."""
@@ -65,6 +66,9 @@ class Checkpoint:
                 f"{self.folder} lacks weights that would be left random: {', '.join(missing[:4])}. "
                 "A checkpoint that was only pretrained has no head; use a fine-tuned one."
             )
+        if self.target_lang:
+            with _quiet_transformers():
+                model.load_adapter(self.target_lang, local_files_only=True)
         return model.eval().requires_grad_(False)
 
     def require_parts(self) -> None:
@@ -104,13 +108,24 @@ def _quiet_transformers() -> Iterator[Any]:
 
 
 def find_checkpoint(
-    path: str, revision: str | None, *, trust_remote_code: bool = False, advice: str = ""
+    path: str,
+    revision: str | None,
+    *,
+    trust_remote_code: bool = False,
+    advice: str = "",
+    target_lang: str | None = None,
 ) -> Checkpoint:
     """Find a folder or a hub id. `advice` ends the message if the hub does not deliver."""
     folder, commit = Path(path).expanduser(), None
     code = ["*.py"] if trust_remote_code else []
+    adapter = [f"adapter.{glob.escape(target_lang)}.safetensors"] if target_lang else []
+
+    def lacking(cached: Path) -> list[str]:
+        return _lacking_files(cached) + [name for name in adapter if not matching(cached, [name])]
+
     if not folder.exists():
-        folder = download(path, revision, _SETTINGS + code, _WEIGHTS, advice, parts=_PARTS)
+        settings = _SETTINGS + code + adapter
+        folder = download(path, revision, settings, _WEIGHTS, advice, lacking=lacking)
         commit = folder.name
     elif revision:
         raise RequestError(f"model.revision applies to a hub id, and {path} is on this disk.")
@@ -120,96 +135,41 @@ def find_checkpoint(
         raise RequestError(
             f"{path} is no transformers checkpoint: it needs a readable config.json in a folder."
         ) from error
-    weights = next(filter(None, (_matching(folder, choice) for choice in _WEIGHTS)), None)
+    weights = next(filter(None, (matching(folder, choice) for choice in _WEIGHTS)), None)
     if not weights:
         raise RequestError(f"{path} has no model.safetensors and no pytorch_model.bin.")
-    files = (*weights, *_matching(folder, _SETTINGS + code))
-    return Checkpoint(folder, files, content_digest(files), config, commit, trust_remote_code)
-
-
-def lacking_part(folder: Path, parts: Sequence[list[str]] = _PARTS) -> list[str] | None:
-    return next((names for names in parts if not _matching(folder, names)), None)
-
-
-def _matching(folder: Path, patterns: list[str]) -> list[Path]:
-    return sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file())
-
-
-def download(
-    repo: str,
-    revision: str | None,
-    settings: list[str],
-    weights: Sequence[list[str]],
-    advice: str = "",
-    *,
-    parts: Sequence[list[str]] = (),
-) -> Path:
-    """Fetch the settings and the first kind of weights that the repository has.
-
-    A copy in the hub's cache that has the weights and all `parts` is taken without asking the
-    hub, so a sweep stays on one commit and a machine with no network does not wait.
-    """
-    if not _HUB_ID.fullmatch(repo):
-        raise RequestError(f"model.path={repo} does not exist, and is no hub id such as org/name.")
-    for choice in weights:
-        with suppress(OSError, ValueError):
-            folder = _snapshot(repo, revision, settings + choice, local=True)
-            if not lacking_part(folder, [choice, *parts]):
-                return folder
-    log.info("Fetching %s from the hub", repo)
-    for choice in weights:
-        try:
-            folder = _snapshot(repo, revision, settings + choice, local=False)
-        except Exception as error:  # The hub's client raises its HTTP library's errors too.
-            raise HubError(f"{_why_not(repo, error)} {advice}".strip()) from error
-        if _matching(folder, choice):
-            return folder
-    names = " or ".join(choice[0] for choice in weights)
-    raise HubError(f"The hub gave no {names} for {repo}. {advice}".strip())
-
-
-def _snapshot(repo: str, revision: str | None, patterns: list[str], *, local: bool) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import tqdm
-
-    class Bar(tqdm):
-        """Draws on a terminal, and stays out of logs and pipes."""
-
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": None, "leave": False})
-
-    with quiet_libraries():
-        folder = snapshot_download(
-            repo,
-            revision=revision,
-            cache_dir=hub_cache_dir(),
-            allow_patterns=patterns,
-            # The hub's * crosses folders.
-            ignore_patterns=None if any("/" in pattern for pattern in patterns) else "*/*",
-            local_files_only=local,
-            tqdm_class=Bar,
-        )
-    return Path(folder)
-
-
-class HubError(RequestError):
-    """The hub refused a model, or could not be reached."""
-
-
-def _why_not(repo: str, error: BaseException) -> str:
-    cause: BaseException | None = error
-    while cause is not None:
-        if status := getattr(getattr(cause, "response", None), "status_code", None):
-            if status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-                return f"The hub cannot serve {repo} now (HTTP {status}). Try again later."
-            return (
-                f"The hub refused {repo} (HTTP {status}), and no folder has that name. Check the "
-                "name and model.revision; for a gated or private model, run `hf auth login`."
+    files = (*weights, *matching(folder, _SETTINGS + code))
+    if adapter:
+        if not (found := matching(folder, adapter)):
+            raise RequestError(
+                f"model.target_lang={target_lang} needs {adapter[0]}, which {path} lacks. MMS "
+                "names its languages by ISO 639-3, such as deu."
             )
-        cause = cause.__cause__
-    if isinstance(error, OSError) and error.strerror:
-        return f"Cannot store {repo} from the hub: {error.strerror}."
-    return (
-        f"The hub is offline or out of reach, and {repo} is not in its cache "
-        f"({type(error).__name__}). Connect once, or give a folder as model.path."
+        files = (*files, *found)
+    digest = (
+        compute_digest([content_digest(files), target_lang]) if adapter else content_digest(files)
     )
+    return Checkpoint(folder, files, digest, config, commit, trust_remote_code, target_lang)
+
+
+def lacking_part(folder: Path) -> list[str] | None:
+    return next((names for names in _PARTS if not matching(folder, names)), None)
+
+
+def _lacking_files(folder: Path) -> list[str]:
+    """Name the files without which transformers would fail, or would quietly take its defaults."""
+    lacking = [" or ".join(names) for names in _PARTS if not matching(folder, names)]
+    needed = ["tokenizer_config.json"]
+    with suppress(OSError, ValueError, AttributeError):
+        if json.loads((folder / "config.json").read_bytes()).get("model_type") == "whisper":
+            needed += ["generation_config.json"]
+            needed += ["merges.txt", "added_tokens.json"] * (
+                not (folder / "tokenizer.json").is_file()
+            )
+    for shard in matching(folder, [choice[1] for choice in _WEIGHTS])[:1]:
+        stem, _, _, total = shard.stem.split("-")
+        needed += [f"{stem}{shard.suffix}.index.json"]
+        needed += [
+            f"{stem}-{n:0{len(total)}}-of-{total}{shard.suffix}" for n in range(1, int(total) + 1)
+        ]
+    return lacking + [name for name in needed if not (folder / name).is_file()]

@@ -32,7 +32,7 @@ from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
 from speecheval.io import download
 from speecheval.io.cache import cache_directory, cached_folder, content_digest
 from speecheval.lengths import measure_rule
-from speecheval.models import hub
+from speecheval.models import snapshots
 from speecheval.models.base import Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import ctc_network, noise
 from speecheval.models.networks.nemo import NemoNetwork
@@ -118,7 +118,7 @@ def _find(path: str, revision: str | None) -> tuple[Path, str | None]:
     if not local.is_file() and (local.is_dir() or path.endswith(".nemo")):
         raise RequestError(f"model.path={path} is not a .nemo file.")
     if "/" in path and not local.is_file():
-        folder = hub.download(path, revision, [], (["*.nemo"],))
+        folder = snapshots.download(path, revision, [], (["*.nemo"],))
         archives = sorted(folder.glob("*.nemo"))
         if len(archives) > 1:
             names = ", ".join(map(str, archives))

@@ -26,6 +26,7 @@ from speecheval.models.folder import (
     read_network,
 )
 from speecheval.models.input_layout import InputLayout, choose_output, find_signal, frames_first
+from speecheval.models.snapshots import download, matching
 from speecheval.models.whisper_decoder import EXPORTED_TYPE
 
 _VOCABULARIES = ("vocab.txt", "tokens.txt", "vocab.json")
@@ -101,7 +102,7 @@ def _find(path: str, revision: str | None) -> tuple[Path, str | None]:
     found, commit = Path(path).expanduser(), None
     if not found.exists() and found.suffix != ".onnx":
         graphs = (["model.onnx*"], ["onnx/model.onnx*"])
-        found = hub.download(path, revision, ["*.json", "*.txt"], graphs)
+        found = download(path, revision, ["*.json", "*.txt"], graphs, lacking=_lacking_files)
         commit = found.name
     elif revision:
         raise RequestError(f"model.revision applies to a hub id, which {path} is not.")
@@ -118,6 +119,11 @@ def _find(path: str, revision: str | None) -> tuple[Path, str | None]:
         )
     names = ", ".join(file.name for file in files) or "none"
     raise RequestError(f"Give one ONNX file as model.path. In {path} there are: {names}.")
+
+
+def _lacking_files(folder: Path) -> list[str]:
+    """A graph alone is what another program may have fetched of a repository."""
+    return [] if matching(folder, _VOCABULARIES) else ["a vocabulary"]
 
 
 def _settings_folder(file: Path) -> Path:

@@ -23,6 +23,7 @@ from speecheval.models.whisper_decoder import DECODER_FOLDER, WhisperDecoder
 from speecheval.tensors import TensorSpec
 
 _STRIDE = 2
+_MULTILINGUAL_TOKENS = 51865
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,14 @@ class WhisperModel:
         if config.get("model_type") != "whisper":
             raise RequestError(
                 f"{self.path} is not a Whisper model. For a CTC model, use model=hf."
+            )
+        if (
+            config["vocab_size"] >= _MULTILINGUAL_TOKENS
+            and not (checkpoint.folder / "generation_config.json").is_file()
+        ):
+            raise RequestError(
+                f"{self.path} has no generation_config.json, and would take all speech for "
+                "English. Copy that file from the Whisper model that it was made from."
             )
         spec = cached_spec(checkpoint.digest, partial(_describe, checkpoint))
         decoder = WhisperDecoder(checkpoint, self.language, self.task)

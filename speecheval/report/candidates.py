@@ -7,7 +7,6 @@ from pathlib import Path
 
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.io.columns import Columns
 from speecheval.report.systems import (
     System,
     read_system,
@@ -23,9 +22,10 @@ from speecheval.results.failures import (
 )
 from speecheval.results.run import Run
 from speecheval.results.store import Store
+from speecheval.scoring.by_time import share_ids
 from speecheval.scoring.matching import Line, OnMismatch, Texts, match_systems
-from speecheval.scoring.normalizers import BUILT_IN, Normalizer, warn_if_not_english
-from speecheval.scoring.transcript_files import read_lines, warn_if_copied
+from speecheval.scoring.normalizers import Normalizer, built_in, warn_if_not_english
+from speecheval.scoring.transcript_files import Reading, warn_if_copied
 
 Source = Run | Texts
 
@@ -40,20 +40,20 @@ class Rescoring:
     speakers: Mapping[str, str] | None = None
 
 
-def find_source(store: Store, name: str, columns: Columns) -> Source:
+def find_source(store: Store, name: str, reading: Reading) -> Source:
     if file := _transcript_file(name):
-        return read_lines(file, columns, "hypothesis")
+        return reading.hypotheses(file)
     run = store.find(name)
     run.require_ok()
     return run
 
 
 def find_candidates(
-    store: Store, baseline: Source, name: str | None, columns: Columns, *, rescored: bool
+    store: Store, baseline: Source, name: str | None, reading: Reading, *, rescored: bool
 ) -> tuple[Sequence[Source], list[Run]]:
     """Return the candidates, and the failed runs that have taken the place of others."""
     if name and (_transcript_file(name) or not isinstance(baseline, Run)):
-        return [find_source(store, name, columns)], []
+        return [find_source(store, name, reading)], []
     if not isinstance(baseline, Run):
         raise RequestError("A baseline that is a file needs a candidate. Set candidate=...")
 
@@ -107,14 +107,15 @@ def _score_both(baseline: Source, candidate: Source, rescoring: Rescoring) -> tu
     if runs[1:]:
         require_comparable(*runs, rescored=rescoring.normalizer is not None)
         if not (given or rescoring.normalizer):
-            return read_system(runs[0]), read_system(runs[1])
+            return read_system(runs[0], runs), read_system(runs[1], runs)
     normalizer = rescoring.normalizer or _normalizer_of(runs)
     texts = [_texts(each, "pred_text") if isinstance(each, Run) else each for each in sources]
     references = given or (_texts(runs[0], "text") if runs else None)
     for each in sources:
         if references and isinstance(each, Texts):
             warn_if_copied(references, each)
-    matched = match_systems(references, texts[0], texts[1], rescoring.on_mismatch)
+    references, (first, second) = share_ids(references, texts)
+    matched = match_systems(references, first, second, rescoring.on_mismatch)
     warn_if_not_english(normalizer, [each.text or each.pred_text for each in matched[0]])
     old, new = (
         score_system(own.name, transcripts, normalizer, source if isinstance(source, Run) else None)
@@ -125,11 +126,11 @@ def _score_both(baseline: Source, candidate: Source, rescoring: Rescoring) -> tu
 
 def _normalizer_of(runs: Sequence[Run]) -> Normalizer:
     label = runs[0].row["normalizer"] if runs else "basic"
-    if label not in BUILT_IN:
+    if (normalizer := built_in(label)) is None:
         raise RequestError(
             f"{runs[0].id} was scored with your own rules, {label}. Give normalizer= too."
         )
-    return Normalizer(label, BUILT_IN[label])
+    return normalizer
 
 
 def _texts(run: Run, key: str) -> Texts:

@@ -9,6 +9,7 @@ from speecheval.report.study import Group, Study
 from speecheval.report.wording import points
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
+from speecheval.scoring.normalizers import BASIC_LABEL
 
 _RUNTIMES = {"torch": "PyTorch", "onnx": "ONNX Runtime", "trt": "TensorRT"}
 _NORMALIZERS = {
@@ -142,10 +143,11 @@ def _corpus(group: Group) -> list[str]:
     fates = {
         "skipped": "unusable, and left out",
         "chunked": "too long for one pass, and transcribed in overlapping chunks",
+        "mixed_down": "mixed down to one channel",
         "cut": "cut short, and scored against their whole references",
     }
     for key, fate in fates.items():
-        counts = sorted({run.row[key] for run in runs})
+        counts = sorted({run.row[key] or 0 for run in runs})
         if counts[-1]:
             which = " depending on the run" if counts[1:] else ""
             sentences += [f"Utterances {fate}: {_listed(counts, 'or')}{which}."]
@@ -154,7 +156,8 @@ def _corpus(group: Group) -> list[str]:
             sentences += [
                 f"Utterances with no reference, timed and not scored: {row['unlabelled']:,}."
             ]
-        how = _NORMALIZERS.get(row["normalizer"], f"after the normaliser {row['normalizer']}")
+        name = row["normalizer"].replace(BASIC_LABEL, "basic")
+        how = _NORMALIZERS.get(name, f"after the normaliser {row['normalizer']}")
         bounds = ""
         if interval:
             units = f"{interval['units']:,} {interval['drawn_by']}s"

@@ -30,10 +30,14 @@ def make_report(
 ) -> dict[str, str | bytes]:
     """Write the folder `report`, and return its files. `bench` is the benchmarks' table."""
     stored = store.attempts()
-    if stored and (restored := store.restore_csv()):
-        log.info("Rows added to %s from run folders: %d", store.csv, restored)
+    try:
+        if stored and (restored := store.restore_csv()):
+            log.info("Rows added to %s from run folders: %d", store.csv, restored)
+    except RequestError as error:
+        log.warning("%s", error)  # The report needs only the run folders.
     selected = store.select(request.select) if request.select else stored
     chosen, superseding = split_current(selected, stored)
+    chosen = [run for run in chosen if run.is_whole()]
     ids = {run.id for run in (*selected, *superseding)}
     not_run = [run for run in standing_failures(stored) if run.id in ids]
     failures = [run for run in not_run if run.row["status"] == "failed" or run in superseding]

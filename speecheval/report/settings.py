@@ -9,6 +9,7 @@ from speecheval.results.identity import flatten
 from speecheval.results.run import Run
 from speecheval.results.schema import INCIDENTAL
 from speecheval.results.selectors import PLAIN, setting
+from speecheval.scoring.normalizers import current_label
 
 _CHOSEN = (
     "label", "model", "data", "runtime", "precision", "device", "batch_size", "threads", "padding",
@@ -64,7 +65,9 @@ def _varies(runs: Sequence[Run], key: str, among: Collection[str]) -> bool:
 
 
 def format_setting(run: Run, key: str) -> str:
-    return format_value(setting(run, key))
+    # Where two releases' rules meet, every run is scored by today's.
+    value = setting(run, key)
+    return format_value(current_label(value) if key == "normalizer" else value)
 
 
 def format_value(value: Any) -> str:

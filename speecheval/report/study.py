@@ -31,6 +31,7 @@ class Entry:
     error: float | None
     interval: Interval | None
     comparison: Comparison | None
+    wer_columns: Mapping[str, float | None]
 
     @property
     def bounds(self) -> tuple[float | None, float | None]:
@@ -110,18 +111,23 @@ def build_study(
     count = 0
     for members in _comparable_sets(runs):
         first = members[0] if members[0] is baseline else min(members, key=_unlike_a_reference)
-        old = read_system(first)
+        old = read_system(first, members)
         metric, entries = settle_metric(criteria, old, members), []
         for run in (first, *(run for run in members if run is not first)):
             count += 1
-            system = old if run is first else read_system(run)
+            system = old if run is first else read_system(run, members)
             found = (
                 None
                 if run is first
                 else compare(old, system, replace(criteria, metric=metric), retimer)
             )
             accuracy = system.error(metric), _interval(system, metric)
-            entries.append(Entry(count, run, label(run, keys), run.batches(), *accuracy, found))
+            bounds = accuracy[1] if metric == "wer" else _interval(system, "wer")
+            ends = (bounds.low, bounds.high) if bounds else (None, None)
+            in_words = {"wer": system.error("wer"), "wer_low": ends[0], "wer_high": ends[1]}
+            entries.append(
+                Entry(count, run, label(run, keys), run.batches(), *accuracy, found, in_words)
+            )
         about = [key for key in keys if key.startswith(("data", "normalizer"))]
         shared = [key for key in about if len({format_setting(run, key) for run in members}) == 1]
         groups.append(Group(label(first, ["data", "data_split", *shared]), metric, entries))

@@ -9,7 +9,7 @@ from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
 from speecheval.results.run import Run
 from speecheval.scoring.metrics import Metric, tally
-from speecheval.scoring.normalizers import BUILT_IN, Normalizer, none
+from speecheval.scoring.normalizers import Normalizer, built_in, current_label, none
 from speecheval.scoring.wer import Transcript
 
 
@@ -65,8 +65,16 @@ def score_system(
     return System(name, outputs, run)
 
 
-def read_system(run: Run) -> System:
-    """Take a run as it was scored. No code that its record names is run."""
+def read_system(run: Run, among: Sequence[Run] = ()) -> System:
+    """Take a run as it was scored. No code that its record names is run.
+
+    If it has older rules than others that it is `among`, it is scored again by today's.
+    """
+    label = run.row["normalizer"]
+    is_outdated = any(other.row["normalizer"] == current_label(label) != label for other in among)
+    if is_outdated and (normalizer := built_in(label)):
+        log.info("Scoring %s again from its raw texts, as %s.", run.id, normalizer.label)
+        return score_system(run.id, run.transcripts(), normalizer, run)
     rows, outputs = run.utterances(), {}
     words = none if "normalized_pred_text" in rows[0] else _former_normalizer(run)
     for row in rows:
@@ -79,8 +87,8 @@ def read_system(run: Run) -> System:
 
 def _former_normalizer(run: Run) -> Callable[[str], str]:
     """Schema 1 stored counts, and no normalised texts."""
-    if function := BUILT_IN.get(label := run.row["normalizer"]):
-        return function
+    if normalizer := built_in(label := run.row["normalizer"]):
+        return normalizer.function
     log.warning(
         "%s does not store its texts as %s normalised them, so changes, disagreement and the mixed "
         "error rate are of its raw texts. Give compare that normalizer= to score it again.",
@@ -105,7 +113,7 @@ def why_not_comparable(first: Run, second: Run, *, rescored: bool = False) -> st
             f"they ran on different data ({corpora[0]}; {corpora[1]}). "
             "Their ids, references and audio must all be the same."
         )
-    if a["normalizer"] != b["normalizer"] and not rescored:
+    if current_label(a["normalizer"]) != current_label(b["normalizer"]) and not rescored:
         return (
             f"they were scored with different normalisers ({a['normalizer']}; {b['normalizer']}). "
             "Give normalizer= to score both again."

@@ -3,19 +3,24 @@
 import csv
 import io
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.files import write_atomically
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-_IDENTIFYING_COLUMNS = 3
+_IDENTIFYING_COLUMNS, _FEWEST_OWN_COLUMNS, _TOP_LINES = 3, 12, 3
+# A decimal comma, a separator of thousands, or a fraction that was made a percentage.
+_LOCAL_NUMBER = re.compile(r"-?\d[\d.]*(,[\d.,]+([eE][-+]?\d+)?%?|%)")
 
 
 def cell(value: Any) -> str:
@@ -41,18 +46,18 @@ def _lines(rows: Iterable[Sequence[str]]) -> str:
 
 @dataclass(frozen=True)
 class ResultsCsv:
-    """The second of `columns` is a row's id. `key` is the setting that names the file."""
+    """The second of `columns` is a row's id. `stored_rows` gives every row there is."""
 
     path: Path
     columns: Sequence[str]
-    key: str = "output.csv"
+    stored_rows: Callable[[], Iterable[Mapping[str, Any]]] = tuple
 
     def check(self) -> None:
         """Refuse, before any work is done, a file that a row could not be added to."""
-        self._read()
+        self._parse()
         with self._lock():
             if self.path.exists() and not os.access(self.path, os.W_OK):
-                raise RequestError(f"{self.path} is read-only. Set {self.key} to another file.")
+                raise RequestError(f"{self.path} is read-only. Set output.csv to another file.")
 
     def add(self, rows: Iterable[Mapping[str, Any]]) -> int:
         """Add the rows whose ids are not there yet, and return how many that was.
@@ -62,10 +67,16 @@ class ResultsCsv:
         """
         with self._lock():
             header, *old = self._read()
-            header += [name for name in self.columns if name not in header]
             id_column = self.columns[1]
+            place, lacking = header.index(id_column), [n for n in self.columns if n not in header]
             old = [cells + [""] * (len(header) - len(cells)) for cells in old]
-            present = {cells[header.index(id_column)] for cells in old}
+            # A column that was deleted, or that an earlier release lacked, is filled in again.
+            stored = {row[id_column]: row for row in self.stored_rows()} if lacking else {}
+            old = [
+                cells + [cell(stored.get(cells[place], {}).get(n)) for n in lacking]
+                for cells in old
+            ]
+            header, present = header + lacking, {cells[place] for cells in old}
             new = [
                 [cell(row.get(name)) for name in header]
                 for row in rows
@@ -75,7 +86,7 @@ class ResultsCsv:
         return len(new)
 
     def ids(self) -> set[str]:
-        header, *rows = self._read()
+        header, *rows = self._parse() or [list(self.columns)]
         return {name for cells in rows for name in cells[header.index(self.columns[1]) :][:1]}
 
     def remove(self, ids: Collection[str]) -> None:
@@ -96,21 +107,58 @@ class ResultsCsv:
             raise RequestError(f"Cannot write {self.path}: {error.strerror}.") from error
 
     def _read(self) -> list[list[str]]:
-        hint = f"It was left as it is. Move it, or set {self.key} to another file."
+        """Under the lock. A file that rows cannot join is kept under another name, and rebuilt."""
+        if (rows := self._parse()) is not None:
+            return rows
+        copies = (self.path.with_stem(f"{self.path.stem}.saved-{number}") for number in count(1))
+        copy = next(each for each in copies if not each.exists())
+        write_atomically(copy, self.path.read_bytes())
+        log.warning(
+            "%s was saved by a spreadsheet in a format of its own. That file is now %s, and this "
+            "one is rebuilt from the run folders.", self.path, copy,
+        )  # fmt: skip
+        stored = ([cell(row.get(name)) for name in self.columns] for row in self.stored_rows())
+        return [list(self.columns), *stored]
+
+    def _parse(self) -> list[list[str]] | None:
+        """Return None for a file of ours whose separator, numbers or ids are not as we wrote."""
+        hint = "It was left as it is. Move it, or set output.csv to another file."
         try:
-            with self.path.open(encoding="utf-8-sig", newline="") as stream:
-                rows = [cells for cells in csv.reader(stream, strict=True) if cells]
+            text = self.path.read_bytes().decode("utf-8-sig")
         except FileNotFoundError:
-            rows = []
-        except (OSError, UnicodeDecodeError, csv.Error) as error:
-            raise RequestError(f"{self.path} cannot be read as CSV ({error}). {hint}") from error
-        if not rows:
-            return [list(self.columns)]
-        if not set(self.columns[:_IDENTIFYING_COLUMNS]) <= set(rows[0]):
+            text = ""
+        except UnicodeDecodeError as error:
             raise RequestError(
-                f"{self.path}:1: the header {','.join(rows[0])[:60]!r} is not speecheval's. {hint}"
+                f"{self.path} is not UTF-8 text. It was left as it is. Save it as CSV in UTF-8, or "
+                "move it away and run `speecheval report`, which rebuilds it from the run folders."
+            ) from error
+        except OSError as error:
+            raise RequestError(f"Cannot read {self.path}: {error.strerror}. {hint}") from error
+        if not text.strip():
+            return [list(self.columns)]
+        top = "\n".join(text.lstrip().splitlines()[:_TOP_LINES])
+        names = set(re.split(r"""[\n\t,;"]""", top)) & set(self.columns)
+        if len(names) < _FEWEST_OWN_COLUMNS and not names >= set(
+            self.columns[:_IDENTIFYING_COLUMNS]
+        ):
+            raise RequestError(
+                f"{self.path}:1: the header {top.splitlines()[0][:60]!r} is not speecheval's. "
+                + hint
             )
-        for number, cells in enumerate(rows, 1):
-            if len(cells) > len(rows[0]):
-                raise RequestError(f"{self.path}: row {number} is wider than the header. {hint}")
-        return rows
+        try:
+            header, *rows = (
+                cells
+                for cells in csv.reader(io.StringIO(text, newline=""), strict=True)
+                if any(cells)
+            )
+        except csv.Error:
+            return None
+        own = [
+            place for place, name in enumerate(header) if name in self.columns and name != "label"
+        ]
+        is_ours = self.columns[1] in header and all(
+            len(cells) <= len(header)
+            and not any(_LOCAL_NUMBER.fullmatch(cells[p]) for p in own if p < len(cells))
+            for cells in rows
+        )
+        return [header, *rows] if is_ours else None

@@ -1,6 +1,6 @@
 """What evaluations and benchmarks share: a folder for each, and a CSV with a row for each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -23,7 +23,11 @@ class FolderStore:
 
     @property
     def results_csv(self) -> ResultsCsv:
-        return ResultsCsv(self.csv, self.columns)
+        return ResultsCsv(self.csv, self.columns, self.rows)
+
+    def rows(self) -> Iterable[Mapping[str, Any]]:
+        """Return the row of every folder, oldest first."""
+        raise NotImplementedError
 
     def folder(self, name: str) -> Path:
         return self.dir / self.subfolder / name

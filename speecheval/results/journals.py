@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from speecheval.io.files import write_atomically
+from speecheval.io.files import naming_full_disk, write_atomically
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class Journals:
     def started(self, record: Mapping[str, Any]) -> Iterator[None]:
         """Keep a job's record on disk while it runs, and if it is interrupted or killed."""
         marker = self.dir / f"{record['row']['run_id']}.started"
-        self.dir.mkdir(parents=True, exist_ok=True)
+        with naming_full_disk(self.dir):
+            self.dir.mkdir(parents=True, exist_ok=True)
         with journal_lock(marker):
             write_atomically(marker, json.dumps(record, default=str))
             try:

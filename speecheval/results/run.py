@@ -8,10 +8,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.results.migrations import migrate
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
 from speecheval.scoring.wer import Transcript
+
+_NEEDED = ("config", "machine", "run_id", "started_at", "status")
+
+
+class DamagedRunError(RequestError):
+    """A run's folder lacks some of what it should hold."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +37,12 @@ class Run:
                 raise RequestError(
                     f"{folder} was written by a later speecheval. Upgrade to read it."
                 )
+            if lacking := {*_NEEDED} - {*record, *record["row"]}:
+                raise KeyError(min(lacking))
             return cls(folder, migrate(record))
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise RequestError(
-                f"{folder / 'run.json'} is damaged ({error}). Move it away."
+            raise DamagedRunError(
+                f"{folder / 'run.json'} is missing or damaged ({error})."
             ) from error
 
     @property
@@ -48,6 +57,17 @@ class Run:
     def ok(self) -> bool:
         return bool(self.record["row"]["status"] == "ok")
 
+    def is_whole(self) -> bool:
+        """Read the run's files, and warn if any is damaged."""
+        try:
+            if self.ok:
+                self.transcripts(), self.batches()
+        except (DamagedRunError, KeyError, TypeError) as error:
+            cause = error if isinstance(error, DamagedRunError) else f"Its files lack {error}."
+            log.warning("%s is left out. %s", self.id, cause)
+            return False
+        return True
+
     def require_ok(self) -> None:
         if not self.ok:
             raise RequestError(f"The run {self.id} has no transcripts: it is {self.row['status']}.")
@@ -58,9 +78,11 @@ class Run:
         try:
             lines = [json.loads(line) for line in self._lines(path)]
         except (OSError, ValueError) as error:
-            raise RequestError(f"{path} is missing or damaged: {error}") from error
+            raise DamagedRunError(f"{path} is missing or damaged: {error}") from error
         if len(lines) != self.row["utterances"]:
-            raise RequestError(f"{path} has {len(lines)} of {self.row['utterances']} utterances.")
+            raise DamagedRunError(
+                f"{path} has {len(lines)} of {self.row['utterances']} utterances."
+            )
         return lines
 
     def transcripts(self) -> list[Transcript]:
@@ -80,9 +102,9 @@ class Run:
             table = csv.DictReader(line.decode() for line in self._lines(path))
             rows = [{key: float(value) for key, value in row.items()} for row in table]
         except (OSError, ValueError, TypeError) as error:
-            raise RequestError(f"{path} is missing or damaged: {error}") from error
+            raise DamagedRunError(f"{path} is missing or damaged: {error}") from error
         if not math.isclose(sum(row["infer_s"] for row in rows), infer_s, rel_tol=1e-6):
-            raise RequestError(f"{path} lacks some of the run's batches.")
+            raise DamagedRunError(f"{path} lacks some of the run's batches.")
         return rows
 
     def _lines(self, path: Path) -> list[bytes]:

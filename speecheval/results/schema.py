@@ -86,6 +86,7 @@ class _Schema2(TypedDict, total=False):
     mer: float | None
     mer_low: float | None
     mer_high: float | None
+    mixed_down: int
 
 
 class Row(_Schema1, _Schema2, total=False):

@@ -55,6 +55,8 @@ def _has(run: Run, key: str, wanted: str) -> bool:
         spellings = {str(found), f"{found:g}"}
     else:
         spellings = {"", "null"} if found is None else {str(found).lower()}
+    if key == "normalizer":
+        spellings.add(str(setting(run, "normalizer.name")))
     return wanted.lower() in spellings or _typed(run).get(key) == wanted
 
 

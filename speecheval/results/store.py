@@ -5,16 +5,18 @@ import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
 
+from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.results.failures import describe_failed, no_fallback, split_named, standing_failures
 from speecheval.results.folders import FolderStore
 from speecheval.results.identity import job_identity
 from speecheval.results.journals import Journals
-from speecheval.results.run import Run
+from speecheval.results.run import DamagedRunError, Run
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
 from speecheval.results.selectors import select_runs
 
@@ -60,7 +62,7 @@ class Store(FolderStore):
         """Remove runs with their rows and journals, or none if any is unknown or still running."""
         unfinished = {each.row["run_id"]: each.running for each in self.journals.unfinished()}
         unfinished |= {record["row"]["run_id"]: False for record in self.journals.abandoned()}
-        folders = {file.parent.name for file in self.dir.glob("runs/[!.]*/run.json")}
+        folders = {folder.name for folder in self.dir.glob("runs/[!.]*/")}
         known = {*folders, *unfinished, *self.results_csv.ids()}
         for name in run_ids:
             if name not in known:
@@ -78,10 +80,24 @@ class Store(FolderStore):
                 self.journals.remove(name)
 
     def runs(self) -> list[Run]:
-        """Return every run, oldest first."""
-        runs = [Run.open(file.parent) for file in self.dir.glob("runs/[!.]*/run.json")]
+        """Return every run, oldest first. A damaged one is named and left out."""
+        runs = []
+        for folder in self.dir.glob("runs/[!.]*/"):
+            try:
+                runs.append(Run.open(folder))
+            except DamagedRunError as error:
+                if folder not in self._reported:
+                    log.warning("%s is left out. %s", folder.name, error)
+                self._reported.add(folder)
         distinct = {run.id: run for run in runs}.values()
         return sorted(distinct, key=lambda run: (run.row["started_at"], run.id))
+
+    @cached_property
+    def _reported(self) -> set[Path]:
+        return set()
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [run.row for run in self.runs()]
 
     def attempts(self) -> list[Run]:
         """As `runs`, with each job that was interrupted or killed as a failure."""
@@ -148,7 +164,7 @@ class Store(FolderStore):
 
     def restore_csv(self) -> int:
         """Give every run folder its row, and return how many had none."""
-        return self.results_csv.add(run.row for run in self.runs())
+        return self.results_csv.add(self.rows())
 
 
 def latest_of_each(runs: Iterable[Run]) -> list[Run]:

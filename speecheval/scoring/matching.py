@@ -7,6 +7,7 @@ from typing import Literal
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
+from speecheval.io.nist import Segment
 from speecheval.io.tables import Problem, list_problems
 from speecheval.scoring.normalizers import is_unscored, warn_of_alternatives
 from speecheval.scoring.wer import MAX_CHARACTERS, Transcript
@@ -20,6 +21,7 @@ class Line:
     id: str
     text: str
     speaker: str | None = None
+    segment: Segment | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Texts:
 
     name: str
     lines: Mapping[str, Line]
+    format: str | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pkgutil
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import cast
 
@@ -15,10 +15,15 @@ from speecheval.console import log
 from speecheval.errors import RequestError, SpeechevalError, first_line
 from speecheval.io.files import compute_digest
 from speecheval.io.tables import Problem, filled_lines, list_problems
+from speecheval.scoring.spellings import KEEP_YEH_AND_KAF, one_spelling, plain_shapes
 
+# Raise its number whenever a change makes `basic` score any text otherwise. The first had none.
+BASIC_LABEL = "basic@2"
+_DOTLESS_I = ("tr", "az")
+# In Dutch and Afrikaans, 's and 't are words of their own.
+_FREE_CLITICS = ("nl", "af")
+_TWO_LETTERS = {"tur": "tr", "aze": "az", "nld": "nl", "afr": "af", "pus": "ps", "snd": "sd"}
 _UNSCORED = "ignore_time_segment_in_scoring"
-# Other shapes of the same letters: ligatures, Arabic presentation forms, full and half widths.
-_SHAPES = regex.compile("[\ufb00-\ufdff\ufe70-\ufefc\uff00-\uffef]+")
 _APOSTROPHES = regex.compile("[\u2018\u2019\u02bb\u02bc\u05f3\u00b4`]")
 # Formatting, Arabic's stretching stroke, and the stress and question marks inside Armenian words.
 # The two joiners stay, since they spell words in Persian and in Indic scripts.
@@ -26,6 +31,12 @@ _SILENT = regex.compile(
     r"[[\p{Cf}\u0640\u055b\u055c\u055e\ufe00-\ufe0f]--[\u200c\u200d]]", regex.V1
 )
 _TAGS = regex.compile(r"\[[^\[\]]*\]|<[^\s<>]+>")
+_TAGS_IN_WORD = regex.compile(rf"(?<=[\p{{L}}\p{{M}}])(?:{_TAGS.pattern})+(?=\p{{L}})")
+# The space in it 's, don 't and do n't, and in French and Italian l' eau.
+_SPLIT_CONTRACTION = regex.compile(
+    r"(?<=\w) +(?=(?:'(?:s|re|ve|ll|d|m)|n't)(?![\w']))|(?<=\wn) +(?='t(?![\w']))"
+    r"|(?<=(?<![\w'])(?:[cdjlmnst]|qu)') +(?=[aeiouyh\u00e0-\u00fc])"
+)
 _UNSPACED = (
     r"[[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
     r"--[\p{P}\p{Inherited}]]"
@@ -47,24 +58,28 @@ _NOT_ENGLISH = regex.compile(r"[[\p{L}\p{M}]--[a-zA-Z\u02bc]]", regex.V1)
 # English has fewer than this share of words such as café.
 _LOAN_WORDS = 0.005
 _ALTERNATIVES = regex.compile(r"\{[^{}/]*+/[^{}]*+\}")
+_COMMENT = regex.compile(r"\s#+\s.*")
 _ARROW = regex.compile(r"\s*(?:=>|->|\t)\s*")
 
 
-def basic(text: str) -> str:
+def basic(text: str, language: str | None = None) -> str:
     """Fold case and drop punctuation and [tags], in any script. Letters and their marks stay."""
+    if language in _DOTLESS_I:
+        text = unicodedata.normalize("NFC", text).replace("I", "\u0131")
     if text.isascii():
         text = text.lower().replace("`", "'")
     else:
-        text = _SHAPES.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
-        text = unicodedata.normalize("NFD", _SILENT.sub("", text)).casefold()
+        text = unicodedata.normalize("NFD", _SILENT.sub("", plain_shapes(text))).casefold()
         # Folding the Turkish dotted capital I leaves its dot on top of a small i.
-        text = unicodedata.normalize("NFC", text.replace("i\u0307", "i"))
+        text = one_spelling(text.replace("i\u0307", "i"), language)
         text = _GERSHAYIM.sub("\u05f4", _APOSTROPHES.sub("'", text))
         text = _BETWEEN_UNSPACED.sub("", text)
     if text.replace(" ", "").isalnum():
         return " ".join(text.split())
-    text = _QUOTED.sub(r" \1 ", _TAGS.sub(" ", text))
-    return " ".join(_PUNCTUATION.sub(" ", text).split())
+    text = _TAGS.sub(" ", _TAGS_IN_WORD.sub("", text))
+    if language not in _FREE_CLITICS:
+        text = _SPLIT_CONTRACTION.sub("", text)
+    return " ".join(_PUNCTUATION.sub(" ", _QUOTED.sub(r" \1 ", text)).split())
 
 
 def none(text: str) -> str:
@@ -92,9 +107,6 @@ def whisper_multilingual(text: str) -> str:
     from whisper_normalizer.basic import BasicTextNormalizer
 
     return str(BasicTextNormalizer()(text))
-
-
-BUILT_IN = {each.__name__: each for each in (basic, none, whisper, whisper_multilingual)}
 
 
 def warn_if_not_english(normalizer: "Normalizer", references: Sequence[str]) -> None:
@@ -169,7 +181,9 @@ class Normalizer:
         return replaced
 
 
-def make_normalizer(name: str, function: str, replacements: str | None = None) -> Normalizer:
+def make_normalizer(
+    name: str, function: str, replacements: str | None = None, language: str | None = None
+) -> Normalizer:
     """Build `normalizer=`. `function` is the dotted name of a function from text to text."""
     try:
         apply = pkgutil.resolve_name(function)
@@ -178,14 +192,43 @@ def make_normalizer(name: str, function: str, replacements: str | None = None) -
         raise RequestError(f"normalizer.function={function} fails: {first_line(error)}") from error
     if not isinstance(result, str):
         raise RequestError(f"normalizer.function={function} must return text, not {result!r}.")
-    label = name
     if function != f"{__name__}.{name}":
         label = f"{function}@{compute_digest(_read_source(apply))[:8]}"
+    else:
+        label = current_label(name)
+    if language and apply is not basic:
+        log.warning("normalizer.language is for normalizer=basic, and does nothing under %s.", name)
+    elif language and (code := _language_code(language)) in (
+        *_DOTLESS_I,
+        *_FREE_CLITICS,
+        *KEEP_YEH_AND_KAF,
+    ):
+        label, apply = f"{label}:{code}", partial(basic, language=code)
     if replacements is None:
         return Normalizer(label, apply)
     table = _read_replacements(Path(replacements).expanduser(), apply)
     label += f"+{compute_digest(sorted(table.items()))[:8]}"
     return Normalizer(label, apply, table, max(map(len, table)))
+
+
+def current_label(label: str) -> str:
+    """Return the label of today's rules, for a built-in normaliser of any release."""
+    return BASIC_LABEL if label == "basic" else label
+
+
+def built_in(label: str) -> Normalizer | None:
+    """Return today's form of the normaliser that a row names, if it needs nothing of the user's."""
+    name, _, language = (label := current_label(label)).partition(":")
+    if name == BASIC_LABEL and "+" not in language:
+        return Normalizer(label, partial(basic, language=language or None))
+    functions = {each.__name__: each for each in (none, whisper, whisper_multilingual)}
+    return Normalizer(label, functions[label]) if label in functions else None
+
+
+def _language_code(language: str) -> str:
+    if not (found := regex.fullmatch(r"([a-z]{2,3})([-_]\w+)*", language.lower())):
+        raise RequestError(f"normalizer.language={language} must be a language's code, such as tr.")
+    return _TWO_LETTERS.get(found[1], found[1])
 
 
 def _read_source(function: Callable[[str], str]) -> str:
@@ -202,7 +245,7 @@ def _read_replacements(path: Path, apply: Callable[[str], str]) -> dict[Words, W
     for origin, line in filled_lines(path):
         if line.startswith("#"):
             continue
-        sides = [tuple(apply(side).split()) for side in _ARROW.split(line)]
+        sides = [tuple(apply(side).split()) for side in _ARROW.split(_COMMENT.sub("", line))]
         if len(sides) != 2 or not sides[0]:
             problems.append(Problem(origin, "not `old words => new words`"))
         elif table.setdefault(sides[0], sides[1]) != sides[1]:

@@ -1,13 +1,17 @@
-"""Another system's transcripts: `id text` lines, sclite's trn, JSON lines or CSV."""
+"""Another system's transcripts: `id text` lines, trn, STM, CTM, JSON or a table."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.io.columns import Columns, seconds
+from speecheval.io.columns import SYNONYMS, Columns, seconds
 from speecheval.io.ids import Place, default_ids, plain_id
+from speecheval.io.nist import parse_ctm, parse_stm
 from speecheval.io.tables import (
     BadRowError,
     Problem,
@@ -15,22 +19,66 @@ from speecheval.io.tables import (
     column_key,
     filled_lines,
     id_and_rest,
+    is_unicode,
     list_problems,
     read_records,
 )
+from speecheval.scoring.by_time import share_ids
 from speecheval.scoring.matching import Line, Matched, OnMismatch, Texts, match
 from speecheval.scoring.wer import MAX_CHARACTERS
 
 _REFERENCES_ALONE = ("reference", "ref", "ground_truth")
 
 
-def match_files(ref: Path, hyp: Path, columns: Columns, on_mismatch: OnMismatch) -> Matched:
-    references, hypotheses = (
-        read_lines(ref, columns, "text"),
-        read_lines(hyp, columns, "hypothesis"),
-    )
+Format = Literal["text", "trn", "stm", "ctm", "table", "json"]
+_SUFFIXES: dict[str, Format] = {
+    ".trn": "trn", ".stm": "stm", ".ctm": "ctm", ".csv": "table", ".json": "json", ".jsonl": "json",
+}  # fmt: skip
+_TIME = r"\d+\.\d+\s+\d+(\.\d*)?|\d+\s+\d+\.\d+"
+_LOOKS = {
+    "stm": re.compile(rf"(\S+\s+){{3}}({_TIME})(\s|$)"),
+    "ctm": re.compile(rf"(\S+\s+){{2}}({_TIME})\s"),
+    "table": re.compile(r"[^\t]+\t+[^\t]+\t+\S|[^\s,;|]+[,;|]"),
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The keys that say how transcript files are read."""
+
+    columns: dict[str, str | None] = field(default_factory=dict)
+    ref_format: Format | None = None
+    hyp_format: Format | None = None
+
+    def references(self, path: Path) -> Texts:
+        return read_lines(path, Columns(self.columns, "columns"), "text", self.ref_format)
+
+    def hypotheses(self, path: Path) -> Texts:
+        return read_lines(path, Columns(self.columns, "columns"), "hypothesis", self.hyp_format)
+
+    def warn_if_unused(self, references: Sequence[Texts], hypotheses: Sequence[Texts]) -> None:
+        """Name each key that none of the files that were read had a use for."""
+        Columns(self.columns, "columns")
+        has_table = [
+            any(t.format in ("table", "json") for t in side) for side in (references, hypotheses)
+        ]
+        used = {"ref_format": references, "hyp_format": hypotheses}
+        unused = [key for key, files in used.items() if getattr(self, key) and not files]
+        unused += [
+            f"columns.{role}"
+            for role, name in self.columns.items()
+            if name and not (has_table[1] if role == "hypothesis" else any(has_table))
+        ]
+        for key in unused:
+            log.warning("%s does nothing, as no file of its kind is read.", key)
+
+
+def match_files(ref: Path, hyp: Path, reading: Reading, on_mismatch: OnMismatch) -> Matched:
+    references, hypotheses = reading.references(ref), reading.hypotheses(hyp)
+    reading.warn_if_unused([references], [hypotheses])
     warn_if_copied(references, hypotheses)
-    return match(references, hypotheses, on_mismatch)
+    shared, (hypotheses,) = share_ids(references, [hypotheses])
+    return match(shared or references, hypotheses, on_mismatch)
 
 
 def warn_if_copied(references: Texts, hypotheses: Texts) -> None:
@@ -44,43 +92,101 @@ def warn_if_copied(references: Texts, hypotheses: Texts) -> None:
         )  # fmt: skip
 
 
-def read_lines(path: Path, columns: Columns, role: str) -> Texts:
-    """Read a file's `text` or its `hypothesis`."""
+def read_lines(path: Path, columns: Columns, role: str, given: Format | None = None) -> Texts:
+    """Read a file's `text` or its `hypothesis`. The format is the given one, or its suffix's."""
+    stated = given or _SUFFIXES.get(Path(path.name.removesuffix(".gz")).suffix.lower())
+    found, entries = _lines(path, columns, role, stated)
     lines: dict[str, Line] = {}
     problems = []
-    for line in _lines(path, columns, role):
+    for line in entries:
         if isinstance(line, Problem):
             problems.append(line)
         elif len(line.text) > MAX_CHARACTERS:
             problems.append(
                 Problem(line.origin, f"beyond the limit of {MAX_CHARACTERS:,} characters")
             )
+        elif not is_unicode(f"{line.id}{line.text}{line.speaker}"):
+            problems.append(Problem(line.origin, "its text is not valid Unicode"))
         elif (first := lines.setdefault(plain_id(line.id), line)) is not line:
             reason = f"the id {line.id} is used twice, first at {first.origin}"
             problems.append(Problem(line.origin, reason))
     if problems:
-        raise list_problems(f"{path} has lines that cannot be used:", problems)
-    return Texts(str(path), lines)
+        raise list_problems(f"{path} has lines that cannot be used as {found}:", problems)
+    return Texts(str(path), lines, found)
 
 
-def _lines(path: Path, columns: Columns, role: str) -> Iterable[Line | Problem]:
+def _lines(
+    path: Path, columns: Columns, role: str, stated: Format | None
+) -> tuple[Format, Iterable[Line | Problem]]:
     keys = [*columns.names("id"), *columns.names("audio")]
     names = [*columns.names(role), *columns.names("text")]
-    rows = read_records(path, keys, also=names)
-    if rows is not None:
-        return _of_rows(path, rows, columns, role)
-    if path.suffix.lower() == ".csv":
+    key = "ref_format" if role == "text" else "hyp_format"
+    if (
+        stated in (None, "table", "json")
+        and (rows := read_records(path, keys, also=names)) is not None
+    ):
+        return stated or "table", _of_rows(path, list(rows), columns, role)
+    lines = [(origin, line) for origin, line in filled_lines(path) if not line.startswith(";;")]
+    first = [column_key(cell) for cell in re.split(r"[\s,;|]+", lines[0][1])] if lines else []
+    has_header = len(first) == 2 and first[0] in keys and first[1] in names
+    if stated == "json":
+        raise RequestError(f"{path} holds no JSON objects. If it has another format, set {key}.")
+    if stated == "table" or (
+        not stated and not has_header and first[:1] and first[0] in SYNONYMS["id"]
+    ):
         raise RequestError(
             f"{path} has no header with a column for the id and one for the {role} "
-            f"({', '.join(names[:3])}, ...). Name yours with columns.id and columns.{role}."
+            f"({', '.join(names[:3])}, ...). Name yours with columns.id and columns.{role}, or "
+            f"set {key} if it is no table."
         )
-    lines = [(origin, line) for origin, line in filled_lines(path) if not line.startswith(";;")]
-    found = [(origin, _trn(origin, line)) for origin, line in lines]
-    if path.suffix.lower() == ".trn" or 2 * sum(bool(line) for _, line in found) > len(found):
-        return [line or Problem(origin, "not `text (id)`") for origin, line in found]
-    plain = [Line(origin, *id_and_rest(line)) for origin, line in lines]
-    has_header = plain and column_key(plain[0].id) in keys and column_key(plain[0].text) in names
-    return plain[1:] if has_header else plain
+    found = stated or _format_of(path, [line for _, line in lines], key)
+    if found in ("stm", "ctm"):
+        return found, [_timed(origin, line, found) for origin, line in lines]
+    if found == "trn":
+        return found, [
+            _trn(origin, line) or Problem(origin, "not `text (id)`") for origin, line in lines
+        ]
+    return found, [Line(origin, *id_and_rest(line)) for origin, line in lines[has_header:]]
+
+
+def _format_of(path: Path, lines: Sequence[str], key: str) -> Format:
+    """Tell trn from `id text` lines, and refuse what would score times or columns as words."""
+
+    def most(found: Iterable[object]) -> bool:
+        return 2 * sum(map(bool, found)) > len(lines)
+
+    bracketed = [_trn("", line) for line in lines]
+    if most(bracketed):
+        # Ids have digits and do not recur, and a remark such as (laughs) is the other way round.
+        starts = [line.split()[0] for line in lines]
+        begins_with_id = len(set(starts)) == len(starts) and all(
+            re.search(r"\d", s) for s in starts
+        )
+        if not begins_with_id or most(each and re.search(r"\d", each.id) for each in bracketed):
+            return "trn"
+    for name, look in _LOOKS.items():
+        if most(map(look.match, lines)):
+            cure = f"set {key}={name}"
+            if name == "table":
+                name, cure = (
+                    "a table with no header",
+                    "add a first line that names its columns, id and text among them",
+                )
+            raise RequestError(
+                f"{path} is ambiguous: it may be {name}. If so, {cure}. If all after the first "
+                f"space is the transcript, set {key}=text."
+            )
+    return "text"
+
+
+def _timed(origin: str, line: str, kind: str) -> Line | Problem:
+    try:
+        segment = parse_stm(line) if kind == "stm" else parse_ctm(line)
+    except BadRowError as error:
+        return Problem(origin, str(error))
+    return Line(
+        origin, segment.id if kind == "stm" else origin, segment.text, segment.speaker, segment
+    )
 
 
 def _trn(origin: str, line: str) -> Line | None:

@@ -1,5 +1,6 @@
 """Vocabulary files, and how their tokens are matched to a model's logits."""
 
+import numpy as np
 import pytest
 
 from speecheval.decoding.vocabulary import Vocabulary, fit_vocabulary, read_tokens
@@ -100,3 +101,53 @@ def test_lines_are_read_back(tmp_path):
     assert (
         back.detokenize([2, 1, 3, 4, 5]) == vocabulary.detokenize([2, 1, 3, 4, 5]) == "a 5<0xZZ> b"
     )
+
+
+def trained(kind):
+    import tokenizers
+    from tokenizers import decoders, models, pre_tokenizers, trainers
+
+    options = {
+        "byte level": {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet()},
+        "suffix": {"end_of_word_suffix": "</w>"},
+    }
+    is_wordpiece = kind == "wordpiece"
+    tokenizer = tokenizers.Tokenizer(models.WordPiece() if is_wordpiece else models.BPE())
+    tokenizer.pre_tokenizer, tokenizer.decoder = {
+        "byte level": (pre_tokenizers.ByteLevel(), decoders.ByteLevel()),
+        "metaspace": (pre_tokenizers.Metaspace(), decoders.Metaspace()),
+        "wordpiece": (pre_tokenizers.Whitespace(), decoders.WordPiece()),
+        "suffix": (pre_tokenizers.Whitespace(), decoders.BPEDecoder()),
+    }[kind]
+    trainer = (trainers.WordPieceTrainer if is_wordpiece else trainers.BpeTrainer)(
+        show_progress=False, **options.get(kind, {})
+    )
+    tokenizer.train_from_iterator(["the sun sets on the café", "the sea 海 is still"] * 9, trainer)
+    return tokenizer
+
+
+@pytest.mark.parametrize("kind", ["byte level", "metaspace", "wordpiece", "suffix"])
+def test_any_tokens_are_decoded_as_the_tokenizers_library_does(kind):
+    tokenizer, random = trained(kind), np.random.default_rng(0)
+    tokens = [tokenizer.id_to_token(n) for n in range(tokenizer.get_vocab_size())]
+    vocabulary = fit_vocabulary(tokens, len(tokens) + 1, "last")
+    for _ in range(200):
+        ids = [*tokenizer.encode("the").ids, *random.integers(len(tokens), size=6).tolist()]
+        assert vocabulary.detokenize(ids).split() == tokenizer.decode(ids).split()
+
+
+def test_subword_nmts_marks_and_icefalls_bytes():
+    assert fit_vocabulary(["sun@@", "set", "now"], 4, "last").detokenize([0, 1, 2]) == "sunset now"
+    tokens = ["<blk>", "<unk>", "▁ƋţŅ", "▁ƌŋţ", "▁OK", "▁"]
+    assert fit_vocabulary(tokens, 6, None).detokenize([2, 3, 5]) == "你好"
+    assert fit_vocabulary(tokens, 6, None).detokenize([4, 4, 2]) == "OK OK 你"
+    hausa = fit_vocabulary(["<blk>", "|", "ƙ", "ɗ", "ɓ", "ƴ", "a"], 7, None)
+    assert hausa.detokenize([2, 6, 1, 5]) == "ƙa ƴ"
+
+
+@pytest.mark.parametrize("tokens", ["AA AE B CH", "aɪ tʃ b", "dGhl IHN1bg== cw==", "yes no maybe"])
+def test_tokens_that_mark_no_word_are_refused_and_the_advice_holds(tokens):
+    with pytest.raises(RequestError, match="cannot be decoded for certain"):
+        fit_vocabulary(["<blk>", *tokens.split()], len(tokens.split()) + 1, None)
+    marked = ["<blk>", *(f"▁{token}" for token in tokens.split())]
+    assert fit_vocabulary(marked, len(marked), None).detokenize(range(1, len(marked))) == tokens

@@ -1,6 +1,9 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
+import speecheval
 from tests.support import data, models
 from tests.support.cli import read_rows
 
@@ -47,3 +50,10 @@ def test_a_failed_job_is_run_again(cli, tiny):
     faulty = [*tiny, "model._target_=tests.support.jobs.model", "+model.fate=exits", "resume=true"]
     assert [cli(*faulty).status for _ in range(2)] == [1, 1]
     assert [row["status"] for row in read_rows()] == ["failed", "failed"]
+
+
+@pytest.mark.parametrize("name", ["run.json", "utterances.jsonl", "batches.csv"])
+def test_a_damaged_run_is_not_done(tiny, name):
+    words = [*tiny, "data.limit=1", "warmup=0", "resume=true"]
+    ((first := speecheval.evaluate(words)).folder / name).unlink()
+    assert speecheval.evaluate(words).run_id != first.run_id

@@ -1,6 +1,9 @@
 """The cache: whole entries or none, built once, and named by content."""
 
+import errno
 import os
+import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -69,3 +72,56 @@ def test_one_setting_moves_both_caches(monkeypatch, settings, own, hub):
     for name, value in {"XDG_CACHE_HOME": "/xdg", **settings}.items():
         monkeypatch.setenv(name, value)
     assert (cache.cache_root(), cache.hub_cache_dir()) == (Path(own), Path(hub))
+
+
+def zero(file):
+    with file.open("r+b") as stream:
+        stream.write(bytes(4))
+
+
+DAMAGES = {
+    "zeroed": zero, "cut": lambda file: os.truncate(file, 2), "deleted": Path.unlink,
+    "unlisted": lambda file: (file.parents[1] / "key.json").unlink(),
+    "garbled": lambda file: zero(file.parents[1] / "key.json"),
+}  # fmt: skip
+
+
+def build(draft):
+    (draft / "inner").mkdir()
+    (draft / "inner/weights").write_text("the weights")
+    time.sleep(0.02)  # A file's stamp moves in ticks of the kernel's clock.
+
+
+@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
+def test_a_damaged_entry_is_noticed_and_built_again(empty_cache, damage, caplog):
+    damage(file := cache.cached_folder("things", "key", build) / "inner/weights")
+    cache.cached_folder("things", "key", build)
+    assert (file.read_text(), "built again" in caplog.text) == ("the weights", True)
+
+
+def test_a_warm_entry_is_neither_read_nor_written_and_a_copy_of_it_serves(empty_cache, monkeypatch):
+    def read_only(*_):
+        raise PermissionError(13, "Read-only file system")
+
+    cache.cached_folder("things", "key", build)
+    for name in ("write_atomically", "FileLock"):
+        monkeypatch.setattr(cache, name, read_only)
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "file_sha256", None)
+        cache.cached_folder("things", "key", None)
+    monkeypatch.setattr(cache, "_SETTLED_S", -1)
+    monkeypatch.setenv("SPEECHEVAL_CACHE", str(shutil.copytree(empty_cache, "copy")))
+    assert (cache.cached_folder("things", "key", None) / "inner/weights").exists()
+
+
+def test_a_full_disk_gets_one_message_with_the_path(cli, tiny, empty_cache, monkeypatch):
+    def fsync(descriptor, real=os.fsync):
+        if os.readlink(f"/proc/self/fd/{descriptor}").startswith(full):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    for full in (str(empty_cache), os.path.abspath("outputs")):
+        done = cli(*tiny, "data.limit=1")
+        done.refused("the disk is full", Path(full).name)
+        assert done.err.count("error:") == 1

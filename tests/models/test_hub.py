@@ -1,13 +1,15 @@
 """Downloads, against a local stand-in for the hub."""
 
+import hashlib
 import io
 import socket
 
 import pytest
 from huggingface_hub.utils import enable_progress_bars
 
-from speecheval.models.hub import HubError, find_checkpoint
+from speecheval.models.hub import find_checkpoint
 from speecheval.models.onnx import find_graph
+from speecheval.models.snapshots import HubError
 from tests.support.cli import spawn
 from tests.support.servers import COMMITS, SETTINGS, hub_server, point_at
 
@@ -82,3 +84,34 @@ def test_a_hub_out_of_reach_is_named(hub, monkeypatch):
         point_at(monkeypatch, closed.getsockname()[1])
         with pytest.raises(HubError, match="offline or out of reach"):
             find_checkpoint("org/name", None)
+
+
+WHISPER = {
+    "config.json": b'{"model_type": "whisper"}', "generation_config.json": b"{}\n",
+    "merges.txt": b"m", "added_tokens.json": b"{}\t", "model.safetensors.index.json": b"{}\r",
+    "model-00001-of-00002.safetensors": b"1", "model-00002-of-00002.safetensors": b"2",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("left_out", SETTINGS | WHISPER)
+def test_any_file_that_another_program_left_out_is_fetched(hub, left_out):
+    from huggingface_hub import hf_hub_download
+
+    hub.files = SETTINGS | WHISPER
+    for name in hub.files.keys() - {left_out}:
+        hf_hub_download("org/name", name)
+    hub.status = 403
+    with pytest.raises(HubError, match=left_out):
+        find_checkpoint("org/name", None)
+    hub.status = 200
+    (find_checkpoint("org/name", None).folder / left_out).unlink()
+    assert (find_checkpoint("org/name", None).folder / left_out).is_file()
+
+
+def test_damaged_weights_in_the_hubs_cache_are_fetched_again(hub):
+    hub.digest = hashlib.sha256
+    file = find_checkpoint("org/name", None).folder / "model.safetensors"
+    file.chmod(0o644)
+    file.write_bytes(b"weighty")
+    find_checkpoint("org/name", None)
+    assert file.read_bytes() == b"weights"

@@ -102,8 +102,14 @@ def test_external_weights_are_part_of_the_model(tmp_path, tiny_corpus):
     assert "weights.bin" in refusal(OnnxModel("m.onnx", **SETTINGS), "nemo")
 
 
-@pytest.mark.parametrize("kind", ["zipformer2_ctc", "wenet_ctc"])
-def test_a_sherpa_folder_gives_sherpas_transcripts(tmp_path, tiny_corpus, kind):
+BYTE_LEVEL = ["▁ƋţŅ", "▁ƌŋţ", "▁ƌĭĺ", "▁ƋŠŒ", "▁OK", "S"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "tokens"),
+    [("zipformer2_ctc", TOKENS), ("wenet_ctc", TOKENS), ("zipformer2_ctc", BYTE_LEVEL)],
+)
+def test_a_sherpa_folder_gives_sherpas_transcripts(tmp_path, tiny_corpus, kind, tokens):
     import sherpa_onnx
 
     def graph(name, gain):
@@ -121,7 +127,7 @@ def test_a_sherpa_folder_gives_sherpas_transcripts(tmp_path, tiny_corpus, kind):
 
     graph("model.onnx", 1)
     graph_symbols = ["#0", "#1"] if kind == "zipformer2_ctc" else []
-    write_tokens(tmp_path / "tokens.txt", ["<blk>", *TOKENS, *graph_symbols])
+    write_tokens(tmp_path / "tokens.txt", ["<blk>", *tokens, *graph_symbols])
     build = getattr(sherpa_onnx.OfflineRecognizer, f"from_{kind.replace('2', '')}")
     ours = run(tiny_corpus, "model=onnx", "model.path=.", "batch_size=3")
     # For WeNet, sherpa-onnx always adds random dither, which louder audio drowns.

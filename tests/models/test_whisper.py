@@ -1,5 +1,8 @@
 """`model=whisper` against transformers' own `generate`."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 import soundfile
@@ -136,3 +139,19 @@ def test_the_published_model_on_real_speech(published, librispeech):
     # Naming the language, which our run had to detect, saves transformers half of its encoding.
     assert result.transcripts == by_transformers(folder, waveforms, batch_size=8, language="en")
     assert 0.04 < result.wer < 0.10
+
+
+def test_no_default_of_the_library_cuts_a_transcript(tiny_whisper, tmp_path):
+    corpus, folder = (
+        write_corpus(tmp_path / "one", (1.0,)),
+        shutil.copytree(tiny_whisper, tmp_path / "w"),
+    )
+    settings = json.loads((folder / "generation_config.json").read_text())
+    del settings["max_length"]
+    (folder / "generation_config.json").write_text(json.dumps(settings))
+    wanted = by_transformers(folder, read_waveforms(corpus), max_length=448)
+    assert (
+        run(corpus, *named(folder)).transcripts
+        == wanted
+        != by_transformers(folder, read_waveforms(corpus))
+    )

@@ -9,6 +9,7 @@ python:
   SpeechevalError: ''
   UnsupportedError: ''
   Utterance: id audio text offset_s duration_s channel speaker origin side via_rate sample_rate meta
+    max_overrun_s first_channel
   compare: ''
   evaluate: ''
   load_results: ''
@@ -23,12 +24,12 @@ commands:
   compare: >-
     output.dir output.csv baseline candidate margin trace show format metric max_error min_speedup
     max_disagreement retime retime_rounds retime_s ref columns.id columns.text columns.hypothesis
-    columns.speaker on_mismatch
+    columns.speaker on_mismatch ref_format hyp_format
   report: >-
     output.dir output.csv baseline select margin metric retime retime_rounds retime_s
   score: >-
     normalizer output.dir output.csv ref hyp run on_mismatch columns.id columns.text
-    columns.hypothesis columns.speaker to format metric
+    columns.hypothesis columns.speaker to format metric ref_format hyp_format
   export: >-
     model features runtime padding output.dir output.csv to precision device batch_size as_timed
   bench: >-
@@ -50,7 +51,7 @@ groups:
       network vocabulary blank layout subsampling weights_key weights_prefix allow_pickle
       implementation
     function: _target_
-    hf: revision trust_remote_code implementation
+    hf: revision trust_remote_code implementation target_lang
     nemo: revision allow_pickle trust_remote_code implementation
     onnx: default_runtime revision vocabulary blank layout output subsampling
     parakeet: revision trust_remote_code if_refused implementation
@@ -100,7 +101,7 @@ groups:
     longest: ''
   normalizer:
     all: >-
-      replacements function
+      replacements function language
     basic: ''
     none: ''
     whisper: ''
@@ -123,7 +124,7 @@ results.csv: >-
   to_host_max_ms decode_s decode_mean_ms decode_p50_ms decode_p90_ms decode_p95_ms decode_p99_ms
   decode_max_ms label test_set data_path data_limit data_sample_size data_seed padding_rounded
   overlap shards resumed wall_rtfx contention implementation unlabelled metric cer_low cer_high mer
-  mer_low mer_high
+  mer_low mer_high mixed_down
 
 bench.csv: >-
   schema_version bench_id started_at status error model model_path runtime runtime_version provider

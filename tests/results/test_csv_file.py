@@ -1,3 +1,4 @@
+import csv
 import os
 import random
 import signal
@@ -14,6 +15,7 @@ from speecheval.errors import RequestError
 from speecheval.results.csv_file import ResultsCsv, cell
 from speecheval.results.schema import COLUMNS
 from tests.support.cli import ROOT, read_rows
+from tests.support.runs import STORE, save_run
 
 CSV = ResultsCsv(Path("results.csv"), COLUMNS)
 ERROR = 'a "quoted",\r\nmessage ' * 20
@@ -90,10 +92,8 @@ def test_a_file_of_an_earlier_release_gains_columns_and_keeps_its_rows():
     ("content", "message"),
     [
         (b"name,score\nx,1\n", "not speecheval's"),
-        (b"schema_version;run_id;started_at\n1;r1;then\n", "not speecheval's"),
-        (b"schema_version,run_id,started_at\n1,r1,then,more\n", "row 2 is wider"),
-        (b'schema_version,run_id,started_at\n1,"r1\n', "cannot be read"),
-        (b"PK\x03\x04\xff\xfe", "cannot be read"),
+        (b"run_id,model,wer\nx,y,1\n", "not speecheval's"),
+        (b"PK\x03\x04\xff\xfe", "not UTF-8.*speecheval report"),
     ],
 )
 def test_someone_elses_file_is_refused_and_left_as_it_is(content, message):
@@ -137,3 +137,27 @@ def test_any_text_survives_later_rows(text):
     CSV.add([{"run_id": "r1", "error": text}])
     CSV.add([{"run_id": "r2"}])
     assert read_rows(CSV.path)[0]["error"] == cell(text)
+
+
+@pytest.mark.parametrize("change", ["", "added", "wer", "run_id", "wider", "titled"])
+@pytest.mark.parametrize(
+    ("separator", "point"), [(",", "."), (",", ","), (";", ","), (";", "."), ("\t", ",")]
+)
+def test_a_file_that_a_spreadsheet_saved_blocks_nothing_and_is_not_lost(separator, point, change):
+    first = save_run(["one two"], ["one three"])
+    row = {k: v.replace(".", point) for k, v in read_rows(STORE.csv)[0].items() if k != change}
+    row |= {"notes": "mine"} if change == "added" else {}
+    with STORE.csv.open("w", newline="") as stream:
+        lines = [["Results"]] * (change == "titled") + [
+            row,
+            [*row.values(), *["x"] * (change == "wider")],
+        ]
+        csv.writer(stream, delimiter=separator).writerows(lines)
+    saved = STORE.csv.read_bytes()
+    STORE.check()
+    second, rows = save_run(), read_rows(STORE.csv)
+    assert [(r["run_id"], r["wer"]) for r in rows] == [(first.id, "0.5"), (second.id, "0.0")]
+    if (separator, point) == (",", ".") and change in ("", "added", "wer"):
+        assert rows[0].items() >= row.items()
+    else:
+        assert Path("outputs/results.saved-1.csv").read_bytes() == saved

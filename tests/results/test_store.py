@@ -47,7 +47,9 @@ def test_a_run_of_an_earlier_release_lacks_columns_and_one_of_a_later_is_refused
 
 @pytest.mark.parametrize("name", ["run.json", "utterances.jsonl", "batches.csv"])
 @pytest.mark.parametrize("at_line_end", [False, True])
-def test_a_half_copied_file_is_named(name, at_line_end):
+def test_a_half_copied_file_is_named_and_the_others_still_report(
+    name, at_line_end, cli, monkeypatch
+):
     run = save_run()
     content = (run.folder / name).read_bytes()
     end = content.index(b"\n", len(content) // 2)
@@ -55,6 +57,16 @@ def test_a_half_copied_file_is_named(name, at_line_end):
     with pytest.raises(RequestError, match=name):
         found = STORE.find(run.id)
         found.utterances(), found.batches()
+    whole = save_run(runtime="onnx")
+    STORE.csv.write_bytes(b"\xff\xfe")
+    monkeypatch.setattr("speecheval.report.plots.draw_plots", lambda study: [])
+    done = cli("report")
+    assert (done.status, done.err.count(f"{run.id} is left out"), "not UTF-8" in done.err) == (
+        0,
+        1,
+        True,
+    )
+    assert [row["run_id"] for row in read_rows("outputs/report/table.csv")] == [whole.id]
 
 
 def test_selectors():

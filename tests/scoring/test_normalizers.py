@@ -31,7 +31,7 @@ BASIC = "speecheval.scoring.normalizers.basic"
         ("मेरी किताब।", "मेरी किताब"),
         ("தமிழ், ที่นี่", "தமிழ் ที่นี่"),
         ("\u200fمرحبـــا، كَتَبَ؟", "مرحبا كَتَبَ"),
-        ("می\u200cروم", "می\u200cروم"),
+        ("می\u200cروم", "م\u064a\u200cروم"),
         ('צה"ל צה״ל', "צה״ל צה״ל"),
         ("Ինչո՞ւ։", "ինչու"),
         ("Col·legi · sí", "col·legi sí"),
@@ -94,9 +94,9 @@ def test_replacements_take_whole_words_longest_first_and_once():
 
 
 def test_the_label_follows_the_rules():
-    assert make_normalizer("basic", BASIC).label == "basic"
+    assert make_normalizer("basic", BASIC).label == "basic@2"
     assert replacing("a => b", "c => d").label == replacing("C=>d", "a => b").label
-    assert replacing("a => b").label not in ("basic", replacing("a => c").label)
+    assert replacing("a => b").label not in ("basic@2", replacing("a => c").label)
 
 
 def test_bad_replacements_are_listed():

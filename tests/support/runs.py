@@ -13,7 +13,7 @@ from speecheval.report.systems import read_system
 from speecheval.results.csv_file import csv_text
 from speecheval.results.run_files import scored_fields
 from speecheval.results.store import Store
-from speecheval.scoring.normalizers import BUILT_IN, Normalizer
+from speecheval.scoring.normalizers import BASIC_LABEL, built_in
 from speecheval.scoring.score import score
 from speecheval.scoring.wer import Transcript
 
@@ -46,14 +46,14 @@ def save_run(
         )
         for i, (reference, text) in enumerate(zip(references, hyps, strict=True))
     ]
-    normalizer = Normalizer("", BUILT_IN[columns.get("normalizer", "basic")])
+    normalizer = built_in(columns.get("normalizer", "basic"))
     result = score(transcripts, normalizer)
     audio_s = sum(each.duration_s for each in transcripts)
     shares = dict.fromkeys(STAGES, 0.0) | {"load": 5, "features": 0.1, "infer": 0.8, "decode": 0.1}
     row = {
         "model": "m", "model_path": "org/m", "data": "sample", "runtime": "torch", "threads": 2,
         "runtime_version": "1.0", "precision": "fp32", "device": "cpu", "device_name": "Chip",
-        "batch_size": 1, "padding": "longest", "normalizer": "basic", "decoder": "greedy-ctc",
+        "batch_size": 1, "padding": "longest", "normalizer": BASIC_LABEL, "decoder": "greedy-ctc",
         "model_hash": "m1", "data_hash": compute_digest(list(references)), "audio_s": audio_s,
         "utterances": len(transcripts), "skipped": 0, "chunked": 0, "cut": 0, "rtf": 1 / rtfx,
         "rtfx": rtfx, **{f"{stage}_s": share * audio_s / rtfx for stage, share in shares.items()},

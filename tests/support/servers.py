@@ -14,7 +14,12 @@ from speecheval.corpus.readers import librispeech
 from tests.support.corpora import write_audio, write_text
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
-SETTINGS = {"config.json": b"{}", "preprocessor_config.json": b"{ }", "vocab.json": b"{  }"}
+SETTINGS = {
+    "config.json": b"{}",
+    "preprocessor_config.json": b"{ }",
+    "vocab.json": b"{  }",
+    "tokenizer_config.json": b"{   }",
+}
 SPLIT = [("19-7-0000", "GOOD DAY", 300, 1), ("19-7-0001", "IT'S LATE", 700, 1)]
 
 
@@ -39,7 +44,7 @@ class _Hub(BaseHTTPRequestHandler):
             body = json.dumps({"id": "org/name", "sha": COMMITS.get(last, "a" * 40)}).encode()
         self.send_response(hub.status)
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", hashlib.sha1(body).hexdigest())
+        self.send_header("ETag", hub.digest(body).hexdigest())
         self.send_header("X-Repo-Commit", COMMITS.get(last, last))
         self.end_headers()
         if self.command == "GET":
@@ -94,7 +99,7 @@ def _serving(handler, monkeypatch):
 def hub_server(monkeypatch):
     """Every repository holds `files`, and `asked` gains the path of each request."""
     with _serving(_Hub, monkeypatch) as server:
-        server.status, server.asked = 200, []
+        server.status, server.asked, server.digest = 200, [], hashlib.sha1
         server.files = SETTINGS | {"model.safetensors": b"weights"}
         point_at(monkeypatch, server.server_port)
         for name, value in [

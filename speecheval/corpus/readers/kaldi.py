@@ -6,11 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speecheval.corpus.readers.pipes import Source, find_source
-from speecheval.corpus.utterance import Entry, Utterance, channel_index, existing, locate, span
+from speecheval.corpus.utterance import (
+    Entry,
+    Utterance,
+    channel_index,
+    existing,
+    locate,
+    require_few_enough,
+    span,
+)
 from speecheval.errors import RequestError
 from speecheval.io.tables import BadRowError, Problem, filled_lines, id_and_rest
 
 _FILES = ("wav.scp", "text", "segments", "utt2spk", "reco2file_and_channel")
+# extract-segments trims a segment that ends up to this long after its recording.
+_MAX_OVERSHOOT_S = 0.5
 
 Table = dict[str, tuple[str, str]]  # From an id to its line's origin and the rest of that line.
 
@@ -26,12 +36,15 @@ class _Place:
 @dataclass(frozen=True)
 class Kaldi:
     path: str
+    limit: int | None = None
 
     def read(self) -> Iterator[Entry]:
         path = existing(self.path)
         folder = path if path.is_dir() else path.parent
         if not (folder / "wav.scp").is_file():
             raise RequestError(f"{folder} is no Kaldi data folder: it has no wav.scp.")
+        index = "segments" if (folder / "segments").is_file() else "wav.scp"
+        require_few_enough(folder / index, self.limit)
         tables: dict[str, Table] = {}
         for name in _FILES:
             table = tables.setdefault(name, {})
@@ -42,7 +55,6 @@ class Kaldi:
                         origin, f"the id {key} is used twice, first at {table[key][0]}", key
                     )
                 table.setdefault(key, (origin, rest))
-        index = "segments" if (folder / "segments").is_file() else "wav.scp"
         sources: dict[str, Source] = {}
         for key, (origin, rest) in tables[index].items():
             try:
@@ -97,5 +109,6 @@ def _utterance(
         side = channel_index(file_and_channel.split()[-1], first=1)
     return Utterance(
         key, source.audio, lookup("text", key), place.offset_s, place.duration_s, channel,
-        lookup("utt2spk", key) or None, origin, side, source.rate,
+        lookup("utt2spk", key) or None, origin, side, source.rate, max_overrun_s=_MAX_OVERSHOOT_S,
+        first_channel=channel is None and side is None and not source.mono,
     )  # fmt: skip

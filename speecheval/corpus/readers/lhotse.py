@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.corpus.readers.pipes import Source, find_source
-from speecheval.corpus.utterance import Entry, Utterance, existing, locate
+from speecheval.corpus.utterance import Entry, Utterance, existing, locate, require_few_enough
 from speecheval.errors import RequestError
 from speecheval.io.columns import seconds
-from speecheval.io.tables import BadRowError, Problem, Row, read_records
+from speecheval.io.tables import BadRowError, Excluded, Problem, Row, read_records
 
 Record = Mapping[str, Any]
+Key = tuple[str, str, str | None]  # A supervision's id, recording and text.
+
+_ROUNDING_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -21,14 +24,18 @@ class Lhotse:
 
     path: str
     split: str | None = None
+    limit: int | None = None
 
     def read(self) -> Iterator[Entry]:
         path = existing(self.path)
         if path.is_dir():
             path = _manifest_in(path, self.split)
         folder = path.parent
+        require_few_enough(path, self.limit)
         if "cuts" in path.name or not re.search("recordings|supervisions", path.name):
-            yield from _each(path, lambda row: _of_cut(row, folder))
+            cuts = _Cuts(folder)
+            yield from _each(path, cuts.utterances)
+            yield from cuts.never_whole()
             return
         recordings = {}
         for row in _rows(folder / path.name.replace("supervisions", "recordings")):
@@ -61,14 +68,14 @@ def _manifest_in(folder: Path, split: str | None) -> Path:
     return found[0]
 
 
-def _rows(path: Path) -> list[Row | Problem]:
+def _rows(path: Path) -> Iterator[Row | Problem]:
     rows = read_records(path, ())
     if rows is None:
         raise RequestError(f"{path} is no Lhotse manifest: it holds no JSON objects.")
     return rows
 
 
-def _each(path: Path, convert: Callable[[Row], Iterable[Utterance]]) -> Iterator[Entry]:
+def _each(path: Path, convert: Callable[[Row], Iterable[Entry]]) -> Iterator[Entry]:
     for row in _rows(path):
         try:
             yield from [row] if isinstance(row, Problem) else convert(row)
@@ -80,20 +87,57 @@ def _each(path: Path, convert: Callable[[Row], Iterable[Utterance]]) -> Iterator
             yield Problem(row.origin, f"its fields are not as Lhotse writes them ({error})")
 
 
-def _of_cut(row: Row, folder: Path) -> list[Utterance]:
-    """A cut with one supervision is transcribed whole; a cut with more, a supervision at a time."""
-    cut = row.cells
-    if cut.get("type", "MonoCut") not in ("MonoCut", "MultiCut", "Cut"):
-        raise BadRowError(f"it is a {cut['type']}; save its audio with Lhotse first")
-    supervisions, shared = cut.get("supervisions") or [{}], {"channel": cut.get("channel")}
-    if len(supervisions) == 1:
-        whole = {**supervisions[0], **shared, **{k: cut[k] for k in ("id", "start", "duration")}}
-        return [_utterance(whole, cut["recording"], 0.0, row.origin, folder)]
-    start_s = seconds(cut["start"], "start") or 0.0
-    return [
-        _utterance(shared | each, cut["recording"], start_s, row.origin, folder)
-        for each in supervisions
-    ]
+class _Cuts:
+    """Gives each supervision once, from a cut that holds all of it.
+
+    Trimming leaves a supervision in every cut that it overlaps, and its text would not fit those.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._given: dict[Key, bool] = {}  # Whether it came from a cut with no other.
+        self._overhanging: dict[Key, str] = {}
+
+    def utterances(self, row: Row) -> list[Entry]:
+        """A cut with one supervision is transcribed whole; else they go one at a time."""
+        cut = row.cells
+        if cut.get("type", "MonoCut") not in ("MonoCut", "MultiCut", "Cut"):
+            raise BadRowError(f"it is a {cut['type']}; save its audio with Lhotse first")
+        if reason := (cut.get("custom") or {}).get("_skipme"):
+            return [Excluded(row.origin, f"its _skipme is {reason}", str(cut["id"]))]
+        start_s, supervisions = seconds(cut["start"], "start") or 0.0, cut.get("supervisions") or []
+        alone, taken = len(supervisions) <= 1, []
+        for each in supervisions:
+            key = str(each["id"]), str(cut["recording"]["id"]), each.get("text")
+            if (
+                each["start"] < -_ROUNDING_S
+                or each["start"] + each["duration"] > cut["duration"] + _ROUNDING_S
+            ):
+                self._overhanging.setdefault(key, row.origin)
+            elif key not in self._given or (alone and self._given[key]):
+                self._given[key] = alone
+                taken.append(each)
+        shared = {"channel": cut.get("channel")}
+        if not alone:
+            return [
+                _utterance(shared | each, cut["recording"], start_s, row.origin, self._folder)
+                for each in taken
+            ]
+        whole = shared | {key: cut[key] for key in ("id", "start", "duration")}
+        return [
+            _utterance(each | whole, cut["recording"], 0.0, row.origin, self._folder)
+            for each in (taken if supervisions else [{}])
+        ]
+
+    def never_whole(self) -> Iterator[Problem]:
+        for key, origin in self._overhanging.items():
+            if key not in self._given:
+                yield Problem(
+                    origin,
+                    f"its supervision {key[0]} reaches outside the cut, and no cut holds all of "
+                    "it. Use Lhotse's trim_to_supervisions, or give the supervisions themselves",
+                    key[0],
+                )
 
 
 def _utterance(

@@ -1,8 +1,10 @@
 """One row for each utterance: JSON lines, a JSON array, CSV, TSV, or LJ Speech's metadata.csv."""
 
+import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from speecheval.corpus.utterance import (
@@ -13,31 +15,52 @@ from speecheval.corpus.utterance import (
     existing,
     locate,
     only_file,
+    require_few_enough,
     span,
 )
 from speecheval.errors import RequestError
-from speecheval.io.columns import Columns, seconds
+from speecheval.io.columns import Columns
 from speecheval.io.files import packaged
 from speecheval.io.ids import Place, default_ids
-from speecheval.io.tables import BadRowError, Problem, Row, filled_lines, read_records, read_text
+from speecheval.io.tables import (
+    BadRowError,
+    Excluded,
+    Problem,
+    Row,
+    filled_lines,
+    read_records,
+    read_text,
+)
+from speecheval.io.time_columns import read_time, settle_times
 
 _PATTERNS = ("*.jsonl", "*.json", "*.csv", "*.tsv", "*.jsonl.gz", "*.json.gz")
 _SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
+_ROOT = re.compile(r"(\$\w+|\$?\{\w+\})/")
+_NAMES_A_FILE = re.compile(r"_(file_?path|path|file|file_?name)$")
+_ROWS_FOR_COLUMNS, _MOST_SEARCHED = 1000, 200
+_SURELY_NOT_SECONDS = 500
 
 
 @dataclass(frozen=True)
 class Manifest:
     path: str
     columns: Mapping[str, str | None] = field(default_factory=dict)
+    limit: int | None = None
 
     def read(self) -> Sequence[Entry]:
         file = only_file(existing(self.path), _PATTERNS, "a manifest")
         columns = Columns(self.columns, "data.columns")
-        rows = read_records(file, columns.names("audio"))
-        if rows is not None:
-            columns.require(file, rows, "audio")
-            columns.warn_if_no_text(file, rows)
-            return with_ids([_entry(row, columns, file.parent) for row in rows], file.parent)
+        require_few_enough(file, self.limit)
+        if (records := read_records(file, columns.names("audio"))) is not None:
+            # The columns are settled on at least as many rows as any small limit takes.
+            head = list(islice(records, self.limit and max(self.limit, _ROWS_FOR_COLUMNS)))
+            columns.require(file, head, "audio")
+            columns.warn_if_no_text(file, head)
+            names = [str(columns.value(row, "audio")) for row in head if isinstance(row, Row)]
+            columns = settle_times(file, head, columns, shared=len(set(names)) < len(names))
+            entries = [_entry(row, columns, file.parent) for row in head[: self.limit]]
+            later = _namesakes(file, columns, entries) if self.limit else ()
+            return with_ids(entries, file.parent, later)
         if (file.parent / "wavs").is_dir() and "|" in read_text(file):
             return list(_lj_speech(file))
         if not read_text(file).strip():
@@ -59,40 +82,115 @@ class Sample:
 def _entry(row: Row | Problem, columns: Columns, folder: Path) -> Entry:
     if isinstance(row, Problem):
         return row
+    if (reason := row.cells.get("_skipme")) and str(reason).lower() not in ("0", "false"):
+        return Excluded(row.origin, f"its _skipme is {reason}", columns.label(row, "id"))
     try:
-        return parse_utterance(row, columns, locate(columns.value(row, "audio"), folder))
+        return parse_utterance(row, columns, _audio(row, columns, folder), folder)
     except BadRowError as error:
         return Problem(row.origin, str(error), columns.label(row, "id"))
 
 
-def parse_utterance(row: Row, columns: Columns, audio: Path) -> Utterance:
+def _audio(row: Row, columns: Columns, folder: Path) -> Path:
+    name = columns.value(row, "audio")
+    if isinstance(name, dict):
+        raise BadRowError(
+            "its audio is one of SpeechBrain's segments. Give a file, and times in seconds"
+        )
+    # SpeechBrain's recipes fill in a root folder, which is usually the manifest's own.
+    if (audio := locate(name, folder)).is_file():
+        return audio
+    if root := _ROOT.match(name):
+        if (audio := locate(name[root.end() :], folder)).is_file():
+            return audio
+        raise BadRowError(
+            f"its audio lies under SpeechBrain's {root[0]}, and not beside the manifest. Run "
+            "from that folder, or write the folder in its place"
+        )
+    if "shard_id" in row.cells or (folder / "audio_0.tar").exists():
+        raise RequestError(
+            f"{row.origin} is of one of NeMo's tarred sets, whose audio lies in archives. Unpack "
+            "them beside the manifest: for f in audio_*.tar; do tar -xf $f; done"
+        )
+    return audio
+
+
+def parse_utterance(row: Row, columns: Columns, audio: Path, folder: Path) -> Utterance:
     """Read a row's other cells. Its id is empty if it has none."""
-    offset_s = seconds(columns.value(row, "offset"), "offset")
+    offset_s = read_time(row, columns, "offset")
     # A duration of 0 is NeMo's way to say "to the end of the file".
-    duration_s = seconds(columns.value(row, "duration"), "duration") or None
-    if (end := columns.label(row, "end")) is not None:
-        offset_s, duration_s = span(offset_s, end)
-    text, channel = columns.value(row, "text"), columns.label(row, "channel")
-    if isinstance(text, list | dict | bool):
-        raise BadRowError(f"its transcript must be text, not {text!r}")
-    if isinstance(text, str) and _SWALLOWED_ROW.search(text):
-        raise BadRowError("a quotation mark in its transcript swallows the rows that follow")
+    duration_s = read_time(row, columns, "duration") or None
+    if (end_s := read_time(row, columns, "end")) is not None:
+        stated_s, (offset_s, duration_s) = duration_s, span(offset_s, end_s)
+        if stated_s and (duration_s or 0) / stated_s > _SURELY_NOT_SECONDS:
+            raise BadRowError(
+                f"its start and end are {duration_s:g} apart and its duration is {stated_s:g} s, "
+                "so they count samples, as in SpeechBrain's tables. Convert them to seconds"
+            )
+    channel = columns.label(row, "channel")
     return Utterance(
-        columns.label(row, "id") or "", audio, None if text is None else str(text),
-        offset_s, duration_s, None if channel is None else channel_index(channel, first=0),
+        columns.label(row, "id") or "", audio, _text(row, columns, folder), offset_s, duration_s,
+        None if channel is None else channel_index(channel, first=0),
         columns.label(row, "speaker"), row.origin,
     )  # fmt: skip
 
 
-def with_ids(entries: Sequence[Entry], folder: Path) -> list[Entry]:
-    """Name the utterances that have no id."""
+def _text(row: Row, columns: Columns, folder: Path) -> str | None:
+    name = columns.name_in(row, "text")
+    # NeMo prefers the file to its normalised form.
+    if (
+        name == "normalized_text"
+        and columns.chosen.get("text") is None
+        and "text_filepath" in row.cells
+    ):
+        name = "text_filepath"
+    text = row.cells[name] if name else None
+    if isinstance(text, list | dict | bool):
+        raise BadRowError(f"its transcript must be text, not {text!r}")
+    if text is None or text != text:  # A data set's empty cell may be NaN.
+        return None
+    if _NAMES_A_FILE.search(name or ""):
+        try:
+            return read_text(locate(text, folder)).replace("\n", "")  # As NeMo reads it.
+        except RequestError as error:
+            raise BadRowError(str(error).rstrip(".")) from error
+    if row.is_csv and _SWALLOWED_ROW.search(text):
+        raise BadRowError("a quotation mark in its transcript swallows the rows that follow")
+    return str(text)
+
+
+def with_ids(entries: Sequence[Entry], folder: Path, clashing: Collection[str] = ()) -> list[Entry]:
+    """Name the utterances that have no id. `clashing` are file stems that other rows have too."""
     unnamed = [entry for entry in entries if isinstance(entry, Utterance) and not entry.id]
     places = [Place(Path(str(each.audio)), each.channel, each.offset_s) for each in unnamed]
-    names = iter(default_ids(places, folder))
+    names = iter(default_ids(places, folder, clashing))
     return [
         replace(entry, id=next(names)) if isinstance(entry, Utterance) and not entry.id else entry
         for entry in entries
     ]
+
+
+def _namesakes(file: Path, columns: Columns, entries: Sequence[Entry]) -> set[str]:
+    """Find which of these files' stems recur anywhere, so that no id depends on a limit."""
+    files = [Path(str(e.audio)) for e in entries if isinstance(e, Utterance) and not e.id]
+    counts = dict.fromkeys((each.stem for each in files), 0)
+    only: Callable[[str], object] = bool
+    if len(counts) <= _MOST_SEARCHED:
+        written = {each.stem + "." * bool(each.suffix) for each in files}
+        written |= {json.dumps(text)[1:-1] for text in written}
+        only = re.compile("|".join(map(re.escape, written))).search
+    clashing: set[str] = set()
+    for row in read_records(file, columns.names("audio"), only=only) or () if counts else ():
+        entry = _entry(row, columns, file.parent)
+        if (
+            isinstance(entry, Utterance)
+            and not entry.id
+            and (stem := Path(str(entry.audio)).stem) in counts
+        ):
+            counts[stem] += 1
+            clashing |= {stem} if counts[stem] > 1 else set()
+            if len(clashing) == len(counts):
+                break
+    return clashing
 
 
 def _lj_speech(file: Path) -> Iterator[Entry]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.corpus.arrays import copy_samples
-from speecheval.corpus.readers.hf import read_table
+from speecheval.corpus.readers.hf_table import read_table
 from speecheval.corpus.utterance import Entry, Utterance, is_array
 from speecheval.errors import RequestError
 from speecheval.io.cache import cache_in

@@ -1,6 +1,5 @@
 """NIST's segment time marks: `file channel speaker start end [<labels>] words`."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +11,12 @@ from speecheval.corpus.utterance import (
     Utterance,
     channel_index,
     existing,
-    span,
 )
 from speecheval.errors import RequestError
+from speecheval.io.nist import parse_stm
 from speecheval.io.tables import BadRowError, Problem, filled_lines
 
 _AUDIO_FOLDERS = ("sph", "wav", "audio", "flac")
-_LABELS = re.compile(r"<(?!unk>)[^<>]*>\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -58,19 +56,20 @@ def _audio_near(folder: Path) -> dict[str, list[Path]]:
 
 
 def _utterance(origin: str, line: str, audio: dict[str, list[Path]]) -> Utterance:
-    fields = line.split(None, 5)
-    if len(fields) < 5:
-        raise BadRowError("not `file channel speaker start end words`")
-    name, channel, speaker, start, end = fields[:5]
-    text = "".join(fields[5:])
-    if labels := _LABELS.match(text):
-        text = text[labels.end() :]
-    offset_s, duration_s = span(start, end)
-    files = audio.get(name, [])
+    segment = parse_stm(line)
+    files = audio.get(segment.recording, [])
     if len(files) != 1:
         found = " and ".join(sorted(file.name for file in files)) or "no audio file"
-        raise BadRowError(f"looked for the recording {name} near the STM file and found {found}")
-    side = None if channel.upper() in ("NA", "<NA>") else channel_index(channel, first=1)
-    times = (f"{round(time_s * 1000):07d}" for time_s in (offset_s, offset_s + (duration_s or 0)))
-    name = "-".join([name, channel.upper(), speaker, *times])
-    return Utterance(name, files[0], text, offset_s, duration_s, side, speaker, origin)
+        raise BadRowError(
+            f"looked for the recording {segment.recording} near the STM file and found {found}"
+        )
+    side = (
+        None
+        if segment.channel.upper() in ("NA", "<NA>")
+        else channel_index(segment.channel, first=1)
+    )
+    # One side of a call may lie in a mono file of its own, and keep its letter.
+    return Utterance(
+        segment.id, files[0], segment.text, segment.start_s, segment.end_s - segment.start_s,
+        0 if side == 0 else None, segment.speaker, origin, side,
+    )  # fmt: skip

@@ -22,6 +22,9 @@ from speecheval.models.whisper_decoder import WhisperDecoder
 from speecheval.runtimes.base import Runtime
 from speecheval.runtimes.devices import Device
 
+# What transformers takes, or has saved, for a checkpoint that states no length.
+_LIBRARYS_MAX_LENGTH = 20
+
 
 @dataclass
 class _Windows:
@@ -59,6 +62,9 @@ class WhisperRecognizer(NetworkRecognizer):
         self.shape_rules = replace(self.shape_rules, bounds=bounds)
         model.model.encoder.layers = nn.ModuleList()
         self._model, self._tokenizer = model.to(device.place), decoder.tokenizer()
+        generation = model.generation_config
+        if generation.max_length in (None, _LIBRARYS_MAX_LENGTH) and not generation.max_new_tokens:
+            generation.max_length = model.config.max_target_positions
         self._prompt = {"language": decoder.language, "task": decoder.task}
 
     def plan(self, lengths: Mapping[str, int], padding: Padding, batch_size: int) -> Plan:

@@ -35,3 +35,20 @@ def test_early_releases_leave_the_suffix_out():
     write_audio("en/clips/a.mp3")
     write_text("en/test.tsv", "path\tsentence", "a\tyes")
     assert hear(CommonVoice("en"))["a"].pitch == 440
+
+
+def test_a_table_whose_every_cell_is_quoted():
+    write_audio("en/clips/a.mp3")
+    write_text("en/test.tsv", '"client_id"\t"path"\t"sentence"', '"s"\t"a.mp3"\t"say ""yes"""')
+    assert hear(CommonVoice("en"))["a"].text == 'say "yes"'
+
+
+def test_spontaneous_speech_gives_the_answer_and_not_the_prompt():
+    rows = [("a", "yes", "test"), ("b", "no", "train"), ("c", "", "test")]
+    lines = [f"s\t1\t{name}.mp3\t1000\tWhy?\t{text}\t{split}" for name, text, split in rows]
+    header = "client_id\taudio_id\taudio_file\tduration_ms\tprompt\ttranscription\tsplit"
+    write_text("sps/ss-corpus-en.tsv", header, *lines)
+    for name in "abc":
+        write_audio(f"sps/audios/{name}.mp3")
+    assert {k: v.text for k, v in hear(CommonVoice("sps")).items()} == {"a": "yes", "c": None}
+    assert "It has: test, train" in refusal(CommonVoice("sps", "dev"))

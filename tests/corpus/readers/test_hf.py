@@ -3,6 +3,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from speecheval.corpus.readers.hf import HfDataset
 from tests.support.corpora import hear, refusal, summary, tone, write_audio, write_text
@@ -104,3 +106,37 @@ def test_a_bad_row_and_a_bad_file_are_named():
 def test_without_the_library_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "datasets", None)
     assert "'datasets' extra" in refusal(HfDataset("set"))
+
+
+@pytest.mark.parametrize(
+    "texts", [("007", "0800"), ("null", "NA"), ("1.50", "1e3"), ("True", "false")]
+)
+def test_an_audio_folders_references_stay_as_they_were_written(texts):
+    for name in "ab":
+        write_audio(f"set/{name}.wav")
+    write_text(
+        "set/metadata.csv", "file_name,transcription", f"a.wav,{texts[0]}", f"b.wav,{texts[1]}"
+    )
+    assert tuple(each.text for each in hear(HfDataset("set")).values()) == texts
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2)), min_size=2, max_size=5), st.booleans()
+)
+def test_the_rows_are_those_of_datasets_and_the_same_under_any_limit(rows, with_ids):
+    clips = [held("a.wav", 300), held("a.wav", 500), held("b.wav", 700)]
+    columns = {
+        "wav": [clips[clip] for clip, _ in rows],
+        "sentence": [f"text {n}" for n in range(len(rows))],
+    }
+    columns |= {"start": [n / 10 for n in range(len(rows))], "end": [0.75] * len(rows)}
+    path = f"{hash((*rows, with_ids))}.parquet"
+    parquet(path, "wav", **columns, **({"id": [n for _, n in rows]} if with_ids else {}))
+    whole = summary(HfDataset(path))
+    assert [text for _, text, *_ in whole] == list(datasets.Dataset.from_parquet(path)["sentence"])
+    for (clip, _), (*_, pitch, seconds) in zip(rows, whole, strict=True):
+        is_shared = [each for each, _ in rows].count(clip) > 1
+        assert (pitch, seconds < 1) == (300 + 200 * clip, is_shared)
+    for limit in (1, 2):
+        assert summary(HfDataset(path, limit=limit), limit=limit) == whole[:limit]

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from speecheval.corpus.readers.lhotse import Lhotse
 from tests.support.corpora import RATE, hear, refusal, summary, write_audio, write_text
@@ -79,3 +81,39 @@ def test_every_bad_row_is_listed():
     reasons = ["its recording lost", "its audio is of", "no one audio", "its fields", "it has no"]
     for line, reason in enumerate(reasons, 1):
         assert f"supervisions.jsonl:{line}: {reason}" in message
+
+
+SPANS = st.lists(
+    st.tuples(st.integers(0, 25), st.integers(3, 14), st.integers(0, 1)), min_size=1, max_size=4
+)
+
+
+@settings(max_examples=20)
+@given(SPANS, st.sampled_from(["whole", "trimmed", "overlapping", "windows"]))
+def test_each_supervision_counts_once_or_is_refused_as_lhotse_would(manifests, spans, form):
+    import lhotse
+
+    # Lhotse keeps overlapping supervisions only on one channel.
+    spans = [(start, length, channel * (form != "overlapping")) for start, length, channel in spans]
+    supervisions = lhotse.SupervisionSet.from_segments(
+        lhotse.SupervisionSegment(f"u{i}", "call", start / 10, length / 10, channel, f"text {i}")
+        for i, (start, length, channel) in enumerate([*spans, (30, 5, 0), (35, 4, 1)])
+    )
+    cuts = lhotse.CutSet.from_manifests(manifests[0], supervisions)
+    wanted = cuts.trim_to_supervisions(keep_overlapping=False).to_eager()
+    written = {
+        "whole": cuts, "trimmed": wanted, "overlapping": cuts.trim_to_supervisions(),
+        "windows": cuts.cut_into_windows(2.0),
+    }[form].to_eager()  # fmt: skip
+    written.to_file("cuts.jsonl")
+    if form == "windows" and any(start < 20 < start + length for start, length, _ in spans):
+        with pytest.raises(AssertionError):
+            lhotse.validate(written)
+        assert "reaches outside the cut" in refusal(Lhotse("cuts.jsonl"))
+        return
+    found = [each for each in hear(Lhotse("cuts.jsonl")).values() if each.text]
+    assert sorted(each.text for each in found) == sorted(each.text for each in supervisions)
+    if form != "windows":
+        loaded = {cut.supervisions[0].text: cut.load_audio()[0] for cut in wanted}
+        for each in found:
+            np.testing.assert_array_equal(each.audio, loaded[each.text])

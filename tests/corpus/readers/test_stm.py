@@ -1,7 +1,12 @@
+import numpy as np
 import pytest
+import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from speecheval.corpus.readers.stm import Stm
 from tests.support.corpora import hear, refusal, summary, write_audio, write_text
+from tests.support.data import RATE, babble
 
 
 @pytest.mark.parametrize("audio", ["stm/call.sph", "sph/call.sph", "stm/wav/call.wav"])
@@ -30,7 +35,30 @@ def test_alternatives_are_not_scored_in_silence(caplog):
 
 def test_every_bad_line_is_listed():
     write_audio("a.wav")
-    write_text("a.stm", "a A s 0", "lost A s 0 1 x", "a Z s 0 1 x", "a B s 0 1 x", "a A s 0 9 x")
+    write_text("a.stm", "a A s 0", "lost A s 0 1 x", "a Z s 0 1 x", "a A s 1 0 x", "a A s 0 9 x")
     message = refusal(Stm("a.stm"))
-    for line, reason in enumerate(["not `file", "looked for", "its channel", "it asks", "it ends"]):
+    for line, reason in enumerate(
+        ["not `file", "looked for", "its channel", "it ends at 0", "it ends"]
+    ):
         assert f"a.stm:{line + 1}: {reason}" in message
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("AB12"), st.integers(0, 150), st.integers(1, 50)),
+        min_size=1,
+        max_size=4,
+        unique=True,
+    ),
+    st.booleans(),
+)
+def test_segments_follow_nists_rules_and_a_mono_file_serves_either_side(rows, mono):
+    audio = np.stack([babble(2, 0), babble(2, 1)], 1)[:, : 2 - mono]
+    soundfile.write("call.wav", audio, RATE, "FLOAT")
+    write_text(
+        "a.stm", *(f"call {side} s {a / 100} {(a + n) / 100} <o> w{a}" for side, a, n in rows)
+    )
+    for (side, start, length), found in zip(rows, hear(Stm("a.stm")).values(), strict=True):
+        wanted = audio[160 * start : 160 * (start + length), -1 if side in "B2" else 0]
+        assert (found.text, found.audio.tolist()) == (f"w{start}", wanted.tolist())

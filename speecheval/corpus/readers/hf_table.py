@@ -1,0 +1,179 @@
+"""The rows of a table of the `datasets` library, as utterances."""
+
+import hashlib
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from speecheval.console import log
+from speecheval.corpus.readers.manifest import parse_utterance, with_ids
+from speecheval.corpus.utterance import Entry, Utterance, locate
+from speecheval.io.cache import cache_directory
+from speecheval.io.columns import Columns
+from speecheval.io.files import write_atomically
+from speecheval.io.tables import BadRowError, Problem, Row, column_key
+from speecheval.io.time_columns import settle_times
+
+_TIMES = ("offset", "duration", "end", "channel")
+# Cut audio may keep a margin around its times.
+_MARGIN_S = 1.0
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """A row without its audio cell. `held` says that the table held the audio itself."""
+
+    row: Row
+    number: int
+    audio: Path
+    held: bool
+
+
+def read_table(
+    datasets: Any,
+    table: Any,
+    name: str,
+    folder: Path,
+    chosen: Mapping[str, str | None],
+    limit: int | None,
+) -> Sequence[Entry]:
+    """Read a table that messages call `name`. Relative paths in it start from `folder`."""
+    chosen, features = dict(chosen), table.features or {}
+    sounds = [key for key, kind in features.items() if isinstance(kind, datasets.Audio)]
+    for key in sounds:
+        # Our own decoder and resampler serve every corpus.
+        table = table.cast_column(key, datasets.Audio(decode=False))
+    if len(sounds) == 1 and not chosen.get("audio"):
+        chosen["audio"] = sounds[0]
+    columns = Columns(chosen, "data.columns")
+    # A streamed table may not know its columns until it gives a row.
+    keys = table.column_names or next(iter(table), ())
+    header = [Row(name, dict.fromkeys(map(column_key, keys)))]
+    columns.require(name, header, "audio")
+    columns.warn_if_no_text(name, header)
+    rows = list(islice(_rows(enumerate(table, 1), name, columns, folder), limit))
+    stored = [each for each in rows if isinstance(each, _Stored)]
+    if limit and isinstance(table, datasets.Dataset):
+        # What a row means depends on which others share its audio, its file name or its id.
+        later = ((n + 1, table[n]) for n in _related(table, stored, columns) if n >= limit)
+        rows += [each for each in _rows(later, name, columns, folder) if isinstance(each, _Stored)]
+    return with_ids(list(_entries(rows, name, columns, folder)), folder)[:limit]
+
+
+def _rows(
+    records: Iterable[tuple[int, Mapping[str, Any]]], name: str, columns: Columns, folder: Path
+) -> Iterator[_Stored | Problem]:
+    for number, record in records:
+        cells = {column_key(key): value for key, value in record.items()}
+        row = Row(f"{name}, row {number}", cells)
+        cell = cells.pop(next(key for key in columns.names("audio") if key in cells))
+        cell = cell if isinstance(cell, dict) else {"path": cell}
+        try:
+            held = _held_audio(cell)
+            yield _Stored(row, number, held or locate(cell.get("path"), folder), bool(held))
+        except BadRowError as error:
+            yield Problem(row.origin, str(error), columns.label(row, "id"))
+
+
+def _related(table: Any, stored: Sequence[_Stored], columns: Columns) -> Iterator[int]:
+    """Yield the rows that may share something with these, from names and sizes alone."""
+    import pyarrow
+    from pyarrow import compute
+
+    own = {column_key(key): key for key in table.column_names}
+    audio_key, id_key = (
+        next((own[k] for k in columns.names(r) if k in own), None) for r in ("audio", "id")
+    )
+    stems, ids = {each.audio.stem for each in stored}, {columns.label(s.row, "id") for s in stored}
+    sizes = {each.audio.stat().st_size for each in stored if each.held}
+    place = 0
+    for batch in table.with_format("arrow").iter(1000):
+        audio, nothing = batch[audio_key], [None] * len(batch)
+        fields = {"bytes" if pyarrow.types.is_binary(audio.type) else "path": audio}
+        if pyarrow.types.is_struct(audio.type):
+            fields = {each.name: compute.struct_field(audio, each.name) for each in audio.type}
+        paths = fields["path"].to_pylist() if "path" in fields else nothing
+        lengths = (
+            compute.binary_length(fields["bytes"]).to_pylist() if "bytes" in fields else nothing
+        )
+        names = batch[id_key].to_pylist() if id_key else nothing
+        for path, length, name in zip(paths, lengths, names, strict=True):
+            is_alike = Path(str(path)).stem in stems if path else length in sizes or length is None
+            if is_alike or (name is not None and str(name) in ids):
+                yield place
+            place += 1
+
+
+def _entries(
+    rows: Sequence[_Stored | Problem], name: str, columns: Columns, folder: Path
+) -> Iterator[Entry]:
+    """Audio that one row alone holds is already cut: its times are those of a lost original."""
+    stored = [each for each in rows if isinstance(each, _Stored)]
+    uses, stems = Counter(s.audio for s in stored), Counter(s.audio.stem for s in stored)
+    ids = Counter(columns.label(each.row, "id") for each in stored)
+    whole = replace(
+        columns, chosen={**columns.chosen, **{r: "" for r in _TIMES if not columns.chosen.get(r)}}
+    )
+    if uncut := [each.row for each in stored if not each.held or uses[each.audio] > 1]:
+        columns = settle_times(name, uncut, columns, shared=len(uses) < len(stored))
+    warned = False
+    for each in rows:
+        if isinstance(each, Problem):
+            yield each
+            continue
+        is_cut = each.held and uses[each.audio] == 1
+        try:
+            utterance = parse_utterance(each.row, whole if is_cut else columns, each.audio, folder)
+        except BadRowError as error:
+            yield Problem(each.row.origin, str(error), columns.label(each.row, "id"))
+            continue
+        if is_cut and not warned and (warned := _seems_uncut(each, columns, utterance)):
+            log.warning(
+                "%s has times that lie well inside its audio, which is taken whole. To cut it, "
+                "name them with data.columns.offset and data.columns.end.", each.row.origin,
+            )  # fmt: skip
+        if utterance.id and ids[utterance.id] > 1 and not columns.chosen.get("id"):
+            # In FLEURS an id names a sentence, which several people read.
+            utterance = replace(utterance, id=f"{utterance.id}-{each.number}")
+        elif each.held and not utterance.id and stems[each.audio.stem] > 1:
+            # A path in the cache would make an id that differs from one machine to the next.
+            utterance = replace(utterance, id=f"{each.audio.stem}-{each.number}")
+        yield utterance
+
+
+def _seems_uncut(each: _Stored, columns: Columns, taken: Utterance) -> bool:
+    with suppress(BadRowError, soundfile.LibsndfileError):
+        timed = parse_utterance(each.row, columns, each.audio, Path())
+        if timed.offset_s is not None and timed.duration_s and taken.offset_s is None:
+            length_s = soundfile.info(each.audio).duration
+            return (
+                timed.offset_s + timed.duration_s <= length_s + 0.1
+                and timed.duration_s < length_s - _MARGIN_S
+            )
+    return False
+
+
+def _held_audio(cell: Mapping[str, Any]) -> Path | None:
+    """Write the audio that a cell holds, encoded or as samples, into the cache."""
+    name, content = cell.get("path"), cell.get("bytes")
+    if isinstance(name, bytes):
+        name, content = None, name
+    if not content and np.size(samples := cell.get("array", ())) > 1 and cell.get("sampling_rate"):
+        samples, file = np.asarray(samples, "float32").T, io.BytesIO()
+        soundfile.write(file, samples, cell["sampling_rate"], "FLOAT", format="AU")
+        content = file.getvalue()
+    if not content:
+        return None
+    digest = hashlib.sha256(content).hexdigest()[:16]
+    path = cache_directory("audio") / digest / (Path(name or "").name.lstrip(".") or digest)
+    if not path.exists() or path.read_bytes() != content:
+        write_atomically(path, content)
+    return path

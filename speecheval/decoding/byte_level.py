@@ -1,0 +1,41 @@
+"""Vocabularies whose characters stand for bytes: GPT-2's byte-level BPE, and icefall's."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+
+_SPACE = "\u2581"
+_SPECIAL = re.compile(r"<.*>|\[.*\]|#\d+")
+# icefall keeps printable ASCII, and takes the other bytes' characters in order from U+0100 on,
+# passing over those that NFKC would change.
+_STAND_INS = (c for c in map(chr, range(0x100, 0x200)) if unicodedata.normalize("NFKC", c) == c)
+_ICEFALL = {chr(byte) if 32 <= byte < 127 else next(_STAND_INS): byte for byte in range(256)}
+_FIRST_OF_THREE_BYTES = 0xE0
+
+
+def byte_level_decoder(tokens: Sequence[str]) -> Callable[[list[str]], str] | None:
+    """Return the decoder of a byte-level vocabulary, or None for any other."""
+    plain = [token for token in tokens if not _SPECIAL.fullmatch(token)]
+    characters = set("".join(plain))
+    if any(len(token) > 1 and token[0] == "\u0120" for token in plain) and _SPACE not in characters:
+        from tokenizers import decoders, pre_tokenizers
+
+        if characters <= set(pre_tokenizers.ByteLevel.alphabet()):
+            return decoders.ByteLevel().decode
+    # A language with the letters that begin icefall's three-byte characters has others too.
+    characters -= {_SPACE, "\u2047"}
+    is_icefall = characters <= _ICEFALL.keys() and sum(not c.isascii() for c in characters) >= 3
+    if is_icefall and any(_ICEFALL[c] >= _FIRST_OF_THREE_BYTES for c in characters):
+        return _decode_icefall
+    return None
+
+
+def _decode_icefall(tokens: list[str]) -> str:
+    """As in sherpa-onnx, keep a space only after ASCII: Chinese was split into characters."""
+    decoded = bytearray()
+    for character in "".join(tokens):
+        if character in _ICEFALL:
+            decoded.append(_ICEFALL[character])
+        elif decoded and decoded[-1] < 127:
+            decoded += b" "
+    return decoded.decode(errors="replace")

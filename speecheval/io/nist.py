@@ -1,0 +1,57 @@
+"""The lines of NIST's STM and CTM files."""
+
+import re
+from dataclasses import dataclass
+
+from speecheval.io.columns import seconds
+from speecheval.io.tables import BadRowError
+
+_LABELS = re.compile(r"<(?!unk>)[^<>]*>\s*", re.IGNORECASE)
+_CTM_FIELDS = range(5, 9)
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """Words on one channel of a recording: an STM line, or a CTM line's one word."""
+
+    recording: str
+    channel: str
+    speaker: str | None
+    start_s: float
+    end_s: float
+    text: str
+
+    @property
+    def id(self) -> str:
+        times = (f"{round(time_s * 1000):07d}" for time_s in (self.start_s, self.end_s))
+        return "-".join([self.recording, self.channel.upper(), self.speaker or "", *times])
+
+
+def parse_stm(line: str) -> Segment:
+    fields = line.split(None, 5)
+    if len(fields) < 5:
+        raise BadRowError("not `file channel speaker start end words`")
+    recording, channel, speaker, start, end = fields[:5]
+    start_s, end_s, text = (
+        seconds(start, "start") or 0.0,
+        seconds(end, "end") or 0.0,
+        "".join(fields[5:]),
+    )
+    if end_s < start_s:
+        raise BadRowError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
+    labels = _LABELS.match(text)
+    return Segment(
+        recording, channel, speaker, start_s, end_s, text[labels.end() if labels else 0 :]
+    )
+
+
+def parse_ctm(line: str) -> Segment:
+    if len(fields := line.split()) not in _CTM_FIELDS:
+        raise BadRowError("not `file channel start duration word`")
+    recording, channel, start, duration, word, *rest = fields
+    if rest and not re.fullmatch(r"[-+\d.e]+|NA|<NA>", rest[0]):
+        raise BadRowError(f"its confidence must be a number, not {rest[0]!r}")
+    start_s = seconds(start, "start") or 0.0
+    return Segment(
+        recording, channel, None, start_s, start_s + (seconds(duration, "duration") or 0.0), word
+    )

@@ -1,0 +1,121 @@
+"""STM and CTM files, matched by time where both sides have it, and else by recording."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+
+from speecheval.console import log
+from speecheval.io.nist import Segment
+from speecheval.scoring.matching import Line, Texts
+from speecheval.scoring.normalizers import is_unscored
+
+Side = tuple[str, str]  # A recording and a channel.
+Timed = Mapping[Side, Sequence[tuple[Segment, Line]]]
+_CHANNELS = {"1": "A", "2": "B"}
+
+
+def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, Sequence[Texts]]:
+    """Bring the references and the hypotheses to the same utterances."""
+    every = [each for each in (ref, *hyps) if each]
+    if not any(each.format in ("stm", "ctm") for each in every):
+        return ref, hyps
+    if ref and ref.format == "stm":
+        matched = [_in_segments(ref, hyp) for hyp in hyps]
+        if None not in matched:
+            return ref, [each for each in matched if each]
+    elif all(each.format != "ctm" and each.lines.keys() & every[0].lines.keys() for each in every):
+        return ref, hyps
+    log.info("Scoring each recording as one utterance, since the files share no segments.")
+    timed = [_by_side(each) for each in every]
+    sides = {side for each in timed for side in each}
+    ignored = {
+        side: [segment for segment, line in entries if is_unscored(line.text)]
+        for side, entries in (_by_side(ref) if ref else {}).items()
+    }
+    if any(ignored.values()) and any(hyp.format not in ("stm", "ctm") for hyp in hyps):
+        log.warning("Hypotheses with no times cannot leave out the stretches to be ignored.")
+    joined = [
+        _joined(each, own, sides, ignored) if own else each
+        for each, own in zip(every, timed, strict=True)
+    ]
+    return (joined[0], joined[1:]) if ref else (None, joined)
+
+
+def _by_side(texts: Texts) -> Timed:
+    sides = defaultdict(list)
+    for line in texts.lines.values():
+        if segment := line.segment:
+            channel = segment.channel.upper()
+            sides[segment.recording, _CHANNELS.get(channel, channel)].append((segment, line))
+    return {side: sorted(entries, key=lambda e: e[0].start_s) for side, entries in sides.items()}
+
+
+def _in_segments(ref: Texts, hyp: Texts) -> Texts | None:
+    """Give each of the reference's segments its hypothesis, or return None if none fits."""
+    if hyp.format not in ("stm", "ctm"):
+        return hyp if hyp.lines.keys() & ref.lines.keys() else None
+    references, lines = _by_side(ref), {}
+    for side, entries in _by_side(hyp).items():
+        if side not in references:
+            lines["-".join(side)] = replace(entries[0][1], id="-".join(side))
+            continue
+        segments = [segment for segment, _ in references[side]]
+        places = (
+            _by_midpoint(segments, entries) if hyp.format == "ctm" else _by_span(segments, entries)
+        )
+        if places is None:
+            return None
+        words = defaultdict(list)
+        for place, (_, line) in zip(places, entries, strict=True):
+            words[place].append(line.text)
+        for place, (_, line) in enumerate(references[side]):
+            if hyp.format == "ctm" or place in words:
+                lines[line.id] = Line(hyp.name, line.id, " ".join(words[place]))
+    return Texts(hyp.name, lines)
+
+
+def _by_midpoint(segments: Sequence[Segment], words: Sequence[tuple[Segment, Line]]) -> list[int]:
+    """As in sclite, a word goes to the first segment to end after its midpoint, or the last."""
+    if any(later.start_s < earlier.end_s - 0.1 for earlier, later in pairwise(segments)):
+        log.warning(
+            "Segments of %s overlap, and words there go to the earlier.", segments[0].recording
+        )
+    ends = list(accumulate((segment.end_s for segment in segments), max))
+    return [min(bisect_right(ends, _midpoint(word)), len(ends) - 1) for word, _ in words]
+
+
+def _by_span(
+    segments: Sequence[Segment], others: Sequence[tuple[Segment, Line]]
+) -> list[int] | None:
+    def span(segment: Segment) -> tuple[float, float]:
+        return round(segment.start_s, 2), round(segment.end_s, 2)
+
+    places = {span(segment): place for place, segment in enumerate(segments)}
+    places_by_speaker = {(span(s), s.speaker): place for place, s in enumerate(segments)}
+    if any(span(segment) not in places for segment, _ in others):
+        return None
+    return [places_by_speaker.get((span(s), s.speaker), places[span(s)]) for s, _ in others]
+
+
+def _joined(
+    texts: Texts, timed: Timed, sides: set[Side], ignored: Mapping[Side, Sequence[Segment]]
+) -> Texts:
+    """A recording is named by its file, and with its channel if it has several."""
+    channels = Counter(recording for recording, _ in sides)
+    lines = {}
+    for side, entries in timed.items():
+        name = side[0] if channels[side[0]] == 1 else "-".join(side)
+        kept = [
+            line.text
+            for segment, line in entries
+            if not is_unscored(line.text)
+            and not any(s.start_s <= _midpoint(segment) < s.end_s for s in ignored.get(side, ()))
+        ]
+        lines[name] = Line(entries[0][1].origin, name, " ".join(kept))
+    return Texts(texts.name, lines)
+
+
+def _midpoint(segment: Segment) -> float:
+    return (segment.start_s + segment.end_s) / 2
