@@ -91,6 +91,7 @@ def open_corpus(
             raise RequestError("The corpus has no utterances.")
         warn_of_alternatives(clip.utterance.text or "" for clip in clips)
         _warn_of_channels(clips)
+        _warn_of_shared_audio(clips)
         if skipped := [*problems, *unscored]:
             log.warning("Skipping %d utterances; the run's skipped.jsonl says why.", len(skipped))
         unlabelled = [clip.utterance for clip in clips if clip.utterance.text is None]
@@ -121,6 +122,21 @@ def _excluded_if_unscored(entry: Entry) -> Entry:
     if isinstance(entry, Utterance) and is_unscored(str(entry.text or "")):
         return Excluded(entry.origin, "its reference says to ignore it in scoring", entry.id)
     return entry
+
+
+def _warn_of_shared_audio(clips: Sequence[Clip]) -> None:
+    """Several references for the same audio are usually segments that have lost their times."""
+    first: dict[object, Utterance] = {}
+    for clip in clips:
+        own = clip.utterance
+        other = first.setdefault((_source(own), clip.start, clip.frames, own.channel), own)
+        if other.text != own.text:
+            log.warning(
+                "%s and %s have the very same audio and different references. If they are "
+                "segments, their times were not read.",
+                other.origin or other.id, own.origin or own.id,
+            )  # fmt: skip
+            return
 
 
 def _warn_of_channels(clips: Sequence[Clip]) -> None:

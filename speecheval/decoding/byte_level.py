@@ -23,9 +23,10 @@ def byte_level_decoder(tokens: Sequence[str]) -> Callable[[list[str]], str] | No
         if characters <= set(pre_tokenizers.ByteLevel.alphabet()):
             return decoders.ByteLevel().decode
     # A language with the letters that begin icefall's three-byte characters has others too.
+    has_pieces = any(len(token) > 1 and token[0] == _SPACE for token in plain)
     characters -= {_SPACE, "\u2047"}
     is_icefall = characters <= _ICEFALL.keys() and sum(not c.isascii() for c in characters) >= 3
-    if is_icefall and any(_ICEFALL[c] >= _FIRST_OF_THREE_BYTES for c in characters):
+    if has_pieces and is_icefall and any(_ICEFALL[c] >= _FIRST_OF_THREE_BYTES for c in characters):
         return _decode_icefall
     return None
 

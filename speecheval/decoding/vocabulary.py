@@ -17,10 +17,13 @@ from speecheval.io.tables import read_lines
 SPACE = "\u2581"
 BLANK = "<blk>"
 _BLANK_NAMES = (BLANK, "<blank>", "<ctc_blank>", "<pad>", "[PAD]")
-_SPACE_NAMES = (" ", "<space>", "|")
+_SPACE_NAMES = (" ", "<space>", "<sp>", "|")
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _SEVERAL_LETTERS = regex.compile(r"\p{L}\p{M}*+[\p{L}\d][\w=+/]*")
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
+_UNSPACED = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Hangul}]"
+)
+_FEWEST_LETTERS = 20
 # icefall ends its token lists with #0, #1 and so on, for its decoding graphs alone.
 _DISAMBIGUATION = re.compile(r"#\d+")
 
@@ -121,7 +124,8 @@ def _named_blank(tokens: Sequence[str]) -> int | None:
 
 
 def with_spaces(tokens: Sequence[str]) -> Sequence[str]:
-    if any(SPACE in token for token in tokens) or byte_level_decoder(tokens):
+    """Mark word boundaries with U+2581, whatever the vocabulary marks them with."""
+    if any(SPACE in token and token != SPACE for token in tokens) or byte_level_decoder(tokens):
         return tokens
     if any(re.match(r"##\w", token) for token in tokens):
         return from_wordpieces(tokens)
@@ -129,14 +133,20 @@ def with_spaces(tokens: Sequence[str]) -> Sequence[str]:
         return [token[:-2] if token.endswith("@@") else token + SPACE for token in tokens]
     if any(token.endswith("</w>") for token in tokens):
         return [token.replace("</w>", SPACE) for token in tokens]
-    space = next((name for name in _SPACE_NAMES if name in tokens), None)
-    if space is None:
+    spaced = [SPACE if token.lower() in _SPACE_NAMES else token for token in tokens]
+    if SPACE not in spaced:
         _require_no_need_of_spaces(tokens)
-    return [SPACE if token == space else token for token in tokens]
+    return spaced
 
 
 def _require_no_need_of_spaces(tokens: Sequence[str]) -> None:
     """A vocabulary of Chinese characters may hold a few Latin words, and needs no spaces."""
+    letters = [token for token in tokens if len(token) == 1 and token.isalpha()]
+    if len(letters) >= _FEWEST_LETTERS and not any(map(_UNSPACED.search, tokens)):
+        raise RequestError(
+            "The vocabulary is an alphabet with no token for the space, so it cannot be decoded "
+            f"for certain. Write {SPACE} in the place of the token that parts words."
+        )
     longer = [token for token in tokens if _SEVERAL_LETTERS.fullmatch(token)]
     if len(longer) > len(tokens) / 10 and not any(map(_UNSPACED.search, longer)):
         raise RequestError(

@@ -1,6 +1,8 @@
 """The names that people give to a manifest's columns, and the ways in which they write times."""
 
 import math
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 
 from speecheval.console import log
 from speecheval.errors import RequestError, suggestion
-from speecheval.io.tables import BadRowError, Problem, Row, column_key
+from speecheval.io.tables import BadRowError, Problem, Row, column_key, read_text
 
 _MAX_SECONDS = 1e12
 # Where a row has several names for one thing, the earliest here is taken.
@@ -85,6 +87,26 @@ class Columns:
                 "%s has no transcript column, so there will be no WER. If it is one of %s, "
                 "set %s.text.", source, ", ".join(unknown), self.key,
             )  # fmt: skip
+
+
+def skip_reason(row: Row) -> str | None:
+    """Say so if a row asks to be left out, as NeMo's manifests can."""
+    value = row.cells.get("_skipme")
+    return f"its _skipme is {value}" if value and str(value).lower() not in ("0", "false") else None
+
+
+def file_text(column: str, cell: object, folder: Path) -> str | None:
+    """Return the text of the file that a cell names, or None if it holds the text itself."""
+    name = str(cell).strip()
+    if column != "text_filepath" and not re.fullmatch(r"[^\0\n]*\.(txt|lab)", name, re.IGNORECASE):
+        return None
+    places = [each for each in (folder / name, Path(name)) if os.path.isfile(each)]
+    if not (places or re.search(r"(path|file|file_?name)$", column)):
+        return None
+    try:
+        return read_text([*places, folder / name][0]).replace("\n", "")  # As NeMo reads it.
+    except RequestError as error:
+        raise BadRowError(str(error).rstrip(".")) from error
 
 
 def seconds(value: object, what: str) -> float | None:

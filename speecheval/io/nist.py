@@ -49,7 +49,7 @@ def parse_ctm(line: str) -> Segment:
     if len(fields := line.split()) not in _CTM_FIELDS:
         raise BadRowError("not `file channel start duration word`")
     recording, channel, start, duration, word, *rest = fields
-    if rest and not re.fullmatch(r"[-+\d.e]+|NA|<NA>", rest[0]):
+    if rest and not re.fullmatch(r"[-+\d.eE]+|NA|<NA>", rest[0]):
         raise BadRowError(f"its confidence must be a number, not {rest[0]!r}")
     start_s = seconds(start, "start") or 0.0
     return Segment(

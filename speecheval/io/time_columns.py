@@ -1,7 +1,8 @@
 """Columns of times under names that are not in the list, such as `Start (ms)` or `endTime`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,15 +15,20 @@ from speecheval.io.tables import BadRowError, Problem, Row
 _ROLES = {
     "offset": "start|begin|beginning|onset|offset|from|t0|tmin|xmin",
     "end": "end|stop|finish|until|to|t1|tmax|xmax",
-    "duration": "duration|dur|length|len",
+    "duration": "duration|dur",
 }
 _UNITS_S = {
     "s|secs?|seconds?": 1.0, "ms|msecs?|millis|milliseconds?": 1e-3, "us|microseconds?": 1e-6,
-    "min|mins|minutes?": 60.0,
+    "mins|minutes?": 60.0,
 }  # fmt: skip
 # These take a rate to convert, which a table does not state.
 _COUNTS = "samples?|frames?|idx|index"
 _FILLER = "(?:time|timestamp|ts|t|audio|segment|seg|utterance|utt|clip|in|at)*"
+_TIME_LIKE = re.compile(
+    rf"(?<![a-z])({_ROLES['offset']}|{_ROLES['end']}|times|timestamps|span)(?![a-z])"
+    r"|^(start|begin|end|stop)|^(timestamp|segment)$"
+)
+_CLOCK = re.compile(r"\d+:\d\d:\d\d[.,:]\d+")
 _NAMES = {
     role: re.compile(rf"{_FILLER}(?:{words}){_FILLER}(?:{'|'.join(_UNITS_S)})?")
     for role, words in _ROLES.items()
@@ -37,31 +43,43 @@ def settle_times(
     `shared` says that several rows name the same audio, so that they must be segments of it.
     """
     taken = {name for role in SYNONYMS for name in columns.names(role)}
-    spare = [
-        name for name in present_columns(rows) if name not in taken and _holds_times(rows, name)
-    ]
+    sample = [row for row in rows[:100] if isinstance(row, Row)]
+    spare = {
+        name: _as_seconds(sample, name)
+        for name in present_columns(rows)
+        if name not in taken and any(re.search(r"\d", str(row.cells.get(name))) for row in sample)
+    }
     for role, pattern in _NAMES.items():
         is_open = columns.chosen.get(role) is None and not columns.has(rows, role)
         # With no start, a duration only describes the whole file.
         if is_open and (role != "duration" or columns.has(rows, "offset")):
             found = [name for name in spare if pattern.fullmatch(re.sub(r"[\W_]", "", name))]
-            if len(found) == 1:
+            if len(found) == 1 and spare[found[0]] and columns.chosen.get("offset") != "":
+                log.info("Taking the column %s for %s.%s.", found[0], columns.key, role)
                 columns = replace(columns, chosen={**columns.chosen, role: found[0]})
-                spare.remove(found[0])
-    has_start = columns.has(rows, "offset") or columns.chosen.get("offset") == ""
+                del spare[found[0]]
+    start = next((name for name in columns.names("offset") if name in present_columns(rows)), None)
     has_end = any(columns.has(rows, r) or columns.chosen.get(r) == "" for r in ("end", "duration"))
-    if has_start and (has_end or columns.chosen.get("offset") == ""):
+    if columns.chosen.get("offset") == "" or (start and has_end):
         return columns
-    words = rf"(?<![a-z])({_ROLES['offset']}|{_ROLES['end']})(?![a-z])|^(start|begin|end|stop)"
-    named = [name for name in spare if re.search(words, name)]
-    is_split = shared and not has_start and not columns.has(rows, "channel")
-    if doubtful := named or (spare if is_split else []):
+    doubtful = [
+        name
+        for name in spare
+        if (_TIME_LIKE.search(name) and "date" not in name)
+        or (start and re.search(r"len(gth)?$", name))
+        or any(_CLOCK.fullmatch(str(row.cells.get(name))) for row in sample)
+    ]
+    if shared and not doubtful:
+        starts = {start: _as_seconds(sample, start)} if start else spare
+        pairs = [(a, b) for a in starts for b in spare if _precedes(starts[a], spare[b])]
+        doubtful = [name for name in spare if any(name in pair for pair in pairs)]
+    if doubtful:
         message = (
-            f"{source} may have times in {', '.join(doubtful)}, under a name or a unit that is not "
-            f"known. If they are seconds, name them with {columns.key}.offset and {columns.key}.end"
-            f"; convert any other unit. {columns.key}.offset= takes whole files."
+            f"{source} may have times in {', '.join(doubtful)}, in a form that is not known. If "
+            f"they are seconds, name them with {columns.key}.offset and {columns.key}.end; convert "
+            f"any other form. {columns.key}.offset= takes whole files."
         )
-        if shared or any(re.search(_COUNTS, name) for name in named):
+        if shared or any(re.search(_COUNTS, name) for name in doubtful):
             raise RequestError(message)
         log.warning("%s", message)
     return columns
@@ -86,9 +104,16 @@ def _unit_s(name: str) -> float:
     return next(units, 1.0)
 
 
-def _holds_times(rows: Sequence[Row | Problem], name: str) -> bool:
-    cells = [row.cells.get(name) for row in rows[:100] if isinstance(row, Row)]
-    try:
-        return any([seconds(cell, name) is not None for cell in cells])  # noqa: C419 - All must parse.
-    except BadRowError:
-        return False
+def _as_seconds(rows: Sequence[Row], name: str) -> dict[int, float]:
+    """Return the cells that can be read as seconds, by their row."""
+    found = {}
+    for place, row in enumerate(rows):
+        with suppress(BadRowError):
+            if (value := seconds(row.cells.get(name), name)) is not None:
+                found[place] = value
+    return found
+
+
+def _precedes(starts: Mapping[int, float], ends: Mapping[int, float]) -> bool:
+    both = starts.keys() & ends.keys()
+    return len({starts[place] for place in both}) > 1 and all(starts[p] < ends[p] for p in both)

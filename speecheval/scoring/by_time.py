@@ -13,7 +13,6 @@ from speecheval.scoring.normalizers import is_unscored
 
 Side = tuple[str, str]  # A recording and a channel.
 Timed = Mapping[Side, Sequence[tuple[Segment, Line]]]
-_CHANNELS = {"1": "A", "2": "B"}
 
 
 def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, Sequence[Texts]]:
@@ -34,8 +33,10 @@ def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, S
         side: [segment for segment, line in entries if is_unscored(line.text)]
         for side, entries in (_by_side(ref) if ref else {}).items()
     }
-    if any(ignored.values()) and any(hyp.format not in ("stm", "ctm") for hyp in hyps):
-        log.warning("Hypotheses with no times cannot leave out the stretches to be ignored.")
+    if any(ignored.values()) and any(hyp.format != "ctm" for hyp in hyps):
+        log.warning(
+            "Only a CTM file's word times can leave out exactly the stretches to be ignored."
+        )
     joined = [
         _joined(each, own, sides, ignored) if own else each
         for each, own in zip(every, timed, strict=True)
@@ -45,10 +46,12 @@ def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, S
 
 def _by_side(texts: Texts) -> Timed:
     sides = defaultdict(list)
+    from_zero = any(line.segment and line.segment.channel == "0" for line in texts.lines.values())
+    letters = {"0": "A", "1": "B"} if from_zero else {"1": "A", "2": "B"}
     for line in texts.lines.values():
         if segment := line.segment:
             channel = segment.channel.upper()
-            sides[segment.recording, _CHANNELS.get(channel, channel)].append((segment, line))
+            sides[segment.recording, letters.get(channel, channel)].append((segment, line))
     return {side: sorted(entries, key=lambda e: e[0].start_s) for side, entries in sides.items()}
 
 

@@ -23,7 +23,7 @@ _DOTLESS_I = ("tr", "az")
 # In Dutch and Afrikaans, 's and 't are words of their own.
 _FREE_CLITICS = ("nl", "af")
 _TWO_LETTERS = {"tur": "tr", "aze": "az", "nld": "nl", "afr": "af", "pus": "ps", "snd": "sd"}
-_UNSCORED = "ignore_time_segment_in_scoring"
+UNSCORED = "ignore_time_segment_in_scoring"
 _APOSTROPHES = regex.compile("[\u2018\u2019\u02bb\u02bc\u05f3\u00b4`]")
 # Formatting, Arabic's stretching stroke, and the stress and question marks inside Armenian words.
 # The two joiners stay, since they spell words in Persian and in Indic scripts.
@@ -31,11 +31,13 @@ _SILENT = regex.compile(
     r"[[\p{Cf}\u0640\u055b\u055c\u055e\ufe00-\ufe0f]--[\u200c\u200d]]", regex.V1
 )
 _TAGS = regex.compile(r"\[[^\[\]]*\]|<[^\s<>]+>")
-_TAGS_IN_WORD = regex.compile(rf"(?<=[\p{{L}}\p{{M}}])(?:{_TAGS.pattern})+(?=\p{{L}})")
-# The space in it 's, don 't and do n't, and in French and Italian l' eau.
+_UNKNOWN_IN_WORD = regex.compile(r"(?<=[\p{L}\p{M}])(?:<unk>|\[unk\])+(?=\p{L})")
+# The spaces in it 's, don ' t, do n't and o 'clock, and in French and Italian l' eau.
+_ELIDED = "[cdjlmnst]|\\w*qu|aujourd|un|(?:a|da|de|ne|su|que)ll"
 _SPLIT_CONTRACTION = regex.compile(
-    r"(?<=\w) +(?=(?:'(?:s|re|ve|ll|d|m)|n't)(?![\w']))|(?<=\wn) +(?='t(?![\w']))"
-    r"|(?<=(?<![\w'])(?:[cdjlmnst]|qu)') +(?=[aeiouyh\u00e0-\u00fc])"
+    r"(?<=\w) +(?=(?:' ?(?:s|re|ve|ll|d|m)|n't)(?![\w']| '))|(?<=\wn) +(?=' ?t(?![\w']| '))"
+    r"|(?<=\w ') (?=(?:s|re|ve|ll|d|m|t)(?![\w']| '))|(?<=\b[oy]) +(?='(?:clock|all)\b)"
+    rf"|(?<=(?<![\w'])(?:{_ELIDED})') +(?=[aeiouyh\u00e0-\u00fc])"
 )
 _UNSPACED = (
     r"[[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -76,7 +78,7 @@ def basic(text: str, language: str | None = None) -> str:
         text = _BETWEEN_UNSPACED.sub("", text)
     if text.replace(" ", "").isalnum():
         return " ".join(text.split())
-    text = _TAGS.sub(" ", _TAGS_IN_WORD.sub("", text))
+    text = _TAGS.sub(" ", _UNKNOWN_IN_WORD.sub("", text))
     if language not in _FREE_CLITICS:
         text = _SPLIT_CONTRACTION.sub("", text)
     return " ".join(_PUNCTUATION.sub(" ", _QUOTED.sub(r" \1 ", text)).split())
@@ -124,7 +126,7 @@ def warn_if_not_english(normalizer: "Normalizer", references: Sequence[str]) -> 
 
 def is_unscored(reference: str) -> bool:
     """Tell whether a reference is NIST's mark for a stretch that is left out of scoring."""
-    return reference.strip().lower() == _UNSCORED
+    return reference.strip().lower() == UNSCORED
 
 
 def warn_of_alternatives(references: Iterable[str]) -> None:

@@ -29,6 +29,15 @@ _SEQUENCES = {
     "\u093e\u0948": "\u094c", "\u0985\u09be": "\u0986", "\u0a05\u0a3e": "\u0a06",
     "\u0a85\u0abe": "\u0a86", "\u0b05\u0b3e": "\u0b06",
     "\u0bb8\u0bcd\u0bb0\u0bc0": "\u0bb6\u0bcd\u0bb0\u0bc0",
+    "\u0905\u0945": "\u0972", "\u0a72\u0a3f": "\u0a07", "\u0a72\u0a40": "\u0a08",
+    "\u0a73\u0a41": "\u0a09", "\u0a73\u0a42": "\u0a0a", "\u0a72\u0a47": "\u0a0f",
+    "\u0a05\u0a48": "\u0a10", "\u0a73\u0a4b": "\u0a13", "\u0a05\u0a4c": "\u0a14",
+    "\u0a85\u0ac7": "\u0a8f", "\u0a85\u0ac8": "\u0a90", "\u0a85\u0acb": "\u0a93",
+    "\u0a85\u0acc": "\u0a94", "\u0d85\u0dcf": "\u0d86", "\u0d85\u0dd0": "\u0d87",
+    "\u0d85\u0dd1": "\u0d88", "\u0d07\u0d57": "\u0d08", "\u0d09\u0d57": "\u0d0a",
+    "\u0d12\u0d3e": "\u0d13", "\u0d0e\u0d46": "\u0d10", "\u0d12\u0d57": "\u0d14",
+    # Malayalam's nta.
+    "\u0d7b\u0d4d\u0d31": "\u0d28\u0d4d\u0d31",
     # Japanese voicing marks that stand after their kana.
     "\u309b": "\u3099", "\u309c": "\u309a",
     # Yiddish ligatures.
@@ -44,6 +53,8 @@ _PERSIAN = str.maketrans("\u06cc\u06a9", "\u064a\u0643")
 KEEP_YEH_AND_KAF = ("ps", "sd")
 # Vietnamese puts the tone of oa, oe and uy on either vowel.
 _TONE = regex.compile(r"(?<!q)(o(?=[ae])|u(?=y))([aey])([\u0300\u0301\u0303\u0309\u0323])(?![\w])")
+# A Thai tone mark belongs after a vowel above its letter, and before sara am.
+_THAI_ORDER = regex.compile("([\u0e48-\u0e4b])([\u0e31\u0e34-\u0e37])|(\u0e33)([\u0e48-\u0e4b])")
 _LOOSE_JOINER = regex.compile(r"(?<![\p{L}\p{M}])[\u200c\u200d]+|[\u200c\u200d]+(?![\p{L}\p{M}])")
 
 
@@ -55,6 +66,7 @@ def one_spelling(text: str, language: str | None) -> str:
     """Take text in lower case and NFD, and return it in NFC."""
     text = unicodedata.normalize("NFC", _TONE.sub(r"\1\3\2", text))
     text = _LOOSE_JOINER.sub("", _SEQUENCE.sub(lambda found: _SEQUENCES[found[0]], text))
+    text = _THAI_ORDER.sub(lambda found: found[0][::-1], text)
     return unicodedata.normalize(
         "NFC", text if language in KEEP_YEH_AND_KAF else text.translate(_PERSIAN)
     )

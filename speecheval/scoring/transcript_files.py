@@ -9,7 +9,7 @@ from typing import Literal
 
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.io.columns import SYNONYMS, Columns, seconds
+from speecheval.io.columns import SYNONYMS, Columns, file_text, seconds, skip_reason
 from speecheval.io.ids import Place, default_ids, plain_id
 from speecheval.io.nist import parse_ctm, parse_stm
 from speecheval.io.tables import (
@@ -25,9 +25,10 @@ from speecheval.io.tables import (
 )
 from speecheval.scoring.by_time import share_ids
 from speecheval.scoring.matching import Line, Matched, OnMismatch, Texts, match
+from speecheval.scoring.normalizers import UNSCORED
 from speecheval.scoring.wer import MAX_CHARACTERS
 
-_REFERENCES_ALONE = ("reference", "ref", "ground_truth")
+_REFERENCES_ALONE = ("reference", "ref", "ground_truth", "text_filepath")
 
 
 Format = Literal["text", "trn", "stm", "ctm", "table", "json"]
@@ -36,9 +37,9 @@ _SUFFIXES: dict[str, Format] = {
 }  # fmt: skip
 _TIME = r"\d+\.\d+\s+\d+(\.\d*)?|\d+\s+\d+\.\d+"
 _LOOKS = {
-    "stm": re.compile(rf"(\S+\s+){{3}}({_TIME})(\s|$)"),
+    "stm": re.compile(rf"(\S+\s+){{3}}({_TIME})(\s|$)|\S+\s+[AB]\s+\S+\s+\d+\s+\d+\s"),
     "ctm": re.compile(rf"(\S+\s+){{2}}({_TIME})\s"),
-    "table": re.compile(r"[^\t]+\t+[^\t]+\t+\S|[^\s,;|]+[,;|]"),
+    "table": re.compile(rf"\S+\s+({_TIME})\s|[^\t]+\t+[^\t]+\t+\S|[^\s,;|]+[,;|]"),
 }
 
 
@@ -131,9 +132,7 @@ def _lines(
     has_header = len(first) == 2 and first[0] in keys and first[1] in names
     if stated == "json":
         raise RequestError(f"{path} holds no JSON objects. If it has another format, set {key}.")
-    if stated == "table" or (
-        not stated and not has_header and first[:1] and first[0] in SYNONYMS["id"]
-    ):
+    if stated == "table" or (not stated and not has_header and _is_header(lines, keys)):
         raise RequestError(
             f"{path} has no header with a column for the id and one for the {role} "
             f"({', '.join(names[:3])}, ...). Name yours with columns.id and columns.{role}, or "
@@ -149,12 +148,26 @@ def _lines(
     return found, [Line(origin, *id_and_rest(line)) for origin, line in lines[has_header:]]
 
 
+def _is_header(lines: Sequence[tuple[str, str]], keys: Sequence[str]) -> bool:
+    """A first line is one if it begins with a name for ids, or is the one id without a digit."""
+    if not lines:
+        return False
+    first, *others = (re.split(r"[\s,;|]", line)[0] for _, line in lines)
+    is_odd = not re.search(r"\d", first) and all(re.search(r"\d", each) for each in others)
+    is_short = "\t" in lines[0][1] and " " not in lines[0][1]
+    return (column_key(first) in (*keys, *SYNONYMS["id"]) and not _trn(*lines[0])) or (
+        is_odd and is_short and len(others) > 1
+    )
+
+
 def _format_of(path: Path, lines: Sequence[str], key: str) -> Format:
     """Tell trn from `id text` lines, and refuse what would score times or columns as words."""
 
     def most(found: Iterable[object]) -> bool:
         return 2 * sum(map(bool, found)) > len(lines)
 
+    if any(re.search(r"\d --> \d", line) for line in lines):
+        raise RequestError(f"{path} holds subtitles, which score does not read. Convert it to STM.")
     bracketed = [_trn("", line) for line in lines]
     if most(bracketed):
         # Ids have digits and do not recur, and a remark such as (laughs) is the other way round.
@@ -176,6 +189,10 @@ def _format_of(path: Path, lines: Sequence[str], key: str) -> Format:
                 f"{path} is ambiguous: it may be {name}. If so, {cure}. If all after the first "
                 f"space is the transcript, set {key}=text."
             )
+    if lines and all(re.match(r"[^\W\d_]{2,}[,.]? ", line) for line in lines):
+        log.warning(
+            "The first word of each line of %s is taken as its id. %s=text says so.", path, key
+        )
     return "text"
 
 
@@ -217,8 +234,20 @@ def _of_rows(
         name, text = columns.label(row, "id") or ids.get(row.origin), row.first(names)
         if not name or text is None or isinstance(text, list | dict | bool):
             yield Problem(row.origin, f"it has no {f'{role} ({names[0]})' if name else 'id'}")
-        else:
-            yield Line(row.origin, name, str(text), columns.label(row, "speaker"))
+            continue
+        try:
+            content = file_text(next(key for key in names if key in row.cells), text, path.parent)
+        except BadRowError as error:
+            yield Problem(row.origin, str(error))
+            continue
+        text = (
+            UNSCORED
+            if role == "text" and skip_reason(row)
+            else text
+            if content is None
+            else content
+        )
+        yield Line(row.origin, name, str(text), columns.label(row, "speaker"))
 
 
 def _text_columns(

@@ -151,3 +151,13 @@ def test_tokens_that_mark_no_word_are_refused_and_the_advice_holds(tokens):
         fit_vocabulary(["<blk>", *tokens.split()], len(tokens.split()) + 1, None)
     marked = ["<blk>", *(f"▁{token}" for token in tokens.split())]
     assert fit_vocabulary(marked, len(marked), None).detokenize(range(1, len(marked))) == tokens
+
+
+@pytest.mark.parametrize("marks", [["<sp>"], ["<SPACE>"], ["|", " "], ["|", "▁"]])
+def test_an_alphabets_space_has_many_names_but_must_have_one(marks):
+    letters = list("abcdefghijklmnopqrstuvwxyzƒŋũĩ")
+    assert (
+        fit_vocabulary([*marks, *letters], 31 + len(marks), "last").detokenize([-2, 0, -3]) == "ĩ ũ"
+    )
+    with pytest.raises(RequestError, match="no token for the space"):
+        fit_vocabulary(["_", *letters], 32, "last")

@@ -59,6 +59,10 @@ def test_any_format_against_any_other_by_suffix_or_by_key(score, ref, hyp):
         (["c1,hello big world", "c2,good day"], "names its columns"),
         (["c1|hello big world", "c2|good day"], "names its columns"),
         (["id\tgold\tduration", "c1\thello big world\t1.5", "c2\tgood day\t2"], "columns.text"),
+        (["name\tutterance", "c1\thello big world", "c2\tgood day"], "columns.text"),
+        (["c1 0.00 1.50 hello big world", "c2 0.0 2.0 good day"], "names its columns"),
+        (["c1 A s 0 2 hello big world", "c2 A s 0 2 good day"], "set ref_format=stm"),
+        (["1", "00:00:01,000 --> 00:00:02,000", "hello"], "holds subtitles"),
         (["utt_id gold", *TEXT], "columns.text"),
         (['{"id": "c1", "text": "open \\ud83d gate"}'], "r.txt:1: its text is not valid Unicode"),
     ],
@@ -128,3 +132,9 @@ def test_a_comment_after_a_replacement_is_no_word(score):
     assert counts(
         score(["r", "u1 uh a hash"], ["h", "u1 a #"], f"normalizer.replacements={rules}")
     ) == (0, 2)
+
+
+def test_a_nemo_manifest_is_scored_as_it_is_evaluated(score):
+    write_text("t.txt", "hello big world")
+    rows = [{"id": "c1", "text_filepath": "t.txt"}, {"id": "c2", "text": "wrong", "_skipme": 1}]
+    assert counts(score(["r.jsonl", *rows], ["h.txt", *TEXT])) == (0, 3)

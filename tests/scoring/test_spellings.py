@@ -31,8 +31,15 @@ SAME = {
         "it 's what we 've done and i don 't do n't",
         "It’s what we've done and I don't don't",
     ),
+    "loose apostrophes": ("i don ' t know it ' s ten o 'clock", "i don't know it's ten o'clock"),
+    "Thai order": ("ท\u0e35\u0e48 น\u0e49\u0e33", "ท\u0e48\u0e35 น\u0e33\u0e49"),
+    "Gurmukhi, Gujarati, Sinhala": (
+        "\u0a07 \u0a8f \u0d86",
+        "\u0a72\u0a3f \u0a85\u0ac7 \u0d85\u0dcf",
+    ),
+    "Italian": ("dell' arte jusqu' à", "dell'arte jusqu'à"),
     "elisions": ("l' eau qu' il a", "l'eau qu'il a"),
-    "tags": ("wh[noise]at <unk> now", "what now"),
+    "tags": ("wh[UNK]at <unk> now[noise]then", "what now then"),
 }
 
 

@@ -13,7 +13,7 @@ from speecheval.io.columns import seconds
 from speecheval.io.tables import BadRowError, Excluded, Problem, Row, read_records
 
 Record = Mapping[str, Any]
-Key = tuple[str, str, str | None]  # A supervision's id, recording and text.
+Key = tuple[str, str]  # A supervision's id, and its recording, channel and start.
 
 _ROUNDING_S = 0.02
 
@@ -108,7 +108,8 @@ class _Cuts:
         start_s, supervisions = seconds(cut["start"], "start") or 0.0, cut.get("supervisions") or []
         alone, taken = len(supervisions) <= 1, []
         for each in supervisions:
-            key = str(each["id"]), str(cut["recording"]["id"]), each.get("text")
+            place = f"{cut['recording']['id']} {each.get('channel')} {start_s + each['start']:z.3f}"
+            key = str(each["id"]), place
             if (
                 each["start"] < -_ROUNDING_S
                 or each["start"] + each["duration"] > cut["duration"] + _ROUNDING_S

@@ -1,12 +1,17 @@
 """One row for each utterance: JSON lines, a JSON array, CSV, TSV, or LJ Speech's metadata.csv."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
+import soundfile
+
+from speecheval.console import log
 from speecheval.corpus.utterance import (
     AUDIO_SUFFIXES,
     Entry,
@@ -19,7 +24,7 @@ from speecheval.corpus.utterance import (
     span,
 )
 from speecheval.errors import RequestError
-from speecheval.io.columns import Columns
+from speecheval.io.columns import Columns, file_text, skip_reason
 from speecheval.io.files import packaged
 from speecheval.io.ids import Place, default_ids
 from speecheval.io.tables import (
@@ -36,8 +41,7 @@ from speecheval.io.time_columns import read_time, settle_times
 _PATTERNS = ("*.jsonl", "*.json", "*.csv", "*.tsv", "*.jsonl.gz", "*.json.gz")
 _SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
 _ROOT = re.compile(r"(\$\w+|\$?\{\w+\})/")
-_NAMES_A_FILE = re.compile(r"_(file_?path|path|file|file_?name)$")
-_ROWS_FOR_COLUMNS, _MOST_SEARCHED = 1000, 200
+_ROWS_FOR_COLUMNS, _ROWS_TRIED, _MOST_SEARCHED = 1000, 20, 200
 _SURELY_NOT_SECONDS = 500
 
 
@@ -56,8 +60,7 @@ class Manifest:
             head = list(islice(records, self.limit and max(self.limit, _ROWS_FOR_COLUMNS)))
             columns.require(file, head, "audio")
             columns.warn_if_no_text(file, head)
-            names = [str(columns.value(row, "audio")) for row in head if isinstance(row, Row)]
-            columns = settle_times(file, head, columns, shared=len(set(names)) < len(names))
+            columns = _settle_columns(file, head, columns)
             entries = [_entry(row, columns, file.parent) for row in head[: self.limit]]
             later = _namesakes(file, columns, entries) if self.limit else ()
             return with_ids(entries, file.parent, later)
@@ -79,11 +82,41 @@ class Sample:
         return Manifest(str(packaged("data") / "sample" / "manifest.jsonl")).read()
 
 
+def _settle_columns(file: Path, head: Sequence[Row | Problem], columns: Columns) -> Columns:
+    rows = [row for row in head if isinstance(row, Row)]
+    first = [_entry(row, columns, file.parent) for row in rows[:_ROWS_TRIED]]
+    is_tarred = (file.parent / "audio_0.tar").exists() or any("shard_id" in r.cells for r in rows)
+    if is_tarred and not any(
+        isinstance(e, Utterance) and os.path.isfile(str(e.audio)) for e in first
+    ):
+        raise RequestError(
+            f"{file} is of one of NeMo's tarred sets, whose audio lies in archives. Unpack them "
+            "beside the manifest: for f in audio_*.tar; do tar -xf $f; done"
+        )
+    sources = {(columns.label(row, "audio"), columns.label(row, "channel")) for row in rows}
+    settled = settle_times(file, head, columns, shared=(shared := len(sources) < len(rows)))
+    if settled.names("offset") == columns.names("offset") or shared:
+        return settled
+    if any(_starts_too_late(_entry(row, settled, file.parent)) for row in rows[:_ROWS_TRIED]):
+        log.warning("The times in %s lie beyond their files, which are taken as already cut.", file)
+        return columns
+    return settled
+
+
+def _starts_too_late(entry: Entry) -> bool:
+    with suppress(soundfile.LibsndfileError):
+        return (
+            isinstance(entry, Utterance)
+            and (entry.offset_s or 0) >= soundfile.info(entry.audio).duration
+        )
+    return False
+
+
 def _entry(row: Row | Problem, columns: Columns, folder: Path) -> Entry:
     if isinstance(row, Problem):
         return row
-    if (reason := row.cells.get("_skipme")) and str(reason).lower() not in ("0", "false"):
-        return Excluded(row.origin, f"its _skipme is {reason}", columns.label(row, "id"))
+    if reason := skip_reason(row):
+        return Excluded(row.origin, reason, columns.label(row, "id"))
     try:
         return parse_utterance(row, columns, _audio(row, columns, folder), folder)
     except BadRowError as error:
@@ -105,11 +138,6 @@ def _audio(row: Row, columns: Columns, folder: Path) -> Path:
         raise BadRowError(
             f"its audio lies under SpeechBrain's {root[0]}, and not beside the manifest. Run "
             "from that folder, or write the folder in its place"
-        )
-    if "shard_id" in row.cells or (folder / "audio_0.tar").exists():
-        raise RequestError(
-            f"{row.origin} is of one of NeMo's tarred sets, whose audio lies in archives. Unpack "
-            "them beside the manifest: for f in audio_*.tar; do tar -xf $f; done"
         )
     return audio
 
@@ -148,11 +176,8 @@ def _text(row: Row, columns: Columns, folder: Path) -> str | None:
         raise BadRowError(f"its transcript must be text, not {text!r}")
     if text is None or text != text:  # A data set's empty cell may be NaN.
         return None
-    if _NAMES_A_FILE.search(name or ""):
-        try:
-            return read_text(locate(text, folder)).replace("\n", "")  # As NeMo reads it.
-        except RequestError as error:
-            raise BadRowError(str(error).rstrip(".")) from error
+    if (content := file_text(name or "", text, folder)) is not None:
+        return content
     if row.is_csv and _SWALLOWED_ROW.search(text):
         raise BadRowError("a quotation mark in its transcript swallows the rows that follow")
     return str(text)

@@ -117,3 +117,20 @@ def test_each_supervision_counts_once_or_is_refused_as_lhotse_would(manifests, s
         loaded = {cut.supervisions[0].text: cut.load_audio()[0] for cut in wanted}
         for each in found:
             np.testing.assert_array_equal(each.audio, loaded[each.text])
+
+
+def test_supervisions_that_share_an_id_at_other_times_are_not_taken_for_one():
+    write_audio("a.wav", seconds=4)
+    said = [SAID | {"id": "0"}, SAID | {"id": "1", "start": 1}]
+    cuts = [
+        {
+            "id": f"c{n}",
+            "start": 2 * n,
+            "duration": 2,
+            "channel": 0,
+            "recording": RECORDING,
+            "supervisions": said[: 2 - n],
+        }
+        for n in (0, 1)
+    ]
+    assert list(hear(Lhotse(str(write_text("cuts.jsonl", *cuts))))) == ["0", "1", "c1"]

@@ -149,3 +149,27 @@ def test_audio_that_is_replaced_after_its_check_is_named():
         write_audio("data/a.wav", 900, 1.5)
         with pytest.raises(speecheval.SpeechevalError, match=r"a\.wav .* has changed since"):
             corpus.clips["a"].load(16000, 0, 100)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        lambda a, b: {"timestamp": [a, b]}, lambda a, b: {"segment": {"start": a, "end": b}},
+        lambda a, b: {"timestamps": f"{a}-{b}"},
+        lambda a, b: {"t_start": f"{a}s", "t_end": f"{b}s"},
+        lambda a, b: {"start": a, "fin": b}, lambda a, b: {"channel": 0, "inicio": a, "fin": b},
+        lambda a, b: {"tc_in": f"00:00:0{a}", "tc_out": f"00:00:0{b}"},
+    ],
+)  # fmt: skip
+def test_segments_of_one_file_never_lose_their_times_in_silence(times):
+    rows = [{"id": n, "audio": "a.wav", **times(n / 2, n / 2 + 0.5)} for n in (0, 1)]
+    assert "may have times in" in refusal(manifest(*rows))
+
+
+def test_cut_clips_with_their_sources_times_and_repeated_audio_are_still_read(caplog):
+    row = {"audio": "a.wav", "duration": 1, "segment_start": 100, "segment_end": 101}
+    assert hear(manifest(row))["a"].seconds == 1
+    assert "taken as already cut" in caplog.text
+    rows = [{"id": n, "audio": "a.wav", "text": f"t{n}", "annotator": n} for n in (1, 2)]
+    assert len(hear(manifest(*rows))) == 2
+    assert "the very same audio and different references" in caplog.text
