@@ -100,10 +100,10 @@ def require_few_enough(file: Path, limit: int | None) -> None:
     if limit or (file.suffix != ".gz" and file.stat().st_size < 2 * MAX_UTTERANCES):
         return
     lines = filter(str.strip, stream_lines(file))
-    # A JSON document may give each row many lines, and a table has a header.
-    if next(lines, "").strip() not in ("[", "{") and any(
-        islice(lines, MAX_UTTERANCES, MAX_UTTERANCES + 1)
-    ):
+    if (first := next(lines, "").strip()) in ("[", "{"):
+        return  # A JSON document gives each row many lines.
+    has_header = not first.startswith("{") and file.name not in ("wav.scp", "segments")
+    if next(islice(lines, MAX_UTTERANCES - 1 + has_header, None), None):
         raise RequestError(
             f"{file} is beyond the limit of {MAX_UTTERANCES:,} utterances. Split it."
         )

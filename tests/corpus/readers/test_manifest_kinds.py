@@ -131,8 +131,8 @@ def test_rows_beyond_a_limit_and_a_manifest_beyond_the_limit_are_not_parsed(monk
     assert list(hear(manifest(*rows, limit=1), limit=1)) == ["a"]
     assert len(parsed) < 1010
     parsed.clear()
-    monkeypatch.setattr(utterance, "MAX_UTTERANCES", 8000)
-    assert ("beyond the limit of 8,000" in refusal(manifest(*rows)), parsed) == (True, [])
+    monkeypatch.setattr(utterance, "MAX_UTTERANCES", 9000)
+    assert ("beyond the limit of 9,000" in refusal(manifest(*rows)), parsed) == (True, [])
 
 
 def test_mixing_down_is_told_and_recorded(caplog):
