@@ -57,6 +57,12 @@ def _launch_folder(tmp_path, monkeypatch):
     log.handlers, log.propagate = [], True
 
 
+@pytest.fixture(autouse=True)
+def _unwatched_machine(monkeypatch):
+    """The other workers keep the machine busy. Only new processes are to see that."""
+    monkeypatch.setattr("speecheval.measure.contention._PROC", Path("/nowhere"))
+
+
 @pytest.fixture
 def cli(capfd):
     """Run the command line in this process: `cli("score", f"ref={path}")` gives an Outcome."""

@@ -18,7 +18,7 @@ from speecheval.results.failures import would_supersede
 from speecheval.results.run import Run
 from speecheval.results.store import complete
 
-_ABANDONED = "It was interrupted or killed before it had a result."
+_ABANDONED = "It was killed before it had a result."
 
 
 def run_job(job: Job, session: Session | None = None, reader: Reader | None = None) -> Run:

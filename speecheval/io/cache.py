@@ -104,10 +104,7 @@ def cached_folder(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
     try:
         if not _is_whole(folder):
             if folder.exists():
-                log.warning(
-                    "The cache entry %s is damaged or cannot be checked, and is built again.",
-                    folder,
-                )
+                log.info("Building %s again: it is damaged, or of an earlier release.", folder)
             for stale in (folder, *folder.parent.glob(f".{folder.name}.*.draft")):
                 rmtree(stale, ignore_errors=True)
             with new_folder(folder) as draft:

@@ -32,7 +32,7 @@ class Journals:
 
     @contextmanager
     def started(self, record: Mapping[str, Any]) -> Iterator[None]:
-        """Keep a job's record on disk while it runs, and if it is interrupted or killed."""
+        """Keep a job's record on disk while it runs, so that a kill leaves a trace."""
         marker = self.dir / f"{record['row']['run_id']}.started"
         with naming_full_disk(self.dir):
             self.dir.mkdir(parents=True, exist_ok=True)
@@ -40,10 +40,8 @@ class Journals:
             write_atomically(marker, json.dumps(record, default=str))
             try:
                 yield
-            except Exception:
+            finally:
                 self.forget(marker.stem)
-                raise
-            self.forget(marker.stem)
 
     def abandoned(self) -> list[dict[str, Any]]:
         """Return the records of the jobs that started, and whose process is gone."""

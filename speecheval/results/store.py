@@ -100,13 +100,13 @@ class Store(FolderStore):
         return [run.row for run in self.runs()]
 
     def attempts(self) -> list[Run]:
-        """As `runs`, with each job that was interrupted or killed as a failure."""
+        """As `runs`, with each job that was killed as a failure."""
         runs = {record["row"]["run_id"]: Run(None, record) for record in self.journals.abandoned()}
         runs |= {run.id: run for run in self.runs()}
         return sorted(runs.values(), key=lambda run: (run.row["started_at"], run.id))
 
     def forget_attempts(self, done: Run) -> None:
-        """Forget the interrupted jobs that `done` has made up for, be it an earlier run."""
+        """Forget the killed jobs that `done` has made up for, be it an earlier run."""
         for record in self.journals.abandoned():
             if not standing_failures([Run(None, record), done]):
                 self.journals.forget(record["row"]["run_id"])

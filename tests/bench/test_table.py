@@ -24,4 +24,5 @@ def test_report_tells_rows_apart_by_the_settings_that_differ(cli):
     assert len({row["model"] for row in bench_table(Path("outputs"))}) == 2
 
     Path(first["folder"], "bench.json").write_text("{")
-    cli("report").refused("bench.json is damaged")
+    done = cli("report")
+    assert (done.status, "bench.json is damaged" in done.err) == (0, True)

@@ -129,9 +129,9 @@ def test_what_belongs_to_a_sweep_asks_for_m(cli, word):
 def test_the_last_table_gives_each_reason_once():
     gone = {"status": "unsupported", "error": "No GPU."}
     outcomes = [
-        Outcome({"runtime": "torch"}, {"status": "ok", "wer": 5, "earlier": True}),
-        Outcome({"runtime": "trt"}, gone),
-        Outcome({"runtime": "trt"}, gone),
+        Outcome({"runtime": "torch"}, {"status": "ok", "wer": 5, "earlier": True}, False),
+        Outcome({"runtime": "trt"}, gone, False),
+        Outcome({"runtime": "trt"}, gone, False),
     ]
     assert outcome_table(outcomes, {"WER": lambda row: str(row["wer"])}).splitlines() == [
         "job  runtime  status       WER",

@@ -94,9 +94,10 @@ def build(draft):
 
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_a_damaged_entry_is_noticed_and_built_again(empty_cache, damage, caplog):
+    caplog.set_level("INFO", "speecheval")
     damage(file := cache.cached_folder("things", "key", build) / "inner/weights")
     cache.cached_folder("things", "key", build)
-    assert (file.read_text(), "built again" in caplog.text) == ("the weights", True)
+    assert (file.read_text(), "it is damaged" in caplog.text) == ("the weights", True)
 
 
 def test_a_warm_entry_is_neither_read_nor_written_and_a_copy_of_it_serves(empty_cache, monkeypatch):

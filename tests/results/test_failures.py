@@ -79,8 +79,8 @@ def test_a_run_that_was_killed_before_its_first_batch_counts_as_failed(cli, brok
     prelude = "import os, speecheval.execution.run as run; run.load_corpus = lambda *_: os._exit(9)"
     assert spawn(*broken, prelude=prelude).status == 9
     done = cli("compare", "baseline=old", "candidate=new", "margin=1")
-    assert (done.status, "interrupted or killed" in done.err) == (1, True)
-    assert "interrupted or killed" in cli("report").out
+    assert (done.status, "killed before" in done.err) == (1, True)
+    assert "killed before" in cli("report").out
     assert "interrupted" in cli("runs").out
     assert "Already done" in cli(*broken, "resume=true").err
     assert cli("compare", "baseline=old", "candidate=new", "margin=1").status == 0
