@@ -103,7 +103,7 @@ def beside(words: list[str], rounds: int, folder: Path) -> None:
 
 def retime(trials: int, folder: Path) -> None:
     words = [
-        "--config-dir", str(Path(__file__).parent), "model=function", "data.limit=12",
+        "--config-dir", str(Path(__file__).parent), "model=function",
         "model._target_=contention.Layers", "warmup=1", f"output.dir={folder}",
     ]  # fmt: skip
     base, deeper = (speecheval.evaluate([*words, f"+model.depth={n}"]) for n in (10, 11))

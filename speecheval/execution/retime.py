@@ -1,6 +1,8 @@
 """`retime=true`: two stored settings take turns on the same utterances, each in its own process."""
 
+import gc
 import logging
+import math
 import random
 import sys
 import threading
@@ -28,6 +30,8 @@ Layout = Sequence[tuple[Sequence[str], float]]
 
 # The kernel accounts for other work in steps of 10 ms.
 _SHORTEST_TURN_S = 0.05
+# A short corpus is gone through again, as far as the time allows.
+_WANTED_TURNS = 12
 _FEWEST_TURNS, _MOST_ATTEMPTS = 3, 3
 
 
@@ -66,9 +70,13 @@ def retime(baseline: Run, candidate: Run, rounds: int, round_s: float) -> Speedu
             sides = (second, first) if number % 2 else (first, second)
             layouts = [side.receive() for side in sides]
             shortest_s = _SHORTEST_TURN_S / min(run.row["rtf"] for run in runs)
-            turns = turns or plan_turns(layouts[0], layouts[1], shortest_s)
+            if not turns:
+                turns = plan_turns(layouts[0], layouts[1], shortest_s)
+                turns *= math.ceil(_WANTED_TURNS / len(turns))
             timed.append(_take_round(sides, turns, number, None if number else round_s))
             turns = turns[: len(timed[0])]
+            for side in sides:
+                side.connection.close()  # So that the two end at once.
     speedup = speedup_of_turns(timed)
     if speedup.contended:
         log.warning("The machine was busy in most turns, so this speed-up cannot be relied on.")
@@ -195,4 +203,5 @@ def _serve(run: Run, descriptor: int, job: Job) -> Row:
                 meter = evaluator.target.device.contention_meter(warn=False)
                 records = list(evaluator.transcribe(chosen, load, "", meter=meter))
                 parent.send((sum(each.timing.timed_s for each in records), meter.share or 0.0))
+    gc.freeze()  # Collecting torch's modules on the way out would take a second.
     return {}
