@@ -4,7 +4,7 @@
     python scripts/benchmarks/contention.py retime [--trials 20]
 
 `beside` runs one setting on a quiet machine and beside three busy processes, with speecheval's
-short spins and with OpenMP's own. `retime` compares a setting with itself, and with one that does
+choice of spin and with OpenMP's own. `retime` compares a setting with itself, and with one that does
 a tenth more work, beside a load that comes and goes.
 """
 
@@ -27,7 +27,7 @@ from tabulate import tabulate
 import speecheval
 from speecheval.report.comparison import Comparison
 
-SPINS = {"short spins": {}, "OpenMP's default": {"GOMP_SPINCOUNT": "300000"}}
+SPINS = {"speecheval's choice": {}, "OpenMP's default": {"GOMP_SPINCOUNT": "300000"}}
 WIDTH, SAMPLES_PER_FRAME = 1024, 160
 
 
@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="overrides, for `beside`")
     parser.add_argument("--rounds", type=int, default=3, help="of `beside`")
     parser.add_argument("--trials", type=int, default=20, help="of `retime`")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as folder:
         if options.part == "beside":
             beside(options.words, options.rounds, Path(folder))

@@ -4,12 +4,12 @@ import importlib
 import io
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from speecheval.config.arguments import parse_arguments
 from speecheval.console import show_notes
 from speecheval.errors import INTERRUPTED, RequestError, SpeechevalError, suggestion
-from speecheval.measure.spinning import short_spins
 
 COMMANDS = ("evaluate", "compare", "report", "runs", "score", "export", "bench", "fetch", "doctor")
 
@@ -21,8 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Under another locale's encoding, a transcript could end a finished run in a traceback.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with short_spins():
-            return _dispatch(words)
+        return _dispatch(words)
     except SpeechevalError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
@@ -58,7 +57,12 @@ def _dispatch(words: list[str]) -> int:
     if arguments.multirun and command not in ("evaluate", "bench"):
         raise RequestError(f"{command} does not sweep. Leave out -m.")
     allow_imports_from(arguments.config_dirs)
-    return int(importlib.import_module(f"speecheval.cli.{command}").main(arguments))
+    from speecheval.measure.spinning import short_spins
+
+    # A sweep's jobs each decide for themselves.
+    is_timed = command in ("evaluate", "bench") and not arguments.multirun
+    with short_spins() if is_timed else nullcontext():
+        return int(importlib.import_module(f"speecheval.cli.{command}").main(arguments))
 
 
 def read_help(command: str) -> str:

@@ -140,9 +140,7 @@ def _die_with_parent(lifeline: int) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _serve(folder: Path, lifeline: int, cores: Sequence[int]) -> None:
-    if cores:
-        os.sched_setaffinity(0, cores)  # The runtimes' threads start later, and inherit it.
+def _serve(folder: Path, lifeline: int) -> None:
     threading.Thread(target=_die_with_parent, args=[lifeline], daemon=True).start()
     stack = os.open(folder / "stack.txt", os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(stack)
@@ -162,5 +160,7 @@ def _serve(folder: Path, lifeline: int, cores: Sequence[int]) -> None:
 
 
 if __name__ == "__main__":
+    if own_cores := [*map(int, sys.argv[3:])]:
+        os.sched_setaffinity(0, own_cores)  # The runtimes' threads start later, and inherit it.
     with short_spins():
-        _serve(Path(sys.argv[1]), int(sys.argv[2]), [*map(int, sys.argv[3:])])
+        _serve(Path(sys.argv[1]), int(sys.argv[2]))

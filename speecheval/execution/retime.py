@@ -6,7 +6,7 @@ import math
 import random
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ from speecheval.config.job import Job
 from speecheval.console import NO_PROGRESS, log, progress
 from speecheval.errors import RequestError
 from speecheval.execution.child import Failure, Row, run_in_child
+from speecheval.measure.spinning import spin_setting
 from speecheval.report.speedup import Retimer, Speedup, Turn, speedup_of_turns
 from speecheval.results.run import Run
 
@@ -62,11 +63,12 @@ def retime(baseline: Run, candidate: Run, rounds: int, round_s: float) -> Speedu
         log.warning(
             "%s is timed as one of its shards, as in rtf, and not for throughput.", sharded[0]
         )
+    env = {NO_PROGRESS: "1", **spin_setting()}  # Both sides spin alike, in every round.
     turns: list[Places] = []
     timed: list[list[Turn]] = []
     for number in range(rounds):
         # Which process starts first decides where its memory lies, so that alternates too.
-        with _start(runs[number % 2]) as first, _start(runs[1 - number % 2]) as second:
+        with _start(runs[number % 2], env) as first, _start(runs[1 - number % 2], env) as second:
             sides = (second, first) if number % 2 else (first, second)
             layouts = [side.receive() for side in sides]
             shortest_s = _SHORTEST_TURN_S / min(run.row["rtf"] for run in runs)
@@ -160,16 +162,14 @@ class _Side:
 
 
 @contextmanager
-def _start(run: Run) -> Iterator[_Side]:
+def _start(run: Run, env: Mapping[str, str]) -> Iterator[_Side]:
     ours, theirs = Pipe()
     stop, job = threading.Event(), Job({}, config_dirs=run.record["config_dirs"])
 
     def supervise() -> Row | Failure:
         with theirs:
             serve = partial(_serve, Run(None, run.record), theirs.fileno())
-            return run_in_child(
-                serve, job, stop=stop, env={NO_PROGRESS: "1"}, fds=[theirs.fileno()]
-            )
+            return run_in_child(serve, job, stop=stop, env=env, fds=[theirs.fileno()])
 
     with ours, ThreadPoolExecutor(1) as pool:
         try:

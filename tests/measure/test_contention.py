@@ -12,7 +12,7 @@ from speecheval.measure import contention
 from speecheval.measure.cgroup import Quota
 from speecheval.measure.contention import ContentionMeter
 from speecheval.measure.nvml import GpuMonitor
-from speecheval.measure.spinning import short_spins
+from speecheval.measure.spinning import spin_setting
 from tests.support.cli import read_rows, spawn
 from tests.support.corpora import write_text
 
@@ -107,13 +107,14 @@ def test_a_gpu_that_is_shared_or_throttled(kernel, monkeypatch, used, reasons, s
     assert meter.poll() == pytest.approx(10 * share)
 
 
-def test_openmp_takes_the_short_spin_and_a_users_own_setting_stays(tiny, monkeypatch):
+def test_openmp_spins_briefly_on_a_busy_machine_and_a_users_own_setting_stays(tiny, monkeypatch):
     monkeypatch.delenv("GOMP_SPINCOUNT")
-    done = spawn(*tiny, "precision=int8", env={"OMP_DISPLAY_ENV": "verbose"})
-    assert "GOMP_SPINCOUNT = '1000'" in done.err
+    for busy in (True, False):
+        prelude = f"import speecheval.measure.spinning as s; s._is_busy = lambda: {busy}"
+        done = spawn(*tiny, "precision=int8", env={"OMP_DISPLAY_ENV": "verbose"}, prelude=prelude)
+        assert ("GOMP_SPINCOUNT = '1000'" in done.err) is busy
     monkeypatch.setenv("OMP_WAIT_POLICY", "active")
-    with short_spins():
-        assert "GOMP_SPINCOUNT" not in os.environ
+    assert spin_setting() == {}
 
 
 @pytest.mark.slow
