@@ -4,8 +4,8 @@
     python scripts/benchmarks/contention.py retime [--trials 20]
 
 `beside` runs one setting on a quiet machine and beside three busy processes, with speecheval's
-choice of spin and with OpenMP's own. `retime` compares a setting with itself, and with one that does
-a tenth more work, beside a load that comes and goes.
+choice of spin and with OpenMP's own. `retime` compares a setting with itself, and with one that
+does a tenth more work, beside a load that comes and goes.
 """
 
 import argparse
