@@ -11,5 +11,7 @@ on_mismatch: fail
 ref_format: null # text, trn, stm, ctm, table or json. By default the suffix or the content tells.
 hyp_format: null
 columns: {id: null, text: null, hypothesis: null, speaker: null}
+by: null # A column of the references, such as gender or speaker.
+keywords: null # A file with a word or phrase on each line.
 to: null
 format: text

@@ -25,7 +25,15 @@ if TYPE_CHECKING:
     Data: TypeAlias = Iterable[Utterance] | datasets.Dataset
 
 # The keys of `data` that mean the same for data in memory.
-_FOR_ANY_DATA = ("limit", "sample_size", "seed", "on_error", "allow_commands", "columns")
+_FOR_ANY_DATA = (
+    "limit",
+    "sample_size",
+    "seed",
+    "on_error",
+    "allow_commands",
+    "columns",
+    "language",
+)
 _NAME = "data.test_set"
 
 
@@ -85,7 +93,7 @@ class Evaluator:
             named = {"data": job.config["data"] | {"test_set": test_set}} if test_set else {}
             config = job.config | named | ({"label": label} if label else {})
             job = replace(job, config=config, keep=store, run_id=new_id(), started_at=timestamp())
-            return as_result(run_job(job, session, reader))
+            return as_result(run_job(job, lambda _: session, reader))
 
     def close(self) -> None:
         """Free the model."""
@@ -109,6 +117,11 @@ class Evaluator:
         ]
         used = ["data.columns"] * ("data" not in _keys(arguments))
         job = build_job("evaluate", replace(arguments, typed=typed, used=used))
+        if job.config["suite"]:
+            raise RequestError(
+                "suite= belongs to the command line. In Python, call Evaluator.evaluate once for "
+                "each test set."
+            )
         if self._model is not None:
             name = "custom" if isinstance(self._model, CtcModel) else "function"
             kept = {"name": name, "implementation": job.config["model"].get("implementation")}

@@ -83,7 +83,7 @@ def load_results(folder: str | Path = "outputs") -> Results:
 
 
 def as_result(run: "Run", transcripts: Mapping[str, str] | None = None) -> Result:
-    row = run.row
+    row = dict(run.row)
     hyps = dict(_StoredTranscripts(run)) if transcripts is None else transcripts
     return Result(
         run.id, run.folder, row["wer"], row["cer"], row["rtf"], row["rtfx"], row, hyps, run

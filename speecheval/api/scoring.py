@@ -1,6 +1,7 @@
 """Scoring and comparing from Python."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -29,24 +30,36 @@ def score(
     on_mismatch: _OnMismatch = "fail",
     metric: _Metric = "auto",
     language: str | None = None,
+    merge_compounds: bool = False,
+    keywords: Iterable[str] | str | Path = (),
+    by: Mapping[str, Any] | None = None,
 ) -> "Scores":
     """Score hypotheses against references, each by utterance id, as the `score` command does.
 
     With `speakers`, the interval is drawn by speaker. With `on_mismatch="score"`, a missing
-    hypothesis counts as empty.
+    hypothesis counts as empty. `keywords` are words and phrases, or a file of them. `by` maps each
+    id to a value, such as an accent, for which to give the error.
     """
+    from speecheval.scoring.keywords import read_keywords
     from speecheval.scoring.matching import as_texts, match
     from speecheval.scoring.score import score as score_transcripts
     from speecheval.scoring.totals import total_scores
 
     _require_choice("on_mismatch", on_mismatch, _OnMismatch)
     _require_choice("metric", metric, _Metric)
-    chosen = _build_normalizer(normalizer, replacements, language)
+    chosen = _build_normalizer(normalizer, replacements, language, merge_compounds)
+    if isinstance(keywords, str | Path):
+        keywords = read_keywords(Path(keywords).expanduser())
     sides = as_texts("references", references, speakers), as_texts("hypotheses", hypotheses)
     matched = match(*sides, on_mismatch)
-    result = score_transcripts(matched.transcripts, chosen, metric)
+    transcripts = matched.transcripts
+    if by is not None:
+        if not (isinstance(by, Mapping) and by.keys() & references.keys()):
+            raise RequestError("by must map the references' ids to their values.")
+        transcripts = [replace(each, meta={"by": by.get(each.id)}) for each in transcripts]
+    result = score_transcripts(transcripts, chosen, metric)
     assert result is not None
-    return total_scores(matched, result)
+    return total_scores(matched, result, ["by"] * (by is not None), list(keywords))
 
 
 def compare(
@@ -62,6 +75,7 @@ def compare(
     retime_rounds: int | None = None,
     retime_s: float | None = None,
     trace: bool = False,
+    by: str | None = None,
     references: Mapping[str, str] | None = None,
     speakers: Mapping[str, str] | None = None,
     normalizer: str | None = None,
@@ -109,21 +123,22 @@ def compare(
     )
     return compare_all(
         source("baseline", baseline), [source("candidate", candidate)], criteria, rescoring,
-        checked(RetimeKeys, timing).retimer(), trace=trace,
+        checked(RetimeKeys, timing).retimer(), trace=trace, by=[by] if by else [],
     )[0]  # fmt: skip
 
 
 def _build_normalizer(
-    name: str, replacements: str | Path | None, language: str | None = None
+    name: str,
+    replacements: str | Path | None,
+    language: str | None = None,
+    merge_compounds: bool = False,
 ) -> "Normalizer":
     from speecheval.config.compose import load_config
     from speecheval.config.objects import build
 
     node = load_config("score", Arguments([f"normalizer={name}"]))["normalizer"]
-    return build(
-        node | {"replacements": replacements and str(replacements), "language": language},
-        "normalizer",
-    )
+    node |= {"replacements": replacements and str(replacements), "language": language}
+    return build(node | {"merge_compounds": merge_compounds}, "normalizer")
 
 
 def _require_choice(key: str, value: str, choices: Any) -> None:

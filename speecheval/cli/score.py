@@ -4,23 +4,27 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from speecheval.cli.summary import accuracy_lines
+from speecheval.cli.summary import accuracy_lines, subset_lines, text_table
+from speecheval.config.analysis import AnalysisKeys
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
 from speecheval.config.objects import build, checked, open_store
 from speecheval.console import counted
 from speecheval.errors import RequestError
 from speecheval.io.files import to_json, write_atomically
+from speecheval.results.csv_file import csv_text
 from speecheval.results.run_files import breakdown_files
 from speecheval.scoring.matching import Matched
 from speecheval.scoring.metrics import MetricChoice
 from speecheval.scoring.score import score
-from speecheval.scoring.totals import total_scores
+from speecheval.scoring.totals import Scores, total_scores
 from speecheval.scoring.transcript_files import Reading, match_files
+
+_MOST_MISSED = 10
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Request(AnalysisKeys):
     ref: str | None = None
     hyp: str | None = None
     run: str | None = None
@@ -34,6 +38,7 @@ def main(arguments: Arguments) -> int:
     config = load_config("score", arguments)
     request, reading = checked(_Request, config), checked(Reading, config)
     normalizer, metric = build(config["normalizer"], "normalizer"), request.metric
+    keywords = request.read_keywords()
     if request.run and not (request.ref or request.hyp):
         reading.warn_if_unused([], [])
         run = open_store(config).find(request.run)
@@ -51,15 +56,40 @@ def main(arguments: Arguments) -> int:
             f"The run {request.run} has no references. "
             "Give them as ref=FILE, with the run's hyp.txt as hyp=."
         )
-    metadata = asdict(total_scores(matched, result))
+    scores = total_scores(matched, result, request.by_columns(), keywords)
+    metadata = asdict(scores)
     if request.to:
-        _write(Path(request.to).expanduser(), breakdown_files(result))
+        folder, files = Path(request.to).expanduser(), breakdown_files(result)
+        for name, rows in {
+            "by": metadata["by"],
+            "keywords_missed": metadata["keywords_missed"],
+        }.items():
+            if rows or (folder / f"{name}.csv").exists():
+                files[f"{name}.csv"] = csv_text(rows, list(rows[0])) if rows else ""
+        _write(folder, files)
     if request.format == "json":
         print(to_json(metadata), end="")
     else:
         title = f"{counted(metadata['utterances'], 'utterance')}, normalizer={normalizer.label}"
-        print("\n".join([title, *accuracy_lines(metadata)]))
+        lines = [title, *accuracy_lines(metadata), *subset_lines(scores.by, scores.metric)]
+        print("\n".join(lines + _keyword_lines(scores)))
     return 0
+
+
+def _keyword_lines(scores: Scores) -> list[str]:
+    if scores.keyword_occurrences is None:
+        return []
+    recall, precision = (
+        "none" if rate is None else f"{rate:.2%}"
+        for rate in (scores.keyword_recall, scores.keyword_precision)
+    )
+    occurrences = counted(scores.keyword_occurrences, "occurrence")
+    lines = ["", f"Keywords   recall {recall} of {occurrences}, precision {precision}"]
+    rows = [
+        [each.keyword, each.recognized_as or "*", f"{each.missed} of {each.occurrences}"]
+        for each in scores.keywords_missed[:_MOST_MISSED]
+    ]
+    return lines + [text_table([["keyword", "recognized as", "missed"], *rows], 2)] * bool(rows)
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:

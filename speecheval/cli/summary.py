@@ -3,6 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from speecheval.console import counted
@@ -14,6 +15,7 @@ from speecheval.results.store import Store
 
 if TYPE_CHECKING:
     from speecheval.execution.sweep import Outcome
+    from speecheval.scoring.subsets import Subset
 
 
 def text_table(rows: Sequence[Sequence[Any]], right_from: int = 1) -> str:
@@ -46,10 +48,40 @@ def accuracy_lines(row: Mapping[str, Any]) -> list[str]:
         )
 
     lines = {"wer": f"{rate('wer')}   {counts}", "cer": rate("cer")}
+    formatting = {
+        "cased_wer": "case-sensitive WER",
+        "punctuation_error_rate": "punctuation error rate",
+    }
+    if rates := [
+        f"{name} {row[key]:.2%}" for key, name in formatting.items() if row[key] is not None
+    ]:
+        lines["formatting"] = f"      {', '.join(rates)}"
     if (metric := row["metric"] or "wer") != "wer":
         lines.pop(metric, None)
         return [f"{rate(metric)}   the metric for this corpus", *lines.values()]
     return list(lines.values())
+
+
+def subset_lines(subsets: Sequence["Subset"], metric: str) -> list[str]:
+    """Return a table for each column of `by=`."""
+    from speecheval.report.wording import percent
+    from speecheval.scoring.metrics import UNITS
+    from speecheval.scoring.subsets import NO_VALUE
+
+    lines = []
+    for column, members in groupby(subsets, lambda each: each.column):
+        table = [[column, "utterances", f"{UNITS[metric]}s", f"{metric.upper()} %", "difference"]]
+        table += [
+            [
+                each.value or NO_VALUE, f"{each.utterances:,}", f"{each.length:,}",
+                percent(each.error, each.error_low, each.error_high),
+                percent(each.error_diff, each.error_diff_low, each.error_diff_high, "+"),
+            ]
+            for each in members
+        ]  # fmt: skip
+        is_paired = any(row[-1] for row in table[1:])
+        lines += ["", text_table([row if is_paired else row[:-1] for row in table])]
+    return lines
 
 
 def error_cells(

@@ -23,7 +23,8 @@ from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
 from speecheval.io.tables import BadRowError, Excluded, Problem, list_problems
 from speecheval.measure.machine import usable_cores
-from speecheval.scoring.normalizers import is_unscored, warn_of_alternatives
+from speecheval.scoring.normalizers import is_unscored
+from speecheval.scoring.notation import require_well_formed, tell_of_notation
 from speecheval.scoring.wer import MAX_CHARACTERS
 
 
@@ -89,7 +90,7 @@ def open_corpus(
             )
         if not clips:
             raise RequestError("The corpus has no utterances.")
-        warn_of_alternatives(clip.utterance.text or "" for clip in clips)
+        tell_of_notation((clip.utterance.text or "", clip.utterance.sclite) for clip in clips)
         _warn_of_channels(clips)
         _warn_of_shared_audio(clips)
         if skipped := [*problems, *unscored]:
@@ -185,6 +186,10 @@ def _fault(utterance: Utterance, options: CorpusOptions) -> str | None:
         words := f"{utterance.id}{utterance.audio_name}{utterance.text}{utterance.speaker}"
     ) != _printable(words):
         return "its file name or text is not valid Unicode"
+    try:
+        require_well_formed((utterance.text or "") * utterance.sclite)
+    except BadRowError as error:
+        return str(error)
     if not all(
         (number or 0) >= 0
         for number in (utterance.offset_s, utterance.duration_s, utterance.channel)

@@ -14,6 +14,7 @@ from speecheval.corpus.compressed import AudioError
 from speecheval.corpus.utterance import Utterance
 from speecheval.errors import SpeechevalError
 from speecheval.io.tables import Problem
+from speecheval.scoring.alignment import Transcript
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +69,16 @@ class Corpus:
 
     def lengths(self, rate: int) -> dict[str, int]:
         return {name: clip.samples(rate) for name, clip in self.clips.items()}
+
+    def transcripts(self, hypotheses: Mapping[str, str]) -> list[Transcript]:
+        """Set each reference beside its hypothesis, which is empty if the audio was too short."""
+        return [
+            Transcript(
+                name, clip.utterance.text, hypotheses.get(name, ""), clip.utterance.speaker,
+                clip.duration_s, clip.utterance.meta, clip.utterance.sclite,
+            )
+            for name, clip in self.clips.items()
+        ]  # fmt: skip
 
     def loader(self, rate: int) -> Callable[[Chunk], np.ndarray]:
         return lambda chunk: self.clips[chunk.id].load(rate, chunk.start, chunk.samples)

@@ -42,6 +42,7 @@ class Utterance:
     take only if the audio turns out to have several. `via_rate` is a rate that the corpus converts
     its audio to. `origin` is the `file:line` that messages name. A segment may end up to
     `max_overrun_s` past its audio. `first_channel` takes channel 0 where None would mix down.
+    `sclite` says that `text` may use sclite's notation, such as `{ ok / okay }`.
     """
 
     id: str
@@ -59,6 +60,7 @@ class Utterance:
     # Manifests round their durations, and MP3 decoders disagree on a length by a frame or two.
     max_overrun_s: float = 0.1
     first_channel: bool = False
+    sclite: bool = False
 
     def __post_init__(self) -> None:
         # A user's own reader may give a relative path, a path as text, or a number for a name.

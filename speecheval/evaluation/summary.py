@@ -18,7 +18,6 @@ from speecheval.models.function import FunctionModel
 from speecheval.results.run_files import run_files
 from speecheval.results.schema import Row
 from speecheval.scoring.score import Scoring, score
-from speecheval.scoring.wer import Transcript
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,7 @@ def summarize(
     hyps = passes[median_pass(passes)].transcripts
     if unsteady := sum(any(p.transcripts[k] != text for p in passes) for k, text in hyps.items()):
         log.warning("%d transcripts differ between passes; the median pass's are kept.", unsteady)
-    transcripts = [
-        Transcript(
-            name, clip.utterance.text, hyps.get(name, ""), clip.utterance.speaker, clip.duration_s
-        )
-        for name, clip in corpus.clips.items()
-    ]
+    transcripts = corpus.transcripts(hyps)
     accuracy = score(transcripts, scoring.normalizer, scoring.metric)
     audio_s = sum(first.cut.get(name, clip.duration_s) for name, clip in corpus.clips.items())
     resumed_batches = sum(shard.resumed_batches for shard in shards)

@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +22,8 @@ from speecheval.evaluation.summary import join_texts
 from speecheval.models.base import Model, ModelSpec
 from speecheval.report.divergence import Divergence, Trace, build_trace, logits_apart
 from speecheval.results.run import Run
-from speecheval.scoring.wer import Transcript, count_errors
+from speecheval.scoring.alignment import Transcript
+from speecheval.scoring.wer import count_errors
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def _replay(
             )  # fmt: skip
             texts = dict.fromkeys(corpus.clips, "") | join_texts(records, model)
             loaded.check_outputs()
-        hyps = [Transcript(t.id, t.text, texts[t.id]) for t in stored if t.text is not None]
+        hyps = [replace(t, pred_text=texts[t.id]) for t in stored if t.text is not None]
         counts, _ = count_errors(hyps, build(run.record["config"]["normalizer"], "normalizer"))
     errors = {each.id: count.errors for each, count in zip(hyps, counts, strict=True)}
     return _Replay(model.spec, [batch.chunks for batch in batches], logits.files, texts, errors)

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,14 @@ class Columns:
         value = self.value(row, role)
         return None if value is None else str(value).strip() or None
 
+    def further(self, row: Row) -> dict[str, Any]:
+        """Return the cells that have no role, such as a gender or an accent."""
+        return plain_cells({k: v for k, v in row.cells.items() if k not in self._known})
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return {name for role in SYNONYMS for name in self.names(role)}
+
     def has(self, rows: Sequence[Row | Problem], role: str) -> bool:
         return not present_columns(rows).keys().isdisjoint(self.names(role))
 
@@ -80,13 +89,21 @@ class Columns:
     def warn_if_no_text(self, source: Path | str, rows: Sequence[Row | Problem]) -> None:
         """Say so where references may lie under a name that we do not know."""
         present = present_columns(rows)
-        known = {name for role in SYNONYMS for name in self.names(role)}
-        unknown = [name for name in present if name not in known]
+        unknown = [name for name in present if name not in self._known]
         if unknown and self.chosen.get("text") is None and not self.has(rows, "text"):
             log.warning(
                 "%s has no transcript column, so there will be no WER. If it is one of %s, "
                 "set %s.text.", source, ", ".join(unknown), self.key,
             )  # fmt: skip
+
+
+def plain_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep the named cells that hold text, a number or a flag, and are not empty."""
+    return {
+        key: value
+        for key, value in cells.items()
+        if key and isinstance(value, str | int | float) and value == value and value != ""
+    }
 
 
 def skip_reason(row: Row) -> str | None:

@@ -1,12 +1,16 @@
 """The lines of NIST's STM and CTM files."""
 
 import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from speecheval.io.columns import seconds
-from speecheval.io.tables import BadRowError
+from speecheval.io.tables import BadRowError, column_key
 
 _LABELS = re.compile(r"<(?!unk>)[^<>]*>\s*", re.IGNORECASE)
+_CATEGORY = re.compile(r';;\s*CATEGORY\s+"(\d+)"\s+"([^"]+)"')
+_DECLARED = re.compile(r';;\s*LABEL\s+"([^"]+)"')
 _CTM_FIELDS = range(5, 9)
 
 
@@ -20,6 +24,7 @@ class Segment:
     start_s: float
     end_s: float
     text: str
+    labels: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:
@@ -39,10 +44,34 @@ def parse_stm(line: str) -> Segment:
     )
     if end_s < start_s:
         raise BadRowError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
-    labels = _LABELS.match(text)
-    return Segment(
-        recording, channel, speaker, start_s, end_s, text[labels.end() if labels else 0 :]
-    )
+    labels: tuple[str, ...] = ()
+    if found := _LABELS.match(text):
+        text, labels = text[found.end() :], tuple(found[0].strip()[1:-1].split(","))
+    return Segment(recording, channel, speaker, start_s, end_s, text, labels)
+
+
+LabelColumns = Callable[[Segment], dict[str, str]]
+
+
+def label_columns(lines: Iterable[str]) -> LabelColumns:
+    """Give an STM line's `<labels>` the CATEGORY that declares them, or that of their place."""
+    by_place: dict[int, str] = {}
+    owners, category = defaultdict(set), None
+    for line in lines:
+        if found := _CATEGORY.match(line):
+            by_place[int(found[1])] = category = found[2]
+        elif category and (found := _DECLARED.match(line)):
+            owners[found[1].lower()].add(category)
+
+    def column(place: int, label: str) -> str:
+        declared = owners.get(label.lower(), set())
+        return min(declared) if len(declared) == 1 else by_place.get(place, f"label_{place}")
+
+    return lambda segment: {
+        column_key(column(place, label)): label
+        for place, label in enumerate(map(str.strip, segment.labels))
+        if label
+    }
 
 
 def parse_ctm(line: str) -> Segment:

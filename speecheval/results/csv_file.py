@@ -35,7 +35,8 @@ def cell(value: Any) -> str:
 
 
 def csv_text(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> str:
-    return _lines([columns, *([cell(row.get(name)) for name in columns] for row in rows)])
+    body = ([cell(row.get(name)) for name in columns] for row in rows)
+    return _lines([[*map(cell, columns)], *body])
 
 
 def _lines(rows: Iterable[Sequence[str]]) -> str:

@@ -19,6 +19,7 @@ def data_columns(node: Any, split: str | None = None) -> dict[str, Any]:
         "test_set": node.get("test_set")
         or "/".join(str(part) for part in (name, node.get("subset"), split) if part)
         or None,
+        "language": node.get("language"),
         "data_path": path,
         "data_limit": node.get("limit"),
         "data_sample_size": sample_size,

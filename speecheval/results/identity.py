@@ -24,7 +24,8 @@ _IN_COLUMNS = (
 )  # fmt: skip
 
 
-def job_identity(record: Mapping[str, Any]) -> str:
+def job_identity(record: Mapping[str, Any], *, named: bool = True) -> str:
+    """With `named`, the name and the language that the data was given are part of the job."""
     row, config = record["row"], flatten(record["config"])
     ignored, defaults = {*INCIDENTAL, *_IN_COLUMNS}, default_settings()
     identity = {
@@ -41,6 +42,9 @@ def job_identity(record: Mapping[str, Any]) -> str:
         identity["cold_shapes"] = True  # Schema 1 neither rounded lengths nor warmed every shape.
     if config.get("model.implementation") == "stock":
         identity["implementation"] = "stock"
+    given = {key: config.get(key) for key in ("data.test_set", "data.language") if named}
+    given["with_notation"] = row.get("with_notation")  # Schema 1 scored the notation as words.
+    identity |= {key: value for key, value in given.items() if value}
     if row.get("runtime") == "function":
         identity["gpus"] = record["machine"].get("gpus")
     if not row.get("model_hash"):
@@ -65,7 +69,8 @@ def default_settings() -> dict[str, Any]:
     def read(name: str) -> Any:
         return yaml.safe_load((packaged("conf") / f"{name}.yaml").read_bytes())
 
-    groups = {group: read(f"{group}/_keys") for group in ("runtime", "padding", "features")}
+    names = ("runtime", "padding", "features", "normalizer")
+    groups = {group: read(f"{group}/_keys") for group in names}
     return flatten(read("evaluate") | groups)
 
 

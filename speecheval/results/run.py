@@ -3,16 +3,19 @@
 import csv
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.results.migrations import migrate
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
-from speecheval.scoring.wer import Transcript
+from speecheval.scoring.alignment import Transcript
 
 _NEEDED = ("config", "machine", "run_id", "started_at", "status")
 
@@ -45,7 +48,7 @@ class Run:
                 f"{folder / 'run.json'} is missing or damaged ({error})."
             ) from error
 
-    @property
+    @cached_property
     def row(self) -> dict[str, Any]:
         return dict.fromkeys(COLUMNS) | dict(self.record["row"])
 
@@ -76,8 +79,8 @@ class Run:
         self.require_ok()
         path = Path(self.folder or "", "utterances.jsonl")
         try:
-            lines = [json.loads(line) for line in self._lines(path)]
-        except (OSError, ValueError) as error:
+            lines = list(map(msgspec.json.decode, self._lines(path)))
+        except (OSError, ValueError, msgspec.DecodeError) as error:
             raise DamagedRunError(f"{path} is missing or damaged: {error}") from error
         if len(lines) != self.row["utterances"]:
             raise DamagedRunError(
@@ -85,22 +88,30 @@ class Run:
             )
         return lines
 
-    def transcripts(self) -> list[Transcript]:
+    def transcripts(self, rows: Sequence[Mapping[str, Any]] = ()) -> list[Transcript]:
+        """`rows` are its utterances, if they have been read."""
+        # Schema 1 did not mark the references that are in sclite's notation.
+        is_stm = str((self.record["config"].get("data") or {}).get("_target_")).endswith(".Stm")
         return [
             Transcript(
-                each["id"], each["text"], each["pred_text"], each["speaker"], each["duration"]
+                each["id"], each["text"], each["pred_text"], each["speaker"], each["duration"],
+                each.get("meta") or {}, each.get("sclite", is_stm),
             )
-            for each in self.utterances()
-        ]
+            for each in rows or self.utterances()
+        ]  # fmt: skip
 
     def batches(self) -> list[dict[str, float]]:
         """Return the batches of the reported pass; none if all the audio was too short."""
+        return self._batches
+
+    @cached_property
+    def _batches(self) -> list[dict[str, float]]:
         path, infer_s = Path(self.folder or "", "batches.csv"), self.row["infer_s"]
         if infer_s is None:
             return []
         try:
-            table = csv.DictReader(line.decode() for line in self._lines(path))
-            rows = [{key: float(value) for key, value in row.items()} for row in table]
+            keys, *table = csv.reader(line.decode() for line in self._lines(path) if line)
+            rows = [dict(zip(keys, map(float, row), strict=True)) for row in table]
         except (OSError, ValueError, TypeError) as error:
             raise DamagedRunError(f"{path} is missing or damaged: {error}") from error
         if not math.isclose(sum(row["infer_s"] for row in rows), infer_s, rel_tol=1e-6):

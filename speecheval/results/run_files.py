@@ -1,6 +1,8 @@
 """The files of a run folder, other than run.json."""
 
 import json
+import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -9,9 +11,9 @@ from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.utterance import is_array
 from speecheval.io.ids import plain_id
 from speecheval.results.csv_file import csv_text
+from speecheval.scoring.alignment import Transcript, normalize
 from speecheval.scoring.normalizers import Normalizer
 from speecheval.scoring.score import Score
-from speecheval.scoring.wer import Transcript
 
 
 def run_files(
@@ -32,7 +34,6 @@ def run_files(
             "text": transcript.text,
             "pred_text": transcript.pred_text,
             **scored,
-            **({"meta": dict(clip.utterance.meta)} if clip.utterance.meta else {}),
         }
         for clip, transcript, scored in zip(
             corpus.clips.values(),
@@ -61,9 +62,13 @@ def scored_fields(
     counts = iter(score.counts if score else ())
     for each in transcripts:
         labelled = each.text is not None
-        yield (next(counts)._asdict() if labelled else {}) | {
-            "normalized_text": " ".join(normalizer.words(each.text or "")) if labelled else None,
-            "normalized_pred_text": " ".join(normalizer.words(each.pred_text)),
+        words = normalize(each, normalizer)
+        yield {
+            **(next(counts)._asdict() if labelled else {}),
+            "normalized_text": " ".join(words.reference) if labelled else None,
+            "normalized_pred_text": " ".join(words.hypothesis),
+            **({"meta": _plain(each.meta)} if each.meta else {}),
+            **({"sclite": True} if each.uses_notation else {}),
         }
 
 
@@ -77,18 +82,21 @@ def breakdown_files(score: Score) -> dict[str, str]:
 
 
 def _json_lines(records: Iterable[Mapping[str, Any]]) -> str:
-    text = "".join(
-        json.dumps(record, ensure_ascii=False, default=_plain) + "\n" for record in records
-    )
+    text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
     # Some readers take these for line ends, and JSON does not escape them.
-    for mark in "\x85\u2028\u2029":
-        text = text.replace(mark, f"\\u{ord(mark):04x}")
-    return text
+    return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _plain(value: Any) -> Any:
-    """Convert what `meta` may hold and JSON cannot, such as an array or a date."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    """Convert what `meta` may hold and JSON cannot, such as an array, a date or NaN."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {_plain(str(key)): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, int | float | None):
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+    return str(value).encode(errors="backslashreplace").decode()
 
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> str:

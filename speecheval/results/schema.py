@@ -87,6 +87,10 @@ class _Schema2(TypedDict, total=False):
     mer_low: float | None
     mer_high: float | None
     mixed_down: int
+    language: str | None
+    cased_wer: float | None
+    punctuation_error_rate: float | None
+    with_notation: int | None
 
 
 class Row(_Schema1, _Schema2, total=False):

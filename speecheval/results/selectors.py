@@ -12,6 +12,8 @@ from speecheval.results.schema import COLUMNS
 
 # Columns whose values need no key beside them to be understood.
 PLAIN = ("label", "model", "model_path", "data", "data_split", "runtime", "precision", "device")
+# How a run's short name says these settings.
+PHRASES = {"batch_size": "batch {}", "threads": "{}-thread", "shards": "{}-shard"}
 _TERM = re.compile(r"\+{0,2}([\w.]+)[:=](.*)", re.DOTALL)
 
 
@@ -21,6 +23,10 @@ def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
         *COLUMNS,
         *(key for run in runs for key in (*flatten(run.record["config"]), *_typed(run))),
     }
+    if not any(_is_named(run, selector) for run in runs):
+        for key, phrase in PHRASES.items():
+            pattern = phrase.format(r"(\d+)")
+            selector = re.sub(rf"(?<![^\s,]){pattern}(?![^\s,])", rf"{key}=\1", selector)
     for term in re.split(r"(?:,\s*|\s+)(?=\+{0,2}[\w.]+[:=])", selector.strip()):
         found = _TERM.fullmatch(term)
         if by_name := [run for run in runs if _is_named(run, term)]:
@@ -44,8 +50,15 @@ def setting(run: Run, key: str) -> Any:
     return node
 
 
+def path_endings(run: Run) -> list[str]:
+    """Return the ways to shorten the model's path, shortest first."""
+    parts = str(setting(run, "model_path") or "").rstrip("/").split("/")
+    return ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
+
+
 def _is_named(run: Run, words: str) -> bool:
-    known = {word for key in PLAIN for word in str(setting(run, key) or "").lower().split()}
+    names = [*(str(setting(run, key) or "") for key in PLAIN), *path_endings(run)]
+    known = {word for name in names for word in name.lower().split()}
     return bool(words) and set(words.lower().split()) <= known
 
 

@@ -49,7 +49,7 @@ class Store(FolderStore):
 
     def listing(self) -> list[dict[str, Any]]:
         """Return the row of every run, with those that have only a journal, oldest first."""
-        rows = {run.id: run.row for run in self.runs()}
+        rows = {run.id: dict(run.row) for run in self.runs()}
         for each in self.journals.unfinished():
             status = "running" if each.running else "interrupted"
             row = dict.fromkeys(COLUMNS) | each.row | {"status": status}

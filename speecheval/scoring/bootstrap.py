@@ -1,7 +1,8 @@
 """Seeded bootstrap intervals for a ratio of sums, such as a WER or the difference of two."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import sqrt
 
 import numpy as np
@@ -10,6 +11,7 @@ RESAMPLES = 4000
 SEED = 0
 LEVEL = 0.95
 FEWEST_SPEAKERS = 20
+_MOST_KEPT = 3000
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,23 @@ def bootstrap(
         return None
     # Drawing how often each distinct row comes up is the same as drawing rows, and far quicker.
     rows, repeats = np.unique(table, axis=0, return_counts=True)
-    random = np.random.default_rng(SEED)
-    sums = np.concatenate(
-        [random.multinomial(units, repeats / units, 100) @ rows for _ in range(RESAMPLES // 100)]
-    )
+    if len(rows) == units <= _MOST_KEPT:
+        sums = _draws_of_distinct(units) @ rows
+    else:
+        sums = np.concatenate([counts @ rows for counts in _draws(repeats)])
     ratios = sums[sums[:, 1] > 0, 0] / sums[sums[:, 1] > 0, 1]
     return Interval(*_expanded_percentiles(ratios, units), unit, units)
+
+
+def _draws(repeats: np.ndarray) -> Iterator[np.ndarray]:
+    random, units = np.random.default_rng(SEED), repeats.sum()
+    return (random.multinomial(units, repeats / units, 100) for _ in range(RESAMPLES // 100))
+
+
+@lru_cache(maxsize=2)
+def _draws_of_distinct(units: int) -> np.ndarray:
+    """Batches' times are all distinct, and a report draws as many for each of its runs."""
+    return np.concatenate(list(_draws(np.ones(units, int)))).astype(float)
 
 
 def _expanded_percentiles(ratios: np.ndarray, units: int) -> tuple[float, float, float]:

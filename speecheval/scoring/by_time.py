@@ -116,7 +116,7 @@ def _joined(
             if not is_unscored(line.text)
             and not any(s.start_s <= _midpoint(segment) < s.end_s for s in ignored.get(side, ()))
         ]
-        lines[name] = Line(entries[0][1].origin, name, " ".join(kept))
+        lines[name] = Line(entries[0][1].origin, name, " ".join(kept), sclite=entries[0][1].sclite)
     return Texts(texts.name, lines)
 
 

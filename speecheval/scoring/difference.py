@@ -7,19 +7,25 @@ the gamma interval of Fay and Feuer (1997), and for many it tends to the bootstr
 """
 
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from math import ceil, log, sqrt
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from speecheval.scoring.bootstrap import FEWEST_SPEAKERS, LEVEL, RESAMPLES, SEED, Interval
 
 _TAIL = (1 - LEVEL) / 2
+_RANK = round(_TAIL * RESAMPLES) - 1  # The innermost draw of a tail, counted from its end.
 # A speaker who is harmed at all is seldom harmed just once.
 _PER_SPEAKER = 2
+# Evenly spaced quantiles of the exponential leave no noise in the bound for no differences.
+_UNSEEN_WEIGHTS = -np.log((np.arange(RESAMPLES) + 0.5) / RESAMPLES)
+_MOST_KEPT = 512
 
 
 def difference_interval(
-    added: Sequence[float], words: Sequence[float], speakers: Sequence[str | None], unseen: float
+    added: ArrayLike, words: ArrayLike, speakers: Sequence[str | None], unseen: float
 ) -> Interval | None:
     """Bound sum(added) / sum(words). With under two utterances or no words there is no interval.
 
@@ -62,26 +68,49 @@ def _bounds(table: np.ndarray, unseen: float) -> tuple[float, float, float]:
     from scipy import special
 
     (total, words), units = table.sum(0), len(table)
-    # Units that agree add nothing but their words, so they are weighed as one.
-    differing = table[table[:, 0] != 0]
-    rows, repeats = np.unique(differing, axis=0, return_counts=True)
-    if agreeing := units - len(differing):
-        rows = np.vstack([rows, [0, (words - differing[:, 1].sum()) / agreeing]])
-        repeats = np.append(repeats, agreeing)
-    random = np.random.default_rng(SEED)
-    errors, weighed = (random.standard_gamma(repeats, (RESAMPLES, len(rows))) @ rows).T
+    errors, weighed = _weighted_sums(table)
     # As Student's t does, this allows for a spread that was judged from few units.
     widening = (
         special.stdtrit(units - 1, _TAIL) / special.ndtri(_TAIL) * sqrt((units + 1) / (units - 1))
     )
     drawn = total / words + widening * (errors / weighed - total / words)
-    # Evenly spaced quantiles of the exponential leave no noise in the bound for no differences.
-    extra = -np.log((np.arange(RESAMPLES) + 0.5) / RESAMPLES) / words
+    extra = _UNSEEN_WEIGHTS / words
     upper = drawn + extra * max(unseen, table[:, 0].max())
     lower = drawn - extra * max(unseen, -table[:, 0].min())
     beyond_zero = (min((lower <= 0).sum(), (upper >= 0).sum()) + 1) / (RESAMPLES + 1)
-    return (
-        float(np.quantile(lower, _TAIL)),
-        float(np.quantile(upper, 1 - _TAIL)),
-        min(1.0, 2 * float(beyond_zero)),
+    low, high = np.partition(lower, _RANK)[_RANK], np.partition(upper, ~_RANK)[~_RANK]
+    return float(low), float(high), min(1.0, 2 * float(beyond_zero))
+
+
+def _weighted_sums(table: np.ndarray) -> np.ndarray:
+    """Return `[2, RESAMPLES]`: both columns' sums, with an exponential weight for each unit."""
+    agrees = table[:, 0] == 0
+    differing = table[~agrees]
+    if len(differing) <= _MOST_KEPT:
+        in_order = differing[np.lexsort(differing.T)]
+        sums = (in_order.T.astype(np.float32) @ _exponential_weights()[: len(differing)]).astype(
+            float
+        )
+    else:
+        # The weights of equal rows add up to one gamma variable.
+        rows, repeats = np.unique(differing, axis=0, return_counts=True)
+        sums = (
+            np.random.default_rng(SEED).standard_gamma(repeats, (RESAMPLES, len(rows))) @ rows
+        ).T
+    # Units that agree add nothing but their words, so they are weighed as one.
+    if agrees.any():
+        sums[1] += table[agrees, 1].mean() * _summed_weights(int(agrees.sum()))
+    return np.asarray(sums)
+
+
+@cache
+def _exponential_weights() -> np.ndarray:
+    """Drawn once, as a report may compare thousands of runs."""
+    return np.random.default_rng([SEED, 1]).standard_exponential(
+        (_MOST_KEPT, RESAMPLES), np.float32
     )
+
+
+@lru_cache(maxsize=256)
+def _summed_weights(units: int) -> np.ndarray:
+    return np.random.default_rng([SEED, 2]).standard_gamma(units, RESAMPLES)

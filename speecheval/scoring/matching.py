@@ -1,27 +1,33 @@
 """References and hypotheses, paired by id."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
 from speecheval.io.nist import Segment
 from speecheval.io.tables import Problem, list_problems
-from speecheval.scoring.normalizers import is_unscored, warn_of_alternatives
-from speecheval.scoring.wer import MAX_CHARACTERS, Transcript
+from speecheval.scoring.alignment import Transcript
+from speecheval.scoring.normalizers import is_unscored
+from speecheval.scoring.notation import tell_of_notation
+from speecheval.scoring.wer import MAX_CHARACTERS
 
 OnMismatch = Literal["fail", "score"]
 
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """`meta` and `sclite` are as a Transcript's."""
+
     origin: str
     id: str
     text: str
     speaker: str | None = None
     segment: Segment | None = None
+    meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    sclite: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ def match(ref: Texts, hyp: Texts, on_mismatch: OnMismatch) -> Matched:
         hypotheses.pop(name, None)
     if not references:
         raise RequestError(f"{ref.name} has no utterances.")
-    warn_of_alternatives(line.text for line in references.values())
+    tell_of_notation((line.text, line.sclite) for line in references.values())
     missing = [name for name in references if name not in hypotheses]
     extra = [name for name in hypotheses if name not in references]
     if (missing or extra) and (on_mismatch == "fail" or len(missing) == len(references)):
@@ -84,7 +90,12 @@ def match(ref: Texts, hyp: Texts, on_mismatch: OnMismatch) -> Matched:
         )
     transcripts = [
         Transcript(
-            name, line.text, hypotheses[name].text if name in hypotheses else "", line.speaker
+            name,
+            line.text,
+            hypotheses[name].text if name in hypotheses else "",
+            line.speaker,
+            meta=line.meta,
+            sclite=line.sclite,
         )
         for name, line in references.items()
     ]
@@ -122,7 +133,7 @@ def match_systems(
             "%s has no reference for %d of %d ids, such as %s. The verdict is of the others alone; "
             "max_disagreement covers them all.", ref.name, len(extra), len(every), extra[0],
         )  # fmt: skip
-    warn_of_alternatives(line.text for line in references.values())
+    tell_of_notation((line.text, line.sclite) for line in references.values())
     return [
         [
             Transcript(
@@ -130,6 +141,8 @@ def match_systems(
                 references[name].text if name in references else None,
                 system.lines[name].text if name in system.lines else "",
                 line.speaker or (first.lines.get(name) or line).speaker,
+                meta=line.meta or (first.lines.get(name) or line).meta,
+                sclite=line.sclite,
             )
             for name, line in every.items()
         ]

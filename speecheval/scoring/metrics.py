@@ -52,4 +52,4 @@ def split_units(words: list[str], metric: Metric) -> list[str]:
 def tally(reference: list[str], hypothesis: list[str], metric: Metric) -> tuple[int, int]:
     """Return the errors and the reference's length, both in the metric's units."""
     ref, hyp = split_units(reference, metric), split_units(hypothesis, metric)
-    return Levenshtein.distance(ref, hyp, score_hint=1), len(ref)
+    return 0 if ref == hyp else Levenshtein.distance(ref, hyp, score_hint=1), len(ref)

@@ -4,7 +4,7 @@ import inspect
 import pkgutil
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import cast
@@ -59,7 +59,7 @@ _PUNCTUATION = regex.compile(
 _NOT_ENGLISH = regex.compile(r"[[\p{L}\p{M}]--[a-zA-Z\u02bc]]", regex.V1)
 # English has fewer than this share of words such as café.
 _LOAN_WORDS = 0.005
-_ALTERNATIVES = regex.compile(r"\{[^{}/]*+/[^{}]*+\}")
+_MERGED = "+compounds"
 _COMMENT = regex.compile(r"\s#+\s.*")
 _ARROW = regex.compile(r"\s*(?:=>|->|\t)\s*")
 
@@ -76,6 +76,17 @@ def basic(text: str, language: str | None = None) -> str:
         text = one_spelling(text.replace("i\u0307", "i"), language)
         text = _GERSHAYIM.sub("\u05f4", _APOSTROPHES.sub("'", text))
         text = _BETWEEN_UNSPACED.sub("", text)
+    return _unpunctuated(text, language)
+
+
+def cased(text: str) -> str:
+    """Drop punctuation and [tags] as `basic` does, and keep the case."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _SILENT.sub("", plain_shapes(text)))
+    return _unpunctuated(_APOSTROPHES.sub("'", text), None)
+
+
+def _unpunctuated(text: str, language: str | None) -> str:
     if text.replace(" ", "").isalnum():
         return " ".join(text.split())
     text = _TAGS.sub(" ", _UNKNOWN_IN_WORD.sub("", text))
@@ -129,14 +140,6 @@ def is_unscored(reference: str) -> bool:
     return reference.strip().lower() == UNSCORED
 
 
-def warn_of_alternatives(references: Iterable[str]) -> None:
-    if found := sum("{" in text and bool(_ALTERNATIVES.search(text)) for text in references):
-        log.warning(
-            "%d references hold sclite's `{ this / that }`. Both choices count as words here.",
-            found,
-        )
-
-
 def characters(words: Iterable[str]) -> str:
     """Return what CER compares: words a space apart, except in scripts written without spaces."""
     text = " ".join(words)
@@ -152,7 +155,7 @@ def count_unspaced(text: str) -> int:
     return len(_UNSPACED_CHARACTER.findall(text))
 
 
-Words = tuple[str, ...]
+Phrase = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -161,8 +164,9 @@ class Normalizer:
 
     label: str
     function: Callable[[str], str]
-    replacements: Mapping[Words, Words] = field(default_factory=dict)
+    replacements: Mapping[Phrase, Phrase] = field(default_factory=dict)
     longest: int = 0
+    merge_compounds: bool = False
 
     def words(self, text: str) -> list[str]:
         try:
@@ -184,7 +188,11 @@ class Normalizer:
 
 
 def make_normalizer(
-    name: str, function: str, replacements: str | None = None, language: str | None = None
+    name: str,
+    function: str,
+    replacements: str | None = None,
+    language: str | None = None,
+    merge_compounds: bool = False,
 ) -> Normalizer:
     """Build `normalizer=`. `function` is the dotted name of a function from text to text."""
     try:
@@ -206,11 +214,14 @@ def make_normalizer(
         *KEEP_YEH_AND_KAF,
     ):
         label, apply = f"{label}:{code}", partial(basic, language=code)
-    if replacements is None:
-        return Normalizer(label, apply)
-    table = _read_replacements(Path(replacements).expanduser(), apply)
-    label += f"+{compute_digest(sorted(table.items()))[:8]}"
-    return Normalizer(label, apply, table, max(map(len, table)))
+    if not isinstance(merge_compounds, bool):
+        raise RequestError(f"normalizer.merge_compounds={merge_compounds} must be true or false.")
+    table = {}
+    if replacements is not None:
+        table = _read_replacements(Path(replacements).expanduser(), apply)
+        label += f"+{compute_digest(sorted(table.items()))[:8]}"
+    longest = max(map(len, table), default=0)
+    return Normalizer(label + _MERGED * merge_compounds, apply, table, longest, merge_compounds)
 
 
 def current_label(label: str) -> str:
@@ -220,11 +231,18 @@ def current_label(label: str) -> str:
 
 def built_in(label: str) -> Normalizer | None:
     """Return today's form of the normaliser that a row names, if it needs nothing of the user's."""
+    if merges_compounds(label):
+        plain = built_in(label.removesuffix(_MERGED))
+        return plain and replace(plain, label=label, merge_compounds=True)
     name, _, language = (label := current_label(label)).partition(":")
     if name == BASIC_LABEL and "+" not in language:
         return Normalizer(label, partial(basic, language=language or None))
     functions = {each.__name__: each for each in (none, whisper, whisper_multilingual)}
     return Normalizer(label, functions[label]) if label in functions else None
+
+
+def merges_compounds(label: str) -> bool:
+    return label.endswith(_MERGED)
 
 
 def _language_code(language: str) -> str:
@@ -240,9 +258,9 @@ def _read_source(function: Callable[[str], str]) -> str:
         return ""
 
 
-def _read_replacements(path: Path, apply: Callable[[str], str]) -> dict[Words, Words]:
+def _read_replacements(path: Path, apply: Callable[[str], str]) -> dict[Phrase, Phrase]:
     """Read `old => new` lines. Both sides are normalised, so they can be typed in any case."""
-    table: dict[Words, Words] = {}
+    table: dict[Phrase, Phrase] = {}
     problems = []
     for origin, line in filled_lines(path):
         if line.startswith("#"):

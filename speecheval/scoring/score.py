@@ -8,17 +8,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from speecheval.scoring.alignment import Pair, Transcript, error_kind, settled_texts
 from speecheval.scoring.bootstrap import Interval, bootstrap
+from speecheval.scoring.formatting import formatting_rates
 from speecheval.scoring.metrics import (
     UNITS,
     Metric,
     MetricChoice,
     choose_metric,
-    split_units,
-    tally,
 )
 from speecheval.scoring.normalizers import Normalizer, warn_if_not_english
-from speecheval.scoring.wer import Counts, Pair, Transcript, align, count_errors, total
+from speecheval.scoring.outputs import score_output
+from speecheval.scoring.wer import Counts, count_errors, total
 
 _BANDS_S = (2, 5, 10, 20, 40)
 _LINE_WIDTH = 100
@@ -44,6 +45,7 @@ class Score:
     intervals: Mapping[Metric, Interval | None]
     normalizer: Normalizer
     metric: Metric
+    formatting: Mapping[str, float | None]
 
     @property
     def interval(self) -> Interval | None:
@@ -56,7 +58,8 @@ class Score:
                 f"{metric}_low": bounds and bounds.low,
                 f"{metric}_high": bounds and bounds.high,
             }
-        return columns
+        with_notation = sum(each.uses_notation for each in self.transcripts)
+        return {**columns, **self.formatting, "with_notation": with_notation}
 
     def by_speaker(self) -> list[dict[str, Any]]:
         return [{"speaker": name, **row} for name, row in self._grouped(lambda each: each.speaker)]
@@ -83,7 +86,7 @@ class Score:
         for each, (errors, length) in heapq.nlargest(most, pairs, key=lambda pair: pair[1][0]):
             if errors:
                 title = f"{each.id}: {errors} wrong, of {length} reference {UNITS[self.metric]}s"
-                aligned = _align_units(each, self.normalizer, self.metric)
+                aligned = score_output(each, self.normalizer).pairs(self.metric)
                 blocks.append("\n".join([title, *_aligned_lines(aligned, self.metric)]) + "\n")
         return "\n".join(blocks)
 
@@ -122,23 +125,19 @@ def score(
         "cer": [(each.char_errors, each.ref_chars) for each in counts],
     }
     if chosen != "wer":
-        aligned = (_align_units(each, normalizer, chosen) for each in labelled)
+        aligned = (score_output(each, normalizer).pairs(chosen) for each in labelled)
         confusions = Counter(pair for pairs in aligned for pair in pairs if pair[0] != pair[1])
     if chosen == "mer":
-        words = normalizer.words
-        tallies["mer"] = [tally(words(t.text or ""), words(t.pred_text), "mer") for t in labelled]
+        tallies["mer"] = [score_output(each, normalizer).tally("mer") for each in labelled]
     speakers = [each.speaker for each in labelled]
     intervals = {
         name: bootstrap([errors for errors, _ in rows], [length for _, length in rows], speakers)
         for name, rows in tallies.items()
     }
-    return Score(labelled, counts, tallies, confusions, intervals, normalizer, chosen)
-
-
-def _align_units(transcript: Transcript, normalizer: Normalizer, metric: Metric) -> list[Pair]:
-    texts = transcript.text or "", transcript.pred_text
-    ref, hyp = (split_units(normalizer.words(text), metric) for text in texts)
-    return align([ref], [hyp])[0]
+    formatting = formatting_rates([settled_texts(each, normalizer)[:2] for each in labelled])
+    if chosen != "wer":
+        formatting["cased_wer"] = None
+    return Score(labelled, counts, tallies, confusions, intervals, normalizer, chosen, formatting)
 
 
 def _aligned_lines(pairs: Sequence[Pair], metric: Metric) -> Iterator[str]:
@@ -146,7 +145,7 @@ def _aligned_lines(pairs: Sequence[Pair], metric: Metric) -> Iterator[str]:
     lines = ["", "", ""]
     for index, (ref, hyp) in enumerate(pairs, 1):
         width = max(_width(ref), _width(hyp), 1)
-        mark = "" if ref == hyp else "S" if ref and hyp else "D" if ref else "I"
+        mark = error_kind((ref, hyp))
         for row, word in enumerate((ref or "*" * width, hyp or "*" * width, mark)):
             lines[row] += word + " " * (width + 1 - _width(word))
         if len(lines[2]) > _LINE_WIDTH or index == len(pairs):

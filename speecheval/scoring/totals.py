@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from speecheval.console import log
+from speecheval.scoring.keywords import Keywords, Missed
 from speecheval.scoring.matching import Matched
+from speecheval.scoring.outputs import score_output
 from speecheval.scoring.score import Score
+from speecheval.scoring.subsets import Subset, break_down
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,19 @@ class Scores:
     mer: float | None = None
     mer_low: float | None = None
     mer_high: float | None = None
+    cased_wer: float | None = None
+    punctuation_error_rate: float | None = None
+    with_notation: int = 0
+    keyword_recall: float | None = None
+    keyword_precision: float | None = None
+    keyword_occurrences: int | None = None
+    keywords_missed: Sequence[Missed] = ()
+    by: Sequence[Subset] = ()
 
 
-def total_scores(matched: Matched, score: Score) -> Scores:
+def total_scores(
+    matched: Matched, score: Score, by: Sequence[str] = (), keywords: Sequence[str] = ()
+) -> Scores:
     """Sum up a scoring, and warn of the ids that were not paired."""
     lists: dict[str, Any] = {
         "missing": matched.missing,
@@ -53,4 +66,19 @@ def total_scores(matched: Matched, score: Score) -> Scores:
         drawn_by=drawn_by,
         **score.columns(),
         **lists,
+        **_analysis(score, by, keywords),
     )
+
+
+def _analysis(score: Score, by: Sequence[str], keywords: Sequence[str]) -> dict[str, Any]:
+    if not (by or keywords):
+        return {}
+    outputs = [score_output(each, score.normalizer) for each in score.transcripts]
+    fields: dict[str, Any] = {"by": break_down(by, outputs, score.metric)}
+    if keywords:
+        found = Keywords(keywords, score.normalizer).score(outputs)
+        if not found.occurrences:
+            log.warning("No keyword occurs in the references.")
+        fields |= {"keyword_recall": found.recall, "keyword_precision": found.precision}
+        fields |= {"keyword_occurrences": found.occurrences, "keywords_missed": found.missed}
+    return fields

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +11,7 @@ from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.columns import SYNONYMS, Columns, file_text, seconds, skip_reason
 from speecheval.io.ids import Place, default_ids, plain_id
-from speecheval.io.nist import parse_ctm, parse_stm
+from speecheval.io.nist import LabelColumns, label_columns, parse_ctm, parse_stm
 from speecheval.io.tables import (
     BadRowError,
     Problem,
@@ -26,6 +26,7 @@ from speecheval.io.tables import (
 from speecheval.scoring.by_time import share_ids
 from speecheval.scoring.matching import Line, Matched, OnMismatch, Texts, match
 from speecheval.scoring.normalizers import UNSCORED
+from speecheval.scoring.notation import require_well_formed
 from speecheval.scoring.wer import MAX_CHARACTERS
 
 _REFERENCES_ALONE = ("reference", "ref", "ground_truth", "text_filepath")
@@ -97,6 +98,8 @@ def read_lines(path: Path, columns: Columns, role: str, given: Format | None = N
     """Read a file's `text` or its `hypothesis`. The format is the given one, or its suffix's."""
     stated = given or _SUFFIXES.get(Path(path.name.removesuffix(".gz")).suffix.lower())
     found, entries = _lines(path, columns, role, stated)
+    if role == "text" and found in ("trn", "stm"):
+        entries = map(_with_notation, entries)
     lines: dict[str, Line] = {}
     problems = []
     for line in entries:
@@ -114,6 +117,16 @@ def read_lines(path: Path, columns: Columns, role: str, given: Format | None = N
     if problems:
         raise list_problems(f"{path} has lines that cannot be used as {found}:", problems)
     return Texts(str(path), lines, found)
+
+
+def _with_notation(line: Line | Problem) -> Line | Problem:
+    if isinstance(line, Problem):
+        return line
+    try:
+        require_well_formed(line.text)
+    except BadRowError as error:
+        return Problem(line.origin, str(error))
+    return replace(line, sclite=True)
 
 
 def _lines(
@@ -140,7 +153,8 @@ def _lines(
         )
     found = stated or _format_of(path, [line for _, line in lines], key)
     if found in ("stm", "ctm"):
-        return found, [_timed(origin, line, found) for origin, line in lines]
+        labels = label_columns(line for _, line in filled_lines(path))
+        return found, [_timed(origin, line, found, labels) for origin, line in lines]
     if found == "trn":
         return found, [
             _trn(origin, line) or Problem(origin, "not `text (id)`") for origin, line in lines
@@ -196,14 +210,13 @@ def _format_of(path: Path, lines: Sequence[str], key: str) -> Format:
     return "text"
 
 
-def _timed(origin: str, line: str, kind: str) -> Line | Problem:
+def _timed(origin: str, line: str, kind: str, labels: LabelColumns) -> Line | Problem:
     try:
         segment = parse_stm(line) if kind == "stm" else parse_ctm(line)
     except BadRowError as error:
         return Problem(origin, str(error))
-    return Line(
-        origin, segment.id if kind == "stm" else origin, segment.text, segment.speaker, segment
-    )
+    name = segment.id if kind == "stm" else origin
+    return Line(origin, name, segment.text, segment.speaker, segment, labels(segment))
 
 
 def _trn(origin: str, line: str) -> Line | None:
@@ -247,7 +260,8 @@ def _of_rows(
             if content is None
             else content
         )
-        yield Line(row.origin, name, str(text), columns.label(row, "speaker"))
+        speaker = columns.label(row, "speaker")
+        yield Line(row.origin, name, str(text), speaker, meta=columns.further(row))
 
 
 def _text_columns(

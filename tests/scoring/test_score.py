@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.normalizers import Normalizer, basic
 from speecheval.scoring.score import score
-from speecheval.scoring.wer import Transcript, total
+from speecheval.scoring.wer import total
 
 BASIC = Normalizer("basic", basic)
 NINE = "one two three four five six seven eight nine"

@@ -1,5 +1,7 @@
 """Models that are functions, in each form that a `_target_` can take."""
 
+import os
+
 
 def lengths(waveforms, word="samples"):
     return [f"{len(each)} {word}" for each in waveforms]
@@ -19,3 +21,17 @@ class Recognizer:
 
 def neither():
     return 7
+
+
+class Counted:
+    """Notes in the file `log` each time that it is made, and dies on audio of `fatal` samples."""
+
+    def __init__(self, word="samples", fatal=None):
+        self.word, self.fatal = word, fatal
+        with open("log", "a") as stream:
+            stream.write("loaded\n")
+
+    def __call__(self, waveforms):
+        if len(waveforms[0]) == self.fatal:
+            os._exit(9)
+        return [self.word] * len(waveforms)

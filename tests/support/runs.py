@@ -13,9 +13,9 @@ from speecheval.report.systems import read_system
 from speecheval.results.csv_file import csv_text
 from speecheval.results.run_files import scored_fields
 from speecheval.results.store import Store
+from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.normalizers import BASIC_LABEL, built_in
 from speecheval.scoring.score import score
-from speecheval.scoring.wer import Transcript
 
 STORE = Store(Path("outputs"), Path("outputs/results.csv"))
 WORDS = "one two three four five six seven eight nine ten"
@@ -33,7 +33,7 @@ def with_errors(count, words=1, references=REFERENCES):
 
 def save_run(
     hyps=REFERENCES, references=REFERENCES, *, rtfx=10.0, passes=(1,), speakers=None, config=None,
-    machine=None, store=STORE, ids=None, **columns,
+    machine=None, store=STORE, ids=None, meta=None, **columns,
 ):  # fmt: skip
     """Utterance i lasts 1 + i % 8 seconds, and is a batch. `passes` scale the time of one pass."""
     transcripts = [
@@ -43,6 +43,7 @@ def save_run(
             text,
             speakers[i] if speakers else None,
             1.0 + i % 8,
+            meta[i] if meta else {},
         )
         for i, (reference, text) in enumerate(zip(references, hyps, strict=True))
     ]
@@ -93,6 +94,17 @@ def save_run(
 def save_large(wrong=0, **columns):
     """Save a run on 10,000 words, with one wrong in each of the first `wrong` utterances."""
     return save_run(with_errors(wrong, 1, PLENTY), PLENTY, **columns)
+
+
+def save_cell(model, test_set, wrong=0, *, size=100, config=None, **columns):
+    """Save a model's run on a named set of `size` utterances, of which `wrong` have an error."""
+    references = (WORDS,) * size
+    return save_run(
+        with_errors(wrong, 1, references), references, model="hf", model_path=f"org/{model}",
+        model_hash=model, data_hash=test_set, test_set=test_set,
+        config={"data": {"test_set": test_set}, **(config or {})},
+        ids=[f"{test_set}-{number}" for number in range(size)], **columns,
+    )  # fmt: skip
 
 
 def compare_runs(baseline, candidate, margin=0.002, retime=None, **criteria):

@@ -79,4 +79,5 @@ def _entries(rows: Iterable[Row | Problem], folder: Path, key: str) -> Iterator[
         audio = folder.absolute() / str(row.cells.get(key))
         audio = audio if audio.suffix else audio.with_suffix(".mp3")
         text, speaker = _COLUMNS.value(row, "text"), _COLUMNS.label(row, "speaker")
-        yield Utterance(audio.stem, audio, text, speaker=speaker, origin=row.origin)
+        meta = _COLUMNS.further(row)
+        yield Utterance(audio.stem, audio, text, speaker=speaker, origin=row.origin, meta=meta)

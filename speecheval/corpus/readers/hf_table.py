@@ -17,7 +17,7 @@ from speecheval.console import log
 from speecheval.corpus.readers.manifest import parse_utterance, with_ids
 from speecheval.corpus.utterance import Entry, Utterance, locate
 from speecheval.io.cache import cache_directory
-from speecheval.io.columns import Columns
+from speecheval.io.columns import Columns, plain_cells
 from speecheval.io.files import write_atomically
 from speecheval.io.tables import BadRowError, Problem, Row, column_key
 from speecheval.io.time_columns import settle_times
@@ -65,7 +65,21 @@ def read_table(
         # What a row means depends on which others share its audio, its file name or its id.
         later = ((n + 1, table[n]) for n in _related(table, stored, columns) if n >= limit)
         rows += [each for each in _rows(later, name, columns, folder) if isinstance(each, _Stored)]
-    return with_ids(list(_entries(rows, name, columns, folder)), folder)[:limit]
+    entries = with_ids(list(_entries(rows, name, columns, folder)), folder)[:limit]
+    classes = {
+        column_key(key): dict(enumerate(kind.names))
+        for key, kind in features.items()
+        if isinstance(kind, datasets.ClassLabel)
+    }
+    return [_with_class_names(entry, classes) for entry in entries] if classes else entries
+
+
+def _with_class_names(entry: Entry, classes: Mapping[str, Mapping[int, str]]) -> Entry:
+    """A table holds a class, such as a gender, as its number, and -1 for none."""
+    if isinstance(entry, Problem):
+        return entry
+    named = {k: classes[k].get(v) if k in classes else v for k, v in entry.meta.items()}
+    return replace(entry, meta=plain_cells(named))
 
 
 def _rows(

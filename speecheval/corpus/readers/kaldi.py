@@ -16,9 +16,11 @@ from speecheval.corpus.utterance import (
     span,
 )
 from speecheval.errors import RequestError
+from speecheval.io.columns import plain_cells
 from speecheval.io.tables import BadRowError, Problem, filled_lines, id_and_rest
 
 _FILES = ("wav.scp", "text", "segments", "utt2spk", "reco2file_and_channel")
+_DERIVED = ("spk2utt", "utt2dur", "utt2num_frames", "utt2num_samples")
 # extract-segments trims a segment that ends up to this long after its recording.
 _MAX_OVERSHOOT_S = 0.5
 
@@ -55,6 +57,10 @@ class Kaldi:
                         origin, f"the id {key} is used twice, first at {table[key][0]}", key
                     )
                 table.setdefault(key, (origin, rest))
+        for file in sorted([*folder.glob("utt2*"), *folder.glob("spk2*")]):
+            if file.is_file() and file.name not in (*_FILES, *_DERIVED) and not file.suffix:
+                cells = ((origin, *id_and_rest(line)) for origin, line in filled_lines(file))
+                tables[file.name] = {key: (origin, rest) for origin, key, rest in cells}
         sources: dict[str, Source] = {}
         for key, (origin, rest) in tables[index].items():
             try:
@@ -107,8 +113,14 @@ def _utterance(
         channel = source.channel
     elif file_and_channel := lookup("reco2file_and_channel", recording):
         side = channel_index(file_and_channel.split()[-1], first=1)
+    speaker = lookup("utt2spk", key) or None
+    meta = {
+        name[4:]: lookup(name, key if name.startswith("utt2") else speaker or "")
+        for name in tables
+        if name not in _FILES
+    }
     return Utterance(
         key, source.audio, lookup("text", key), place.offset_s, place.duration_s, channel,
-        lookup("utt2spk", key) or None, origin, side, source.rate, max_overrun_s=_MAX_OVERSHOOT_S,
+        speaker, origin, side, source.rate, meta=plain_cells(meta), max_overrun_s=_MAX_OVERSHOOT_S,
         first_channel=channel is None and side is None and not source.mono,
     )  # fmt: skip

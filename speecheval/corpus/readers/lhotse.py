@@ -9,7 +9,7 @@ from typing import Any
 from speecheval.corpus.readers.pipes import Source, find_source
 from speecheval.corpus.utterance import Entry, Utterance, existing, locate, require_few_enough
 from speecheval.errors import RequestError
-from speecheval.io.columns import seconds
+from speecheval.io.columns import plain_cells, seconds
 from speecheval.io.tables import BadRowError, Excluded, Problem, Row, read_records
 
 Record = Mapping[str, Any]
@@ -119,6 +119,7 @@ class _Cuts:
                 self._given[key] = alone
                 taken.append(each)
         shared = {"channel": cut.get("channel")}
+        taken = [e | {"custom": (cut.get("custom") or {}) | (e.get("custom") or {})} for e in taken]
         if not alone:
             return [
                 _utterance(shared | each, cut["recording"], start_s, row.origin, self._folder)
@@ -163,6 +164,10 @@ def _utterance(
         None if speaker is None else str(speaker),
         origin,
         via_rate=source.rate or rate,
+        meta=plain_cells(
+            {key: supervision.get(key) for key in ("gender", "language")}
+            | (supervision.get("custom") or {})
+        ),
     )
 
 

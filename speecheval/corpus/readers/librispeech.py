@@ -29,12 +29,13 @@ class LibriSpeech:
 
     def read(self) -> Iterator[Entry]:
         folder = self._split_folder(existing(self.path) if self.path else self._downloaded())
-        listed = set()
+        listed, speakers = set(), _speakers(folder.parent / "SPEAKERS.TXT")
         for transcript in sorted(folder.glob("*/*/[!.]*.trans.txt")):
             for origin, line in filled_lines(transcript):
                 name, text = id_and_rest(line)
                 listed.add(audio := transcript.parent / f"{name}.flac")
-                yield Utterance(name, audio, text, speaker=name.partition("-")[0], origin=origin)
+                meta = speakers.get(speaker := name.partition("-")[0], {})
+                yield Utterance(name, audio, text, speaker=speaker, origin=origin, meta=meta)
         for audio in sorted(set(folder.glob("*/*/[!.]*.flac")) - listed):
             yield Problem(str(audio), "no .trans.txt beside it has its transcript", audio.stem)
 
@@ -64,3 +65,9 @@ class LibriSpeech:
             archive.unlink()
 
         return cached_folder("corpora", ["librispeech", SHA256[self.split]], fetch)
+
+
+def _speakers(file: Path) -> dict[str, dict[str, str]]:
+    """Read the corpus's list of `id | sex | ...`, if it is there."""
+    rows = (line.split("|") for _, line in (filled_lines(file) if file.is_file() else ()))
+    return {row[0].strip(): {"gender": row[1].strip()} for row in rows if row[1:]}

@@ -158,7 +158,7 @@ def parse_utterance(row: Row, columns: Columns, audio: Path, folder: Path) -> Ut
     return Utterance(
         columns.label(row, "id") or "", audio, _text(row, columns, folder), offset_s, duration_s,
         None if channel is None else channel_index(channel, first=0),
-        columns.label(row, "speaker"), row.origin,
+        columns.label(row, "speaker"), row.origin, meta=columns.further(row),
     )  # fmt: skip
 
 

@@ -13,7 +13,7 @@ from speecheval.corpus.utterance import (
     existing,
 )
 from speecheval.errors import RequestError
-from speecheval.io.nist import parse_stm
+from speecheval.io.nist import LabelColumns, label_columns, parse_stm
 from speecheval.io.tables import BadRowError, Problem, filled_lines
 
 _AUDIO_FOLDERS = ("sph", "wav", "audio", "flac")
@@ -32,10 +32,11 @@ class Stm:
             raise RequestError(f"{path} holds no .stm file.")
         audio = {folder: _audio_near(folder) for folder in {file.parent for file in files}}
         for file in files:
+            labels = label_columns(line for _, line in filled_lines(file))
             for origin, line in filled_lines(file):
                 try:
                     if not line.startswith(";;"):
-                        yield _utterance(origin, line, audio[file.parent])
+                        yield _utterance(origin, line, audio[file.parent], labels)
                 except BadRowError as error:
                     yield Problem(origin, str(error))
 
@@ -55,7 +56,9 @@ def _audio_near(folder: Path) -> dict[str, list[Path]]:
     return found
 
 
-def _utterance(origin: str, line: str, audio: dict[str, list[Path]]) -> Utterance:
+def _utterance(
+    origin: str, line: str, audio: dict[str, list[Path]], labels: LabelColumns
+) -> Utterance:
     segment = parse_stm(line)
     files = audio.get(segment.recording, [])
     if len(files) != 1:
@@ -71,5 +74,5 @@ def _utterance(origin: str, line: str, audio: dict[str, list[Path]]) -> Utteranc
     # One side of a call may lie in a mono file of its own, and keep its letter.
     return Utterance(
         segment.id, files[0], segment.text, segment.start_s, segment.end_s - segment.start_s,
-        0 if side == 0 else None, segment.speaker, origin, side,
+        0 if side == 0 else None, segment.speaker, origin, side, meta=labels(segment), sclite=True,
     )  # fmt: skip

@@ -27,10 +27,11 @@ def test_each_side_gets_its_own_channel(audio):
     ]
 
 
-def test_alternatives_are_not_scored_in_silence(caplog):
+def test_alternatives_that_are_not_closed_are_refused():
     write_audio("a.wav")
-    hear(Stm(str(write_text("a.stm", "a 1 s 0 1 { okay / ok } then"))))
-    assert "1 references hold sclite's" in caplog.text
+    assert "a.stm:1: its reference has a { that no } closes" in refusal(
+        Stm(str(write_text("a.stm", "a 1 s 0 1 { okay / ok then")))
+    )
 
 
 def test_every_bad_line_is_listed():

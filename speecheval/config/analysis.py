@@ -1,0 +1,24 @@
+"""The keys of error analysis, which `score` and `report` share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from speecheval.scoring.keywords import read_keywords
+
+
+@dataclass(frozen=True)
+class AnalysisKeys:
+    by: str | None = None
+    keywords: str | None = None
+
+    def by_columns(self) -> list[str]:
+        return listed(self.by)
+
+    def read_keywords(self) -> list[str]:
+        return read_keywords(Path(self.keywords).expanduser()) if self.keywords else []
+
+
+def listed(names: str | None) -> list[str]:
+    """Read `a,b` or `[a, b]`."""
+    parts = (names or "").removeprefix("[").removesuffix("]").split(",")
+    return list(dict.fromkeys(filter(None, map(str.strip, parts))))
