@@ -9,6 +9,7 @@ defaults:
   - _self_
   - experiment: null
 
+suite: null # A file of named test sets, or librispeech or leaderboard, in place of data=.
 precision: null # fp32, or whatever the user's own graph or engine holds.
 device: auto
 batch_size: 1

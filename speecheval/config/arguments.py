@@ -12,7 +12,7 @@ _LITERAL = {
     "path", "dir", "csv", "to", "ref", "hyp", "run", "baseline", "candidate", "select", "engine",
     "inputs", "vocabulary", "checkpoint", "replacements", "revision", "split", "subset", "url",
     "language", "against", "name", "audio", "label", "delete", "test_set",
-    "target_lang",
+    "target_lang", "suite", "by", "keywords",
 }  # fmt: skip
 # Keys under these take any name, with no need for Hydra's leading +.
 _OPEN_ENDED = ("dims.", "values.", "runtime.provider_options.", "model.network.")
@@ -84,7 +84,8 @@ def _prepare(override: str, multirun: bool) -> str:
         key = f"++{key}"
     elif key.count(".") and re.match(r"\+\w", key) and not for_hydra(key):
         key = f"+{key}"  # A key that once needed its + may since have been given a default.
-    if not is_literal(key) or value == "null":
+    is_list = key == "columns" and not value.startswith("{")
+    if not (is_literal(key) or is_list) or value == "null":
         return f"{key}={value}"
     if not multirun:
         return f"{key}={_quote(value)}"

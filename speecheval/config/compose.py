@@ -69,6 +69,9 @@ def load_config(command: str, arguments: Arguments) -> Config:
 def compose_config(
     command: str, overrides: Sequence[str], folders: Sequence[Path], *, with_hydra: bool = False
 ) -> DictConfig:
+    if any(override_key(word) == "suite" and word != "suite=null" for word in overrides):
+        # These go to each of the suite's test sets, which have layouts of their own.
+        overrides = [word for word in overrides if not override_key(word).startswith("data.")]
     with config_loader():
         try:
             return compose(command, [*search_path(folders), *overrides], with_hydra)

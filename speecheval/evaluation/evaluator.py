@@ -22,6 +22,7 @@ from speecheval.evaluation.journal import Journal
 from speecheval.evaluation.probe import probe_padding
 from speecheval.evaluation.recognizers import Loaded, load_recognizer
 from speecheval.evaluation.recognizers.base import Decoding, NotFiniteError
+from speecheval.evaluation.recognizers.whisper import WhisperRecognizer
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, Outcome
 from speecheval.evaluation.schedule import open_schedule
 from speecheval.evaluation.settings import Settings
@@ -275,6 +276,13 @@ class Evaluator:
                     self._resources,
                 )  # fmt: skip
             yield self._loaded
+
+    def change_prompt(self, model: Model | FunctionModel) -> None:
+        """Go on with a model that differs from this one only in what its decoder is told."""
+        self.model = model
+        if self._loaded and isinstance(recognizer := self._loaded.recognizer, WhisperRecognizer):
+            assert isinstance(model, Model) and model.decoder
+            recognizer.prompt = model.decoder.prompt
 
     def close(self) -> None:
         """Free the weights and buffers. Using the evaluator again loads them again."""

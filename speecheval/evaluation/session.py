@@ -48,6 +48,12 @@ class _LiveSource:
         return describe_live(self.model, features)
 
 
+def _without_language(model: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Whisper's language is only a prompt. Any other model's may choose its weights."""
+    is_whisper = str(model.get("_target_")).endswith(".WhisperModel")
+    return {**model, "language": None} if is_whisper else model
+
+
 class Session:
     """It checks a job's keys at once, and opens the device and the model when they are needed.
 
@@ -56,7 +62,7 @@ class Session:
 
     def __init__(self, job: Job, live: CtcModel | Transcribe | None = None) -> None:
         allow_imports_from(job.config_dirs)
-        self.live, started = live, time.perf_counter()
+        self.live, self._asked, started = live, job.config, time.perf_counter()
         normalizer = build(job.config["normalizer"], "normalizer")
         source: ModelSource | FunctionModel | None = None
         if live is not None:
@@ -94,6 +100,22 @@ class Session:
             self.close()
             self._private_cache = TemporaryDirectory(prefix="speecheval-")
             self._fingerprint = now
+
+    def adopt(self, job: Job) -> bool:
+        """Take a suite's next job, unless it needs another model than the one that is loaded."""
+        if _without_language(self._asked["model"]) != _without_language(job.config["model"]):
+            return False
+        is_same = self._asked["model"] == job.config["model"]
+        parts = Components.of(job.config, source=self.components.source if is_same else None)
+        options = checked(RunOptions, parts.config)
+        self.scoring = Scoring(build(job.config["normalizer"], "normalizer"), options.metric)
+        self.components, self.options = replace(parts, backend=self.components.backend), options
+        if not is_same:
+            self.model = parts.model()
+            if "evaluator" in vars(self):
+                self.evaluator.change_prompt(self.model)
+        self._asked = job.config
+        return True
 
     def settle(self, job: Job) -> Job:
         """Return the job with its config as it will be recorded."""
@@ -157,6 +179,7 @@ class Session:
             "skipped": len(corpus.skipped),
             "normalizer": self.scoring.normalizer.label,
             "batch_size": self.options.batch_size,
+            "with_notation": sum(each.uses_notation for each in corpus.transcripts({})),
         }
         engine = job.config["runtime"].get("engine")
         if isinstance(model := self.model, Model):

@@ -9,6 +9,7 @@ from speecheval.report.comparison import Comparison, compare, settle_metric
 from speecheval.report.criteria import Criteria
 from speecheval.report.speedup import Retimer
 from speecheval.results.run import Run
+from speecheval.scoring.subsets import break_down
 
 
 def compare_all(
@@ -19,6 +20,7 @@ def compare_all(
     retimer: Retimer | None,
     *,
     trace: bool,
+    by: Sequence[str] = (),
 ) -> list[Comparison]:
     runs = [each for each in (baseline, *candidates) if isinstance(each, Run)]
     if trace and len(runs) <= len(candidates):
@@ -26,8 +28,9 @@ def compare_all(
     comparisons = []
     for candidate in candidates:
         old, new = pair_systems(baseline, candidate, rescoring)
-        criteria = replace(criteria, metric=settle_metric(criteria, old, runs))
-        comparisons.append(compare(old, new, criteria, retimer))
+        criteria = replace(criteria, metric=(metric := settle_metric(criteria, old, runs)))
+        subsets = break_down(by, new.labelled, metric, old.outputs) if by else []
+        comparisons.append(replace(compare(old, new, criteria, retimer), by=subsets))
     if not trace:
         return comparisons
     from speecheval.evaluation.isolation import isolated

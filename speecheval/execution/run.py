@@ -1,6 +1,7 @@
 """One job, from its config to its stored run."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
@@ -18,21 +19,23 @@ from speecheval.results.failures import would_supersede
 from speecheval.results.run import Run
 from speecheval.results.store import complete
 
+OpenSession = Callable[[Job], Session]
+
 _ABANDONED = "It was killed before it had a result."
 
 
-def run_job(job: Job, session: Session | None = None, reader: Reader | None = None) -> Run:
+def run_job(job: Job, open_session: OpenSession | None = None, reader: Reader | None = None) -> Run:
     """Evaluate and store. A failure is stored too, and raised.
 
-    A `session` keeps its model loaded afterwards. `reader` takes the place of the config's data.
+    A session from `open_session` stays open. `reader` takes the place of the config's data.
     """
     if not job.keep:
-        return _run(job, session, reader)
+        return _run(job, open_session, reader)
     store = job.store
     store.check()
     try:
         with store.journals.started(complete(job.record("failed", {"error": _ABANDONED}))):
-            run = _run(job, session, reader)
+            run = _run(job, open_session, reader)
     except RequestError as error:
         # A wrong request adds no row, unless it used to run: its old result must not pass for new.
         status = "unsupported" if isinstance(error, UnsupportedError) else "failed"
@@ -45,10 +48,10 @@ def run_job(job: Job, session: Session | None = None, reader: Reader | None = No
     return run
 
 
-def _run(job: Job, session: Session | None, reader: Reader | None) -> Run:
+def _run(job: Job, open_session: OpenSession | None, reader: Reader | None) -> Run:
     with storing_failure(lambda *failure: job.save_failure(*failure).folder), ExitStack() as stack:
         forget_peak()
-        session = session or stack.enter_context(closing(Session(job)))
+        session = open_session(job) if open_session else stack.enter_context(closing(Session(job)))
         job = session.settle(job)
         if session.options.resume and not job.keep:
             raise RequestError("resume=true needs the stored results. Leave out store=False.")

@@ -9,9 +9,12 @@ from speecheval.config.compose import load_config
 from speecheval.config.grid import Cell, expand_grid
 from speecheval.config.job import Job, Limit, is_sharded
 from speecheval.config.objects import checked
+from speecheval.config.suite import expand_suite
 from speecheval.console import log
 from speecheval.execution.child import Failure, Row, run_in_child
 from speecheval.execution.launchers import launch
+from speecheval.execution.suite import supervise_suite
+from speecheval.results.run import Run
 from speecheval.results.store import new_id, timestamp
 
 
@@ -51,18 +54,27 @@ def sweep(command: str, arguments: Arguments, work: Work) -> list[Outcome]:
         # The jobs take turns here, and each sends its own shards out.
         jobs = [replace(job, launcher=launcher) for job in jobs]
         arguments = replace(arguments, typed=[w for w in arguments.typed if w not in launcher])
+    suites = [
+        expand_suite(command, cell.arguments, job) if job.config.get("suite") else []
+        for cell, job in zip(cells, jobs, strict=True)
+    ]
     tasks = [
-        partial(_supervise, work, job, f"[{number}/{len(jobs)}] {_name(cell)}")
-        for number, (cell, job) in enumerate(zip(cells, jobs, strict=True), 1)
+        partial(_supervise, work, job, suite, f"[{number}/{len(jobs)}] {_name(cell)}")
+        for number, (cell, job, suite) in enumerate(zip(cells, jobs, suites, strict=True), 1)
     ]
+    outcomes = []
     results = launch(command, arguments, cells, tasks)
-    rows = [_stored(work, job, result) for job, result in zip(jobs, results, strict=True)]
-    if not any(row["status"] == "ok" for row in rows):
+    for cell, job, suite, result in zip(cells, jobs, suites, results, strict=True):
+        if isinstance(result, Failure):
+            rows = [_stored(work, each, result) for each in suite or [job]]
+        else:
+            rows = result["rows"]
+        for row in rows:
+            named = {"test_set": row["test_set"]} if any(suites) else {}
+            outcomes.append(Outcome({**cell.swept, **named}, row, _fails_sweep(job, row["status"])))
+    if not any(outcome.row["status"] == "ok" for outcome in outcomes):
         log.warning("Nothing was measured: no job of this sweep ran to its end.")
-    return [
-        Outcome(cell.swept, row, _fails_sweep(job, row["status"]))
-        for cell, job, row in zip(cells, jobs, rows, strict=True)
-    ]
+    return outcomes
 
 
 def _fails_sweep(job: Job, status: str) -> bool:
@@ -70,13 +82,17 @@ def _fails_sweep(job: Job, status: str) -> bool:
     return status == "failed" or (status == "unsupported" and is_strict)
 
 
-def _supervise(work: Work, job: Job, title: str) -> Row:
+def _supervise(work: Work, job: Job, suite: Sequence[Job], title: str) -> Row:
     log.info("%s", title.rstrip())
-    job = replace(job, run_id=new_id(), started_at=timestamp())
-    row = _stored(work, job, run_in_child(work.run, job, checked(Limit, job.config).timeout_s))
-    if row["status"] != "ok":
-        log.info("%s: %s", row["status"], row["error"])
-    return row
+    if suite:
+        rows = supervise_suite(suite, evaluation_row)
+    else:
+        job = replace(job, run_id=new_id(), started_at=timestamp())
+        timeout_s = checked(Limit, job.config).timeout_s
+        rows = [_stored(work, job, run_in_child(work.run, job, timeout_s))]
+        if rows[0]["status"] != "ok":
+            log.info("%s: %s", rows[0]["status"], rows[0]["error"])
+    return {"rows": rows}
 
 
 def _stored(work: Work, job: Job, result: Row | Failure) -> Row:
@@ -96,8 +112,14 @@ def exit_status(outcomes: Sequence[Outcome]) -> int:
 def _evaluate(job: Job) -> Row:
     from speecheval.execution.run import run_job
 
-    run = run_job(job)
-    return run.row | {"csv": str(job.store.csv), "earlier": run.id != job.run_id}
+    return evaluation_row(job, run_job(job))
+
+
+def evaluation_row(job: Job, result: Run | Failure) -> Row:
+    """Return what an `Outcome` shows of an evaluation. A failure is stored, if it is not yet."""
+    if isinstance(result, Failure):
+        return _store_failure(job, result.status, result.error, result.details)
+    return result.row | {"csv": str(job.store.csv), "earlier": result.id != job.run_id}
 
 
 def _store_failure(job: Job, status: str, error: str, details: str) -> Row:

@@ -51,7 +51,9 @@ class WhisperModel:
                 "English. Copy that file from the Whisper model that it was made from."
             )
         spec = cached_spec(checkpoint.digest, partial(_describe, checkpoint))
-        decoder = WhisperDecoder(checkpoint, self.language, self.task)
+        # transformers refuses to tell an English-only model its language.
+        is_implied = config["vocab_size"] == _MULTILINGUAL_TOKENS - 1 and self.language == "en"
+        decoder = WhisperDecoder(checkpoint, None if is_implied else self.language, self.task)
         positions = config["max_source_positions"]
         frames = positions * _STRIDE
         network = TorchNetwork(

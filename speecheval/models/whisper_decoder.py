@@ -17,6 +17,10 @@ class WhisperDecoder:
     language: str | None
     task: str | None
 
+    @property
+    def prompt(self) -> dict[str, str | None]:
+        return {"language": self.language, "task": self.task}
+
     def model(self) -> Any:
         return self.checkpoint.load_weights("WhisperForConditionalGeneration")
 

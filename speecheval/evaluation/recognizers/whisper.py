@@ -65,7 +65,7 @@ class WhisperRecognizer(NetworkRecognizer):
         generation = model.generation_config
         if generation.max_length in (None, _LIBRARYS_MAX_LENGTH) and not generation.max_new_tokens:
             generation.max_length = model.config.max_target_positions
-        self._prompt = {"language": decoder.language, "task": decoder.task}
+        self.prompt = decoder.prompt
 
     def plan(self, lengths: Mapping[str, int], padding: Padding, batch_size: int) -> Plan:
         """Audio beyond one window goes alone to transformers' long-form decoding."""
@@ -103,7 +103,7 @@ class WhisperRecognizer(NetworkRecognizer):
             try:
                 tokens = self._model.generate(
                     values, attention_mask=valid_frames(frames, values.shape[2]).long(),
-                    return_timestamps=long_form, num_beams=1, do_sample=False, **self._prompt,
+                    return_timestamps=long_form, num_beams=1, do_sample=False, **self.prompt,
                 )  # fmt: skip
             except ValueError as error:
                 raise RequestError(f"Whisper cannot decode: {first_line(error)[:300]}") from error
