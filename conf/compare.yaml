@@ -13,6 +13,7 @@ max_disagreement: null
 retime: false # Time both sides again, in turns.
 retime_rounds: 4 # Each in new processes.
 retime_s: 15 # The most work that a round times.
+by: null # A column of the corpus, such as gender or speaker.
 trace: false
 ref: null # References, for transcript files or in place of the runs' own.
 ref_format: null # text, trn, stm, ctm, table or json. By default the suffix or the content tells.

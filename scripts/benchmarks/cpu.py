@@ -31,8 +31,9 @@ from speecheval.measure.machine import cpu_features, cpu_name, library_versions,
 from speecheval.models.hub import find_checkpoint
 from speecheval.report.speedup import batch_seconds
 from speecheval.results.run import Run
+from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.normalizers import Normalizer, basic
-from speecheval.scoring.wer import Transcript, count_errors, total
+from speecheval.scoring.wer import count_errors, total
 
 MODELS = {"parakeet": "nvidia/parakeet-ctc-0.6b", "wav2vec2": "facebook/wav2vec2-base-960h"}
 BASELINE = "stock ONNX export"

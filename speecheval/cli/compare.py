@@ -1,14 +1,15 @@
 """`compare`: did a setting cost accuracy, and how much faster is it?"""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from speecheval.cli.summary import text_table
+from speecheval.cli.summary import subset_lines, text_table
+from speecheval.config.analysis import listed
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
 from speecheval.config.objects import build, checked, open_store
@@ -21,7 +22,8 @@ from speecheval.report.candidates import Rescoring, Source, find_candidates, fin
 from speecheval.report.comparison import Comparison
 from speecheval.report.criteria import CriteriaKeys
 from speecheval.report.divergence import Trace
-from speecheval.report.settings import label, varying
+from speecheval.report.names import short_names
+from speecheval.report.settings import varying
 from speecheval.report.wording import (
     disagreement,
     error_difference,
@@ -39,6 +41,7 @@ from speecheval.scoring.transcript_files import Reading
 @dataclass(frozen=True)
 class _Request:
     baseline: str
+    by: str | None = None
     candidate: str | None = None
     ref: str | None = None
     on_mismatch: Literal["fail", "score"] = "fail"
@@ -64,16 +67,24 @@ def main(arguments: Arguments) -> int:
     files = [each for each in (baseline, *candidates) if not isinstance(each, Run)]
     reading.warn_if_unused([rescoring.references] if rescoring.references else [], files)
     comparisons = compare_all(
-        baseline, candidates, criteria, rescoring, retimer, trace=request.trace
+        baseline,
+        candidates,
+        criteria,
+        rescoring,
+        retimer,
+        trace=request.trace,
+        by=listed(request.by),
     )
     if request.format == "json":
         print(to_json([asdict(each) for each in comparisons]), end="")
     else:
-        keys = varying([each for each in (baseline, *candidates) if isinstance(each, Run)])
-        lines = _source_lines("baseline", baseline, keys)
+        runs = [each for each in (baseline, *candidates) if isinstance(each, Run)]
+        names = short_names(runs, varying(runs))
+        lines = _source_lines("baseline", baseline, names)
         for source, comparison in zip(candidates, comparisons, strict=True):
-            lines += ["", *_source_lines("candidate", source, keys)]
+            lines += ["", *_source_lines("candidate", source, names)]
             lines += _comparison_lines(comparison) + _change_lines(comparison, request.show)
+            lines += subset_lines(comparison.by, comparison.metric)
             lines += ["", *_trace_lines(comparison.trace, request.show)] if comparison.trace else []
         print("\n".join(lines))
     for failure in failures:
@@ -85,7 +96,7 @@ def _line(title: str, text: str) -> str:
     return f"{title:11}{text}"
 
 
-def _source_lines(role: str, source: Source, keys: Sequence[str]) -> list[str]:
+def _source_lines(role: str, source: Source, names: Mapping[str, str]) -> list[str]:
     if not isinstance(source, Run):
         return [_line(role, source.name)]
     row, notes = source.row, []
@@ -93,7 +104,7 @@ def _source_lines(role: str, source: Source, keys: Sequence[str]) -> list[str]:
         notes += [f"timed on a busy machine, which took {row['contention']:.0%} of the pass"]
     if row["padding_safe"] is False:
         notes += ["padding changed this model's output"]
-    return [_line(role, f"{source.id}  {label(source, keys)}"), *(_line("", n) for n in notes)]
+    return [_line(role, f"{source.id}  {names[source.id]}"), *(_line("", n) for n in notes)]
 
 
 def _comparison_lines(found: Comparison) -> list[str]:

@@ -1,19 +1,57 @@
 """`report`: tables, plots and a page, from the run folders."""
 
+import gc
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
 from speecheval.bench.table import bench_table
+from speecheval.config.analysis import AnalysisKeys, listed
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
 from speecheval.config.objects import checked, open_store
 from speecheval.execution.retime import RetimeKeys
 from speecheval.report.criteria import CriteriaKeys
+from speecheval.report.files import TABLES, Contents
 from speecheval.report.selection import ReportRequest, make_report
+
+_CLIPS = 20
+_MOST_LINES = 60
+
+
+@dataclass(frozen=True)
+class _ContentKeys(AnalysisKeys):
+    columns: str | None = None
+    audio: Annotated[int, Meta(ge=0)] | bool = 0
 
 
 def main(arguments: Arguments) -> int:
     config = load_config("report", arguments)
     request, store = checked(ReportRequest, config), open_store(config)
     criteria, retimer = checked(CriteriaKeys, config).read(), checked(RetimeKeys, config).retimer()
-    files = make_report(store, request, criteria, retimer, bench_table(store.dir))
-    tables = [str(files[name]) for name in ("table.md", "bench.md") if name in files]
+    keys = checked(_ContentKeys, config)
+    clips = _CLIPS if keys.audio is True else int(keys.audio)
+    contents = Contents(listed(keys.columns), keys.by_columns(), keys.read_keywords(), clips)
+    # Thousands of runs make millions of objects, and each collection would walk them all again.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        files = make_report(store, request, criteria, retimer, bench_table(store.dir), contents)
+    finally:
+        gc.set_threshold(*thresholds)
+    tables = [
+        _shortened(f"{name}.md", str(files[f"{name}.md"]))
+        for name in TABLES
+        if f"{name}.md" in files
+    ]
     print("\n".join([*tables, f"Open {store.dir / 'report' / 'index.html'}"]))
     return 0
+
+
+def _shortened(name: str, text: str) -> str:
+    grid, gap, notes = text.partition("\n\n")
+    if len(lines := grid.splitlines()) <= _MOST_LINES:
+        return text
+    rest = f"and {len(lines) - _MOST_LINES:,} more rows in {name}"
+    return "\n".join([*lines[:_MOST_LINES], rest]) + (gap or "\n") + notes

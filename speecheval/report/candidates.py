@@ -134,7 +134,12 @@ def _normalizer_of(runs: Sequence[Run]) -> Normalizer:
 
 
 def _texts(run: Run, key: str) -> Texts:
-    lines = (Line(run.id, row["id"], row[key], row["speaker"]) for row in run.utterances())
+    lines = (
+        Line(
+            run.id, t.id, getattr(t, key), t.speaker, meta=t.meta, sclite=t.sclite and key == "text"
+        )
+        for t in run.transcripts()
+    )
     return Texts(run.id, {line.id: line for line in lines if line.text is not None})
 
 

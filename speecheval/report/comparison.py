@@ -9,14 +9,15 @@ from speecheval.errors import RequestError
 from speecheval.report.criteria import Criteria
 from speecheval.report.divergence import Trace
 from speecheval.report.speedup import Retimer, Speedup, speedup_of_runs
-from speecheval.report.systems import Output, System
+from speecheval.report.systems import System
 from speecheval.results.run import Run
 from speecheval.scoring.bootstrap import Interval
 from speecheval.scoring.difference import difference_interval, words_needed
 from speecheval.scoring.metrics import UNSEEN_ERRORS, Metric, choose_metric, split_units, tally
+from speecheval.scoring.outputs import Output, Pairs, error_difference
+from speecheval.scoring.subsets import Subset
 
 Verdict = Literal["within", "worse", "inconclusive"]
-Pairs = Sequence[tuple[Output, Output]]
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Comparison:
     changed_normalized: int
     changes: Sequence[Change]
     trace: Trace | None = None
+    by: Sequence[Subset] = ()
 
 
 @dataclass(frozen=True)
@@ -115,15 +117,20 @@ def settle_metric(criteria: Criteria, baseline: System, others: Sequence[Run] = 
 
 
 def compare(
-    baseline: System, candidate: System, criteria: Criteria, retime: Retimer | None = None
+    baseline: System,
+    candidate: System,
+    criteria: Criteria,
+    retime: Retimer | None = None,
+    *,
+    listed: bool = True,
 ) -> Comparison:
-    """Both systems have the same ids and references."""
+    """Both systems have the same ids and references. Unless `listed`, changes are only counted."""
     metric, margin = settle_metric(criteria, baseline), criteria.margin
     pairs = [(output, candidate.outputs[name]) for name, output in baseline.outputs.items()]
     labelled = [pair for pair in pairs if pair[0].reference is not None]
     _require_applicable(criteria, baseline, candidate, retimed=retime is not None)
-    in_words = _difference(labelled, "wer")
-    difference = in_words if metric == "wer" else _difference(labelled, metric)
+    in_words = _Rate(*error_difference(labelled, "wer"))
+    difference = in_words if metric == "wer" else _Rate(*error_difference(labelled, metric))
     bounds, needed = difference.interval, None
     judged = verdict(bounds.low, bounds.high, margin) if bounds else "inconclusive"
     if judged == "inconclusive" and difference.value is not None:
@@ -133,7 +140,6 @@ def compare(
     speed = Speedup()
     if baseline.run and candidate.run:
         speed = (retime or speedup_of_runs)(baseline.run, candidate.run)
-    changes = [change for pair in pairs if (change := _change(*pair, metric))]
     found = Comparison(
         baseline=baseline.name,
         candidate=candidate.name,
@@ -164,8 +170,8 @@ def compare(
         utterances=len(pairs),
         unlabelled=len(pairs) - len(labelled),
         changed=sum(a.transcript.pred_text != b.transcript.pred_text for a, b in pairs),
-        changed_normalized=len(changes),
-        changes=sorted(changes, key=lambda change: -(change.errors_added or 0)),
+        changed_normalized=sum(_differ(*pair, metric) for pair in pairs),
+        changes=list_changes(baseline, candidate, metric) if listed else [],
     )
     failed = _failed_gates(found, criteria)
     return replace(found, passed=not failed, failed_gates=failed)
@@ -177,28 +183,29 @@ def verdict(low: float | None, high: float | None, margin: float) -> Verdict:
     return "within" if high <= margin else "worse" if low > margin else "inconclusive"
 
 
-def _difference(pairs: Pairs, metric: Metric) -> _Rate:
-    tallies = [(old.tally(metric), new.tally(metric)) for old, new in pairs]
-    return _rate(pairs, [(new[0] - old[0], old[1]) for old, new in tallies], metric)
-
-
 def _disagreement(pairs: Pairs, metric: Metric) -> _Rate:
     """The candidate's error rate, with the baseline's transcripts as references."""
-    return _rate(pairs, [tally(a.hypothesis, b.hypothesis, metric) for a, b in pairs], metric)
-
-
-def _rate(pairs: Pairs, tallies: Sequence[tuple[int, int]], metric: Metric) -> _Rate:
+    tallies = [tally(a.hypothesis, b.hypothesis, metric) for a, b in pairs]
     errors, lengths = [each[0] for each in tallies], [each[1] for each in tallies]
     speakers = [old.transcript.speaker for old, _ in pairs]
     interval = difference_interval(errors, lengths, speakers, UNSEEN_ERRORS[metric])
     return _Rate(sum(errors) / sum(lengths) if any(lengths) else None, interval, sum(lengths))
 
 
-def _change(old: Output, new: Output, metric: Metric) -> Change | None:
-    if old.hypothesis == new.hypothesis or (
-        split_units(old.hypothesis, metric) == split_units(new.hypothesis, metric)
-    ):
-        return None
+def list_changes(baseline: System, candidate: System, metric: Metric) -> list[Change]:
+    """Return the utterances that differ after normalising, with the most added errors first."""
+    pairs = ((old, candidate.outputs[name]) for name, old in baseline.outputs.items())
+    changes = (_change(*pair, metric) for pair in pairs if _differ(*pair, metric))
+    return sorted(changes, key=lambda change: -(change.errors_added or 0))
+
+
+def _differ(old: Output, new: Output, metric: Metric) -> bool:
+    return old.hypothesis != new.hypothesis and (
+        split_units(old.hypothesis, metric) != split_units(new.hypothesis, metric)
+    )
+
+
+def _change(old: Output, new: Output, metric: Metric) -> Change:
     in_words, in_metric = (
         None if old.reference is None else new.tally(each)[0] - old.tally(each)[0]
         for each in ("wer", metric)

@@ -1,61 +1,49 @@
 """A paragraph for a paper's methods section, made from the runs' own records."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from speecheval.console import counted
 from speecheval.measure.contention import CONTENDED, is_contended
-from speecheval.report.study import Group, Study
-from speecheval.report.wording import points
+from speecheval.report.methods_data import describe_scoring, describe_test_sets
+from speecheval.report.study import Study
+from speecheval.report.wording import joined, numbered, points
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
-from speecheval.scoring.normalizers import BASIC_LABEL
 
 _RUNTIMES = {"torch": "PyTorch", "onnx": "ONNX Runtime", "trt": "TensorRT"}
-_NORMALIZERS = {
-    "basic": "after folding case and removing punctuation and bracketed tags",
-    "none": "without text normalisation",
-    "whisper": "after Whisper's English text normalisation",
-    "whisper_multilingual": "after Whisper's multilingual text normalisation",
-}
-_METRICS = {
-    "wer": "WER is total word errors over total reference words",
-    "cer": "CER is total character errors over total reference characters",
-    "mer": "The mixed error rate (MER) is total errors over total reference tokens, where each "
-    "character of a script without spaces and each other word is a token",
-}
 _PADDINGS = {"longest": "their longest utterance", "bucket": "the top of their length bucket"}
+_DECODERS = {
+    "greedy-ctc": "with greedy CTC decoding",
+    "transformers-greedy-fp32": "for the encoder alone, on input padded to 30 s; the decoder ran "
+    "greedily in transformers, in PyTorch and fp32",
+}
+_MOST_SENTENCES = 8
 
 
-def methods(study: Study) -> str:
+def methods(study: Study, *, averages: bool = False) -> str:
+    """`averages` says that there is a table by test set."""
     runs = [entry.run for entry in study.entries]
+    networks = [run for run in runs if run.row["runtime"] != "function"]
 
     def of(key: str, among: Sequence[Run] = runs) -> str:
-        return _listed(sorted({setting(run, key) for run in among}), "or")
+        return joined(sorted({setting(run, key) for run in among}), "or")
 
-    version = _all(lambda run: run.record["versions"].get("speecheval"), runs)
-    program = f"speecheval {version}".strip()
-    functions = [run for run in runs if run.row["runtime"] == "function"]
-    networks = [run for run in runs if run.row["runtime"] != "function"]
-    sentences, threads, padded = [], "", ""
+    threads = padded = ""
     if networks:
-        sentences += [
-            f"We evaluated {_all(_model, networks)} with {program}, under "
-            f"{_all(_runtime, networks)}, in {_all(_precision, networks)}, with "
-            f"{_all(_decoder, networks)} decoding."
-        ]
         count = of("threads", networks)
         threads = f"{count} CPU thread{_plural(count)} and "
-        padded = f", padded to {_listed(map(_padding, networks), 'or')}"
-    if functions:
-        sentences += [
-            f"We {'also ' * bool(networks)}evaluated {_all(_model, functions)} with "
-            f"{program}, timing each call from waveforms to text."
-        ]
-    sentences += [
-        f"The runs used {_all(_hardware, runs)}, with {threads}Python "
-        f"{_all(lambda run: run.record['versions']['python'], runs)}.",
-        *(sentence for group in study.groups for sentence in _corpus(group)),
+    if free := [run for run in networks if run.row["decoder"] != "transformers-greedy-fp32"]:
+        padded = (
+            f", {'for CTC models ' * (free != runs)}padded to {joined(map(_padding, free), 'or')}"
+        )
+    version = joined(run.record["versions"].get("speecheval") for run in runs)
+    sentences = [
+        f"We used {f'speecheval {version}'.strip()} on {joined(map(_hardware, runs))}, with "
+        f"{threads}Python {joined(run.record['versions']['python'] for run in runs)}.",
+        *_what_ran(runs),
+        *describe_test_sets(study.groups),
+        *describe_scoring(study.groups),
         f"Utterances were sorted by length into batches of {of('batch_size')}{padded}.",
         f"Each run had {of('warmup')} warm-up batch{_plural(of('warmup'), 'es')} and "
         + (
@@ -69,23 +57,57 @@ def methods(study: Study) -> str:
         "and from the device, inference and decoding, divided by the duration of the audio without "
         "padding; RTFx is its inverse, and latency is the same time for one batch. It leaves out "
         "reading and resampling the audio, loading the model, export, engine building and warm-up.",
+        *_statistics(study, averages),
     ]
-    if any(entry.comparison and entry.comparison.drawn_by for entry in study.entries):
+    return " ".join(sentences)
+
+
+def _what_ran(runs: Sequence[Run]) -> list[str]:
+    """Models that ran in the same ways share a sentence."""
+    ways: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        decoder = "" if run.row["runtime"] == "function" else run.row["decoder"]
+        ways[_model(run), decoder][_runtime(run)].append(_precision(run))
+    models = defaultdict(list)
+    for (model, decoder), runtimes in ways.items():
+        how = joined(f"under {name} in {joined(kinds)}" for name, kinds in runtimes.items())
+        ending = _DECODERS.get(decoder, f"with {decoder} decoding")
+        text = f"{how}, {ending}" if decoder else "as a function, timed from waveforms to text"
+        models[text].append(model)
+    sentences = [f"We ran {joined(names)} {text}." for text, names in models.items()]
+    if left := sum(map(len, list(models.values())[_MOST_SENTENCES:])):
+        sentences[_MOST_SENTENCES:] = [f"The table has the settings of {left:,} further models."]
+    return sentences
+
+
+def _statistics(study: Study, averages: bool) -> list[str]:
+    found = [entry.comparison for entry in study.entries if entry.comparison]
+    sentences = []
+    if is_paired := any(each.drawn_by for each in found):
         sentences += [
             "Differences in error rate were paired by utterance. Their 95% intervals come from a "
             "bootstrap with exponential weights, over utterances and over any speakers, which "
             "allows for one more adverse difference than was seen. A run counts as within the "
             f"margin when its interval ends at most {points(study.margin)} above the baseline."
         ]
-    timed = {e.comparison.speedup_over == "turns" for e in study.entries if e.comparison}
-    if timed:
+    if averages:
+        sentences += [
+            "The average over test sets is the unweighted mean of their error rates, and its "
+            "interval combines theirs as independent."
+        ]
+        sentences += [
+            f"Differences from {study.baseline} are marked at the 5% level in a paired "
+            "permutation test over the same units as the error rates' intervals, with Holm's "
+            "correction over the whole table."
+        ] * is_paired
+    if found:
         sentences += [
             "For speed-ups, each setting and its baseline were timed again in turns on the same "
             "utterances, in separate processes, with a 95% interval over several rounds."
-            if True in timed
+            if any(each.speedup_over == "turns" for each in found)
             else "Speed-ups are ratios of separate runs."
         ]
-    return " ".join(sentences)
+    return sentences
 
 
 def _circumstances(study: Study) -> list[str]:
@@ -111,59 +133,16 @@ def _circumstances(study: Study) -> list[str]:
         ),
     }
     found = {way: [e.number for e in study.entries if holds(e.run)] for way, holds in ways.items()}
-    return [
-        f"In run{_plural(len(numbers))} {_listed(numbers, 'and')}, {way}."
-        for way, numbers in found.items()
-        if numbers
-    ]
+    sentences = []
+    for way, numbers in found.items():
+        if numbers:
+            which = "every run" if len(numbers) == len(study.entries) else numbered(numbers)
+            sentences += [f"In {which}, {way}."]
+    return sentences
 
 
 def _on_gpu(run: Run) -> bool:
     return str(run.row["device"]).startswith("cuda")
-
-
-def _decoder(run: Run) -> str:
-    names = {"greedy-ctc": "greedy CTC", "transformers-greedy-fp32": "transformers' greedy fp32"}
-    return names.get(run.row["decoder"], run.row["decoder"])
-
-
-def _corpus(group: Group) -> list[str]:
-    runs = [entry.run for entry in group.entries]
-    row, interval = runs[0].row, runs[0].record["interval"]
-    audio_s = sum(utterance["duration"] for utterance in runs[0].utterances())
-    length = f"{audio_s / 3600:.2f} hours" if audio_s >= 3600 else f"{audio_s:,.0f} seconds"
-    name = (row["test_set"] or row["data"]).replace("/", " ")
-    words = f", {row['ref_words']:,} reference words" if row["ref_words"] else ""
-    which = f"The corpus {name}"
-    if row["data_limit"]:
-        which = f"The start of the corpus {name}, up to row {row['data_limit']:,},"
-    if row["data_sample_size"]:
-        which = f"A sample, spread over speakers with seed {row['data_seed']}, of t{which[1:]}"
-    sentences = [f"{which} has {counted(row['utterances'], 'utterance')} ({length}{words})."]
-    fates = {
-        "skipped": "unusable, and left out",
-        "chunked": "too long for one pass, and transcribed in overlapping chunks",
-        "mixed_down": "mixed down to one channel",
-        "cut": "cut short, and scored against their whole references",
-    }
-    for key, fate in fates.items():
-        counts = sorted({run.row[key] or 0 for run in runs})
-        if counts[-1]:
-            which = " depending on the run" if counts[1:] else ""
-            sentences += [f"Utterances {fate}: {_listed(counts, 'or')}{which}."]
-    if row["wer"] is not None:
-        if row["unlabelled"]:
-            sentences += [
-                f"Utterances with no reference, timed and not scored: {row['unlabelled']:,}."
-            ]
-        name = row["normalizer"].replace(BASIC_LABEL, "basic")
-        how = _NORMALIZERS.get(name, f"after the normaliser {row['normalizer']}")
-        bounds = ""
-        if interval:
-            units = f"{interval['units']:,} {interval['drawn_by']}s"
-            bounds = f", with a 95% bootstrap interval over its {units}"
-        sentences += [f"{_METRICS[group.metric]}, {how}{bounds}."]
-    return sentences
 
 
 def _model(run: Run) -> str:
@@ -199,12 +178,3 @@ def _padding(run: Run) -> str:
 
 def _plural(count: object, ending: str = "s") -> str:
     return "" if str(count) == "1" else ending
-
-
-def _all(describe: Callable[[Run], Any], runs: Sequence[Run]) -> str:
-    return _listed(map(describe, runs), "and")
-
-
-def _listed(values: Iterable[Any], conjunction: str) -> str:
-    words: Sequence[str] = [str(value) for value in dict.fromkeys(values) if value is not None]
-    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

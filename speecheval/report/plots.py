@@ -1,35 +1,32 @@
 """The report's plots. Series differ in marker and line as well as colour, for print in grey."""
 
 import io
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from math import ceil
-from typing import Any
+from itertools import chain, zip_longest
+from typing import Any, TypeVar
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from speecheval.measure.clock import STAGES
-from speecheval.report.settings import label
+from speecheval.report.drawing import WIDTH_IN, Point, Series, label_points, panels, scale, shorten
 from speecheval.report.speedup import batch_seconds
-from speecheval.report.study import Entry, Study
-from speecheval.results.caveats import BUSY, accuracy_mark, speed_mark
+from speecheval.report.study import Entry, Study, pareto_front
+from speecheval.results.caveats import accuracy_mark, mark_notes, speed_mark
 
-# Okabe and Ito's colours, which stay apart under colour blindness.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "os^DvP<X>*h"
-_LINES = ("-", "--", "-.", ":")
+T = TypeVar("T")
+
 _STAGE_LOOKS = {
     "features": ("#E69F00", "////"), "pad": ("#F0E442", "...."), "to_device": ("#009E73", "xxxx"),
     "infer": ("#9ECAE9", ""), "to_host": ("#CC79A7", "\\\\\\\\"), "decode": ("#333333", ""),
 }  # fmt: skip
-_WIDTH_IN = 6.3
-_LENGTH_BINS = 12
+_MOST_PANELS, _MOST_POINTS, _MOST_BARS, _LENGTH_BINS = 9, 20, 24, 12
+_RTFX = "RTFx (times real time)"
 _STYLE: Any = {
     "font.size": 9, "axes.titlesize": 9, "legend.frameon": False, "axes.spines.top": False,
     "axes.spines.right": False, "axes.axisbelow": True, "grid.color": "0.9", "hatch.linewidth": 0.5,
@@ -48,11 +45,11 @@ class Plot:
 
 
 def draw_plots(study: Study) -> list[Plot]:
-    """Draw each plot for which the runs have figures."""
+    """Draw each plot that has something to show."""
     drawings = {
         "wer_vs_speed": (
             wer_against_speed,
-            "The error rate, with its 95% interval, against speed. Numbers are the table's runs.",
+            "The error rate, with its 95% interval, against speed. A number is the table's run.",
         ),
         "stages": (time_by_stage, "Time by stage, without the wait for audio."),
         "throughput": (throughput_against_batch_size, "Throughput against batch size."),
@@ -62,76 +59,62 @@ def draw_plots(study: Study) -> list[Plot]:
     with matplotlib.rc_context(_STYLE):
         for name, (draw, caption) in drawings.items():
             if figure := draw(study):
+                caption = f"{caption} {figure.get_label()}".strip()
                 plots.append(Plot(name, caption, _saved(figure, "png"), _saved(figure, "pdf")))
     return plots
 
 
-def pareto_front(entries: Iterable[Entry]) -> list[Entry]:
-    """Return, fastest first, the runs that no other matches in both speed and error.
-
-    One that was timed on a busy machine is left out.
-    """
-    front: list[Entry] = []
-    for entry in sorted(entries, key=lambda e: (-e.run.row["rtfx"], e.error)):
-        if not entry.contended and (not front or _point(entry)[1] < _point(front[-1])[1]):
-            front.append(entry)
-    return front
-
-
-def _point(entry: Entry) -> tuple[float, float]:
-    return entry.run.row["rtfx"], 100 * (entry.error or 0)
-
-
-def _marked_number(entry: Entry) -> str:
-    return f"{entry.number}{speed_mark(entry.run.row)}{accuracy_mark(entry.run.row)}"
-
-
 def wer_against_speed(study: Study) -> Figure | None:
-    panels = {
-        index: [e for e in _timed(group.entries) if e.error is not None]
-        for index, group in enumerate(study.groups)
-    }
-    panels = {index: entries for index, entries in panels.items() if entries}
-    if not panels:
+    known = {g.title: [e for e in _timed(g.entries) if e.error is not None] for g in study.groups}
+    groups = [group for group in study.groups if known[group.title]][:_MOST_PANELS]
+    if sum(len(known[group.title]) for group in groups) < 2:
         return None
-    series = _Series.of(study)
-    figure, grid = _panels(len(panels))
-    front_look: Any = {"color": "0.35", "linewidth": 1, "linestyle": "--"}
-    for axes, (index, entries) in zip(grid, panels.items(), strict=True):
-        for entry in entries:
-            (speed, wer), look = _point(entry), series.look(entry)
-            if entry.interval:
-                ends = [100 * entry.interval.low, 100 * entry.interval.high]
+    metrics, series = {group.metric.upper() for group in groups}, Series.of(study)
+    is_mixed = len(metrics) > 1
+    titles = [group.title + f" ({group.metric.upper()})" * is_mixed for group in groups]
+    figure, grid = panels(titles, _RTFX, f"{'error rate' if is_mixed else min(metrics)} (%)")
+    front_look: Any = {"color": "0.35", "linewidth": 0.8, "linestyle": "--"}
+    other_look: Any = {"color": "0.75", "marker": ".", "markersize": 3, "linestyle": "none"}
+    labels, shown, extras = {}, [], {}
+    for axes, group in zip(grid, groups, strict=True):
+        entries = known[group.title]
+        named = [e for e in series.among(group.featured(_MOST_POINTS)) if e in entries]
+        if others := [_point(entry) for entry in entries if entry not in named]:
+            axes.plot(*zip(*others, strict=True), **other_look)
+            extras["other runs"] = Line2D([], [], **other_look)
+        if (front := pareto_front(entries))[1:]:
+            axes.step(*zip(*map(_point, front), strict=True), where="post", **front_look)
+            extras["Pareto front"] = Line2D([], [], **front_look)
+        for entry in named:
+            (speed, error), look = _point(entry), series.look(entry)
+            if (low := entry.rate.low) is not None and (high := entry.rate.high) is not None:
+                ends = [100 * low, 100 * high]
                 axes.plot([speed] * 2, ends, color=look["color"], alpha=0.4, lw=1, marker="_")
-            axes.plot(speed, wer, **look, zorder=3)
-        _number_points(axes, entries)
-        speeds, wers = np.reshape([_point(entry) for entry in pareto_front(entries)], (-1, 2)).T
-        group = study.groups[index]
-        axes.step(speeds, wers, where="post", **front_look)
-        axes.plot(speeds, wers, "o", markersize=11, markerfacecolor="none", color="0.35", mew=0.8)
-        axes.set(
-            xlabel="RTFx (times real time)", ylabel=f"{group.metric.upper()} (%)", title=group.title
-        )
-        _scale(axes, "x", [entry.run.row["rtfx"] for entry in entries])
-    ring = Line2D([], [], marker="o", markersize=9, markerfacecolor="none", mew=0.8, **front_look)
-    shown = [entry for entries in panels.values() for entry in entries]
-    series.legend(figure, shown, {"Pareto front": ring}, linestyle="none")
-    return figure
-
-
-def _number_points(axes: Axes, entries: Sequence[Entry]) -> None:
-    """Neighbours in speed often share their WER, so their numbers take turns above and below."""
-    for place, entry in enumerate(sorted(entries, key=lambda entry: entry.run.row["rtfx"])):
-        offset = 3, (7, -14, 17, -24)[place % (4 if len(entries) > 8 else 2)]
-        axes.annotate(
-            _marked_number(entry), _point(entry), offset, textcoords="offset points", fontsize=8
-        )
+            axes.plot(speed, error, **look, zorder=3)
+        # The legend is enough for a series with one point in each of several panels.
+        counts = Counter(map(series.name, named))
+        is_numbered = not groups[1:] or max(counts.values(), default=0) > 1
+        labels[axes] = [
+            (_point(e), (f"{e.number}" * is_numbered + _marks(e)).strip()) for e in named
+        ]
+        shown += named
+    points = [_point(entry) for group in groups for entry in known[group.title]]
+    ends = [100 * end for entry in shown for end in entry.rate[1:] if end is not None]
+    scale(grid[0], "x", [speed for speed, _ in points])
+    scale(grid[0], "y", [*ends, *(error for _, error in points)])
+    series.legend(figure, shown, extras, linestyle="none")
+    label_points(figure, labels)
+    return _noting(figure, shown, sum(map(len, known.values())))
 
 
 def time_by_stage(study: Study) -> Figure | None:
-    if not (entries := _timed(study.entries)):
+    # A function is timed from end to end, and has no stages.
+    every = [entry for entry in _timed(study.entries) if entry.run.row["runtime"] != "function"]
+    ranked = chain(*zip_longest(*(group.featured(_MOST_BARS) for group in study.groups)))
+    entries = sorted([e for e in ranked if e in every][:_MOST_BARS], key=lambda e: e.number)
+    if not entries:
         return None
-    figure = Figure((_WIDTH_IN, 1.1 + 0.26 * len(entries)), layout="constrained")
+    figure = Figure((WIDTH_IN, 1.1 + 0.26 * len(entries)), layout="constrained")
     axes = figure.subplots()
     left = np.zeros(len(entries))
     for stage in (stage for stage in STAGES if stage != "load"):
@@ -142,137 +125,118 @@ def time_by_stage(study: Study) -> Figure | None:
             edgecolor="0.2", linewidth=0.3,
         )  # fmt: skip
         left += widths
-    axes.bar_label(bars, [f"{total:.3g}" for total in left], padding=3, fontsize=8)
-    axes.set_yticks(
-        range(len(entries)), [f"{_marked_number(e)}  {_short(e.label)}" for e in entries]
+    axes.bar_label(
+        bars, [f"{t:.3g}" if t < 1000 else f"{t:,.0f}" for t in left], padding=3, fontsize=8
     )
-    axes.set(xlabel="ms for each second of audio", xlim=(0, 1.12 * left.max()))
+    sets = {e: f" on {g.title}" * bool(study.groups[1:]) for g in study.groups for e in g.entries}
+    names = [
+        f"{shorten(e.label + sets[e], 44)} ({e.number}){speed_mark(e.run.row)}" for e in entries
+    ]
+    axes.set_yticks(range(len(entries)), names)
+    axes.set(xlabel="ms for each second of audio", xlim=(0, 1.14 * left.max()))
+    axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.set_ylim(len(entries) - 0.5, -0.5)
     axes.grid(axis="x")
     figure.legend(loc="outside upper center", ncols=len(_STAGE_LOOKS), columnspacing=1.2)
-    return figure
+    return _noting(figure, entries, len(every))
 
 
 def throughput_against_batch_size(study: Study) -> Figure | None:
-    if not (entries := _timed(study.entries)):
+    series, lines = Series.of(study), {}
+    for group in study.groups:
+        by_series = _grouped(series.among(_timed(group.entries)), series.name).values()
+        if any(len({entry.run.row["batch_size"] for entry in own}) > 1 for own in by_series):
+            lines[group.title] = [sorted(own, key=_throughput) for own in by_series]
+    if not (titles := list(lines)[:_MOST_PANELS]):
         return None
-    series = _Series.of(study)
-    figure, (axes,) = _panels(1)
-    for members in _grouped(entries, series.name).values():
-        pairs = sorted((entry.run.row["batch_size"], entry.run.row["rtfx"]) for entry in members)
-        axes.plot(*zip(*pairs, strict=True), **series.look(members[0]))
-        for row in (entry.run.row for entry in members if entry.contended):
-            axes.annotate(
-                BUSY, (row["batch_size"], row["rtfx"]), (4, 4), textcoords="offset points"
-            )
-    sizes = sorted({entry.run.row["batch_size"] for entry in entries})
-    axes.set_xscale("log", base=2)
-    axes.set_xticks(sizes, [str(size) for size in sizes])
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.set(xlabel="batch size", ylabel="RTFx (times real time)")
-    _scale(axes, "y", [entry.run.row["rtfx"] for entry in entries])
-    series.legend(figure, entries)
-    return figure
+    figure, grid = panels(titles, "batch size", _RTFX)
+    labels = {}
+    for axes, title in zip(grid, titles, strict=True):
+        for own in lines[title]:
+            points = zip(*map(_throughput, own), strict=True)
+            axes.plot(*points, **series.look(own[0]), markevery=1 + len(own) // 12)
+        members = chain(*lines[title])
+        labels[axes] = [(_throughput(e), speed_mark(e.run.row).strip()) for e in members]
+    shown = [entry for title in titles for entry in chain(*lines[title])]
+    sizes = sorted({entry.run.row["batch_size"] for entry in shown})
+    ticks = sizes[:1]
+    for size in sizes:
+        ticks += [size] * (
+            size >= ticks[-1] * (sizes[-1] / sizes[0]) ** (0.2 if grid[1:] else 0.08)
+        )
+    grid[0].set_xscale("log", base=2)
+    grid[0].set_xticks(ticks, map(str, ticks))
+    grid[0].xaxis.set_minor_locator(NullLocator())
+    scale(grid[0], "y", [entry.run.row["rtfx"] for entry in shown])
+    series.legend(figure, shown, {})
+    label_points(figure, labels)
+    return _noting(figure, shown, len(_timed(study.entries)))
 
 
 def latency_against_length(study: Study) -> Figure | None:
-    if not (entries := [entry for entry in study.entries if entry.batches]):
-        return None
-    series = _Series.of(study)
-    by_size = sorted(_grouped(entries, lambda entry: entry.run.row["batch_size"]).items())
-    figure, grid = _panels(len(by_size))
-    for axes, (size, members) in zip(grid, by_size, strict=True):
-        shown: list[float] = []
-        for entry in members:
-            # A last batch that is not full would look fast for its length.
-            full = [batch for batch in entry.batches if batch["rows"] >= size] or entry.batches
-            pairs = np.array(sorted((b["longest_s"], 1000 * batch_seconds(b)) for b in full))
+    """A series' batches from every test set make one line. A busy machine's are left out."""
+    series = Series.of(study)
+    entries = [e for e in series.among(study.entries) if e.batches and not e.contended]
+    curves: dict[int, list[tuple[list[Entry], np.ndarray]]] = defaultdict(list)
+    entries.sort(key=_size)
+    for (size, _), own in _grouped(entries, lambda e: (_size(e), series.name(e))).items():
+        # A last batch that is not full would look fast for its length.
+        batches = [batch for entry in own for batch in entry.batches if batch["rows"] >= size]
+        if len({batch["longest_s"] for batch in batches}) > 1:
+            pairs = np.array(sorted((b["longest_s"], 1000 * batch_seconds(b)) for b in batches))
             bins = np.array_split(pairs, min(len(pairs), _LENGTH_BINS))
-            lengths, latencies = np.array([np.median(each, axis=0) for each in bins]).T
-            axes.plot(lengths, latencies, **series.look(entry), markersize=4)
-            shown += list(latencies)
-        axes.set(xlabel="longest audio in the batch (s)", ylabel="median latency (ms)")
-        axes.set_title(f"batch size {size}")
-        _scale(axes, "y", shown)
-    series.legend(figure, entries)
+            curves[size].append((own, np.array([np.median(each, axis=0) for each in bins]).T))
+    if not curves:
+        return None
+    places = np.linspace(0, len(curves) - 1, min(len(curves), 6)).round().astype(int)
+    sizes = [list(curves)[place] for place in places]
+    titles = [f"batch size {size}" for size in sizes]
+    figure, grid = panels(titles, "longest audio (s)", "median latency (ms)")
+    for axes, size in zip(grid, sizes, strict=True):
+        for own, curve in curves[size]:
+            axes.plot(*curve, **series.look(own[0]), markersize=4)
+    scale(grid[0], "y", [ms for size in sizes for _, curve in curves[size] for ms in curve[1]])
+    shown = [entry for size in sizes for own, _ in curves[size] for entry in own]
+    series.legend(figure, shown, {})
+    return _noting(figure, shown, len(study.entries))
+
+
+def _noting(figure: Figure, shown: Sequence[Entry], count: int) -> Figure:
+    """Give a figure, as its label, what its caption has to add."""
+    part = [f"It shows {len(shown):,} of {count:,} runs."] * (len(shown) < count)
+    figure.set_label(" ".join(part + mark_notes(entry.run.row for entry in shown)))
     return figure
 
 
-@dataclass(frozen=True)
-class _Series:
-    """Runs that differ in batch size alone are one series, which looks the same in every plot."""
-
-    keys: Sequence[str]
-    names: Sequence[str]
-
-    @classmethod
-    def of(cls, study: Study) -> "_Series":
-        keys = [key for key in study.keys if key != "batch_size"]
-        return cls(keys, list(dict.fromkeys(label(entry.run, keys) for entry in study.entries)))
-
-    def name(self, entry: Entry) -> str:
-        return label(entry.run, self.keys)
-
-    def look(self, entry: Entry) -> dict[str, Any]:
-        index = self.names.index(self.name(entry))
-        choices = {"color": _COLOURS, "marker": _MARKERS, "linestyle": _LINES}
-        return {key: values[index % len(values)] for key, values in choices.items()}
-
-    def legend(
-        self,
-        figure: Figure,
-        entries: Sequence[Entry],
-        more: dict[str, Line2D] | None = None,
-        **look: Any,
-    ) -> None:
-        lines = {self.name(e): Line2D([], [], **self.look(e) | look) for e in entries} | (
-            more or {}
-        )
-        names = [_short(name) for name in lines]
-        columns = max(1, min(len(names), 88 // (max(map(len, names)) + 8)))
-        figure.set_figheight(figure.get_figheight() + 0.2 * ceil(len(names) / columns))
-        figure.legend(lines.values(), names, loc="outside lower center", ncols=columns)
+def _point(entry: Entry) -> Point:
+    return entry.run.row["rtfx"], 100 * (entry.error or 0)
 
 
-def _panels(count: int) -> tuple[Figure, list[Axes]]:
-    columns = min(count, 2)
-    rows = ceil(count / columns)
-    figure = Figure((_WIDTH_IN, 3.2 if count == 1 else 2.5 * rows), layout="constrained")
-    grid = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
-    for axes in grid:
-        axes.grid()
-    return figure, grid
+def _size(entry: Entry) -> int:
+    return int(entry.run.row["batch_size"])
 
 
-def _scale(axes: Axes, name: str, values: Sequence[float]) -> None:
-    """Start at zero, unless the values span more than a decade and need a logarithmic axis."""
-    if max(values) <= 10 * min(values):
-        axes.set(**{f"{name}lim": (0, 1.1 * max(values))})
-        return
-    axes.set(**{f"{name}scale": "log"})
-    axis = axes.xaxis if name == "x" else axes.yaxis
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(values) < 200 * min(values) else (1,)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-    axis.set_minor_formatter(NullFormatter())
+def _throughput(entry: Entry) -> Point:
+    return _size(entry), entry.run.row["rtfx"]
+
+
+def _marks(entry: Entry) -> str:
+    return speed_mark(entry.run.row) + accuracy_mark(entry.run.row)
 
 
 def _timed(entries: Iterable[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.run.row["rtfx"]]
 
 
-def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Any]) -> dict[Any, list[Entry]]:
+def _grouped(entries: Iterable[Entry], key: Callable[[Entry], T]) -> dict[T, list[Entry]]:
     groups = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)
     return groups
 
 
-def _short(text: str, most: int = 56) -> str:
-    """Long paths differ at their ends. The table has every name in full."""
-    return text if len(text) <= most else f"{text[:12]}\u2026{text[13 - most :]}"
-
-
 def _saved(figure: Figure, kind: str) -> bytes:
     stream = io.BytesIO()
     figure.savefig(stream, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)
+    figure.set_layout_engine("none")  # Its next format need not be laid out again.
     return stream.getvalue()

@@ -8,7 +8,7 @@ from typing import Any
 from speecheval.results.identity import flatten
 from speecheval.results.run import Run
 from speecheval.results.schema import INCIDENTAL
-from speecheval.results.selectors import PLAIN, setting
+from speecheval.results.selectors import setting
 from speecheval.scoring.normalizers import current_label
 
 _CHOSEN = (
@@ -23,7 +23,7 @@ _FOLLOWING = {
     "decoder": ("model",),
     "provider": ("runtime", "device"),
     "quantization": ("runtime", "precision", "device", "model"),
-    "padding_seconds": ("padding",),
+    "padding_seconds": ("padding", "model"),
     "padding_rounded": ("padding", "device", "model"),
     "device_name": ("device",),
     "runtime_version": ("runtime", "provider"),
@@ -46,6 +46,11 @@ def varying(runs: Sequence[Run]) -> list[str]:
         if key not in _CHOSEN and not {key, key.partition(".")[0]} & set(_IN_COLUMNS)
     }
     shown = [key for key in _CHOSEN if _varies(runs, key, ())]
+    # Whisper pads in its own way, whatever was asked.
+    if "padding" in shown and not any(
+        _varies(runs, *how) for how in (("padding.name", ()), ("padding", ("model_path",)))
+    ):
+        shown.remove("padding")
     if {"tuned", "stock"} <= {run.row["implementation"] for run in runs}:
         shown.append("implementation")
     for key, causes in (_FOLLOWING | own | _HASHES).items():
@@ -76,10 +81,3 @@ def format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def label(run: Run, keys: Sequence[str]) -> str:
-    """Name a run in a few words, such as `onnx int8 batch_size=8`."""
-    values = {key: format_setting(run, key) for key in keys or ("runtime", "precision")}
-    words = [value if key in PLAIN else f"{key}={value}" for key, value in values.items() if value]
-    return " ".join(" ".join(words).split()) or "defaults"

@@ -17,6 +17,7 @@ _FEWEST_BATCHES = 5
 _DISTURBED = 0.1
 _FEWEST_QUIET = 1 / 3
 _TRIMMED = 0.2
+_TIMED = [f"{stage}_s" for stage in STAGES if stage != "load"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Turn:
 
 def batch_seconds(batch: Mapping[str, float]) -> float:
     """Return a batch's latency: the time of every stage but `load`, as in the real-time factor."""
-    return sum(batch[f"{stage}_s"] for stage in STAGES if stage != "load")
+    return sum(map(batch.__getitem__, _TIMED))
 
 
 def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:

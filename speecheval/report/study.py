@@ -1,54 +1,67 @@
 """The runs of a report, each beside its baseline."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from speecheval.measure.contention import is_contended
-from speecheval.report.comparison import Comparison, compare, settle_metric
+from speecheval.report.comparison import Change, Comparison, compare, list_changes, settle_metric
 from speecheval.report.criteria import Criteria
-from speecheval.report.settings import format_setting, label, varying
+from speecheval.report.grid import build_grid
 from speecheval.report.speedup import Retimer, batch_seconds
-from speecheval.report.systems import System, read_system, why_not_comparable
-from speecheval.report.wording import points, speedup
+from speecheval.report.systems import System, is_outdated, read_system
+from speecheval.report.wording import numbered, points, speedup
 from speecheval.results.run import Run
-from speecheval.scoring.bootstrap import Interval, bootstrap
 from speecheval.scoring.metrics import UNITS, Metric
+from speecheval.scoring.outputs import error_interval, unit_differences
 
 
-@dataclass(frozen=True)
+class Rate(NamedTuple):
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Entry:
-    """`number` is the run's name in the table and the plots. A baseline has no `comparison`.
+    """`number` stands for the run in the table and the plots, and `label` names its system.
 
-    `error` and `interval` are in its group's metric.
+    `rate` is in its group's metric. A baseline has no `comparison`. With several test sets, any
+    other run has its `unit_differences` from it.
     """
 
     number: int
     run: Run
     label: str
     batches: Sequence[Mapping[str, float]]
-    error: float | None
-    interval: Interval | None
+    rate: Rate
+    wer: Rate
     comparison: Comparison | None
-    wer_columns: Mapping[str, float | None]
+    differences: tuple[np.ndarray, int] | None = None
 
     @property
-    def bounds(self) -> tuple[float | None, float | None]:
-        return (self.interval.low, self.interval.high) if self.interval else (None, None)
+    def error(self) -> float | None:
+        return self.rate.value
 
     @property
     def contended(self) -> bool:
         return is_contended(self.run.row["contention"])
 
-    def latency_ms(self, percentile: int) -> float | None:
+    @cached_property
+    def latencies_ms(self) -> Sequence[float | None]:
+        """A batch's median latency, and its 95th percentile."""
         seconds = [batch_seconds(batch) for batch in self.batches]
-        return 1000 * float(np.percentile(seconds, percentile)) if seconds else None
+        return (1000 * np.percentile(seconds, [50, 95])).tolist() if seconds else [None, None]
 
 
 @dataclass(frozen=True)
 class Group:
-    """Runs that can be compared: the same data and normaliser. The baseline comes first."""
+    """The runs of one test set, with the same data and normaliser. The baseline comes first."""
 
     title: str
     metric: Metric
@@ -59,10 +72,17 @@ class Group:
         return self.entries[0]
 
     @property
+    def is_partial(self) -> bool:
+        """Tell whether a limit or a sample left out some of the test set."""
+        row = self.baseline.run.row
+        sizes = filter(None, (row["data_limit"], row["data_sample_size"]))
+        return any(size <= row["utterances"] + (row["skipped"] or 0) for size in sizes)
+
+    @property
     def comparisons(self) -> list[tuple[Entry, Comparison]]:
         return [(entry, entry.comparison) for entry in self.entries if entry.comparison]
 
-    @property
+    @cached_property
     def fastest(self) -> Entry | None:
         """The fastest run within the margin, the baseline too. No contended timing counts."""
         ranked = [(self.baseline, 1.0)] if self.is_timed else []
@@ -79,17 +99,56 @@ class Group:
         retimed = any(found.speedup_reliable for _, found in self.comparisons)
         return retimed or not self.baseline.contended
 
+    def featured(self, most: int) -> list[Entry]:
+        """Return the runs that matter most, in that order, where there is no room for all.
+
+        They are the baseline, the fastest within the margin, the Pareto front from its ends
+        inward, and then the most accurate.
+        """
+        front = pareto_front(self.entries)
+        spread = (
+            front[round(place)]
+            for points in range(2, min(len(front), most) + 1)
+            for place in np.linspace(len(front) - 1, 0, points)
+        )
+        by_error = sorted(self.entries, key=lambda entry: (entry.error is None, entry.error))
+        ranked = [self.baseline, self.fastest or self.baseline, *front[-1:], *spread, *by_error]
+        return list(dict.fromkeys(ranked))[:most]
+
+    def read(self, entry: Entry) -> System:
+        """Read a run's utterances again, as thousands of runs would not fit in memory."""
+        return read_system(entry.run, self._runs) if entry.comparison else self._baseline
+
+    def changes(self, entry: Entry) -> list[Change]:
+        return list_changes(self._baseline, self.read(entry), self.metric)
+
+    @cached_property
+    def _baseline(self) -> System:
+        return read_system(self.baseline.run, self._runs)
+
+    @cached_property
+    def _runs(self) -> list[Run]:
+        return [entry.run for entry in self.entries]
+
 
 @dataclass(frozen=True)
 class Study:
-    """`keys` are the settings that vary. `failures` are the jobs whose last run failed."""
+    """`keys` are the settings that vary, and `system_keys` those that are not a test set's.
+
+    `baseline` is a system's name. `failures` are the jobs whose last run failed, and `unrun` and
+    `absent` the test sets and the models that have nothing but such jobs.
+    """
 
     keys: Sequence[str]
+    system_keys: Sequence[str]
     groups: Sequence[Group]
+    baseline: str
     margin: float
     failures: Sequence[Run] = ()
+    unrun: Sequence[str] = ()
+    absent: Sequence[str] = ()
 
-    @property
+    @cached_property
     def entries(self) -> list[Entry]:
         return [entry for group in self.groups for entry in group.entries]
 
@@ -104,65 +163,74 @@ class Study:
 def build_study(
     runs: Sequence[Run], baseline: Run | None, criteria: Criteria, retimer: Retimer | None = None
 ) -> Study:
-    """`baseline` serves the runs that it can. Others get their first fp32 run, PyTorch's if any."""
-    runs = [baseline, *(run for run in runs if run.id != baseline.id)] if baseline else runs
-    keys = varying(runs)
-    groups: list[Group] = []
-    count = 0
-    for members in _comparable_sets(runs):
-        first = members[0] if members[0] is baseline else min(members, key=_unlike_a_reference)
+    """The system of `baseline` serves every test set that it ran on.
+
+    By default that is the first in fp32, PyTorch's if there is one. A test set that it lacks gets
+    a baseline of its own by the same rule.
+    """
+    if baseline and all(run.id != baseline.id for run in runs):
+        runs = [baseline, *runs]
+    grid = build_grid(runs)
+    coverage = Counter(grid.systems.values())
+
+    def unfitness(run: Run) -> tuple[int, ...]:
+        row = run.row
+        lacking = row["precision"] != "fp32", row["runtime"] != "torch"
+        return *lacking, -coverage[grid.systems[run.id]], is_contended(row["contention"])
+
+    chosen = grid.systems[(baseline or min(runs, key=unfitness)).id]
+    groups, numbers = [], count(1)
+    for title, members in grid.sets.items():
+        first = min(members, key=lambda run: (grid.systems[run.id] != chosen, unfitness(run)))
         old = read_system(first, members)
-        metric, entries = settle_metric(criteria, old, members), []
+        settled = replace(criteria, metric=(metric := settle_metric(criteria, old, members)))
+        entries = []
         for run in (first, *(run for run in members if run is not first)):
-            count += 1
             system = old if run is first else read_system(run, members)
-            found = (
-                None
-                if run is first
-                else compare(old, system, replace(criteria, metric=metric), retimer)
-            )
-            accuracy = system.error(metric), _interval(system, metric)
-            bounds = accuracy[1] if metric == "wer" else _interval(system, "wer")
-            ends = (bounds.low, bounds.high) if bounds else (None, None)
-            in_words = {"wer": system.error("wer"), "wer_low": ends[0], "wer_high": ends[1]}
+            found = None if run is first else compare(old, system, settled, retimer, listed=False)
+            differences = None
+            if found and len(grid.sets) > 1:
+                pairs = [(each, system.outputs[each.transcript.id]) for each in old.labelled]
+                differences = unit_differences(pairs, metric)
+            is_stored = not is_outdated(run, members)
+            rates = {each: _rate(system, each, is_stored) for each in {metric, "wer"}}
             entries.append(
-                Entry(count, run, label(run, keys), run.batches(), *accuracy, found, in_words)
-            )
-        about = [key for key in keys if key.startswith(("data", "normalizer"))]
-        shared = [key for key in about if len({format_setting(run, key) for run in members}) == 1]
-        groups.append(Group(label(first, ["data", "data_split", *shared]), metric, entries))
-    return Study(keys, groups, criteria.margin)
+                Entry(
+                    next(numbers), run, grid.systems[run.id], run.batches(), rates[metric],
+                    rates["wer"], found, differences,
+                )
+            )  # fmt: skip
+        groups.append(Group(title, metric, entries))
+    return Study(grid.keys, grid.system_keys, groups, chosen, criteria.margin)
 
 
-def _comparable_sets(runs: Sequence[Run]) -> list[list[Run]]:
-    sets: list[list[Run]] = []
-    for run in runs:
-        fitting = (
-            each for each in sets if not all(why_not_comparable(run, other) for other in each)
-        )
-        if (members := next(fitting, None)) is None:
-            sets.append(members := [])
-        members.append(run)
-    return sets
+def _rate(system: System, metric: Any, is_stored: bool) -> Rate:
+    """Take the row's interval, or make the same draw for a run that lacks it."""
+    row = system.run.row if system.run and is_stored else {}
+    if row.get(f"{metric}_low") is not None:
+        return Rate(row[metric], row[f"{metric}_low"], row[f"{metric}_high"])
+    interval = error_interval(system.labelled, metric)
+    return Rate(system.error(metric), *((interval.low, interval.high) if interval else ()))
 
 
-def _interval(system: System, metric: Metric) -> Interval | None:
-    """The same draw as the row's, which a run of another metric or an earlier release lacks."""
-    tallies = [each.tally(metric) for each in system.labelled]
-    speakers = [each.transcript.speaker for each in system.labelled]
-    return bootstrap([each[0] for each in tallies], [each[1] for each in tallies], speakers)
+def pareto_front(entries: Iterable[Entry]) -> list[Entry]:
+    """Return, fastest first, the runs that no other matches in both speed and error.
 
-
-def _unlike_a_reference(run: Run) -> tuple[bool, ...]:
-    row = run.row
-    return row["precision"] != "fp32", row["runtime"] != "torch", is_contended(row["contention"])
+    One that was timed on a busy machine is left out.
+    """
+    front: list[Entry] = []
+    known = (e for e in entries if e.run.row["rtfx"] and e.error is not None and not e.contended)
+    for entry in sorted(known, key=lambda e: (-e.run.row["rtfx"], e.error)):
+        if not front or (entry.error or 0) < (front[-1].error or 0):
+            front.append(entry)
+    return front
 
 
 def _finding(group: Group, margin: str) -> str:
     baseline, fastest, metric = group.baseline, group.fastest, group.metric.upper()
     if not group.entries[1:]:
         return f"Run {baseline.number} has no other run to be compared with."
-    if baseline.interval is None:
+    if baseline.rate.low is None:
         return "No run has a verdict, which takes references for two utterances or more."
     named = f"run {baseline.number} ({baseline.label})"
     if fastest is None:
@@ -188,11 +256,9 @@ def _finding(group: Group, margin: str) -> str:
 
 def _doubts(group: Group) -> str:
     """Say what kept runs from being ranked."""
-    busy = [str(entry.number) for entry, found in group.comparisons if found.contended]
+    busy = [entry.number for entry, found in group.comparisons if found.contended]
     needed = [found.words_needed for _, found in group.comparisons if found.words_needed]
-    text = f" Not ranked, for a busy machine: run{'s' * bool(busy[1:])} {', '.join(busy)}." * bool(
-        busy
-    )
+    text = f" Not ranked, for a busy machine: {numbered(busy)}." if busy else ""
     if needed:
         text += f" An inconclusive run needs about {min(needed):,} {UNITS[group.metric]}s or more."
     return text

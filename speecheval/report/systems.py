@@ -2,28 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
 from speecheval.results.run import Run
-from speecheval.scoring.metrics import Metric, tally
-from speecheval.scoring.normalizers import Normalizer, built_in, current_label, none
-from speecheval.scoring.wer import Transcript
-
-
-@dataclass(frozen=True, slots=True)
-class Output:
-    """`reference` and `hypothesis` are the normalised words. `stored` has a run's own tallies."""
-
-    transcript: Transcript
-    reference: list[str] | None
-    hypothesis: list[str]
-    stored: Mapping[str, tuple[int, int]]
-
-    def tally(self, metric: Metric) -> tuple[int, int]:
-        return self.stored.get(metric) or tally(self.reference or [], self.hypothesis, metric)
+from speecheval.scoring.alignment import Transcript
+from speecheval.scoring.metrics import Metric
+from speecheval.scoring.normalizers import (
+    Normalizer,
+    built_in,
+    current_label,
+    merges_compounds,
+    none,
+)
+from speecheval.scoring.outputs import Output, error_rate, score_output
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,7 @@ class System:
     outputs: Mapping[str, Output]
     run: Run | None = None
 
-    @property
+    @cached_property
     def labelled(self) -> list[Output]:
         return [each for each in self.outputs.values() if each.reference is not None]
 
@@ -47,22 +42,13 @@ class System:
         return replace(self, outputs=outputs)
 
     def error(self, metric: Metric) -> float | None:
-        tallies = [each.tally(metric) for each in self.labelled]
-        length = sum(length for _, length in tallies)
-        return sum(errors for errors, _ in tallies) / length if length else None
+        return error_rate(self.labelled, metric)
 
 
 def score_system(
     name: str, transcripts: Sequence[Transcript], normalizer: Normalizer, run: Run | None = None
 ) -> System:
-    words = normalizer.words
-    outputs = {
-        each.id: Output(
-            each, None if each.text is None else words(each.text), words(each.pred_text), {}
-        )
-        for each in transcripts
-    }
-    return System(name, outputs, run)
+    return System(name, {each.id: score_output(each, normalizer) for each in transcripts}, run)
 
 
 def read_system(run: Run, among: Sequence[Run] = ()) -> System:
@@ -71,18 +57,27 @@ def read_system(run: Run, among: Sequence[Run] = ()) -> System:
     If it has older rules than others that it is `among`, it is scored again by today's.
     """
     label = run.row["normalizer"]
-    is_outdated = any(other.row["normalizer"] == current_label(label) != label for other in among)
-    if is_outdated and (normalizer := built_in(label)):
+    if is_outdated(run, among) and (normalizer := built_in(label)):
         log.info("Scoring %s again from its raw texts, as %s.", run.id, normalizer.label)
         return score_system(run.id, run.transcripts(), normalizer, run)
-    rows, outputs = run.utterances(), {}
+    rows, outputs, merges = run.utterances(), {}, merges_compounds(label)
     words = none if "normalized_pred_text" in rows[0] else _former_normalizer(run)
-    for row in rows:
-        text, pred_text = (row.get(f"normalized_{key}", row[key]) for key in ("text", "pred_text"))
-        transcript = Transcript(row["id"], row["text"], row["pred_text"], row["speaker"])
+    for row, transcript in zip(rows, run.transcripts(rows), strict=True):
+        text = row.get("normalized_text", row["text"])
+        hypothesis = words(row.get("normalized_pred_text", row["pred_text"])).split()
         reference = None if text is None else words(text).split()
-        outputs[row["id"]] = Output(transcript, reference, words(pred_text).split(), _stored(row))
+        outputs[row["id"]] = Output(transcript, reference, hypothesis, _stored(row), merges)
     return System(run.id, outputs, run)
+
+
+def is_outdated(run: Run, among: Sequence[Run]) -> bool:
+    """Schema 1 had the first rules of `basic`, and took sclite's notation for words."""
+    label = run.row["normalizer"]
+    return (run.row["schema_version"] == 1 or current_label(label) != label) and any(
+        other.row["normalizer"] == current_label(label) != label
+        or (other.row["with_notation"] and not run.row["with_notation"])
+        for other in among
+    )
 
 
 def _former_normalizer(run: Run) -> Callable[[str], str]:
@@ -117,6 +112,12 @@ def why_not_comparable(first: Run, second: Run, *, rescored: bool = False) -> st
         return (
             f"they were scored with different normalisers ({a['normalizer']}; {b['normalizer']}). "
             "Give normalizer= to score both again."
+        )
+    is_one_way = bool(a["with_notation"]) == bool(b["with_notation"])
+    if not (is_one_way or rescored or built_in(a["normalizer"])):
+        return (
+            "only one of them was scored with sclite's notation. Give normalizer= to score both "
+            "again."
         )
     return None
 

@@ -1,10 +1,13 @@
-"""The report's table, and the same figures as a tidy CSV."""
+"""The report's table of runs, and the columns that it can have."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from speecheval.report.settings import format_setting, format_value
+from speecheval.errors import RequestError, suggestion
+from speecheval.report.cells import OTHER_MACHINE, Cell, Row, Table, as_number
+from speecheval.report.comparison import Comparison
+from speecheval.report.names import model_names
+from speecheval.report.settings import format_setting
 from speecheval.report.study import Entry, Group, Study
 from speecheval.report.wording import (
     bounded,
@@ -15,160 +18,170 @@ from speecheval.report.wording import (
     speedup,
 )
 from speecheval.results.caveats import BUSY, accuracy_mark, mark_notes, speed_mark
-from speecheval.results.csv_file import csv_text
 from speecheval.results.failures import describe_failed
+from speecheval.results.identity import flatten
+from speecheval.results.schema import COLUMNS, PER_STAGE
 from speecheval.results.selectors import setting
 
-OTHER_MACHINE = "\u2020"
-SEPARATE = "Speed-ups are from separate runs"
-_COMPARED_IN_METRIC = (
-    "error_diff", "error_diff_low", "error_diff_high", "better", "words_needed",
-    "changed_normalized", "disagreement", "disagreement_low", "disagreement_high", "speedup_over",
-    "speedup_reliable",
-)  # fmt: skip
-_COMPARED = (
-    "baseline", "wer_diff", "wer_diff_low", "wer_diff_high", "p_value", "changed", "speedup",
-    "speedup_low", "speedup_high", "same_machine",
-)  # fmt: skip
+# With more settings than this to tell runs apart, their names take the place of those columns.
+_MOST_SETTINGS = 4
+_FORMATTING = {"cased_wer": "cased WER %", "punctuation_error_rate": "punctuation ER %"}
+_TIMINGS = ("rtf", "infer_rtf", "wall_rtfx", "wall_s", "first_batch_ms", *PER_STAGE)
 
 
 @dataclass(frozen=True)
-class Cell:
-    """`order` is the number that the page sorts by, in a column of figures."""
-
-    text: str
-    order: float | None = None
-
-
-@dataclass(frozen=True)
-class Row:
-    cells: Sequence[Cell]
-    bold: bool = False
+class Column:
+    heading: str
+    is_figure: bool
+    cell: Callable[[Entry, Group], Cell]
 
 
-@dataclass(frozen=True)
-class Table:
-    """`figures` tells which columns hold numbers. Rows come in blocks, with a rule between."""
-
-    headings: Sequence[str]
-    figures: Sequence[bool]
-    blocks: Sequence[Sequence[Row]]
-    notes: Sequence[str] = ()
-
-    @property
-    def rows(self) -> list[Row]:
-        return [row for block in self.blocks for row in block]
-
-
-def build_table(study: Study) -> Table:
-    metrics = list(dict.fromkeys(group.metric.upper() for group in study.groups))
-    name = "/".join(metrics)
+def build_table(study: Study, chosen: Sequence[str] = (), *, for_print: bool = False) -> Table:
+    """`chosen` are the names of columns. In print the default has fewer."""
+    names = list(chosen or _default_columns(study, for_print))
+    columns = pick_columns(study, names)
     found = [each for group in study.groups for _, each in group.comparisons]
-    disagrees = any(each.unlabelled for each in found)
-    figures = [f"{name} %", "RTFx", "p50 ms", "p95 ms", "speed-up", f"\u0394{name}"]
-    figures += ["disagreement %"] * disagrees
-    counts = [
-        all(isinstance(setting(e.run, key), int | float | None) for e in study.entries)
-        for key in study.keys
-    ]
+    metric = _metric_name(study)
     notes = [
         *study.findings(),
         *(f"No result: {describe_failed(run)}" for run in study.failures),
-        f"{name} and \u0394{name}, the difference from the baseline in points, have 95% intervals. "
-        f"The margin is {points(study.margin)}. p50 and p95 are the latency of a batch.",
+        f"{metric} and \u0394{metric}, the difference from the baseline in points, have 95% "
+        f"intervals. The margin is {points(study.margin)}."
+        + " p50 and p95 are the latency of a batch."
+        * bool({"p50", "p95"} & {*names}),
     ]
+    footnotes = []
     if any(each.speedup_over == "turns" for each in found):
         notes += ["Speed-ups were timed in turns, and have 95% intervals. RTFx is each run's own."]
-    elif found:
-        notes += [f"{SEPARATE}, between which the machine's own speed may have changed."]
-    if not all(each.same_machine for each in found):
-        notes += [f"{OTHER_MACHINE} Timed on another machine than its baseline."]
-    busy_turns = [{"contention": 1.0}] * any(each.contended for each in found)
-    notes += mark_notes([*(entry.run.row for entry in study.entries), *busy_turns])
-    return Table(
-        ["run", *study.keys, *figures, "verdict"],
-        [True, *counts, *[True] * len(figures), False],
-        [
-            [
-                _row(entry, group, study.keys, disagrees, bool(metrics[1:]))
-                for entry in group.entries
-            ]
-            for group in study.groups
-        ],
-        notes,
-    )
-
-
-def _row(
-    entry: Entry, group: Group, keys: Sequence[str], disagrees: bool, names_metric: bool
-) -> Row:
-    row, against = entry.run.row, entry.comparison
-    speeds = [row["rtfx"], entry.latency_ms(50), entry.latency_ms(95)]
-    compared = [Cell("", 1), Cell("", 0), *[Cell("", 0)] * disagrees, Cell("baseline")]
-    if against:
-        marks = f" {OTHER_MACHINE}" * (not against.same_machine) + f" {BUSY}" * against.contended
-        compared = [
-            Cell(speedup(against) + marks, against.speedup),
-            Cell(error_difference(against), against.error_diff),
-            *[Cell(disagreement(against), against.disagreement)] * disagrees,
-            Cell(against.verdict + ", better" * against.better),
+    elif found and "speedup" in names:
+        footnotes += [
+            "Speed-ups are from separate runs, between which the machine's own speed may have "
+            "changed."
         ]
-    error = f"{group.metric.upper()} " * names_metric + percent(entry.error, *entry.bounds)
-    cells = [
-        Cell(str(entry.number), entry.number),
-        *(Cell(format_setting(entry.run, key), _number(setting(entry.run, key))) for key in keys),
-        Cell(error + accuracy_mark(row), entry.error),
-        *(Cell(bounded(value, None, None, ",.1f") + speed_mark(row), value) for value in speeds),
-        *compared,
-    ]
-    return Row(cells, bold=entry is group.fastest and against is not None)
-
-
-def plain_table(records: Sequence[Mapping[str, Any]]) -> Table:
-    """Make a table of records whose keys are its headings."""
-    headings = list(dict.fromkeys(key for record in records for key in record))
-    values = [[record.get(key) for key in headings] for record in records]
-    figures = [
-        all(value is None or _number(value) is not None for value in column)
-        for column in zip(*values, strict=True)
-    ]
-    rows = [
-        Row([Cell(str(v) if _number(v) else format_value(v), _number(v)) for v in row])
-        for row in values
-    ]
-    return Table(headings, figures, [rows])
-
-
-def _number(value: Any) -> float | None:
-    return value if type(value) in (int, float) else None
-
-
-def tidy_csv(study: Study) -> str:
-    """One run to a row and one value to a column, unrounded, with rates as fractions."""
-    records = [
-        {
-            "run": entry.number,
-            "run_id": entry.run.id,
-            **{key: _as_stored(entry, key) for key in study.keys},
-            **entry.wer_columns,
-            "rtfx": entry.run.row["rtfx"],
-            **{f"latency_p{p}_ms": entry.latency_ms(p) for p in (50, 95)},
-            **{key: getattr(entry.comparison, key, None) for key in _COMPARED},
-            "verdict": entry.comparison.verdict if entry.comparison else "baseline",
-            "fastest_within": entry is group.fastest,
-            "metric": group.metric,
-            **dict(
-                zip(("error", "error_low", "error_high"), (entry.error, *entry.bounds), strict=True)
-            ),
-            **{key: getattr(entry.comparison, key, None) for key in _COMPARED_IN_METRIC},
-            **{key: entry.run.row[key] for key in ("contention", "padding_safe")},
-        }
+    if not all(each.same_machine for each in found):
+        footnotes += [f"{OTHER_MACHINE} Timed on another machine than its baseline."]
+    busy_turns = [{"contention": 1.0}] * any(each.contended for each in found)
+    footnotes += mark_notes([*(entry.run.row for entry in study.entries), *busy_turns])
+    blocks = [
+        [
+            Row(
+                [column.cell(entry, group) for column in columns],
+                bold=entry is group.fastest and entry.comparison is not None,
+            )
+            for entry in group.entries
+        ]
         for group in study.groups
-        for entry in group.entries
     ]
-    return csv_text(records, list(records[0]))
+    is_titled = study.groups[1:] and "test_set" not in names
+    return Table(
+        [column.heading for column in columns], [column.is_figure for column in columns], blocks,
+        notes, footnotes, [group.title for group in study.groups if is_titled],
+        1 + (names[:2] == ["run", "name"]),
+    )  # fmt: skip
 
 
-def _as_stored(entry: Entry, key: str) -> Any:
-    value = setting(entry.run, key)
-    return value if isinstance(value, int | float) else format_value(value)
+def _default_columns(study: Study, for_print: bool) -> list[str]:
+    keys = list(dict.fromkeys("model" if key == "model_path" else key for key in study.system_keys))
+    if for_print or len(keys) > _MOST_SETTINGS:
+        keys = ["name"]
+    if study.groups[1:] and not for_print:
+        keys = ["test_set", *keys]
+    keys += ["normalizer"] * ("normalizer" in study.keys and not for_print)
+    rows = [entry.run.row for entry in study.entries]
+    formatting = [key for key in _FORMATTING if any(row[key] is not None for row in rows)]
+    found = [each for group in study.groups for _, each in group.comparisons]
+    disagrees = ["disagreement"] * any(each.unlabelled for each in found)
+    if for_print:
+        compared = ["speedup", "diff", *disagrees, "verdict"] * bool(found)
+        return ["run", *keys, "error", *formatting * (not found), "rtfx", *compared]
+    figures = ["rtfx", "p50", "p95", "speedup", "diff", *disagrees, "verdict"]
+    return ["run", *keys, "error", *formatting, *figures]
+
+
+def pick_columns(study: Study, names: Sequence[str], others: Sequence[str] = ()) -> list[Column]:
+    """A name is one of the table's own, a column of results.csv or a key of the config.
+
+    `others` are further names to suggest for one that is unknown.
+    """
+    own = _own_columns(study)
+    if unknown := [name for name in names if name not in (*own, *COLUMNS, *study.keys)]:
+        keys = {key for entry in study.entries for key in flatten(entry.run.record["config"])}
+        for name in unknown:
+            if name not in keys:
+                known = {*own, *COLUMNS, *keys, *others}
+                near = suggestion(name, known)
+                hint = near if near.startswith("Did") else suggestion(name, [*own, *others])
+                raise RequestError(f"columns={name} names no column. {hint}")
+    return [own.get(name) or _setting_column(study, name) for name in names]
+
+
+def _metric_name(study: Study) -> str:
+    return "/".join(dict.fromkeys(group.metric.upper() for group in study.groups))
+
+
+def _own_columns(study: Study) -> dict[str, Column]:
+    metric, models = _metric_name(study), model_names([entry.run for entry in study.entries])
+
+    def error(entry: Entry, group: Group) -> Cell:
+        text = f"{group.metric.upper()} " * ("/" in metric) + percent(*entry.rate)
+        return Cell(text + accuracy_mark(entry.run.row), entry.error)
+
+    def rate(heading: str, figures: Callable[[Entry], Sequence[float | None]]) -> Column:
+        def cell(entry: Entry, _: Group) -> Cell:
+            value, low, high = figures(entry)
+            return Cell(percent(value, low, high) + accuracy_mark(entry.run.row), value)
+
+        return Column(heading, True, cell)
+
+    def stored_rate(heading: str, key: str) -> Column:
+        return rate(heading, lambda e: [e.run.row.get(key + end) for end in ("", "_low", "_high")])
+
+    def speed(heading: str, figure: Callable[[Entry], float | None]) -> Column:
+        def cell(entry: Entry, _: Group) -> Cell:
+            text = bounded(figure(entry), None, None, ",.1f")
+            return Cell(text + speed_mark(entry.run.row), figure(entry))
+
+        return Column(heading, True, cell)
+
+    def compared(heading: str, cell: Callable[[Comparison], Cell], own: Cell) -> Column:
+        return Column(
+            heading, not own.text, lambda e, _: cell(e.comparison) if e.comparison else own
+        )
+
+    def marked_speedup(found: Comparison) -> Cell:
+        marks = f" {OTHER_MACHINE}" * (not found.same_machine) + f" {BUSY}" * found.contended
+        return Cell(speedup(found) + marks, found.speedup)
+
+    verdict = compared(
+        "verdict", lambda c: Cell(c.verdict + ", better" * c.better), Cell("baseline")
+    )
+    return {
+        "run": Column("run", True, lambda entry, _: Cell(str(entry.number), entry.number)),
+        "name": Column("name", False, lambda entry, _: Cell(entry.label)),
+        "model": Column("model", False, lambda entry, _: Cell(models[entry.run.id])),
+        "test_set": Column("test set", False, lambda _, group: Cell(group.title)),
+        "error": Column(f"{metric} %", True, error),
+        "wer": rate("WER %", lambda entry: entry.wer),
+        **{key: stored_rate(f"{key.upper()} %", key) for key in ("cer", "mer")},
+        **{key: stored_rate(heading, key) for key, heading in _FORMATTING.items()},
+        "rtfx": speed("RTFx", lambda entry: entry.run.row["rtfx"]),
+        "p50": speed("p50 ms", lambda entry: entry.latencies_ms[0]),
+        "p95": speed("p95 ms", lambda entry: entry.latencies_ms[1]),
+        "speedup": compared("speed-up", marked_speedup, Cell("", 1)),
+        "diff": compared(
+            f"\u0394{metric}", lambda c: Cell(error_difference(c), c.error_diff), Cell("", 0)
+        ),
+        "disagreement": compared(
+            "disagreement %", lambda c: Cell(disagreement(c), c.disagreement), Cell("", 0)
+        ),
+        "verdict": verdict,
+    }
+
+
+def _setting_column(study: Study, key: str) -> Column:
+    def cell(entry: Entry, _: Group) -> Cell:
+        mark = speed_mark(entry.run.row) * (key in _TIMINGS)
+        return Cell(format_setting(entry.run, key) + mark, as_number(setting(entry.run, key)))
+
+    values = [setting(entry.run, key) for entry in study.entries]
+    return Column(key, all(v is None or as_number(v) is not None for v in values), cell)

@@ -1,10 +1,11 @@
 """How figures are formatted, the same way on screen, in tables and on the page."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from speecheval.report.comparison import Change, Comparison
+from speecheval.scoring.alignment import Pair, align
 from speecheval.scoring.metrics import Metric, split_units
-from speecheval.scoring.wer import Pair, align
 
 
 def bounded(value: float | None, low: float | None, high: float | None, spec: str) -> str:
@@ -37,6 +38,23 @@ def speedup(found: Comparison) -> str:
 
 def points(margin: float) -> str:
     return f"{100 * margin:g} point{'' if margin == 0.01 else 's'}"
+
+
+def joined(values: Iterable[object], conjunction: str = "and", most: int = 12) -> str:
+    """Write `a, b and c`, each once."""
+    words = [str(value) for value in dict.fromkeys(values) if value is not None]
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1:,} others"]
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def numbered(numbers: Sequence[int]) -> str:
+    """Write `run 3`, or `runs 1 to 4 and 7`."""
+    spans = ([n for _, n in own] for _, own in groupby(enumerate(numbers), lambda p: p[1] - p[0]))
+    parts = [part for s in spans for part in ([f"{s[0]} to {s[-1]}"] if s[2:] else map(str, s))]
+    if len(parts) > 12:
+        return f"{len(numbers):,} of the runs"
+    return f"run{'s' * bool(numbers[1:])} {joined(parts)}"
 
 
 def unit_pairs(change: Change, metric: Metric) -> list[Pair]:

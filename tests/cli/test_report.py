@@ -67,9 +67,7 @@ def test_one_run_without_references_is_reported_without_torch():
     save_run(["words"], [None])
     done = spawn("report", prelude=forbid("torch", "onnxruntime"))
     assert (done.status, done.err) == (0, "")
-    assert sorted(file.stem for file in Path("outputs/report").glob("*.pdf")) == [
-        "latency", "stages", "throughput",
-    ]  # fmt: skip
+    assert [file.stem for file in Path("outputs/report").glob("*.pdf")] == ["stages"]
 
 
 def test_a_folder_with_benchmarks_alone(cli):

@@ -9,7 +9,7 @@ python:
   SpeechevalError: ''
   UnsupportedError: ''
   Utterance: id audio text offset_s duration_s channel speaker origin side via_rate sample_rate meta
-    max_overrun_s first_channel
+    max_overrun_s first_channel sclite
   compare: ''
   evaluate: ''
   load_results: ''
@@ -18,18 +18,19 @@ python:
 commands:
   evaluate: >-
     model features data runtime padding normalizer output.dir output.csv precision device batch_size
-    threads warmup repeats profile resume timeout_s overlap shards label metric on_unsupported
+    threads warmup repeats profile resume timeout_s overlap shards label metric on_unsupported suite
   runs: >-
     output.dir output.csv select delete format
   compare: >-
     output.dir output.csv baseline candidate margin trace show format metric max_error min_speedup
     max_disagreement retime retime_rounds retime_s ref columns.id columns.text columns.hypothesis
-    columns.speaker on_mismatch ref_format hyp_format
+    columns.speaker on_mismatch ref_format hyp_format by
   report: >-
-    output.dir output.csv baseline select margin metric retime retime_rounds retime_s
+    output.dir output.csv baseline select margin metric retime retime_rounds retime_s columns by
+    keywords audio
   score: >-
     normalizer output.dir output.csv ref hyp run on_mismatch columns.id columns.text
-    columns.hypothesis columns.speaker to format metric ref_format hyp_format
+    columns.hypothesis columns.speaker to format metric ref_format hyp_format by keywords
   export: >-
     model features runtime padding output.dir output.csv to precision device batch_size as_timed
   bench: >-
@@ -71,7 +72,7 @@ groups:
     whisper: ''
   data:
     all: >-
-      limit on_error allow_commands sample_size seed test_set
+      limit on_error allow_commands sample_size seed test_set language
     commonvoice: path split
     files: path
     hf: >-
@@ -101,7 +102,7 @@ groups:
     longest: ''
   normalizer:
     all: >-
-      replacements function language
+      replacements function language merge_compounds
     basic: ''
     none: ''
     whisper: ''
@@ -124,7 +125,7 @@ results.csv: >-
   to_host_max_ms decode_s decode_mean_ms decode_p50_ms decode_p90_ms decode_p95_ms decode_p99_ms
   decode_max_ms label test_set data_path data_limit data_sample_size data_seed padding_rounded
   overlap shards resumed wall_rtfx contention implementation unlabelled metric cer_low cer_high mer
-  mer_low mer_high mixed_down
+  mer_low mer_high mixed_down language cased_wer punctuation_error_rate with_notation
 
 bench.csv: >-
   schema_version bench_id started_at status error model model_path runtime runtime_version provider
@@ -141,4 +142,4 @@ compare: >-
   p_value drawn_by speedup speedup_low speedup_high speedup_over same_machine utterances changed
   changes trace passed failed_gates better words_needed metric baseline_error candidate_error
   error_diff error_diff_low error_diff_high error_p_value disagreement disagreement_low
-  disagreement_high speedup_reliable contended unlabelled changed_normalized
+  disagreement_high speedup_reliable contended unlabelled changed_normalized by

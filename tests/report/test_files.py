@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from speecheval.report.cells import Cell, Row, Table
 from speecheval.report.files import write_report
-from speecheval.report.rendering import latex
-from speecheval.report.table import Cell, Row, Table
+from speecheval.report.latex import latex
 from speecheval.results.store import Store
 from tests.support.cli import read_rows
 from tests.support.programs import program
@@ -37,7 +37,7 @@ def report(tmp_path_factory):
 
 
 def test_every_file_is_there_and_the_pdfs_have_no_type_3_fonts(report):
-    plots = [report / name for name in ("wer_vs_speed", "stages", "throughput", "latency")]
+    plots = [report / name for name in ("wer_vs_speed", "stages", "latency")]
     for plot in plots:
         assert plot.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
         assert b"/CIDFontType2" in plot.with_suffix(".pdf").read_bytes()
@@ -78,24 +78,7 @@ def test_the_tables_compile_with_booktabs_alone(report, encoding):
     for pattern in (re.escape(HOSTILE[0]), r"=1\+1", "a.b & 5%", r"\[x\]\|\$\\alpha\$", r"\[1\]"):
         assert re.search(pattern, text), text
     for note in ("on another machine", "on a busy machine", "Padding changed", "separate runs"):
-        assert note in text
-
-
-@pytest.fixture
-def browser(monkeypatch):
-    from selenium import webdriver
-
-    monkeypatch.setenv("SE_OFFLINE", "true")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium")
-    for flag in (
-        "--headless", "--no-sandbox", "--disable-dev-shm-usage", "--disable-background-networking",
-        "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND",
-    ):  # fmt: skip
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
-        yield driver
+        assert note in " ".join(text.split())
 
 
 @pytest.mark.slow
@@ -117,6 +100,6 @@ def test_the_page_in_a_browser(report, browser, tmp_path):
     assert (texts("#changes-2 del"), texts("#changes-2 ins")) == ([HOSTILE[0]], ["=1+1"])
     assert texts("#changes-2 bdi") == [HOSTILE[0]]
     drawn = browser.execute_script("return [...document.images].map(i => i.naturalWidth > 1000)")
-    assert drawn == [True] * 4
+    assert drawn == [True] * 3
     assert browser.execute_script("return window.ran") is None
     assert browser.get_log("browser") == []

@@ -1,9 +1,10 @@
 import pytest
 
 from speecheval.report.methods import methods
-from speecheval.report.plots import latency_against_length, pareto_front, time_by_stage
+from speecheval.report.plots import latency_against_length, time_by_stage
 from speecheval.report.settings import varying
 from speecheval.report.speedup import Speedup
+from speecheval.report.study import pareto_front
 from speecheval.report.table import build_table
 from tests.support.runs import REFERENCES, save_large, save_run, study_of
 
@@ -53,10 +54,11 @@ def test_the_fastest_run_that_is_within_is_named(runs):
     assert "No run is shown to be both faster" in study_of(runs, runs[1], 0.002).findings()[0]
 
 
-def test_each_corpus_has_its_own_baseline(runs):
+def test_a_corpus_has_its_own_baseline_only_if_it_lacks_the_chosen_one(runs):
     other = [save_run(REFERENCES[:9], REFERENCES[:9], data="calls", **more) for more in (ONNX, {})]
+    assert study_of([*runs, *other], runs[3]).groups[1].baseline.run is other[1]
     study = study_of([*runs, *other], runs[1], 0.002)
-    assert [group.baseline.run for group in study.groups] == [runs[1], other[1]]
+    assert [group.baseline.run for group in study.groups] == [runs[1], other[0]]
     assert [finding.partition(":")[0] for finding in study.findings()] == ["sample", "calls"]
     assert [entry.number for entry in study.entries] == [1, 2, 3, 4, 5, 6, 7]
 
@@ -74,9 +76,11 @@ def test_the_methods_come_from_the_records(runs):
     runs.append(save_large(batch_size=8, chunked=3, machine={"cpu": "Chip 9000", "cores": 64}))
     text = methods(study_of(runs, None, 0.005))
     for fact in (
-        "PyTorch 1.0 and ONNX Runtime 2.0 (CPU)", "int8 (dynamic)", "Chip 9000 (64 cores",
-        "1,000 utterances (1.25 hours, 10,000 reference words)", "batches of 1 or 8",
-        "chunks: 0 or 3", "3 warm-up batches", "over its 1,000 utterances", "at most 0.5 points",
+        "PyTorch 1.0 in fp32, bf16 and fp16", "ONNX Runtime 2.0 (CPU) in int8 (dynamic) and fp32",
+        "Chip 9000 (64 cores",
+        "1,000 utterances (1.25 hours, 10,000 reference words", "batches of 1 or 8",
+        "in some runs of m, 3 were too long", "3 warm-up batches", "intervals over utterances",
+        "at most 0.5 points",
         "It leaves out reading", "folding case",
     ):  # fmt: skip
         assert fact in text
@@ -126,5 +130,5 @@ def test_the_table_is_in_the_metric_and_marks_an_unsafe_padding():
     ]
     study = study_of(runs)
     assert [row["CER %"] for row in cells(study)] == ["0.00 [0.00, 0.00]", "10.00 [10.00, 10.00] §"]
-    assert build_table(study).notes[-1].startswith("§ Padding changed")
+    assert build_table(study).footnotes[-1].startswith("§ Padding changed")
     assert "CER is total character errors" in methods(study)

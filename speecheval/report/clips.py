@@ -1,0 +1,48 @@
+"""The audio of a stored run's utterances, as MP3 for the page."""
+
+import io
+from base64 import b64encode
+from collections.abc import Collection, Mapping
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from speecheval.console import log
+from speecheval.results.run import Run
+
+_RATE = 16_000
+
+
+def encode_clips(run: Run, ids: Collection[str]) -> dict[str, str]:
+    """Return each utterance's audio in base64. Any that cannot be read is named and left out."""
+    import soundfile
+
+    from speecheval.corpus.audio import Recording, inspect, read, resample
+    from speecheval.corpus.compressed import AudioError
+
+    @cache
+    def open_recording(path: str | None) -> Recording:
+        if path is None or path.endswith("|"):
+            raise AudioError("was held in memory" if path is None else "comes from a command")
+        return inspect(Path(path), Path(spool), shared=True)
+
+    def encode(row: Mapping[str, Any]) -> str:
+        recording = open_recording(row["audio_filepath"])
+        start, frames = (round(row[key] * recording.rate) for key in ("offset", "duration"))
+        if (row["channel"] or 0) >= recording.channels:
+            raise AudioError("has changed since the run")
+        samples = resample(read(recording, start, frames, row["channel"]), recording.rate, _RATE)
+        soundfile.write(file := io.BytesIO(), samples.clip(-1, 1), _RATE, format="MP3")
+        return b64encode(file.getvalue()).decode()
+
+    clips, problems, wanted = {}, [], set(ids)
+    with TemporaryDirectory(prefix="speecheval-") as spool:
+        for row in (row for row in run.utterances() if row["id"] in wanted):
+            try:
+                clips[row["id"]] = encode(row)
+            except (AudioError, soundfile.LibsndfileError) as error:
+                problems.append(f"{row['audio_filepath'] or row['id']} {error}")
+    if problems:
+        log.warning("The page lacks the audio of %d utterances: %s.", len(problems), problems[0])
+    return clips

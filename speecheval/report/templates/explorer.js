@@ -1,0 +1,178 @@
+// Users' text reaches the page only through textContent and Option, so it cannot become markup.
+(() => {
+  const PAGE = 30, MOST_VALUES = 5000;
+  const sets = JSON.parse(document.getElementById("explorer-data").textContent);
+  const [setBox, firstBox, secondBox, search, kindBox, orderBox, filters, leftOut, count, list, more] =
+    "set first second search kind order filters left-out count utterances more".split(" ")
+      .map(id => document.getElementById(id));
+  let set, audio, rows, matching, shown, chosenValues;
+
+  const has = kind => row => row.sides.some(side => side.edits.some(edit => edit[1] === kind));
+  const errors = row => row.sides.reduce((sum, side) => sum + side.errors, 0);
+  const gap = row => row.sides.at(-1).errors - row.sides[0].errors;
+  const kinds = {
+    "all utterances": () => true,
+    "any error": row => errors(row) > 0,
+    "substitutions": has("S"),
+    "deletions": has("D"),
+    "insertions": has("I"),
+    "no error": row => row.labelled && errors(row) === 0,
+    "A and B differ": row => row.sides[0].text !== row.sides.at(-1).text,
+    "with audio": row => audio.has(row.place),
+  };
+  const orders = {
+    "most errors": row => -errors(row),
+    "highest error rate": row => -errors(row) / Math.max(1, row.sides[0].length),
+    "B worse than A": row => -gap(row),
+    "B better than A": gap,
+    "longest audio": row => -set.seconds[row.place],
+    "corpus order": row => row.place,
+  };
+
+  function element(tag, className, ...children) {
+    const made = document.createElement(tag);
+    made.className = className;
+    made.append(...children);
+    return made;
+  }
+
+  function fill(box, names, values = names) {
+    box.replaceChildren(...names.map((name, place) => new Option(name, values[place])));
+  }
+
+  const split = text => text ? text.split(" ") : [];
+  const join = units => set.metric === "CER" ? units.join("").replaceAll("\u2423", " ") : units.join(" ");
+
+  // Slot 2n holds what is inserted before the reference's unit n, and slot 2n + 1 that unit.
+  function slots(side) {
+    const found = split(side.reference).flatMap(unit => [[], [["C", unit]]]).concat([[]]);
+    for (const [place, kind, text] of side.edits) {
+      if (kind === "I") found[2 * place].push([kind, text]);
+      else found[2 * place + 1] = [[kind, text]];
+    }
+    return found;
+  }
+
+  function readSide(stored, reference) {
+    if (reference === null) return {text: stored, edits: [], errors: 0, length: 0};
+    const side = Array.isArray(stored) ? {edits: stored, reference} : {...stored};
+    const units = split(side.reference);
+    side.length ??= units.length;
+    side.errors = 0;
+    for (const [place, kind, text] of [...side.edits].reverse()) {
+      units.splice(place, kind === "I" ? 0 : 1, ...text ? [text] : []);
+      side.errors += kind !== "C";
+    }
+    side.text = join(units);
+    return side;
+  }
+
+  function aligned(sides, names) {
+    const units = split(sides[0].reference), every = sides.map(slots), columns = [];
+    for (let slot = 0; slot <= 2 * units.length; slot++) {
+      for (let place = 0; every.some(own => own[slot][place]); place++) {
+        const cells = every.map(own => own[slot][place] ?? ["", ""]);
+        columns.push(element("div", "", element("span", "", slot % 2 ? units[slot >> 1] : ""),
+          ...cells.map(([kind, text]) => element("span", kind, kind === "D" ? "\u2013" : text))));
+      }
+    }
+    const body = element("div", "units");
+    body.dir = "auto";
+    for (const column of columns) body.append(column);
+    return element("div", "aligned", element("div", "sides", ...["ref", ...names].map(name => element("span", "", name))), body);
+  }
+
+  function describe(row) {
+    const {place, sides} = row, names = ["A", "B"].slice(0, sides.length);
+    const facts = [set.ids[place], `${set.seconds[place]} s`,
+      ...set.columns.filter(([, values]) => values[place]).map(([name, values]) => `${name}: ${values[place]}`),
+      ...row.labelled ? sides.map((side, n) => `${names[n]}: ${side.errors} of ${side.length} wrong`) : ["no reference"]];
+    const made = element("div", "utterance", element("div", "id", facts.join(" \u00b7 ")));
+    if (!row.labelled) {
+      made.append(...sides.map((side, n) => element("div", "", `${names[n]}: `, element("bdi", "", side.text))));
+    } else {
+      const isShared = sides[0].reference === sides.at(-1).reference;
+      made.append(...isShared ? [aligned(sides, names)] : sides.map((side, n) => aligned([side], [names[n]])));
+      made.append(element("div", "reference", "As written: ", element("bdi", "", set.texts[place])));
+    }
+    if (audio.has(place)) {
+      const player = Object.assign(new Audio(), {controls: true, preload: "metadata"});
+      player.src = `data:audio/mpeg;base64,${audio.get(place)}`;
+      made.append(player);
+    }
+    return made;
+  }
+
+  function showMore() {
+    list.append(...matching.slice(shown, shown += PAGE).map(describe));
+    more.hidden = shown >= matching.length;
+  }
+
+  function searched(row) {
+    const {place, sides} = row;
+    return row.searched ??= [set.ids[place], set.texts[place], join(split(set.references[place])),
+      ...sides.map(side => side.text), ...set.columns.map(([, values]) => values[place])].join("\n").toLowerCase();
+  }
+
+  function filter() {
+    const wanted = search.value.trim().toLowerCase(), key = orders[orderBox.value];
+    const values = chosenValues.map(read => read()).filter(([, value]) => value !== undefined);
+    matching = rows.filter(row => (!wanted || searched(row).includes(wanted)) && kinds[kindBox.value](row)
+      && values.every(([column, value]) => column[row.place] === value));
+    for (const row of matching) row.key = key(row);
+    matching.sort((a, b) => a.key - b.key);
+    const rates = rows[0].sides.map((_, n) => {
+      const sum = name => matching.reduce((total, row) => total + row.sides[n][name], 0);
+      return sum("length") ? `; ${"AB"[n]}: ${set.metric} ${(100 * sum("errors") / sum("length")).toFixed(2)}%` : "";
+    });
+    count.textContent = `${matching.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")} utterances${rates.join("")}`;
+    list.replaceChildren();
+    shown = 0;
+    showMore();
+  }
+
+  function chooseRuns() {
+    const runs = [firstBox, secondBox].filter(box => box.value).map(box => set.runs[box.value]);
+    rows = set.references.map((reference, place) => {
+      const sides = runs.map(run => readSide(run.hypotheses[place], reference));
+      return {place, sides, labelled: reference !== null};
+    });
+    filter();
+  }
+
+  function chooseSet() {
+    const before = [firstBox, secondBox].map(box => box.selectedOptions[0]?.text);
+    set = sets[setBox.value];
+    audio = new Map(set.audio);
+    const names = set.runs.map(run => run.name), places = [...names.keys()];
+    fill(firstBox, names, places);
+    fill(secondBox, ["none", ...names], ["", ...places]);
+    firstBox.selectedIndex = Math.max(0, names.indexOf(before[0]));
+    secondBox.selectedIndex = before[1] ? names.indexOf(before[1]) + 1 : names.length > 1 ? 2 : 0;
+    leftOut.textContent = (set.leftOut ? `${set.leftOut} further runs are left out; select= chooses which. ` : "")
+      + (sets.some(each => each.audio.length) ? "" : "With audio=20, report adds the worst utterances' audio.");
+    filters.replaceChildren();
+    chosenValues = [];
+    for (const [name, column] of set.columns) {
+      const values = [...new Set(column)].sort(new Intl.Collator("en", {numeric: true}).compare);
+      if (values.length < 2 || values.length > MOST_VALUES) continue;
+      const box = element("select", "");
+      fill(box, ["all", ...values.map(value => value || "(none)")]);
+      box.dataset.column = name;
+      box.addEventListener("change", filter);
+      filters.append(element("label", "", name, box));
+      chosenValues.push(() => [column, values[box.selectedIndex - 1]]);
+    }
+    chooseRuns();
+  }
+
+  fill(setBox, sets.map(each => each.name), [...sets.keys()]);
+  fill(kindBox, Object.keys(kinds));
+  fill(orderBox, Object.keys(orders));
+  setBox.addEventListener("change", chooseSet);
+  for (const box of [firstBox, secondBox]) box.addEventListener("change", chooseRuns);
+  for (const box of [kindBox, orderBox]) box.addEventListener("change", filter);
+  search.addEventListener("input", filter);
+  more.addEventListener("click", showMore);
+  chooseSet();
+})();

@@ -1,0 +1,131 @@
+"""Tables and plots, as they are set in a paper."""
+
+import itertools
+import random
+import re
+import subprocess
+from pathlib import Path
+
+import matplotlib
+import pytest
+from matplotlib.text import Annotation, Text
+
+from speecheval.report import plots
+from speecheval.report.by_set import BySet
+from speecheval.report.cells import Cell, Row, Table
+from speecheval.report.latex import latex
+from speecheval.report.table import build_table
+from tests.support.programs import program
+from tests.support.runs import HOSTILE, save_cell, study_of
+
+
+def seeded_table(draw):
+    def text():
+        alphabet = draw.choice(["abcdefghijklmnopqrstuvwxyz _/-", "WM%@", "".join(HOSTILE), "é0,"])
+        return "".join(draw.choices(alphabet, k=draw.choice([3, 8, 20, 90])))
+
+    def figure():
+        return draw.choice(["-1.25 [-10.50, +3.00]", "1,100.0 ‡", "12.34*", "100.00* §", "–"])
+
+    figures = [False, *(draw.random() < 0.7 for _ in range(draw.randint(1, 16)))]
+    rows = [Row([Cell(figure() if f else text()) for f in figures], bold) for bold in (False, True)]
+    return Table(
+        [text() for _ in figures], figures, [rows], [], [text() * 3], [text()], draw.randint(1, 2)
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "float_", "encoding"),
+    [
+        ("10pt", "table", "OT1"),
+        ("11pt", "table", "T1"),
+        ("12pt", "table", "OT1"),
+        ("twocolumn", "table*", "OT1"),
+    ],
+)
+def test_every_table_fits_the_text(options, float_, encoding):
+    models = ("parakeet-ctc-0.6b", "wav2vec2-large-960h-lv60-self")
+    study = study_of(
+        [save_cell(m, f"Test set {n}", 9 * n, size=70) for m in models for n in range(8)]
+    )
+    draw = random.Random(0)
+    tables = [BySet(study).table(), build_table(study, for_print=True), build_table(study)]
+    tables += [seeded_table(draw) for _ in range(30)]
+    body = "".join(
+        rf"\begin{{{float_}}}\indent{latex(t)}\end{{{float_}}}\clearpage".replace(
+            "indent%", "indent %"
+        )
+        for t in tables
+    )
+    Path("paper.tex").write_text(
+        rf"\documentclass[{options}]{{article}}\usepackage[{encoding}]{{fontenc}}"
+        rf"\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    )
+    command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert re.findall(r"Overfull \\hbox.*", done.stdout) == []
+
+
+def test_a_table_in_parts_loses_no_cell():
+    cells = [Cell("model"), *(Cell(f"{number}.125") for number in range(10, 40))]
+    text = latex(Table(["name", *"x" * 30], [False, *[True] * 30], [[Row(cells)]]))
+    for form in text.split(r"\else"):
+        assert re.findall(r"\d+\.125", form) == [cell.text for cell in cells[1:]]
+        assert form.count("model") == form.count(r"\toprule") > 1
+
+
+def drawn(draw, study):
+    with matplotlib.rc_context(plots._STYLE):
+        figure = draw(study)
+        figure.draw_without_rendering()
+    return figure
+
+
+def test_a_model_looks_the_same_in_every_panel_and_the_axes_are_shared():
+    cells = [("m", "a"), ("n", "a"), ("n", "b"), ("o", "b"), ("o", "c"), ("m", "c")]
+    speeds = {"m": 10, "n": 20, "o": 30}
+    study = study_of([save_cell(m, s, 20 * "abc".index(s), rtfx=speeds[m]) for m, s in cells])
+    grid = drawn(plots.wer_against_speed, study).axes
+    points = [line for axes in grid for line in axes.lines if len(line.get_xdata()) == 1]
+    looks = {(line.get_xdata()[0], line.get_color(), line.get_marker()) for line in points}
+    assert (len(points), *(len(set(part)) for part in zip(*looks, strict=True)), len(looks)) == (
+        6,
+        3,
+        3,
+        3,
+        3,
+    )
+    assert len({(axes.get_xlim(), axes.get_ylim()) for axes in grid}) == 1
+
+
+@pytest.mark.parametrize("sets", ["a", "abc"])
+def test_the_labels_of_runs_in_one_spot_do_not_overlap(sets):
+    runs = [
+        save_cell("m", s, 1, size=8, batch_size=n, rtfx=10 + n / 99)
+        for s in sets
+        for n in range(1, 13)
+    ]
+    for axes in drawn(plots.wer_against_speed, study_of(runs)).axes:
+        boxes = [Text.get_window_extent(t) for t in axes.texts if isinstance(t, Annotation)]
+        assert len(boxes) == 12
+        assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+def test_a_plot_with_nothing_to_show_is_left_out():
+    one = save_cell("m", "a", size=1, runtime="function")
+    assert plots.draw_plots(study_of([one])) == []
+    runs = [save_cell(model, "b", size=9) for model in "mn"]
+    assert plots.throughput_against_batch_size(study_of(runs)) is None
+    assert plots.throughput_against_batch_size(
+        study_of([*runs, save_cell("m", "b", size=9, batch_size=8)])
+    )
+
+
+def test_among_many_runs_those_that_matter_are_named():
+    runs = [save_cell(f"m{n}", "a", 5, size=9, rtfx=10 + n % 7) for n in range(40)]
+    runs += [save_cell("exact", "a", size=9, rtfx=2), save_cell("quick", "a", 9, size=9, rtfx=90)]
+    figure = drawn(plots.wer_against_speed, study_of(runs))
+    names = [text.get_text() for text in figure.legends[0].texts]
+    assert {"m0", "exact", "quick", "other runs"} <= set(names)
+    assert (len(names), figure.get_label()) == (12, "It shows 10 of 42 runs.")
