@@ -19,6 +19,7 @@ repeats: 1
 overlap: false # On a GPU, upload the next batch and detokenize the last while it works.
 shards: 1 # Processes that share the batches, each with its own cores or GPU.
 profile: false
+timestamps: false # Store each word's start, end and confidence, and write hyp.ctm.
 resume: false # Continue an interrupted run of this job, or skip the job if it has an ok run.
 metric: auto # wer, cer or mer. By default, what suits the references' script.
 label: null # Your name for the run.

@@ -30,6 +30,7 @@ from speecheval.report.wording import (
     marked,
     points,
     speedup,
+    timing,
     unit_pairs,
 )
 from speecheval.results.failures import describe_failed
@@ -119,6 +120,8 @@ def _comparison_lines(found: Comparison) -> list[str]:
         lines += [
             _line("disagree", f"{disagreement(found)}% of the baseline's {UNITS[found.metric]}s")
         ]
+    if found.timing:
+        lines += [_line("word times", f"{found.timing.moved:.1%} moved: {timing(found.timing)}")]
     if found.speedup is not None:
         lines += [_line("speed-up", f"{speedup(found)}{_timing(found)}")]
     if found.passed != (found.verdict == "within") or set(found.failed_gates) - {"margin"}:

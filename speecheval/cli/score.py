@@ -12,6 +12,7 @@ from speecheval.config.objects import build, checked, open_store
 from speecheval.console import counted
 from speecheval.errors import RequestError
 from speecheval.io.files import to_json, write_atomically
+from speecheval.report.wording import timing
 from speecheval.results.csv_file import csv_text
 from speecheval.results.run_files import breakdown_files
 from speecheval.scoring.matching import Matched
@@ -71,7 +72,9 @@ def main(arguments: Arguments) -> int:
         print(to_json(metadata), end="")
     else:
         title = f"{counted(metadata['utterances'], 'utterance')}, normalizer={normalizer.label}"
-        lines = [title, *accuracy_lines(metadata), *subset_lines(scores.by, scores.metric)]
+        lines = [title, *accuracy_lines(metadata)]
+        lines += [f"Times {timing(scores.timing)}"] if scores.timing else []
+        lines += subset_lines(scores.by, scores.metric)
         print("\n".join(lines + _keyword_lines(scores)))
     return 0
 

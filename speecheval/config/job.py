@@ -49,6 +49,7 @@ class RunOptions(Placement):
     shards: Annotated[int, Meta(ge=1, le=4096)] = 1
     resume: bool = False
     profile: bool = False
+    timestamps: bool = False
     label: str | None = None
     metric: Literal["auto", "wer", "cer", "mer"] = "auto"
 

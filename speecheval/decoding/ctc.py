@@ -63,20 +63,38 @@ def transcribe(frames: np.ndarray, vocabulary: Vocabulary) -> str:
     return vocabulary.detokenize(merged[merged != vocabulary.blank].tolist())
 
 
-def join_chunks(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
-    """Join the frames of overlapping chunks, which begin at the frames `starts`.
+def join_hypotheses(
+    parts: Sequence[Hypothesis], starts: Sequence[int], vocabulary: Vocabulary
+) -> Hypothesis:
+    """Join the hypotheses of overlapping chunks, with frames counted from the first's start."""
+    tokens, paths = [frame_tokens(part, vocabulary.blank) for part in parts], []
+    for part, own, kept in zip(parts, tokens, _kept_frames(tokens, starts), strict=True):
+        scores = np.zeros(len(own))
+        scores[own != vocabulary.blank] = np.repeat(part.scores, np.array(part.durations, int))
+        paths.append(np.stack([own, scores])[:, None, kept])
+    path = np.concatenate(paths, 2)
+    return collapse(path, [path.shape[2]], vocabulary)[0]
 
-    Each seam goes where the two chunks agree, as near as can be to the middle of their overlap,
-    so that a token which they place a frame apart is neither lost nor doubled.
+
+def join_chunks(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
+    """Join the frames of overlapping chunks, which begin at the frames `starts`."""
+    kept = _kept_frames(chunks, starts)
+    return np.concatenate([chunk[own] for chunk, own in zip(chunks, kept, strict=True)])
+
+
+def _kept_frames(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> list[slice]:
+    """Each seam goes where two chunks agree, as near as can be to the middle of their overlap.
+
+    So a token which they place a frame apart is neither lost nor doubled.
     """
     kept, begin = [], 0
     for left, right, start, following in zip(chunks, chunks[1:], starts, starts[1:], strict=False):
         step = following - start
         first = max(begin, step)
         seam = first + _seam(left[first:], right[first - step :])
-        kept.append(left[begin:seam])
+        kept.append(slice(begin, seam))
         begin = seam - step
-    return np.concatenate([*kept, chunks[-1][begin:]])
+    return [*kept, slice(begin, None)]
 
 
 def _seam(left: np.ndarray, right: np.ndarray) -> int:

@@ -56,6 +56,13 @@ class Vocabulary:
             text = re.sub(f" (?=[{re.escape(self.unspaced)}])", "", text)
         return " ".join(text.split())
 
+    def piece(self, index: int) -> str:
+        """Return a token's own text, with its spaces. A part of a character is U+FFFD."""
+        if self._byte_level:
+            # icefall's decoder keeps a space only after ASCII.
+            return self._byte_level(["a", self.tokens[index]])[1:]
+        return self._encoded[index].decode(errors="replace").replace(SPACE, " ")
+
     spell = detokenize  # Its name in release 0.1, which model families of users may call.
 
     def as_lines(self) -> str:

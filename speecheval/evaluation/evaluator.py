@@ -18,6 +18,7 @@ from speecheval.batching.plan import Batch, Plan
 from speecheval.batching.prefetch import Loader, prefetch
 from speecheval.batching.shards import WHOLE, Shard
 from speecheval.console import log, progress
+from speecheval.errors import UnsupportedError
 from speecheval.evaluation.journal import Journal
 from speecheval.evaluation.probe import probe_padding
 from speecheval.evaluation.recognizers import Loaded, load_recognizer
@@ -71,6 +72,8 @@ class Evaluator:
         settings: Settings,
     ) -> None:
         on_gpu = target.device.is_gpu
+        if settings.timestamps and (isinstance(model, FunctionModel) or model.decoder):
+            raise UnsupportedError(f"timestamps=true needs a CTC model, which {model.path} is not.")
         if padding.round_lengths is None:
             padding = replace(padding, round_lengths=on_gpu and model.padding_exact)
         if settings.overlap and not on_gpu:
@@ -88,7 +91,7 @@ class Evaluator:
 
         rate = self.model.sample_rate
         measurement = self.measure(corpus.lengths(rate), corpus.loader(rate), journal, since=since)
-        return summarize(corpus, self.model, scoring, [measurement])
+        return summarize(corpus, self.model, scoring, [measurement], self.settings.timestamps)
 
     def measure(
         self,
@@ -222,7 +225,8 @@ class Evaluator:
         for name, elapsed_s in (item for each in stages for item in each.items()):
             seconds[name] = seconds.get(name, 0.0) + elapsed_s
         device.watch_memory()
-        parts = {i: hypotheses[i] for i, chunk in enumerate(batch.chunks) if chunk.parts > 1}
+        keep_all = self.settings.timestamps
+        parts = {i: hypotheses[i] for i, c in enumerate(batch.chunks) if keep_all or c.parts > 1}
         timing = BatchTiming(batch, decoding.frames_fed, decoding.frames_real, seconds)
         return timing, [hypothesis.text for hypothesis in hypotheses], parts
 

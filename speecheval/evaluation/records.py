@@ -13,7 +13,8 @@ class BatchRecord:
     """The batch at `index` of the plan, in the timed pass `repeat`.
 
     `span` is the elapsed time that it accounts for, in seconds since the epoch. `texts` has an
-    entry for each chunk. `parts` keeps, by place in the batch, those that are still to be joined.
+    entry for each chunk. `parts` keeps, by place in the batch, the hypotheses that are still to be
+    joined or timed.
     `lost_s` is the time found lost to other work since the last record, where that is measured.
     """
 

@@ -10,3 +10,4 @@ class Settings:
     repeats: int = 1
     overlap: bool = False
     profile: bool = False
+    timestamps: bool = False

@@ -2,21 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, cast
 
 from speecheval.console import log
 from speecheval.corpus.audio import RESAMPLER
 from speecheval.corpus.corpus import Corpus
-from speecheval.decoding.ctc import frame_tokens, join_chunks, transcribe
+from speecheval.decoding.ctc import join_hypotheses
 from speecheval.decoding.hypothesis import Hypothesis
+from speecheval.decoding.words import timed_words
 from speecheval.errors import SpeechevalError
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement
+from speecheval.io.nist import Word
 from speecheval.measure.timings import Pass, batch_records, covered_s, median_pass, speed_columns
 from speecheval.models.base import Model
 from speecheval.models.function import FunctionModel
 from speecheval.results.run_files import run_files
 from speecheval.results.schema import Row
+from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.score import Scoring, score
 
 
@@ -34,14 +37,18 @@ def summarize(
     model: Model | FunctionModel,
     scoring: Scoring,
     shards: Sequence[Measurement],
+    timestamps: bool = False,
 ) -> Summary:
     conditions, first = _shared_conditions(shards), shards[0].outcome
     outcomes = [shard.outcome for shard in shards]
-    passes = _passes([record for shard in shards for record in shard.records], conditions, model)
-    hyps = passes[median_pass(passes)].transcripts
+    records = [record for shard in shards for record in shard.records]
+    passes = _passes(records, conditions, model)
+    hyps = passes[reported := median_pass(passes)].transcripts
     if unsteady := sum(any(p.transcripts[k] != text for p in passes) for k, text in hyps.items()):
         log.warning("%d transcripts differ between passes; the median pass's are kept.", unsteady)
     transcripts = corpus.transcripts(hyps)
+    if timestamps:
+        transcripts = _with_words(transcripts, (r for r in records if r.repeat == reported), model)
     accuracy = score(transcripts, scoring.normalizer, scoring.metric)
     audio_s = sum(first.cut.get(name, clip.duration_s) for name, clip in corpus.clips.items())
     resumed_batches = sum(shard.resumed_batches for shard in shards)
@@ -144,23 +151,43 @@ def _contention(records: Sequence[BatchRecord]) -> float | None:
 
 
 def join_texts(records: Iterable[BatchRecord], model: Model | FunctionModel) -> dict[str, str]:
-    """Return each utterance's text. A long one's chunks may be in any batches, of any shards."""
+    records = list(records)
     texts: dict[str, str] = {}
+    for record in records:
+        texts |= zip((chunk.id for chunk in record.timing.batch.chunks), record.texts, strict=True)
+    return texts | {name: each.text for name, each in _join_parts(records, model).items()}
+
+
+def _join_parts(
+    records: Iterable[BatchRecord], model: Model | FunctionModel
+) -> dict[str, Hypothesis]:
+    """A long utterance's chunks may be in any batches, of any shards."""
     parts: dict[str, dict[int, Hypothesis]] = defaultdict(dict)
     for record in records:
         chunks = record.timing.batch.chunks
-        texts |= zip((chunk.id for chunk in chunks), record.texts, strict=True)
         for place, hypothesis in record.parts.items():
             parts[chunks[place].id][chunks[place].start] = hypothesis
+    joined = {}
     for name, by_start in parts.items():
         assert isinstance(model, Model)
-        starts, vocabulary = sorted(by_start), model.spec.vocabulary
-        path = join_chunks(
-            [frame_tokens(by_start[start], vocabulary.blank) for start in starts],
-            [start // model.spec.rule_from_samples.stride for start in starts],
-        )
-        texts[name] = transcribe(path, vocabulary)
-    return texts
+        starts, stride = sorted(by_start), model.spec.rule_from_samples.stride
+        own, frames = [by_start[start] for start in starts], [start // stride for start in starts]
+        joined[name] = join_hypotheses(own, frames, model.spec.vocabulary) if own[1:] else own[0]
+    return joined
+
+
+def _with_words(
+    transcripts: Sequence[Transcript], records: Iterable[BatchRecord], model: Model | FunctionModel
+) -> list[Transcript]:
+    assert isinstance(model, Model)
+    hypotheses, vocabulary = _join_parts(records, model), model.spec.vocabulary
+    frame_s = model.spec.rule_from_samples.stride / model.sample_rate
+
+    def words(each: Transcript) -> list[Word]:
+        hypothesis = hypotheses.get(each.id, Hypothesis(""))
+        return timed_words(hypothesis, vocabulary, frame_s, each.duration_s or 0)
+
+    return [replace(each, words=words(each)) for each in transcripts]
 
 
 def _describe_shard(shard: Measurement) -> dict[str, Any]:

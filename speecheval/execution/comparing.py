@@ -8,8 +8,11 @@ from speecheval.report.candidates import Rescoring, Source, pair_systems
 from speecheval.report.comparison import Comparison, compare, settle_metric
 from speecheval.report.criteria import Criteria
 from speecheval.report.speedup import Retimer
+from speecheval.report.systems import System
 from speecheval.results.run import Run
+from speecheval.scoring.normalizers import BASIC_LABEL, Normalizer, basic
 from speecheval.scoring.subsets import break_down
+from speecheval.scoring.word_times import TimingError, timing_error
 
 
 def compare_all(
@@ -30,7 +33,8 @@ def compare_all(
         old, new = pair_systems(baseline, candidate, rescoring)
         criteria = replace(criteria, metric=(metric := settle_metric(criteria, old, runs)))
         subsets = break_down(by, new.labelled, metric, old.outputs) if by else []
-        comparisons.append(replace(compare(old, new, criteria, retimer), by=subsets))
+        timing = _timing(old, new)
+        comparisons.append(replace(compare(old, new, criteria, retimer), by=subsets, timing=timing))
     if not trace:
         return comparisons
     from speecheval.evaluation.isolation import isolated
@@ -39,3 +43,13 @@ def compare_all(
     with isolated(plain_torch=True):
         pairs = zip(comparisons, traces(runs[0], runs[1:]), strict=True)
         return [replace(comparison, trace=traced) for comparison, traced in pairs]
+
+
+def _timing(old: System, new: System) -> TimingError | None:
+    # A run counts from each utterance's start, and a CTM file from its recording's.
+    if (old.run is None) != (new.run is None):
+        return None
+    pairs = (
+        (each.transcript.words, new.outputs[k].transcript.words) for k, each in old.outputs.items()
+    )
+    return timing_error(pairs, Normalizer(BASIC_LABEL, basic))

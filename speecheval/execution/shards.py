@@ -84,7 +84,9 @@ class ShardedRun:
             msgspec.convert(results[index], Measurement, str_keys=True)
             for index in range(self._count)
         ]
-        return summarize(corpus, model, self._session.scoring, shards)
+        return summarize(
+            corpus, model, self._session.scoring, shards, self._session.options.timestamps
+        )
 
     def close(self) -> None:
         self._folder.cleanup()

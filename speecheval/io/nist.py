@@ -32,6 +32,21 @@ class Segment:
         return "-".join([self.recording, self.channel.upper(), self.speaker or "", *times])
 
 
+@dataclass(frozen=True, slots=True)
+class Word:
+    """`start` and `end` are in seconds. `confidence` is from 0 to 1, where it is known."""
+
+    word: str
+    start: float
+    end: float
+    confidence: float | None = None
+
+
+def ctm_line(recording: str, channel: str, word: Word, offset_s: float = 0.0) -> str:
+    times = f"{offset_s + word.start:.3f} {word.end - word.start:.3f}"
+    return f"{recording} {channel} {times} {word.word} {word.confidence:.3f}\n"
+
+
 def parse_stm(line: str) -> Segment:
     fields = line.split(None, 5)
     if len(fields) < 5:

@@ -136,7 +136,13 @@ def _normalizer_of(runs: Sequence[Run]) -> Normalizer:
 def _texts(run: Run, key: str) -> Texts:
     lines = (
         Line(
-            run.id, t.id, getattr(t, key), t.speaker, meta=t.meta, sclite=t.sclite and key == "text"
+            run.id,
+            t.id,
+            getattr(t, key),
+            t.speaker,
+            meta=t.meta,
+            sclite=t.sclite and key == "text",
+            words=t.words if key == "pred_text" else None,
         )
         for t in run.transcripts()
     )

@@ -16,6 +16,7 @@ from speecheval.scoring.difference import difference_interval, words_needed
 from speecheval.scoring.metrics import UNSEEN_ERRORS, Metric, choose_metric, split_units, tally
 from speecheval.scoring.outputs import Output, Pairs, error_difference
 from speecheval.scoring.subsets import Subset
+from speecheval.scoring.word_times import TimingError
 
 Verdict = Literal["within", "worse", "inconclusive"]
 
@@ -83,6 +84,7 @@ class Comparison:
     changes: Sequence[Change]
     trace: Trace | None = None
     by: Sequence[Subset] = ()
+    timing: TimingError | None = None
 
 
 @dataclass(frozen=True)

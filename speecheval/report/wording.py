@@ -6,6 +6,7 @@ from itertools import groupby
 from speecheval.report.comparison import Change, Comparison
 from speecheval.scoring.alignment import Pair, align
 from speecheval.scoring.metrics import Metric, split_units
+from speecheval.scoring.word_times import CLOSE_MS, TimingError
 
 
 def bounded(value: float | None, low: float | None, high: float | None, spec: str) -> str:
@@ -34,6 +35,14 @@ def speedup(found: Comparison) -> str:
     """The spread of separate runs is left out, as it would pass for the whole uncertainty."""
     spread = (found.speedup_low, found.speedup_high) if found.speedup_reliable else (None, None)
     return bounded(found.speedup, *spread, ".2f")
+
+
+def timing(found: TimingError) -> str:
+    return (
+        f"starts are {found.start_mean_ms:.0f} ms off on average and ends "
+        f"{found.end_mean_ms:.0f} ms; {found.close:.1%} of {found.words:,} matching words are "
+        f"within {CLOSE_MS} ms"
+    )
 
 
 def points(margin: float) -> str:

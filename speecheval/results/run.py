@@ -13,6 +13,7 @@ import msgspec
 
 from speecheval.console import log
 from speecheval.errors import RequestError
+from speecheval.io.nist import Word
 from speecheval.results.migrations import migrate
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
 from speecheval.scoring.alignment import Transcript
@@ -96,6 +97,7 @@ class Run:
             Transcript(
                 each["id"], each["text"], each["pred_text"], each["speaker"], each["duration"],
                 each.get("meta") or {}, each.get("sclite", is_stm),
+                [Word(**word) for word in each["words"]] if "words" in each else None,
             )
             for each in rows or self.utterances()
         ]  # fmt: skip

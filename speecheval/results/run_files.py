@@ -5,11 +5,13 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.utterance import is_array
 from speecheval.io.ids import plain_id
+from speecheval.io.nist import ctm_line
 from speecheval.results.csv_file import csv_text
 from speecheval.scoring.alignment import Transcript, normalize
 from speecheval.scoring.normalizers import Normalizer
@@ -49,7 +51,37 @@ def run_files(
         "skipped.jsonl": _json_lines(map(asdict, corpus.skipped)),
         **(breakdown_files(score) if score else {}),
     }
-    return {name: content for name, content in files.items() if content}
+    files = {name: content for name, content in files.items() if content}
+    if transcripts[0].words is not None:
+        files["hyp.ctm"] = _ctm(corpus, transcripts)
+    return files
+
+
+def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
+    """Segments go under their recording's name and times, as an STM file has them.
+
+    Where every utterance is a whole file, or files share a name, each goes under its own id.
+    """
+    clips = corpus.clips
+    files = {
+        clip.utterance.audio for clip in clips.values() if isinstance(clip.utterance.audio, Path)
+    }
+    by_recording = (
+        any(clip.utterance.offset_s is not None and not clip.is_whole for clip in clips.values())
+        and all(isinstance(clip.utterance.audio, Path) for clip in clips.values())
+        and len({file.stem for file in files}) == len(files)
+    )
+    entries = []
+    for each in transcripts:
+        clip = clips[each.id]
+        place = plain_id(each.id), "A", 0.0
+        if by_recording:
+            own = clip.utterance
+            side = chr(ord("A") + (own.channel or own.side or 0))
+            place = plain_id(Path(str(own.audio)).stem), side, clip.start / clip.recording.rate
+        entries += [(*place, word) for word in each.words or ()]
+    entries.sort(key=lambda entry: (*entry[:2], entry[2] + entry[3].start))
+    return "".join(ctm_line(name, side, word, offset_s) for name, side, offset_s, word in entries)
 
 
 def scored_fields(
@@ -68,6 +100,7 @@ def scored_fields(
             "normalized_text": " ".join(words.reference) if labelled else None,
             "normalized_pred_text": " ".join(words.hypothesis),
             **({"meta": _plain(each.meta)} if each.meta else {}),
+            **({} if each.words is None else {"words": [asdict(word) for word in each.words]}),
             **({"sclite": True} if each.uses_notation else {}),
         }
 

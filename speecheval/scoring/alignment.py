@@ -8,6 +8,7 @@ import jiwer
 from rapidfuzz.distance import Levenshtein
 
 from speecheval.errors import RequestError
+from speecheval.io.nist import Word
 from speecheval.scoring.normalizers import Normalizer, mixed_units
 from speecheval.scoring.notation import has_notation, plain_words, settle
 
@@ -22,7 +23,7 @@ class Transcript:
     """An utterance's reference, which is None if it has none, and its hypothesis. Both are raw.
 
     `meta` has the corpus's further columns. `sclite` says that the reference is from a format
-    that has sclite's notation.
+    that has sclite's notation. `words` are the hypothesis's, with their times.
     """
 
     id: str
@@ -32,6 +33,7 @@ class Transcript:
     duration_s: float | None = None
     meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
     sclite: bool = False
+    words: Sequence[Word] | None = field(default=None, hash=False)
 
     @property
     def uses_notation(self) -> bool:

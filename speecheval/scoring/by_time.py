@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from speecheval.console import log
-from speecheval.io.nist import Segment
+from speecheval.io.nist import Segment, Word
 from speecheval.scoring.matching import Line, Texts
 from speecheval.scoring.normalizers import is_unscored
 
@@ -70,12 +70,14 @@ def _in_segments(ref: Texts, hyp: Texts) -> Texts | None:
         )
         if places is None:
             return None
-        words = defaultdict(list)
-        for place, (_, line) in zip(places, entries, strict=True):
-            words[place].append(line.text)
+        found = defaultdict(list)
+        for place, (segment, _) in zip(places, entries, strict=True):
+            found[place].append(segment)
         for place, (_, line) in enumerate(references[side]):
-            if hyp.format == "ctm" or place in words:
-                lines[line.id] = Line(hyp.name, line.id, " ".join(words[place]))
+            if hyp.format == "ctm" or place in found:
+                text = " ".join(segment.text for segment in found[place])
+                words = _words(found[place]) if hyp.format == "ctm" else None
+                lines[line.id] = Line(hyp.name, line.id, text, words=words)
     return Texts(hyp.name, lines)
 
 
@@ -111,13 +113,19 @@ def _joined(
     for side, entries in timed.items():
         name = side[0] if channels[side[0]] == 1 else "-".join(side)
         kept = [
-            line.text
+            segment
             for segment, line in entries
             if not is_unscored(line.text)
             and not any(s.start_s <= _midpoint(segment) < s.end_s for s in ignored.get(side, ()))
         ]
-        lines[name] = Line(entries[0][1].origin, name, " ".join(kept), sclite=entries[0][1].sclite)
+        first, text = entries[0][1], " ".join(segment.text for segment in kept)
+        words = _words(kept) if texts.format == "ctm" else None
+        lines[name] = Line(first.origin, name, text, sclite=first.sclite, words=words)
     return Texts(texts.name, lines)
+
+
+def _words(segments: Sequence[Segment]) -> list[Word]:
+    return [Word(each.text, each.start_s, each.end_s) for each in segments]
 
 
 def _midpoint(segment: Segment) -> float:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from speecheval.scoring.bootstrap import FEWEST_SPEAKERS, LEVEL, RESAMPLES, SEED, Interval
 
 _TAIL = (1 - LEVEL) / 2
-_RANK = round(_TAIL * RESAMPLES) - 1  # The innermost draw of a tail, counted from its end.
+_RANK = round(_TAIL * RESAMPLES)  # The first draw beyond a tail, counted from its end.
 # A speaker who is harmed at all is seldom harmed just once.
 _PER_SPEAKER = 2
 # Evenly spaced quantiles of the exponential leave no noise in the bound for no differences.
@@ -87,16 +87,13 @@ def _weighted_sums(table: np.ndarray) -> np.ndarray:
     agrees = table[:, 0] == 0
     differing = table[~agrees]
     if len(differing) <= _MOST_KEPT:
-        in_order = differing[np.lexsort(differing.T)]
-        sums = (in_order.T.astype(np.float32) @ _exponential_weights()[: len(differing)]).astype(
-            float
-        )
+        in_order = differing[np.lexsort(differing.T)].astype(np.float32)
+        sums = (in_order.T @ _exponential_weights()[: len(differing)]).astype(float)
     else:
         # The weights of equal rows add up to one gamma variable.
         rows, repeats = np.unique(differing, axis=0, return_counts=True)
-        sums = (
-            np.random.default_rng(SEED).standard_gamma(repeats, (RESAMPLES, len(rows))) @ rows
-        ).T
+        weights = np.random.default_rng(SEED).standard_gamma(repeats, (RESAMPLES, len(rows)))
+        sums = (weights @ rows).T
     # Units that agree add nothing but their words, so they are weighed as one.
     if agrees.any():
         sums[1] += table[agrees, 1].mean() * _summed_weights(int(agrees.sum()))

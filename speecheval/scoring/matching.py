@@ -1,13 +1,13 @@
 """References and hypotheses, paired by id."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
-from speecheval.io.nist import Segment
+from speecheval.io.nist import Segment, Word
 from speecheval.io.tables import Problem, list_problems
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.normalizers import is_unscored
@@ -19,7 +19,7 @@ OnMismatch = Literal["fail", "score"]
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """`meta` and `sclite` are as a Transcript's."""
+    """`meta`, `sclite` and `words` are as a Transcript's."""
 
     origin: str
     id: str
@@ -28,6 +28,7 @@ class Line:
     segment: Segment | None = None
     meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
     sclite: bool = False
+    words: Sequence[Word] | None = field(default=None, hash=False)
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Matched:
     missing: list[str]
     extra: list[str]
     unscored: list[str]
+    reference_words: Mapping[str, Sequence[Word]] = field(default_factory=dict)
 
 
 def as_texts(
@@ -96,10 +98,12 @@ def match(ref: Texts, hyp: Texts, on_mismatch: OnMismatch) -> Matched:
             line.speaker,
             meta=line.meta,
             sclite=line.sclite,
+            words=hypotheses[name].words if name in hypotheses else None,
         )
         for name, line in references.items()
     ]
-    return Matched(transcripts, missing, extra, unscored)
+    timed = {name: line.words for name, line in references.items() if line.words}
+    return Matched(transcripts, missing, extra, unscored, timed)
 
 
 def match_systems(
@@ -143,6 +147,7 @@ def match_systems(
                 line.speaker or (first.lines.get(name) or line).speaker,
                 meta=line.meta or (first.lines.get(name) or line).meta,
                 sclite=line.sclite,
+                words=system.lines[name].words if name in system.lines else None,
             )
             for name, line in every.items()
         ]

@@ -10,6 +10,7 @@ from speecheval.scoring.matching import Matched
 from speecheval.scoring.outputs import score_output
 from speecheval.scoring.score import Score
 from speecheval.scoring.subsets import Subset, break_down
+from speecheval.scoring.word_times import TimingError, timing_error
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Scores:
     keyword_occurrences: int | None = None
     keywords_missed: Sequence[Missed] = ()
     by: Sequence[Subset] = ()
+    timing: TimingError | None = None
 
 
 def total_scores(
@@ -60,11 +62,13 @@ def total_scores(
         if names:
             log.warning("%d ids %s: %s", len(names), fate, " ".join(map(str, names)))
     drawn_by = score.interval.unit if score.interval else None
+    timed = ((matched.reference_words.get(t.id), t.words) for t in score.transcripts)
     return Scores(
         score.normalizer.label,
         len(score.transcripts),
         drawn_by=drawn_by,
         **score.columns(),
+        timing=timing_error(timed, score.normalizer),
         **lists,
         **_analysis(score, by, keywords),
     )

@@ -19,6 +19,7 @@ commands:
   evaluate: >-
     model features data runtime padding normalizer output.dir output.csv precision device batch_size
     threads warmup repeats profile resume timeout_s overlap shards label metric on_unsupported suite
+    timestamps
   runs: >-
     output.dir output.csv select delete format
   compare: >-
@@ -142,4 +143,4 @@ compare: >-
   p_value drawn_by speedup speedup_low speedup_high speedup_over same_machine utterances changed
   changes trace passed failed_gates better words_needed metric baseline_error candidate_error
   error_diff error_diff_low error_diff_high error_p_value disagreement disagreement_low
-  disagreement_high speedup_reliable contended unlabelled changed_normalized by
+  disagreement_high speedup_reliable contended unlabelled changed_normalized by timing

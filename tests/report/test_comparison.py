@@ -3,6 +3,7 @@ import pytest
 from speecheval.report.comparison import Change, verdict
 from speecheval.report.speedup import Speedup
 from speecheval.report.wording import marked, unit_pairs
+from speecheval.results.run import Run
 from tests.support.runs import (
     PLENTY,
     REFERENCES,
@@ -29,14 +30,14 @@ def test_the_verdict_at_the_margins_edges(low, high, expected):
 
 
 def test_pairing_finds_what_two_overlapping_intervals_hide():
-    old, new = save_run(with_errors(20, 8)), save_run(with_errors(20, 9))
+    old, new = save_run(with_errors(24, 8)), save_run(with_errors(24, 9))
     found = compare_runs(old, new, 0.002)
     assert new.row["wer_low"] < old.row["wer"] < new.row["wer"] < old.row["wer_high"]
-    assert found.wer_diff == 20 / 400
-    assert (found.verdict, found.changed, found.drawn_by) == ("worse", 20, "utterance")
+    assert found.wer_diff == 24 / 400
+    assert (found.verdict, found.changed, found.drawn_by) == ("worse", 24, "utterance")
     assert found.p_value < 0.05
     back = compare_runs(new, old, 0.002)
-    assert (back.verdict, back.wer_diff) == ("within", -20 / 400)
+    assert (back.verdict, back.wer_diff) == ("within", -24 / 400)
 
 
 def test_speakers_are_drawn_whole_where_there_are_enough():
@@ -75,7 +76,7 @@ def test_one_pass_over_other_batches_has_no_spread():
     file = new.folder / "batches.csv"
     header, *batches = file.read_text().splitlines(keepends=True)
     file.write_text("".join([header, *reversed(batches)]))
-    assert compare_runs(old, new, 0).speedup_low is None
+    assert compare_runs(old, Run.open(new.folder), 0).speedup_low is None
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,48 @@
+"""From a hypothesis's tokens and frames to its words and their times."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from speecheval.decoding.hypothesis import Hypothesis
+from speecheval.decoding.vocabulary import Vocabulary
+from speecheval.io.nist import Word
+
+
+def timed_words(
+    hypothesis: Hypothesis, vocabulary: Vocabulary, frame_s: float, duration_s: float
+) -> list[Word]:
+    """A word lasts from its first token's first frame to the end of its last token's.
+
+    Punctuation is not spoken, and so does not lengthen its word. The confidence is the lowest
+    probability among the word's tokens.
+    """
+    pieces, words = [vocabulary.piece(token) for token in hypothesis.tokens], []
+    for span in _spans(hypothesis, pieces, vocabulary):
+        spoken = [i for i in span if re.search(r"[\w\ufffd]", pieces[i])]
+        spoken = spoken or [i for i in span if pieces[i].strip()] or list(span)
+        first, last = spoken[0], spoken[-1]
+        frames = hypothesis.frames[first], hypothesis.frames[last] + hypothesis.durations[last]
+        start, end = (round(min(frame * frame_s, duration_s), 3) for frame in frames)
+        confidence = round(math.exp(min(hypothesis.scores[i] for i in spoken)), 4)
+        text = vocabulary.detokenize(hypothesis.tokens[span.start : span.stop])
+        words += [Word(word, start, end, confidence) for word in text.split()]
+    return words
+
+
+def _spans(hypothesis: Hypothesis, pieces: list[str], vocabulary: Vocabulary) -> Iterator[range]:
+    """Yield the tokens of each word. Words that share a token share a span."""
+
+    def split(start: int, stop: int) -> list[str]:
+        return vocabulary.detokenize(hypothesis.tokens[start:stop]).split()
+
+    # A space parts words unless the vocabulary drops it, as NeMo does before punctuation.
+    spaces = [i for i in range(1, len(pieces)) if " " in pieces[i - 1][-1:] + pieces[i][:1]]
+    start = 0
+    for place in spaces:
+        stop = next((i for i in range(place, len(pieces)) if pieces[i].strip()), place) + 1
+        if split(start, stop) == split(start, place) + split(place, stop):
+            yield range(start, place)
+            start = place
+    if pieces:
+        yield range(start, len(pieces))

@@ -1,0 +1,57 @@
+"""How far two sets of word times lie apart."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from speecheval.io.nist import Word
+from speecheval.scoring.alignment import align
+from speecheval.scoring.normalizers import Normalizer
+
+CLOSE_MS = 100
+
+
+@dataclass(frozen=True)
+class TimingError:
+    """Over the `words` that both sides have alike. Means and medians are of absolute errors.
+
+    A bias is positive where the second side is later. `close` is the share whose start and end are
+    both within CLOSE_MS, and `moved` the share with any change.
+    """
+
+    words: int
+    start_mean_ms: float
+    end_mean_ms: float
+    start_median_ms: float
+    end_median_ms: float
+    start_bias_ms: float
+    end_bias_ms: float
+    close: float
+    moved: float
+
+
+def timing_error(
+    utterances: Iterable[tuple[Sequence[Word] | None, Sequence[Word] | None]],
+    normalizer: Normalizer,
+) -> TimingError | None:
+    """Pair words by aligning their normalised texts. Return None if none is paired."""
+    shifts_s = []
+    for sides in utterances:
+        first, second = (
+            [(text, w) for w in side or () if (text := "".join(normalizer.words(w.word)))]
+            for side in sides
+        )
+        if not (first and second):
+            continue
+        ours, theirs = (iter(word for _, word in side) for side in (first, second))
+        for ref, hyp in align([[text for text, _ in first]], [[text for text, _ in second]])[0]:
+            old, new = next(ours) if ref else None, next(theirs) if hyp else None
+            if old and new and ref == hyp:
+                shifts_s.append((new.start - old.start, new.end - old.end))
+    if not shifts_s:
+        return None
+    sizes = np.abs(shifts := np.round(1000 * np.array(shifts_s), 3))
+    figures = [*sizes.mean(0), *np.median(sizes, 0), *shifts.mean(0)]
+    shares = [(sizes.max(1) <= CLOSE_MS).mean(), sizes.any(1).mean()]
+    return TimingError(len(shifts), *map(float, (*figures, *shares)))
