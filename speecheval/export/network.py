@@ -123,10 +123,14 @@ class OnnxNetwork:
 
 @dataclass(frozen=True)
 class ExportedNetwork(OnnxNetwork):
-    """A graph that `export` wrote, with the files of PyTorch's outputs that it stored."""
+    """A graph that `export` wrote, with the files of PyTorch's outputs that it stored.
+
+    `is_optimized` says that it has already been optimised for this kind of CPU.
+    """
 
     reference_files: Sequence[Path] = ()
     implementation: Implementation | None = None
+    is_optimized: bool = False
 
     def references(self, ranges: Sequence[ShapeRange]) -> list[Reference | None]:
         stored = sorted(map(Reference.load, self.reference_files), key=lambda r: -r.shape[-1])

@@ -84,7 +84,7 @@ def read_network(graph: Graph) -> OnnxNetwork:
                 f"{graph.path} is laid out for one kind of CPU ({stated.cpu}), and could compute "
                 f"wrongly on this one ({cpu_kind()}). Export the model again here."
             )
-        return ExportedNetwork(graph, sorted(files), stated.implementation)
+        return ExportedNetwork(graph, sorted(files), stated.implementation, bool(stated.cpu))
     return OnnxNetwork(graph)
 
 

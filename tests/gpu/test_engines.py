@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 import torch
 
@@ -53,7 +54,9 @@ def test_a_qdq_graph_gives_what_onnx_runtime_does(prepare, library, tmp_path):
     graph = read_graph(write_qdq(tmp_path / "qdq.onnx"))
     profiles = [{"audio_signal": ShapeRange((1, 80, 1), (2, 80, 50), (2, 80, 100))}]
     x = normal(2, 80, 37)
-    (wanted,) = cpu_session(graph.path).run(None, {"audio_signal": x})
+    exact = ort.SessionOptions()  # Without VNNI, the default int8 kernel saturates.
+    exact.add_session_config_entry("session.x64quantprecision", "1")
+    (wanted,) = cpu_session(graph.path, exact).run(None, {"audio_signal": x})
     with open_runtime(backend, OnnxNetwork(graph), replace(target, profiles=profiles)) as runtime:
         found = answer(runtime, target.device, "audio_signal", x)
     np.testing.assert_allclose(found, wanted, atol=0.01)

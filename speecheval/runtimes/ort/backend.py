@@ -10,7 +10,7 @@ from speecheval.console import log
 from speecheval.errors import UnsupportedError
 from speecheval.export.cpu_graph import optimized_for_cpu, u8s8_saturates
 from speecheval.export.graph import Graph
-from speecheval.export.network import Network, TorchNetwork
+from speecheval.export.network import ExportedNetwork, Network, TorchNetwork
 from speecheval.export.precision import in_precision
 from speecheval.export.shapes import limit_profiles
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
@@ -73,7 +73,8 @@ class OrtBackend(SessionSettings):
         source = network.graph()
         precision = target.precision or source.precision
         require_precision(provider, precision)
-        barely_optimized = self.optimization in ("basic", "none")
+        is_optimized = isinstance(network, ExportedNetwork) and network.is_optimized
+        barely_optimized = self.optimization in ("basic", "none") and not is_optimized
         if provider == CPU and precision == "int8" and barely_optimized and u8s8_saturates():
             raise UnsupportedError(
                 f"On this CPU int8 matmuls saturate under runtime.optimization={self.optimization}"
