@@ -1,12 +1,15 @@
 """From a hypothesis's tokens and frames to its words and their times."""
 
 import math
-import re
 from collections.abc import Iterator
+
+import regex
 
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.decoding.vocabulary import Vocabulary
 from speecheval.io.nist import Word
+
+_SPOKEN = regex.compile(r"[^\p{P}\s]")
 
 
 def timed_words(
@@ -19,7 +22,7 @@ def timed_words(
     """
     pieces, words = [vocabulary.piece(token) for token in hypothesis.tokens], []
     for span in _spans(hypothesis, pieces, vocabulary):
-        spoken = [i for i in span if re.search(r"[\w\ufffd]", pieces[i])]
+        spoken = [i for i in span if _SPOKEN.search(pieces[i])]
         spoken = spoken or [i for i in span if pieces[i].strip()] or list(span)
         first, last = spoken[0], spoken[-1]
         frames = hypothesis.frames[first], hypothesis.frames[last] + hypothesis.durations[last]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.report.candidates import Rescoring, Source, pair_systems
 from speecheval.report.comparison import Comparison, compare, settle_metric
@@ -46,8 +47,11 @@ def compare_all(
 
 
 def _timing(old: System, new: System) -> TimingError | None:
+    is_timed = [any(each.transcript.words for each in side.outputs.values()) for side in (old, new)]
     # A run counts from each utterance's start, and a CTM file from its recording's.
-    if (old.run is None) != (new.run is None):
+    if not all(is_timed) or (old.run is None) != (new.run is None):
+        if any(is_timed):
+            log.info("Word times are compared between two runs with timestamps, or two CTM files.")
         return None
     pairs = (
         (each.transcript.words, new.outputs[k].transcript.words) for k, each in old.outputs.items()

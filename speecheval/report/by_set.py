@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from speecheval.console import counted
 from speecheval.report.cells import MISSING, SIGNIFICANT, Cell, Row, Table
+from speecheval.report.grid import given_name
 from speecheval.report.settings import format_setting
 from speecheval.report.significance import ALPHA, holm, permutation_p_value, plain_average
 from speecheval.report.study import Entry, Group, Rate, Study
@@ -23,18 +25,36 @@ AVERAGE, _RTFX = "average", "rtfx"
 
 
 def set_names(study: Study) -> list[str]:
-    """Return the test sets that have references, and those on which nothing ran."""
-    trials = _trials(study)
-    scored = (g.title for g in study.groups if g.baseline.error is not None)
-    return [*(title for title in scored if title not in trials), *study.unrun]
+    """Return the test sets that get a column, with those on which nothing ran."""
+    left_out = {title for titles in _left_out(study).values() for title in titles}
+    return [*(group.title for group in study.groups if group.title not in left_out), *study.unrun]
 
 
-def _trials(study: Study) -> list[str]:
-    """Return the parts of test sets that have also run whole, which an average must not count."""
-    whole = {g.baseline.run.row["test_set"] for g in study.groups if not g.is_partial}
-    return [
-        g.title for g in study.groups if g.is_partial and g.baseline.run.row["test_set"] in whole
-    ]
+def left_out_notes(study: Study) -> list[str]:
+    found = _left_out(study).items()
+    return [f"Left out, {why}: {'; '.join(titles)}." for why, titles in found if titles]
+
+
+def _left_out(study: Study) -> dict[str, list[str]]:
+    """An average must count each test set once: whole if it ran so, or else its largest part."""
+
+    def origin(group: Group) -> tuple[Any, ...]:
+        run = next((e.run for e in group.entries if given_name(e.run)), group.baseline.run)
+        place = run.row["data_hash" if run.row["data"] == "memory" else "data_path"]
+        return given_name(run) or (run.row["test_set"], place), format_setting(run, "normalizer")
+
+    def rank(group: Group) -> tuple[float, str]:
+        size = group.baseline.run.row["utterances"] if group.is_partial else inf
+        return size, max(entry.run.row["started_at"] for entry in group.entries)
+
+    scored = [group for group in study.groups if group.baseline.error is not None]
+    kept = {origin(group): group.title for group in sorted(scored, key=rank)}.values()
+    return {
+        "for a larger or newer run of the same set": [
+            g.title for g in scored if g.title not in kept
+        ],
+        "with no references": [g.title for g in study.groups if g.baseline.error is None],
+    }
 
 
 @dataclass(frozen=True)
@@ -180,8 +200,7 @@ class BySet:
             if group.is_partial:
                 part = "a sample of" if row["data_sample_size"] else "the first"
                 notes += [f"{title}: {part} {row['utterances']:,} utterances."]
-        if trials := _trials(self.study):
-            notes += [f"Left out, as parts of sets that ran whole: {'; '.join(trials)}."]
+        notes += left_out_notes(self.study)
         normalizers = defaultdict(list)
         for title, group in groups.items():
             normalizers[format_setting(group.baseline.run, "normalizer")].append(title)

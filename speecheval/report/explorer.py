@@ -8,6 +8,7 @@ from speecheval.report.clips import encode_clips
 from speecheval.report.study import Group, Study
 from speecheval.scoring.alignment import error_kind
 from speecheval.scoring.metrics import UNITS, Metric, split_units
+from speecheval.scoring.normalizers import built_in
 from speecheval.scoring.outputs import Output
 
 # The page holds this many hypotheses, or more if that leaves a test set with under two runs.
@@ -39,6 +40,11 @@ def _test_set(group: Group, most: int, clips: int) -> dict[str, Any]:
         "name": group.title,
         "metric": metric.upper(),
         "unit": UNITS[metric],
+        # Schema 1 stored no normalised texts, and a user's own rules are not run again.
+        "isRaw": any(
+            e.run.row["schema_version"] == 1 and not built_in(e.run.row["normalizer"])
+            for e in entries
+        ),
         "leftOut": len(group.entries) - len(entries),
         "ids": list(outputs),
         "texts": [each.transcript.text for each in outputs.values()],

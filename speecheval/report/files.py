@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from speecheval.console import log
 from speecheval.io.files import write_atomically
 from speecheval.report.analysis import by_keyword, by_value
-from speecheval.report.by_set import AVERAGE, BySet, set_names
+from speecheval.report.by_set import AVERAGE, BySet, left_out_notes, set_names
 from speecheval.report.cells import Table, plain_table, with_titles_as_column
 from speecheval.report.explorer import explorer_data
 from speecheval.report.latex import latex
@@ -92,6 +93,8 @@ def _tabulate(study: Study, contents: Contents) -> tuple[dict[str, Table], dict[
     }
     if sets[1:] and (by_set := BySet(study, for_sets)).systems:
         tables["by_set"], files["by_set.csv"] = by_set.table(), by_set.csv()
+    elif study.groups[1:]:
+        log.info("There is no table by test set. %s", " ".join(left_out_notes(study)))
     analyses = {"breakdown": (by_value, contents.by), "keywords": (by_keyword, contents.keywords)}
     for name, (analyse, asked) in analyses.items():
         if asked:

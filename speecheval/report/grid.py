@@ -97,9 +97,9 @@ def latest_in_each_cell(runs: Sequence[Run]) -> list[Run]:
     jobs = [job_identity(run.record, named=False) for run in runs]
     first: dict[str, str] = {}
     for job, run in zip(jobs, runs, strict=True):
-        if name := _given_name(run):
+        if name := given_name(run):
             first.setdefault(job, name)
-    cells = ((job, _given_name(run) or first.get(job)) for job, run in zip(jobs, runs, strict=True))
+    cells = ((job, given_name(run) or first.get(job)) for job, run in zip(jobs, runs, strict=True))
     return list(dict(zip(cells, runs, strict=True)).values())
 
 
@@ -121,20 +121,20 @@ def _comparable_sets(runs: Sequence[Run]) -> list[list[Run]]:
 
 def _split_by_name(runs: Sequence[Run]) -> list[list[Run]]:
     """The same data under two names is two test sets. A run that gave no name joins the first."""
-    first = next(filter(None, map(_given_name, runs)), None)
+    first = next(filter(None, map(given_name, runs)), None)
     parts = defaultdict(list)
     for run in runs:
-        parts[_given_name(run) or first].append(run)
+        parts[given_name(run) or first].append(run)
     return list(parts.values())
 
 
-def _given_name(run: Run) -> str | None:
+def given_name(run: Run) -> str | None:
     name = setting(run, "data.test_set")
     return str(name) if name else None
 
 
 def _titles(sets: Sequence[Sequence[Run]]) -> list[str]:
-    runs = [next(filter(_given_name, members), members[0]) for members in sets]
+    runs = [next(filter(given_name, members), members[0]) for members in sets]
     titles = [str(run.row["test_set"] or run.row["data"]) for run in runs]
     titles = [title + " set" * (title.lower() in _RESERVED) for title in titles]
     for key in _TELLING:
@@ -148,4 +148,5 @@ def _titles(sets: Sequence[Sequence[Run]]) -> list[str]:
             else title
             for title, value in zip(titles, values, strict=True)
         ]
-    return titles
+    repeats = (titles[:place].count(title) for place, title in enumerate(titles))
+    return [title + f" ({n + 1})" * bool(n) for title, n in zip(titles, repeats, strict=True)]

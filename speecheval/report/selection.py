@@ -69,9 +69,10 @@ def make_report(
 
 def _baseline(store: Store, name: str, shown: Sequence[Run]) -> Run:
     """A selector that fits several runs is enough where those in the report are of one system."""
-    ids = {run.id for run in shown}
-    found = [run for run in store.find_all(name) if run.id in ids]
-    systems = build_grid(shown).systems if found[1:] else {}
+    systems = build_grid(shown).systems
+    if named := [run for run in shown if systems[run.id] == name and name.endswith(")")]:
+        return named[0]  # No selector knows the number that tells namesakes apart.
+    found = [run for run in store.find_all(name) if run.id in systems]
     is_one = len({systems.get(run.id) for run in found}) == 1
     baseline = found[0] if is_one else store.find(name)
     baseline.require_ok()

@@ -6,7 +6,7 @@ from itertools import groupby
 from speecheval.report.comparison import Change, Comparison
 from speecheval.scoring.alignment import Pair, align
 from speecheval.scoring.metrics import Metric, split_units
-from speecheval.scoring.word_times import CLOSE_MS, TimingError
+from speecheval.scoring.word_times import CLOSE_MS, FARTHEST_S, TimingError
 
 
 def bounded(value: float | None, low: float | None, high: float | None, spec: str) -> str:
@@ -42,7 +42,7 @@ def timing(found: TimingError) -> str:
         f"starts are {found.start_mean_ms:.0f} ms off on average and ends "
         f"{found.end_mean_ms:.0f} ms; {found.close:.1%} of {found.words:,} matching words are "
         f"within {CLOSE_MS} ms"
-    )
+    ) + f", and {found.distant:,} more are over {FARTHEST_S} s away" * bool(found.distant)
 
 
 def points(margin: float) -> str:

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from speecheval.corpus.corpus import Corpus
+from speecheval.corpus.corpus import Clip, Corpus
 from speecheval.corpus.utterance import is_array
 from speecheval.io.ids import plain_id
 from speecheval.io.nist import ctm_line
@@ -67,7 +67,7 @@ def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
         clip.utterance.audio for clip in clips.values() if isinstance(clip.utterance.audio, Path)
     }
     by_recording = (
-        any(clip.utterance.offset_s is not None and not clip.is_whole for clip in clips.values())
+        any(map(_is_segment, clips.values()))
         and all(isinstance(clip.utterance.audio, Path) for clip in clips.values())
         and len({file.stem for file in files}) == len(files)
     )
@@ -82,6 +82,11 @@ def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
         entries += [(*place, word) for word in each.words or ()]
     entries.sort(key=lambda entry: (*entry[:2], entry[2] + entry[3].start))
     return "".join(ctm_line(name, side, word, offset_s) for name, side, offset_s, word in entries)
+
+
+def _is_segment(clip: Clip) -> bool:
+    """An STM file's line is one even where it spans its whole recording."""
+    return clip.utterance.sclite or (clip.utterance.offset_s is not None and not clip.is_whole)
 
 
 def scored_fields(

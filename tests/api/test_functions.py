@@ -69,7 +69,7 @@ def test_it_stands_in_one_table_with_a_network(cli, tiny):
         "function",
     ]
     methods = Path("outputs/report/methods.md").read_text()
-    assert "also evaluated lengths" in methods
+    assert "We ran lengths as a function" in methods
     assert "None" not in methods
 
 

@@ -81,7 +81,7 @@ def test_a_segments_ctm_is_in_its_recordings_time_and_scores_against_its_stm(cli
             "start_median_ms": 30,
             "end_median_ms": 0,
         }
-        | {"start_bias_ms": 0, "end_bias_ms": -70, "close": 2 / 3, "moved": 2 / 3}
+        | {"start_bias_ms": 0, "end_bias_ms": -70, "close": 2 / 3, "moved": 2 / 3, "distant": 0}
     )
     assert "starts are 20 ms off on average and ends 70 ms" in cli("score", "ref=ref.ctm", hyp).out
 
@@ -144,6 +144,19 @@ def test_punctuation_does_not_lengthen_its_word():
     hypothesis = Hypothesis("ab.", [1, 2, 3], [2, 4, 9], [1, 2, 1], [-0.1, -0.7, -3.0])
     (word,) = timed_words(hypothesis, Vocabulary(("<blk>", "▁a", "b", "."), 0), 0.1, 2)
     assert (word.word, word.start, word.end, word.confidence) == ("ab.", 0.2, 0.6, 0.4966)
+
+
+def test_a_vowel_sign_lengthens_its_word():
+    hypothesis = Hypothesis("का", [1, 2], [2, 4], [1, 1], [0, 0])
+    assert timed_words(hypothesis, Vocabulary(("<blk>", "क", "ा"), 0), 0.1, 2)[0].end == 0.5
+
+
+def test_a_word_is_not_timed_against_a_distant_occurrence(cli):
+    write_text("ref.ctm", "r A 0 1 so", "r A 300 1 the")
+    write_text("hyp.ctm", "r A 0.05 1 so", "r A 2 1 the")
+    done = cli("score", "ref=ref.ctm", "hyp=hyp.ctm")
+    assert "starts are 50 ms off" in done.out
+    assert "1 more are over 2 s away" in done.out
 
 
 def test_a_model_with_no_times_is_refused(cli, tiny_whisper):

@@ -133,9 +133,9 @@ def test_shards_on_unlike_hardware_are_not_merged(tiny, monkeypatch):
 
     merge = summary.summarize
 
-    def with_another(corpus, model, normalizer, measured):
+    def with_another(corpus, model, normalizer, measured, timestamps):
         other = replace(measured[0], conditions=replace(measured[0].conditions, device_name="A100"))
-        return merge(corpus, model, normalizer, [*measured, other])
+        return merge(corpus, model, normalizer, [*measured, other], timestamps)
 
     monkeypatch.setattr(summary, "summarize", with_another)
     with pytest.raises(SpeechevalError, match=r"their device_name differs: .*A100"):

@@ -159,6 +159,19 @@ def test_a_model_that_failed_everywhere_is_a_row_of_gaps(cli):
     assert (last["name"], last["a"], last["average"]) == ("broken", "", "")
 
 
+def test_each_test_set_counts_once_and_another_corpus_is_no_part_of_it():
+    def run(size, path, references=None, **columns):
+        texts = ["a"] * size
+        return save_run(texts, references or texts, test_set="cv/test", data_path=path, **columns)
+
+    runs = [run(9, "de"), run(3, "de", data_limit=3), run(7, "fr", data_limit=7)]
+    runs += [run(2, "fr", data_limit=2), run(1, "it", [None])]
+    by_set = BySet(study_of(runs))
+    assert [entry.run for entry in by_set.systems["m"].values()] == [runs[0], runs[2]]
+    notes = " ".join(by_set.table().footnotes)
+    assert "same set: cv/test, limit 3; cv/test, limit 2. Left out, with no references" in notes
+
+
 def test_one_name_for_different_data_gives_two_columns():
     runs = [
         save_run(["a"] * n, ["a"] * n, test_set="dev", data_limit=limit)

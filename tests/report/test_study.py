@@ -48,7 +48,7 @@ def runs():
 def test_the_fastest_run_that_is_within_is_named(runs):
     assert study_of(runs, None, 0.002).findings() == [
         "The fastest run within 0.2 points of the WER of run 1 (torch fp32) is run 3 (onnx fp32), "
-        "2.00 times as fast in separate runs. An inconclusive run needs about 11,000 words or more."
+        "2.00 times as fast in separate runs. An inconclusive run needs about 12,000 words or more."
     ]
     assert study_of(runs, None, 0.02).groups[0].fastest.run is runs[3]
     assert "No run is shown to be both faster" in study_of(runs, runs[1], 0.002).findings()[0]

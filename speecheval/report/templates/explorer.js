@@ -123,7 +123,7 @@
     matching.sort((a, b) => a.key - b.key);
     const rates = rows[0].sides.map((_, n) => {
       const sum = name => matching.reduce((total, row) => total + row.sides[n][name], 0);
-      return sum("length") ? `; ${"AB"[n]}: ${set.metric} ${(100 * sum("errors") / sum("length")).toFixed(2)}%` : "";
+      return sum("length") && !set.isRaw ? `; ${"AB"[n]}: ${set.metric} ${(100 * sum("errors") / sum("length")).toFixed(2)}%` : "";
     });
     count.textContent = `${matching.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")} utterances${rates.join("")}`;
     list.replaceChildren();
@@ -149,7 +149,8 @@
     fill(secondBox, ["none", ...names], ["", ...places]);
     firstBox.selectedIndex = Math.max(0, names.indexOf(before[0]));
     secondBox.selectedIndex = before[1] ? names.indexOf(before[1]) + 1 : names.length > 1 ? 2 : 0;
-    leftOut.textContent = (set.leftOut ? `${set.leftOut} further runs are left out; select= chooses which. ` : "")
+    leftOut.textContent = (set.isRaw ? "An earlier release stored some of these texts only raw, so they show more errors than were counted. " : "")
+      + (set.leftOut ? `${set.leftOut} further runs are left out; select= chooses which. ` : "")
       + (sets.some(each => each.audio.length) ? "" : "With audio=20, report adds the worst utterances' audio.");
     filters.replaceChildren();
     chosenValues = [];
