@@ -57,12 +57,6 @@ def frame_tokens(hypothesis: Hypothesis, blank: int) -> np.ndarray:
     return path
 
 
-def transcribe(frames: np.ndarray, vocabulary: Vocabulary) -> str:
-    """Merge repeats, and only then drop blanks: a blank is what keeps the two e's of `see`."""
-    merged = frames[np.diff(frames, prepend=-1) != 0]
-    return vocabulary.detokenize(merged[merged != vocabulary.blank].tolist())
-
-
 def join_hypotheses(
     parts: Sequence[Hypothesis], starts: Sequence[int], vocabulary: Vocabulary
 ) -> Hypothesis:

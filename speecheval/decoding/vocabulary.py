@@ -1,4 +1,4 @@
-"""A CTC model's tokens, and the files that people keep them in."""
+"""A model's tokens, and the files that people keep them in."""
 
 import json
 import re
@@ -32,7 +32,7 @@ _DISAMBIGUATION = re.compile(r"#\d+")
 class Vocabulary:
     """One token for each column of the logits. U+2581 in a token is a space, whatever the model.
 
-    A character in `unspaced` loses the space before it.
+    A character in `unspaced` loses the space before it. An empty token is left out of the text.
     """
 
     tokens: tuple[str, ...]
@@ -115,7 +115,7 @@ def fit_vocabulary(tokens: Sequence[str], width: int, blank: int | str | None) -
         given = "nothing says" if blank is None else f"model.blank={blank} does not say"
         raise RequestError(
             f"The vocabulary has {len(tokens)} tokens and the logits are {width} wide, and {given} "
-            f"which is the CTC blank. Set model.blank to first, last or an index below {width}."
+            f"which is the blank. Set model.blank to first, last or an index below {width}."
         )
     if width > len(tokens):
         tokens.insert(index, BLANK)

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speecheval.decoding.ctc import best_path, collapse, frame_tokens, join_chunks, transcribe
+from speecheval.decoding.ctc import best_path, collapse, frame_tokens, join_chunks
 from speecheval.decoding.vocabulary import Vocabulary, fit_vocabulary
 from speecheval.errors import RequestError
 
@@ -15,6 +15,10 @@ LETTERS = fit_vocabulary(["<pad>", "|", *"abes"], 6, None)
 
 def frames(text):
     return np.array(["_|abes".index(mark) for mark in text], dtype="int32")
+
+
+def transcribe(path, vocabulary):
+    return collapse(np.stack([path, 0.0 * path])[:, None], [len(path)], vocabulary)[0].text
 
 
 @pytest.mark.parametrize(
@@ -47,7 +51,7 @@ def test_decoding_follows_the_definition(seed, blank, length):
             (token, next(group)[0]) for token, group in groupby(enumerate(best), lambda e: e[1])
         ]
         emitted = [(token, start) for token, start in runs if token != blank]
-        assert found.text == transcribe(best, vocabulary) == "".join("abcd"[t] for t, _ in emitted)
+        assert found.text == "".join("abcd"[t] for t, _ in emitted)
         assert list(zip(found.tokens, found.frames, strict=True)) == emitted
         scores = [batch[0, start].log_softmax(0)[token].item() for token, start in emitted]
         assert list(found.scores) == pytest.approx(scores, abs=1e-5)
