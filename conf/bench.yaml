@@ -5,6 +5,7 @@ defaults:
   - _output
   - _self_
 
+network: encoder # Or a transducer's predictor, joint or decoder_joint.
 precision: null # fp32, or whatever the graph holds.
 device: auto
 threads: null # The usable cores.

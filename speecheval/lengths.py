@@ -62,7 +62,7 @@ def _next_step(count_frames: Callable[[int], int], start: int) -> int:
     while count_frames(start + reach) <= frames:
         if reach > _LARGEST_STRIDE:
             raise RequestError(
-                "The network's output does not grow with its input, so it is no CTC model."
+                "The network's output does not grow with its input, so it is no encoder."
             )
         low, reach = start + reach, reach * 2
     high = start + reach

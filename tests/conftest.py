@@ -87,6 +87,20 @@ def tiny_wav2vec2(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_tdt(tmp_path_factory):
+    from tests.support.transducers import save_transducer
+
+    return save_transducer(tmp_path_factory.mktemp("tdt"), "TDT")
+
+
+@pytest.fixture(scope="session")
+def tiny_rnnt(tmp_path_factory):
+    from tests.support.transducers import save_transducer
+
+    return save_transducer(tmp_path_factory.mktemp("rnnt"), "RNNT")
+
+
+@pytest.fixture(scope="session")
 def tiny_whisper(tmp_path_factory):
     return models.save_whisper(tmp_path_factory.mktemp("whisper"))
 

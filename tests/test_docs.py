@@ -39,10 +39,11 @@ def blocks(page, language):
 
 
 @pytest.fixture(scope="module")
-def environment(tiny_parakeet, tiny_wav2vec2, tiny_whisper, tmp_path_factory):
+def environment(tiny_parakeet, tiny_wav2vec2, tiny_whisper, tiny_tdt, tmp_path_factory):
     hub = tmp_path_factory.mktemp("hub")
     plant(hub, "nvidia/parakeet-ctc-0.6b", tiny_parakeet)
     plant(hub, "facebook/wav2vec2-base-960h", tiny_wav2vec2)
+    plant(hub, "nvidia/parakeet-tdt-0.6b-v3", tiny_tdt)
     plant(hub, "openai/whisper-tiny", tiny_whisper)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     return os.environ | {"HF_HUB_CACHE": str(hub), "HF_HUB_OFFLINE": "1", "PATH": path}
@@ -69,21 +70,36 @@ def title(page):
     return f"{page.parent.name}/{page.name}"
 
 
-# A released page whose examples are still today's runs once.
-WITH_COMMANDS = {
-    (*blocks(p, "bash"), own_files(p)): p for p in RELEASED + PAGES if blocks(p, "bash")
-}
+def scripts():
+    """Map pages to commands. Today's page goes on with any of its released page's that it lacks."""
+    found = {page: blocks(page, "bash") for page in PAGES}
+    for page in RELEASED:
+        old, today = blocks(page, "bash"), ROOT / "docs" / page.name
+        new = found.get(today, [])
+        shared = [each for each in old if each in new]
+        # Running once is enough where the released page would start from the same state.
+        if (
+            today in found
+            and set(own_files(page)) <= set(own_files(today))
+            and shared == old[: len(shared)]
+        ):
+            found[today] = new + old[len(shared) :]
+        else:
+            found[page] = old
+    return {page: "".join(commands) for page, commands in found.items() if commands}
+
+
+SCRIPTS = scripts()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", WITH_COMMANDS.values(), ids=title)
+@pytest.mark.parametrize("page", SCRIPTS, ids=title)
 def test_the_commands_of_a_page_run_in_order(page, environment):
     write_own_files(page)
     save_graph("piper.onnx", VOICE, wave=np.ones((1, 20000), "float32"), last=np.array([2]))
-    script = "".join(blocks(page, "bash"))
     # The sample is too small for a verdict, so compare exits with 1 and must say why.
     script = re.sub(
-        r"(?m)^speecheval compare .*", r"{ \g<0> || [ $? = 1 ]; } | grep '^verdict'", script
+        r"(?m)^speecheval compare .*", r"{ \g<0> || [ $? = 1 ]; } | grep '^verdict'", SCRIPTS[page]
     )
     assert run(["bash", "-euxo", "pipefail", "-c", script], environment)
 

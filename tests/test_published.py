@@ -1,4 +1,4 @@
-"""The two built-in models, on their published weights and on real speech."""
+"""The built-in models, on their published weights and on real speech."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,16 @@ import torch
 
 import speecheval
 from speecheval.batching.padding import Padding
+from speecheval.config.arguments import parse_arguments
+from speecheval.config.components import load_corpus
+from speecheval.config.compose import load_config
+from speecheval.config.job import Job
+from speecheval.evaluation.session import Session
 from speecheval.export.precision import in_precision
 from speecheval.features.front_end import FrontEnd
 from speecheval.models.profiles import build_profiles
 from speecheval.runtimes.check import TOLERANCES
+from tests.support import transducers
 from tests.support.networks import load_model, scorer
 from tests.support.standin.compute import peak_activations, rounding_session
 from tests.support.standin.engine import _program
@@ -18,6 +24,7 @@ from tests.support.standin.gpu import install
 
 pytestmark = pytest.mark.weights
 HUB_IDS = {"parakeet": "nvidia/parakeet-ctc-0.6b", "wav2vec2": "facebook/wav2vec2-base-960h"}
+TDT = "nvidia/parakeet-tdt-0.6b-v3"
 
 
 @pytest.fixture(params=list(HUB_IDS))
@@ -36,6 +43,42 @@ def test_transcripts_are_transformers_own(model, librispeech, expected, runtime,
     assert len(result.transcripts) == utterances
     assert result.transcripts == {name: wanted[name] for name in result.transcripts}
     assert result.row["padding_safe"] is True
+
+
+@pytest.mark.parametrize(("runtime", "size", "utterances"), [("onnx", 8, 120), ("torch", 1, 16)])
+def test_the_tdts_transcripts_are_transformers_own(
+    published, librispeech, expected, runtime, size, utterances
+):
+    published(TDT)
+    result = speecheval.evaluate([
+        "model=parakeet_tdt", f"runtime={runtime}", "device=cpu", f"batch_size={size}", "warmup=0",
+        "data=librispeech", f"data.path={librispeech}", f"data.limit={utterances}",
+    ])  # fmt: skip
+    wanted = expected(TDT.partition("/")[2])
+    assert len(result.transcripts) == utterances
+    assert result.transcripts == {name: wanted[name] for name in result.transcripts}
+
+
+def test_the_tdts_german_text_and_token_times_are_transformers_own(published, corpora):
+    folder, german = published(TDT), corpora / "common_voice" / "de"
+    job = Job(load_config("evaluate", parse_arguments([
+        "model=parakeet_tdt", "runtime=onnx", "device=cpu", "batch_size=4", "timestamps=true",
+        "data=commonvoice", f"data.path={german}", "data.split=validated",
+    ])), [])  # fmt: skip
+    with Session(job).evaluator as evaluator, load_corpus(job.config["data"]) as (corpus, _):
+        (batch,), load = evaluator.plan(corpus.lengths(16000)).batches, corpus.loader(16000)
+        (record,) = evaluator.transcribe({0: batch}, load, "")
+        waveforms = [load(chunk) for chunk in batch.chunks]
+    theirs = transducers.Upstream(folder)
+    for waveform, ours in zip(waveforms, record.parts.values(), strict=True):
+        text, tokens = theirs.decode(waveform)
+        assert ours.text == text != ""
+        # transformers gives punctuation the end of the token before it, as our words do.
+        spans = zip(tokens, ours.frames, ours.durations, strict=True)
+        for token, frame, duration in (each for each in spans if each[0]["token"] not in ",.?!-"):
+            assert (token["start"], token["end"]) == pytest.approx(
+                (frame * 0.08, (frame + duration) * 0.08)
+            )
 
 
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])

@@ -2,6 +2,7 @@ name: nemo
 _target_: speecheval.models.nemo.NemoModel
 path: ??? # A .nemo file, a hub id, or a name from NeMo's catalogue.
 revision: null
+head: null # ctc or transducer. A hybrid model runs its CTC head by default.
 allow_pickle: false
 trust_remote_code: false
 implementation: tuned # Or stock: the network as its own library runs it, and a plain export.

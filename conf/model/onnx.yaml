@@ -10,3 +10,5 @@ blank: null # first, last or an index.
 layout: null # features_first or frames_first.
 output: null
 subsampling: null
+durations: null # A TDT's, such as [0,1,2,3,4].
+max_symbols: null # A transducer's most tokens on one frame.

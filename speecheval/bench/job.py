@@ -39,7 +39,8 @@ def run(job: Job) -> Result:
     options, parts = _options(job), Components.of(job.config, job.overrides)
     config = parts.config
     second = options.against and against_config(job.config, options.against, job.config_dirs)
-    measured = measure(_side(parts), _side(Components.of(second)) if second else None, options)
+    sides = _side(parts, options), _side(Components.of(second), options) if second else None
+    measured = measure(*sides, options)
     metadata = dict(measured.metadata)
     if second:
         metadata["against_ran"] = {"runtime": second["runtime"]["name"], **metadata["against_ran"]}
@@ -65,16 +66,16 @@ def _options(job: Job) -> Options:
     return checked(Options, config | flat)
 
 
-def _side(parts: Components) -> "Side":
+def _side(parts: Components, options: Options) -> "Side":
     from speecheval.bench.runner import Side
     from speecheval.bench.subject import Subject
     from speecheval.models.onnx import OnnxModel
 
     target = parts.target()
     if isinstance(parts.source, OnnxModel):
-        subject = Subject.of_graph(parts.source.path, parts.source.revision)
+        subject = Subject.of_graph(parts.source.path, parts.source.revision, options.network)
     else:
-        subject = Subject.of_model(parts.network_model("bench"))
+        subject = Subject.of_model(parts.network_model("bench"), options.network)
     assert parts.backend is not None
     return Side(subject, parts.backend, target)
 
@@ -95,6 +96,7 @@ def _save(
         **{key: runtime.get(key) for key in RUNTIME_KEYS},
         "provider_options": shlex.join(options) or None,
         **{k: config[k] for k in ("device", "precision", "threads", "warmup", "inputs", "against")},
+        "network": config["network"],
         "overrides": shlex.join(job.overrides) or None,
     }
     row = store.save(asked | columns, metadata | job.context() | {"config": config}, files)

@@ -1,7 +1,7 @@
 """One benchmark from start to end, and the columns that it comes to."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,13 +61,13 @@ def measure(side: Side, other: Side | None, options: Options) -> Measurement:
         columns |= {"peak_rss_mb": peak_rss_mb(), "peak_gpu_mb": side.target.device.watch_memory()}
         columns |= _what_ran(runner)
         columns["implementation"] = implementation_of(subject.network, side.backend)
-        metadata["output_errors"] = check_outputs(runner.runtime, subject.network, side.target)
+        metadata["output_errors"] = _check(runner, side)
         if other:
             with other.load() as second:
                 comparison = compare(runner, second, workload, options)
                 metadata["against_ran"] = _what_ran(second)
                 with second.turn():
-                    check_outputs(second.runtime, other.subject.network, other.target)
+                    _check(second, other)
         if options.profile:
             cases = range(1, _PROFILED_INFERENCES + 1)
             batches = [runner.upload(workload.case(index)) for index in cases]
@@ -105,6 +105,11 @@ def _require_same_inputs(side: Side, other: Side) -> None:
             f"against needs the same inputs, but {other.subject.path} takes "
             f"{', '.join(map(str, theirs))} and {side.subject.path} {', '.join(map(str, ours))}."
         )
+
+
+def _check(runner: Runner, side: Side) -> list[float]:
+    target = replace(side.target, step=side.subject.step)
+    return check_outputs(runner.runtime, side.subject.network, target)
 
 
 def _what_ran(runner: Runner) -> dict[str, Any]:

@@ -14,6 +14,7 @@ Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 
 @dataclass(frozen=True)
 class Options:
+    network: str = "encoder"
     batch_size: Count | None = None
     dims: dict[str, Any] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)

@@ -27,7 +27,7 @@ COLUMNS = (
     "drift", "drift_verdict", "stalls", "memory_verdict", "memory_growth_mb", "gpu_memory_verdict",
     "gpu_memory_growth_mb",
     "against", "paired_p50_ms", "against_p50_ms", "speedup", "max_abs_diff", "max_rel_diff",
-    "tolerance", "within_tolerance", "contention", "implementation",
+    "tolerance", "within_tolerance", "contention", "implementation", "network",
 )  # fmt: skip
 
 

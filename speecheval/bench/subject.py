@@ -4,24 +4,29 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from speecheval.bench.audio import AudioLength, stated_length, waveform_length
 from speecheval.bench.options import Options
 from speecheval.bench.sizes import by_name, choose_sizes, dim_key
 from speecheval.bench.workload import Arrays, Workload, from_files, seeded
-from speecheval.errors import RequestError
+from speecheval.errors import RequestError, suggestion
 from speecheval.export.graph import read_graph
 from speecheval.export.network import Network
-from speecheval.models.base import Model, ModelSpec
+from speecheval.models.base import ENCODER, Model, ModelSpec
 from speecheval.models.folder import read_network
 from speecheval.models.input_layout import InputLayout
-from speecheval.models.onnx import find_graph
+from speecheval.models.onnx_files import find_graphs
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Subject:
-    """`model_spec` is a model's. `values` and `sample_rate` come from a graph's own files."""
+    """`model_spec` is a model's. `values` and `sample_rate` come from a graph's own files.
+
+    `step` names the network, unless it is the encoder.
+    """
 
     path: str
     digest: str
@@ -29,17 +34,20 @@ class Subject:
     model_spec: ModelSpec | None = None
     values: Mapping[str, Any] = field(default_factory=dict)
     sample_rate: int | None = None
+    step: str | None = None
 
     @classmethod
-    def of_model(cls, model: Model) -> "Subject":
-        return cls(model.path, model.digest, model.encoder, model.spec)
+    def of_model(cls, model: Model, name: str = ENCODER) -> "Subject":
+        spec, step = (model.spec, None) if name == ENCODER else (None, name)
+        return cls(model.path, model.digest, _named(model.networks, name), spec, step=step)
 
     @classmethod
-    def of_graph(cls, path: str, revision: str | None = None) -> "Subject":
-        graph = read_graph(find_graph(path, revision))
+    def of_graph(cls, path: str, revision: str | None = None, name: str = ENCODER) -> "Subject":
+        graph = read_graph(_named(find_graphs(path, revision)[0], name))
         takes_scales = any(spec.name == "scales" for spec in graph.inputs)
         values, sample_rate = _piper_voice(graph.path) if takes_scales else ({}, None)
-        return cls(path, graph.digest, read_network(graph), None, values, sample_rate)
+        step = None if name == ENCODER else name
+        return cls(path, graph.digest, read_network(graph), None, values, sample_rate, step)
 
     def workload(self, options: Options) -> Workload:
         specs = self.network.inputs
@@ -87,6 +95,12 @@ class Subject:
         if dim_key(size) in options.dims:
             raise RequestError(f"audio_s and dims.{size} both set this model's length. Give one.")
         return {size: front_end.rule(round(options.audio_s * front_end.sample_rate))}
+
+
+def _named(networks: Mapping[str, T], name: str) -> T:
+    if name not in networks:
+        raise RequestError(f"This model has no network={name}. {suggestion(name, networks)}")
+    return networks[name]
 
 
 def _piper_voice(graph: Path) -> tuple[dict[str, Any], int | None]:

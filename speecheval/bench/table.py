@@ -52,6 +52,7 @@ def _settings(record: dict[str, Any]) -> dict[str, Any]:
     if row["execution"] == "parallel":
         keys["inter_threads"] = row["inter_threads"]
     keys |= {"implementation": row["implementation"]} if row["implementation"] else {}
+    keys |= {"network": row["network"] or "encoder"}
     return keys | {"inputs": row["inputs"], "values": config["values"] or None}
 
 

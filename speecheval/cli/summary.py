@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from speecheval.console import counted
 from speecheval.measure.clock import STAGES
 from speecheval.measure.contention import is_contended
-from speecheval.results.caveats import accuracy_mark, mark_notes, speed_mark
+from speecheval.results.caveats import accuracy_mark, mark_notes, networks_apart, speed_mark
 from speecheval.results.run import Run
 from speecheval.results.store import Store
 
@@ -122,6 +122,7 @@ def _heading(row: Mapping[str, Any]) -> str:
         f"{row['label']}: {how}" if row["label"] else how,
         row["shards"] > 1 and f"in each of {row['shards']} shards",
         f"batch size {row['batch_size']}",
+        *networks_apart(row),
         row["implementation"] == "stock" and "stock implementation",
         row["overlap"] and "overlapped",
         row["resumed"] and "resumed",

@@ -73,7 +73,9 @@ class Evaluator:
     ) -> None:
         on_gpu = target.device.is_gpu
         if settings.timestamps and (isinstance(model, FunctionModel) or model.decoder):
-            raise UnsupportedError(f"timestamps=true needs a CTC model, which {model.path} is not.")
+            raise UnsupportedError(
+                f"timestamps=true needs a CTC model or a transducer, which {model.path} is not."
+            )
         if padding.round_lengths is None:
             padding = replace(padding, round_lengths=on_gpu and model.padding_exact)
         if settings.overlap and not on_gpu:
@@ -254,6 +256,7 @@ class Evaluator:
             **label | {"runtime_version": label["runtime_version"] or None},
             device_name=loaded.device and self.target.device.name,
             implementation=loaded.implementation,
+            networks=loaded.networks,
             decoder=loaded.recognizer.decoder,
             padding=plan.padding,
             padding_seconds=plan.padding_seconds,
@@ -268,7 +271,7 @@ class Evaluator:
 
         with self.active() as loaded:
             run = partial(self.transcribe, load=load, title="Profiling")
-            return profile_batches(loaded.recognizer, plan.batches, run).files()
+            return profile_batches(loaded.recognizer, plan.batches, run)
 
     @contextmanager
     def active(self) -> Iterator[Loaded]:

@@ -10,9 +10,9 @@ import numpy as np
 
 from speecheval.batching.plan import Batch, Chunk, Plan
 from speecheval.console import log
-from speecheval.decoding.ctc import transcribe
+from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.evaluation.recognizers.base import Recognizer
-from speecheval.evaluation.recognizers.ctc import CtcRecognizer
+from speecheval.evaluation.recognizers.frames import FrameRecognizer
 
 PROBED_UTTERANCES = 3
 # In log-probability. fp32 rounds to about 1e-4; the others round differently at every shape.
@@ -45,7 +45,7 @@ def probe_padding(
 
     Return None if the plan pads nothing, or if the runtime takes no unpadded shape.
     """
-    if not isinstance(recognizer, CtcRecognizer):
+    if not isinstance(recognizer, FrameRecognizer):
         return None
     frames_of, fit = recognizer.shape_rules.to_input, recognizer.shape_rules.fit
     padded = [
@@ -78,20 +78,19 @@ def probe_padding(
     worst, moved, changed = 0.0, 0, 0
     for chunk, batch, own_shape in chosen:
         run_alone, waveform = partial(_first_row, recognizer, [chunk], own_shape), load(chunk)
-        alone = run_alone(waveform)
+        path, alone = run_alone([waveform])
         mates = [mate for mate in batch.chunks if mate is not chunk][:1]
         shape = fit(min(batch.size, 2), batch.frames) or (batch.size, batch.frames)
-        among = _first_row(recognizer, [chunk, *mates], shape, waveform, *map(load, mates))
+        waveforms = [waveform, *map(load, mates)]
+        other, among = _first_row(recognizer, [chunk, *mates], shape, waveforms, path)
         difference = _difference_by_frame(alone, among)
         beyond = difference > tolerance
         if exact and beyond.any():
-            beyond &= difference > _BEYOND_ROUNDING * _rounding_by_frame(run_alone, waveform, alone)
+            rounding = _rounding_by_frame(partial(run_alone, along=path), waveform, alone)
+            beyond &= difference > _BEYOND_ROUNDING * rounding
         worst = max(worst, float(np.nan_to_num(difference).max()))
         moved += int(beyond.sum())
-        changed += (
-            len({transcribe(row.argmax(1), recognizer.spec.vocabulary) for row in (alone, among)})
-            - 1
-        )
+        changed += other.text != path.text
     probe = Probe([chunk.id for chunk, _, _ in chosen], worst, tolerance, moved, changed)
     if not probe.safe:
         log.warning(
@@ -103,12 +102,14 @@ def probe_padding(
 
 
 def _rounding_by_frame(
-    run: Callable[[np.ndarray], np.ndarray], waveform: np.ndarray, output: np.ndarray
+    run: Callable[[Sequence[np.ndarray]], tuple[Hypothesis, np.ndarray]],
+    waveform: np.ndarray,
+    output: np.ndarray,
 ) -> np.ndarray:
     """Return how far each frame of `output` moves when the samples go to neighbouring floats."""
     directions = np.random.default_rng(0).choice([-np.inf, np.inf], (_NUDGES, *waveform.shape))
     nudged = np.nextafter(waveform, directions.astype(waveform.dtype))
-    moves = np.max([_difference_by_frame(output, run(each)) for each in nudged], axis=0)
+    moves = np.max([_difference_by_frame(output, run([each])[1]) for each in nudged], axis=0)
     # A frame that is not a number excuses nothing.
     return np.where(np.isfinite(moves), moves, 0)
 
@@ -121,9 +122,14 @@ def _difference_by_frame(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _first_row(
-    recognizer: CtcRecognizer,
+    recognizer: FrameRecognizer,
     chunks: Sequence[Chunk],
     shape: tuple[int, int],
-    *waveforms: np.ndarray,
-) -> np.ndarray:
-    return recognizer.log_probabilities(Batch(tuple(chunks), *shape), waveforms)[0]
+    waveforms: Sequence[np.ndarray],
+    along: Hypothesis | None = None,
+) -> tuple[Hypothesis, np.ndarray]:
+    """Return the first chunk's hypothesis, and its log-probabilities `along` that or another."""
+    batch = Batch(tuple(chunks), *shape)
+    encoded = recognizer.encode_waveforms(batch, waveforms)
+    own, *others = recognizer.hypotheses(batch, encoded)
+    return own, recognizer.rows(batch, encoded, [along or own, *others])[0]

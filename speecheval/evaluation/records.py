@@ -40,6 +40,7 @@ class Conditions:
     precision: str | None
     quantization: str | None
     implementation: str | None
+    networks: str | None
     decoder: str | None
     padding: str | None
     padding_seconds: float | None

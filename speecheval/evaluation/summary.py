@@ -10,6 +10,7 @@ from speecheval.corpus.audio import RESAMPLER
 from speecheval.corpus.corpus import Corpus
 from speecheval.decoding.ctc import join_hypotheses
 from speecheval.decoding.hypothesis import Hypothesis
+from speecheval.decoding.seams import join_at_seams
 from speecheval.decoding.words import timed_words
 from speecheval.errors import SpeechevalError
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement
@@ -63,6 +64,7 @@ def summarize(
         precision=conditions.precision,
         quantization=conditions.quantization,
         implementation=conditions.implementation,
+        networks=conditions.networks,
         threads=first.threads,
         padding=conditions.padding,
         padding_seconds=conditions.padding_seconds,
@@ -172,7 +174,12 @@ def _join_parts(
         assert isinstance(model, Model)
         starts, stride = sorted(by_start), model.spec.rule_from_samples.stride
         own, frames = [by_start[start] for start in starts], [start // stride for start in starts]
-        joined[name] = join_hypotheses(own, frames, model.spec.vocabulary) if own[1:] else own[0]
+        if not own[1:]:
+            joined[name] = own[0]
+        elif model.spec.search:
+            joined[name] = join_at_seams(own, frames, model.spec.vocabulary, model.spec.frame_s)
+        else:
+            joined[name] = join_hypotheses(own, frames, model.spec.vocabulary)
     return joined
 
 
@@ -181,11 +188,10 @@ def _with_words(
 ) -> list[Transcript]:
     assert isinstance(model, Model)
     hypotheses, vocabulary = _join_parts(records, model), model.spec.vocabulary
-    frame_s = model.spec.rule_from_samples.stride / model.sample_rate
 
     def words(each: Transcript) -> list[Word]:
         hypothesis = hypotheses.get(each.id, Hypothesis(""))
-        return timed_words(hypothesis, vocabulary, frame_s, each.duration_s or 0)
+        return timed_words(hypothesis, vocabulary, model.spec.frame_s, each.duration_s or 0)
 
     return [replace(each, words=words(each)) for each in transcripts]
 

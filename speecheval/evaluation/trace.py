@@ -15,8 +15,8 @@ from speecheval.batching.plan import Batch, Chunk
 from speecheval.config.objects import build
 from speecheval.console import log
 from speecheval.decoding.ctc import join_chunks
+from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import RequestError, UnsupportedError
-from speecheval.evaluation.recognizers.ctc import CtcRecognizer
 from speecheval.evaluation.replay import reopen
 from speecheval.evaluation.summary import join_texts
 from speecheval.models.base import Model, ModelSpec
@@ -24,6 +24,8 @@ from speecheval.report.divergence import Divergence, Trace, build_trace, logits_
 from speecheval.results.run import Run
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.wer import count_errors
+
+_TRACED = ("greedy-ctc", "greedy-rnnt", "greedy-tdt")
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class _Replay:
     logits: Mapping[str, Path]
     texts: Mapping[str, str]
     errors: Mapping[str, int]
+    paths: Mapping[Chunk, Hypothesis]
 
     def load(self, name: str) -> np.ndarray:
         if name not in self.logits:
@@ -43,15 +46,23 @@ class _Replay:
 
 
 class _LogitFiles:
-    """Writes each utterance's log-probabilities to a file, once all of its chunks have run."""
+    """Writes each utterance's log-probabilities to a file, once all of its chunks have run.
 
-    def __init__(self, folder: Path, spec: ModelSpec) -> None:
+    A transducer is scored along the baseline's path through each chunk, which `paths` keeps.
+    """
+
+    def __init__(self, folder: Path, spec: ModelSpec, paths: Mapping[Chunk, Hypothesis]) -> None:
+        self.paths, self._follows_paths = dict(paths), bool(spec.search)
         self.files: dict[str, Path] = {}
         self._folder, self._stride = folder, spec.rule_from_samples.stride
         self._waiting: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
 
     def add(self, recognizer: Any, batch: Batch, inputs: object, encoded: object) -> None:
-        for chunk, row in zip(batch.chunks, recognizer.rows(batch, encoded), strict=True):
+        along = []
+        if self._follows_paths:
+            own = zip(batch.chunks, recognizer.hypotheses(batch, encoded), strict=True)
+            along = [self.paths.setdefault(chunk, path) for chunk, path in own]
+        for chunk, row in zip(batch.chunks, recognizer.rows(batch, encoded, along), strict=True):
             self._waiting[chunk.id][chunk.start] = row
             if len(self._waiting[chunk.id]) == chunk.parts:
                 self.files[chunk.id] = self._folder / f"{len(self.files)}.npy"
@@ -62,7 +73,7 @@ def traces(baseline: Run, candidates: Sequence[Run]) -> Iterator[Trace]:
     """Trace each candidate against the baseline, with one model in memory at a time."""
     with _replayed(baseline, None) as old:
         for candidate in candidates:
-            with _replayed(candidate, old.spec) as new:
+            with _replayed(candidate, old) as new:
                 utterances = [
                     Divergence(
                         name,
@@ -78,9 +89,11 @@ def traces(baseline: Run, candidates: Sequence[Run]) -> Iterator[Trace]:
 
 
 @contextlib.contextmanager
-def _replayed(run: Run, like: ModelSpec | None) -> Iterator[_Replay]:
-    if run.row["decoder"] != CtcRecognizer.decoder:
-        raise UnsupportedError(f"trace=true takes CTC models, and {run.id} ran another kind.")
+def _replayed(run: Run, like: _Replay | None) -> Iterator[_Replay]:
+    if run.row["decoder"] not in _TRACED:
+        raise UnsupportedError(
+            f"trace=true takes CTC models and transducers, and {run.id} ran another kind."
+        )
     stored = run.transcripts()
     with TemporaryDirectory(prefix="speecheval-trace-") as scratch:
         replay = _replay(run, stored, like, Path(scratch))
@@ -89,14 +102,15 @@ def _replayed(run: Run, like: ModelSpec | None) -> Iterator[_Replay]:
         yield replay
 
 
-def _replay(
-    run: Run, stored: Sequence[Transcript], like: ModelSpec | None, scratch: Path
-) -> _Replay:
+def _replay(run: Run, stored: Sequence[Transcript], like: _Replay | None, scratch: Path) -> _Replay:
     with reopen(run) as (evaluator, corpus):
         model = evaluator.model
         assert isinstance(model, Model)
-        _require_same_outputs(run, model.spec, like)
-        rate, logits = model.sample_rate, _LogitFiles(scratch, model.spec)
+        _require_same_outputs(run, model.spec, like.spec if like else model.spec)
+        rate, logits = (
+            model.sample_rate,
+            _LogitFiles(scratch, model.spec, like.paths if like else {}),
+        )
         with evaluator.active() as loaded:
             batches = evaluator.plan(corpus.lengths(rate)).batches
             records = evaluator.transcribe(
@@ -108,17 +122,16 @@ def _replay(
         hyps = [replace(t, pred_text=texts[t.id]) for t in stored if t.text is not None]
         counts, _ = count_errors(hyps, build(run.record["config"]["normalizer"], "normalizer"))
     errors = {each.id: count.errors for each, count in zip(hyps, counts, strict=True)}
-    return _Replay(model.spec, [batch.chunks for batch in batches], logits.files, texts, errors)
+    chunks = [batch.chunks for batch in batches]
+    return _Replay(model.spec, chunks, logits.files, texts, errors, logits.paths)
 
 
-def _require_same_outputs(run: Run, spec: ModelSpec, like: ModelSpec | None) -> None:
-    def frame_s(of: ModelSpec) -> float:
-        return of.rule_from_samples.stride / of.front_end.sample_rate
-
-    if like and (spec.vocabulary != like.vocabulary or frame_s(spec) != frame_s(like)):
+def _require_same_outputs(run: Run, spec: ModelSpec, like: ModelSpec) -> None:
+    if len({(each.vocabulary, each.frame_s, not each.search) for each in (spec, like)}) > 1:
         raise RequestError(
             f"The logits of {run.id} cannot be set beside the baseline's, since the models differ "
-            "in vocabulary or frame rate. Leave out trace=true, or name another candidate."
+            "in vocabulary or frame rate, or one alone is a transducer. Leave out trace=true, or "
+            "name another candidate."
         )
 
 

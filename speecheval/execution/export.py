@@ -11,15 +11,20 @@ from speecheval.config.compose import Config
 from speecheval.config.objects import checked
 from speecheval.console import log
 from speecheval.errors import RequestError, SpeechevalError, first_line
+from speecheval.evaluation.targets import plan_targets
 from speecheval.export.network import HasReferences
 from speecheval.export.precision import in_precision
 from speecheval.io.files import new_folder
 from speecheval.measure.machine import cpu_kind
-from speecheval.models.folder import copy_graph, describe_in, save_references
+from speecheval.models.base import ENCODER
+from speecheval.models.folder import copy_graph, describe_in, graph_path, save_references
+from speecheval.models.fused_step import has_nemos_names, write_fused
 from speecheval.models.profiles import build_profiles
+from speecheval.models.steps import FUSED
 from speecheval.runtimes.abilities import BuildsAhead, BuildsEngines
 from speecheval.runtimes.base import Target
 from speecheval.runtimes.check import TOLERANCES
+from speecheval.runtimes.devices import Device
 from speecheval.runtimes.tensorrt.build import description_path
 
 
@@ -77,33 +82,39 @@ def _write_graph(parts: Components, folder: Path, *, as_timed: bool) -> None:
             "ONNX has no bf16 convolution at the opset that TensorRT reads, so the file would "
             "not be valid. Use runtime=trt, or precision=fp16."
         )
-    target = parts.target() if as_timed else None
-    model = parts.network_model("export")
-    graph = model.encoder.graph()
-    converted = portable = in_precision(graph, precision or graph.precision, on_gpu=False)
-    if target:
-        assert isinstance(parts.backend, BuildsAhead)
-        converted, _ = parts.backend.build(model.encoder, target)
-    copy_graph(converted, folder)
-    if converted.path != portable.path:
-        describe_in(folder, model, cpu_kind())
+    target = parts.target() if as_timed else Target(Device(), precision)
+    model, cpu, portable = parts.network_model("export"), None, {}
+    for name, own in plan_targets(model, target, parts.padding, 1).items():
+        network = model.networks[name]
+        graph = network.graph()
+        graph = portable[name] = in_precision(graph, own.precision or graph.precision, on_gpu=False)
+        if as_timed:
+            assert isinstance(parts.backend, BuildsAhead)
+            graph, _ = parts.backend.build(network, own)
+            cpu = cpu if graph.path == portable[name].path else cpu_kind()
+        copy_graph(graph, graph_path(folder, model, name))
+    encoder = portable.pop(ENCODER)
+    if cpu:
         log.info("This graph suits this kind of CPU alone. Load it with runtime.optimization=none.")
-        return
-    if converted.precision in TOLERANCES and isinstance(model.encoder, HasReferences):
+    elif encoder.precision in TOLERANCES and isinstance(model.encoder, HasReferences):
         # A GPU's output is held against these, where the PyTorch weights are not at hand.
-        ranges = [each[graph.inputs[0].name] for each in build_profiles(model, parts.padding, 1)]
+        ranges = [each[encoder.inputs[0].name] for each in build_profiles(model, parts.padding, 1)]
         found = filter(None, model.encoder.references(ranges))
-        save_references(folder, (replace(each, paddable=model.padding_exact) for each in found))
-    describe_in(folder, model)
+        references = (replace(each, paddable=model.padding_exact) for each in found)
+        save_references(graph_path(folder, model, ENCODER), references)
+    if has_nemos_names(portable):
+        write_fused(portable, graph_path(folder, model, FUSED))
+    describe_in(folder, model, cpu)
 
 
 def _write_engine(parts: Components, backend: BuildsEngines, folder: Path) -> None:
     asked = parts.placement
     target = Target(backend.select_build_device(asked.device, asked.precision), asked.precision)
     model = parts.network_model("export")
-    target = replace(target, profiles=build_profiles(model, parts.padding, asked.batch_size))
-    with target.device.activate():
-        engine = backend.build(model.encoder, target)
-    for file in (engine, description_path(engine)):
-        shutil.copyfile(file, folder / file.name)
+    for name, own in plan_targets(model, target, parts.padding, asked.batch_size).items():
+        with target.device.activate():
+            engine = backend.build(model.networks[name], own)
+        copy = folder / (f"{own.step}.engine" if own.step else engine.name)
+        shutil.copyfile(engine, copy)
+        shutil.copyfile(description_path(engine), description_path(copy))
     describe_in(folder, model)

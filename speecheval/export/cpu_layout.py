@@ -33,8 +33,13 @@ def _suits_a_convolution(matmul: Matmul, graph: ir.Graph) -> bool:
         return False
     # The kernel passes over all frames for each block of channels, so the thousands of frames
     # of a layer that comes before the subsampling would not stay in the cache.
-    is_short = shape[1] == output[1] or shape[0] == 1
-    return is_short and all(size % _BLOCK == 0 for size in matmul.weight.shape.numpy())
+    is_short = shape[1] in output[1:] or shape[0] == 1
+    # And it would read the weights again for each row of a decoder's step.
+    return (
+        is_short
+        and shape[1] != 1
+        and all(size % _BLOCK == 0 for size in matmul.weight.shape.numpy())
+    )
 
 
 def _as_convolution(matmul: Matmul, blocked: dict[ir.Value, ir.Value]) -> None:

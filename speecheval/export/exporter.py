@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from speecheval.console import quiet_libraries, working
 from speecheval.errors import UnsupportedError, first_line
+from speecheval.export.reference import as_arrays
 from speecheval.export.verify import save_checks, verify
 from speecheval.measure.memory import release_memory
 from speecheval.tensors import TensorSpec
@@ -28,17 +29,13 @@ def export_onnx(
     module = load()
     with working("Exporting the model to ONNX; later runs take it from the cache"):
         with torch.no_grad():
-            expected = [_first(module(*example)).numpy() for example in unseen]
+            expected = [as_arrays(module(*example))[: len(outputs)] for example in unseen]
         save_checks(path.parent, [[t.numpy() for t in example] for example in unseen], expected)
         _write(module, inputs, outputs, traced, path)
     del module
     release_memory()
     with working("Checking the graph against PyTorch at other shapes"):
         verify(path, path.parent)
-
-
-def _first(result: Tensor | tuple[Tensor, ...]) -> Tensor:
-    return result[0] if isinstance(result, tuple) else result
 
 
 def _write(

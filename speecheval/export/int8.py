@@ -35,7 +35,12 @@ def write_int8(source: Graph, path: Path) -> None:
 
 
 def _require_most(source: Graph, model: ir.Model, matmuls: list[Matmul]) -> None:
-    constants = [value.const_value for value in model.graph.initializers.values()]
+    # A step reads one row of an embedding, however many it has.
+    constants = [
+        value.const_value
+        for value in model.graph.initializers.values()
+        if any(user.op_type != "Gather" for user in value.consumers())
+    ]
     weights = sum(tensor.size for tensor in constants if tensor and len(tensor.shape) > 1)
     if 2 * sum(matmul.weight.size for matmul in matmuls) <= weights or not matmuls:
         raise UnsupportedError(
@@ -67,10 +72,12 @@ def _quantize_activations(source: ir.Value, splice: Splice) -> tuple[ir.Value, .
     """Return the bytes, their step and their zero, and each frame's peak if it was divided out.
 
     One step for a whole tensor rounds a quiet frame beside a loud one to nothing. A norm's output
-    has no quiet frames, and is spared the work.
+    has no quiet frames, and is spared the work. In a decoder's step each frame is another
+    utterance's, so there the step and the zero are fixed, and no row can affect another.
     """
     producer = source.producer()
-    if producer is not None and producer.op_type == "LayerNormalization":
+    is_step = source.shape is not None and source.shape[1:-1] == (1,)
+    if producer is not None and producer.op_type == "LayerNormalization" and not is_step:
         return tuple(splice.node("DynamicQuantizeLinear", [source], outputs=3))
     if splice.opset >= _AXES_ARE_INPUTS_SINCE:
         high, low = (splice.apply(kind, source, splice.integers(-1)) for kind in _EXTREMES)
@@ -79,4 +86,8 @@ def _quantize_activations(source: ir.Value, splice: Splice) -> tuple[ir.Value, .
     floor = splice.constant(np.array(_SMALLEST_PEAK, np.float32))
     peaks = splice.apply("Max", high, splice.apply("Neg", low), floor)
     levelled = splice.apply("Mul", source, splice.apply("Reciprocal", peaks))
+    if is_step:
+        step = splice.constant(np.array(1 / _LARGEST, np.float32))
+        zero = splice.constant(np.array(_LARGEST + 1, np.uint8))
+        return splice.apply("QuantizeLinear", levelled, step, zero), step, zero, peaks
     return *splice.node("DynamicQuantizeLinear", [levelled], outputs=3), peaks

@@ -83,7 +83,8 @@ class TorchNetwork:
                 return None
 
             def write(draft: Path) -> None:
-                reference = compute_reference(module(), self.inputs, speech(batch_size, frames))
+                signal = speech(batch_size, frames)
+                reference = compute_reference(module(), self.inputs, self.outputs, signal)
                 reference.save(draft / "reference.npz")
 
             key = [self.digest, [str(spec) for spec in self.inputs], frames, EXPORT_VERSION]

@@ -4,10 +4,11 @@ from functools import partial
 
 from speecheval.errors import UnsupportedError
 from speecheval.export.graph import Graph, read_graph
+from speecheval.export.network import Network
 from speecheval.io.cache import cached_folder
 
 # Raise this whenever a change to a conversion changes its result.
-_CONVERSION_VERSIONS = {"int8": 1, "fp16": 2, "bf16": 2}
+_CONVERSION_VERSIONS = {"int8": 2, "fp16": 2, "bf16": 2}
 
 
 def in_precision(graph: Graph, precision: str, *, on_gpu: bool) -> Graph:
@@ -38,6 +39,17 @@ def in_precision(graph: Graph, precision: str, *, on_gpu: bool) -> Graph:
             "so that would be a false label."
         )
     return converted
+
+
+def step_precision(network: Network, precision: str | None, *, on_gpu: bool) -> str | None:
+    """Return the precision of a decoder's network: the run's, unless it has no int8 form."""
+    if precision != "int8":
+        return precision
+    graph = network.graph()
+    try:
+        return in_precision(graph, precision, on_gpu=on_gpu).precision
+    except UnsupportedError:
+        return graph.precision
 
 
 def no_qdq(instead: str) -> UnsupportedError:

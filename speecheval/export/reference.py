@@ -1,7 +1,7 @@
 """Inputs with PyTorch's fp32 output for them, to hold a GPU's output against."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +12,22 @@ from speecheval.errors import RequestError, first_line
 from speecheval.tensors import Shape, ShapeRange, TensorSpec
 
 REFERENCE_BATCH_SIZE = 2
-_INPUT = "input:"
+_INPUT, _COUNT = "input:", "count:"
 
 
 @dataclass(frozen=True)
 class Reference:
     """`inputs` begin with the signal. `frames` counts the output frames of each row's speech.
 
-    `paddable` says that the signal can be padded without a change to those frames.
+    `paddable` says that the signal can be padded without a change to those frames. `output` has
+    its frames first. `counts` are any further outputs, which hold a whole number for each row.
     """
 
     inputs: Mapping[str, np.ndarray]
     output: np.ndarray
     frames: np.ndarray
     paddable: bool = False
+    counts: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def shape(self) -> Shape:
@@ -44,7 +46,11 @@ class Reference:
         (name, signal), *others = ((name, array[rows]) for name, array in self.inputs.items())
         spare = [(0, new - old) for old, new in zip(signal.shape, shape, strict=True)]
         padded = np.pad(signal, spare)
-        return replace(self, inputs={name: padded, **dict(others)}, frames=self.frames[rows])
+        inputs, counts = (
+            {name: padded, **dict(others)},
+            {k: v[rows] for k, v in self.counts.items()},
+        )
+        return replace(self, inputs=inputs, frames=self.frames[rows], counts=counts)
 
     def error(self, output: np.ndarray) -> float:
         """Return the worst row's mean error in a frame, as a share of the reference's spread.
@@ -70,22 +76,39 @@ class Reference:
 
     def save(self, path: Path) -> None:
         inputs = {_INPUT + name: array for name, array in self.inputs.items()}
+        counts = {_COUNT + name: array for name, array in self.counts.items()}
         np.savez(
             path, allow_pickle=False, output=self.output, frames=self.frames,
-            paddable=self.paddable, **inputs,
+            paddable=self.paddable, **inputs, **counts,
         )  # fmt: skip
 
     @classmethod
     def load(cls, path: Path) -> "Reference":
         try:
             with np.load(path) as stored:
-                inputs = {k.removeprefix(_INPUT): stored[k] for k in stored if k.startswith(_INPUT)}
-                return cls(inputs, stored["output"], stored["frames"], bool(stored["paddable"]))
+                inputs, counts = (
+                    {k.removeprefix(kind): stored[k] for k in stored if k.startswith(kind)}
+                    for kind in (_INPUT, _COUNT)
+                )
+                paddable = bool(stored["paddable"])
+                return cls(inputs, stored["output"], stored["frames"], paddable, counts)
         except Exception as error:  # A damaged archive can fail in any way.
             raise RequestError(f"{path} is damaged: {first_line(error)}") from error
 
 
-def compute_reference(module: nn.Module, specs: Sequence[TensorSpec], signal: Tensor) -> Reference:
+def as_arrays(result: Tensor | tuple[Tensor, ...]) -> list[np.ndarray]:
+    return [each.numpy() for each in (result if isinstance(result, tuple) else (result,))]
+
+
+def with_frames_first(output: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    """A transducer's encoder gives `[batch, width, frames]`."""
+    is_last = [type(size) for size in spec.shape[1:]] == [int, str]
+    return output.swapaxes(1, 2) if is_last else output
+
+
+def compute_reference(
+    module: nn.Module, specs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], signal: Tensor
+) -> Reference:
     """Run a module from (signal, any length): on one full row, and shorter ones after it.
 
     Time is the signal's last axis.
@@ -98,8 +121,10 @@ def compute_reference(module: nn.Module, specs: Sequence[TensorSpec], signal: Te
         row[..., length:] = 0
     inputs = dict(zip((spec.name for spec in specs), (signal, lengths), strict=False))
     with torch.no_grad():
-        result = module(*inputs.values())
-    output = (result[0] if isinstance(result, tuple) else result).numpy()
+        output, *others = as_arrays(module(*inputs.values()))
+    output = with_frames_first(output, outputs[0])
+    counts = dict(zip((spec.name for spec in outputs[1:]), others, strict=False))
     # The frame at the edge may be speech or padding, by the network's own rounding.
     frames = np.maximum(1, output.shape[1] * lengths.numpy() // time - (lengths < time).numpy())
-    return Reference({name: tensor.numpy() for name, tensor in inputs.items()}, output, frames)
+    arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
+    return Reference(arrays, output, frames, counts=counts)

@@ -17,11 +17,11 @@ TOLERANCE = 1e-3
 
 
 def save_checks(
-    folder: Path, examples: Sequence[Sequence[np.ndarray]], expected: Sequence[np.ndarray]
+    folder: Path, examples: Sequence[Sequence[np.ndarray]], expected: Sequence[Sequence[np.ndarray]]
 ) -> None:
-    """Keep inputs and PyTorch's output beside a graph, for it and for every rewrite of it."""
-    for number, (inputs, output) in enumerate(zip(examples, expected, strict=True)):
-        np.savez(folder / f"check-{number}.npz", *inputs, output)
+    """Keep inputs and PyTorch's outputs beside a graph, for it and for every rewrite of it."""
+    for number, (inputs, outputs) in enumerate(zip(examples, expected, strict=True)):
+        np.savez(folder / f"check-{number}.npz", *inputs, *outputs)
 
 
 def verify(path: Path, checks: Path, options: "onnxruntime.SessionOptions | None" = None) -> None:
@@ -32,9 +32,12 @@ def verify(path: Path, checks: Path, options: "onnxruntime.SessionOptions | None
         raise SpeechevalError(f"The cache folder {checks} is incomplete. Delete it.")
     for file in files:
         with np.load(file) as stored:
-            *inputs, wanted = stored.values()
+            arrays = list(stored.values())
+        inputs, wanted = arrays[: len(names)], arrays[len(names) :]
         try:
-            fault = _difference(session.run(None, dict(zip(names, inputs, strict=True)))[0], wanted)
+            found = session.run(None, dict(zip(names, inputs, strict=True)))
+            outputs = (spec.name for spec in session.get_outputs())
+            fault = next(filter(None, map(_difference, outputs, found, wanted)), None)
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
             fault = first_line(error)
         if fault:
@@ -44,10 +47,13 @@ def verify(path: Path, checks: Path, options: "onnxruntime.SessionOptions | None
             )
 
 
-def _difference(found: np.ndarray, wanted: np.ndarray) -> str | None:
+def _difference(name: str, found: np.ndarray, wanted: np.ndarray) -> str | None:
     if found.shape != wanted.shape:
-        return f"its output is {list(found.shape)}, not {list(wanted.shape)}"
+        return f"its output {name} is {list(found.shape)}, not {list(wanted.shape)}"
     if not np.isfinite(wanted).all():
         return "PyTorch's own output is not finite"
     worst, allowed = np.abs(found - wanted).max(), TOLERANCE * max(1.0, np.abs(wanted).max())
-    return None if worst <= allowed else f"they differ by {worst:.3g}, beyond {allowed:.3g}"
+    allowed *= wanted.dtype.kind == "f"
+    return (
+        None if worst <= allowed else f"in {name} they differ by {worst:.3g}, beyond {allowed:.3g}"
+    )

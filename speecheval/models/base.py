@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Protocol
 
+from speecheval.decoding.transducer import SearchRules
 from speecheval.decoding.vocabulary import Vocabulary
 from speecheval.export.network import EXPORT_VERSION, Network
 from speecheval.features.config import FeatureChoice, FrontEndConfig
@@ -22,7 +23,7 @@ class ModelSpec:
     """All that a run needs to know of a model but its weights.
 
     `rule` goes from the front end's frames to the network's. `layout` and `output` settle what
-    the network's own description of its tensors leaves open.
+    the network's own description of its tensors leaves open. A transducer has `search`.
     """
 
     front_end: FrontEndConfig
@@ -30,10 +31,19 @@ class ModelSpec:
     rule: LengthRule
     layout: Layout | None = None
     output: str | None = None
+    search: SearchRules | None = None
 
     @property
     def rule_from_samples(self) -> LengthRule:
         return self.front_end.rule.then(self.rule)
+
+    @property
+    def frame_s(self) -> float:
+        return self.rule_from_samples.stride / self.front_end.sample_rate
+
+    def as_dict(self) -> dict[str, Any]:
+        """A model's hash may be made of this, so a CTC model's has no key that it never had."""
+        return {key: value for key, value in asdict(self).items() if value or key != "search"}
 
     def with_features(self, choice: FeatureChoice) -> "ModelSpec":
         return replace(self, front_end=choice.resolve(self.front_end))
@@ -41,18 +51,20 @@ class ModelSpec:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "ModelSpec":
         vocabulary = stored["vocabulary"] | {"tokens": tuple(stored["vocabulary"]["tokens"])}
+        search = stored.get("search")
         return cls(
             FrontEndConfig(**stored["front_end"]),
             Vocabulary(**vocabulary),
             LengthRule(**stored["rule"]),
             stored["layout"],
             stored["output"],
+            SearchRules(**search | {"durations": tuple(search["durations"])}) if search else None,
         )
 
 
 @dataclass(frozen=True, init=False)
 class Model:
-    """`digest` names the weights and their settings. `decoder` is None for a CTC model.
+    """`digest` names the weights and their settings. Only Whisper has a `decoder`.
 
     Each of `networks` is opened under the runtime; a network given alone is the `encoder`.
     `padding_exact` says that padding cannot change the encoder's output, rounding aside.
@@ -110,7 +122,7 @@ class ModelSource(Protocol):
 def cached_spec(key: Any, describe: Callable[[], ModelSpec]) -> ModelSpec:
     """Cache a spec, so that later runs need not import the library that trained the model."""
     return ModelSpec.from_dict(
-        cached_value("specs", [key, EXPORT_VERSION, _SPEC_VERSION], lambda: asdict(describe()))
+        cached_value("specs", [key, EXPORT_VERSION, _SPEC_VERSION], lambda: describe().as_dict())
     )
 
 

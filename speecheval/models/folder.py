@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from speecheval.decoding.transducer import SearchRules
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.export.graph import Graph
 from speecheval.export.network import ExportedNetwork, Implementation, OnnxNetwork
@@ -18,15 +19,19 @@ from speecheval.io.tables import read_text
 from speecheval.lengths import LengthRule
 from speecheval.measure.machine import cpu_kind
 from speecheval.models.base import Layout, Model
+from speecheval.models.steps import FUSED
 
-ONNX_ASR_TYPE = "nemo-conformer-ctc"
+ONNX_ASR_TYPES = ("nemo-conformer-ctc", "nemo-conformer-rnnt", "nemo-conformer-tdt")
 _OUR_KEY = "speecheval"
 _REFERENCES = "reference"
 
 
 @dataclass(frozen=True)
 class Description:
-    """What a folder says of its graph, which may be nothing. `cpu` is the only kind it suits."""
+    """What a folder says of its graph, which may be nothing. `cpu` is the only kind it suits.
+
+    `silent` are the tokens that are left out of the text.
+    """
 
     front_end: FrontEndConfig | None = None
     rule: LengthRule | None = None
@@ -36,6 +41,8 @@ class Description:
     padding_exact: bool = False
     implementation: Implementation | None = None
     cpu: str | None = None
+    search: SearchRules | None = None
+    silent: tuple[int, ...] = ()
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -56,20 +63,30 @@ def own_description(folder: Path, config: Mapping[str, Any]) -> Description | No
         raise RequestError(f"{folder / 'config.json'} is damaged: {error}.") from error
 
 
-def copy_graph(graph: Graph, folder: Path) -> None:
-    shutil.copyfile(graph.path, folder / "model.onnx")
+def graph_path(folder: Path, model: Model, name: str) -> Path:
+    return folder / (f"{name}-model.onnx" if len(model.networks) > 1 else "model.onnx")
+
+
+def copy_graph(graph: Graph, path: Path) -> None:
+    if path.name != "model.onnx" and graph.weights:
+        import onnx_ir as ir
+
+        # Several graphs share this folder, and their weights' files may have one name.
+        ir.save(ir.load(graph.path), path, external_data=f"{path.name}.data")
+        return
+    shutil.copyfile(graph.path, path)
     for weights in graph.weights:
-        copy = folder / weights.relative_to(graph.path.parent)
+        copy = path.parent / weights.relative_to(graph.path.parent)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(weights, copy)
 
 
-def save_references(folder: Path, references: Iterable[Reference]) -> None:
+def save_references(graph: Path, references: Iterable[Reference]) -> None:
     """The files are named after the graph, so that they are never held against another."""
-    (folder / _REFERENCES).mkdir()
-    name = content_digest([folder / "model.onnx"])
+    (folder := graph.parent / _REFERENCES).mkdir()
+    name = content_digest([graph])
     for number, reference in enumerate(references):
-        reference.save(folder / _REFERENCES / f"{name}-{number}.npz")
+        reference.save(folder / f"{name}-{number}.npz")
 
 
 def read_network(graph: Graph) -> OnnxNetwork:
@@ -91,17 +108,17 @@ def read_network(graph: Graph) -> OnnxNetwork:
 def describe_in(folder: Path, model: Model, cpu: str | None = None) -> None:
     """Write the front end, the vocabulary and the length rule, in onnx-asr's terms if they fit."""
     spec = model.spec
-    config: dict[str, Any] = {"model_type": "ctc"}
+    config: dict[str, Any] = {"model_type": "transducer" if spec.search else "ctc"}
     if model.decoder:
         config = model.decoder.save(folder)
     else:
         write_atomically(folder / "vocab.txt", spec.vocabulary.as_lines())
-    if _fits_onnx_asr(model):
+    if kind := _onnx_asr_type(folder, model):
         config = {
-            "model_type": ONNX_ASR_TYPE,
+            "model_type": kind,
             "features_size": spec.front_end.n_mels,
             "subsampling_factor": spec.rule.stride,
-        }
+        } | ({"max_tokens_per_step": spec.search.max_symbols} if spec.search else {})
     description = Description(
         spec.front_end,
         spec.rule,
@@ -111,9 +128,26 @@ def describe_in(folder: Path, model: Model, cpu: str | None = None) -> None:
         model.padding_exact,
         getattr(model.encoder, "implementation", None),
         cpu,
+        spec.search,
+        tuple(index for index, token in enumerate(spec.vocabulary.tokens) if not token),
     )
     config |= {"source": model.path, "source_hash": model.digest, _OUR_KEY: asdict(description)}
     write_atomically(folder / "config.json", to_json(config))
+
+
+def _onnx_asr_type(folder: Path, model: Model) -> str | None:
+    ctc, rnnt, tdt = ONNX_ASR_TYPES
+    search, outputs = model.spec.search, {spec.name for spec in model.encoder.outputs}
+    if not _fits_onnx_asr(model):
+        return None
+    if not search:
+        return ctc if "logprobs" in outputs else None
+    # onnx-asr takes a duration's place for its value.
+    if graph_path(folder, model, FUSED).is_file() and search.durations == (
+        *range(len(search.durations)),
+    ):
+        return tdt if search.durations else rnnt
+    return None
 
 
 def _fits_onnx_asr(model: Model) -> bool:
@@ -122,7 +156,6 @@ def _fits_onnx_asr(model: Model) -> bool:
     tensors = [(spec.name, spec.dtype) for spec in network.inputs]
     return (
         tensors == [("audio_signal", "float32"), ("length", "int64")]
-        and "logprobs" in [spec.name for spec in network.outputs]
         and all(isinstance(size, str) for size in network.inputs[0].shape[::2])
         and model.spec.rule.span == 1
         and any(

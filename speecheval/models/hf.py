@@ -1,4 +1,4 @@
-"""Any CTC checkpoint of transformers. `model=parakeet` and `model=wav2vec2` are presets of it."""
+"""A CTC or transducer checkpoint of transformers. The built-in models are presets of it."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +14,7 @@ from speecheval.export.network import Implementation
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
 from speecheval.features.front_end import valid_frames
 from speecheval.lengths import LengthRule, measure_rule
+from speecheval.models import hf_transducer
 from speecheval.models.base import Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import ctc_network
 from speecheval.models.hub import Checkpoint, find_checkpoint
@@ -35,6 +36,8 @@ class HfModel:
             self.path, self.revision, trust_remote_code=self.trust_remote_code,
             advice=self.if_refused, target_lang=self.target_lang,
         )  # fmt: skip
+        if checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES:
+            return self._transducer(checkpoint, features)
         require_ctc(self.path, checkpoint.config)
         spec = cached_spec(checkpoint.digest, partial(describe, checkpoint))
         network = ctc_network(
@@ -51,6 +54,14 @@ class HfModel:
         return Model(
             self.path, checkpoint.digest, spec, network, checkpoint.revision, padding_exact=exact
         )
+
+    def _transducer(self, checkpoint: Checkpoint, features: FeatureChoice) -> Model:
+        spec = cached_spec(checkpoint.digest, partial(describe, checkpoint))
+        networks = hf_transducer.load_networks(checkpoint, spec, self.implementation)
+        return Model(
+            self.path, checkpoint.digest, spec.with_features(features), networks,
+            checkpoint.revision, padding_exact=self.implementation == "tuned",
+        )  # fmt: skip
 
 
 def is_padding_exact(config: dict[str, Any]) -> bool:
@@ -94,8 +105,9 @@ def require_ctc(path: str, config: dict[str, Any]) -> None:
     classes = config.get("architectures") or []
     if classes and not any("CTC" in name for name in classes):
         raise RequestError(
-            f"{path} is a {classes[0]}, which is not a CTC model. Transducers, encoder-decoder "
-            "models other than Whisper, and checkpoints with no fine-tuned head are not supported."
+            f"{path} is a {classes[0]}, which is not a CTC model or a Parakeet transducer. "
+            "Encoder-decoder models other than Whisper, and checkpoints with no fine-tuned head, "
+            "are not supported."
         )
 
 
@@ -112,8 +124,11 @@ def describe(checkpoint: Checkpoint) -> ModelSpec:
         config.vocab_size = len(own)
     else:
         tokenizer = checkpoint.load("AutoTokenizer")
-    vocabulary = _vocabulary(tokenizer, config)
-    return ModelSpec(front_end, vocabulary, _rule(checkpoint, config), "features_first")
+    transducer = hf_transducer.AUTO_CLASSES.get(config.model_type)
+    vocabulary = _vocabulary(tokenizer, config, is_transducer=bool(transducer))
+    rule = _rule(checkpoint, config, transducer or "AutoModelForCTC")
+    search = hf_transducer.search_rules(config) if transducer else None
+    return ModelSpec(front_end, vocabulary, rule, "features_first", search=search)
 
 
 def translate_front_end(settings: dict[str, Any]) -> FrontEndConfig:
@@ -146,7 +161,7 @@ def translate_front_end(settings: dict[str, Any]) -> FrontEndConfig:
     )
 
 
-def _vocabulary(tokenizer: Any, config: Any) -> Vocabulary:
+def _vocabulary(tokenizer: Any, config: Any, *, is_transducer: bool) -> Vocabulary:
     width = config.vocab_size
     by_id = {index: token for token, index in tokenizer.get_vocab().items()}
     # Fine-tuning often adds <s> and </s> to the tokenizer and not to the logits.
@@ -167,8 +182,12 @@ def _vocabulary(tokenizer: Any, config: Any) -> Vocabulary:
         tokens = [SPACE if token == delimiter else token for token in tokens]
     else:
         tokens = list(with_spaces(tokens))
-    blank = _blank(tokenizer, config, by_id)
-    if tokenizer.pad_token_id not in (None, blank) and tokenizer.pad_token_id < width:
+    blank = config.blank_token_id if is_transducer else _blank(tokenizer, config, by_id)
+    if is_transducer:
+        # Its special tokens step the predictor, and are left out of the text.
+        special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
+        tokens = ["" if i in special - {blank} else token for i, token in enumerate(tokens)]
+    elif tokenizer.pad_token_id not in (None, blank) and tokenizer.pad_token_id < width:
         tokens[tokenizer.pad_token_id] = BLANK  # transformers drops this one too.
     vocabulary = Vocabulary(tuple(tokens), blank)
     _require_same_detokenization(vocabulary, tokenizer)
@@ -196,7 +215,9 @@ def _require_same_detokenization(vocabulary: Vocabulary, tokenizer: Any) -> None
     """A tokenizer can decode in ways that its tokens do not show, so the two are held together."""
     special = {*tokenizer.all_special_ids, vocabulary.blank}
     ids = [
-        i for i, token in enumerate(vocabulary.tokens) if i not in special and "<" not in token[:2]
+        i
+        for i, token in enumerate(vocabulary.tokens)
+        if i not in special and token and "<" not in token[:2]
     ]
     # Tokenizers differ in how they space added tokens and punctuation, but not words.
     added = set(tokenizer.added_tokens_decoder)
@@ -210,17 +231,17 @@ def _require_same_detokenization(vocabulary: Vocabulary, tokenizer: Any) -> None
             )
 
 
-def _rule(checkpoint: Checkpoint, config: Any) -> LengthRule:
+def _rule(checkpoint: Checkpoint, config: Any, class_name: str) -> LengthRule:
     """Ask the architecture's own formula, on a copy of it that holds no weights."""
     import transformers
 
     try:
         with torch.device("meta"), quiet_libraries():
-            model = transformers.AutoModelForCTC.from_config(
+            model = getattr(transformers, class_name).from_config(
                 config, trust_remote_code=checkpoint.trust_remote_code
             )
     except ValueError as error:
-        raise RequestError(checkpoint.explain("AutoModelForCTC", error)) from error
+        raise RequestError(checkpoint.explain(class_name, error)) from error
     for name in ("_get_feat_extract_output_lengths", "_get_subsampling_output_length"):
         if formula := getattr(model, name, None):
             return measure_rule(partial(_apply, formula), start=4000)

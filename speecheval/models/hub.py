@@ -54,12 +54,12 @@ class Checkpoint:
             except Exception as error:  # A damaged folder can fail in any way at all.
                 raise RequestError(self.explain(class_name, error)) from error
 
-    def load_weights(self, class_name: str) -> Any:
+    def load_weights(self, class_name: str, **options: Any) -> Any:
         """Load the model in fp32, whatever type its configuration names."""
         import torch
 
         model, report = self.load(
-            class_name, dtype=torch.float32, weights_only=True, output_loading_info=True
+            class_name, dtype=torch.float32, weights_only=True, output_loading_info=True, **options
         )
         if missing := sorted(k for k in report["missing_keys"] if not k.endswith(_TRAINING_ONLY)):
             raise RequestError(

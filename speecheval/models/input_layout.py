@@ -95,8 +95,8 @@ def find_signal(inputs: Sequence[TensorSpec]) -> TensorSpec:
     rest = [spec for spec in inputs if spec not in masks + lengths]
     if len(rest) != 1 or not rest[0].is_float or len(rest[0].shape) not in (2, 3):
         raise RequestError(
-            "A CTC network takes a signal and at most its lengths or a mask, but this one takes "
-            f"{', '.join(map(str, inputs))}. Streaming models and transducers are not supported."
+            "An encoder takes a signal and at most its lengths or a mask, but this one takes "
+            f"{', '.join(map(str, inputs))}. Streaming models are not supported."
         )
     if unclear := [spec.name for spec in masks if "pad" in spec.name.lower()]:
         raise RequestError(

@@ -3,7 +3,6 @@
 import copy
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from enum import Enum
 from functools import partial
 from pathlib import Path
@@ -43,7 +42,7 @@ def describe_live(source: "CtcModel", features: FeatureChoice) -> Model:
     gives = observe(module, layout, takes, front_end, source.subsampling)
     vocabulary = fit_vocabulary(_tokens(source.vocabulary), gives.tokens, source.blank)
     spec = ModelSpec(front_end, vocabulary, LengthRule(gives.span, gives.stride), "features_first")
-    digest = compute_digest([fingerprint(source), asdict(spec)])
+    digest = compute_digest([fingerprint(source), spec.as_dict()])
     network = ctc_network(
         digest, front_end, gives.tokens,
         lambda: CustomNetwork(_copy(_unwrapped(source.module)), layout, gives.axes),

@@ -1,22 +1,16 @@
-"""A `.nemo` archive: Jasper, QuartzNet, Citrinet, Conformer, FastConformer or a hybrid's CTC head.
+"""A `.nemo` archive: Jasper, QuartzNet, Citrinet, Conformer or FastConformer, as CTC or transducer.
 
-The archive is read in place and never unpacked. NeMo builds the encoder and the decoder alone.
+NeMo builds the networks alone, and nothing of the model around them.
 """
 
-import gzip
-import io
 import math
-import tarfile
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import Path
+from typing import Any, Literal
 
 import torch
-import yaml
 
 from speecheval.console import quiet_libraries
 from speecheval.decoding.vocabulary import (
@@ -26,17 +20,20 @@ from speecheval.decoding.vocabulary import (
     from_wordpieces,
     nemo_punctuation,
 )
-from speecheval.errors import RequestError, first_line, import_extra, suggestion
+from speecheval.errors import RequestError, first_line, import_extra
 from speecheval.export.network import Implementation
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
-from speecheval.io import download
-from speecheval.io.cache import cache_directory, cached_folder, content_digest
+from speecheval.io.cache import cached_value, content_digest
+from speecheval.io.files import compute_digest
 from speecheval.lengths import measure_rule
-from speecheval.models import snapshots
-from speecheval.models.base import Model, ModelSpec, cached_spec
+from speecheval.models import nemo_transducer
+from speecheval.models.base import ENCODER, Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import ctc_network, noise
+from speecheval.models.nemo_archive import find_archive, open_member, read_config
 from speecheval.models.networks.nemo import NemoNetwork
+from speecheval.models.steps import PREDICTOR
 from speecheval.models.targets import instantiate, targets_in
+from speecheval.models.transducer_networks import Sizes, transducer_networks
 from speecheval.models.weights import fill, read_weights, under
 
 _OWN_MODULES = ("nemo.collections.asr.modules.", "nemo.collections.asr.parts.")
@@ -52,22 +49,39 @@ class NemoModel:
     allow_pickle: bool = False
     trust_remote_code: bool = False
     implementation: Implementation = "tuned"
+    head: Literal["ctc", "transducer"] | None = None
 
     def load(self, features: FeatureChoice) -> Model:
-        archive, commit = _find(self.path, self.revision)
+        archive, commit = find_archive(self.path, self.revision)
         digest = content_digest([archive])
-        spec = cached_spec(digest, partial(self._describe, archive))
-        tokens = len(spec.vocabulary.tokens)
-        load = partial(self._network, archive)
-        network = ctc_network(digest, spec.front_end, tokens, lambda: load().prepared())
-        if self.implementation == "stock":
-            network = network.as_stock(load)
-        return Model(self.path, digest, spec.with_features(features), network, commit)
+        layout = cached_value("modules", [digest, self.head], partial(self._choose_head, archive))
+        digest = compute_digest([digest, "transducer"]) if layout else digest
+        spec = cached_spec(digest, partial(self._describe, archive, bool(layout)))
+        networks: Any
+        if layout:
+            part = partial(self._transducer_network, archive)
+            networks = transducer_networks(digest, spec, Sizes(*layout), part, self.implementation)
+        else:
+            tokens, load = len(spec.vocabulary.tokens), partial(self._ctc_network, archive)
+            networks = ctc_network(digest, spec.front_end, tokens, lambda: load().prepared())
+            if self.implementation == "stock":
+                networks = networks.as_stock(load)
+        return Model(self.path, digest, spec.with_features(features), networks, commit)
 
-    def _describe(self, archive: Path) -> ModelSpec:
-        config = _config(archive)
-        vocabulary, front_end = _vocabulary(archive, config), _front_end(archive, config)
-        network = self._untrained(archive, config)
+    def _choose_head(self, archive: Path) -> list[int]:
+        """Return the transducer's sizes, or nothing for the CTC head, a hybrid's default."""
+        config = read_config(archive)
+        if self.head == "ctc" or (not self.head and ("aux_ctc" in config or "joint" not in config)):
+            return []
+        return nemo_transducer.read_sizes(archive, config)
+
+    def _describe(self, archive: Path, is_transducer: bool) -> ModelSpec:
+        config = read_config(archive)
+        head = config["joint"] if is_transducer else _ctc_head(archive, config)
+        vocabulary, front_end = _vocabulary(head, config), _front_end(archive, config)
+        search = nemo_transducer.search_rules(archive, config) if is_transducer else None
+        encoder = self._untrained(archive, {"encoder": config["encoder"]})["encoder"]
+        network = NemoNetwork(encoder, torch.nn.Identity())
 
         def count_frames(frames: int) -> int:
             try:
@@ -79,22 +93,32 @@ class NemoModel:
                     f"{front_end.n_mels} mel bins: {first_line(error)}"
                 ) from error
 
-        return ModelSpec(
-            front_end, vocabulary, measure_rule(count_frames, start=64), "features_first"
+        rule = measure_rule(count_frames, start=64)
+        return ModelSpec(front_end, vocabulary, rule, "features_first", search=search)
+
+    def _ctc_network(self, archive: Path) -> NemoNetwork:
+        config = read_config(archive)
+        head = "ctc_decoder" if "aux_ctc" in config else "decoder"
+        parts = {"encoder": config["encoder"], head: _ctc_head(archive, config)}
+        return NemoNetwork(*self._trained(archive, parts)).eval()
+
+    def _transducer_network(self, archive: Path, name: str) -> torch.nn.Module:
+        config, is_stock = read_config(archive), self.implementation == "stock"
+        names = {ENCODER: ["encoder", "joint"], PREDICTOR: ["decoder", "joint"]}.get(
+            name, ["joint"]
         )
+        parts = self._trained(archive, {each: config[each] for each in names})
+        return nemo_transducer.wrap(name, *parts, stock=is_stock).eval()
 
-    def _network(self, archive: Path) -> NemoNetwork:
-        config = _config(archive)
-        network = self._untrained(archive, config)
-        with _member(archive, "model_weights.ckpt") as stream:
+    def _trained(self, archive: Path, parts: Mapping[str, Any]) -> list[Any]:
+        built = self._untrained(archive, parts)
+        with open_member(archive, "model_weights.ckpt") as stream:
             weights = read_weights(stream, archive, allow_pickle=self.allow_pickle)
-        fill(network.encoder, under(weights, "encoder."), archive)
-        head = "ctc_decoder." if "aux_ctc" in config else "decoder."
-        fill(network.decoder, under(weights, head), archive)
-        return network
+        for name, module in built.items():
+            fill(module, under(weights, f"{name}."), archive)
+        return list(built.values())
 
-    def _untrained(self, archive: Path, config: Mapping[str, Any]) -> NemoNetwork:
-        parts = {"encoder": config["encoder"], "decoder": _ctc_head(archive, config)}
+    def _untrained(self, archive: Path, parts: Mapping[str, Any]) -> dict[str, Any]:
         foreign = [name for name in targets_in(parts) if not name.startswith(_OWN_MODULES)]
         if foreign and not self.trust_remote_code:
             raise RequestError(
@@ -106,96 +130,25 @@ class NemoModel:
             # NeMo's own builder has a list of what it will run, and no way to opt out of it.
             build = instantiate if foreign else core.Serialization.from_config_dict
             try:
-                built = {name: build(part) for name, part in parts.items()}
+                return {name: build(part).eval() for name, part in parts.items()}
             except Exception as error:  # NeMo passes on whatever its modules raise.
                 raise RequestError(f"NeMo cannot build {archive}: {first_line(error)}") from error
-        return NemoNetwork(**built).eval()
-
-
-def _find(path: str, revision: str | None) -> tuple[Path, str | None]:
-    """Return the archive, and its commit if it comes from the hub."""
-    local = Path(path).expanduser()
-    if not local.is_file() and (local.is_dir() or path.endswith(".nemo")):
-        raise RequestError(f"model.path={path} is not a .nemo file.")
-    if "/" in path and not local.is_file():
-        folder = snapshots.download(path, revision, [], (["*.nemo"],))
-        archives = sorted(folder.glob("*.nemo"))
-        if len(archives) > 1:
-            names = ", ".join(map(str, archives))
-            raise RequestError(f"{path} holds several models. Give one as model.path: {names}.")
-        return archives[0], folder.name
-    if revision:
-        raise RequestError(f"model.revision applies to a hub id, which {path} is not.")
-    if local.is_file():
-        return local, None
-    folder = cached_folder("checkpoints", ["nemo", path], partial(_from_catalogue, path))
-    return folder / "model.nemo", None
-
-
-def _from_catalogue(name: str, folder: Path) -> None:
-    with quiet_libraries():
-        models = import_extra("nemo.collections.asr.models", "nemo", "model=nemo")
-        catalogue = {
-            m.pretrained_model_name: m.location for m in models.ASRModel.list_available_models()
-        }
-    if name not in catalogue:
-        raise RequestError(
-            f"model.path={name} is no file, and no model in NeMo's catalogue; a model on the hub "
-            f"is named as nvidia/{name}. {suggestion(name, catalogue)}"
-        )
-    partial_file = cache_directory("downloads") / f"{name}.nemo"
-    download.download(catalogue[name], None, partial_file)
-    partial_file.rename(folder / "model.nemo")
-
-
-@contextmanager
-def _member(archive: Path, name: str) -> Iterator[IO[bytes]]:
-    try:
-        with tarfile.open(archive) as members:
-            # Listing every member finds a truncated archive, whichever member was cut.
-            files = [member for member in members.getmembers() if member.isfile()]
-            found = (member for member in files if PurePosixPath(member.name).name == name)
-            stream = (member := next(found, None)) and members.extractfile(member)
-            if not stream:
-                raise RequestError(f"{archive} is no .nemo archive: it has no {name}.")
-            # PyTorch seeks back and forth, and each step back would unzip the file anew.
-            zipped = isinstance(members.fileobj, gzip.GzipFile)
-            yield io.BytesIO(stream.read()) if zipped else stream
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise RequestError(f"{archive} is no .nemo archive, or is truncated.") from error
-
-
-def _config(archive: Path) -> dict[str, Any]:
-    with _member(archive, "model_config.yaml") as stream:
-        try:
-            loaded = yaml.safe_load(stream)
-            config = _modern(loaded.get("model", loaded))
-        except (yaml.YAMLError, AttributeError) as error:
-            raise RequestError(f"{archive} has a damaged config: {first_line(error)}") from error
-    if not all(isinstance(config.get(part), dict) for part in ("preprocessor", "encoder")):
-        raise RequestError(f"{archive} is not a speech recognition model.")
-    return dict(config)
-
-
-def _modern(node: Any) -> Any:
-    """Rewrite the `cls` and `params` of NeMo's first checkpoints as `_target_` and its keys."""
-    if not isinstance(node, dict):
-        return node
-    node = {"_target_" if key == "cls" else key: _modern(value) for key, value in node.items()}
-    params = node.pop("params", {}) if "_target_" in node else {}
-    return node | params
 
 
 def _ctc_head(archive: Path, config: Mapping[str, Any]) -> dict[str, Any]:
     head = config.get("aux_ctc", config).get("decoder") or {}
     if not head.get("vocabulary") or ("joint" in config and "aux_ctc" not in config):
-        kind = "a transducer with no CTC head" if "joint" in config else "not a CTC model"
-        raise RequestError(f"{archive} is {kind}. Use a CTC or a hybrid checkpoint.")
+        kind = (
+            "a transducer with no CTC head"
+            if "joint" in config
+            else "not a CTC model or a transducer"
+        )
+        raise RequestError(f"{archive} is {kind}.")
     return dict(head)
 
 
-def _vocabulary(archive: Path, config: Mapping[str, Any]) -> Vocabulary:
-    tokens = [str(token) for token in _ctc_head(archive, config)["vocabulary"]]
+def _vocabulary(head: Mapping[str, Any], config: Mapping[str, Any]) -> Vocabulary:
+    tokens = [str(token) for token in head["vocabulary"]]
     kind, marks = (config.get("tokenizer") or {}).get("type"), nemo_punctuation(tokens)
     if kind == "wpe":
         tokens = from_wordpieces(tokens)

@@ -1,8 +1,8 @@
 """A graph exported elsewhere: an onnx-asr, sherpa-onnx or optimum folder, or a bare file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +16,23 @@ from speecheval.io.cache import cached_value, content_digest
 from speecheval.io.files import compute_digest
 from speecheval.lengths import LengthRule, measure_rule
 from speecheval.models import hf, hub, whisper
-from speecheval.models.base import Layout, Model, ModelSpec, cached_spec
+from speecheval.models.base import ENCODER, Layout, Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import frames_in, noise
 from speecheval.models.folder import (
-    ONNX_ASR_TYPE,
+    ONNX_ASR_TYPES,
     Description,
     own_description,
     read_config,
     read_network,
 )
 from speecheval.models.input_layout import InputLayout, choose_output, find_signal, frames_first
-from speecheval.models.snapshots import download, matching
+from speecheval.models.onnx_files import VOCABULARIES, find_graphs, settings_folder
+from speecheval.models.onnx_transducer import exporters_rules, joint_width
+from speecheval.models.steps import FUSED, StepLayout
 from speecheval.models.whisper_decoder import EXPORTED_TYPE
 
-_VOCABULARIES = ("vocab.txt", "tokens.txt", "vocab.json")
 _NOT_CTC = ("rnnt", "tdt", "aed", "whisper", "transducer", "paraformer")
-_SHERPA_NEMO = "EncDec"
+_SHERPA_NEMO, _ICEFALL = "EncDec", "icefall"
 
 
 @dataclass(frozen=True)
@@ -43,94 +44,94 @@ class OnnxModel:
     layout: Layout | None = None
     output: str | None = None
     subsampling: int | None = None
+    durations: tuple[int, ...] | None = None
+    max_symbols: int | None = None
 
     def load(self, features: FeatureChoice) -> Model:
-        file, commit = _find(self.path, self.revision)
-        graph, folder = read_graph(file), _settings_folder(file)
+        files, commit = find_graphs(self.path, self.revision)
+        graphs = {name: read_graph(file) for name, file in files.items()}
+        steps = {name: each for name, each in graphs.items() if name != ENCODER}
+        graph, folder = graphs[ENCODER], settings_folder(files[ENCODER])
         config = read_config(folder)
         kind = str(config.get("model_type") or graph.metadata.get("model_type") or "")
         if kind == EXPORTED_TYPE:
             model = whisper.around_graph(graph, config, features)
             return replace(model, path=self.path, revision=commit)
-        if "ctc" not in kind.lower() and any(word in kind.lower() for word in _NOT_CTC):
-            hint = "Use model=whisper." if "whisper" in kind else "Use a CTC export."
-            raise RequestError(f"{graph.path} is of the type {kind}, not a CTC model. {hint}")
+        if not steps:
+            self._require_ctc(graph, kind)
         find_signal(graph.inputs)
-        stated, known = _stated(graph, folder, config, kind)
+        is_icefalls = bool(steps) and not StepLayout.of(steps).states
+        stated, known = _stated(graph, folder, config, _ICEFALL if is_icefalls else kind)
         front_end = features.resolve(stated.front_end)
         layout = self.layout or stated.layout
         output = choose_output(graph.outputs, self.output or stated.output).name
         rule = stated.rule if self.subsampling is None else LengthRule(1, self.subsampling)
         input_layout = InputLayout.of(graph.inputs, front_end, layout)
-        key = [graph.digest, input_layout.time_axis, front_end.width, output, rule and asdict(rule)]
-        width, span, stride = cached_value(
-            "modules", key, lambda: _observe(graph, input_layout, front_end, output, rule)
-        )
-        vocabulary = self._vocabulary(folder, known, width, kind)
-        if stated.unspaced is not None:
-            vocabulary = replace(vocabulary, unspaced=stated.unspaced)
-        spec = ModelSpec(front_end, vocabulary, LengthRule(span, stride), layout, output)
-        digest = compute_digest([graph.digest, asdict(spec)])
-        return Model(
-            self.path, digest, spec, read_network(graph), commit, padding_exact=stated.padding_exact
-        )
+        if not (steps and rule):
+            key = [
+                graph.digest,
+                input_layout.time_axis,
+                front_end.width,
+                output,
+                rule and asdict(rule),
+            ]
+            observe = partial(_observe, graph, input_layout, front_end, output, rule)
+            width, *measured = cached_value("modules", key, observe)
+            rule = LengthRule(*measured)
+        tokens, search = self._tokens(folder, known), None
+        if steps:
+            search = stated.search or exporters_rules(steps, tokens, config, kind, self.durations)
+            chosen: dict[str, Any] = {"durations": self.durations, "max_symbols": self.max_symbols}
+            search = replace(search, **{k: v for k, v in chosen.items() if v is not None})
+            width = joint_width(steps) - len(search.durations)
+        is_nemos = kind in ONNX_ASR_TYPES or kind.startswith(_SHERPA_NEMO) or FUSED in steps
+        vocabulary = self._vocabulary(tokens, known, width, stated, is_nemos=is_nemos)
+        spec = ModelSpec(front_end, vocabulary, rule, layout, output, search)
+        digest = compute_digest([*(each.digest for each in graphs.values()), spec.as_dict()])
+        networks = {name: read_network(each) for name, each in graphs.items()}
+        return Model(self.path, digest, spec, networks, commit, padding_exact=stated.padding_exact)
 
-    def _vocabulary(
-        self, folder: Path, known: Vocabulary | None, width: int, kind: str
-    ) -> Vocabulary:
-        blank = self.blank
+    def _require_ctc(self, graph: Graph, kind: str) -> None:
+        if "ctc" not in kind.lower() and any(word in kind.lower() for word in _NOT_CTC):
+            hint = (
+                "Use model=whisper."
+                if "whisper" in kind
+                else "Give a transducer as its folder, or as its encoder with the rest beside it."
+            )
+            raise RequestError(f"{graph.path} is of the type {kind}, not a CTC model. {hint}")
+        if self.durations is not None or self.max_symbols is not None:
+            raise RequestError(
+                f"model.durations and model.max_symbols are a transducer's, and {graph.path} has "
+                "no predictor and joint beside it."
+            )
+
+    def _tokens(self, folder: Path, known: Vocabulary | None) -> Sequence[str]:
         if known and not self.vocabulary:
-            return fit_vocabulary(known.tokens, width, known.blank if blank is None else blank)
-        beside = (folder / name for name in _VOCABULARIES if (folder / name).is_file())
+            return known.tokens
+        beside = (folder / name for name in VOCABULARIES if (folder / name).is_file())
         file = Path(self.vocabulary).expanduser() if self.vocabulary else next(beside, None)
         if file is None:
-            names = " or ".join(_VOCABULARIES)
+            names = " or ".join(VOCABULARIES)
             raise RequestError(f"There is no {names} in {folder}. Set model.vocabulary.")
-        tokens = read_tokens(file)
-        if kind != ONNX_ASR_TYPE and not kind.startswith(_SHERPA_NEMO):
-            return fit_vocabulary(tokens, width, blank)
-        blank = "last" if blank is None and len(tokens) < width else blank
-        return replace(fit_vocabulary(tokens, width, blank), unspaced=nemo_punctuation(tokens))
+        return read_tokens(file)
 
-
-def find_graph(path: str, revision: str | None = None) -> Path:
-    """Return the file that a file, a folder or a hub id stands for."""
-    return _find(path, revision)[0]
-
-
-def _find(path: str, revision: str | None) -> tuple[Path, str | None]:
-    found, commit = Path(path).expanduser(), None
-    if not found.exists() and found.suffix != ".onnx":
-        graphs = (["model.onnx*"], ["onnx/model.onnx*"])
-        found = download(path, revision, ["*.json", "*.txt"], graphs, lacking=_lacking_files)
-        commit = found.name
-    elif revision:
-        raise RequestError(f"model.revision applies to a hub id, which {path} is not.")
-    if not found.is_dir():
-        return found, None
-    files = sorted(found.glob("*.onnx")) or sorted(found.glob("onnx/*.onnx"))
-    usual = [file for file in files if file.name == "model.onnx"] or files
-    if len(usual) == 1:
-        return usual[0], commit
-    if any(part in file.name for file in files for part in ("joiner", "joint", "decoder")):
-        raise RequestError(
-            f"{path} holds a transducer or an encoder-decoder model, not a CTC model. "
-            "Use a CTC export, or model=whisper."
-        )
-    names = ", ".join(file.name for file in files) or "none"
-    raise RequestError(f"Give one ONNX file as model.path. In {path} there are: {names}.")
-
-
-def _lacking_files(folder: Path) -> list[str]:
-    """A graph alone is what another program may have fetched of a repository."""
-    return [] if matching(folder, _VOCABULARIES) else ["a vocabulary"]
-
-
-def _settings_folder(file: Path) -> Path:
-    """The hub keeps a model's graphs in onnx/, and its settings one folder up."""
-    folder = file.absolute().parent
-    nested = folder.name == "onnx" and not (folder / "config.json").is_file()
-    return folder.parent if nested and (folder.parent / "config.json").is_file() else folder
+    def _vocabulary(
+        self,
+        tokens: Sequence[str],
+        known: Vocabulary | None,
+        width: int,
+        stated: Description,
+        *,
+        is_nemos: bool,
+    ) -> Vocabulary:
+        blank, unspaced = self.blank, stated.unspaced
+        if blank is None and known and not self.vocabulary:
+            blank = known.blank
+        if is_nemos:
+            blank = "last" if blank is None and len(tokens) < width else blank
+            unspaced = nemo_punctuation(tokens) if unspaced is None else unspaced
+        tokens = ["" if index in stated.silent else token for index, token in enumerate(tokens)]
+        return replace(fit_vocabulary(tokens, width, blank), unspaced=unspaced or "")
 
 
 def _stated(
@@ -138,7 +139,7 @@ def _stated(
 ) -> tuple[Description, Vocabulary | None]:
     if own := own_description(folder, config):
         return own, None
-    if kind == ONNX_ASR_TYPE:
+    if kind in ONNX_ASR_TYPES:
         n_mels, factor = config.get("features_size", 80), config.get("subsampling_factor")
         if type(n_mels) is not int or type(factor) not in (int, type(None)):
             raise RequestError(
@@ -157,7 +158,7 @@ def _stated(
 
 def _stated_by_sherpa(graph: Graph, kind: str, metadata: Mapping[str, str]) -> Description:
     shape = find_signal(graph.inputs).shape
-    if kind in ("zipformer2_ctc", "wenet_ctc"):
+    if kind in ("zipformer2_ctc", "wenet_ctc", _ICEFALL):
         scale = 32768.0 if kind == "wenet_ctc" else 1.0
         n_mels = shape[-1] if isinstance(shape[-1], int) else PRESETS["kaldi"].n_mels
         front_end = replace(PRESETS["kaldi"], n_mels=n_mels, scale=scale)

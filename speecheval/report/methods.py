@@ -8,6 +8,7 @@ from speecheval.measure.contention import CONTENDED, is_contended
 from speecheval.report.methods_data import describe_scoring, describe_test_sets
 from speecheval.report.study import Study
 from speecheval.report.wording import joined, numbered, points
+from speecheval.results.caveats import networks_apart
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
 
@@ -15,6 +16,8 @@ _RUNTIMES = {"torch": "PyTorch", "onnx": "ONNX Runtime", "trt": "TensorRT"}
 _PADDINGS = {"longest": "their longest utterance", "bucket": "the top of their length bucket"}
 _DECODERS = {
     "greedy-ctc": "with greedy CTC decoding",
+    "greedy-rnnt": "with greedy RNN-T decoding, batched by label looping",
+    "greedy-tdt": "with greedy TDT decoding, batched by label looping",
     "transformers-greedy-fp32": "for the encoder alone, on input padded to 30 s; the decoder ran "
     "greedily in transformers, in PyTorch and fp32",
 }
@@ -34,9 +37,8 @@ def methods(study: Study, *, averages: bool = False) -> str:
         count = of("threads", networks)
         threads = f"{count} CPU thread{_plural(count)} and "
     if free := [run for run in networks if run.row["decoder"] != "transformers-greedy-fp32"]:
-        padded = (
-            f", {'for CTC models ' * (free != runs)}padded to {joined(map(_padding, free), 'or')}"
-        )
+        which = "for CTC models and transducers " * (free != runs)
+        padded = f", {which}padded to {joined(map(_padding, free), 'or')}"
     version = joined(run.record["versions"].get("speecheval") for run in runs)
     sentences = [
         f"We used {f'speecheval {version}'.strip()} on {joined(map(_hardware, runs))}, with "
@@ -159,7 +161,8 @@ def _runtime(run: Run) -> str:
 def _precision(run: Run) -> str:
     row = run.row
     recipe = f" ({row['quantization']})" if row["quantization"] else ""
-    return f"{row['precision'] or 'the precision of a prebuilt engine'}{recipe}"
+    but = f" with {joined(others)}" if (others := networks_apart(row)) else ""
+    return f"{row['precision'] or 'the precision of a prebuilt engine'}{recipe}{but}"
 
 
 def _hardware(run: Run) -> str:

@@ -23,6 +23,7 @@ _FOLLOWING = {
     "decoder": ("model",),
     "provider": ("runtime", "device"),
     "quantization": ("runtime", "precision", "device", "model"),
+    "networks": ("precision", "model", "runtime", "device"),
     "padding_seconds": ("padding", "model"),
     "padding_rounded": ("padding", "device", "model"),
     "device_name": ("device",),

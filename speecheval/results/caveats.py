@@ -24,3 +24,11 @@ def mark_notes(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     """Explain the marks that these rows have."""
     marks = "".join(speed_mark(row) + accuracy_mark(row) for row in rows)
     return [f"{mark} {note}" for mark, note in _NOTES.items() if mark in marks]
+
+
+def networks_apart(row: Mapping[str, Any]) -> list[str]:
+    """Name each network that ran in another precision than the row's."""
+    own = (each.split("=") for each in (row.get("networks") or "").split())
+    return [
+        f"the {name} in {kind}" for name, kind in own if kind != (row["precision"] or "unknown")
+    ]

@@ -91,6 +91,7 @@ class _Schema2(TypedDict, total=False):
     cased_wer: float | None
     punctuation_error_rate: float | None
     with_notation: int | None
+    networks: str | None
 
 
 class Row(_Schema1, _Schema2, total=False):

@@ -36,6 +36,14 @@ class BuildsEngines(Protocol):
 
 
 @runtime_checkable
+class CapturesGraphs(Protocol):
+    """A backend whose runtimes can be captured as CUDA graphs, and whether the user asks for it."""
+
+    @property
+    def cuda_graph(self) -> bool: ...
+
+
+@runtime_checkable
 class PreparesCalls(Protocol):
     """A runtime that can bind its inputs before the clock starts."""
 

@@ -18,12 +18,17 @@ Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 
 @dataclass(frozen=True)
 class Target:
-    """Where and how to run. `profiles` are the shapes to expect, for runtimes that plan ahead."""
+    """Where and how to run. `profiles` are the shapes to expect, for runtimes that plan ahead.
+
+    `step` names a network that a decoder calls at every step. The decoder then captures any CUDA
+    graph, together with its own work.
+    """
 
     device: Device
     precision: Precision | None = None
     threads: int = 1
     profiles: Sequence[Profile] = ()
+    step: str | None = None
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,13 @@ def capture(
         ) from error
 
 
+def capture_step(device: CudaDevice, step: Callable[[], None]) -> Callable[[], None]:
+    """Return the replay of a decoder's step, which is run once first, for the libraries to plan."""
+    step()
+    device.mark()
+    return capture(device, step, "decoder")
+
+
 @dataclass(frozen=True)
 class _Graph:
     inputs: Sequence[Tensor]

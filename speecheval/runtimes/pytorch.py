@@ -35,7 +35,7 @@ class TorchBackend:
         return device
 
     def open(self, network: Network, target: Target) -> "TorchRuntime":
-        if self.cuda_graph and not target.device.is_gpu:
+        if self.cuda_graph and not (target.device.is_gpu or target.step):
             log.warning("runtime.cuda_graph=true does nothing on a CPU.")
         return TorchRuntime(network, target, compiled=self.compile, cuda_graph=self.cuda_graph)
 
@@ -80,7 +80,7 @@ class TorchRuntime:
         self._forward: Callable[..., Tensor | tuple[Tensor, ...]] = (
             torch.compile(module, dynamic=True) if compiled else module
         )
-        if cuda_graph and isinstance(device, CudaDevice):
+        if cuda_graph and isinstance(device, CudaDevice) and not target.step:
             self._forward = GraphedForward(self._forward, device)
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:

@@ -130,7 +130,7 @@ def test_a_checkpoints_own_code_needs_an_opt_in(copy, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("file", "changes", "message"),
     [
-        ("config.json", {"architectures": ["ParakeetForTDT"]}, "not a CTC model. Transducers"),
+        ("config.json", {"architectures": ["Wav2Vec2ForPreTraining"]}, "not a CTC model"),
         ("config.json", {"model_type": "whisper"}, "Use model=whisper"),
         ("config.json", {"vocab_size": 40}, "32 tokens, but the model's logits are 40 wide"),
         ("config.json", {"vocab_size": 20}, "32 tokens, but the model's logits are 20 wide"),

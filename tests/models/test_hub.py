@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub.utils import enable_progress_bars
 
 from speecheval.models.hub import find_checkpoint
-from speecheval.models.onnx import find_graph
+from speecheval.models.onnx_files import find_graphs
 from speecheval.models.snapshots import HubError
 from tests.support.cli import spawn
 from tests.support.servers import COMMITS, SETTINGS, hub_server, point_at
@@ -51,7 +51,10 @@ def test_a_copy_that_another_program_fetched_is_used_if_it_is_whole(hub):
 @pytest.mark.parametrize("name", ["model.onnx", "onnx/model.onnx"])
 def test_a_graph_comes_with_its_external_weights(hub, name):
     hub.files = SETTINGS | {name: b"graph", f"{name}_data": b"weights"}
-    assert find_graph("org/name").with_name("model.onnx_data").read_bytes() == b"weights"
+    assert (
+        find_graphs("org/name")[0]["encoder"].with_name("model.onnx_data").read_bytes()
+        == b"weights"
+    )
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -155,7 +155,6 @@ def test_a_foreign_class_needs_an_opt_in(variant, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("family", "change", "message"),
     [
-        ("hybrid", lambda c: c.pop("aux_ctc"), "a transducer with no CTC head"),
         ("quartznet", lambda c: c["decoder"].pop("vocabulary"), "not a CTC model"),
         ("quartznet", lambda c: c.pop("encoder"), "not a speech recognition model"),
         ("quartznet", lambda c: c["decoder"]["vocabulary"].pop(), "NeMo cannot build"),

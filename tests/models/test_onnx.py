@@ -202,7 +202,8 @@ def test_a_wrong_subsampling_is_noticed(cli, tiny_corpus, subsampling):
 @pytest.mark.parametrize(
     ("files", "config", "message"),
     [
-        (["encoder", "decoder", "joiner"], {}, "holds a transducer"),
+        (["encoder", "decoder", "joiner"], {}, "This is no transducer as NeMo"),
+        (["encoder", "decoder"], {}, "a transducer that lacks its encoder or its joint"),
         (["a", "b"], {}, "there are: a.onnx, b.onnx"),
         (["model"], {"model_type": "nemo-conformer-tdt"}, "not a CTC model"),
         (["model"], {"model_type": "nemo-conformer-ctc", "features_size": "80"}, "be integers"),

@@ -37,7 +37,7 @@ commands:
   bench: >-
     model features runtime output.dir output.csv precision device threads batch_size dims values
     inputs seed warmup iterations seconds audio_s sample_rate audio against tolerance profile format
-    timeout_s on_unsupported
+    timeout_s on_unsupported network
   fetch: >-
     model features data runtime padding normalizer output.dir output.csv precision device batch_size
     threads warmup repeats profile resume timeout_s
@@ -54,8 +54,9 @@ groups:
       implementation
     function: _target_
     hf: revision trust_remote_code implementation target_lang
-    nemo: revision allow_pickle trust_remote_code implementation
-    onnx: default_runtime revision vocabulary blank layout output subsampling
+    nemo: revision allow_pickle trust_remote_code implementation head
+    onnx: default_runtime revision vocabulary blank layout output subsampling durations max_symbols
+    parakeet_tdt: revision trust_remote_code implementation
     parakeet: revision trust_remote_code if_refused implementation
     wav2vec2: revision trust_remote_code implementation
     whisper: revision language task implementation
@@ -126,7 +127,7 @@ results.csv: >-
   to_host_max_ms decode_s decode_mean_ms decode_p50_ms decode_p90_ms decode_p95_ms decode_p99_ms
   decode_max_ms label test_set data_path data_limit data_sample_size data_seed padding_rounded
   overlap shards resumed wall_rtfx contention implementation unlabelled metric cer_low cer_high mer
-  mer_low mer_high mixed_down language cased_wer punctuation_error_rate with_notation
+  mer_low mer_high mixed_down language cased_wer punctuation_error_rate with_notation networks
 
 bench.csv: >-
   schema_version bench_id started_at status error model model_path runtime runtime_version provider
@@ -136,7 +137,7 @@ bench.csv: >-
   to_device_ms to_host_ms throughput_per_s rows_per_s audio_s rtf rtfx base_rss_mb peak_rss_mb
   peak_gpu_mb drift drift_verdict stalls memory_verdict memory_growth_mb gpu_memory_verdict
   gpu_memory_growth_mb against paired_p50_ms against_p50_ms speedup max_abs_diff max_rel_diff
-  tolerance within_tolerance contention implementation
+  tolerance within_tolerance contention implementation network
 
 compare: >-
   baseline candidate verdict margin baseline_wer candidate_wer wer_diff wer_diff_low wer_diff_high

@@ -37,7 +37,6 @@ def balance(model, head, extractor):
 
 
 def save_parakeet(folder, seed=0, **changes):
-    import tokenizers
     import transformers
 
     encoder = {
@@ -54,7 +53,14 @@ def save_parakeet(folder, seed=0, **changes):
     balance(model, model.ctc_head, extractor)
     model.ctc_head.bias[0] = -10
     model.save_pretrained(folder)
-    ids = {piece: index for index, piece in enumerate(PIECES)}
+    return save_parakeet_processor(folder, extractor, PIECES)
+
+
+def save_parakeet_processor(folder, extractor, pieces):
+    import tokenizers
+    import transformers
+
+    ids = {piece: index for index, piece in enumerate(pieces)}
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [], unk_token="<unk>"))
     backend.decoder = tokenizers.decoders.Metaspace()
     transformers.ParakeetTokenizer(

@@ -11,6 +11,7 @@ import yaml
 from speecheval.io.cache import cached_folder
 from tests.support.data import babble
 from tests.support.models import enliven
+from tests.support.transducers import balance_joint
 
 MODULES = "nemo.collections.asr.modules"
 LABELS = [" ", *"abcenoy'."]
@@ -50,6 +51,12 @@ RECIPES = {
     "fastconformer": ("EncDecCTCModelBPE", 0.025, _conformer(128, "dw_striding", 8)),
     "hybrid": ("EncDecHybridRNNTCTCBPEModel", 0.025, _conformer(80, "dw_striding", 8)),
 }
+TRANSDUCERS = {
+    "rnnt": ("EncDecRNNTBPEModel", 0.025, _conformer(80, "dw_striding", 8)),
+    "tdt": ("EncDecRNNTBPEModel", 0.025, _conformer(80, "dw_striding", 8)),
+    "tdt_1_2_4": ("EncDecRNNTBPEModel", 0.025, _conformer(80, "dw_striding", 8)),
+}
+_DURATIONS = {"tdt": [0, 1, 2, 3], "tdt_1_2_4": [0, 1, 2, 4]}
 
 
 def make_archive(family):
@@ -64,7 +71,7 @@ def _save(family, path):
     from nemo.collections.asr import models
     from omegaconf import OmegaConf
 
-    name, window_s, encoder = RECIPES[family]
+    name, window_s, encoder = (RECIPES | TRANSDUCERS)[family]
     head = {"_target_": f"{MODULES}.ConvASRDecoder", "feat_in": WIDTH, "num_classes": -1}
     config = {
         "sample_rate": 16000,
@@ -88,28 +95,53 @@ def _save(family, path):
             config |= {"labels": LABELS, "decoder": head | {"vocabulary": LABELS}}
             config["decoder"]["num_classes"] = len(LABELS)
         if family == "hybrid":
-            config |= _transducer(config["decoder"])
+            config["aux_ctc"] = {
+                "decoder": config["decoder"],
+                "decoding": {"strategy": "greedy_batch"},
+            }
+        if "RNNT" in name:
+            config |= _transducer(_DURATIONS.get(family))
         model = getattr(models, name)(OmegaConf.create(config)).eval().requires_grad_(False)
         enliven(model.encoder)
-        head = enliven(getattr(model, "ctc_decoder", model.decoder))
-        head.decoder_layers[0].bias -= torch.tensor(_scores(model, babble(3)).mean(0))
+        if family not in TRANSDUCERS:
+            head = enliven(getattr(model, "ctc_decoder", model.decoder))
+            head.decoder_layers[0].bias -= torch.tensor(_scores(model, babble(3)).mean(0))
+        if "RNNT" in name:
+            _enliven_transducer(model)
         model.save_to(str(path))
 
 
-def _transducer(ctc_head):
+def _enliven_transducer(model):
+    predictor, joint, blank = enliven(model.decoder), enliven(model.joint), model.decoder.blank_idx
+    predictor.prediction["embed"].weight *= 12
+    predictor.prediction["embed"].weight[blank] = 0
+    joint.pred.weight *= 4
+    audio = torch.tensor(babble(3))[None]
+    frames, _ = model(input_signal=audio, input_signal_length=torch.tensor([audio.shape[1]]))
+    predictions, _ = predictor.predict(torch.arange(blank)[None])
+    activations = joint.enc(frames[0].T)[:, None] + joint.pred(predictions[0])
+    balance_joint(joint.joint_net[-1], activations.relu(), blank)
+    joint.joint_net[-1].bias[0] = -20  # Each library writes <unk> in its own way.
+
+
+def _transducer(durations):
     return {
-        "model_defaults": {"enc_hidden": WIDTH, "pred_hidden": 8},
+        "model_defaults": {"enc_hidden": WIDTH, "pred_hidden": 16},
         "decoder": {
             "_target_": f"{MODULES}.RNNTDecoder",
-            "prednet": {"pred_hidden": 8, "pred_rnn_layers": 1},
+            "prednet": {"pred_hidden": 16, "pred_rnn_layers": 2},
         },
         "joint": {
             "_target_": f"{MODULES}.RNNTJoint",
-            "jointnet": {"joint_hidden": 8, "activation": "relu"},
+            "jointnet": {"joint_hidden": 24, "activation": "relu", "dropout": 0.1},
+            "num_extra_outputs": len(durations or ()),
         },
-        "decoding": {"strategy": "greedy", "greedy": {}},
+        "decoding": {
+            "strategy": "greedy_batch",
+            "greedy": {"max_symbols": 10},
+            "durations": durations,
+        },
         "loss": {"loss_name": "pytorch"},
-        "aux_ctc": {"decoder": ctc_head, "decoding": {"strategy": "greedy_batch"}},
     }
 
 
@@ -125,15 +157,22 @@ def _scores(model, waveform):
 class Upstream:
     """NeMo's own path through an archive, one utterance at a time."""
 
-    def __init__(self, archive):
+    def __init__(self, archive, head="ctc"):
         from nemo.collections.asr.models import ASRModel
 
         self.model = ASRModel.restore_from(str(archive), map_location="cpu").eval()
-        if hasattr(self.model, "ctc_decoder"):
+        if hasattr(self.model, "ctc_decoder") and head == "ctc":
             self.model.change_decoding_strategy(decoder_type="ctc", verbose=False)
 
     def log_probabilities(self, waveform):
         return _scores(self.model.eval(), waveform)
+
+    def search(self, waveform):
+        """Run a transducer's own decoding. `transcribe` would first pad a short array to 1 s."""
+        signal, length = torch.tensor(waveform)[None], torch.tensor([len(waveform)])
+        with torch.no_grad():
+            encoded = self.model(input_signal=signal, input_signal_length=length)
+            return self.model.decoding.rnnt_decoder_predictions_tensor(*encoded)[0].text
 
     def transcript(self, waveform):
         (hyps,) = self.model.transcribe([waveform], verbose=False)

@@ -1,7 +1,7 @@
 """What the evaluator asks of a model under a runtime, and what the networks' recognizers share."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from speecheval.batching.plan import Batch, Plan, ShapeRules
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import SpeechevalError
 from speecheval.features.front_end import FrontEnd
+from speecheval.io.files import compute_digest
 from speecheval.measure.clock import StageClock
 from speecheval.models.base import ENCODER, ModelSpec
 from speecheval.models.input_layout import InputLayout
@@ -68,7 +69,10 @@ class NetworkRecognizer:
 
     def __init__(self, spec: ModelSpec, runtimes: Mapping[str, Runtime], device: Device) -> None:
         self.spec, self.encoder, self.device = spec, runtimes[ENCODER], device
-        self.label = self.encoder.label
+        self.runtimes, self.label = runtimes, self.encoder.label
+        if runtimes.keys() != {ENCODER} and self.label.engine_hash:
+            engines = compute_digest([each.label.engine_hash for each in runtimes.values()])
+            self.label = replace(self.label, engine_hash=engines)
         self.input_layout = InputLayout.of(self.encoder.inputs, spec.front_end, spec.layout)
         self.shape_rules = ShapeRules(
             spec.front_end.sample_rate, spec.front_end.rule, spec.rule,
@@ -107,6 +111,10 @@ class NetworkRecognizer:
         if self.device.is_gpu:
             return len(batch.chunks), self.padded_samples(batch), batch.size, batch.frames
         return self.encoder.warm_up_key(self.input_layout.shapes(batch.size, batch.frames))
+
+    def step_inputs(self, batch: Batch) -> Mapping[str, Tensor]:
+        """Return inputs for one step of any networks besides the encoder, to profile them."""
+        return {}
 
     def not_finite(self, names: Sequence[str]) -> "NotFiniteError":
         overflows = self.label.precision == "fp16"

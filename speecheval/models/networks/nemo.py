@@ -1,4 +1,4 @@
-"""NeMo's encoder and CTC head as one module. Unlike NeMo's own export, it keeps the masks."""
+"""NeMo's encoder and its head as one module. Unlike NeMo's own export, it keeps the masks."""
 
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ class NemoNetwork(nn.Module):
     def encode(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         return self.encoder(audio_signal=audio_signal, length=length)[:2]
 
-    def forward(self, audio_signal: Tensor, length: Tensor) -> Tensor:
+    def forward(self, audio_signal: Tensor, length: Tensor) -> Any:
         return self.decoder(encoder_output=self.encode(audio_signal, length)[0]).float()
 
     def prepared(self) -> "NemoNetwork":
@@ -29,6 +29,14 @@ class NemoNetwork(nn.Module):
                 # NeMo compares the input's length with this, which would tie the export to it.
                 vars(module)["max_len"] = 0
         return self
+
+
+class NemoTransducerEncoder(NemoNetwork):
+    """Its `decoder` is the joint's projection of a frame."""
+
+    def forward(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+        encoded, length = self.encode(audio_signal, length)
+        return self.decoder(encoded.transpose(1, 2)).float().transpose(1, 2), length.long()
 
 
 def _leave_alone(*arguments: Any, **options: Any) -> None:

@@ -1,6 +1,6 @@
 """Parakeet's FastConformer over transformers' weights, in NeMo's calling convention.
 
-It computes what `ParakeetForCTC` does with less work: positions are projected once for the
+It computes what `ParakeetEncoder` does with less work: positions are projected once for the
 batch, pointwise convolutions are matmuls, and batch norm is folded away.
 """
 
@@ -15,19 +15,18 @@ from speecheval.features.front_end import valid_frames
 from speecheval.models.networks.layers import as_linear, attention_bias, in_matmul_dtype
 
 
-class ParakeetNetwork(nn.Module):
-    def __init__(self, model: Any) -> None:
+class _Encoder(nn.Module):
+    def __init__(self, encoder: Any, head: nn.Linear) -> None:
         super().__init__()
-        encoder = model.encoder
         self.subsampling = encoder.subsampling.layers
         self.projection = encoder.subsampling.linear
         self.input_scale: float = encoder.input_scale
         self.frequencies = nn.Buffer(encoder.encode_positions.inv_freq.float())
         self.blocks = nn.ModuleList(_Block(layer) for layer in encoder.layers)
-        self.head = as_linear(model.ctc_head)
+        self.head = head
 
-    def forward(self, audio_signal: Tensor, length: Tensor) -> Tensor:
-        """Take `[batch, mels, frames]` and `[batch]`; return log-probabilities for each frame."""
+    def encode(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+        """Take `[batch, mels, frames]` and `[batch]`; return the head's frames and their counts."""
         hidden, length = self._subsample(audio_signal, length)
         frames = hidden.shape[1]
         valid = valid_frames(length, frames)
@@ -38,7 +37,7 @@ class ParakeetNetwork(nn.Module):
         positions, keep, bias = map(in_matmul_dtype, shared)
         for block in self.blocks:
             hidden = block(hidden, positions, keep, bias)
-        return functional.log_softmax(self.head(hidden).float(), -1)
+        return self.head(hidden).float(), length
 
     def _subsample(self, features: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         hidden = features.transpose(1, 2)[:, None]
@@ -51,6 +50,23 @@ class ParakeetNetwork(nn.Module):
             hidden = layer(hidden)
         projected = self.projection(hidden.transpose(1, 2).flatten(2))
         return projected.float() * self.input_scale, length
+
+
+class ParakeetNetwork(_Encoder):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model.encoder, as_linear(model.ctc_head))
+
+    def forward(self, audio_signal: Tensor, length: Tensor) -> Tensor:
+        return functional.log_softmax(self.encode(audio_signal, length)[0], -1)
+
+
+class ParakeetTransducerEncoder(_Encoder):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model.encoder, model.encoder_projector)
+
+    def forward(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+        frames, length = self.encode(audio_signal, length)
+        return frames.transpose(1, 2), length
 
 
 class _Block(nn.Module):

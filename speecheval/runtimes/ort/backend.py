@@ -88,9 +88,9 @@ class OrtBackend(SessionSettings):
         return graph, self
 
     def open(self, network: Network, target: Target) -> OrtRuntime:
-        if self.inter_threads and self.execution != "parallel":
+        if self.inter_threads and self.execution != "parallel" and not target.step:
             log.warning("runtime.inter_threads does nothing without runtime.execution=parallel.")
-        if self.memory_pattern and self.execution == "parallel":
+        if self.memory_pattern and self.execution == "parallel" and not target.step:
             log.warning("runtime.memory_pattern does nothing with runtime.execution=parallel.")
         each_run = run_options(self, target.device)
         provider = resolve_provider(self.provider, target.device.label)

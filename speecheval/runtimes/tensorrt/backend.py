@@ -66,8 +66,8 @@ class TensorRtBackend:
 
     def build(self, network: Network, target: Target) -> Path:
         """Return the user's engine, or else ours, built now or found in the cache."""
-        if self.engine:
-            return Path(self.engine).expanduser()
+        if engine := self._users_engine(target):
+            return engine
         if target.precision == "int8" and isinstance(network, TorchNetwork):
             raise no_qdq("a PyTorch model")
         device = target.device
@@ -83,6 +83,14 @@ class TensorRtBackend:
             return cached_engine(library, graph, recipe)
         except MemoryError as error:
             raise SpeechevalError(self._out_of_memory(str(error), device)) from error
+
+    def _users_engine(self, target: Target) -> Path | None:
+        """`engine` is the encoder's. A decoder's are taken from beside it, if they are there."""
+        if not self.engine:
+            return None
+        path = Path(self.engine).expanduser()
+        path = path.with_name(f"{target.step}.engine") if target.step else path
+        return path if path.is_file() else None
 
     def _out_of_memory(self, cause: str, device: Device) -> str:
         """Name the limit that stopped a build: the user's, or else the machine's."""
@@ -116,14 +124,15 @@ class TensorRtBackend:
             log.warning("%s does not record its precision, so that column will be empty.", path)
         provider = "cuda-graph" if self.cuda_graph else None
         label = RuntimeLabel(library.version, held, provider, metadata.get("quantization"), sha256)
-        return EngineRuntime(library, engine, device, label, cuda_graph=self.cuda_graph)
+        graphed = self.cuda_graph and not target.step
+        return EngineRuntime(library, engine, device, label, cuda_graph=graphed)
 
     def _hint(
         self, library: Library, path: Path, metadata: Mapping[str, Any], device: Device
     ) -> str:
         """Say what to do about an engine that does not load."""
         rtx = " TensorRT-RTX is for RTX cards; others need the extra trt." if library.is_rtx else ""
-        if not self.engine:
+        if not self.engine or path.parent != Path(self.engine).expanduser().parent:
             return f"Delete {path.parent} to have it built again.{rtx}"
         origin = (
             f", here {metadata.get('library')} and {metadata.get('gpu') or 'any RTX card'}"

@@ -1,7 +1,8 @@
 """A stand-in for the part of `torch.cuda` that devices.py uses, over host memory.
 
-An engine's work waits on its stream until an event is recorded there. A copy to the host arrives
-only when something waits for it, and until then its buffer holds rubbish.
+An engine's work waits on its stream until an event is recorded there, or torch goes on to use
+its buffers. A copy to the host arrives only when something waits for it, and until then its buffer
+holds rubbish.
 """
 
 import threading
@@ -42,6 +43,7 @@ class Card:
         self.foreign_bytes = 0  # Held by libraries other than torch.
         self.driver, self._local = 13000, threading.local()
         self.pinned, self.captures, self.replays = [], 0, 0
+        self._ordered = ordered_type(self)
 
     @property
     def current_stream(self):
@@ -60,7 +62,7 @@ class Card:
         offset = -memory.ctypes.data % ALIGNMENT
         allocation = Allocation(weakref.ref(memory), offset, size, dtype)
         self.allocations[memory.ctypes.data + offset] = allocation
-        return torch.from_numpy(allocation.bytes()).view(dtype)
+        return torch.from_numpy(allocation.bytes()).view(dtype).as_subclass(self._ordered)
 
 
 class Stream:
@@ -89,6 +91,24 @@ def _arrive(copies):
                 destination, values = copy
                 destination[...] = values
                 copy.clear()
+
+
+def ordered_type(card):
+    class Ordered(torch.Tensor):
+        """An operator on an engine's buffer comes after the work that its stream already has."""
+
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            with torch._C.DisableTorchFunctionSubclass():
+                name, stream = function.__name__, card.current_stream
+                is_queued = name not in ("__get__", "numpy", "data_ptr", "numel", "view")
+                if is_queued and stream and not is_capturing(stream):
+                    stream._run()
+                result = function(*args, **kwargs or {})
+                is_view = isinstance(result, torch.Tensor) and result._is_view()
+                return result.as_subclass(cls) if is_view and isinstance(args[0], cls) else result
+
+    return Ordered
 
 
 def pinned_type(card):

@@ -1,0 +1,26 @@
+"""Where and how each of a model's networks is to run."""
+
+from dataclasses import replace
+from typing import cast
+
+from speecheval.batching.padding import Padding
+from speecheval.export.precision import step_precision
+from speecheval.models.base import ENCODER, Model
+from speecheval.models.profiles import build_profiles
+from speecheval.models.steps import StepLayout
+from speecheval.runtimes.base import Precision, Target
+
+
+def plan_targets(
+    model: Model, target: Target, padding: Padding, batch_size: int
+) -> dict[str, Target]:
+    """The encoder comes last, so that it is not in memory while the others are read."""
+    targets = {}
+    for name, network in model.networks.items():
+        if name != ENCODER and model.spec.search:
+            precision = step_precision(network, target.precision, on_gpu=target.device.is_gpu)
+            profile = StepLayout.of(model.networks).profile(network, batch_size)
+            targets[name] = replace(
+                target, precision=cast(Precision | None, precision), profiles=[profile], step=name
+            )
+    return targets | {ENCODER: replace(target, profiles=build_profiles(model, padding, batch_size))}

@@ -1,0 +1,83 @@
+"""The graphs that a file, a folder or a hub id stands for."""
+
+from pathlib import Path
+
+from speecheval.errors import RequestError
+from speecheval.models.base import ENCODER
+from speecheval.models.snapshots import download, matching
+from speecheval.models.steps import FUSED, JOINT, PREDICTOR
+
+VOCABULARIES = ("vocab.txt", "tokens.txt", "vocab.json")
+# What stands in the place of "encoder" in the names of a transducer's other files: in our own
+# exports, in NeMo's and onnx-asr's, and in sherpa-onnx's and icefall's.
+_PARTNERS = (
+    {PREDICTOR: "predictor", JOINT: "joint"},
+    {FUSED: "decoder_joint"},
+    {PREDICTOR: "decoder", JOINT: "joiner"},
+)
+_ON_THE_HUB = (
+    ["model.onnx*"],
+    ["onnx/model.onnx*"],
+    [f"{name}-model.onnx*" for name in (ENCODER, FUSED, PREDICTOR, JOINT)],
+    ["encoder.onnx*", "encoder.weights", "decoder.onnx", "joiner.onnx"],
+    ["encoder.int8.onnx", "decoder.int8.onnx", "joiner.int8.onnx"],
+    ["encoder-*[0-9].onnx", "decoder-*[0-9].onnx", "joiner-*[0-9].onnx"],
+)
+
+
+def find_graphs(path: str, revision: str | None = None) -> tuple[dict[str, Path], str | None]:
+    """Return the file of each network, and the commit if they come from the hub."""
+    found, commit = Path(path).expanduser(), None
+    if not found.exists() and found.suffix != ".onnx":
+        found = download(path, revision, ["*.json", "*.txt"], _ON_THE_HUB, lacking=_lacking_files)
+        commit = found.name
+    elif revision:
+        raise RequestError(f"model.revision applies to a hub id, which {path} is not.")
+    encoder = _choose(path, found) if found.is_dir() else found
+    return {ENCODER: encoder, **_partners(encoder)}, commit
+
+
+def _choose(path: str, folder: Path) -> Path:
+    files = sorted(folder.glob("*.onnx")) or sorted(folder.glob("onnx/*.onnx"))
+    encoders = [file for file in files if _partners(file)]
+    unconverted = [file for file in encoders if file == _unconverted(file)]
+    usual = (
+        [file for file in files if file.name == "model.onnx"] or unconverted or encoders or files
+    )
+    if len(usual) == 1:
+        return usual[0]
+    if not encoders and any("decoder" in file.name for file in files):
+        raise RequestError(
+            f"{path} holds an encoder-decoder model, or a transducer that lacks its encoder or its "
+            "joint. For Whisper, use model=whisper."
+        )
+    names = ", ".join(file.name for file in usual) or "none"
+    raise RequestError(f"Give one ONNX file as model.path. In {path} there are: {names}.")
+
+
+def _partners(encoder: Path) -> dict[str, Path]:
+    """An int8 encoder is often shipped with a predictor that was left in fp32."""
+    for words in _PARTNERS if ENCODER in encoder.name else ():
+        files = {
+            n: encoder.with_name(encoder.name.replace(ENCODER, w, 1)) for n, w in words.items()
+        }
+        files = {n: file if file.is_file() else _unconverted(file) for n, file in files.items()}
+        if all(file.is_file() for file in files.values()):
+            return files
+    return {}
+
+
+def _unconverted(file: Path) -> Path:
+    return file.with_name(file.name.replace(".int8.", ".").replace(".fp16.", "."))
+
+
+def _lacking_files(folder: Path) -> list[str]:
+    """A graph alone is what another program may have fetched of a repository."""
+    return [] if matching(folder, VOCABULARIES) else ["a vocabulary"]
+
+
+def settings_folder(file: Path) -> Path:
+    """The hub keeps a model's graphs in onnx/, and its settings one folder up."""
+    folder = file.absolute().parent
+    nested = folder.name == "onnx" and not (folder / "config.json").is_file()
+    return folder.parent if nested and (folder.parent / "config.json").is_file() else folder
