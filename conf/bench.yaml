@@ -7,6 +7,7 @@ defaults:
 
 network: encoder # Or a transducer's predictor, joint or decoder_joint.
 precision: null # fp32, or whatever the graph holds.
+calibration: null # Audio for static int8: a folder, a glob or a manifest.
 device: auto
 threads: null # The usable cores.
 

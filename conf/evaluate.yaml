@@ -11,6 +11,7 @@ defaults:
 
 suite: null # A file of named test sets, or librispeech or leaderboard, in place of data=.
 precision: null # fp32, or whatever the user's own graph or engine holds.
+calibration: null # Audio for static int8: a folder, a glob or a manifest.
 device: auto
 batch_size: 1
 threads: null # The usable cores.

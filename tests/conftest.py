@@ -7,6 +7,7 @@ between runs of the tests; docs/development.md describes both.
 import contextlib
 import logging
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,9 @@ from tests.support.cli import Outcome
 
 # Workers share the cores, and most tests import torch before speecheval can shorten its spinning.
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
+# OpenVINO reports usage through this module, whichever library imports it.
+sys.modules["openvino_telemetry"] = None
 
 with contextlib.suppress(ImportError):
     from hypothesis import HealthCheck, settings

@@ -17,6 +17,9 @@ arena: true
 memory_pattern: false
 shrink_arena: false
 
+# openvino
+float_precision: fp32 # Or bf16: the layers outside int8.
+
 # trt
 library: auto # Or tensorrt, or tensorrt_rtx.
 engine: null # Your own engine file.

@@ -47,6 +47,8 @@ def run(job: Job) -> Result:
     columns = {"status": "ok", "inter_threads": None, **measured.columns}
     if config["runtime"].get("execution") == "parallel":
         columns["inter_threads"] = config["runtime"]["inter_threads"] or columns["threads"]
+    if calibration := getattr(sides[0].subject.network, "calibration", None):
+        columns["calibration_hash"] = calibration.digest
     metadata["engine_hash"] = columns["engine_hash"]
     return _save(job, config, columns, metadata, bench_files(measured))
 
@@ -72,7 +74,8 @@ def _side(parts: Components, options: Options) -> "Side":
     from speecheval.models.onnx import OnnxModel
 
     target = parts.target()
-    if isinstance(parts.source, OnnxModel):
+    # Calibration needs a model's front end, which a bare graph lacks.
+    if isinstance(parts.source, OnnxModel) and parts.placement.calibration is None:
         subject = Subject.of_graph(parts.source.path, parts.source.revision, options.network)
     else:
         subject = Subject.of_model(parts.network_model("bench"), options.network)

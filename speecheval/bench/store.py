@@ -28,6 +28,7 @@ COLUMNS = (
     "gpu_memory_growth_mb",
     "against", "paired_p50_ms", "against_p50_ms", "speedup", "max_abs_diff", "max_rel_diff",
     "tolerance", "within_tolerance", "contention", "implementation", "network",
+    "float_precision", "calibration_hash",
 )  # fmt: skip
 
 

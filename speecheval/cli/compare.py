@@ -105,6 +105,8 @@ def _source_lines(role: str, source: Source, names: Mapping[str, str]) -> list[s
         notes += [f"timed on a busy machine, which took {row['contention']:.0%} of the pass"]
     if row["padding_safe"] is False:
         notes += ["padding changed this model's output"]
+    if row["calibration_overlap"]:
+        notes += ["int8 was calibrated on audio that is also in this test set"]
     return [_line(role, f"{source.id}  {names[source.id]}"), *(_line("", n) for n in notes)]
 
 

@@ -21,6 +21,7 @@ from speecheval.measure.machine import describe_machine, library_versions
 _EXTRAS = {
     "nemo": "nemo-toolkit", "datasets": "datasets", "trt": "tensorrt", "trt-rtx": "tensorrt-rtx",
     "pandas": "pandas", "slurm": "hydra-submitit-launcher", "ray": "hydra-ray-launcher",
+    "openvino": "openvino",
 }  # fmt: skip
 
 
@@ -51,7 +52,9 @@ def main(arguments: Arguments) -> int:
 
 def _as_text(metadata: Mapping[str, Any]) -> str:
     machine, versions = metadata["machine"], metadata["versions"]
-    shown = [name for name in versions if name.startswith(("python", "onnxrun", "tensorrt"))]
+    shown = [
+        name for name in versions if name.startswith(("python", "onnxrun", "tensorrt", "openvino"))
+    ]
     table, reasons = _trial_table(metadata["trials"])
     lines = [
         f"{machine['cpu']}, {machine['cores']} cores: {' '.join(machine['cpu_features'])}",

@@ -150,6 +150,8 @@ def summary(run: Run, store: Store) -> str:
     ]
     if row["padding_safe"] is False:
         lines += ["      Padding changed this model's output, so its errors depend on the batches"]
+    if shared := row["calibration_overlap"]:
+        lines += [f"      int8 was calibrated on {shared:,} of these utterances"]
     if row["rtf"] is not None:
         spread = "" if row["rtf_spread"] is None else f", spread {row['rtf_spread']:.1%}"
         lines += [f"RTF   {row['rtf']:.4g}   {row['rtfx']:,.1f} times real time{spread}"]

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -13,6 +13,7 @@ from speecheval.config.compose import Config
 from speecheval.config.job import Placement, overridden_keys
 from speecheval.config.objects import build, checked, feature_choice, keys_taken, resolve_target
 from speecheval.console import log
+from speecheval.corpus.calibration import CalibrationAudio, load_calibration
 from speecheval.corpus.checks import CorpusOptions, open_corpus
 from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.utterance import Reader
@@ -27,7 +28,16 @@ if TYPE_CHECKING:
     from speecheval.runtimes.base import Backend, Target
 
 # A function does all of this in its own way.
-_NOT_FOR_FUNCTIONS = ("runtime", "precision", "device", "threads", "features", "padding", "profile")
+_NOT_FOR_FUNCTIONS = (
+    "runtime",
+    "precision",
+    "device",
+    "threads",
+    "features",
+    "padding",
+    "profile",
+    "calibration",
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Components:
     backend: "Backend | None"
     padding: Padding
     placement: Placement
+    _calibrations: dict[int, CalibrationAudio] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(
@@ -70,6 +81,11 @@ class Components:
             owners = {"seconds": "fixed", "round_lengths": "longest"}
             unused += [("padding", key) for key, name in owners.items() if padding.name != name]
         backend = build(runtime, "runtime")
+        if placement.calibration is not None and (
+            placement.precision != "int8" or runtime.get("engine")
+        ):
+            log.warning("calibration is used only to make a graph for precision=int8.")
+            config, placement = config | {"calibration": None}, replace(placement, calibration=None)
         for group, key in unused:
             if f"{group}.{key}" in overridden_keys(w for w in overrides if not w.startswith("+")):
                 log.warning("%s=%s does not use %s.%s.", group, config[group]["name"], group, key)
@@ -91,10 +107,13 @@ class Components:
 
     def model(self) -> "Model | FunctionModel":
         from speecheval.export.network import TorchNetwork
+        from speecheval.models.calibration import with_calibration
 
         model = self.source.load(self.features)
         if isinstance(model, FunctionModel):
             return model
+        if audio := self.calibration(model.sample_rate):
+            model = with_calibration(model, audio.digest, audio.waveforms)
         if checked(_ModelKeys, self.config["model"], "model.").implementation == "tuned":
             return model
         if not all(isinstance(each, TorchNetwork) for each in model.networks.values()):
@@ -103,6 +122,15 @@ class Components:
             )
         stock = {name: cast(TorchNetwork, each).as_stock() for name, each in model.networks.items()}
         return replace(model, networks=stock)
+
+    def calibration(self, rate: int) -> CalibrationAudio | None:
+        if (
+            self.backend
+            and self.placement.calibration is not None
+            and rate not in self._calibrations
+        ):
+            self._calibrations[rate] = load_calibration(self.placement.calibration, rate)
+        return self._calibrations.get(rate)
 
     def network_model(self, command: str) -> "Model":
         """Return the model for a command that needs its network."""
@@ -164,7 +192,7 @@ def _for_function(config: Config, overrides: Sequence[str]) -> Config:
     )
     # With only its _target_ changed, a built-in family would lend the function its name.
     is_borrowed = not name or (packaged("conf") / "model" / f"{name}.yaml").is_file()
-    return config | dict.fromkeys(("precision", "device", "threads")) | {
+    return config | dict.fromkeys(("precision", "device", "threads", "calibration")) | {
         "model": config["model"] | {"name": "function" if is_borrowed else name},
         "runtime": {"name": "function"},
         "features": {"name": "auto"},

@@ -33,6 +33,7 @@ class Placement:
     device: str = "auto"
     threads: Annotated[int, Meta(ge=1, le=4096)] | None = None
     batch_size: Count = 1
+    calibration: Annotated[str, Meta(min_length=1)] | None = None
 
 
 @dataclass(frozen=True)

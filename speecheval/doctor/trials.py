@@ -23,6 +23,7 @@ _Path = tuple[str, Mapping[str, Any], tuple[Precision, ...]]
 _ON_A_CPU: tuple[_Path, ...] = (
     ("torch", {}, ("fp32", "bf16", "fp16")),
     ("onnx", {}, ("fp32", "int8")),
+    ("openvino", {}, ("fp32", "bf16", "int8")),
 )
 _ON_A_GPU: tuple[_Path, ...] = (
     ("torch", {}, ("fp32", "tf32", "fp16", "bf16")),

@@ -39,6 +39,7 @@ class Conditions:
     device_name: str | None
     precision: str | None
     quantization: str | None
+    float_precision: str | None
     implementation: str | None
     networks: str | None
     decoder: str | None

@@ -36,5 +36,8 @@ def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple[Evaluator, Corp
             for what, digest in (("data", corpus.digest), ("model", model.digest)):
                 if digest != row[f"{what}_hash"]:
                     raise RequestError(f"The {what} of {run.id} has changed since. Run it again.")
+            audio = parts.calibration(model.sample_rate)
+            if audio and audio.digest != row["calibration_hash"]:
+                raise RequestError(f"The calibration of {run.id} has changed since. Run it again.")
             with Evaluator(model, parts.backend, target, padding, settings) as evaluator:
                 yield evaluator, corpus

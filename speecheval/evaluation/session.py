@@ -13,6 +13,8 @@ from speecheval.config.components import Components
 from speecheval.config.compose import allow_imports_from
 from speecheval.config.job import Job, RunOptions
 from speecheval.config.objects import build, checked
+from speecheval.console import counted, log
+from speecheval.corpus.calibration import CalibrationAudio
 from speecheval.corpus.corpus import Corpus
 from speecheval.errors import RequestError
 from speecheval.evaluation.evaluator import Evaluator
@@ -154,8 +156,24 @@ class Session:
             resume=self.options.resume,
         )
 
-    def save(self, job: Job, summary: Summary, split: str | None) -> Run:
-        columns: dict[str, Any] = {**data_columns(job.config["data"], split), "features": None}
+    def calibration_columns(self, corpus: Corpus) -> dict[str, Any]:
+        """Warn of calibration audio that the corpus has too, and return what the row says of it."""
+        if not (audio := self._calibration):
+            return {}
+        if shared := audio.shared_with(corpus):
+            log.warning(
+                "int8 is calibrated on %s of this test set, such as %s, which may flatter it. "
+                "Calibrate on other audio.", counted(len(shared), "utterance"), shared[0],
+            )  # fmt: skip
+        return {"calibration_hash": audio.digest, "calibration_overlap": len(shared)}
+
+    @property
+    def _calibration(self) -> CalibrationAudio | None:
+        wanted = self.components.placement.calibration is not None
+        return self.components.calibration(self.model.sample_rate) if wanted else None
+
+    def save(self, job: Job, summary: Summary, split: str | None, known: Mapping[str, Any]) -> Run:
+        columns = {**data_columns(job.config["data"], split), "features": None, **known}
         if isinstance(self.model, Model):
             changes = self.components.features.changes
             changed = [f"{key}={job.config['features'][key]}" for key in changes]
@@ -192,6 +210,7 @@ class Session:
                 "device": device.label,
                 "device_name": device.name,
                 "threads": self.target.threads,
+                "calibration_hash": self._calibration and self._calibration.digest,
             }
         engine_hash = engine and remembered_sha256(Path(engine).expanduser())
         return job_identity(job.record("ok", columns, engine_hash=engine_hash))

@@ -63,6 +63,7 @@ def summarize(
         device_name=conditions.device_name,
         precision=conditions.precision,
         quantization=conditions.quantization,
+        float_precision=conditions.float_precision,
         implementation=conditions.implementation,
         networks=conditions.networks,
         threads=first.threads,

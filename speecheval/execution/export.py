@@ -13,7 +13,7 @@ from speecheval.console import log
 from speecheval.errors import RequestError, SpeechevalError, first_line
 from speecheval.evaluation.targets import plan_targets
 from speecheval.export.network import HasReferences
-from speecheval.export.precision import in_precision
+from speecheval.export.precision import network_in_precision
 from speecheval.io.files import new_folder
 from speecheval.measure.machine import cpu_kind
 from speecheval.models.base import ENCODER
@@ -21,7 +21,7 @@ from speecheval.models.folder import copy_graph, describe_in, graph_path, save_r
 from speecheval.models.fused_step import has_nemos_names, write_fused
 from speecheval.models.profiles import build_profiles
 from speecheval.models.steps import FUSED
-from speecheval.runtimes.abilities import BuildsAhead, BuildsEngines
+from speecheval.runtimes.abilities import BuildsAhead, BuildsEngines, HasNativeFormat
 from speecheval.runtimes.base import Target
 from speecheval.runtimes.check import TOLERANCES
 from speecheval.runtimes.devices import Device
@@ -40,8 +40,12 @@ def export_model(config: Config, overrides: Sequence[str]) -> Path:
     folder = Path(str(config["to"])).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise RequestError(f"to={config['to']} is not empty. Give a new or an empty folder.")
-    if config["runtime"]["name"] not in ("onnx", "trt") or config["runtime"].get("engine"):
-        raise RequestError("export takes runtime=onnx, or runtime=trt with no runtime.engine.")
+    if config["runtime"]["name"] not in ("onnx", "openvino", "trt") or config["runtime"].get(
+        "engine"
+    ):
+        raise RequestError(
+            "export takes runtime=onnx or openvino, or runtime=trt with no runtime.engine."
+        )
     parts, as_timed = Components.of(config, overrides), checked(_Request, config).as_timed
     try:
         with _filling(folder) as draft:
@@ -77,18 +81,23 @@ def _write_graph(parts: Components, folder: Path, *, as_timed: bool) -> None:
     precision = parts.placement.precision
     if precision == "tf32":
         raise RequestError("TF32 is a way to run an fp32 graph. Export that, with precision=fp32.")
+    native = parts.backend if isinstance(parts.backend, HasNativeFormat) else None
+    if precision == "bf16" and native:
+        raise RequestError("Under OpenVINO, bf16 is a way to run an fp32 graph. Export that.")
     if precision == "bf16":
         raise RequestError(
             "ONNX has no bf16 convolution at the opset that TensorRT reads, so the file would "
             "not be valid. Use runtime=trt, or precision=fp16."
         )
-    target = parts.target() if as_timed else Target(Device(), precision)
+    target = parts.target() if as_timed or native else Target(Device(), precision)
     model, cpu, portable = parts.network_model("export"), None, {}
     for name, own in plan_targets(model, target, parts.padding, 1).items():
         network = model.networks[name]
-        graph = network.graph()
-        graph = portable[name] = in_precision(graph, own.precision or graph.precision, on_gpu=False)
-        if as_timed:
+        held = own.precision or network.graph().precision
+        graph = portable[name] = network_in_precision(network, held, on_gpu=False, qdq=bool(native))
+        if native:
+            native.save_native(native.build(network, own), graph_path(folder, model, name))
+        elif as_timed:
             assert isinstance(parts.backend, BuildsAhead)
             graph, _ = parts.backend.build(network, own)
             cpu = cpu if graph.path == portable[name].path else cpu_kind()

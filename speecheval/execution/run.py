@@ -71,6 +71,7 @@ def _run(job: Job, open_session: OpenSession | None, reader: Reader | None) -> R
         session.loading_s = 0.0
         stack.enter_context(cache_in(session.cache_folder))
         journals = job.store.journals if job.keep else None
+        calibration = session.calibration_columns(corpus)
         if sharded:
             outcome = sharded.evaluate(corpus)
         else:
@@ -81,7 +82,7 @@ def _run(job: Job, open_session: OpenSession | None, reader: Reader | None) -> R
             log.info("Already done as %s", outcome.id)
             job.store.results_csv.add([outcome.row])
             return outcome
-        run = session.save(job, outcome, split)
+        run = session.save(job, outcome, split, calibration)
     if journals:
         journals.remove(job.run_id)
     return run

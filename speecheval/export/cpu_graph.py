@@ -7,7 +7,7 @@ from pathlib import Path
 import onnxruntime as ort
 
 from speecheval.console import working
-from speecheval.export.graph import Graph, cpu_session
+from speecheval.export.graph import Graph, cpu_session, has_seven_bit_weights
 from speecheval.export.verify import verify
 from speecheval.io.cache import cached_folder
 from speecheval.measure.machine import cpu_features
@@ -24,6 +24,13 @@ def u8s8_saturates() -> bool:
     features = set(cpu_features())
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     return is_x86 and not features & {"avx512_vnni", "avx_vnni", "amx_int8"}
+
+
+def can_saturate(graph: Graph) -> bool:
+    """Tell whether that matmul could overflow on this graph's weights."""
+    if graph.precision != "int8" or not u8s8_saturates():
+        return False
+    return not (str(graph.quantization).startswith("qdq") and has_seven_bit_weights(graph))
 
 
 def optimized_for_cpu(graph: Graph) -> Graph:
@@ -52,7 +59,7 @@ def _write(graph: Graph, path: Path) -> None:
             "optimized_model_external_initializers_file_name": f"{path.name}.data",
             "disable_prepacking": "1",
             # The exact kernel halves the speed of a CPU that has no need of it.
-            "x64quantprecision": str(int(u8s8_saturates())),
+            "x64quantprecision": str(int(can_saturate(graph))),
         }.items():
             options.add_session_config_entry(f"session.{name}", value)
         cpu_session(laid_out, options, unfused=_SLOWER_FUSED)

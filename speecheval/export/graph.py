@@ -23,6 +23,10 @@ _DTYPES = {
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _DYNAMIC_INT8 = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulInteger", "ConvInteger"}
 _READER_VERSION = 1
+# Where our own Q/DQ graphs name their recipe, which their operators do not show.
+RECIPE_KEY = "speecheval.quantization"
+# The largest weight whose products with two bytes still sum to 16 bits.
+SEVEN_BITS = 64
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,23 @@ def read_graph(path: Path, digest: str | None = None) -> Graph:
         path, weights, digest, inputs, outputs,
         metadata["precision"], metadata["quantization"], metadata["metadata"],
     )  # fmt: skip
+
+
+def has_seven_bit_weights(graph: Graph) -> bool:
+    def read() -> bool:
+        import onnx_ir as ir
+
+        tensors = (ir.convenience.get_const_tensor(value) for value in _values(ir.load(graph.path)))
+        weights = [t for t in tensors if t and len(t.shape) > 1 and t.dtype.name.endswith("INT8")]
+        return bool(weights) and all(
+            t.numpy().min() >= -SEVEN_BITS and t.numpy().max() <= SEVEN_BITS for t in weights
+        )
+
+    return bool(cached_value("graph-metadata", [graph.digest, "seven bits"], read))
+
+
+def _values(model: Any) -> set[Any]:
+    return {value for node in model.graph.all_nodes() for value in node.inputs if value}
 
 
 def cpu_session(
@@ -111,7 +132,7 @@ def _read_metadata(path: Path) -> dict[str, Any]:
         "outputs": [_spec(value) for value in model.graph.output],
         "weights": sorted(weights),
         "precision": _precision(nodes, tensors, quantization),
-        "quantization": quantization,
+        "quantization": quantization and metadata.get(RECIPE_KEY, quantization),
         "metadata": metadata,
     }
 

@@ -3,6 +3,7 @@
 ONNX Runtime's own quantiser scales activations by tensor alone, which wav2vec2 does not survive.
 """
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,31 +11,50 @@ import onnx_ir as ir
 
 from speecheval.console import working
 from speecheval.errors import UnsupportedError
-from speecheval.export.graph import Graph
+from speecheval.export.graph import RECIPE_KEY, SEVEN_BITS, Graph
 from speecheval.export.rewrite import Matmul, Splice, find_matmuls, save
 
 _LARGEST = 127
 _SMALLEST_PEAK = 1e-12
-_EXTREMES = ("ReduceMax", "ReduceMin")
 _FEWEST_TO_SPARE_ONE = 5
-_AXES_ARE_INPUTS_SINCE = 18
-_DYNAMIC_SINCE_OPSET = 11
+_DYNAMIC_SINCE_OPSET, _QDQ_SINCE_OPSET = 11, 13
 
 
-def write_int8(source: Graph, path: Path) -> None:
+@dataclass(frozen=True)
+class Int8Form:
+    """How Q/DQ nodes are written.
+
+    TensorRT needs `symmetric` activations. With weights of `seven_bits`, the u8s8 matmul of an x86
+    CPU without VNNI cannot saturate.
+    """
+
+    symmetric: bool = False
+    seven_bits: bool = False
+
+    def label(self, scales: str) -> str:
+        return "-".join(
+            ["qdq", scales, *["symmetric"] * self.symmetric, *["7bit"] * self.seven_bits]
+        )
+
+
+def write_int8(source: Graph, path: Path, qdq: Int8Form | None = None) -> None:
+    """Use ONNX's integer operators, or for a runtime that fuses only Q/DQ nodes, that form."""
     model = ir.load(source.path)
-    matmuls = list(find_matmuls(model.graph))
-    if len(matmuls) >= _FEWEST_TO_SPARE_ONE:
-        matmuls.pop()  # The last layer costs little, and decides the close calls.
-    _require_most(source, model, matmuls)
+    matmuls = choose_matmuls(source, model, _QDQ_SINCE_OPSET if qdq else _DYNAMIC_SINCE_OPSET)
     with working("Converting the graph to int8"):
         quantized: dict[ir.Value, tuple[ir.Value, ...]] = {}
         for matmul in matmuls:
-            _quantize(matmul, quantized)
+            _quantize(matmul, quantized, qdq)
+        if qdq:
+            model.metadata_props[RECIPE_KEY] = qdq.label("per-frame")
         save(model, path)
 
 
-def _require_most(source: Graph, model: ir.Model, matmuls: list[Matmul]) -> None:
+def choose_matmuls(source: Graph, model: ir.Model, opset: int = _QDQ_SINCE_OPSET) -> list[Matmul]:
+    """Return the matmuls to quantise, or refuse a graph that would mostly stay in floats."""
+    matmuls = list(find_matmuls(model.graph))
+    if len(matmuls) >= _FEWEST_TO_SPARE_ONE:
+        matmuls.pop()  # The last layer costs little, and decides the close calls.
     # A step reads one row of an embedding, however many it has.
     constants = [
         value.const_value
@@ -47,47 +67,69 @@ def _require_most(source: Graph, model: ir.Model, matmuls: list[Matmul]) -> None
             f"int8 applies to matmuls, and most weights of {source.path} lie elsewhere, "
             "so it would be a false label. Bring a graph quantised by other means as model=onnx."
         )
-    if model.opset_imports.get("", 0) < _DYNAMIC_SINCE_OPSET:
+    if model.opset_imports.get("", 0) < opset:
         raise UnsupportedError(f"{source.path} is of an opset too old for int8. Export it again.")
+    return matmuls
 
 
-def _quantize(matmul: Matmul, quantized: dict[ir.Value, tuple[ir.Value, ...]]) -> None:
+def follows_norm(value: ir.Value) -> bool:
+    producer = value.producer()
+    return producer is not None and producer.op_type == "LayerNormalization"
+
+
+def level_frames(source: ir.Value, splice: Splice) -> tuple[ir.Value, ir.Value]:
+    """Return each frame divided by its peak, and the peaks.
+
+    One step for a whole tensor would round a quiet frame beside a loud one to nothing.
+    """
+    high, low = (splice.reduce(kind, source, -1) for kind in ("ReduceMax", "ReduceMin"))
+    floor = splice.constant(np.array(_SMALLEST_PEAK, np.float32))
+    peaks = splice.apply("Max", high, splice.apply("Neg", low), floor)
+    return splice.apply("Mul", source, splice.apply("Reciprocal", peaks)), peaks
+
+
+def _quantize(
+    matmul: Matmul, quantized: dict[ir.Value, tuple[ir.Value, ...]], qdq: Int8Form | None
+) -> None:
     """`quantized` holds the activations that already have an int8 copy."""
     splice, weight, source = Splice(matmul.node), matmul.weight.numpy(), matmul.source
-    steps = np.abs(weight).max(0) / _LARGEST
+    steps = np.abs(weight).max(0) / (SEVEN_BITS if qdq and qdq.seven_bits else _LARGEST)
     steps[steps == 0] = 1
     rounded = splice.constant(np.rint(weight / steps).astype(np.int8))
     zeros = splice.constant(np.zeros(steps.shape, np.int8))
     if source not in quantized:
-        quantized[source] = _quantize_activations(source, splice)
-    activations, step, zero, *peaks = quantized[source]
-    sums = splice.apply("MatMulInteger", activations, rounded, zero, zeros)
-    result = splice.apply("Cast", sums, to=int(ir.DataType.FLOAT))
-    for factor in (splice.apply("Mul", step, splice.constant(steps)), *peaks):
+        quantized[source] = _quantize_activations(source, splice, qdq)
+    activations, step, zero, *factors = quantized[source]
+    if qdq:
+        result = splice.apply(
+            "MatMul",
+            splice.apply("DequantizeLinear", activations, step, zero),
+            splice.apply("DequantizeLinear", rounded, splice.constant(steps), zeros, axis=1),
+        )
+    else:
+        sums = splice.apply("MatMulInteger", activations, rounded, zero, zeros)
+        result = splice.apply("Cast", sums, to=int(ir.DataType.FLOAT))
+        factors.insert(0, splice.apply("Mul", step, splice.constant(steps)))
+    for factor in factors:
         result = splice.apply("Mul", result, factor)
     splice.finish(matmul.node.outputs[0], result)
 
 
-def _quantize_activations(source: ir.Value, splice: Splice) -> tuple[ir.Value, ...]:
+def _quantize_activations(
+    source: ir.Value, splice: Splice, qdq: Int8Form | None
+) -> tuple[ir.Value, ...]:
     """Return the bytes, their step and their zero, and each frame's peak if it was divided out.
 
-    One step for a whole tensor rounds a quiet frame beside a loud one to nothing. A norm's output
-    has no quiet frames, and is spared the work. In a decoder's step each frame is another
-    utterance's, so there the step and the zero are fixed, and no row can affect another.
+    A norm's output has no quiet frames, and is spared that work. In a decoder's step each frame is
+    another utterance's, so there the step and the zero are fixed, and no row can affect another.
+    Q/DQ nodes have no other way.
     """
-    producer = source.producer()
-    is_step = source.shape is not None and source.shape[1:-1] == (1,)
-    if producer is not None and producer.op_type == "LayerNormalization" and not is_step:
+    is_fixed = qdq or (source.shape is not None and source.shape[1:-1] == (1,))
+    if follows_norm(source) and not is_fixed:
         return tuple(splice.node("DynamicQuantizeLinear", [source], outputs=3))
-    if splice.opset >= _AXES_ARE_INPUTS_SINCE:
-        high, low = (splice.apply(kind, source, splice.integers(-1)) for kind in _EXTREMES)
-    else:
-        high, low = (splice.apply(kind, source, axes=[-1]) for kind in _EXTREMES)
-    floor = splice.constant(np.array(_SMALLEST_PEAK, np.float32))
-    peaks = splice.apply("Max", high, splice.apply("Neg", low), floor)
-    levelled = splice.apply("Mul", source, splice.apply("Reciprocal", peaks))
-    if is_step:
-        step = splice.constant(np.array(1 / _LARGEST, np.float32))
-        zero = splice.constant(np.array(_LARGEST + 1, np.uint8))
-        return splice.apply("QuantizeLinear", levelled, step, zero), step, zero, peaks
-    return *splice.node("DynamicQuantizeLinear", [levelled], outputs=3), peaks
+    levelled, peaks = level_frames(source, splice)
+    if not is_fixed:
+        return *splice.node("DynamicQuantizeLinear", [levelled], outputs=3), peaks
+    step = splice.constant(np.array(1 / _LARGEST, np.float32))
+    zero = splice.constant(np.array(_LARGEST + 1, np.uint8))
+    return splice.apply("QuantizeLinear", levelled, step, zero), step, zero, peaks

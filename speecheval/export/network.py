@@ -1,7 +1,7 @@
 """A network in the two forms that runtimes take: a PyTorch module and an ONNX graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
@@ -9,6 +9,7 @@ from typing import Literal, Protocol, runtime_checkable
 from torch import Tensor, nn
 
 from speecheval.errors import UnsupportedError
+from speecheval.export.calibration import Calibration
 from speecheval.export.graph import Graph, read_graph
 from speecheval.export.reference import REFERENCE_BATCH_SIZE, Reference, compute_reference
 from speecheval.io.cache import cached_folder
@@ -57,6 +58,7 @@ class TorchNetwork:
     examples: Callable[[], Sequence[tuple[Tensor, ...]]]
     speech: Callable[[int, int], Tensor] | None = None
     implementation: Implementation = "tuned"
+    calibration: Calibration | None = None
 
     def module(self) -> nn.Module:
         return self.load().requires_grad_(False)
@@ -103,6 +105,7 @@ class OnnxNetwork:
     """A graph that the user brought."""
 
     source: Graph
+    calibration: Calibration | None = field(default=None, kw_only=True)
 
     @property
     def inputs(self) -> Sequence[TensorSpec]:
@@ -115,7 +118,7 @@ class OnnxNetwork:
     def module(self) -> nn.Module:
         raise UnsupportedError(
             f"{self.source.path} is an ONNX graph, which PyTorch cannot run. "
-            "Use runtime=onnx or runtime=trt."
+            "Use runtime=onnx, openvino or trt."
         )
 
     def graph(self) -> Graph:

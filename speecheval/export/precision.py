@@ -1,8 +1,14 @@
 """Cached copies of a graph in another precision."""
 
+from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from speecheval.errors import UnsupportedError
+from speecheval.export.calibration import Calibration
+from speecheval.export.cpu_graph import u8s8_saturates
 from speecheval.export.graph import Graph, read_graph
 from speecheval.export.network import Network
 from speecheval.io.cache import cached_folder
@@ -11,9 +17,27 @@ from speecheval.io.cache import cached_folder
 _CONVERSION_VERSIONS = {"int8": 2, "fp16": 2, "bf16": 2}
 
 
-def in_precision(graph: Graph, precision: str, *, on_gpu: bool) -> Graph:
-    """Return the graph with `precision` written into it. TF32 is a way to run an fp32 graph."""
-    if precision == "int8" and on_gpu and not (graph.quantization or "").startswith("qdq"):
+def network_in_precision(
+    network: Network, precision: str, *, on_gpu: bool, qdq: bool = False
+) -> Graph:
+    calibration = getattr(network, "calibration", None)
+    return in_precision(network.graph(), precision, on_gpu=on_gpu, qdq=qdq, calibration=calibration)
+
+
+def in_precision(
+    graph: Graph,
+    precision: str,
+    *,
+    on_gpu: bool,
+    qdq: bool = False,
+    calibration: Calibration | None = None,
+) -> Graph:
+    """Return the graph with `precision` written into it. TF32 is a way to run an fp32 graph.
+
+    int8 is static with a `calibration`. Without, it is dynamic, and `qdq` asks for Q/DQ nodes.
+    """
+    has_qdq = calibration or (graph.quantization or "").startswith("qdq")
+    if precision == "int8" and on_gpu and not has_qdq:
         raise no_qdq(f"a {graph.quantization or graph.precision} graph")
     if graph.precision == {"tf32": "fp32"}.get(precision, precision):
         return graph
@@ -22,15 +46,23 @@ def in_precision(graph: Graph, precision: str, *, on_gpu: bool) -> Graph:
             f"{graph.path} holds {graph.quantization or graph.precision} weights, which cannot be "
             f"made {precision}. Leave precision unset, or start from the fp32 graph."
         )
+    key: list[Any] = [graph.digest, precision, _CONVERSION_VERSIONS[precision]]
+    write: Callable[[Path], None]
     if precision == "int8":
-        from speecheval.export.int8 import write_int8
+        from speecheval.export.int8 import Int8Form, write_int8
+        from speecheval.export.static_int8 import write_static_int8
 
-        write = partial(write_int8, graph)
+        form = Int8Form(symmetric=on_gpu, seven_bits=not on_gpu and u8s8_saturates())
+        key += [asdict(form)] * bool(qdq or calibration)
+        if calibration:
+            key += [calibration.key, asdict(calibration.recipe)]
+            write = partial(write_static_int8, graph, calibration, form)
+        else:
+            write = partial(write_int8, graph, qdq=form if qdq else None)
     else:
         from speecheval.export.half import write_half
 
         write = partial(write_half, graph, precision)
-    key = [graph.digest, precision, _CONVERSION_VERSIONS[precision]]
     folder = cached_folder("graphs", key, lambda draft: write(draft / "model.onnx"))
     converted = read_graph(folder / "model.onnx", folder.name)
     if converted.precision != precision:
@@ -55,5 +87,5 @@ def step_precision(network: Network, precision: str | None, *, on_gpu: bool) -> 
 def no_qdq(instead: str) -> UnsupportedError:
     return UnsupportedError(
         f"int8 on a GPU needs a graph with symmetric Q/DQ nodes, and this is {instead}. "
-        "Bring one as model=onnx model.path=FILE, or use precision=fp16."
+        "Set calibration=PATH to a folder of audio, or use precision=fp16."
     )

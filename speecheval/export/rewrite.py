@@ -9,6 +9,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+_AXES_ARE_INPUTS_SINCE = 18
+
 
 @dataclass(frozen=True)
 class Matmul:
@@ -78,6 +80,11 @@ class Splice:
 
     def apply(self, kind: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
         return self.node(kind, inputs, **attributes)[0]
+
+    def reduce(self, kind: str, source: ir.Value, axis: int) -> ir.Value:
+        if self.opset >= _AXES_ARE_INPUTS_SINCE:
+            return self.apply(kind, source, self.integers(axis))
+        return self.apply(kind, source, axes=[axis])
 
     def finish(self, old: ir.Value, new: ir.Value) -> None:
         """Give `new` the name and the users of `old`."""

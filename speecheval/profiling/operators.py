@@ -71,7 +71,7 @@ class OperatorProfile:
         lines = [f"Costliest operators in one inference, over {self.inferences} profiled:", table]
         providers = dict.fromkeys(each.provider for each in self.operators)
         total = sum(each.calls for each in self.operators)
-        for provider in providers if len(providers) > 1 else ():
+        for provider in list(providers)[:_SHOWN] if len(providers) > 1 else ():
             own = [each for each in self.operators if each.provider == provider]
             calls, share = sum(each.calls for each in own), sum(each.share for each in own)
             lines.append(f"{provider}: {share:.1%} of the time, {calls:g} of {total:g} calls")

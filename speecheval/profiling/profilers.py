@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from speecheval.console import quiet_libraries
 from speecheval.profiling.operators import OperatorProfile, Span
-from speecheval.runtimes.abilities import TimesLayers, TracesNodes
+from speecheval.runtimes.abilities import TimesKernels, TimesLayers, TracesNodes
 from speecheval.runtimes.base import Runtime
 from speecheval.runtimes.devices import Device
 
@@ -29,7 +29,10 @@ def profile_runtime(runtime: Runtime, device: Device, batches: Batches) -> Opera
     if isinstance(runtime, TracesNodes):
         return _onnx_runtime(runtime.trace([batches[0], *batches]), len(batches), device)
     if isinstance(runtime, TimesLayers):
-        return _tensorrt(runtime.layer_times, batches)
+        layers = (each for inputs in batches for each in runtime.layer_times(inputs))
+        return _end_to_end([Span(name, "TensorRT", ms) for name, ms in layers], len(batches))
+    if isinstance(runtime, TimesKernels):
+        return _end_to_end([Span(*each) for each in runtime.kernel_times(batches)], len(batches))
     return _pytorch(runtime, device, batches)
 
 
@@ -67,17 +70,14 @@ def _own_times(nodes: Iterable[Event]) -> list[Span]:
     ]
 
 
-def _tensorrt(
-    layer_times: Callable[[Mapping[str, Tensor]], Sequence[tuple[str, float]]], batches: Batches
-) -> OperatorProfile:
-    spans = [Span(name, "TensorRT", ms) for inputs in batches for name, ms in layer_times(inputs)]
-    # TensorRT gives durations alone, so the trace lays the layers end to end.
+def _end_to_end(spans: Sequence[Span], inferences: int) -> OperatorProfile:
+    """TensorRT and OpenVINO give durations alone, so the trace lays the layers end to end."""
     events, now_us = [], 0.0
     for span in spans:
         place = {"ph": "X", "pid": 0, "tid": 0, "ts": now_us, "dur": span.ms * 1000}
         events.append({"name": span.operator, "cat": "Layer", **place})
         now_us += span.ms * 1000
-    return OperatorProfile.of(spans, len(batches), _trace(events))
+    return OperatorProfile.of(spans, inferences, _trace(events))
 
 
 def _pytorch(runtime: Runtime, device: Device, batches: Batches) -> OperatorProfile:

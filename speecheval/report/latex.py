@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from speecheval.report.cells import MISSING, OTHER_MACHINE, SIGNIFICANT, Table
-from speecheval.results.caveats import BUSY, UNSAFE
+from speecheval.results.caveats import BUSY, CALIBRATED_ON_IT, UNSAFE
 
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -21,14 +21,15 @@ _ESCAPES = str.maketrans(
         "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
         "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}",
         "`": r"\textasciigrave{}", "\u0394": r"$\Delta$", OTHER_MACHINE: r"\dag{}",
-        BUSY: r"\ddag{}", UNSAFE: r"\S{}", MISSING: r"\textendash{}",
+        BUSY: r"\ddag{}", UNSAFE: r"\S{}", CALIBRATED_ON_IT: r"\P{}",
+        MISSING: r"\textendash{}",
     }
 )  # fmt: skip
 _EMS = {
     character: ems
     for ems, characters in {
         0.28: ".,:;![]il'|", 0.34: " fj", 0.4: "()rstI", 0.5: "0123456789acegoz/*?$",
-        0.56: f"bdhknpquvxy{MISSING}{OTHER_MACHINE}{BUSY}{UNSAFE}",
+        0.56: f"bdhknpquvxy{MISSING}{OTHER_MACHINE}{BUSY}{UNSAFE}{CALIBRATED_ON_IT}",
         0.79: "ABCDEFGHJKLNOPQRSTUVXYZw+-=<>_&@",
     }.items()
     for character in characters

@@ -12,7 +12,7 @@ from speecheval.results.caveats import networks_apart
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
 
-_RUNTIMES = {"torch": "PyTorch", "onnx": "ONNX Runtime", "trt": "TensorRT"}
+_RUNTIMES = {"torch": "PyTorch", "onnx": "ONNX Runtime", "trt": "TensorRT", "openvino": "OpenVINO"}
 _PADDINGS = {"longest": "their longest utterance", "bucket": "the top of their length bucket"}
 _DECODERS = {
     "greedy-ctc": "with greedy CTC decoding",
@@ -127,6 +127,9 @@ def _circumstances(study: Study) -> list[str]:
             lambda run: is_contended(run.row["contention"])
         ),
         "padding changed the model's output": lambda run: run.row["padding_safe"] is False,
+        "int8 was calibrated on audio that is also in the test set": lambda run: run.row[
+            "calibration_overlap"
+        ],
         "the network ran with speecheval's own optimisations": (
             lambda run: run.row["implementation"] == "tuned"
         ),

@@ -23,16 +23,22 @@ _FOLLOWING = {
     "decoder": ("model",),
     "provider": ("runtime", "device"),
     "quantization": ("runtime", "precision", "device", "model"),
+    "float_precision": ("runtime", "precision", "device"),
     "networks": ("precision", "model", "runtime", "device"),
     "padding_seconds": ("padding", "model"),
     "padding_rounded": ("padding", "device", "model"),
     "device_name": ("device",),
     "runtime_version": ("runtime", "provider"),
 }
-_HASHES = {"model_hash": ("model", "features"), "data_hash": ("data",)}
+_HASHES = {
+    "model_hash": ("model", "features"),
+    "data_hash": ("data",),
+    "calibration_hash": ("calibration",),
+}
 # Keys and groups of the config that a column already holds, as they ran, or that do not matter.
 _IN_COLUMNS = (
     "model.path", "data.split", "padding.round_lengths", "runtime.provider", "padding.seconds",
+    "runtime.float_precision",
     "model.implementation", "metric", "features", "normalizer", *INCIDENTAL,
     *(f"{group}.name" for group in ("model", "data", "runtime", "padding")),
 )  # fmt: skip

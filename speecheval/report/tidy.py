@@ -34,7 +34,10 @@ def tidy_csv(study: Study) -> str:
             "metric": group.metric,
             **dict(zip(("error", "error_low", "error_high"), entry.rate, strict=True)),
             **{key: getattr(entry.comparison, key, None) for key in _COMPARED_IN_METRIC},
-            **{key: entry.run.row[key] for key in ("contention", "padding_safe")},
+            **{
+                key: entry.run.row[key]
+                for key in ("contention", "padding_safe", "calibration_overlap")
+            },
             "name": entry.label,
             "test_set": group.title,
             **{key: entry.run.row[key] for key in ("cased_wer", "punctuation_error_rate")},

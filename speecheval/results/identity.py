@@ -20,7 +20,7 @@ _COLUMNS = (
 # The columns know these by what ran or by content, where the config has a wish or a path.
 _IN_COLUMNS = (
     "model", "data", "normalizer", "runtime.name", "runtime.engine", "precision", "device",
-    "threads", "batch_size",
+    "threads", "batch_size", "calibration",
 )  # fmt: skip
 
 
@@ -44,6 +44,7 @@ def job_identity(record: Mapping[str, Any], *, named: bool = True) -> str:
         identity["implementation"] = "stock"
     given = {key: config.get(key) for key in ("data.test_set", "data.language") if named}
     given["with_notation"] = row.get("with_notation")  # Schema 1 scored the notation as words.
+    given["calibration_hash"] = row.get("calibration_hash")
     identity |= {key: value for key, value in given.items() if value}
     if row.get("runtime") == "function":
         identity["gpus"] = record["machine"].get("gpus")

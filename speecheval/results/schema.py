@@ -92,6 +92,9 @@ class _Schema2(TypedDict, total=False):
     punctuation_error_rate: float | None
     with_notation: int | None
     networks: str | None
+    float_precision: str | None
+    calibration_hash: str | None
+    calibration_overlap: int | None
 
 
 class Row(_Schema1, _Schema2, total=False):

@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
+from speecheval.export.graph import Graph
 from speecheval.export.network import Network
 from speecheval.runtimes.base import Call, Precision, Runtime, Target
 from speecheval.runtimes.devices import Device
@@ -69,3 +70,21 @@ class TimesLayers(Protocol):
     """A runtime with a profiler that gives each layer's name and milliseconds."""
 
     def layer_times(self, inputs: Mapping[str, Tensor]) -> list[tuple[str, float]]: ...
+
+
+@runtime_checkable
+class TimesKernels(Protocol):
+    """A runtime with a profiler that gives each layer's operator, kernel and milliseconds."""
+
+    def kernel_times(
+        self, batches: Sequence[Mapping[str, Tensor]]
+    ) -> list[tuple[str, str, float]]: ...
+
+
+@runtime_checkable
+class HasNativeFormat(Protocol):
+    """A backend that runs ONNX graphs, and can also write them in a format of its own."""
+
+    def build(self, network: Network, target: Target) -> Graph: ...
+
+    def save_native(self, graph: Graph, path: Path) -> None: ...

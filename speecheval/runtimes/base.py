@@ -40,6 +40,7 @@ class RuntimeLabel:
     provider: str | None = None
     quantization: str | None = None
     engine_hash: str | None = None
+    float_precision: str | None = None
 
 
 class Runtime(Protocol):

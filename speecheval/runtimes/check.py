@@ -1,4 +1,4 @@
-"""Hold what a GPU computes against PyTorch's fp32 output on the CPU."""
+"""Hold what a GPU, or OpenVINO, computes against PyTorch's fp32 output on the CPU."""
 
 from collections.abc import Mapping
 
@@ -19,10 +19,11 @@ TOLERANCES = {"fp32": 0.003, "tf32": 0.12, "fp16": 0.12, "bf16": 0.25}
 def check_outputs(runtime: Runtime, network: Network, target: Target) -> list[float]:
     """Run once in each profile, and return the errors, or raise if one is beyond the tolerance.
 
-    Nothing is checked on a CPU, where exports are checked as they are written, nor in an engine
-    or a graph that somebody else made.
+    On a CPU, ONNX Runtime has checked each export as it was written, so only a runtime that
+    `compiles` it anew is checked. Nor is an engine or a graph that somebody else made.
     """
-    is_checked = target.device.is_gpu and runtime.label.precision in TOLERANCES
+    compiles = target.device.is_gpu or getattr(runtime, "compiles", False)
+    is_checked = compiles and runtime.label.precision in TOLERANCES
     if not (is_checked and isinstance(network, HasReferences)):
         return []
     if target.step:
@@ -58,7 +59,7 @@ def _check_step(runtime: Runtime, network: Network, target: Target) -> float:
         ).astype(spec.dtype)
         for spec in network.inputs
     }
-    if isinstance(network, TorchNetwork):
+    if isinstance(network, TorchNetwork) and target.device.is_gpu:
         wanted = as_arrays(network.module()(*map(torch.from_numpy, inputs.values())))
     else:
         wanted = cpu_session(network.graph().path).run(None, inputs)

@@ -19,7 +19,10 @@ commands:
   evaluate: >-
     model features data runtime padding normalizer output.dir output.csv precision device batch_size
     threads warmup repeats profile resume timeout_s overlap shards label metric on_unsupported suite
-    timestamps
+    timestamps calibration
+  tune: >-
+    model data runtime precision batch_size threads shards calibration margin budget_s max_latency_ms
+    max_memory_mb resume format
   runs: >-
     output.dir output.csv select delete format
   compare: >-
@@ -34,10 +37,11 @@ commands:
     columns.hypothesis columns.speaker to format metric ref_format hyp_format by keywords
   export: >-
     model features runtime padding output.dir output.csv to precision device batch_size as_timed
+    calibration
   bench: >-
     model features runtime output.dir output.csv precision device threads batch_size dims values
     inputs seed warmup iterations seconds audio_s sample_rate audio against tolerance profile format
-    timeout_s on_unsupported network
+    timeout_s on_unsupported network calibration
   fetch: >-
     model features data runtime padding normalizer output.dir output.csv precision device batch_size
     threads warmup repeats profile resume timeout_s
@@ -91,9 +95,10 @@ groups:
   runtime:
     all: >-
       compile provider provider_options inter_threads spinning execution optimization arena
-      memory_pattern shrink_arena library engine workspace_mb cuda_graph
+      memory_pattern shrink_arena library engine workspace_mb cuda_graph float_precision
     auto: ''
     onnx: ''
+    openvino: ''
     torch: ''
     trt: ''
   padding:
@@ -128,6 +133,7 @@ results.csv: >-
   decode_max_ms label test_set data_path data_limit data_sample_size data_seed padding_rounded
   overlap shards resumed wall_rtfx contention implementation unlabelled metric cer_low cer_high mer
   mer_low mer_high mixed_down language cased_wer punctuation_error_rate with_notation networks
+  float_precision calibration_hash calibration_overlap
 
 bench.csv: >-
   schema_version bench_id started_at status error model model_path runtime runtime_version provider
@@ -137,7 +143,7 @@ bench.csv: >-
   to_device_ms to_host_ms throughput_per_s rows_per_s audio_s rtf rtfx base_rss_mb peak_rss_mb
   peak_gpu_mb drift drift_verdict stalls memory_verdict memory_growth_mb gpu_memory_verdict
   gpu_memory_growth_mb against paired_p50_ms against_p50_ms speedup max_abs_diff max_rel_diff
-  tolerance within_tolerance contention implementation network
+  tolerance within_tolerance contention implementation network float_precision calibration_hash
 
 compare: >-
   baseline candidate verdict margin baseline_wer candidate_wer wer_diff wer_diff_low wer_diff_high

@@ -8,10 +8,10 @@ import onnxruntime as ort
 
 from speecheval.console import log
 from speecheval.errors import UnsupportedError
-from speecheval.export.cpu_graph import optimized_for_cpu, u8s8_saturates
+from speecheval.export.cpu_graph import can_saturate, optimized_for_cpu
 from speecheval.export.graph import Graph
 from speecheval.export.network import ExportedNetwork, Network, TorchNetwork
-from speecheval.export.precision import in_precision
+from speecheval.export.precision import network_in_precision
 from speecheval.export.shapes import limit_profiles
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
 from speecheval.runtimes.devices import Device, driver_fault, gpu_count, open_device
@@ -75,12 +75,17 @@ class OrtBackend(SessionSettings):
         require_precision(provider, precision)
         is_optimized = isinstance(network, ExportedNetwork) and network.is_optimized
         barely_optimized = self.optimization in ("basic", "none") and not is_optimized
-        if provider == CPU and precision == "int8" and barely_optimized and u8s8_saturates():
+        graph = network_in_precision(network, precision, on_gpu=target.device.is_gpu)
+        if provider == CPU and barely_optimized and can_saturate(graph):
             raise UnsupportedError(
                 f"On this CPU int8 matmuls saturate under runtime.optimization={self.optimization}"
                 ", and give wrong numbers. Use extended or all."
             )
-        graph = in_precision(source, precision, on_gpu=target.device.is_gpu)
+        if provider == CPU and barely_optimized and str(graph.quantization).startswith("qdq"):
+            raise UnsupportedError(
+                f"Under runtime.optimization={self.optimization}, Q/DQ nodes are not fused and "
+                "every matmul runs in fp32. Use extended or all."
+            )
         # A user's own graph runs as it is, and so does a stock one.
         is_tuned = isinstance(network, TorchNetwork) and network.implementation == "tuned"
         if provider == CPU and is_tuned and self.optimization == "all":
@@ -102,5 +107,6 @@ class OrtBackend(SessionSettings):
             target = replace(target, profiles=profiles)
         providers = configure_providers(provider, graph, precision, target, self.provider_options)
         load = partial(open_session, graph, providers, target.threads, settings)
-        label = RuntimeLabel(ort.__version__, precision, provider, graph.quantization)
+        floats = "fp32" if precision == "int8" and provider == CPU else None
+        label = RuntimeLabel(ort.__version__, precision, provider, graph.quantization, None, floats)
         return OrtRuntime(load, each_run, graph, target.device, label, profiles)

@@ -62,7 +62,7 @@ def require_installed(provider: str) -> None:
 
 def require_precision(provider: str, precision: str | None) -> None:
     if precision == "bf16":
-        raise UnsupportedError("runtime=onnx has no bf16. Use runtime=torch or runtime=trt.")
+        raise UnsupportedError("runtime=onnx has no bf16. Use runtime=torch, openvino or trt.")
     if precision in ("fp16", "tf32") and provider == CPU:
         raise UnsupportedError(
             f"ONNX Runtime's CPU provider would compute {precision} in fp32. "
@@ -73,7 +73,7 @@ def require_precision(provider: str, precision: str | None) -> None:
     if precision == "int8" and provider == CUDA:
         raise UnsupportedError(
             "ONNX Runtime's CUDA provider would compute int8 in floats or on the CPU. "
-            "Use device=cpu, or runtime=trt with a Q/DQ graph."
+            "Use device=cpu, or runtime=trt with calibration=PATH."
         )
     if precision == "fp32" and provider == TENSORRT:
         raise UnsupportedError(

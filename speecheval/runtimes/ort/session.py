@@ -8,7 +8,7 @@ import onnxruntime as ort
 
 from speecheval.console import quiet_libraries
 from speecheval.errors import RequestError, UnsupportedError, first_line
-from speecheval.export.cpu_graph import u8s8_saturates
+from speecheval.export.cpu_graph import can_saturate
 from speecheval.export.graph import Graph, cpu_session
 from speecheval.runtimes.devices import Device
 from speecheval.runtimes.ort.providers import CPU, Providers
@@ -79,7 +79,7 @@ def open_session(
     options = session_options(settings, threads)
     if trace:
         options.enable_profiling, options.profile_file_prefix = True, str(trace)
-    if graph.precision == "int8" and u8s8_saturates():
+    if can_saturate(graph):
         # This would halve the speed of a CPU that has no need of it.
         options.add_session_config_entry("session.x64quantprecision", "1")
     if providers[0][0] != CPU:

@@ -9,7 +9,7 @@ from typing import Any
 from speecheval.console import log
 from speecheval.errors import RequestError, SpeechevalError, UnsupportedError
 from speecheval.export.network import Network, TorchNetwork
-from speecheval.export.precision import in_precision, no_qdq
+from speecheval.export.precision import network_in_precision, no_qdq
 from speecheval.io.cache import remembered_sha256
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
 from speecheval.runtimes.devices import CudaDevice, Device, gpu_count, open_device
@@ -68,14 +68,18 @@ class TensorRtBackend:
         """Return the user's engine, or else ours, built now or found in the cache."""
         if engine := self._users_engine(target):
             return engine
-        if target.precision == "int8" and isinstance(network, TorchNetwork):
+        if (
+            target.precision == "int8"
+            and isinstance(network, TorchNetwork)
+            and not network.calibration
+        ):
             raise no_qdq("a PyTorch model")
         device = target.device
         library = find_library(self.library if device.is_gpu else "tensorrt_rtx")
         source = network.graph()
         precision = target.precision or source.precision
         require_arithmetic(device, precision)
-        graph = in_precision(source, precision, on_gpu=True)
+        graph = network_in_precision(network, precision, on_gpu=True)
         gpu = (device.name, device.capability) if isinstance(device, CudaDevice) else (None, None)
         capturable = self.cuda_graph and library.is_rtx
         recipe = Recipe(precision, target.profiles, self.workspace_mb, capturable, *gpu)
@@ -123,7 +127,9 @@ class TensorRtBackend:
         if held is None:
             log.warning("%s does not record its precision, so that column will be empty.", path)
         provider = "cuda-graph" if self.cuda_graph else None
-        label = RuntimeLabel(library.version, held, provider, metadata.get("quantization"), sha256)
+        recipe = metadata.get("quantization")
+        floats = "fp32" if str(recipe).startswith("qdq-calibrated") else None
+        label = RuntimeLabel(library.version, held, provider, recipe, sha256, floats)
         graphed = self.cuda_graph and not target.step
         return EngineRuntime(library, engine, device, label, cuda_graph=graphed)
 

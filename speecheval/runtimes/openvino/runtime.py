@@ -1,0 +1,85 @@
+"""A compiled model, which reads torch's memory and writes to its own."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from speecheval.errors import SpeechevalError
+from speecheval.export.graph import Graph
+from speecheval.runtimes.base import RuntimeLabel
+from speecheval.runtimes.openvino.library import import_openvino
+from speecheval.tensors import Profile, Shape
+
+
+class OpenVinoRuntime:
+    """`compile_profiled` compiles the same again, with a timer on each layer."""
+
+    compiles = True
+
+    def __init__(
+        self, compiled: Any, compile_profiled: Callable[[], Any], graph: Graph, label: RuntimeLabel
+    ) -> None:
+        self.label, self.inputs, self.outputs = label, graph.inputs, graph.outputs
+        self.profiles: Sequence[Profile] = ()
+        self._request = compiled.create_infer_request()
+        self._compile_profiled: Callable[[], Any] | None = compile_profiled
+        self._tensor = import_openvino().Tensor
+        # An input that nothing reads may be dropped.
+        taken = {name for port in compiled.inputs for name in port.names}
+        self._names = [spec.name for spec in graph.inputs if spec.name in taken]
+
+    def __call__(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        request = self._request
+        try:
+            for name in self._names:
+                array = np.asarray(inputs[name].numpy(), order="C")
+                request.set_tensor(name, self._tensor(array, shared_memory=array.ndim > 0))
+            found = request.infer(share_outputs=True).to_tuple()
+        except RuntimeError as error:
+            if "allocate" in str(error) or "bad_alloc" in str(error):
+                raise MemoryError(last_line(error)) from error
+            raise SpeechevalError(f"OpenVINO failed: {last_line(error)}.") from error
+        return {
+            spec.name: torch.from_numpy(array)
+            for spec, array in zip(self.outputs, found, strict=True)
+            if array.dtype.kind in "biuf"
+        }
+
+    def kernel_times(self, batches: Sequence[Mapping[str, Tensor]]) -> list[tuple[str, str, float]]:
+        """Return the operator, the kernel and the milliseconds of each layer in each batch.
+
+        OpenVINO gives a running mean over all inferences, so each is worked out from two means.
+        """
+        if self._compile_profiled:
+            self.close()
+            self._request = self._compile_profiled().create_infer_request()
+            self._compile_profiled, self._profiled = None, 0
+        found, totals = [], dict[str, float]()
+        for index, inputs in enumerate([batches[0], *batches]):
+            self(inputs)
+            self._profiled += 1
+            for layer in self._request.profiling_info:
+                total = layer.real_time.total_seconds() * 1000 * self._profiled
+                if index and layer.status == layer.Status.EXECUTED:
+                    own = max(0.0, total - totals[layer.node_name])
+                    found.append((layer.node_type, layer.exec_type, own))
+                totals[layer.node_name] = total
+        return found
+
+    def warm_up_key(self, shapes: Mapping[str, Shape]) -> Hashable:
+        return None
+
+    def close(self) -> None:
+        vars(self).pop("_request", None)
+
+
+def last_line(error: Exception) -> str:
+    """OpenVINO puts the cause after a trail of its own source files."""
+    lines = [line.strip() for line in str(error).splitlines()]
+    causes = [line for line in lines if line.startswith("-- No conversion rule")] or [
+        line for line in lines if line and not line.startswith(("Exception from", "Check '"))
+    ]
+    return (causes or [type(error).__name__])[-1].removeprefix("-- ").rstrip(".")

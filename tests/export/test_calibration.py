@@ -1,0 +1,145 @@
+"""Calibrated int8: its audio, its graph under each runtime, and what the row says of it."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+import soundfile
+
+import speecheval
+from speecheval.config.components import load_corpus
+from speecheval.corpus.calibration import EXCERPTS, load_calibration
+from speecheval.errors import RequestError
+from speecheval.export.calibration import Calibration, Recipe
+from speecheval.export.cpu_graph import u8s8_saturates
+from speecheval.export.graph import read_graph
+from speecheval.export.precision import in_precision
+from speecheval.models.calibration import with_calibration
+from speecheval.models.hf import HfModel
+from tests.support import families
+from tests.support.data import babble, read_waveforms
+from tests.support.families import load, run
+from tests.support.standin.compute import rounding_session
+
+
+@pytest.fixture(scope="module")
+def audio(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("calibration")
+    for n in range(3):
+        soundfile.write(folder / f"{n}.flac", babble(2.1 + n)[::-1], 16000)
+    return folder
+
+
+def calibrated(folder, audio):
+    return ["model=hf", f"model.path={folder}", "precision=int8", f"calibration={audio}"]
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "openvino"])
+def test_it_runs_in_int8_and_padding_changes_only_its_rounding(
+    tiny_model, tiny_corpus, audio, runtime
+):
+    words = [*calibrated(tiny_model, audio), f"runtime={runtime}"]
+    alone = run(tiny_corpus, *words, "profile=true")
+    padded = run(tiny_corpus, *words, "batch_size=4", "padding=fixed", "padding.seconds=6")
+    # A last bit can tip an int8 rounding, and a seeded model's tokens are all but tied.
+    probe = json.loads((padded.folder / "run.json").read_bytes())["padding_probe"]
+    assert probe["largest_difference"] < 0.1
+    assert alone.row["quantization"] == "qdq-calibrated" + "-7bit" * u8s8_saturates()
+    assert alone.row["calibration_hash"] == load_calibration(str(audio), 16000).digest
+    assert (alone.row["calibration_overlap"], alone.row["float_precision"]) == (0, "fp32")
+    kernel = {"onnx": "matmulintegertofloat", "openvino": "i8"}[runtime]
+    assert kernel in (alone.folder / "operators.csv").read_text().lower()
+
+
+def test_batch_mates_change_no_bit_where_dynamic_int8_lets_them(tiny_model, audio):
+    found = load_calibration(str(audio), 16000)
+    model = with_calibration(load(HfModel(str(tiny_model))), found.digest, found.waveforms)
+    signal, length = (each.numpy() for each in model.encoder.examples()[2])
+    other = np.concatenate([signal[:1], 3 * signal[1:, ..., ::-1]])
+
+    def is_independent(calibration):
+        graph = in_precision(model.encoder.graph(), "int8", on_gpu=False, calibration=calibration)
+        session, name = rounding_session(graph.path), graph.inputs[0].name
+        rows = (session.run(None, {name: each, "length": length})[0][0] for each in (signal, other))
+        return np.array_equal(*rows)
+
+    assert is_independent(model.encoder.calibration)
+    assert not is_independent(None)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_smoothing_rescues_the_channels_beside_an_outlier(tmp_path, on_gpu):
+    random, sizes = np.random.default_rng(0), np.where(np.arange(64) == 5, 300, 1)
+    weight = (random.normal(size=(64, 32)) / sizes[:, None]).astype("float32")
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 20]>
+        g (float[1, n, 64] x) => (float[1, n, 32] y) { y = MatMul(x, w) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    seen, unseen = (random.uniform(-1, 1, (2, 1, 400, 64)) * sizes).astype("float32")
+
+    def error(recipe):
+        calibration = Calibration("", "outlier", lambda: iter([{"x": seen}]), recipe)
+        source = read_graph(tmp_path / "model.onnx")
+        graph = in_precision(source, "int8", on_gpu=on_gpu, calibration=calibration)
+        (found,) = rounding_session(graph.path).run(None, {"x": unseen})
+        return np.std(found - unseen @ weight) / np.std(unseen @ weight)
+
+    assert error(Recipe(0.5, "none")) < 0.02
+    assert error(Recipe()) < 0.02
+    dynamic = in_precision(read_graph(tmp_path / "model.onnx"), "int8", on_gpu=False)
+    assert np.std(rounding_session(dynamic.path).run(None, {"x": unseen})[0] - unseen @ weight) > 1
+
+
+def test_it_builds_under_tensorrt_rtx(cli, tiny_parakeet, audio, tmp_path):
+    families.assert_builds_under_tensorrt_rtx(cli, tmp_path, *calibrated(tiny_parakeet, audio))
+    described = json.loads((tmp_path / "engine" / "model.engine.json").read_bytes())
+    assert (described["precision"], described["quantization"]) == (
+        "int8",
+        "qdq-calibrated-symmetric",
+    )
+
+
+def test_audio_of_the_test_set_is_found_under_another_name_and_format(
+    cli, tiny, tiny_corpus, tmp_path
+):
+    (tmp_path / "own").mkdir()
+    for n, waveform in enumerate(list(read_waveforms(tiny_corpus).values())[:2]):
+        soundfile.write(f"own/{n}.aiff", waveform, 16000, "PCM_24")
+        soundfile.write(f"own/other-{n}.wav", waveform[::-1], 16000)
+    words = [*tiny, "runtime=onnx", "calibration=own"]
+    assert "only to make a graph for precision=int8" in cli(*words).err
+    assert "calibrated on 2 utterances of this test set" in cli(*words, "precision=int8").err
+    assert "Already done" in cli(*words, "precision=int8", "resume=true").err
+    soundfile.write("own/more.wav", babble(1.23), 16000)
+    assert "Already done" not in cli(*words, "precision=int8", "resume=true").err
+    rows = [each.row for each in speecheval.load_results("outputs")]
+    assert [row["calibration_overlap"] for row in rows] == [None, 2, 2]
+    assert len({row["calibration_hash"] for row in rows}) == 3
+    assert "\u00b6 int8 was calibrated on audio" in cli("report").out
+
+
+def test_a_few_long_files_give_many_excerpts_and_many_files_are_sampled(tmp_path):
+    soundfile.write("long.wav", np.resize(babble(7), 8000 * 70), 8000)
+    long = load_calibration("long.wav", 16000)
+    assert [len(each) for each in long.waveforms] == [15 * 16000] * 4
+    rows = [{"audio_filepath": "long.wav", "offset": s, "duration": 1, "id": s} for s in (14.5, 65)]
+    (tmp_path / "segments.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    manifest = {"_target_": "speecheval.corpus.readers.manifest.Manifest", "path": "segments.jsonl"}
+    with load_corpus(manifest) as (corpus, _):
+        assert long.shared_with(corpus) == ["14.5"]
+    assert len(load_calibration("segments.jsonl", 16000).waveforms) == 2
+    for n in range(EXCERPTS + 5):
+        soundfile.write(f"{n}.flac", babble(0.3) / (n + 1), 16000)
+    assert len(load_calibration("*.flac", 16000).waveforms) == EXCERPTS
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("nowhere", "matches no audio"), ("quiet.wav", "only silence"), ("bad.wav", "bad.wav")],
+)
+def test_unusable_audio_is_refused(tmp_path, name, message):
+    soundfile.write("quiet.wav", np.zeros(16000), 16000)
+    (tmp_path / "bad.wav").write_text("no audio")
+    with pytest.raises(RequestError, match=f"(?s)calibration={name} .*{message}"):
+        load_calibration(name, 16000)

@@ -1,0 +1,117 @@
+"""OpenVINO against PyTorch and ONNX Runtime, and what its rows say."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from speecheval.errors import UnsupportedError
+from speecheval.export.cpu_graph import u8s8_saturates
+from speecheval.runtimes.openvino import backend
+from speecheval.runtimes.openvino.library import import_openvino
+from tests.support.families import run
+
+OPENVINO = "runtime=openvino"
+# Any use of the network, or a process or thread that might make one, ends the program first.
+OFFLINE = """
+import os, sys
+
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto", "urllib.Request") or (
+        event == "exec" and "openvino_telemetry" in getattr(arguments[0], "co_filename", "")
+    ):
+        print("stopped", event, flush=True)
+        os._exit(9)
+
+sys.addaudithook(refuse)
+"""
+
+
+def named(folder):
+    return ["model=hf", f"model.path={folder}"]
+
+
+@pytest.mark.parametrize("model", ["tiny_parakeet", "tiny_wav2vec2", "tiny_tdt"])
+def test_fp32_gives_pytorchs_transcripts(request, model, tiny_corpus):
+    words = named(request.getfixturevalue(model))
+    result = run(tiny_corpus, *words, OPENVINO, "batch_size=3")
+    assert result.transcripts == run(tiny_corpus, *words).transcripts
+    assert (result.row["precision"], result.row["float_precision"]) == ("fp32", None)
+    assert result.row["padding_safe"] is True
+    assert 0 < max(json.loads((result.folder / "run.json").read_bytes())["output_errors"]) < 1e-4
+
+
+def test_int8_runs_in_int8_and_is_the_same_in_any_batch(tiny_parakeet, tiny_corpus):
+    words = [*named(tiny_parakeet), OPENVINO, "precision=int8"]
+    alone, batched = (
+        run(tiny_corpus, *words, "profile=true"),
+        run(tiny_corpus, *words, "batch_size=7"),
+    )
+    assert alone.row["quantization"] == "qdq-per-frame" + "-7bit" * u8s8_saturates()
+    assert (alone.row["float_precision"], batched.row["padding_safe"]) == ("fp32", True)
+    kernels = (alone.folder / "operators.csv").read_text().lower().splitlines()
+    assert any(line.startswith("fullyconnected") and "i8" in line for line in kernels)
+
+
+@pytest.mark.parametrize("words", ["precision=bf16", "precision=int8 runtime.float_precision=bf16"])
+def test_bf16_runs_only_where_the_cpu_has_it(tiny_parakeet, tiny_corpus, words):
+    words = [*named(tiny_parakeet), OPENVINO, *words.split()]
+    if backend.has_bf16():
+        row = run(tiny_corpus, *words).row
+        assert (row["float_precision"] or row["precision"]) == "bf16"
+    else:
+        with pytest.raises(UnsupportedError, match="AVX-512 BF16"):
+            run(tiny_corpus, *words)
+
+
+def test_a_graph_that_would_not_run_in_int8_is_refused(cli, tiny_parakeet, tiny_corpus):
+    small = ["padding.buckets=[]", "padding.max_seconds=2"]
+    assert cli("export", *named(tiny_parakeet), "precision=int8", "to=out", *small).status == 0
+    with pytest.raises(UnsupportedError, match="so int8 would be false"):
+        run(tiny_corpus, "model=onnx", "model.path=out", OPENVINO)
+
+
+def test_weights_that_would_saturate_are_refused(cli, monkeypatch, tiny_parakeet, tiny_corpus):
+    for module in ("cpu_graph", "precision"):
+        monkeypatch.setattr(f"speecheval.export.{module}.u8s8_saturates", lambda: False)
+    assert cli("export", *named(tiny_parakeet), OPENVINO, "precision=int8", "to=out").status == 0
+    monkeypatch.setattr("speecheval.export.cpu_graph.u8s8_saturates", lambda: True)
+    with pytest.raises(UnsupportedError, match="would saturate"):
+        run(tiny_corpus, "model=onnx", "model.path=out", OPENVINO)
+
+
+def test_export_writes_openvinos_own_format_too(cli, tiny_parakeet, tiny_corpus):
+    words = [*named(tiny_parakeet), OPENVINO, "precision=int8"]
+    assert cli("export", *words, "to=out").status == 0
+    model = import_openvino().Core().read_model("out/model.xml")
+    assert [port.any_name for port in model.inputs] == ["audio_signal", "length"]
+    found = run(tiny_corpus, "model=onnx", "model.path=out", OPENVINO)
+    assert found.transcripts == run(tiny_corpus, *words).transcripts
+
+
+def test_bench_holds_it_against_pytorch(cli, tiny_parakeet):
+    words = [OPENVINO, "audio_s=1", "iterations=2", "threads=1", "against=torch", "format=json"]
+    found = json.loads(cli("bench", *named(tiny_parakeet), *words).out)
+    assert (found["runtime"], found["within_tolerance"]) == ("openvino", True)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [("precision=fp16", "has no fp16"), ("device=cuda", "runs on the CPU")],
+)
+def test_what_it_cannot_do_is_refused(cli, words, message):
+    cli(OPENVINO, words).refused(message)
+
+
+def offline(program):
+    done = subprocess.run([sys.executable, "-c", OFFLINE + program], capture_output=True, text=True)
+    return done.returncode, done.stdout.splitlines()[-1:]
+
+
+@pytest.mark.slow
+def test_nothing_is_reported_over_the_network(tiny):
+    assert offline("import openvino") == (9, ["stopped exec"])
+    words = [*tiny, OPENVINO, "precision=int8"]
+    program = f"import speecheval; print(speecheval.evaluate({words!r}).row['runtime'])"
+    assert offline(program) == (0, ["openvino"])
