@@ -11,7 +11,18 @@ from speecheval.config.arguments import parse_arguments
 from speecheval.console import show_notes
 from speecheval.errors import INTERRUPTED, RequestError, SpeechevalError, suggestion
 
-COMMANDS = ("evaluate", "compare", "report", "runs", "score", "export", "bench", "fetch", "doctor")
+COMMANDS = (
+    "evaluate",
+    "compare",
+    "tune",
+    "report",
+    "runs",
+    "score",
+    "export",
+    "bench",
+    "fetch",
+    "doctor",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,22 +4,20 @@ import gc
 import logging
 import math
 import random
-import sys
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection, Pipe
-from typing import Annotated, Any
+from multiprocessing.connection import Connection
+from typing import Annotated
 
 from msgspec import Meta
 
 from speecheval.config.job import Job
 from speecheval.console import NO_PROGRESS, log, progress
 from speecheval.errors import RequestError
-from speecheval.execution.child import Failure, Row, run_in_child
+from speecheval.execution.child import Row
+from speecheval.execution.workers import Worker, start_worker
 from speecheval.measure.spinning import spin_setting
 from speecheval.report.speedup import Retimer, Speedup, Turn, speedup_of_turns
 from speecheval.results.run import Run
@@ -116,13 +114,13 @@ def plan_turns(first: Layout, second: Layout, shortest_s: float) -> list[Places]
 
 
 def _take_round(
-    sides: Sequence["_Side"], turns: Sequence[Places], number: int, limit_s: float | None
+    sides: Sequence[Worker], turns: Sequence[Places], number: int, limit_s: float | None
 ) -> list[Turn]:
     """Take the turns that fit `limit_s`, and then again those that other work disturbed."""
 
     def take(index: int, attempt: int) -> Turn:
         order = (1, 0) if (number + index + attempt) % 2 else (0, 1)
-        found = {side: sides[side].time(turns[index][side]) for side in order}
+        found = {side: _time(sides[side], turns[index][side]) for side in order}
         return Turn(found[0][0], found[1][0], max(found[0][1], found[1][1]))
 
     taken: list[Turn] = []
@@ -140,44 +138,18 @@ def _take_round(
     return taken
 
 
-@dataclass(frozen=True)
-class _Side:
-    run_id: str
-    connection: Connection
-    ended: Future[Row | Failure]
-
-    def time(self, places: Sequence[int]) -> tuple[float, float]:
-        """Return the seconds that these batches take, and the share that was lost."""
-        with suppress(OSError):  # If it has ended, `receive` says how.
-            self.connection.send(places)
-        return self.receive()
-
-    def receive(self) -> Any:
-        try:
-            return self.connection.recv()
-        except (EOFError, OSError):
-            failure = self.ended.result()
-            assert isinstance(failure, Failure)
-            raise failure.exception(f"Timing {self.run_id} again: ") from None
+def _time(side: Worker, places: Sequence[int]) -> tuple[float, float]:
+    """Return the seconds that these batches take, and the share that was lost."""
+    side.send(places)
+    return side.receive()
 
 
-@contextmanager
-def _start(run: Run, env: Mapping[str, str]) -> Iterator[_Side]:
-    ours, theirs = Pipe()
-    stop, job = threading.Event(), Job({}, config_dirs=run.record["config_dirs"])
-
-    def supervise() -> Row | Failure:
-        with theirs:
-            serve = partial(_serve, Run(None, run.record), theirs.fileno())
-            return run_in_child(serve, job, stop=stop, env=env, fds=[theirs.fileno()])
-
-    with ours, ThreadPoolExecutor(1) as pool:
-        try:
-            yield _Side(run.id, ours, pool.submit(supervise))
-        finally:
-            ours.close()
-            if sys.exception():
-                stop.set()
+def _start(run: Run, env: Mapping[str, str]) -> AbstractContextManager[Worker]:
+    serve, job = (
+        partial(_serve, Run(None, run.record)),
+        Job({}, config_dirs=run.record["config_dirs"]),
+    )
+    return start_worker(serve, job, f"Timing {run.id} again: ", env)
 
 
 def _serve(run: Run, descriptor: int, job: Job) -> Row:

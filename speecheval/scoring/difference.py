@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike
 
 from speecheval.scoring.bootstrap import FEWEST_SPEAKERS, LEVEL, RESAMPLES, SEED, Interval
 
-_TAIL = (1 - LEVEL) / 2
-_RANK = round(_TAIL * RESAMPLES)  # The first draw beyond a tail, counted from its end.
+TAIL = (1 - LEVEL) / 2
+# The draws resolve no smaller chance than this.
+LEAST_TAIL = 1 / RESAMPLES
 # A speaker who is harmed at all is seldom harmed just once.
 _PER_SPEAKER = 2
 # Evenly spaced quantiles of the exponential leave no noise in the bound for no differences.
@@ -25,21 +26,26 @@ _MOST_KEPT = 512
 
 
 def difference_interval(
-    added: ArrayLike, words: ArrayLike, speakers: Sequence[str | None], unseen: float
+    added: ArrayLike,
+    words: ArrayLike,
+    speakers: Sequence[str | None],
+    unseen: float,
+    tail: float = TAIL,
 ) -> Interval | None:
     """Bound sum(added) / sum(words). With under two utterances or no words there is no interval.
 
     Where speakers are known, it holds both the interval over utterances and that over speakers.
+    `tail` is the chance left beyond each end.
     """
     table = np.column_stack([added, words]).astype(float)
     if len(table) < 2 or not table[:, 1].any():
         return None
-    low, high, p_value = _bounds(table, unseen)
+    low, high, p_value = _bounds(table, unseen, tail)
     if None in speakers or len(set(speakers)) < 2:
         return Interval(low, high, p_value, "utterance", len(table))
     owner = np.unique(np.array(speakers), return_inverse=True)[1]
     by_speaker = np.column_stack([np.bincount(owner, column) for column in table.T])
-    other = _bounds(by_speaker, _PER_SPEAKER * unseen)
+    other = _bounds(by_speaker, _PER_SPEAKER * unseen, tail)
     decides = len(by_speaker) >= FEWEST_SPEAKERS or other[1] > high
     unit = ("speaker", len(by_speaker)) if decides else ("utterance", len(table))
     return Interval(min(low, other[0]), max(high, other[1]), max(p_value, other[2]), *unit)
@@ -51,19 +57,19 @@ def words_needed(
     """Estimate how many words would settle a verdict, if the difference stayed as it is."""
     if difference == margin:
         return None
-    reach = -log(_TAIL) * unseen / words
+    reach = -log(TAIL) * unseen / words
     if interval:
         unseen *= _PER_SPEAKER if interval.unit == "speaker" else 1
         reach = interval.high - difference if difference < margin else difference - interval.low
     # The unseen unit's part of the interval shrinks with the words, and the rest with their root.
-    fixed = min(reach, -log(_TAIL) * unseen / words)
+    fixed = min(reach, -log(TAIL) * unseen / words)
     sampling, room = sqrt(reach**2 - fixed**2), abs(margin - difference)
     factor = (sampling**2 + sqrt(sampling**4 + 4 * (fixed * room) ** 2)) / (2 * room**2)
     step = 10 ** max(0, len(str(ceil(words * factor))) - 2)
     return ceil(words * factor / step) * step
 
 
-def _bounds(table: np.ndarray, unseen: float) -> tuple[float, float, float]:
+def _bounds(table: np.ndarray, unseen: float, tail: float) -> tuple[float, float, float]:
     """Return the interval's ends over these units, and the two-sided p-value against zero."""
     from scipy import special
 
@@ -71,14 +77,15 @@ def _bounds(table: np.ndarray, unseen: float) -> tuple[float, float, float]:
     errors, weighed = _weighted_sums(table)
     # As Student's t does, this allows for a spread that was judged from few units.
     widening = (
-        special.stdtrit(units - 1, _TAIL) / special.ndtri(_TAIL) * sqrt((units + 1) / (units - 1))
+        special.stdtrit(units - 1, tail) / special.ndtri(tail) * sqrt((units + 1) / (units - 1))
     )
     drawn = total / words + widening * (errors / weighed - total / words)
     extra = _UNSEEN_WEIGHTS / words
     upper = drawn + extra * max(unseen, table[:, 0].max())
     lower = drawn - extra * max(unseen, -table[:, 0].min())
     beyond_zero = (min((lower <= 0).sum(), (upper >= 0).sum()) + 1) / (RESAMPLES + 1)
-    low, high = np.partition(lower, _RANK)[_RANK], np.partition(upper, ~_RANK)[~_RANK]
+    rank = int(tail * RESAMPLES + 1e-9)  # The first draw beyond a tail, counted from its end.
+    low, high = np.partition(lower, rank)[rank], np.partition(upper, ~rank)[~rank]
     return float(low), float(high), min(1.0, 2 * float(beyond_zero))
 
 

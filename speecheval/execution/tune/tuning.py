@@ -1,0 +1,123 @@
+"""One `tune`, from its words to its answer."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from math import inf
+
+from speecheval.config.arguments import Arguments, override_key
+from speecheval.config.objects import output_paths
+from speecheval.execution.tune.request import Request
+from speecheval.execution.tune.search import (
+    OutOfTimeError,
+    RuledOutError,
+    Search,
+    Setting,
+    Standing,
+    Status,
+)
+from speecheval.execution.tune.survey import take_survey
+from speecheval.execution.tune.timing import Stopwatch
+from speecheval.execution.tune.trials import RealTrials
+from speecheval.io.files import compute_digest
+from speecheval.measure.machine import describe_machine, library_versions
+from speecheval.scoring.bootstrap import bootstrap
+from speecheval.scoring.metrics import UNSEEN_ERRORS
+from speecheval.scoring.sequential import Referee
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`utterances` is how many its accuracy was checked on, and `runs` are the rows of that."""
+
+    overrides: Sequence[str]
+    status: Status
+    reason: str | None = None
+    speedup: float | None = None
+    utterances: int | None = None
+    error_diff: float | None = None
+    error_diff_low: float | None = None
+    error_diff_high: float | None = None
+    runs: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """These fields are tune's JSON, which docs/tune.md explains. The fastest comes first."""
+
+    overrides: Sequence[str] | None
+    speedup: float | None
+    speedup_low: float | None
+    speedup_high: float | None
+    verdict: str
+    finished: bool
+    baseline: Sequence[str]
+    margin: float
+    metric: str
+    elapsed_s: float
+    candidates: Sequence[Candidate]
+
+
+def tune(request: Request) -> Tuning:
+    started, baseline, kinds = time.monotonic(), request.baseline(), request.arithmetics()
+    deadline, job = started + (request.limits.budget_s or inf), request.job(baseline.words)
+    job.store.check()
+    survey = take_survey(job, [request.job(each) for each in (baseline.arithmetic, *kinds)])
+    gpus = dict(zip((baseline.arithmetic, *kinds), survey.gpus, strict=True))
+    baseline = replace(baseline, arithmetic=(*baseline.arithmetic, f"precision={survey.precision}"))
+    gpus[baseline.arithmetic] = survey.gpus[0]
+    refused = {kind: why for kind, why in zip(kinds, survey.refusals[1:], strict=True) if why}
+    usable = [kind for kind in kinds if kind not in refused]
+    settings = [s for kind in usable for s in request.settings(kind, survey.cores, gpus[kind])]
+    measured = [word for word in request.shared.typed if not word.startswith("output.")]
+    identity = [measured, survey.digests, describe_machine(), library_versions()]
+    notes = output_paths(job.config)[0] / "tune" / f"{compute_digest(identity)}.json"
+    referee = Referee(
+        request.margin, UNSEEN_ERRORS[survey.metric], len(survey.durations_s), len(usable) + 1
+    )
+    on_gpu, speedup = {kind for kind, count in gpus.items() if count}, None
+    with closing(Stopwatch(request, survey.durations_s, on_gpu, deadline)) as stopwatch:
+        trials = RealTrials(request, survey, baseline, stopwatch, notes, deadline)
+        search = Search(baseline, settings, trials, referee)
+        winner = search.run()
+        # The races that chose it flatter it, so it meets the baseline afresh.
+        with suppress(OutOfTimeError, RuledOutError):
+            if winner and winner.setting != baseline:
+                laps = trials.laps(winner.setting, baseline, final=True)
+                new, old = ([lap[side].seconds for lap in laps] for side in (0, 1))
+                winner.speed, speedup = sum(old) / sum(new), bootstrap(old, new, [None] * len(laps))
+    standings = sorted(search.standings.values(), key=lambda each: -(each.speed or 0))
+    candidates = [_describe(each, trials) for each in standings]
+    candidates += [Candidate(kind, "unsupported", why) for kind, why in refused.items()]
+    return Tuning(
+        overrides=_command(request.shared, winner.setting) if winner else None,
+        speedup=winner.speed if winner else None,
+        speedup_low=speedup.low if speedup else None,
+        speedup_high=speedup.high if speedup else None,
+        verdict="within" if winner else "inconclusive",
+        finished=search.finished,
+        baseline=baseline.words,
+        margin=request.margin,
+        metric=survey.metric,
+        elapsed_s=time.monotonic() - started,
+        candidates=candidates,
+    )
+
+
+def _command(shared: Arguments, setting: Setting) -> list[str]:
+    folders = [word for folder in shared.config_dirs for word in ("--config-dir", str(folder))]
+    own = [word for word in shared.typed if override_key(word) != "data.seed"]
+    return [*folders, *own, *setting.words]
+
+
+def _describe(standing: Standing, trials: RealTrials) -> Candidate:
+    runs = [run.id for run in trials.runs.get(standing.setting, {}).values()]
+    found = Candidate(
+        standing.setting.words, standing.status, standing.reason, standing.speed, runs=runs
+    )
+    if judged := standing.judgement:
+        found = replace(found, utterances=judged.utterances, error_diff=judged.difference)
+        if bounds := judged.interval:
+            found = replace(found, error_diff_low=bounds.low, error_diff_high=bounds.high)
+    return found

@@ -1,0 +1,91 @@
+"""Verdicts on several candidates, each on as much data as it needs, at the risk of one comparison.
+
+A first sample screens each candidate. It can drop one, and it plans the later looks, but it never
+counts towards a pass. So every candidate's share of the risk and every look's is fixed before the
+data that it is spent on is seen, and the shares sum to `compare`'s 2.5%.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from speecheval.scoring.bootstrap import Interval
+from speecheval.scoring.difference import LEAST_TAIL, TAIL, difference_interval, words_needed
+
+_SCREENED_SHARE, _FEWEST_SCREENED, _MOST_SCREENED = 0.08, 40, 400
+# Dropping a candidate risks no false pass, so it takes less evidence.
+_SCREENING_TAIL = 0.2
+# The first candidates to pass the screen get most of the risk. The others divide the rest.
+_SHARES = (0.7, 0.15)
+_SAFETY, _GROWTH = 2, 3
+# A look at more of the corpus than this would save too little.
+_WORTH_A_LOOK = 0.6
+
+
+class Paired(NamedTuple):
+    """One utterance: the errors that a candidate added, and the reference's length."""
+
+    added: int
+    length: int
+    speaker: str | None
+
+
+Sample = Mapping[str, Paired]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """`screened` means that the first sample dropped it. `utterances` is how many were run."""
+
+    verdict: Literal["within", "worse", "inconclusive", "screened"]
+    utterances: int
+    difference: float | None
+    interval: Interval | None
+
+
+class Referee:
+    """It judges up to `candidates` in turn, on a corpus of `utterances`."""
+
+    def __init__(self, margin: float, unseen: float, utterances: int, candidates: int) -> None:
+        self._margin, self._unseen, self.utterances = margin, unseen, utterances
+        screened = min(_MOST_SCREENED, int(_SCREENED_SHARE * utterances))
+        self.screened = screened if screened >= _FEWEST_SCREENED else 0
+        others = max(0, candidates - len(_SHARES))
+        shares = [*_SHARES[:candidates], *[(1 - sum(_SHARES)) / (others or 1)] * others]
+        self._tails = [TAIL * share / sum(shares) for share in shares]
+
+    def judge(self, sample: Callable[[int], Sample]) -> Judgement:
+        """`sample` runs so many utterances. Each sample must hold every smaller one."""
+        seen = sample(self.screened) if self.screened else {}
+        difference, interval = self._estimate(seen, _SCREENING_TAIL)
+        if interval and interval.low > self._margin:
+            return Judgement("screened", len(seen), difference, interval)
+        tail = self._tails.pop(0) if self._tails else 0.0
+        sizes = self._plan_looks(seen)[-max(1, int(tail / LEAST_TAIL)) :]
+        for size in sizes:
+            fresh = {name: each for name, each in sample(size).items() if name not in seen}
+            difference, interval = self._estimate(fresh, max(tail / len(sizes), LEAST_TAIL))
+            if interval and interval.high <= self._margin and tail >= LEAST_TAIL:
+                return Judgement("within", size, difference, interval)
+            if interval and interval.low > self._margin:
+                return Judgement("worse", size, difference, interval)
+        return Judgement("inconclusive", self.utterances, difference, interval)
+
+    def _plan_looks(self, seen: Sample) -> list[int]:
+        difference, interval = self._estimate(seen, TAIL)
+        length, sizes = sum(each.length for each in seen.values()), []
+        if difference is not None and (
+            needed := words_needed(max(difference, 0), interval, self._margin, length, self._unseen)
+        ):
+            size = len(seen) + max(len(seen), _SAFETY * needed * len(seen) // length)
+            while size < _WORTH_A_LOOK * self.utterances:
+                sizes.append(size)
+                size *= _GROWTH
+        return [*sizes, self.utterances]
+
+    def _estimate(self, sample: Sample, tail: float) -> tuple[float | None, Interval | None]:
+        if not any(each.length for each in sample.values()):
+            return None, None
+        added, lengths, speakers = zip(*sample.values(), strict=True)
+        interval = difference_interval(added, lengths, speakers, self._unseen, tail)
+        return sum(added) / sum(lengths), interval

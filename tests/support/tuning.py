@@ -1,0 +1,67 @@
+"""Trials for `tune` with made-up speeds and errors, on a corpus of test-clean's size."""
+
+import numpy as np
+
+from speecheval.execution.tune.search import RuledOutError, Search, Setting
+from speecheval.scoring.sequential import Paired, Referee
+
+UTTERANCES, SPEAKERS, MARGIN = 2620, 40, 0.002
+BASELINE = Setting(("baseline",))
+
+
+class Simulated:
+    """`truths` give each arithmetic's speed and its true rise in WER.
+
+    Besides that rise, `churn` of the words gain or lose an error, and speakers differ in how much
+    they are harmed. wav2vec2's int8 changes 367 transcripts, which is a churn of about 0.008.
+    """
+
+    def __init__(self, truths, seed=0, churn=0.008, noise=0.03, refused=()):
+        self.truths, self.churn, self.noise, self.refused = truths, churn, noise, dict(refused)
+        self.random, self.races, self.samples, self.added = np.random.default_rng(seed), [], [], {}
+        self.words = 1 + self.random.gamma(2, 9.5, UTTERANCES).astype(int)
+        self.speakers = np.arange(UTTERANCES) % SPEAKERS
+
+    def speed(self, setting):
+        speed = self.truths[setting.arithmetic[0]][0] if setting.arithmetic != ("baseline",) else 1
+        return speed * {1: 1, 4: 1.2, 16: 0.9}[setting.batch_size]
+
+    def race(self, challenger, leader):
+        self.races.append(challenger)
+        if challenger in self.refused:
+            raise RuledOutError(self.refused[challenger], "refused")
+        return self.speed(challenger) / self.speed(leader) * self.random.lognormal(0, self.noise)
+
+    def sample(self, setting, utterances):
+        self.samples.append((setting, utterances))
+        name = setting.arithmetic[0]
+        if name not in self.added:
+            rise = self.truths.get(name, (1, 0))[1]
+            harm = rise * self.random.gamma(2, 0.5, SPEAKERS)[self.speakers]
+            rates = np.stack([harm + self.churn / 2, np.full(UTTERANCES, self.churn / 2)])
+            gained, lost = self.random.poisson(rates * self.words)
+            rows = zip(
+                (gained - lost).tolist(), self.words.tolist(), map(str, self.speakers), strict=True
+            )
+            self.added[name] = [Paired(*row) for row in rows]
+        return dict(enumerate(self.added[name][:utterances]))
+
+    def depends_on_batches(self, setting):
+        return False
+
+    def search(self, margin=MARGIN):
+        settings = [Setting((name,), size) for name in self.truths for size in (1, 4, 16)]
+        referee = Referee(margin, 5, UTTERANCES, len(self.truths) + 1)
+        return Search(BASELINE, settings, self, referee)
+
+    def winner(self):
+        return self.search().run().setting.arithmetic[0]
+
+
+def share_named(truths, names, trials, **options):
+    return np.mean([Simulated(truths, seed, **options).winner() in names for seed in range(trials)])
+
+
+def twenty(rises):
+    """The first is the fastest."""
+    return {f"c{n}": (6 * 0.92**n, rise) for n, rise in enumerate(rises)}
