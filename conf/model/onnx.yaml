@@ -12,3 +12,5 @@ output: null
 subsampling: null
 durations: null # A TDT's, such as [0,1,2,3,4].
 max_symbols: null # A transducer's most tokens on one frame.
+language: null # For Whisper. By default that of the export, or else detected.
+task: null

@@ -74,10 +74,15 @@ def our_turn(overrides: str, folder: Path, manifest: Path, threads: int) -> Turn
     row = result.row
     seconds = [batch_seconds(batch) for batch in Run(result.folder, {"row": row}).batches()]
     shares = 1 - row["infer_s"] / sum(seconds), row["wall_s"] / sum(seconds) - 1
-    return Turn(seconds, dict(result.transcripts), *shares)
+    # Shards work at the same time, so only their elapsed time counts.
+    return Turn(
+        [row["wall_s"]] if row["shards"] > 1 else seconds, dict(result.transcripts), *shares
+    )
 
 
-def contenders(is_parakeet: bool, batch_sizes: Sequence[int]) -> dict[tuple[str, str], Contender]:
+def contenders(is_parakeet: bool, options: argparse.Namespace) -> dict[tuple[str, str], Contender]:
+    batch_sizes = options.batch_sizes
+
     def peer(function: Any, **options: Any) -> Contender:
         return partial(peer_turn, partial(function, **options))
 
@@ -90,9 +95,13 @@ def contenders(is_parakeet: bool, batch_sizes: Sequence[int]) -> dict[tuple[str,
             for size in (1, *sizes)
         }
 
+    def further(words: str) -> dict[Any, Contender]:
+        precision = dict(word.split("=", 1) for word in words.split()).get("precision", "fp32")
+        return {(f"speecheval, {words}", precision): partial(our_turn, words)}
+
     # onnx-asr has no wav2vec2.
     onnx_asr = {("onnx-asr on our export", "fp32"): peer(cpu_peers.onnx_asr_on_our_export)}
-    return {
+    entered = {
         ("transformers", "fp32"): peer(cpu_peers.transformers_loop, dtype="float32"),
         **(onnx_asr if is_parakeet else {}),
         **ours("torch", "fp32"),
@@ -102,7 +111,13 @@ def contenders(is_parakeet: bool, batch_sizes: Sequence[int]) -> dict[tuple[str,
         (BASELINE, "int8"): peer(cpu_peers.stock_onnx, int8=True),
         ("transformers", "bf16"): peer(cpu_peers.transformers_loop, dtype="bfloat16"),
         **ours("torch", "bf16"),
+        **ours("openvino", "fp32", batch_sizes),
+        **ours("openvino", "int8", batch_sizes),
     }
+    if options.only:
+        needed = (BASELINE, "speecheval, onnx")
+        entered = {key: each for key, each in entered.items() if key[0] in needed}
+    return entered | {key: each for w in options.settings for key, each in further(w).items()}
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -112,7 +127,7 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def race(model: str, manifest: Path, options: argparse.Namespace, rates: dict[str, float]) -> str:
     checkpoint = find_checkpoint(MODELS.get(model, model), None)
-    entered = contenders(checkpoint.config["model_type"] == "parakeet_ctc", options.batch_sizes)
+    entered = contenders(checkpoint.config["model_type"] == "parakeet_ctc", options)
     rows = [json.loads(line) for line in manifest.read_text().splitlines()]
     lengths = [soundfile.info(row["audio"]).frames for row in rows]
     work = in_new_process(cpu_ceiling.operations, checkpoint.folder, lengths)
@@ -156,6 +171,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--batch-sizes", type=int, nargs="*", default=[4], help="besides 1")
+    parser.add_argument(
+        "--settings", nargs="*", default=[], metavar="WORDS",
+        help="more of ours, such as 'precision=int8 calibration=DIR shards=2 threads=1'",
+    )  # fmt: skip
+    parser.add_argument("--only", action="store_true", help="those, onnx and the stock export")
     options = parser.parse_args()
     spoken = [u for u in LibriSpeech(options.data).read() if isinstance(u, speecheval.Utterance)]
     chosen = spoken[:: max(1, len(spoken) // options.utterances)][: options.utterances]

@@ -12,27 +12,11 @@ from pathlib import Path
 
 import cpu_peers
 import numpy as np
-import soundfile
 from tabulate import tabulate
-from turns import RATE, Transcribe, race, speecheval_contender
+from turns import GROUP, RATE, Transcribe, in_batches, race, read_groups, speecheval_contender
 
-import speecheval
-from speecheval.corpus.readers.librispeech import LibriSpeech
 from speecheval.measure.machine import cpu_features, cpu_name, usable_cores
 from speecheval.models.hub import find_checkpoint
-
-GROUP = 8
-
-
-def in_batches(recognize, size: int) -> Transcribe:
-    return lambda waveforms: (
-        [
-            text
-            for i in range(0, len(waveforms), size)
-            for text in recognize(waveforms[i : i + size])
-        ],
-        {},
-    )
 
 
 def onnx_asr_contender(export: Path, threads: int, size: int) -> Transcribe:
@@ -73,14 +57,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, GROUP])
     options = parser.parse_args()
-    files = [
-        u.audio for u in LibriSpeech(options.data).read() if isinstance(u, speecheval.Utterance)
-    ]
-    files.sort(key=lambda file: soundfile.info(file).frames)
-    firsts = [
-        (2 * n + 1) * (len(files) - GROUP) // (2 * options.groups) for n in range(options.groups)
-    ]
-    groups = [[soundfile.read(f, dtype="float32")[0] for f in files[i : i + GROUP]] for i in firsts]
+    groups, _ = read_groups(options.data, options.groups)
     folder, threads = find_checkpoint(options.model, None).folder, options.threads
     export = options.export or cpu_peers.our_export(folder)
     words = ["model=hf", f"model.path={folder}", "runtime=onnx", "device=cpu", f"threads={threads}"]

@@ -14,7 +14,7 @@ import numpy as np
 
 # Gives the texts of some waveforms, and the seconds of any stages that it can tell apart.
 Transcribe = Callable[[list[np.ndarray]], tuple[list[str], dict[str, float]]]
-RATE = 16000
+RATE, GROUP = 16000, 8
 _loaded: list[Transcribe] = []
 
 
@@ -89,3 +89,29 @@ def speecheval_contender(words: Sequence[str]) -> Transcribe:
         return texts, stages
 
     return transcribe
+
+
+def in_batches(recognize, size: int) -> Transcribe:
+    return lambda waveforms: (
+        [
+            text
+            for i in range(0, len(waveforms), size)
+            for text in recognize(waveforms[i : i + size])
+        ],
+        {},
+    )
+
+
+def read_groups(data: str | None, count: int) -> tuple[list[list[np.ndarray]], list[str]]:
+    """Return groups of like length, spread over a LibriSpeech split, and all their references."""
+    import soundfile
+
+    from speecheval.corpus.readers.librispeech import LibriSpeech
+    from speecheval.corpus.utterance import Utterance
+
+    found = [each for each in LibriSpeech(data).read() if isinstance(each, Utterance)]
+    found.sort(key=lambda each: soundfile.info(each.audio).frames)
+    firsts = [(2 * n + 1) * (len(found) - GROUP) // (2 * count) for n in range(count)]
+    groups = [found[first : first + GROUP] for first in firsts]
+    waveforms = [[soundfile.read(u.audio, dtype="float32")[0] for u in group] for group in groups]
+    return waveforms, [each.text for group in groups for each in group]

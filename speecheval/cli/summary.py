@@ -12,6 +12,7 @@ from speecheval.measure.contention import is_contended
 from speecheval.results.caveats import accuracy_mark, mark_notes, networks_apart, speed_mark
 from speecheval.results.run import Run
 from speecheval.results.store import Store
+from speecheval.scoring.faults import describe_faults
 
 if TYPE_CHECKING:
     from speecheval.execution.sweep import Outcome
@@ -150,6 +151,8 @@ def summary(run: Run, store: Store) -> str:
     ]
     if row["padding_safe"] is False:
         lines += ["      Padding changed this model's output, so its errors depend on the batches"]
+    if faults := describe_faults(row):
+        lines += [textwrap.fill(faults, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)]
     if shared := row["calibration_overlap"]:
         lines += [f"      int8 was calibrated on {shared:,} of these utterances"]
     if row["rtf"] is not None:

@@ -12,7 +12,7 @@ _LITERAL = {
     "path", "dir", "csv", "to", "ref", "hyp", "run", "baseline", "candidate", "select", "engine",
     "inputs", "vocabulary", "checkpoint", "replacements", "revision", "split", "subset", "url",
     "language", "against", "name", "audio", "label", "delete", "test_set",
-    "target_lang", "suite", "by", "keywords", "calibration",
+    "target_lang", "suite", "by", "keywords", "calibration", "prompt",
 }  # fmt: skip
 # Keys under these take any name, with no need for Hydra's leading +.
 _OPEN_ENDED = ("dims.", "values.", "runtime.provider_options.", "model.network.")

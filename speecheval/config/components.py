@@ -22,9 +22,10 @@ from speecheval.features.config import FeatureChoice
 from speecheval.io.files import packaged
 from speecheval.measure.machine import usable_cores
 from speecheval.models.function import FunctionModel, configured_function
+from speecheval.models.generative import GenerativeModel
 
 if TYPE_CHECKING:
-    from speecheval.models.base import Model, ModelSource
+    from speecheval.models.base import AnyModel, Model, ModelSource
     from speecheval.runtimes.base import Backend, Target
 
 # A function does all of this in its own way.
@@ -105,13 +106,15 @@ class Components:
         device = self.backend.select_device(asked.device, asked.precision)
         return Target(device, asked.precision, asked.threads or usable_cores())
 
-    def model(self) -> "Model | FunctionModel":
+    def model(self) -> "AnyModel":
         from speecheval.export.network import TorchNetwork
         from speecheval.models.calibration import with_calibration
 
         model = self.source.load(self.features)
         if isinstance(model, FunctionModel):
             return model
+        if isinstance(model, GenerativeModel):
+            return model.on_corpus_in(self.config.get("data", {}).get("language"))
         if audio := self.calibration(model.sample_rate):
             model = with_calibration(model, audio.digest, audio.waveforms)
         if checked(_ModelKeys, self.config["model"], "model.").implementation == "tuned":
@@ -134,8 +137,13 @@ class Components:
 
     def network_model(self, command: str) -> "Model":
         """Return the model for a command that needs its network."""
-        if isinstance(model := self.model(), FunctionModel):
-            raise RequestError(f"{command} needs a network, and {model.path} is a function.")
+        if isinstance(model := self.model(), FunctionModel | GenerativeModel):
+            kind = (
+                "is a function"
+                if isinstance(model, FunctionModel)
+                else "runs only through generate"
+            )
+            raise RequestError(f"{command} needs a network, and {model.path} {kind}.")
         return model
 
 

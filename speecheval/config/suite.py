@@ -117,7 +117,9 @@ def _settings(name: str, entry: Any, folder: Path, base: Config) -> dict[str, st
     if (language := own.get("data.language", "null")) != "null":
         if not (code := re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", language.lower())):
             raise RequestError(f"language: {language} must be a language's code, such as de.")
-        if "language" in base["model"]:
+        # These two families hold many kinds of model, of which few take a language.
+        is_general = str(base["model"].get("_target_")).endswith((".HfModel", ".OnnxModel"))
+        if "language" in base["model"] and not is_general:
             own["model.language"] = code[1]
         model = base["model"]
         has_adapters = model.get("target_lang") or "mms" in str(model.get("path")).lower()

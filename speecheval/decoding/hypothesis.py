@@ -10,6 +10,8 @@ class Hypothesis:
 
     For each of `tokens`, `frames` has the encoder frame at which it starts, `durations` its number
     of frames, and `scores` its log-probability at that start. `length` counts all the frames.
+    A generative decoder says whether it was `truncated` at its limit, and any `language` that it
+    detected.
     """
 
     text: str
@@ -18,3 +20,5 @@ class Hypothesis:
     durations: Sequence[int] = ()
     scores: Sequence[float] = ()
     length: int = 0
+    truncated: bool | None = None
+    language: str | None = None

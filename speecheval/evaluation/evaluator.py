@@ -23,7 +23,6 @@ from speecheval.evaluation.journal import Journal
 from speecheval.evaluation.probe import probe_padding
 from speecheval.evaluation.recognizers import Loaded, load_recognizer
 from speecheval.evaluation.recognizers.base import Decoding, NotFiniteError
-from speecheval.evaluation.recognizers.whisper import WhisperRecognizer
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, Outcome
 from speecheval.evaluation.schedule import open_schedule
 from speecheval.evaluation.settings import Settings
@@ -33,8 +32,8 @@ from speecheval.measure.contention import ContentionMeter
 from speecheval.measure.machine import describe_machine, library_versions, usable_cores
 from speecheval.measure.memory import peak_rss_mb
 from speecheval.measure.timings import BatchTiming
-from speecheval.models.base import Model
-from speecheval.models.function import FunctionModel
+from speecheval.models.base import AnyModel, Model
+from speecheval.models.generative import GenerativeModel
 from speecheval.runtimes.base import Backend, Target, activate
 from speecheval.runtimes.devices import Device
 
@@ -65,16 +64,20 @@ class Evaluator:
 
     def __init__(
         self,
-        model: Model | FunctionModel,
+        model: AnyModel,
         backend: Backend | None,
         target: Target,
         padding: Padding,
         settings: Settings,
     ) -> None:
         on_gpu = target.device.is_gpu
-        if settings.timestamps and (isinstance(model, FunctionModel) or model.decoder):
+        if settings.timestamps and (not isinstance(model, Model) or model.decoder):
             raise UnsupportedError(
                 f"timestamps=true needs a CTC model or a transducer, which {model.path} is not."
+            )
+        if settings.profile and isinstance(model, GenerativeModel):
+            raise UnsupportedError(
+                f"profile=true needs a network, and {model.path} has none apart."
             )
         if padding.round_lengths is None:
             padding = replace(padding, round_lengths=on_gpu and model.padding_exact)
@@ -228,7 +231,11 @@ class Evaluator:
             seconds[name] = seconds.get(name, 0.0) + elapsed_s
         device.watch_memory()
         keep_all = self.settings.timestamps
-        parts = {i: hypotheses[i] for i, c in enumerate(batch.chunks) if keep_all or c.parts > 1}
+        parts = {
+            i: hypotheses[i]
+            for i, c in enumerate(batch.chunks)
+            if keep_all or c.parts > 1 or hypotheses[i].truncated is not None
+        }
         timing = BatchTiming(batch, decoding.frames_fed, decoding.frames_real, seconds)
         return timing, [hypothesis.text for hypothesis in hypotheses], parts
 
@@ -258,6 +265,7 @@ class Evaluator:
             implementation=loaded.implementation,
             networks=loaded.networks,
             decoder=loaded.recognizer.decoder,
+            timed_apart=loaded.timed_apart,
             padding=plan.padding,
             padding_seconds=plan.padding_seconds,
             padding_rounded=plan.rounded,
@@ -284,12 +292,11 @@ class Evaluator:
                 )  # fmt: skip
             yield self._loaded
 
-    def change_prompt(self, model: Model | FunctionModel) -> None:
+    def change_prompt(self, model: AnyModel) -> None:
         """Go on with a model that differs from this one only in what its decoder is told."""
         self.model = model
-        if self._loaded and isinstance(recognizer := self._loaded.recognizer, WhisperRecognizer):
-            assert isinstance(model, Model) and model.decoder
-            recognizer.prompt = model.decoder.prompt
+        if self._loaded:
+            self._loaded.change_prompt(model)
 
     def close(self) -> None:
         """Free the weights and buffers. Using the evaluator again loads them again."""

@@ -14,7 +14,7 @@ class BatchRecord:
 
     `span` is the elapsed time that it accounts for, in seconds since the epoch. `texts` has an
     entry for each chunk. `parts` keeps, by place in the batch, the hypotheses that are still to be
-    joined or timed.
+    joined, timed or searched for faults.
     `lost_s` is the time found lost to other work since the last record, where that is measured.
     """
 
@@ -43,6 +43,7 @@ class Conditions:
     implementation: str | None
     networks: str | None
     decoder: str | None
+    timed_apart: str | None
     padding: str | None
     padding_seconds: float | None
     padding_rounded: bool

@@ -24,9 +24,10 @@ from speecheval.evaluation.summary import Summary
 from speecheval.export.network import TorchNetwork
 from speecheval.features.config import FeatureChoice
 from speecheval.io.cache import remembered_sha256
-from speecheval.models.base import Model, ModelSource
+from speecheval.models.base import AnyModel, Model, ModelSource
 from speecheval.models.ctc_model import CtcModel
 from speecheval.models.function import FunctionModel, Transcribe, live_function
+from speecheval.models.generative import GenerativeModel
 from speecheval.models.live import describe_live, fingerprint
 from speecheval.results.data_columns import data_columns
 from speecheval.results.failures import superseded_runs
@@ -87,7 +88,7 @@ class Session:
         return self.components.target()
 
     @cached_property
-    def model(self) -> Model | FunctionModel:
+    def model(self) -> AnyModel:
         return self.components.model()
 
     @cached_property
@@ -112,7 +113,7 @@ class Session:
         options = checked(RunOptions, parts.config)
         self.scoring = Scoring(build(job.config["normalizer"], "normalizer"), options.metric)
         self.components, self.options = replace(parts, backend=self.components.backend), options
-        if not is_same:
+        if not is_same or isinstance(vars(self).get("model"), GenerativeModel):
             self.model = parts.model()
             if "evaluator" in vars(self):
                 self.evaluator.change_prompt(self.model)
@@ -200,9 +201,10 @@ class Session:
             "with_notation": sum(each.uses_notation for each in corpus.transcripts({})),
         }
         engine = job.config["runtime"].get("engine")
-        if isinstance(model := self.model, Model):
-            encoder, device = model.encoder, self.target.device
-            own = "fp32" if isinstance(encoder, TorchNetwork) else encoder.graph().precision
+        if not isinstance(model := self.model, FunctionModel):
+            own, device = "fp32", self.target.device
+            if isinstance(model, Model) and not isinstance(model.encoder, TorchNetwork):
+                own = model.encoder.graph().precision
             columns = {
                 **columns,
                 "runtime_version": self._runtime_version(),

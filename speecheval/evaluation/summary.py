@@ -13,11 +13,11 @@ from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.decoding.seams import join_at_seams
 from speecheval.decoding.words import timed_words
 from speecheval.errors import SpeechevalError
+from speecheval.evaluation.faults import fault_columns, with_faults
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement
 from speecheval.io.nist import Word
 from speecheval.measure.timings import Pass, batch_records, covered_s, median_pass, speed_columns
-from speecheval.models.base import Model
-from speecheval.models.function import FunctionModel
+from speecheval.models.base import AnyModel, Model
 from speecheval.results.run_files import run_files
 from speecheval.results.schema import Row
 from speecheval.scoring.alignment import Transcript
@@ -35,7 +35,7 @@ class Summary:
 
 def summarize(
     corpus: Corpus,
-    model: Model | FunctionModel,
+    model: AnyModel,
     scoring: Scoring,
     shards: Sequence[Measurement],
     timestamps: bool = False,
@@ -48,8 +48,11 @@ def summarize(
     if unsteady := sum(any(p.transcripts[k] != text for p in passes) for k, text in hyps.items()):
         log.warning("%d transcripts differ between passes; the median pass's are kept.", unsteady)
     transcripts = corpus.transcripts(hyps)
+    hypotheses = _join_parts((r for r in records if r.repeat == reported), model)
     if timestamps:
-        transcripts = _with_words(transcripts, (r for r in records if r.repeat == reported), model)
+        transcripts = _with_words(transcripts, hypotheses, model)
+    if is_generative := any(each.truncated is not None for each in hypotheses.values()):
+        transcripts = with_faults(transcripts, hypotheses, corpus, scoring.normalizer)
     accuracy = score(transcripts, scoring.normalizer, scoring.metric)
     audio_s = sum(first.cut.get(name, clip.duration_s) for name, clip in corpus.clips.items())
     resumed_batches = sum(shard.resumed_batches for shard in shards)
@@ -57,6 +60,7 @@ def summarize(
         model_path=model.path,
         model_hash=model.digest,
         decoder=conditions.decoder,
+        timed_apart=conditions.timed_apart,
         runtime_version=conditions.runtime_version,
         provider=conditions.provider,
         device=first.device and ",".join(sorted({str(each.device) for each in outcomes})),
@@ -89,6 +93,7 @@ def summarize(
         peak_gpu_mb=first.peak_gpu_mb and max(each.peak_gpu_mb or 0 for each in outcomes),
     )
     row |= cast(Row, (accuracy.columns() if accuracy else {}) | speed_columns(passes, audio_s))
+    row |= cast(Row, fault_columns(transcripts, accuracy) if is_generative else {})
     interval = accuracy and accuracy.interval
     metadata = {
         "machine": first.machine,
@@ -129,9 +134,7 @@ def _shared_conditions(shards: Sequence[Measurement]) -> Conditions:
     return shards[0].conditions
 
 
-def _passes(
-    records: Iterable[BatchRecord], conditions: Conditions, model: Model | FunctionModel
-) -> list[Pass]:
+def _passes(records: Iterable[BatchRecord], conditions: Conditions, model: AnyModel) -> list[Pass]:
     by_repeat = defaultdict(list)
     for record in sorted(records, key=lambda each: (each.repeat, each.index)):
         by_repeat[record.repeat].append(record)
@@ -153,7 +156,7 @@ def _contention(records: Sequence[BatchRecord]) -> float | None:
     return min(1.0, sum(lost) / elapsed_s) if lost and elapsed_s else None
 
 
-def join_texts(records: Iterable[BatchRecord], model: Model | FunctionModel) -> dict[str, str]:
+def join_texts(records: Iterable[BatchRecord], model: AnyModel) -> dict[str, str]:
     records = list(records)
     texts: dict[str, str] = {}
     for record in records:
@@ -161,9 +164,7 @@ def join_texts(records: Iterable[BatchRecord], model: Model | FunctionModel) -> 
     return texts | {name: each.text for name, each in _join_parts(records, model).items()}
 
 
-def _join_parts(
-    records: Iterable[BatchRecord], model: Model | FunctionModel
-) -> dict[str, Hypothesis]:
+def _join_parts(records: Iterable[BatchRecord], model: AnyModel) -> dict[str, Hypothesis]:
     """A long utterance's chunks may be in any batches, of any shards."""
     parts: dict[str, dict[int, Hypothesis]] = defaultdict(dict)
     for record in records:
@@ -172,12 +173,13 @@ def _join_parts(
             parts[chunks[place].id][chunks[place].start] = hypothesis
     joined = {}
     for name, by_start in parts.items():
+        if len(by_start) == 1:
+            (joined[name],) = by_start.values()
+            continue
         assert isinstance(model, Model)
         starts, stride = sorted(by_start), model.spec.rule_from_samples.stride
         own, frames = [by_start[start] for start in starts], [start // stride for start in starts]
-        if not own[1:]:
-            joined[name] = own[0]
-        elif model.spec.search:
+        if model.spec.search:
             joined[name] = join_at_seams(own, frames, model.spec.vocabulary, model.spec.frame_s)
         else:
             joined[name] = join_hypotheses(own, frames, model.spec.vocabulary)
@@ -185,10 +187,10 @@ def _join_parts(
 
 
 def _with_words(
-    transcripts: Sequence[Transcript], records: Iterable[BatchRecord], model: Model | FunctionModel
+    transcripts: Sequence[Transcript], hypotheses: Mapping[str, Hypothesis], model: AnyModel
 ) -> list[Transcript]:
     assert isinstance(model, Model)
-    hypotheses, vocabulary = _join_parts(records, model), model.spec.vocabulary
+    vocabulary = model.spec.vocabulary
 
     def words(each: Transcript) -> list[Word]:
         hypothesis = hypotheses.get(each.id, Hypothesis(""))

@@ -5,6 +5,7 @@ from typing import cast
 
 from speecheval.batching.padding import Padding
 from speecheval.export.precision import step_precision
+from speecheval.models.attention_steps import step_profile
 from speecheval.models.base import ENCODER, Model
 from speecheval.models.profiles import build_profiles
 from speecheval.models.steps import StepLayout
@@ -17,9 +18,12 @@ def plan_targets(
     """The encoder comes last, so that it is not in memory while the others are read."""
     targets = {}
     for name, network in model.networks.items():
-        if name != ENCODER and model.spec.search:
+        if name != ENCODER and (model.spec.search or model.decoder):
             precision = step_precision(network, target.precision, on_gpu=target.device.is_gpu)
-            profile = StepLayout.of(model.networks).profile(network, batch_size)
+            if model.decoder and model.decoder.rules:
+                profile = step_profile(network, batch_size, model.decoder.rules.positions)
+            else:
+                profile = StepLayout.of(model.networks).profile(network, batch_size)
             targets[name] = replace(
                 target, precision=cast(Precision | None, precision), profiles=[profile], step=name
             )

@@ -1,5 +1,6 @@
 """From a PyTorch module to an ONNX file that has been seen to compute the same."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -45,10 +46,14 @@ def _write(
     example: tuple[Tensor, ...],
     path: Path,
 ) -> None:
-    free_axes = tuple(
+    free_axes: tuple[object, ...] = tuple(
         {axis: size for axis, size in enumerate(spec.shape) if isinstance(size, str)} or None
         for spec in inputs
     )
+    kinds = [each.kind for each in inspect.signature(module.forward).parameters.values()]
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        first = kinds.index(inspect.Parameter.VAR_POSITIONAL)
+        free_axes = (*free_axes[:first], free_axes[first:])
     try:
         with quiet_libraries():
             program = torch.onnx.export(

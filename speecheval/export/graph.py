@@ -22,7 +22,7 @@ _DTYPES = {
 }  # fmt: skip
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _DYNAMIC_INT8 = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulInteger", "ConvInteger"}
-_READER_VERSION = 1
+_READER_VERSION = 2
 # Where our own Q/DQ graphs name their recipe, which their operators do not show.
 RECIPE_KEY = "speecheval.quantization"
 # The largest weight whose products with two bytes still sum to 16 bits.
@@ -193,8 +193,11 @@ def _precision(
         for attribute in node.attribute
         if attribute.name == "to"
     }
+    # Nor does an embedding, of which a step reads one row.
+    tables = {node.input[0] for node in nodes if node.op_type == "Gather"}
+    tables -= {name for node in nodes if node.op_type != "Gather" for name in node.input}
     sizes: Counter[str] = Counter()
-    for tensor in tensors:
+    for tensor in [each for each in tensors if each.name not in tables] or tensors:
         dtype = _DTYPES.get(cast_to.get(tensor.name, tensor.data_type))
         if dtype in _PRECISIONS:
             sizes[_PRECISIONS[dtype]] += prod(tensor.dims)

@@ -53,8 +53,11 @@ def write_int8(source: Graph, path: Path, qdq: Int8Form | None = None) -> None:
 def choose_matmuls(source: Graph, model: ir.Model, opset: int = _QDQ_SINCE_OPSET) -> list[Matmul]:
     """Return the matmuls to quantise, or refuse a graph that would mostly stay in floats."""
     matmuls = list(find_matmuls(model.graph))
+    # The last layer decides the close calls, and costs little but in a decoder's step.
     if len(matmuls) >= _FEWEST_TO_SPARE_ONE:
-        matmuls.pop()  # The last layer costs little, and decides the close calls.
+        is_large = 5 * matmuls[-1].weight.size > sum(each.weight.size for each in matmuls)
+        if not (is_large and _is_step(matmuls[-1].source)):
+            matmuls.pop()
     # A step reads one row of an embedding, however many it has.
     constants = [
         value.const_value
@@ -75,6 +78,10 @@ def choose_matmuls(source: Graph, model: ir.Model, opset: int = _QDQ_SINCE_OPSET
 def follows_norm(value: ir.Value) -> bool:
     producer = value.producer()
     return producer is not None and producer.op_type == "LayerNormalization"
+
+
+def _is_step(value: ir.Value) -> bool:
+    return value.shape is not None and value.shape[1:-1] == (1,)
 
 
 def level_frames(source: ir.Value, splice: Splice) -> tuple[ir.Value, ir.Value]:
@@ -124,7 +131,7 @@ def _quantize_activations(
     another utterance's, so there the step and the zero are fixed, and no row can affect another.
     Q/DQ nodes have no other way.
     """
-    is_fixed = qdq or (source.shape is not None and source.shape[1:-1] == (1,))
+    is_fixed = qdq or _is_step(source)
     if follows_norm(source) and not is_fixed:
         return tuple(splice.node("DynamicQuantizeLinear", [source], outputs=3))
     levelled, peaks = level_frames(source, splice)

@@ -10,6 +10,8 @@ from speecheval.export.network import EXPORT_VERSION, Network
 from speecheval.features.config import FeatureChoice, FrontEndConfig
 from speecheval.io.cache import cached_value
 from speecheval.lengths import LengthRule
+from speecheval.models.function import FunctionModel
+from speecheval.models.generative import GenerativeModel
 from speecheval.models.whisper_decoder import WhisperDecoder
 
 ENCODER = "encoder"
@@ -112,10 +114,13 @@ class Model:
     card, network = property(lambda self: self.spec), encoder
 
 
+AnyModel = Model | GenerativeModel | FunctionModel
+
+
 class ModelSource(Protocol):
     """Where a model comes from: what `model=` names."""
 
-    def load(self, features: FeatureChoice) -> Model:
+    def load(self, features: FeatureChoice) -> Model | GenerativeModel:
         """Describe the model. Its weights stay on disk until a runtime asks for them."""
 
 

@@ -1,4 +1,4 @@
-"""A CTC or transducer checkpoint of transformers. The built-in models are presets of it."""
+"""Any speech-to-text checkpoint of transformers. The built-in models are presets of it."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,6 +17,7 @@ from speecheval.lengths import LengthRule, measure_rule
 from speecheval.models import hf_transducer
 from speecheval.models.base import Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import ctc_network
+from speecheval.models.generative import GenerativeModel, generative_class, sample_rate
 from speecheval.models.hub import Checkpoint, find_checkpoint
 from speecheval.models.networks import wav2vec2
 from speecheval.models.networks.parakeet import ParakeetNetwork
@@ -30,13 +31,29 @@ class HfModel:
     if_refused: str = ""
     implementation: Implementation = "tuned"
     target_lang: str | None = None
+    language: str | None = None
+    prompt: str | None = None
 
-    def load(self, features: FeatureChoice) -> Model:
+    def load(self, features: FeatureChoice) -> Model | GenerativeModel:
         checkpoint = find_checkpoint(
             self.path, self.revision, trust_remote_code=self.trust_remote_code,
             advice=self.if_refused, target_lang=self.target_lang,
         )  # fmt: skip
-        if checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES:
+        is_transducer = checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES
+        if not is_transducer and (auto_class := generative_class(checkpoint.config)):
+            if features != FeatureChoice():
+                raise RequestError(f"{self.path} computes its own features. Leave out features.")
+            rate = sample_rate(checkpoint)
+            return GenerativeModel(
+                self.path, checkpoint, auto_class, rate, self.language, self.prompt
+            )
+        if self.language or self.prompt:
+            require_ctc(self.path, checkpoint.config | {"architectures": None})
+            raise RequestError(
+                "model.language and model.prompt are for a generative model, which "
+                f"{self.path} is not."
+            )
+        if is_transducer:
             return self._transducer(checkpoint, features)
         require_ctc(self.path, checkpoint.config)
         spec = cached_spec(checkpoint.digest, partial(describe, checkpoint))
@@ -105,9 +122,8 @@ def require_ctc(path: str, config: dict[str, Any]) -> None:
     classes = config.get("architectures") or []
     if classes and not any("CTC" in name for name in classes):
         raise RequestError(
-            f"{path} is a {classes[0]}, which is not a CTC model or a Parakeet transducer. "
-            "Encoder-decoder models other than Whisper, and checkpoints with no fine-tuned head, "
-            "are not supported."
+            f"{path} is a {classes[0]}, which is not a CTC model, a Parakeet transducer or a "
+            "generative speech model. A checkpoint that was only pretrained needs fine-tuning."
         )
 
 

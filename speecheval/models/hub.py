@@ -14,7 +14,7 @@ from speecheval.io.cache import content_digest
 from speecheval.io.files import compute_digest
 from speecheval.models.snapshots import download, matching
 
-_SETTINGS = ["*.json", "*.txt", "*.model"]
+_SETTINGS = ["*.json", "*.txt", "*.model", "chat_template.jinja", "adapter_model.safetensors"]
 _WEIGHTS = (
     ["model.safetensors", "model-*-of-*.safetensors"],
     ["pytorch_model.bin", "pytorch_model-*-of-*.bin"],
@@ -23,7 +23,7 @@ _WEIGHTS = (
 _PARTS = (
     ["config.json"],
     ["preprocessor_config.json", "processor_config.json"],
-    ["tokenizer.json", "vocab.json", "vocab.txt", "*.model"],
+    ["tokenizer.json", "vocab.json", "vocab.txt", "tekken.json", "*.model"],
 )
 # Weights that only training uses, which checkpoints often leave out.
 _TRAINING_ONLY = ("masked_spec_embed",)
@@ -41,25 +41,29 @@ class Checkpoint:
     trust_remote_code: bool
     target_lang: str | None = None
 
-    def load(self, class_name: str, **options: Any) -> Any:
+    def load(self, class_name: str | type, **options: Any) -> Any:
         """Call `from_pretrained` of one of transformers' classes, quietly and with no network."""
         with _quiet_transformers() as transformers:
             try:
-                return getattr(transformers, class_name).from_pretrained(
+                own: Any = class_name
+                return (
+                    getattr(transformers, own) if isinstance(own, str) else own
+                ).from_pretrained(
                     self.folder,
                     local_files_only=True,
                     trust_remote_code=self.trust_remote_code,
                     **options,
                 )
             except Exception as error:  # A damaged folder can fail in any way at all.
-                raise RequestError(self.explain(class_name, error)) from error
+                raise RequestError(self.explain(getattr(own, "__name__", own), error)) from error
 
-    def load_weights(self, class_name: str, **options: Any) -> Any:
-        """Load the model in fp32, whatever type its configuration names."""
+    def load_weights(self, class_name: str | type, **options: Any) -> Any:
+        """Load the model, by default in fp32 whatever type its configuration names."""
         import torch
 
+        options = {"dtype": torch.float32} | options
         model, report = self.load(
-            class_name, dtype=torch.float32, weights_only=True, output_loading_info=True, **options
+            class_name, weights_only=True, output_loading_info=True, **options
         )
         if missing := sorted(k for k in report["missing_keys"] if not k.endswith(_TRAINING_ONLY)):
             raise RequestError(
@@ -129,12 +133,7 @@ def find_checkpoint(
         commit = folder.name
     elif revision:
         raise RequestError(f"model.revision applies to a hub id, and {path} is on this disk.")
-    try:
-        config = dict(json.loads((folder / "config.json").read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise RequestError(
-            f"{path} is no transformers checkpoint: it needs a readable config.json in a folder."
-        ) from error
+    config = _read_config(path, folder)
     weights = next(filter(None, (matching(folder, choice) for choice in _WEIGHTS)), None)
     if not weights:
         raise RequestError(f"{path} has no model.safetensors and no pytorch_model.bin.")
@@ -150,6 +149,23 @@ def find_checkpoint(
         compute_digest([content_digest(files), target_lang]) if adapter else content_digest(files)
     )
     return Checkpoint(folder, files, digest, config, commit, trust_remote_code, target_lang)
+
+
+def find_settings(folder: Path) -> Checkpoint:
+    """Return a folder that has a checkpoint's settings, and whose weights are in graphs."""
+    files = tuple(matching(folder, _SETTINGS))
+    return Checkpoint(
+        folder, files, content_digest(files), _read_config(folder, folder), None, False
+    )
+
+
+def _read_config(path: object, folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "config.json").read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise RequestError(
+            f"{path} is no transformers checkpoint: it needs a readable config.json in a folder."
+        ) from error
 
 
 def lacking_part(folder: Path) -> list[str] | None:

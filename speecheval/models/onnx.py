@@ -16,6 +16,7 @@ from speecheval.io.cache import cached_value, content_digest
 from speecheval.io.files import compute_digest
 from speecheval.lengths import LengthRule, measure_rule
 from speecheval.models import hf, hub, whisper
+from speecheval.models.attention_steps import DECODER
 from speecheval.models.base import ENCODER, Layout, Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import frames_in, noise
 from speecheval.models.folder import (
@@ -29,7 +30,6 @@ from speecheval.models.input_layout import InputLayout, choose_output, find_sign
 from speecheval.models.onnx_files import VOCABULARIES, find_graphs, settings_folder
 from speecheval.models.onnx_transducer import exporters_rules, joint_width
 from speecheval.models.steps import FUSED, StepLayout
-from speecheval.models.whisper_decoder import EXPORTED_TYPE
 
 _NOT_CTC = ("rnnt", "tdt", "aed", "whisper", "transducer", "paraformer")
 _SHERPA_NEMO, _ICEFALL = "EncDec", "icefall"
@@ -46,6 +46,8 @@ class OnnxModel:
     subsampling: int | None = None
     durations: tuple[int, ...] | None = None
     max_symbols: int | None = None
+    language: str | None = None
+    task: whisper.Task | None = None
 
     def load(self, features: FeatureChoice) -> Model:
         files, commit = find_graphs(self.path, self.revision)
@@ -54,9 +56,16 @@ class OnnxModel:
         graph, folder = graphs[ENCODER], settings_folder(files[ENCODER])
         config = read_config(folder)
         kind = str(config.get("model_type") or graph.metadata.get("model_type") or "")
-        if kind == EXPORTED_TYPE:
-            model = whisper.around_graph(graph, config, features)
+        prompt = {key: value for key in ("language", "task") if (value := getattr(self, key))}
+        if config.get("model_type") in whisper.GRAPH_TYPES:
+            model = whisper.around_graphs(graphs, folder, config | prompt, features)
             return replace(model, path=self.path, revision=commit)
+        if prompt or DECODER in steps:
+            raise RequestError(
+                f"model.{min(prompt)} is for Whisper, which {self.path} is not."
+                if prompt
+                else f"{self.path} is an encoder-decoder model with no config.json of Whisper."
+            )
         if not steps:
             self._require_ctc(graph, kind)
         find_signal(graph.inputs)

@@ -3,17 +3,21 @@
 from pathlib import Path
 
 from speecheval.errors import RequestError
+from speecheval.models.attention_steps import CROSS_ATTENTION, DECODER, PREFILL
 from speecheval.models.base import ENCODER
 from speecheval.models.snapshots import download, matching
 from speecheval.models.steps import FUSED, JOINT, PREDICTOR
 
 VOCABULARIES = ("vocab.txt", "tokens.txt", "vocab.json")
 # What stands in the place of "encoder" in the names of a transducer's other files: in our own
-# exports, in NeMo's and onnx-asr's, and in sherpa-onnx's and icefall's.
+# exports, in NeMo's and onnx-asr's, and in sherpa-onnx's and icefall's. Then the same for Whisper,
+# in ours and in optimum's.
 _PARTNERS = (
     {PREDICTOR: "predictor", JOINT: "joint"},
     {FUSED: "decoder_joint"},
     {PREDICTOR: "decoder", JOINT: "joiner"},
+    {CROSS_ATTENTION: "cross_attention", DECODER: "decoder"},
+    {PREFILL: "decoder", DECODER: "decoder_with_past"},
 )
 _ON_THE_HUB = (
     ["model.onnx*"],
@@ -22,6 +26,10 @@ _ON_THE_HUB = (
     ["encoder.onnx*", "encoder.weights", "decoder.onnx", "joiner.onnx"],
     ["encoder.int8.onnx", "decoder.int8.onnx", "joiner.int8.onnx"],
     ["encoder-*[0-9].onnx", "decoder-*[0-9].onnx", "joiner-*[0-9].onnx"],
+    *(
+        [f"{folder}{name}_model.onnx*" for name in (ENCODER, DECODER, "decoder_with_past")]
+        for folder in ("", "onnx/")
+    ),
 )
 
 
@@ -41,9 +49,8 @@ def _choose(path: str, folder: Path) -> Path:
     files = sorted(folder.glob("*.onnx")) or sorted(folder.glob("onnx/*.onnx"))
     encoders = [file for file in files if _partners(file)]
     unconverted = [file for file in encoders if file == _unconverted(file)]
-    usual = (
-        [file for file in files if file.name == "model.onnx"] or unconverted or encoders or files
-    )
+    plain = [file for file in files if file.name in ("model.onnx", "encoder_model.onnx")]
+    usual = plain[-1:] or unconverted or encoders or files
     if len(usual) == 1:
         return usual[0]
     if not encoders and any("decoder" in file.name for file in files):

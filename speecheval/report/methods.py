@@ -18,9 +18,12 @@ _DECODERS = {
     "greedy-ctc": "with greedy CTC decoding",
     "greedy-rnnt": "with greedy RNN-T decoding, batched by label looping",
     "greedy-tdt": "with greedy TDT decoding, batched by label looping",
+    "greedy-attention": "with greedy decoding, on input padded to 30 s",
+    "transformers-generate": "through transformers' own processor and greedy generation",
     "transformers-greedy-fp32": "for the encoder alone, on input padded to 30 s; the decoder ran "
     "greedily in transformers, in PyTorch and fp32",
 }
+_PAD_THEMSELVES = ("greedy-attention", "transformers-generate", "transformers-greedy-fp32")
 _MOST_SENTENCES = 8
 
 
@@ -36,7 +39,7 @@ def methods(study: Study, *, averages: bool = False) -> str:
     if networks:
         count = of("threads", networks)
         threads = f"{count} CPU thread{_plural(count)} and "
-    if free := [run for run in networks if run.row["decoder"] != "transformers-greedy-fp32"]:
+    if free := [run for run in networks if run.row["decoder"] not in _PAD_THEMSELVES]:
         which = "for CTC models and transducers " * (free != runs)
         padded = f", {which}padded to {joined(map(_padding, free), 'or')}"
     version = joined(run.record["versions"].get("speecheval") for run in runs)

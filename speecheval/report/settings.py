@@ -38,7 +38,7 @@ _HASHES = {
 # Keys and groups of the config that a column already holds, as they ran, or that do not matter.
 _IN_COLUMNS = (
     "model.path", "data.split", "padding.round_lengths", "runtime.provider", "padding.seconds",
-    "runtime.float_precision",
+    "runtime.float_precision", "model.decoder",
     "model.implementation", "metric", "features", "normalizer", *INCIDENTAL,
     *(f"{group}.name" for group in ("model", "data", "runtime", "padding")),
 )  # fmt: skip

@@ -22,6 +22,7 @@ from speecheval.results.failures import describe_failed
 from speecheval.results.identity import flatten
 from speecheval.results.schema import COLUMNS, PER_STAGE
 from speecheval.results.selectors import setting
+from speecheval.scoring.faults import describe_faults
 
 # With more settings than this to tell runs apart, their names take the place of those columns.
 _MOST_SETTINGS = 4
@@ -44,6 +45,11 @@ def build_table(study: Study, chosen: Sequence[str] = (), *, for_print: bool = F
     metric = _metric_name(study)
     notes = [
         *study.findings(),
+        *(
+            f"Run {entry.number}: {faults}"
+            for entry in study.entries
+            if (faults := describe_faults(entry.run.row))
+        ),
         *(f"No result: {describe_failed(run)}" for run in study.failures),
         f"{metric} and \u0394{metric}, the difference from the baseline in points, have 95% "
         f"intervals. The margin is {points(study.margin)}."

@@ -22,6 +22,7 @@ _IN_COLUMNS = (
     "model", "data", "normalizer", "runtime.name", "runtime.engine", "precision", "device",
     "threads", "batch_size", "calibration",
 )  # fmt: skip
+_MODEL_DEFAULTS = {"model.implementation": "tuned", "model.decoder": "transformers"}
 
 
 def job_identity(record: Mapping[str, Any], *, named: bool = True) -> str:
@@ -42,6 +43,8 @@ def job_identity(record: Mapping[str, Any], *, named: bool = True) -> str:
         identity["cold_shapes"] = True  # Schema 1 neither rounded lengths nor warmed every shape.
     if config.get("model.implementation") == "stock":
         identity["implementation"] = "stock"
+    if config.get("model.decoder") == "runtime":
+        identity["decoder"] = "runtime"
     given = {key: config.get(key) for key in ("data.test_set", "data.language") if named}
     given["with_notation"] = row.get("with_notation")  # Schema 1 scored the notation as words.
     given["calibration_hash"] = row.get("calibration_hash")
@@ -55,7 +58,7 @@ def job_identity(record: Mapping[str, Any], *, named: bool = True) -> str:
 
 def request_identity(record: Mapping[str, Any]) -> str:
     """Name what was asked for, which a run that failed shares with one that did not."""
-    config, defaults = record["config"], default_settings() | {"model.implementation": "tuned"}
+    config, defaults = record["config"], default_settings() | _MODEL_DEFAULTS
     return compute_digest(
         {
             key: value

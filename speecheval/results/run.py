@@ -98,6 +98,7 @@ class Run:
                 each["id"], each["text"], each["pred_text"], each["speaker"], each["duration"],
                 each.get("meta") or {}, each.get("sclite", is_stm),
                 [Word(**word) for word in each["words"]] if "words" in each else None,
+                each.get("faults"), each.get("detected_language"),
             )
             for each in rows or self.utterances()
         ]  # fmt: skip

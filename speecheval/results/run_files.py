@@ -106,6 +106,8 @@ def scored_fields(
             "normalized_pred_text": " ".join(words.hypothesis),
             **({"meta": _plain(each.meta)} if each.meta else {}),
             **({} if each.words is None else {"words": [asdict(word) for word in each.words]}),
+            **({} if each.faults is None else {"faults": each.faults}),
+            **({"detected_language": each.detected_language} if each.detected_language else {}),
             **({"sclite": True} if each.uses_notation else {}),
         }
 

@@ -95,6 +95,11 @@ class _Schema2(TypedDict, total=False):
     float_precision: str | None
     calibration_hash: str | None
     calibration_overlap: int | None
+    timed_apart: str | None
+    length_limited: int | None
+    looped: int | None
+    text_on_silence: int | None
+    fault_errors: int | None
 
 
 class Row(_Schema1, _Schema2, total=False):

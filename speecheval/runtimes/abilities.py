@@ -88,3 +88,10 @@ class HasNativeFormat(Protocol):
     def build(self, network: Network, target: Target) -> Graph: ...
 
     def save_native(self, graph: Graph, path: Path) -> None: ...
+
+
+@runtime_checkable
+class OwnsInputs(Protocol):
+    """A runtime that copies each input to a buffer, unless it is given that buffer's first rows."""
+
+    def input_buffers(self) -> Mapping[str, Tensor]: ...

@@ -23,7 +23,8 @@ class Transcript:
     """An utterance's reference, which is None if it has none, and its hypothesis. Both are raw.
 
     `meta` has the corpus's further columns. `sclite` says that the reference is from a format
-    that has sclite's notation. `words` are the hypothesis's, with their times.
+    that has sclite's notation. `words` are the hypothesis's, with their times. A generative model's
+    has `faults`.
     """
 
     id: str
@@ -34,6 +35,8 @@ class Transcript:
     meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
     sclite: bool = False
     words: Sequence[Word] | None = field(default=None, hash=False)
+    faults: Sequence[str] | None = field(default=None, hash=False)
+    detected_language: str | None = None
 
     @property
     def uses_notation(self) -> bool:

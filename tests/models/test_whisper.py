@@ -12,9 +12,9 @@ import transformers
 import speecheval
 from speecheval.io.files import packaged
 from speecheval.models.whisper import WhisperModel
-from tests.support import families
 from tests.support.data import RATE, read_waveforms, write_corpus
 from tests.support.families import load, refusal, run
+from tests.support.whisper import by_transformers
 
 PUBLISHED = "openai/whisper-tiny"
 
@@ -22,24 +22,6 @@ PUBLISHED = "openai/whisper-tiny"
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
     return write_corpus(tmp_path_factory.mktemp("corpus"), (6.0, 1.0, 30.0))
-
-
-def by_transformers(folder, waveforms, batch_size=1, **options):
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(
-        folder, dtype=torch.float32
-    )
-    processor = transformers.WhisperProcessor.from_pretrained(folder)
-    names, texts = sorted(waveforms, key=lambda name: len(waveforms[name])), []
-    long_form = (
-        {"truncation": False, "padding": "longest"} if "return_timestamps" in options else {}
-    )
-    for first in range(0, len(names), batch_size):
-        inputs = processor(
-            [waveforms[name] for name in names[first : first + batch_size]], sampling_rate=RATE,
-            return_tensors="pt", return_attention_mask=True, **long_form,
-        )  # fmt: skip
-        texts += processor.batch_decode(model.generate(**inputs, **options), True)
-    return {name: " ".join(text.split()) for name, text in zip(names, texts, strict=True)}
 
 
 def named(folder):
@@ -111,16 +93,12 @@ def test_a_ctc_checkpoint_is_sent_to_its_own_family(tiny_wav2vec2):
 
 
 @pytest.mark.slow
-def test_the_encoder_builds_under_tensorrt_rtx(tiny_whisper, cli, tmp_path):
-    families.assert_builds_under_tensorrt_rtx(cli, tmp_path, *named(tiny_whisper))
-
-
-@pytest.mark.slow
-def test_long_audio_goes_through_long_form_decoding(published):
+@pytest.mark.parametrize("words", ["runtime=torch", "runtime=torch model.decoder=runtime"])
+def test_long_audio_goes_through_long_form_decoding(published, words):
     folder, files = published(PUBLISHED), sorted(packaged("data").rglob("*.flac"))
     audio = np.concatenate([soundfile.read(file, dtype="float32")[0] for file in files])
     soundfile.write("long.wav", audio := audio[: 37 * RATE], RATE, "FLOAT")
-    words = ["model=whisper", "runtime=onnx", "device=cpu", "data=files", "data.path=long.wav"]
+    words = ["model=whisper", *words.split(), "device=cpu", "data=files", "data.path=long.wav"]
     result = speecheval.evaluate([*words, "warmup=0"])
     wanted = by_transformers(folder, {"long": audio}, return_timestamps=True)
     assert list(result.transcripts.values()) == [wanted["long"]]
@@ -128,12 +106,13 @@ def test_long_audio_goes_through_long_form_decoding(published):
 
 
 @pytest.mark.weights
-def test_the_published_model_on_real_speech(published, librispeech):
+@pytest.mark.parametrize("decoder", ["transformers", "runtime"])
+def test_the_published_model_on_real_speech(published, librispeech, decoder):
     folder, files = published(PUBLISHED), librispeech.rglob("*.flac")
     waveforms = {file.stem: soundfile.read(file, dtype="float32")[0] for file in files}
     result = speecheval.evaluate([
         "model=whisper", "runtime=onnx", "normalizer=whisper", "device=cpu", "batch_size=8",
-        "warmup=0", "data=librispeech", f"data.path={librispeech}",
+        "warmup=0", "data=librispeech", f"data.path={librispeech}", f"model.decoder={decoder}",
     ])  # fmt: skip
     print(f"WER {result.wer:.3%} over {result.row['ref_words']} words")
     # Naming the language, which our run had to detect, saves transformers half of its encoding.

@@ -57,13 +57,15 @@ groups:
       network vocabulary blank layout subsampling weights_key weights_prefix allow_pickle
       implementation
     function: _target_
-    hf: revision trust_remote_code implementation target_lang
+    hf: revision trust_remote_code implementation target_lang language prompt
     nemo: revision allow_pickle trust_remote_code implementation head
-    onnx: default_runtime revision vocabulary blank layout output subsampling durations max_symbols
+    onnx: >-
+      default_runtime revision vocabulary blank layout output subsampling durations max_symbols
+      language task
     parakeet_tdt: revision trust_remote_code implementation
     parakeet: revision trust_remote_code if_refused implementation
     wav2vec2: revision trust_remote_code implementation
-    whisper: revision language task implementation
+    whisper: revision language task implementation decoder
   features:
     all: >-
       kind sample_rate scale preemphasis n_fft win_length hop_length window framing edges frames
@@ -133,7 +135,8 @@ results.csv: >-
   decode_max_ms label test_set data_path data_limit data_sample_size data_seed padding_rounded
   overlap shards resumed wall_rtfx contention implementation unlabelled metric cer_low cer_high mer
   mer_low mer_high mixed_down language cased_wer punctuation_error_rate with_notation networks
-  float_precision calibration_hash calibration_overlap
+  float_precision calibration_hash calibration_overlap timed_apart length_limited looped
+  text_on_silence fault_errors
 
 bench.csv: >-
   schema_version bench_id started_at status error model model_path runtime runtime_version provider

@@ -8,11 +8,13 @@ from speecheval.batching.padding import Padding
 from speecheval.evaluation.recognizers.base import Recognizer
 from speecheval.evaluation.recognizers.ctc import CtcRecognizer
 from speecheval.evaluation.recognizers.function import FunctionRecognizer
+from speecheval.evaluation.recognizers.generative import GenerativeRecognizer
 from speecheval.evaluation.recognizers.transducer import TransducerRecognizer
-from speecheval.evaluation.recognizers.whisper import WhisperRecognizer
+from speecheval.evaluation.recognizers.whisper import RuntimeWhisper, WhisperRecognizer
 from speecheval.evaluation.targets import plan_targets
-from speecheval.models.base import Model
+from speecheval.models.base import AnyModel, Model
 from speecheval.models.function import FunctionModel
+from speecheval.models.generative import GenerativeModel
 from speecheval.runtimes.abilities import CapturesGraphs
 from speecheval.runtimes.base import Backend, Target, implementation_of
 from speecheval.runtimes.check import check_outputs
@@ -28,10 +30,19 @@ class Loaded:
     threads: int | None = None
     implementation: str | None = None
     networks: str | None = None
+    timed_apart: str | None = None
+
+    def change_prompt(self, model: AnyModel) -> None:
+        if isinstance(self.recognizer, GenerativeRecognizer):
+            assert isinstance(model, GenerativeModel)
+            self.recognizer.model = model
+        elif isinstance(self.recognizer, WhisperRecognizer):
+            assert isinstance(model, Model) and model.decoder
+            self.recognizer.settings = model.decoder
 
 
 def load_recognizer(
-    model: Model | FunctionModel,
+    model: AnyModel,
     backend: Backend | None,
     target: Target,
     padding: Padding,
@@ -41,16 +52,25 @@ def load_recognizer(
     """Open each of a model's networks under the runtime. `resources` closes them."""
     if isinstance(model, FunctionModel):
         return Loaded(FunctionRecognizer(model))
+    if isinstance(model, GenerativeModel):
+        own = GenerativeRecognizer(model, backend, target)
+        return Loaded(
+            own, list, target.device.label, target.threads, "stock", None, own.timed_apart
+        )
     assert backend is not None
     targets, device = plan_targets(model, target, padding, batch_size), target.device
     opened = {
-        name: resources.enter_context(closing(backend.open(model.networks[name], own)))
-        for name, own in targets.items()
+        name: resources.enter_context(closing(backend.open(model.networks[name], each)))
+        for name, each in targets.items()
     }
     runtimes = {name: opened[name] for name in model.networks if name in opened}
     recognizer: Recognizer
-    if model.decoder:
-        recognizer = WhisperRecognizer(model.spec, runtimes, device, model.decoder)
+    if model.decoder and model.decoder.rules:
+        recognizer = RuntimeWhisper(model.spec, runtimes, device, model.decoder)
+    elif model.decoder:
+        from speecheval.evaluation.recognizers.transformers_whisper import TransformersWhisper
+
+        recognizer = TransformersWhisper(model.spec, runtimes, device, model.decoder)
     elif model.spec.search:
         graphed = isinstance(backend, CapturesGraphs) and backend.cuda_graph
         recognizer = TransducerRecognizer(

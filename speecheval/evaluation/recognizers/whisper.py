@@ -1,74 +1,64 @@
-"""transformers' Whisper decoding, with every call of the encoder sent to the chosen runtime."""
+"""Whisper's windows of 30 s, and its search under the runtime."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Chunk, Plan, build_plan
-from speecheval.console import quiet_libraries
+from speecheval.decoding.attention import WhisperSearch
 from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.errors import RequestError, UnsupportedError, first_line
+from speecheval.errors import UnsupportedError
 from speecheval.evaluation.recognizers.base import Decoding, NetworkRecognizer, Padded
-from speecheval.features.front_end import valid_frames
 from speecheval.measure.clock import StageClock
+from speecheval.models.attention_steps import DECODER, PREFILL, FixedCache, GrowingCache
 from speecheval.models.base import ModelSpec
 from speecheval.models.input_layout import choose_output
 from speecheval.models.whisper_decoder import WhisperDecoder
+from speecheval.runtimes.abilities import OwnsInputs
 from speecheval.runtimes.base import Runtime
 from speecheval.runtimes.devices import Device
 
-# What transformers takes, or has saved, for a checkpoint that states no length.
-_LIBRARYS_MAX_LENGTH = 20
-
 
 @dataclass
-class _Windows:
+class Windows:
     """The last window of a batch that was encoded, and a count of the frames in all of them."""
 
     batch: Batch
     clock: StageClock
-    features: Tensor | None = None
-    hidden: Tensor | None = None
+    features: Tensor
+    hidden: Tensor
     frames_fed: int = 0
     frames_real: int = 0
 
 
-class WhisperRecognizer(NetworkRecognizer):
-    """The decoder runs in PyTorch and in fp32, whatever the encoder does."""
-
-    decoder = "transformers-greedy-fp32"
+class WhisperRecognizer(NetworkRecognizer, ABC):
+    """`settings` may be swapped for another language's."""
 
     def __init__(
         self,
         spec: ModelSpec,
         runtimes: Mapping[str, Runtime],
         device: Device,
-        decoder: WhisperDecoder,
+        settings: WhisperDecoder,
     ) -> None:
         super().__init__(spec, runtimes, device)
-        model = decoder.model()
+        self.settings, self._tokenizer = settings, settings.tokenizer()
         self._output = choose_output(self.encoder.outputs, None).name
-        self._frames: int = model.config.max_source_positions * spec.rule.stride
+        self._frames: int = settings.checkpoint.config["max_source_positions"] * spec.rule.stride
         self._samples = self._frames * spec.front_end.hop_length
         bounds = [
             replace(each, min_frames=self._frames, max_frames=self._frames)
             for each in self.shape_rules.bounds
         ]
         self.shape_rules = replace(self.shape_rules, bounds=bounds)
-        model.model.encoder.layers = nn.ModuleList()
-        self._model, self._tokenizer = model.to(device.place), decoder.tokenizer()
-        generation = model.generation_config
-        if generation.max_length in (None, _LIBRARYS_MAX_LENGTH) and not generation.max_new_tokens:
-            generation.max_length = model.config.max_target_positions
-        self.prompt = decoder.prompt
 
     def plan(self, lengths: Mapping[str, int], padding: Padding, batch_size: int) -> Plan:
-        """Audio beyond one window goes alone to transformers' long-form decoding."""
+        """Audio beyond one window goes alone through long-form decoding."""
         window_s = self._samples / self.shape_rules.sample_rate
         if padding.name == "fixed" and padding.seconds != window_s:
             raise UnsupportedError(f"Whisper pads to {window_s:g} s and to no other length.")
@@ -95,28 +85,32 @@ class WhisperRecognizer(NetworkRecognizer):
     def decode(
         self, batch: Batch, features: Padded, encoded: Mapping[str, Tensor], clock: StageClock
     ) -> Decoding:
-        values, frames = features
-        long_form, windows = values.shape[2] > self._frames, _Windows(batch, clock)
-        self._model.model.encoder.forward = partial(self._encode_window, windows)
-        with clock.stage("decode"), torch.no_grad(), quiet_libraries():
-            self._keep(windows, values[..., : self._frames], encoded)
-            try:
-                tokens = self._model.generate(
-                    values, attention_mask=valid_frames(frames, values.shape[2]).long(),
-                    return_timestamps=long_form, num_beams=1, do_sample=False, **self.prompt,
-                )  # fmt: skip
-            except ValueError as error:
-                raise RequestError(f"Whisper cannot decode: {first_line(error)[:300]}") from error
-        with clock.stage("to_host"):
-            tokens = self.device.download("tokens", tokens)
+        first, long_form = features[0][..., : self._frames], features[0].shape[2] > self._frames
+        with clock.stage("decode"), torch.no_grad():
+            self._keep(windows := Windows(batch, clock, first, first), first, encoded)
+            found = self._search(windows, features, long_form=long_form)
         spoken = sum(self.shape_rules.to_input(chunk.samples) for chunk in batch.chunks)
         return Decoding(
-            lambda: [Hypothesis(self._detokenize(row), row) for row in tokens.numpy().tolist()],
+            lambda: [replace(each, text=self._detokenize(each.tokens)) for each in found],
             windows.frames_fed,
             windows.frames_real if long_form else spoken,
         )
 
-    def _detokenize(self, tokens: list[int]) -> str:
+    @abstractmethod
+    def _search(self, windows: Windows, features: Padded, *, long_form: bool) -> list[Hypothesis]:
+        """Return each utterance's tokens, with no text yet."""
+
+    def _encode_window(self, windows: Windows, window: Tensor) -> Tensor:
+        # Detecting the language and decoding ask for the same window, which is encoded once.
+        if not torch.equal(windows.features, window):
+            with windows.clock.stage("pad"):
+                inputs = self._inputs(window)
+            with windows.clock.stage("infer"):
+                encoded = self.encode(inputs)
+            self._keep(windows, window, encoded)
+        return windows.hidden
+
+    def _detokenize(self, tokens: Sequence[int]) -> str:
         # transformers ignores the clean-up for this tokenizer, and warns if it is left on.
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return " ".join(self._tokenizer.decode(tokens, **options).split())
@@ -130,23 +124,52 @@ class WhisperRecognizer(NetworkRecognizer):
         lengths = torch.full((len(window),), self._frames, device=window.device)
         return self.input_layout.tensors(window, lengths, *self._shape(len(window)))
 
-    def _encode_window(self, windows: _Windows, input_features: Tensor, **ignored: Any) -> Any:
-        from transformers.modeling_outputs import BaseModelOutput
-
-        # Detecting the language and decoding ask for the same window, which is encoded once.
-        if windows.features is None or not torch.equal(windows.features, input_features):
-            with windows.clock.stage("pad"):
-                inputs = self._inputs(input_features)
-            with windows.clock.stage("infer"):
-                encoded = self.encode(inputs)
-            self._keep(windows, input_features, encoded)
-        return BaseModelOutput(last_hidden_state=windows.hidden)
-
-    def _keep(self, windows: _Windows, window: Tensor, encoded: Mapping[str, Tensor]) -> None:
+    def _keep(self, windows: Windows, window: Tensor, encoded: Mapping[str, Tensor]) -> None:
         hidden = encoded[self._output][: len(window)].to(torch.float32, copy=True)
-        if not all(finite := hidden.isfinite().flatten(1).all(1).tolist()):
-            chunks = zip(windows.batch.chunks, finite, strict=False)
-            raise self.not_finite([chunk.id for chunk, ok in chunks if not ok])
+        self._require_finite(windows.batch, hidden.sum((1, 2)).isfinite().tolist())
         windows.features, windows.hidden = window, hidden
         windows.frames_fed += self._shape(len(window))[0] * self._frames
         windows.frames_real += int(window.any(1).sum())
+
+    def _require_finite(self, batch: Batch, finite: Sequence[bool]) -> None:
+        if not all(finite):
+            raise self.not_finite(
+                [c.id for c, ok in zip(batch.chunks, finite, strict=False) if not ok]
+            )
+
+
+class RuntimeWhisper(WhisperRecognizer):
+    decoder = "greedy-attention"
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        runtimes: Mapping[str, Runtime],
+        device: Device,
+        settings: WhisperDecoder,
+    ) -> None:
+        super().__init__(spec, runtimes, device, settings)
+        step = runtimes[DECODER]
+        self._steps = (
+            GrowingCache(runtimes)
+            if PREFILL in runtimes
+            else FixedCache(runtimes, step.input_buffers() if isinstance(step, OwnsInputs) else {})
+        )
+
+    def step_inputs(self, batch: Batch) -> Mapping[str, Tensor]:
+        config, rows = self.settings.checkpoint.config, len(batch.chunks)
+        shape = (rows, config["max_source_positions"], config["d_model"])
+        hidden = torch.zeros(shape, device=self.device.place)
+        return self._steps.examples(hidden, hidden.new_zeros(rows, dtype=torch.int64))
+
+    def _search(self, windows: Windows, features: Padded, *, long_form: bool) -> list[Hypothesis]:
+        rules, encode = self.settings.rules, partial(self._encode_window, windows)
+        assert rules
+        search = WhisperSearch(self._steps, rules, encode, timestamps=long_form)
+        found = search(features[0], windows.hidden, self._frames)
+        self._require_finite(windows.batch, [each.is_finite for each in found])
+        codes: dict[int | None, str] = {token: code for code, token in rules.languages.items()}
+        return [
+            Hypothesis("", each.tokens, truncated=each.truncated, language=codes.get(each.language))
+            for each in found
+        ]

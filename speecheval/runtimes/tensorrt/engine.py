@@ -84,6 +84,9 @@ class EngineRuntime:
             self._device.mark()
         return list(slot.layers)
 
+    def input_buffers(self) -> Mapping[str, Tensor]:
+        return {name: self._view(name, each.max).zero_() for name, each in self.profiles[0].items()}
+
     def warm_up_key(self, shapes: Mapping[str, Shape]) -> Hashable:
         if self._cuda_graph:
             return tuple(sorted(shapes.items()))
@@ -122,7 +125,8 @@ class EngineRuntime:
             slot.outputs = {name: self._view(name, shape) for name, shape in outputs.items()}
             slot.shapes = shapes
         for name, shape in shapes.items():
-            self._view(name, shape).copy_(inputs[name])
+            if (buffer := self._view(name, shape)).data_ptr() != inputs[name].data_ptr():
+                buffer.copy_(inputs[name])
         slot.context.enqueue()
 
     def _shapes(self, inputs: Mapping[str, Tensor]) -> dict[str, Shape]:

@@ -1,0 +1,69 @@
+"""transformers' other speech-to-text models through `model=hf`, against their own `generate`."""
+
+import pytest
+
+import speecheval
+from tests.support import generative
+from tests.support.data import read_waveforms, write_corpus
+from tests.support.families import run
+
+WORDS = {
+    "moonshine": [],
+    "canary": ["data.language=de-AT"],
+    "granite_speech": ["model.prompt=Write it"],
+    "qwen3_asr": ["model.language=de", "model.prompt=Names"],
+}
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("corpus"), (0.6, 1.3))
+
+
+def save(name, tmp_path):
+    transcribe = generative.save_generative(getattr(generative, name), tmp_path / name)
+    return transcribe, ["model=hf", f"model.path={tmp_path / name}"]
+
+
+@pytest.mark.parametrize("name", WORDS)
+def test_transcripts_are_the_librarys_own(corpus, tmp_path, name):
+    transcribe, words = save(name, tmp_path)
+    wanted = {key: transcribe(audio) for key, audio in read_waveforms(corpus).items()}
+    result = run(corpus, *words, *WORDS[name])
+    assert all(wanted.values())
+    assert result.transcripts == wanted
+    row = result.row
+    assert (row["decoder"], row["implementation"]) == ("transformers-generate", "stock")
+    assert row["timed_apart"] == "features infer decode"
+    assert min(row["features_s"], row["infer_s"], row["decode_s"]) > 0
+    batched = run(corpus, *words, *WORDS[name], "batch_size=2")
+    assert batched.transcripts["u1"] == wanted["u1"]
+    assert run(corpus, *words, *WORDS[name], "resume=true").run_id == result.run_id
+
+
+def test_a_precision_is_the_whole_models_and_reaches_the_report(cli, corpus, tmp_path):
+    _, words = save("moonshine", tmp_path)
+    row = run(corpus, *words, "precision=bf16").row
+    assert (row["precision"], row["length_limited"]) == ("bf16", 2)
+    assert row["fault_errors"] == round(row["wer"] * row["ref_words"])
+    assert "2 hit the length limit" in " ".join(cli("report").out.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "word", "message"),
+    [
+        ("moonshine", "runtime=onnx", "only under runtime=torch"),
+        ("moonshine", "model.language=en", "takes no language"),
+        ("moonshine", "model.prompt=Hello", "takes no prompt"),
+        ("moonshine", "timestamps=true", "needs a CTC model"),
+        ("moonshine", "features=nemo", "its own features"),
+        ("canary", "batch_size=1", "does not detect the language"),
+    ],
+)
+def test_what_a_model_cannot_do_is_refused(corpus, tmp_path, name, word, message):
+    with pytest.raises(speecheval.RequestError, match=message):
+        run(corpus, *save(name, tmp_path)[1], word)
+
+
+def test_a_ctc_model_takes_no_prompt(cli, tiny):
+    cli(*tiny, "model.prompt=Hello").refused("for a generative model")
