@@ -94,13 +94,12 @@ def save_like_optimum(source, folder):
         zip((f"past_key_values.{n}" for n in names), decoder(*first.values())[1:], strict=True)
     )
     present = ["logits", *(f"present.{name}" for name in names)]
+    later = {"input_ids": tokens, **past, "cache_position": torch.ones(1).long()}
     parts = {
         "encoder": (model.model.encoder, {"input_features": features}, ["last_hidden_state"]),
         "decoder": (decoder, first, present),
-        "decoder_with_past": (
-            decoder, {"input_ids": tokens, **past, "cache_position": torch.ones(1).long()}, present[:3],
-        ),
-    }  # fmt: skip
+        "decoder_with_past": (decoder, later, present[:3]),
+    }
     for name, (module, inputs, outputs) in parts.items():
         axes = {each: {0: "batch_size"} for each in (*inputs, *outputs) if each != "cache_position"}
         for each in [each for each in axes if ".decoder." in each]:
