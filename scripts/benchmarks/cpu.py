@@ -12,7 +12,7 @@ import json
 import multiprocessing
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +31,7 @@ from speecheval.measure.machine import cpu_features, cpu_name, library_versions,
 from speecheval.models.hub import find_checkpoint
 from speecheval.report.speedup import batch_seconds
 from speecheval.results.run import Run
+from speecheval.runtimes.openvino.backend import has_bf16
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.normalizers import Normalizer, basic
 from speecheval.scoring.wer import count_errors, total
@@ -50,18 +51,20 @@ class Turn:
 
 
 Contender = Callable[[Path, Path, int], Turn]
+Entry = tuple[str, str, int]  # A name, a precision and a batch size.
 
 
-def peer_turn(open_peer: Any, folder: Path, manifest: Path, threads: int) -> Turn:
+def peer_turn(open_peer: Any, size: int, folder: Path, manifest: Path, threads: int) -> Turn:
     """Time from the waveform in memory to the text, which is the boundary of our RTF."""
     rows = map(json.loads, manifest.read_text().splitlines())
     audio = {row["id"]: soundfile.read(row["audio"], dtype="float32")[0] for row in rows}
     transcribe = open_peer(folder, threads)
-    transcribe(max(audio.values(), key=len))
+    names = sorted(audio, key=lambda name: -len(audio[name]))
+    transcribe([audio[name] for name in names[:size]])
     seconds, hyps = [], {}
-    for name, waveform in audio.items():
+    for batch in (names[first : first + size] for first in range(0, len(names), size)):
         started = time.perf_counter()
-        hyps[name] = transcribe(waveform)
+        hyps |= zip(batch, transcribe([audio[name] for name in batch]), strict=True)
         seconds.append(time.perf_counter() - started)
     return Turn(seconds, hyps)
 
@@ -80,44 +83,38 @@ def our_turn(overrides: str, folder: Path, manifest: Path, threads: int) -> Turn
     )
 
 
-def contenders(is_parakeet: bool, options: argparse.Namespace) -> dict[tuple[str, str], Contender]:
-    batch_sizes = options.batch_sizes
+def contenders(is_parakeet: bool, options: argparse.Namespace) -> dict[Entry, Contender]:
+    sizes = (1, *options.batch_sizes)
 
-    def peer(function: Any, **options: Any) -> Contender:
-        return partial(peer_turn, partial(function, **options))
+    def peer(name: str, precision: str, function: Any, **keys: Any) -> dict[Entry, Contender]:
+        opened = partial(function, **keys)
+        return {(name, precision, size): partial(peer_turn, opened, size) for size in sizes}
 
-    def ours(runtime: str, precision: str, sizes: Sequence[int] = ()) -> dict[Any, Contender]:
+    def ours(words: str, precision: str) -> dict[Entry, Contender]:
         return {
-            (
-                f"speecheval, {runtime}" + (f", batch {size}" if size > 1 else ""),
-                precision,
-            ): partial(our_turn, f"runtime={runtime} precision={precision} batch_size={size}")
-            for size in (1, *sizes)
+            (f"speecheval {words}", precision, size): partial(
+                our_turn, f"{words} precision={precision} batch_size={size}"
+            )
+            for size in sizes
         }
 
-    def further(words: str) -> dict[Any, Contender]:
-        precision = dict(word.split("=", 1) for word in words.split()).get("precision", "fp32")
-        return {(f"speecheval, {words}", precision): partial(our_turn, words)}
-
-    # onnx-asr has no wav2vec2.
-    onnx_asr = {("onnx-asr on our export", "fp32"): peer(cpu_peers.onnx_asr_on_our_export)}
     entered = {
-        ("transformers", "fp32"): peer(cpu_peers.transformers_loop, dtype="float32"),
-        **(onnx_asr if is_parakeet else {}),
-        **ours("torch", "fp32"),
-        (BASELINE, "fp32"): peer(cpu_peers.stock_onnx, int8=False),
-        **ours("onnx", "fp32", batch_sizes),
-        **ours("onnx", "int8", batch_sizes),
-        (BASELINE, "int8"): peer(cpu_peers.stock_onnx, int8=True),
-        ("transformers", "bf16"): peer(cpu_peers.transformers_loop, dtype="bfloat16"),
-        **ours("torch", "bf16"),
-        **ours("openvino", "fp32", batch_sizes),
-        **ours("openvino", "int8", batch_sizes),
+        **peer(BASELINE, "fp32", cpu_peers.stock_onnx, int8=False),
+        **peer(BASELINE, "int8", cpu_peers.stock_onnx, int8=True),
+        **ours("runtime=onnx", "fp32"),
     }
+    for precision, *words in map(str.split, options.settings):
+        entered |= ours(" ".join(words), precision)
     if options.only:
-        needed = (BASELINE, "speecheval, onnx")
-        entered = {key: each for key, each in entered.items() if key[0] in needed}
-    return entered | {key: each for w in options.settings for key, each in further(w).items()}
+        return entered
+    if is_parakeet:  # onnx-asr has no wav2vec2.
+        entered |= peer("onnx-asr on our export", "fp32", cpu_peers.onnx_asr_on_our_export)
+    entered |= ours("runtime=onnx", "int8")
+    for precision, dtype in {"fp32": "float32", "bf16": "bfloat16"}.items():
+        if precision == "fp32" or has_bf16():
+            entered |= peer("transformers", precision, cpu_peers.transformers_loop, dtype=dtype)
+            entered |= ours("runtime=torch", precision)
+    return entered | ours("runtime=openvino", "fp32") | ours("runtime=openvino", "int8")
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -133,7 +130,7 @@ def race(model: str, manifest: Path, options: argparse.Namespace, rates: dict[st
     work = in_new_process(cpu_ceiling.operations, checkpoint.folder, lengths)
     for int8 in (False, True):
         in_new_process(cpu_peers.stock_graph, checkpoint.folder, int8)
-    turns: dict[tuple[str, str], list[Turn]] = {name: [] for name in entered}
+    turns: dict[Entry, list[Turn]] = {name: [] for name in entered}
     for _ in range(options.rounds):
         for name, contender in entered.items():
             turns[name].append(
@@ -142,18 +139,20 @@ def race(model: str, manifest: Path, options: argparse.Namespace, rates: dict[st
     audio_s = sum(lengths) / cpu_peers.RATE
     times = {name: np.array([turn.seconds for turn in taken]) for name, taken in turns.items()}
     best = {name: by_round.min(0).sum() for name, by_round in times.items()}
-    table = []
-    for (name, precision), seconds in best.items():
-        hyps, totals = turns[name, precision][0].hyps, times[name, precision].sum(1)
+    # Each contender stands at its best batch size, which is the last to be written here.
+    standing = {entry[:2]: entry for entry in sorted(best, key=best.get, reverse=True)}
+    table, baseline_s = [], best[standing[BASELINE, "fp32"]]
+    for entry in standing.values():
+        seconds, hyps, totals = best[entry], turns[entry][0].hyps, times[entry].sum(1)
         pairs = [Transcript(row["id"], row["text"], hyps[row["id"]]) for row in rows]
         counts = total(count_errors(pairs, Normalizer("basic", basic))[0])
         table.append([
-            name, precision, f"{audio_s / seconds:.1f}", f"{best[BASELINE, 'fp32'] / seconds:.2f}",
+            *entry, f"{audio_s / seconds:.1f}", f"{baseline_s / seconds:.2f}",
             f"{totals.max() / totals.min() - 1:.0%}", f"{counts.wer:.2%}",
-            f"{work / seconds / rates[precision]:.0%}",
+            f"{work / seconds / rates[entry[1]]:.0%}",
         ])  # fmt: skip
-    headers = [model, "precision", "RTFx", "ratio", "spread", "WER", "of ceiling"]
-    own = max(turns["speecheval, onnx", "fp32"], key=lambda turn: turn.outside_infer)
+    headers = [model, "precision", "batch", "RTFx", "ratio", "spread", "WER", "of ceiling"]
+    own = max(turns["speecheval runtime=onnx", "fp32", 1], key=lambda turn: turn.outside_infer)
     return (
         f"{tabulate(table, headers, 'github', disable_numparse=True)}\n\n"
         f"{len(rows)} utterances, {audio_s:.0f} s, {counts.ref_words} words; "
@@ -173,7 +172,7 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="*", default=[4], help="besides 1")
     parser.add_argument(
         "--settings", nargs="*", default=[], metavar="WORDS",
-        help="more of ours, such as 'precision=int8 calibration=DIR shards=2 threads=1'",
+        help="more of ours, such as 'int8 runtime=onnx calibration=DIR shards=2 threads=1'",
     )  # fmt: skip
     parser.add_argument("--only", action="store_true", help="those, onnx and the stock export")
     options = parser.parse_args()

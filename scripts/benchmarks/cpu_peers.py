@@ -1,12 +1,14 @@
 """The other ways to evaluate a transformers checkpoint on a CPU, for cpu.py.
 
-Each peer takes the checkpoint's folder and a thread count, and returns a function from a waveform
-to its transcript. What has to be exported first is kept in the cache.
+Each peer takes the checkpoint's folder and a thread count, and returns a function from a batch of
+waveforms to their transcripts. What has to be exported first is kept in the cache.
 """
 
 import contextlib
 import io
+import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from speecheval.console import quiet_libraries
 from speecheval.export.network import EXPORT_VERSION
 from speecheval.io.cache import cached_folder
 
-Transcribe = Callable[[np.ndarray], str]
+Transcribe = Callable[[list[np.ndarray]], list[str]]
 RATE = 16000
 
 
@@ -28,15 +30,15 @@ def transformers_loop(folder: Path, threads: int, dtype: str) -> Transcribe:
     torch.set_num_threads(threads)
     model, (extract, decode) = _model(folder, dtype), _processor(folder)
 
-    def transcribe(waveform: np.ndarray) -> str:
+    def transcribe(waveforms: list[np.ndarray]) -> list[str]:
         with torch.no_grad():
-            return decode(model(extract(waveform).to(model.dtype)).logits[0].argmax(-1))
+            return decode(model(**extract(waveforms).to(model.dtype)).logits.argmax(-1), waveforms)
 
     return transcribe
 
 
 def stock_onnx(folder: Path, threads: int, int8: bool) -> Transcribe:
-    """A bare loop around the stock export. It takes no mask, which batch size 1 does not need."""
+    """A bare loop around the stock export, with a mask if the feature extractor gives one."""
     import onnxruntime
     import torch
 
@@ -46,9 +48,12 @@ def stock_onnx(folder: Path, threads: int, int8: bool) -> Transcribe:
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(stock_graph(folder, int8), options)
     extract, decode = _processor(folder)
-    return lambda waveform: decode(
-        session.run(None, {"signal": extract(waveform).numpy()})[0][0].argmax(-1)
-    )
+
+    def transcribe(waveforms: list[np.ndarray]) -> list[str]:
+        inputs = {name: each.numpy() for name, each in extract(waveforms).items()}
+        return decode(session.run(None, inputs)[0].argmax(-1), waveforms)
+
+    return transcribe
 
 
 def onnx_asr_on_our_export(folder: Path, threads: int) -> Transcribe:
@@ -68,11 +73,13 @@ def stock_graph(folder: Path, int8: bool) -> Path:
     def export(draft: Path) -> None:
         import torch
 
-        example = _processor(folder)[0](np.random.default_rng(0).random(RATE, np.float32))
+        noise = np.random.default_rng(0).random(RATE, np.float32)
+        example = dict(_processor(folder)[0]([noise, noise[: RATE // 2]]))
         with quiet_libraries():
             torch.onnx.export(
-                _model(folder, "float32"), (example,), draft / "model.onnx", input_names=["signal"],
-                dynamic_shapes=({1: "length"},), opset_version=20, dynamo=True, external_data=True,
+                _model(folder, "float32"), (), draft / "model.onnx", kwargs=example,
+                dynamic_shapes={name: {0: "batch", 1: "length"} for name in example},
+                opset_version=20, dynamo=True, external_data=True,
             )  # fmt: skip
 
     def quantize(draft: Path) -> None:
@@ -82,7 +89,8 @@ def stock_graph(folder: Path, int8: bool) -> Path:
         with quiet_libraries():
             quantize_dynamic(stock_graph(folder, False), draft / "model.onnx", ["MatMul"])
 
-    return cached_folder("peers", [str(folder), int8], quantize if int8 else export) / "model.onnx"
+    key = [str(folder), "stock", int8]
+    return cached_folder("peers", key, quantize if int8 else export) / "model.onnx"
 
 
 def our_export(folder: Path) -> Path:
@@ -104,13 +112,16 @@ def _model(folder: Path, dtype: str) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def _processor(folder: Path) -> tuple[Callable[[np.ndarray], Any], Callable[[Any], str]]:
+def _processor(folder: Path) -> tuple[Callable[..., Any], Callable[..., list[str]]]:
     import transformers
 
     extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    name = extractor.model_input_names[0]
-    return (
-        lambda waveform: extractor(waveform, sampling_rate=RATE, return_tensors="pt")[name],
-        lambda ids: tokenizer.decode(ids.tolist()),
-    )
+
+    def decode(ids: Any, waveforms: list[np.ndarray]) -> list[str]:
+        """The frames of padding are left out, by each waveform's share of the longest."""
+        per_sample = ids.shape[1] / max(map(len, waveforms))
+        rows = zip(ids.tolist(), waveforms, strict=True)
+        return [tokenizer.decode(row[: math.ceil(len(each) * per_sample)]) for row, each in rows]
+
+    return partial(extractor, sampling_rate=RATE, padding="longest", return_tensors="pt"), decode
