@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _FOR_ANY_DATA = (
     "limit",
     "sample_size",
+    "sample_by",
     "seed",
     "on_error",
     "allow_commands",

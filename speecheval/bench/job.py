@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from speecheval.bench.options import Options
@@ -11,6 +12,7 @@ from speecheval.config.components import Components
 from speecheval.config.compose import Config, allow_imports_from
 from speecheval.config.job import Job, describe_failure
 from speecheval.config.objects import checked, output_paths
+from speecheval.errors import RequestError
 from speecheval.results.identity import flatten
 
 if TYPE_CHECKING:
@@ -72,6 +74,7 @@ def _side(parts: Components, options: Options) -> "Side":
     from speecheval.bench.runner import Side
     from speecheval.bench.subject import Subject
     from speecheval.models.onnx import OnnxModel
+    from speecheval.runtimes.abilities import CapturesGraphs
 
     target = parts.target()
     # Calibration needs a model's front end, which a bare graph lacks.
@@ -80,7 +83,11 @@ def _side(parts: Components, options: Options) -> "Side":
     else:
         subject = Subject.of_model(parts.network_model("bench"), options.network)
     assert parts.backend is not None
-    return Side(subject, parts.backend, target)
+    if subject.step and isinstance(parts.backend, CapturesGraphs) and parts.backend.cuda_graph:
+        raise RequestError(
+            f"The {subject.step} is captured only within a search. Leave out runtime.cuda_graph."
+        )
+    return Side(subject, parts.backend, replace(target, step=subject.step))
 
 
 def _save(

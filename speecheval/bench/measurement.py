@@ -1,7 +1,7 @@
 """One benchmark from start to end, and the columns that it comes to."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -108,8 +108,7 @@ def _require_same_inputs(side: Side, other: Side) -> None:
 
 
 def _check(runner: Runner, side: Side) -> list[float]:
-    target = replace(side.target, step=side.subject.step)
-    return check_outputs(runner.runtime, side.subject.network, target)
+    return check_outputs(runner.runtime, side.subject.network, side.target)
 
 
 def _what_ran(runner: Runner) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from speecheval.execution.tune.tuning import Candidate, Tuning, tune
 from speecheval.io.files import to_json
 from speecheval.report.wording import percent, points
 
+_ALWAYS_LISTED = ("chosen", "failed", "over_limit")
+
 
 def main(arguments: Arguments) -> int:
     request = Request.of(arguments)
@@ -21,9 +23,7 @@ def main(arguments: Arguments) -> int:
 
 
 def _as_text(found: Tuning) -> str:
-    listed = [
-        each for each in found.candidates if each.speedup or each.status in ("failed", "over_limit")
-    ]
+    listed = [each for each in found.candidates if each.speedup or each.status in _ALWAYS_LISTED]
     reasons = list(dict.fromkeys(each.reason for each in listed if each.reason))
     table = [["setting", "outcome", "speed-up", f"{found.metric.upper()} difference", "utterances"]]
     table += [
@@ -73,8 +73,12 @@ def _answer(found: Tuning) -> list[str]:
             lines + ["           More data or a wider margin would settle the others."] * unsettled
         )
     bounds = f" [{found.speedup_low:.2f}, {found.speedup_high:.2f}]" if found.speedup_low else ""
-    return [
-        *lines,
-        f"Speed-up   {found.speedup:.2f}{bounds} over {shlex.join(found.baseline)}",
+    lines += [
+        f"Speed-up   {found.speedup:.2f}{bounds} over {shlex.join(found.baseline)}"
+        if found.speedup
+        else "Speed-up   The budget ended before it was measured. resume=true goes on.",
         f"Verdict    within, at a margin of {points(found.margin)}: {_difference(winner)}",
     ]
+    if found.calibration_overlap and any(w.startswith("calibration=") for w in winner.overrides):
+        lines += ["           It is calibrated on audio of this test set, which may flatter it."]
+    return lines

@@ -44,7 +44,8 @@ def against_config(config: Config, against: str, folders: Sequence[str] = ()) ->
 
 
 def _changes(term: str, against: str) -> dict[str, str]:
-    if term in registered_runtimes():
+    # Alone, `openvino` has always meant ONNX Runtime's provider.
+    if term in registered_runtimes() and term != "openvino":
         return {"runtime": term}
     if re.fullmatch(r"cpu|cuda(:\d+)?", term):
         return {"device": term}

@@ -111,10 +111,8 @@ class Components:
         from speecheval.models.calibration import with_calibration
 
         model = self.source.load(self.features)
-        if isinstance(model, FunctionModel):
+        if isinstance(model, FunctionModel | GenerativeModel):
             return model
-        if isinstance(model, GenerativeModel):
-            return model.on_corpus_in(self.config.get("data", {}).get("language"))
         if audio := self.calibration(model.sample_rate):
             model = with_calibration(model, audio.digest, audio.waveforms)
         if checked(_ModelKeys, self.config["model"], "model.").implementation == "tuned":

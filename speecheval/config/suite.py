@@ -12,10 +12,10 @@ import yaml
 from speecheval.config.arguments import Arguments, for_hydra, override_key
 from speecheval.config.compose import Config, load_config
 from speecheval.config.job import Job, RunOptions
-from speecheval.config.objects import build, checked
+from speecheval.config.objects import build, checked, resolve_target
 from speecheval.console import log
 from speecheval.corpus.checks import CorpusOptions
-from speecheval.errors import RequestError
+from speecheval.errors import RequestError, SpeechevalError
 from speecheval.io.files import packaged
 from speecheval.io.tables import read_text
 from speecheval.results.identity import flatten
@@ -117,9 +117,7 @@ def _settings(name: str, entry: Any, folder: Path, base: Config) -> dict[str, st
     if (language := own.get("data.language", "null")) != "null":
         if not (code := re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", language.lower())):
             raise RequestError(f"language: {language} must be a language's code, such as de.")
-        # These two families hold many kinds of model, of which few take a language.
-        is_general = str(base["model"].get("_target_")).endswith((".HfModel", ".OnnxModel"))
-        if "language" in base["model"] and not is_general:
+        if _takes_language(base["model"]):
             own["model.language"] = code[1]
         model = base["model"]
         has_adapters = model.get("target_lang") or "mms" in str(model.get("path")).lower()
@@ -129,6 +127,17 @@ def _settings(name: str, entry: Any, folder: Path, base: Config) -> dict[str, st
         if own.get("normalizer", base["normalizer"]["name"]) == "basic" and functions == {None}:
             own.setdefault("normalizer.language", language)
     return own
+
+
+def _takes_language(model: Mapping[str, Any]) -> bool:
+    """A family that holds many kinds of model is asked about this one."""
+    if "language" not in model:
+        return False
+    try:
+        asks = hasattr(resolve_target(model, "model"), "takes_language")
+        return build(model, "model").takes_language() if asks else True
+    except SpeechevalError:
+        return False  # The job meets the same error, and stores it as its row.
 
 
 def _typed_function(normalizer: Mapping[str, Any]) -> str | None:

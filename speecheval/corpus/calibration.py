@@ -26,11 +26,16 @@ _SAME_WITHIN = 2.0**-14
 
 @dataclass(frozen=True)
 class _Origin:
-    """Where an excerpt lies in its recording, which is known by its size and by its `middle`."""
+    """Where an excerpt lies in its recording, which is known by its size and by a loud passage."""
 
     shape: tuple[int, int]
-    middle: np.ndarray
+    loudest: np.ndarray
+    loudest_at: int
     frames: range
+
+    def is_in(self, recording: Recording) -> bool:
+        passage = read(recording, self.loudest_at, len(self.loudest), None)
+        return bool(passage.any()) and np.allclose(self.loudest, passage, 0, _SAME_WITHIN)
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class CalibrationAudio:
                 each.shape == (clip.recording.rate, clip.recording.frames)
                 and each.frames.start < clip.start + clip.frames
                 and clip.start < each.frames.stop
-                and np.allclose(each.middle, _middle(clip.recording), 0, _SAME_WITHIN)
+                and each.is_in(clip.recording)
                 for each in self.origins
             )
         ]
@@ -98,9 +103,7 @@ def _excerpts(clip: Clip) -> Iterator[Clip]:
 
 def _origin(clip: Clip) -> _Origin:
     recording, frames = clip.recording, range(clip.start, clip.start + clip.frames)
-    return _Origin((recording.rate, recording.frames), _middle(recording), frames)
-
-
-def _middle(recording: Recording) -> np.ndarray:
-    frames = min(_COMPARED_FRAMES, recording.frames)
-    return read(recording, (recording.frames - frames) // 2, frames, None)
+    samples = read(recording, clip.start, clip.frames, None)
+    first = max(0, int(np.abs(samples).argmax()) - _COMPARED_FRAMES // 2)
+    loudest = samples[first : first + _COMPARED_FRAMES]
+    return _Origin((recording.rate, recording.frames), loudest, clip.start + first, frames)

@@ -47,6 +47,7 @@ class CorpusOptions:
     limit: int | None = None
     sample_size: int | None = None
     seed: int | None = None
+    sample_by: Literal["speaker", "utterance"] | None = None
     on_error: Literal["fail", "skip"] = "fail"
     allow_commands: bool = False
 
@@ -54,8 +55,9 @@ class CorpusOptions:
         for key in ("limit", "sample_size"):
             if (value := getattr(self, key)) is not None and value < 1:
                 raise RequestError(f"data.{key} must be at least 1, not {value}.")
-        if self.seed is not None and self.sample_size is None:
-            log.warning("data.seed does nothing without data.sample_size.")
+        for key in ("seed", "sample_by"):
+            if getattr(self, key) is not None and self.sample_size is None:
+                log.warning("data.%s does nothing without data.sample_size.", key)
 
 
 @contextmanager
@@ -72,7 +74,8 @@ def open_corpus(
     unscored = [entry for entry in entries if isinstance(entry, Excluded)]
     entries = list(_check_rows([e for e in entries if not isinstance(e, Excluded)], options))
     if options.sample_size:
-        entries = draw_sample(entries, options.sample_size, options.seed or 0)
+        evenly = options.sample_by != "utterance"
+        entries = draw_sample(entries, options.sample_size, options.seed or 0, by_speaker=evenly)
     with tempfile.TemporaryDirectory(prefix="speecheval-", dir=scratch) as spool:
         recordings = _inspect_all(
             [_source(e) for e in entries if isinstance(e, Utterance)], Path(spool)

@@ -1,4 +1,4 @@
-"""`data.sample_size`: a seeded sample, spread over the speakers."""
+"""`data.sample_size`: a seeded sample, spread over the speakers or over the utterances."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,8 +8,10 @@ from speecheval.corpus.utterance import Entry, Utterance
 from speecheval.io.files import compute_digest
 
 
-def draw_sample(entries: Sequence[Entry], size: int, seed: int) -> list[Entry]:
-    """Take an utterance from each speaker in turn, and return them in corpus order.
+def draw_sample(
+    entries: Sequence[Entry], size: int, seed: int, *, by_speaker: bool = True
+) -> list[Entry]:
+    """Take an utterance from each speaker in turn, or any alike, and return them in corpus order.
 
     The draw depends on the seed, the ids and the speakers alone, and a larger sample holds every
     smaller one. Bad rows stay, so that they are still reported.
@@ -20,7 +22,8 @@ def draw_sample(entries: Sequence[Entry], size: int, seed: int) -> list[Entry]:
     drawn: Counter[str | None] = Counter()
     turns = {}
     for utterance in sorted(utterances, key=lambda each: compute_digest([seed, each.id])):
-        drawn[utterance.speaker] += 1
-        turns[utterance.id] = drawn[utterance.speaker], compute_digest([seed, utterance.speaker])
+        speaker = utterance.speaker if by_speaker else None
+        drawn[speaker] += 1
+        turns[utterance.id] = drawn[speaker], compute_digest([seed, speaker])
     chosen = set(sorted(turns, key=turns.__getitem__)[:size])
     return [each for each in entries if not isinstance(each, Utterance) or each.id in chosen]

@@ -9,10 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.decoding.vocabulary import Vocabulary
+from speecheval.decoding.vocabulary import UNSPACED, Vocabulary
 
 # With other audio around it, a transducer may give a token this much earlier or later.
 _DRIFT_S = 0.25
+# The same word, with nothing between, is taken for one at this many times that distance.
+_SAME_WORD_REACH = 3
 # The share of the overlap, at each end, that is a chunk's edge.
 _EDGE = 0.25
 
@@ -48,14 +50,15 @@ def join_at_seams(
 
 
 def _words(part: Hypothesis, start: int, vocabulary: Vocabulary) -> list[_Word]:
-    """In a script with no spaces, each token is a word."""
-    pieces = [vocabulary.piece(token) for token in part.tokens]
-    is_spaced, words = any(" " in piece for piece in pieces), list[_Word]()
-    frames = (start + frame for frame in part.frames)
-    for piece, token in zip(
-        pieces, map(_Token, part.tokens, frames, part.durations, part.scores), strict=True
-    ):
-        if not (words and is_spaced) or piece.startswith(" "):
+    """In a script with no spaces, each token is a word. A character's bytes stay together."""
+    words, frames = list[_Word](), (start + frame for frame in part.frames)
+    is_spaced = any(" " in vocabulary.piece(token) for token in part.tokens)
+    for token in map(_Token, part.tokens, frames, part.durations, part.scores):
+        so_far = vocabulary.detokenize(each.id for each in words[-1]) if words else ""
+        piece = vocabulary.piece(token.id)
+        is_apart = UNSPACED.match(so_far[-1:]) or (so_far and UNSPACED.match(piece))
+        is_whole = not so_far.endswith("\ufffd")
+        if not words or piece.startswith(" ") or is_apart or (is_whole and not is_spaced):
             words.append([])
         words[-1].append(token)
     return words
@@ -111,8 +114,14 @@ def _by_time(
         key=lambda each: each[:2],
     ):
         others = sides[1 - side]
-        if not (others and word[0].frame <= others[-1][-1].frame + drift):
+        is_same = others and not sides[side] and _ids(others[-1]) == _ids(word)
+        reach = drift * (_SAME_WORD_REACH if is_same else 1)
+        if not (others and word[0].frame <= others[-1][-1].frame + reach):
             yield sides
             sides = [], []
         sides[side].append(word)
     yield sides
+
+
+def _ids(word: _Word) -> list[int]:
+    return [token.id for token in word]

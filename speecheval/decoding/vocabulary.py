@@ -20,7 +20,7 @@ _BLANK_NAMES = (BLANK, "<blank>", "<ctc_blank>", "<pad>", "[PAD]")
 _SPACE_NAMES = (" ", "<space>", "<sp>", "|")
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _SEVERAL_LETTERS = regex.compile(r"\p{L}\p{M}*+[\p{L}\d][\w=+/]*")
-_UNSPACED = regex.compile(
+UNSPACED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Hangul}]"
 )
 _FEWEST_LETTERS = 20
@@ -149,13 +149,13 @@ def with_spaces(tokens: Sequence[str]) -> Sequence[str]:
 def _require_no_need_of_spaces(tokens: Sequence[str]) -> None:
     """A vocabulary of Chinese characters may hold a few Latin words, and needs no spaces."""
     letters = [token for token in tokens if len(token) == 1 and token.isalpha()]
-    if len(letters) >= _FEWEST_LETTERS and not any(map(_UNSPACED.search, tokens)):
+    if len(letters) >= _FEWEST_LETTERS and not any(map(UNSPACED.search, tokens)):
         raise RequestError(
             "The vocabulary is an alphabet with no token for the space, so it cannot be decoded "
             f"for certain. Write {SPACE} in the place of the token that parts words."
         )
     longer = [token for token in tokens if _SEVERAL_LETTERS.fullmatch(token)]
-    if len(longer) > len(tokens) / 10 and not any(map(_UNSPACED.search, longer)):
+    if len(longer) > len(tokens) / 10 and not any(map(UNSPACED.search, longer)):
         raise RequestError(
             f"The vocabulary has tokens of several letters, such as {longer[0]!r}, and none says "
             f"where a word begins, so it cannot be decoded for certain. Write {SPACE} before each "

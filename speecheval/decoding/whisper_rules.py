@@ -46,6 +46,11 @@ class WhisperRules:
                     f"This checkpoint's generation config sets {key}, which only "
                     "model.decoder=transformers applies."
                 )
+        if generation.get("_from_model_config") and generation.get("lang_to_id"):
+            raise RequestError(
+                "This checkpoint's generation config has _from_model_config, for which "
+                "transformers ignores its languages. Delete that key."
+            )
         languages = {
             code[2:-2]: token for code, token in (generation.get("lang_to_id") or {}).items()
         }

@@ -21,13 +21,13 @@ from speecheval.evaluation.evaluator import Evaluator
 from speecheval.evaluation.journal import FileJournal, Journal
 from speecheval.evaluation.settings import Settings
 from speecheval.evaluation.summary import Summary
-from speecheval.export.network import TorchNetwork
+from speecheval.export.graph import CALIBRATION_KEY
+from speecheval.export.network import OnnxNetwork, TorchNetwork
 from speecheval.features.config import FeatureChoice
 from speecheval.io.cache import remembered_sha256
 from speecheval.models.base import AnyModel, Model, ModelSource
 from speecheval.models.ctc_model import CtcModel
 from speecheval.models.function import FunctionModel, Transcribe, live_function
-from speecheval.models.generative import GenerativeModel
 from speecheval.models.live import describe_live, fingerprint
 from speecheval.results.data_columns import data_columns
 from speecheval.results.failures import superseded_runs
@@ -52,9 +52,9 @@ class _LiveSource:
 
 
 def _without_language(model: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Whisper's language is only a prompt. Any other model's may choose its weights."""
-    is_whisper = str(model.get("_target_")).endswith(".WhisperModel")
-    return {**model, "language": None} if is_whisper else model
+    """In our own families a language is only a prompt. In a user's it may choose the weights."""
+    is_ours = str(model.get("_target_")).startswith("speecheval.")
+    return {**model, "language": None} if is_ours else model
 
 
 class Session:
@@ -113,7 +113,7 @@ class Session:
         options = checked(RunOptions, parts.config)
         self.scoring = Scoring(build(job.config["normalizer"], "normalizer"), options.metric)
         self.components, self.options = replace(parts, backend=self.components.backend), options
-        if not is_same or isinstance(vars(self).get("model"), GenerativeModel):
+        if not is_same:
             self.model = parts.model()
             if "evaluator" in vars(self):
                 self.evaluator.change_prompt(self.model)
@@ -160,7 +160,7 @@ class Session:
     def calibration_columns(self, corpus: Corpus) -> dict[str, Any]:
         """Warn of calibration audio that the corpus has too, and return what the row says of it."""
         if not (audio := self._calibration):
-            return {}
+            return {"calibration_hash": self._calibration_hash}
         if shared := audio.shared_with(corpus):
             log.warning(
                 "int8 is calibrated on %s of this test set, such as %s, which may flatter it. "
@@ -172,6 +172,14 @@ class Session:
     def _calibration(self) -> CalibrationAudio | None:
         wanted = self.components.placement.calibration is not None
         return self.components.calibration(self.model.sample_rate) if wanted else None
+
+    @property
+    def _calibration_hash(self) -> str | None:
+        if isinstance(self.model, Model) and isinstance(self.model.encoder, OnnxNetwork):
+            exported = self.model.encoder.source.metadata.get(CALIBRATION_KEY)
+        else:
+            exported = None
+        return self._calibration.digest if self._calibration else exported
 
     def save(self, job: Job, summary: Summary, split: str | None, known: Mapping[str, Any]) -> Run:
         columns = {**data_columns(job.config["data"], split), "features": None, **known}
@@ -212,7 +220,7 @@ class Session:
                 "device": device.label,
                 "device_name": device.name,
                 "threads": self.target.threads,
-                "calibration_hash": self._calibration and self._calibration.digest,
+                "calibration_hash": self._calibration_hash,
             }
         engine_hash = engine and remembered_sha256(Path(engine).expanduser())
         return job_identity(job.record("ok", columns, engine_hash=engine_hash))

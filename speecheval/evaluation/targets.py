@@ -13,13 +13,13 @@ from speecheval.runtimes.base import Precision, Target
 
 
 def plan_targets(
-    model: Model, target: Target, padding: Padding, batch_size: int
+    model: Model, target: Target, padding: Padding, batch_size: int, *, for_gpu: bool = False
 ) -> dict[str, Target]:
     """The encoder comes last, so that it is not in memory while the others are read."""
-    targets = {}
+    targets, on_gpu = {}, for_gpu or target.device.is_gpu
     for name, network in model.networks.items():
         if name != ENCODER and (model.spec.search or model.decoder):
-            precision = step_precision(network, target.precision, on_gpu=target.device.is_gpu)
+            precision = step_precision(network, target.precision, on_gpu=on_gpu)
             if model.decoder and model.decoder.rules:
                 profile = step_profile(network, batch_size, model.decoder.rules.positions)
             else:

@@ -53,6 +53,7 @@ class _LogitFiles:
 
     def __init__(self, folder: Path, spec: ModelSpec, paths: Mapping[Chunk, Hypothesis]) -> None:
         self.paths, self._follows_paths = dict(paths), bool(spec.search)
+        self._has_baseline = bool(paths)
         self.files: dict[str, Path] = {}
         self._folder, self._stride = folder, spec.rule_from_samples.stride
         self._waiting: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
@@ -60,6 +61,11 @@ class _LogitFiles:
     def add(self, recognizer: Any, batch: Batch, inputs: object, encoded: object) -> None:
         along = []
         if self._follows_paths:
+            if self._has_baseline and not self.paths.keys() >= set(batch.chunks):
+                raise UnsupportedError(
+                    "trace=true follows the baseline's tokens through each chunk, and these runs "
+                    "cut long audio differently. Give both the same padding."
+                )
             own = zip(batch.chunks, recognizer.hypotheses(batch, encoded), strict=True)
             along = [self.paths.setdefault(chunk, path) for chunk, path in own]
         for chunk, row in zip(batch.chunks, recognizer.rows(batch, encoded, along), strict=True):

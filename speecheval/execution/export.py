@@ -120,7 +120,8 @@ def _write_engine(parts: Components, backend: BuildsEngines, folder: Path) -> No
     asked = parts.placement
     target = Target(backend.select_build_device(asked.device, asked.precision), asked.precision)
     model = parts.network_model("export")
-    for name, own in plan_targets(model, target, parts.padding, asked.batch_size).items():
+    targets = plan_targets(model, target, parts.padding, asked.batch_size, for_gpu=True)
+    for name, own in targets.items():
         with target.device.activate():
             engine = backend.build(model.networks[name], own)
         copy = folder / (f"{own.step}.engine" if own.step else engine.name)

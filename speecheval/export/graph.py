@@ -25,6 +25,7 @@ _DYNAMIC_INT8 = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulIntege
 _READER_VERSION = 2
 # Where our own Q/DQ graphs name their recipe, which their operators do not show.
 RECIPE_KEY = "speecheval.quantization"
+CALIBRATION_KEY = "speecheval.calibration"
 # The largest weight whose products with two bytes still sum to 16 bits.
 SEVEN_BITS = 64
 

@@ -10,7 +10,7 @@ from speecheval.errors import UnsupportedError
 from speecheval.export.calibration import Calibration
 from speecheval.export.cpu_graph import u8s8_saturates
 from speecheval.export.graph import Graph, read_graph
-from speecheval.export.network import Network
+from speecheval.export.network import Network, OnnxNetwork
 from speecheval.io.cache import cached_folder
 
 # Raise this whenever a change to a conversion changes its result.
@@ -74,8 +74,10 @@ def in_precision(
 
 
 def step_precision(network: Network, precision: str | None, *, on_gpu: bool) -> str | None:
-    """Return the precision of a decoder's network: the run's, unless it has no int8 form."""
-    if precision != "int8":
+    """Return the precision of a decoder's network: the run's, unless it has no such form."""
+    # PyTorch's modules and OpenVINO narrow floats as they run, and need no graph for it.
+    halves = ("fp16", "bf16")[: 1 + on_gpu] if isinstance(network, OnnxNetwork) else ()
+    if precision is None or precision not in ("int8", *halves):
         return precision
     graph = network.graph()
     try:

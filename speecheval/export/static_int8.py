@@ -17,7 +17,7 @@ import onnx_ir as ir
 from speecheval.console import quiet_libraries, working
 from speecheval.errors import SpeechevalError, first_line
 from speecheval.export.calibration import Calibration
-from speecheval.export.graph import RECIPE_KEY, Graph, cpu_session
+from speecheval.export.graph import CALIBRATION_KEY, RECIPE_KEY, Graph, cpu_session
 from speecheval.export.int8 import Int8Form, choose_matmuls, follows_norm, level_frames
 from speecheval.export.rewrite import Matmul, Splice, save
 from speecheval.measure.memory import release_memory
@@ -38,6 +38,7 @@ def write_static_int8(source: Graph, calibration: Calibration, form: Int8Form, p
         release_memory()
         model = ir.load(rounded)
         model.metadata_props[RECIPE_KEY] = form.label("calibrated")
+        model.metadata_props[CALIBRATION_KEY] = calibration.digest
         save(model, path)
 
 

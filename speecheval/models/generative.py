@@ -1,6 +1,6 @@
 """Any other speech-to-text model of transformers, which its own processor and `generate` run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from speecheval.errors import RequestError
@@ -16,15 +16,12 @@ _AUTO_CLASSES = {
 
 @dataclass(frozen=True)
 class GenerativeModel:
-    """Only a `language` that is `required` is refused by a processor that takes none."""
-
     path: str
     checkpoint: Checkpoint
     auto_class: str
     sample_rate: int
     language: str | None = None
     prompt: str | None = None
-    language_required: bool = True
 
     padding_exact = False
 
@@ -35,13 +32,6 @@ class GenerativeModel:
     @property
     def revision(self) -> str | None:
         return self.checkpoint.revision
-
-    def on_corpus_in(self, language: str | None) -> "GenerativeModel":
-        """Take the corpus's language, such as de-AT, unless the model was given its own."""
-        if self.language or not language:
-            return self
-        code = str(language).lower().replace("_", "-").partition("-")[0]
-        return replace(self, language=code, language_required=False)
 
 
 def generative_class(config: dict[str, Any]) -> str | None:

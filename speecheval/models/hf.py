@@ -21,6 +21,7 @@ from speecheval.models.generative import GenerativeModel, generative_class, samp
 from speecheval.models.hub import Checkpoint, find_checkpoint
 from speecheval.models.networks import wav2vec2
 from speecheval.models.networks.parakeet import ParakeetNetwork
+from speecheval.models.processors import Processor
 
 
 @dataclass(frozen=True)
@@ -34,26 +35,23 @@ class HfModel:
     language: str | None = None
     prompt: str | None = None
 
+    def takes_language(self) -> bool:
+        model = self._generative(self._checkpoint())
+        return bool(model and Processor(model).language_key)
+
     def load(self, features: FeatureChoice) -> Model | GenerativeModel:
-        checkpoint = find_checkpoint(
-            self.path, self.revision, trust_remote_code=self.trust_remote_code,
-            advice=self.if_refused, target_lang=self.target_lang,
-        )  # fmt: skip
-        is_transducer = checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES
-        if not is_transducer and (auto_class := generative_class(checkpoint.config)):
+        checkpoint = self._checkpoint()
+        if generative := self._generative(checkpoint):
             if features != FeatureChoice():
                 raise RequestError(f"{self.path} computes its own features. Leave out features.")
-            rate = sample_rate(checkpoint)
-            return GenerativeModel(
-                self.path, checkpoint, auto_class, rate, self.language, self.prompt
-            )
+            return generative
         if self.language or self.prompt:
             require_ctc(self.path, checkpoint.config | {"architectures": None})
             raise RequestError(
                 "model.language and model.prompt are for a generative model, which "
                 f"{self.path} is not."
             )
-        if is_transducer:
+        if checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES:
             return self._transducer(checkpoint, features)
         require_ctc(self.path, checkpoint.config)
         spec = cached_spec(checkpoint.digest, partial(describe, checkpoint))
@@ -71,6 +69,19 @@ class HfModel:
         return Model(
             self.path, checkpoint.digest, spec, network, checkpoint.revision, padding_exact=exact
         )
+
+    def _checkpoint(self) -> Checkpoint:
+        return find_checkpoint(
+            self.path, self.revision, trust_remote_code=self.trust_remote_code,
+            advice=self.if_refused, target_lang=self.target_lang,
+        )  # fmt: skip
+
+    def _generative(self, checkpoint: Checkpoint) -> GenerativeModel | None:
+        is_transducer = checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES
+        if is_transducer or not (auto_class := generative_class(checkpoint.config)):
+            return None
+        rate = sample_rate(checkpoint)
+        return GenerativeModel(self.path, checkpoint, auto_class, rate, self.language, self.prompt)
 
     def _transducer(self, checkpoint: Checkpoint, features: FeatureChoice) -> Model:
         spec = cached_spec(checkpoint.digest, partial(describe, checkpoint))

@@ -71,6 +71,12 @@ class NemoModel:
     def _choose_head(self, archive: Path) -> list[int]:
         """Return the transducer's sizes, or nothing for the CTC head, a hybrid's default."""
         config = read_config(archive)
+        is_prompted = (config.get("model_defaults") or {}).get("initialize_prompt_feature")
+        if is_prompted or config.get("spk_kernel_layers"):
+            raise RequestError(
+                f"{archive} is conditioned on a prompt or a speaker, by layers that model=nemo "
+                "does not run. Wrap NeMo's own transcribe as model=function."
+            )
         if self.head == "ctc" or (not self.head and ("aux_ctc" in config or "joint" not in config)):
             return []
         return nemo_transducer.read_sizes(archive, config)

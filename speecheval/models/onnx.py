@@ -49,6 +49,10 @@ class OnnxModel:
     language: str | None = None
     task: whisper.Task | None = None
 
+    def takes_language(self) -> bool:
+        files, _ = find_graphs(self.path, self.revision)
+        return read_config(settings_folder(files[ENCODER])).get("model_type") in whisper.GRAPH_TYPES
+
     def load(self, features: FeatureChoice) -> Model:
         files, commit = find_graphs(self.path, self.revision)
         graphs = {name: read_graph(file) for name, file in files.items()}

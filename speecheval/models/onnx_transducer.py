@@ -15,6 +15,7 @@ from speecheval.io.cache import cached_value
 from speecheval.models.steps import NetworkSteps, StepLayout
 
 # sherpa-onnx allows a TDT fewer tokens on a frame than NeMo does.
+_MOST_DURATIONS = 16
 _SHERPAS_TDT_SYMBOLS = 5
 
 
@@ -81,7 +82,7 @@ def _durations(tokens: Sequence[str], width: int, kind: str) -> range:
     """Columns beyond the blank are durations. Only a list that ends with it shows its place."""
     is_whole = tokens[-1] == BLANK
     spare = width - len(tokens) - (BLANK not in tokens)
-    if spare > 0 and (not is_whole or kind.endswith("-rnnt")):
+    if spare > 0 and (not is_whole or kind.endswith("-rnnt") or spare > _MOST_DURATIONS):
         raise RequestError(
             f"The joint has {spare} more columns than the vocabulary and its blank. Either the "
             "vocabulary is another model's, or this is a TDT: then set model.durations, such as "

@@ -18,6 +18,13 @@ class Processor:
         self._request = getattr(own, "apply_transcription_request", None)
         self._takes = inspect.signature(self._request or own).parameters
         self._is_chat = not self._request and hasattr(own, "audio_token")
+        names = (each for each in ("language", "source_language") if each in self._takes)
+        self.language_key = next(names, None)
+        if type(own).__name__.startswith("SeamlessM4T"):
+            raise RequestError(
+                f"{model.path} needs a target language that model=hf cannot give it. Wrap its "
+                "generate as model=function."
+            )
         own.tokenizer.padding_side = "left"  # Generation goes on from a prompt's end.
 
     def inputs(self, model: GenerativeModel, waveforms: Sequence[np.ndarray]) -> dict[str, Any]:
@@ -41,24 +48,27 @@ class Processor:
         takes, options = inspect.signature(self._own.decode).parameters, dict[str, Any]()
         if "return_format" in takes:
             options["return_format"] = "transcription_only"
-        if "audio_chunk_index" in takes:  # Cohere's cuts long audio, and joins it again.
-            options |= {
-                "audio_chunk_index": inputs.get("audio_chunk_index"),
-                "language": model.language,
-            }
+        if "strip_prefix" in takes:  # An assistant's words around the transcript.
+            options["strip_prefix"] = True
+        if "audio_chunk_index" in takes:  # Cohere's cut long audio, and join it by its language.
+            options["audio_chunk_index"] = inputs.get("audio_chunk_index")
+            if "language" in takes:
+                options["language"] = model.language
+            else:
+                prompts = inputs["decoder_input_ids"].tolist()
+                tokens = [prompt + row for prompt, row in zip(prompts, tokens, strict=True)]
         return list(self._own.decode(tokens, skip_special_tokens=True, **options))
 
     def _told(self, model: GenerativeModel) -> dict[str, Any]:
         """Return the language and the prompt under the processor's names, or refuse them."""
-        told, name = {}, type(self._own).__name__
-        key = next((each for each in ("language", "source_language") if each in self._takes), None)
+        told, name, key = {}, type(self._own).__name__, self.language_key
         if key and model.language:
             told[key] = model.language
         elif key and self._takes[key].default is not None:
             raise RequestError(
                 f"{name} does not detect the language. Set model.language, such as en."
             )
-        elif model.language and model.language_required:
+        elif model.language:
             raise RequestError(f"{name} takes no language. Leave out model.language.")
         if model.prompt and "prompt" in self._takes:
             told["prompt"] = model.prompt

@@ -24,7 +24,7 @@ _METRICS = {
     "mer": "The mixed error rate (MER) is total errors over total reference tokens, where each "
     "character of a script without spaces and each other word is a token",
 }
-_WHISPER = "transformers-greedy-fp32"
+_WHISPER = ("transformers-greedy-fp32", "greedy-attention")
 
 
 def describe_test_sets(groups: Sequence[Group]) -> list[str]:
@@ -54,7 +54,9 @@ def _describe(group: Group, notes: Sequence[str]) -> str:
     if group.is_partial and row["data_limit"]:
         which = f"the first {counted(row['data_limit'], 'row')} of {which}"
     if group.is_partial and row["data_sample_size"]:
-        spread = "spread over speakers" if any(each["speaker"] for each in utterances) else "drawn"
+        evenly = setting(runs[0], "data.sample_by") != "utterance"
+        has_speakers = any(each["speaker"] for each in utterances)
+        spread = "spread over speakers" if evenly and has_speakers else "drawn"
         which = f"a sample, {spread} with seed {row['data_seed']}, of {which}"
     details = "; ".join([", ".join(facts), *notes])
     return f"{which}, with {counted(row['utterances'], 'utterance')} ({details})"
@@ -65,7 +67,7 @@ def _languages(runs: Sequence[Run]) -> list[str]:
     for run in runs:
         if told := setting(run, "model.language") or setting(run, "model.target_lang"):
             models[f"had the language set to {told}"].append(names[run.id])
-        elif run.row["decoder"] == _WHISPER:
+        elif run.row["decoder"] in _WHISPER:
             models["had no language set"].append(names[run.id])
         if setting(run, "model.task") == "translate":
             models["translated into English"].append(names[run.id])
@@ -82,7 +84,7 @@ def _fates(runs: Sequence[Run]) -> list[str]:
     names = model_names(runs)
     fates: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
-        is_whisper = run.row["decoder"] == _WHISPER
+        is_whisper = run.row["decoder"] in _WHISPER
         chunks = (
             "window by window, by Whisper's long-form decoding"
             if is_whisper

@@ -55,11 +55,11 @@ class Referee:
         self._tails = [TAIL * share / sum(shares) for share in shares]
 
     def judge(self, sample: Callable[[int], Sample]) -> Judgement:
-        """`sample` runs so many utterances. Each sample must hold every smaller one."""
+        """`sample` runs so many utterances, drawn alike. Each must hold every smaller one."""
         seen = sample(self.screened) if self.screened else {}
-        difference, interval = self._estimate(seen, _SCREENING_TAIL)
+        _, interval = self._estimate(seen, _SCREENING_TAIL)
         if interval and interval.low > self._margin:
-            return Judgement("screened", len(seen), difference, interval)
+            return Judgement("screened", len(seen), *self._estimate(seen, TAIL))
         tail = self._tails.pop(0) if self._tails else 0.0
         sizes = self._plan_looks(seen)[-max(1, int(tail / LEAST_TAIL)) :]
         for size in sizes:

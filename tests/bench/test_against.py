@@ -55,6 +55,7 @@ def test_no_tolerance_covers(ours, reference, problem):
         ("cuda:2", {"device": "cuda:2", "runtime.provider": None}),
         ("provider:cuda", {"runtime.provider": "cuda"}),
         ("openvino", {"runtime.provider": "openvino", "device": "auto"}),
+        ("runtime:openvino", {"runtime.name": "openvino"}),
         ("threads:1,runtime.arena:false", {"threads": 1, "runtime.arena": False}),
         ("runtime=trt precision=bf16", {"runtime.name": "trt", "precision": "bf16"}),
         ("my graphs/b.onnx", {"model.path": "my graphs/b.onnx"}),

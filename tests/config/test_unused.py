@@ -34,7 +34,7 @@ def test_an_option_is_quiet_with_its_own_keys_and_warns_of_any_other(group, opti
 
 
 @pytest.mark.parametrize(
-    "word", ["+model.language=de", "++data.columns.text=a", "+output.format=xlsx"]
+    "word", ["+model.head=ctc", "++data.columns.text=a", "+output.format=xlsx"]
 )
 def test_another_options_key_is_warned_of(word, caplog):
     load(word)

@@ -139,6 +139,7 @@ def test_no_token_is_lost_or_doubled_where_chunks_place_it_a_frame_apart(steps):
     [
         ([(3, 77), (3, 80), (3, 83)], [(3, 78), (3, 81), (3, 84)], "no no no"),
         ([(0, 79)], [(1, 81)], "a"),
+        ([(0, 70), (1, 78), (3, 92)], [(0, 70), (1, 83), (3, 92)], "a b no"),
         ([(0, 62), (1, 99)], [(2, 60), (0, 98), (2, 101)], "a ac"),
         ([(0, 50)], [(1, 120)], "a b"),
         ([], [(0, 75), (1, 80), (0, 85)], "a b a"),
@@ -146,8 +147,18 @@ def test_no_token_is_lost_or_doubled_where_chunks_place_it_a_frame_apart(steps):
         ([(0, 70), (1, 82), (0, 95)], [(0, 70), (0, 95)], "a b a"),
         ([(0, 70), (0, 95)], [(0, 70), (1, 82), (0, 95)], "a b a"),
     ],
-    ids=["repeats", "one-word-two-ways", "cut-words", "silence", "left-deaf", "right-deaf",
-         "right-skips", "left-skips"],
+    ids=["repeats", "one-word-two-ways", "late", "cut-words", "silence", "left-deaf",
+         "right-deaf", "right-skips", "left-skips"],
 )  # fmt: skip
 def test_seams(left, right, text):
     assert joined(left, right).text == text
+
+
+@pytest.mark.parametrize("lead", [[], [0], [1]], ids=["nothing", "a space", "an English word"])
+@pytest.mark.parametrize("character", [[2], [3, 4, 5]], ids=["whole", "in bytes"])
+def test_a_script_without_spaces_loses_nothing_at_a_seam(lead, character):
+    vocabulary = Vocabulary(("▁", "▁OK", "中", "<0xE6>", "<0x96>", "<0x87>", "<blk>"), 6)
+    spoken = [(token, frame) for frame in range(5, 160, 5) for token in character]
+    parts = [chunk([*((t, start) for t in lead), *spoken], start, 100) for start in (0, 60)]
+    text = join_at_seams(parts, [0, 60], vocabulary, 0.08).text
+    assert text.replace("OK", "") == vocabulary.detokenize(character) * 31

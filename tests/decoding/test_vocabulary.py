@@ -78,7 +78,7 @@ def test_the_blank_and_the_space_are_placed(tokens, width, blank, wanted, index)
 @pytest.mark.parametrize(
     ("tokens", "width", "blank", "message"),
     [
-        ("a b", 3, None, "nothing says which is the CTC blank"),
+        ("a b", 3, None, "nothing says which is the blank"),
         ("a b c", 3, None, "Set model.blank"),
         ("<pad> a", 3, None, "Set model.blank"),
         ("<s> <pad> a", 3, None, "Set model.blank"),

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from speecheval.doctor import installation
+from speecheval.runtimes.openvino.backend import has_bf16
 from speecheval.runtimes.pytorch import TorchRuntime
 
 
@@ -21,6 +22,7 @@ def test_it_runs_what_works_and_explains_the_rest(cli, empty_cache, monkeypatch)
     outcome = cli("doctor", "format=json")
     metadata, found = json.loads(outcome.out), statuses(outcome)
     assert outcome.status == 0
+    assert found.pop(("openvino", "cpu", "bf16")) == ("ok" if has_bf16() else "unsupported")
     assert {status for (_, device, _), status in found.items() if device == "cpu"} == {"ok"}
     assert found["onnx", "cpu", "int8"] == "ok"
     assert found["trt", "cuda", "fp16"] == "unsupported"

@@ -57,17 +57,22 @@ def test_our_graph_passes_on_the_most_padded_utterances(tiny_wav2vec2, tiny_corp
 def test_only_a_frame_that_rounding_moves_as_far_is_excused(
     tiny, monkeypatch, frame, by_padding, by_rounding, safe
 ):
-    real, first_seen = CtcRecognizer.log_probabilities, {}
+    encode, score, first_seen, latest = CtcRecognizer.encode_waveforms, CtcRecognizer.rows, {}, []
 
-    def unsteady(self, batch, waveforms):
-        rows = [row.copy() for row in real(self, batch, waveforms)]
+    def noting(self, batch, waveforms):
+        latest[:] = waveforms
+        return encode(self, batch, waveforms)
+
+    def unsteady(self, batch, *rest):
+        rows = [row.copy() for row in score(self, batch, *rest)]
         if batch.size > 1:
             rows[0][frame] -= by_padding
-        elif (first_seen.setdefault(batch.chunks[0].id, waveforms[0]) != waveforms[0]).any():
+        elif (first_seen.setdefault(batch.chunks[0].id, latest[0]) != latest[0]).any():
             rows[0][1] -= by_rounding
         return rows
 
-    monkeypatch.setattr(CtcRecognizer, "log_probabilities", unsteady)
+    monkeypatch.setattr(CtcRecognizer, "encode_waveforms", noting)
+    monkeypatch.setattr(CtcRecognizer, "rows", unsteady)
     result = speecheval.evaluate([*tiny, "batch_size=7"])
     assert result.row["padding_safe"] is safe
     assert probe_of(result)["moved_frames"] == (0 if safe else 3)

@@ -1,13 +1,16 @@
 """`tune`: its search and its error rates in simulation, and then on a small model."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 import speecheval
 from speecheval.config.arguments import parse_arguments
+from speecheval.corpus.sampling import draw_sample
+from speecheval.corpus.utterance import Utterance
 from speecheval.execution.tune.request import Request
-from speecheval.execution.tune.search import Setting
+from speecheval.execution.tune.search import OutOfTimeError, RuledOutError, Setting
 from tests.support.tuning import BASELINE, MARGIN, UTTERANCES, Simulated, share_named, twenty
 
 
@@ -43,6 +46,53 @@ def test_a_limit_rules_out_one_setting_and_a_refusal_all_of_its_kind():
 
 def test_the_baseline_wins_where_nothing_faster_passes():
     assert Simulated({"bad": (3, 0.004), "slow": (0.5, 0)}).search().run().setting == BASELINE
+
+
+def test_a_winner_by_luck_yields_to_the_baseline():
+    trials = Simulated({"lucky": (0.7, 0)}, churn=0)
+    trials.race = lambda challenger, leader: 1.1
+    assert trials.search().run().setting == BASELINE
+
+
+@pytest.mark.parametrize(
+    ("error", "winner", "finished"),
+    [(RuledOutError("failed", "crashed"), "next", True), (OutOfTimeError(), "first", False)],
+)
+def test_a_last_race_that_does_not_end_gives_no_speed_up(error, winner, finished):
+    class Cut(Simulated):
+        def confirm(self, setting):
+            if setting.arithmetic == ("first",):
+                raise error
+            return super().confirm(setting)
+
+    search = Cut({"first": (9, 0), "next": (2, 0)}, churn=0).search()
+    found = search.run()
+    assert (found.setting.arithmetic[0], search.finished) == (winner, finished)
+    assert (found.speed is None) is not finished
+
+
+def test_a_leader_that_fails_in_a_race_is_the_one_to_go():
+    class Fragile(Simulated):
+        def race(self, challenger, leader):
+            if leader == Setting(("good",), 4):
+                raise RuledOutError("failed", "out of memory", leader)
+            return super().race(challenger, leader)
+
+    search = Fragile({"good": (3, 0)}, churn=0, noise=0).search()
+    assert search.run().setting == Setting(("good",), 1)
+    assert search.standings[Setting(("good",), 4)].status == "failed"
+
+
+def test_its_samples_give_speakers_their_share_of_the_corpus():
+    speakers = ["main"] * 600 + [f"s{n}" for n in range(400)]
+    corpus = [Utterance(str(n), Path("a.wav"), speaker=s) for n, s in enumerate(speakers)]
+    small, large = (draw_sample(corpus, size, 0, by_speaker=False) for size in (100, 200))
+    assert 45 < sum(each.speaker == "main" for each in small) < 75
+    assert {each.id for each in small} < {each.id for each in large}
+
+
+def test_shards_that_do_not_fit_are_refused(cli, tiny):
+    cli("tune", *tiny, "runtime=torch", "precision=fp32", "shards=999").refused("needs 999 cores")
 
 
 @pytest.mark.slow
@@ -95,7 +145,7 @@ def test_a_search_stops_at_its_budget_resumes_and_names_a_command_that_runs(cli,
     assert (cut.status, "resume=true goes on" in cut.out) == (1, True)
     first = cli(*words, "format=json")
     found = json.loads(first.out)
-    assert (first.status, found["verdict"], found["speedup"] >= 0.5) == (0, "within", True)
+    assert (first.status, found["verdict"], found["speedup"] >= 1) == (0, "within", True)
     assert sorted(c["status"] for c in found["candidates"]) == ["chosen", "slower", "unsupported"]
     stored = {each.run_id for each in speecheval.load_results("outputs")}
     assert stored == {run for each in found["candidates"] for run in each["runs"]} != set()
@@ -104,5 +154,5 @@ def test_a_search_stops_at_its_budget_resumes_and_names_a_command_that_runs(cli,
     assert f"Use        speecheval {' '.join(found['overrides'])}" in again.out
     assert len(speecheval.load_results("outputs")) == len(stored)
     assert cli(*found["overrides"]).status == 0
-    limited = cli(*words, "resume=true", "max_latency_ms=0.001")
+    limited = cli(*words, "resume=true", "max_memory_mb=1")
     assert (limited.status, "meets the limits" in limited.out) == (1, True)

@@ -1,6 +1,9 @@
 """transformers' other speech-to-text models through `model=hf`, against their own `generate`."""
 
+import json
+
 import pytest
+import transformers
 
 import speecheval
 from tests.support import generative
@@ -9,7 +12,7 @@ from tests.support.families import run
 
 WORDS = {
     "moonshine": [],
-    "canary": ["data.language=de-AT"],
+    "canary": ["model.language=de"],
     "granite_speech": ["model.prompt=Write it"],
     "qwen3_asr": ["model.language=de", "model.prompt=Names"],
 }
@@ -67,3 +70,39 @@ def test_what_a_model_cannot_do_is_refused(corpus, tmp_path, name, word, message
 
 def test_a_ctc_model_takes_no_prompt(cli, tiny):
     cli(*tiny, "model.prompt=Hello").refused("for a generative model")
+
+
+@pytest.mark.parametrize(("name", "told"), [("canary", ["de", "en"]), ("moonshine", [None, None])])
+def test_a_suite_gives_its_languages_to_a_model_that_takes_one(cli, corpus, tmp_path, name, told):
+    sets = {
+        code: {"layout": "manifest", "path": str(corpus), "language": code} for code in ("de", "en")
+    }
+    (tmp_path / "suite.yaml").write_text(json.dumps(sets))
+    outcome = cli(*save(name, tmp_path)[1], "suite=suite.yaml", "device=cpu", "threads=1")
+    assert outcome.status == 0, outcome.err
+    records = [json.loads((r.folder / "run.json").read_text()) for r in speecheval.load_results()]
+    assert [each["config"]["model"]["language"] for each in records] == told
+    assert len({each["row"]["model_hash"] for each in records}) == len(set(told))
+
+
+def test_a_missing_adapter_is_refused(corpus, tmp_path):
+    _, words = save("granite_speech", tmp_path)
+    file = tmp_path / "granite_speech" / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"has_lora_adapter": True}))
+    with pytest.raises(speecheval.RequestError, match="LoRA adapter"):
+        run(corpus, *words)
+
+
+def test_audio_that_the_processor_would_cut_is_refused(tmp_path, monkeypatch):
+    _, words = save("moonshine", tmp_path)
+    long = write_corpus(tmp_path / "long", (1.0, 7.0))
+    assert run(long, *words).row["utterances"] == 2
+    extractor = transformers.Wav2Vec2FeatureExtractor
+    whole = extractor.__call__
+    monkeypatch.setattr(
+        extractor,
+        "__call__",
+        lambda *given, **keys: whole(*given, **keys | {"truncation": True, "max_length": 96000}),
+    )
+    with pytest.raises(speecheval.RequestError, match="would drop the end of u1"):
+        run(long, *words)

@@ -105,6 +105,12 @@ def test_an_export_runs_with_no_pytorch_weights(cli, folder, tiny_corpus, wanted
     assert outcome.status == 0, outcome.err
     assert not list(Path("out").rglob("*.safetensors"))
     assert run(tiny_corpus, "model=onnx", "model.path=out", "batch_size=3").transcripts == wanted
+    Path("suite.yaml").write_text(
+        f"german: {{layout: manifest, path: {tiny_corpus}, language: de}}"
+    )
+    assert cli("model=onnx", "model.path=out", "suite=suite.yaml", "device=cpu").status == 0
+    german = by_transformers(folder, read_waveforms(tiny_corpus), language="de")
+    assert speecheval.load_results()[-1].transcripts == german != wanted
 
 
 def test_optimums_layout(cli, tiny, folder, tiny_corpus, wanted, tmp_path):

@@ -20,7 +20,7 @@ class Simulated:
         self.truths, self.churn, self.noise, self.refused = truths, churn, noise, dict(refused)
         self.random, self.races, self.samples, self.added = np.random.default_rng(seed), [], [], {}
         self.words = 1 + self.random.gamma(2, 9.5, UTTERANCES).astype(int)
-        self.speakers = np.arange(UTTERANCES) % SPEAKERS
+        self.speakers = self.random.integers(SPEAKERS, size=UTTERANCES)
 
     def speed(self, setting):
         speed = self.truths[setting.arithmetic[0]][0] if setting.arithmetic != ("baseline",) else 1
@@ -31,6 +31,9 @@ class Simulated:
         if challenger in self.refused:
             raise RuledOutError(self.refused[challenger], "refused")
         return self.speed(challenger) / self.speed(leader) * self.random.lognormal(0, self.noise)
+
+    def confirm(self, setting):
+        return self.speed(setting), None
 
     def sample(self, setting, utterances):
         self.samples.append((setting, utterances))

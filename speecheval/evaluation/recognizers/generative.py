@@ -28,7 +28,7 @@ Inputs = dict[str, Any]
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 # Fast speech in a script that takes three tokens to a character stays below this.
 _TOKENS_PER_S, _SPARE_TOKENS = 30, 32
-_NO_LIMIT_S = 1e9
+_NO_LIMIT_S, _NEVER_CUT_S = 1e9, 5
 
 
 class GenerativeRecognizer:
@@ -48,10 +48,16 @@ class GenerativeRecognizer:
         precision, self._device = target.precision or "fp32", target.device
         self.model, self.label = model, RuntimeLabel(str(torch.__version__), precision)
         self._processor, self._dtype = Processor(model), _DTYPES.get(precision, torch.float32)
-        trial = self._inputs(
-            [np.random.default_rng(0).normal(0, 0.1, model.sample_rate).astype("float32")]
-        )
+        trial = self._inputs([_noise(model.sample_rate)])
         self._module = model.checkpoint.load_weights(model.auto_class, dtype=self._dtype)
+        # transformers would only warn, and run the language model without its speech adapter.
+        if model.checkpoint.config.get("has_lora_adapter") and not hasattr(
+            self._module, "peft_config"
+        ):
+            raise RequestError(
+                f"{model.path} needs its LoRA adapter, which was not loaded. Run pip install peft, "
+                "and keep adapter_config.json and its weights in the model's folder."
+            )
         self._module.to(self._device.place)
         self._clock, self._encoding = StageClock(self._device), ExitStack()
         found = (self._module.get_encoder(modality) for modality in ("audio", None))
@@ -66,6 +72,8 @@ class GenerativeRecognizer:
         """The processor gets every utterance whole, and pads in its own way."""
         if padding.name != "longest" or padding.overflow == "cut":
             raise UnsupportedError(f"{self.model.path} pads in its own way. Leave out padding.")
+        if lengths:
+            self._require_whole(*max(lengths.items(), key=lambda each: each[1]))
         whole = Padding(max_seconds=_NO_LIMIT_S, batch_seconds=padding.batch_seconds)
         rules = ShapeRules(self.model.sample_rate, LengthRule(), LengthRule())
         return replace(build_plan(lengths, whole, batch_size, rules), padding=None)
@@ -91,7 +99,7 @@ class GenerativeRecognizer:
         rate, self._clock = self.model.sample_rate, clock
         limits = [_SPARE_TOKENS + _TOKENS_PER_S * each.samples // rate for each in batch.chunks]
         with clock.stage("decode" if self._is_split else "infer"):
-            rows = self._generate(features, max(limits), batch).tolist()
+            rows, ran_out = self._generate(features, max(limits), batch)
 
         def finish() -> list[Hypothesis]:
             owners = [owner for owner, _ in features.get("audio_chunk_index") or ()] or range(
@@ -100,7 +108,12 @@ class GenerativeRecognizer:
             # Each utterance has its own limit, whatever the longest of its batch was given.
             cut = [self._until_end(row[: limits[i]]) for row, i in zip(rows, owners, strict=True)]
             texts = self._processor.texts(self.model, [tokens for tokens, _ in cut], features)
-            open_ended = {i for (_, ended), i in zip(cut, owners, strict=True) if not ended}
+            # A streaming model stops with its audio, and has no token for the end.
+            open_ended = {
+                i
+                for (_, ended), i in zip(cut, owners, strict=True)
+                if not ended and (ran_out or len(rows[0]) > limits[i])
+            }
             return [
                 Hypothesis(" ".join(text.split()), truncated=i in open_ended)
                 for i, text in enumerate(texts)
@@ -120,6 +133,20 @@ class GenerativeRecognizer:
                 f"The processor of {self.model.path} fails: {first_line(error)[:300]}"
             ) from error
 
+    def _require_whole(self, name: str, samples: int) -> None:
+        """Some processors cut long audio in silence. Then its end makes no difference."""
+        audio, rate = _noise(samples), self.model.sample_rate
+        if samples <= _NEVER_CUT_S * rate:
+            return
+        first = self._inputs([audio.copy()])
+        audio[-rate // 10 :] *= -3
+        second = self._inputs([audio])
+        if all(torch.equal(v, second[k]) for k, v in first.items() if isinstance(v, Tensor)):
+            raise RequestError(
+                f"The processor of {self.model.path} would drop the end of {name}, which lasts "
+                f"{samples / rate:.1f} s. Split the long utterances."
+            )
+
     def _on_device(self, inputs: Inputs) -> Inputs:
         return {
             name: each.to(self._device.place, self._dtype if each.is_floating_point() else None)
@@ -131,8 +158,10 @@ class GenerativeRecognizer:
     def _begin_encoding(self, *ignored: object) -> None:
         self._encoding.enter_context(self._clock.stage("infer"))
 
-    def _generate(self, inputs: Inputs, most: int, batch: Batch | None = None) -> Tensor:
-        """Return the new tokens alone."""
+    def _generate(
+        self, inputs: Inputs, most: int, batch: Batch | None = None
+    ) -> tuple[list[list[int]], bool]:
+        """Return the new tokens alone, and whether they are as many as were allowed."""
         config = self._module.config
         prompt = inputs.get("decoder_input_ids" if config.is_encoder_decoder else "input_ids")
         length = int(config.is_encoder_decoder) if prompt is None else prompt.shape[1]
@@ -144,7 +173,7 @@ class GenerativeRecognizer:
             raise RequestError(
                 f"This audio takes {length} of the model's {positions} positions. Split it."
             )
-        finite = []
+        finite, most = [], min(most, positions - length) if positions else most
 
         def note(tokens: Tensor, scores: Tensor) -> Tensor:
             finite.append(scores.amax(1).isfinite())
@@ -157,17 +186,21 @@ class GenerativeRecognizer:
             self._encoding,
         ):
             found = self._module.generate(
-                **inputs, max_new_tokens=min(most, positions - length) if positions else most,
-                num_beams=1, do_sample=False, logits_processor=[note], return_dict_in_generate=True,
+                **inputs, max_new_tokens=most, num_beams=1, do_sample=False,
+                logits_processor=[note], return_dict_in_generate=True,
             ).sequences  # fmt: skip
         if batch and not torch.stack(finite).all():
             names = ", ".join(chunk.id for chunk in batch.chunks)
             raise NotFiniteError(
                 f"The network gave NaN or infinite values in the batch of {names}."
             )
-        return found[:, -len(finite) :]
+        return found[:, -len(finite) :].tolist(), len(finite) >= most
 
     def _until_end(self, tokens: list[int]) -> tuple[list[int], bool]:
         ends = np.ravel(self._module.generation_config.eos_token_id)
         end = next((index for index, token in enumerate(tokens) if token in ends), None)
         return tokens[:end], end is not None
+
+
+def _noise(samples: int) -> np.ndarray:
+    return np.random.default_rng(0).normal(0, 0.1, samples).astype("float32")

@@ -11,6 +11,7 @@ from speecheval.config.arguments import Arguments, override_key
 from speecheval.config.compose import load_config
 from speecheval.config.job import Job, RunOptions, build_job
 from speecheval.config.objects import checked
+from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.execution.tune.search import Setting
 from speecheval.report.criteria import CriteriaKeys
@@ -20,7 +21,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e12)]
 
 _SEARCHED = ("runtime", "precision", "batch_size", "threads", "shards")
 _OWN = ("margin", "budget_s", "max_latency_ms", "max_memory_mb", "format", "resume", "calibration")
-_REFUSED = ("suite", "experiment", "timeout_s", "data.sample_size")
+_REFUSED = ("suite", "experiment", "timeout_s", "data.sample_size", "data.sample_by")
 # The likeliest winner goes first, so that the others lose early.
 _PRECISIONS = ("int8", "bf16", "fp16", "tf32", "fp32")
 _BATCH_SIZES = {False: (1, 4, 16), True: (16, 64, 4, 1)}
@@ -58,6 +59,8 @@ class Request:
         shared = replace(arguments, typed=[word for word in rest if override_key(word) not in _OWN])
         calibration = [typed["calibration"]] if config["calibration"] is not None else []
         margin, limits = checked(CriteriaKeys, config).read().margin, checked(Limits, config)
+        if calibration and "int8" not in chosen.get("precision", _PRECISIONS):
+            log.warning("calibration is used only to make a graph for precision=int8.")
         request = cls(shared, chosen, calibration, margin, limits)
         for key, values in chosen.items():
             for value in values:
@@ -103,8 +106,8 @@ class Request:
                 ("shards", sorted((splits | {1}) - {0})),
             )
         )
-        return [
-            Setting(arithmetic, size, count or None, parts)
-            for parts, count, size in product(shards, threads, sizes)
-            if parts == 1 or (parts <= gpus if gpus else parts * (count or 1) <= cores)
+        asked = [
+            Setting(arithmetic, n, t or None, s) for s, t, n in product(shards, threads, sizes)
         ]
+        # What the user typed and does not fit is kept, to be listed as such.
+        return [each for each in asked if "shards" in self.chosen or not each.lacks(cores, gpus)]

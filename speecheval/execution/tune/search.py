@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from speecheval.errors import SpeechevalError
+from speecheval.scoring.bootstrap import Interval
 from speecheval.scoring.sequential import Judgement, Referee, Sample
 
 # A batch size or a division of the cores seldom makes up for more than this.
@@ -35,16 +37,23 @@ class Setting:
         own = [f"batch_size={self.batch_size}"] + [f"threads={self.threads}"] * bool(self.threads)
         return [*self.arithmetic, *own, *[f"shards={self.shards}"] * (self.shards > 1)]
 
+    def lacks(self, cores: int, gpus: int) -> str | None:
+        """Say why its shards do not fit a machine. `gpus` is 0 for what runs on the CPU."""
+        needed = self.shards * (1 if gpus else self.threads or 1)
+        if self.shards == 1 or needed <= (gpus or cores):
+            return None
+        return f"It needs {needed} {'GPUs' if gpus else 'cores'}, and there are {gpus or cores}."
+
     def __str__(self) -> str:
         return " ".join(self.words)
 
 
 class RuledOutError(Exception):
-    """A setting cannot run, or breaks a limit."""
+    """A setting cannot run, or breaks a limit. Of two in a race, `setting` is the one to blame."""
 
-    def __init__(self, status: Status, reason: str) -> None:
+    def __init__(self, status: Status, reason: str, setting: Setting | None = None) -> None:
         super().__init__(reason)
-        self.status = status
+        self.status, self.setting = status, setting
 
 
 class OutOfTimeError(Exception):
@@ -56,6 +65,9 @@ class Trials(Protocol):
 
     def race(self, challenger: Setting, leader: Setting) -> float:
         """Return the challenger's speed over the leader's, from as few turns as tell them apart."""
+
+    def confirm(self, setting: Setting) -> tuple[float, Interval | None]:
+        """Return its speed over the baseline's, from new turns: those that chose it flatter it."""
 
     def sample(self, setting: Setting, utterances: int) -> Sample:
         """Run a setting and the baseline on so many utterances."""
@@ -73,6 +85,7 @@ class Standing:
     reason: str | None = None
     speed: float | None = None
     judgement: Judgement | None = None
+    speed_interval: Interval | None = None
 
 
 @dataclass
@@ -96,7 +109,10 @@ class Search:
             winner = self._search()
             self.finished = True
         except OutOfTimeError:
-            winner = None
+            # One may have passed, and lacked only the time to confirm its speed.
+            passed = (s for s in self._open() if s.judgement and s.judgement.verdict == "within")
+            if winner := next(passed, None):
+                winner.speed = None
         for each in self._open() if winner else ():
             each.status = "chosen" if each is winner else "slower"
         return winner
@@ -104,9 +120,21 @@ class Search:
     def _search(self) -> Standing | None:
         while self._open():
             self._time_those_in_reach()
-            if (leader := self._leader()) and self._passes(leader):
-                return leader
+            if (leader := self._leader()) and self._passes(leader) and self._confirmed(leader):
+                baseline = self.standings[self.baseline]
+                is_slower = leader is not baseline and (leader.speed or 0) <= 1
+                stays = is_slower and baseline in self._open() and self._passes(baseline)
+                return baseline if stays else leader
         return None
+
+    def _confirmed(self, leader: Standing) -> bool:
+        try:
+            if leader.setting != self.baseline:
+                leader.speed, leader.speed_interval = self.trials.confirm(leader.setting)
+        except RuledOutError as error:
+            self._rule_out(leader, error)
+            return False
+        return True
 
     def _open(self) -> list[Standing]:
         return [each for each in self.standings.values() if each.status == "not_reached"]
@@ -155,11 +183,16 @@ class Search:
             if not (spared and each.setting.batch_size == 1):
                 each.status = "inconclusive" if judged.verdict == "inconclusive" else "worse"
                 each.reason = None if each is leader else f"It computes as {setting} does."
+        if judged.verdict == "screened":
+            leader.reason = "It looked worse on a first sample, and was dropped with no verdict."
         return False
 
     def _rule_out(self, standing: Standing, error: RuledOutError) -> None:
         """What cannot run in its simplest setting is not tried in others."""
-        setting = standing.setting
+        if error.setting == self.baseline:
+            raise SpeechevalError(f"The baseline, {self.baseline}, did not run: {error}") from error
+        setting = error.setting or standing.setting
+        standing = self.standings[setting]
         is_first = not any(each.speed for each in self._siblings(setting))
         is_general = error.status != "over_limit" and is_first and setting.batch_size == 1
         for each in self._siblings(setting) if is_general else [standing]:

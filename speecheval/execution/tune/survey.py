@@ -27,6 +27,7 @@ class Survey:
     cores: int
     gpus: Sequence[int]
     refusals: Sequence[str | None]
+    calibration_overlap: int | None
 
 
 def take_survey(baseline: Job, jobs: Sequence[Job]) -> Survey:
@@ -39,6 +40,7 @@ def _survey(jobs: Sequence[Job], baseline: Job) -> Row:
     import logging
 
     from speecheval.console import log
+    from speecheval.corpus.calibration import load_calibration
     from speecheval.evaluation.session import Session
     from speecheval.export.network import TorchNetwork
     from speecheval.runtimes.devices import gpu_count
@@ -50,7 +52,11 @@ def _survey(jobs: Sequence[Job], baseline: Job) -> Row:
             raise RequestError("tune needs references, to tell what a setting costs in accuracy.")
         metric = choose_metric(session.options.metric, texts)
         durations_s = {name: clip.duration_s for name, clip in corpus.clips.items()}
-        digests = [model.digest, corpus.digest]
+        digests, overlap = [model.digest, corpus.digest], None
+        for path in {job.config["calibration"] for job in jobs} - {None}:
+            audio = load_calibration(str(path), model.sample_rate)
+            digests.append(audio.digest)
+            overlap = len(audio.shared_with(corpus))
     log.setLevel(logging.ERROR)
     gpus, refusals = [0] * len(jobs), list[str | None]([None] * len(jobs))
     for index, job in enumerate(jobs):
@@ -58,9 +64,9 @@ def _survey(jobs: Sequence[Job], baseline: Job) -> Row:
         try:
             on_gpu, is_named = parts.target().device.is_gpu, ":" in parts.placement.device
             gpus[index] = on_gpu * (1 if is_named else gpu_count())
-            if audio := parts.calibration(model.sample_rate):
-                digests.append(audio.digest)
         except UnsupportedError as error:
             refusals[index] = str(error)
     own = "fp32" if isinstance(model.encoder, TorchNetwork) else model.encoder.graph().precision
-    return asdict(Survey(durations_s, metric, own, digests, usable_cores(), gpus, refusals))
+    return asdict(
+        Survey(durations_s, metric, own, digests, usable_cores(), gpus, refusals, overlap)
+    )

@@ -5,11 +5,12 @@ import logging
 import random
 import statistics
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from speecheval.config.job import Job, Placement
 from speecheval.config.objects import checked
@@ -18,7 +19,7 @@ from speecheval.errors import SpeechevalError, UnsupportedError
 from speecheval.execution.child import Row
 from speecheval.execution.slots import divide_machine
 from speecheval.execution.tune.request import Request
-from speecheval.execution.tune.search import OutOfTimeError, RuledOutError, Setting
+from speecheval.execution.tune.search import OutOfTimeError, RuledOutError, Setting, Status
 from speecheval.execution.workers import Worker, start_worker
 from speecheval.measure.spinning import spin_setting
 
@@ -27,6 +28,7 @@ _DECISIVE = (2.0, 1.4, 1.2, 1.1, 1.0)
 _FINAL_TURNS = 8
 _SHORTEST_TURN_S = 10.0
 _LONGEST_WAIT_S = 86400.0
+_Result = TypeVar("_Result")
 
 
 class Lap(NamedTuple):
@@ -67,7 +69,6 @@ class Stopwatch:
         """Return both sides' laps. A `final` race takes all its turns, however clear it is."""
         for key in self._teams.keys() - {self._key(challenger), self._key(leader)}:
             self._teams.pop(key).resources.close()
-        self._team(leader)
         laps: list[tuple[Lap, Lap]] = []
         turns = self._turns(max(challenger.batch_size, leader.batch_size))
         for limit, names in zip([] if final else _DECISIVE, turns, strict=False):
@@ -78,6 +79,13 @@ class Stopwatch:
             laps.append(self._turn(challenger, leader, next(turns), len(laps)))
         return laps
 
+    def peak_memory_mb(self, setting: Setting) -> float:
+        """Run the corpus's longest batch, which no sample need hold."""
+        longest = self._by_length[-setting.batch_size :]
+        for key in self._teams.keys() - {self._key(setting)}:
+            self._teams.pop(key).resources.close()
+        return self._guarded(setting, partial(self._lap, names=longest)).memory_mb
+
     def close(self) -> None:
         while self._teams:
             self._teams.popitem()[1].resources.close()
@@ -85,15 +93,20 @@ class Stopwatch:
     def _turn(
         self, challenger: Setting, leader: Setting, names: list[str], number: int
     ) -> tuple[Lap, Lap]:
-        theirs = self._lap(leader, names) if number % 2 else None
+        for setting in (leader, challenger):
+            self._guarded(setting, self._team)
+        sides = (leader, challenger) if number % 2 else (challenger, leader)
+        laps = {each: self._guarded(each, partial(self._lap, names=names)) for each in sides}
+        return laps[challenger], laps[leader]
+
+    def _guarded(self, setting: Setting, work: Callable[[Setting], _Result]) -> _Result:
         try:
-            own = self._lap(challenger, names)
+            return work(setting)
         except SpeechevalError as error:
-            if team := self._teams.pop(self._key(challenger), None):
+            if team := self._teams.pop(self._key(setting), None):
                 team.resources.close()
-            is_refused = isinstance(error, UnsupportedError)
-            raise RuledOutError("unsupported" if is_refused else "failed", str(error)) from error
-        return own, theirs or self._lap(leader, names)
+            status: Status = "unsupported" if isinstance(error, UnsupportedError) else "failed"
+            raise RuledOutError(status, str(error), setting) from error
 
     def _turns(self, batch_size: int) -> Iterator[list[str]]:
         """Yield neighbours in length, as a sorted corpus would batch them.

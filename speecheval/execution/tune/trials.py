@@ -22,6 +22,7 @@ from speecheval.execution.tune.timing import Lap, Stopwatch, speed_ratio
 from speecheval.io.files import to_json, write_atomically
 from speecheval.measure.clock import STAGES
 from speecheval.results.run import Run
+from speecheval.scoring.bootstrap import Interval, bootstrap
 from speecheval.scoring.outputs import score_output
 from speecheval.scoring.sequential import Paired, Sample
 
@@ -52,12 +53,17 @@ class RealTrials:
                 ) from error
 
     def race(self, challenger: Setting, leader: Setting) -> float:
-        laps = self.laps(challenger, leader)
+        laps = self._laps(challenger, leader)
         latency_ms = statistics.median(own.latency_ms for own, _ in laps)
         self._require_limits(latency_ms, max(own.memory_mb for own, _ in laps))
         return speed_ratio(laps)
 
-    def laps(
+    def confirm(self, setting: Setting) -> tuple[float, Interval | None]:
+        laps = self._laps(setting, self._baseline, final=True)
+        new, old = ([lap[side].seconds for lap in laps] for side in (0, 1))
+        return speed_ratio(laps), bootstrap(old, new, [None] * len(laps))
+
+    def _laps(
         self, challenger: Setting, leader: Setting, *, final: bool = False
     ) -> list[tuple[Lap, Lap]]:
         if (key := f"{challenger} against {leader}" + ", in full" * final) not in self._races:
@@ -69,6 +75,8 @@ class RealTrials:
         return [(Lap(*own), Lap(*theirs)) for own, theirs in self._races[key]]
 
     def sample(self, setting: Setting, utterances: int) -> Sample:
+        if self._request.limits.max_memory_mb and setting not in self.runs:
+            self._require_limits(0, self._stopwatch.peak_memory_mb(setting))
         own = self._run(setting, utterances)
         latencies = [
             sum(b[f"{stage}_s"] for stage in STAGES if stage != "load") for b in own.batches()
@@ -104,9 +112,11 @@ class RealTrials:
         if run := self.runs.get(setting, {}).get(utterances):
             return run
         self._stopwatch.close()
+        # Spread evenly over speakers, a sample would hide harm to those who speak most.
+        sample = [f"data.sample_size={utterances}", "data.sample_by=utterance"]
         words: Sequence[str] = [
             *setting.words,
-            *[f"data.sample_size={utterances}"] * (utterances < len(self._survey.durations_s)),
+            *sample * (utterances < len(self._survey.durations_s)),
             *["resume=true"] * self._request.limits.resume,
         ]
         job, left_s = self._request.job(words), self._time_left_s()

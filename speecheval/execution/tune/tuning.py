@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from math import inf
 
 from speecheval.config.arguments import Arguments, override_key
 from speecheval.config.objects import output_paths
+from speecheval.console import counted, log
+from speecheval.errors import RequestError
 from speecheval.execution.tune.request import Request
 from speecheval.execution.tune.search import (
-    OutOfTimeError,
-    RuledOutError,
     Search,
     Setting,
     Standing,
@@ -22,7 +22,6 @@ from speecheval.execution.tune.timing import Stopwatch
 from speecheval.execution.tune.trials import RealTrials
 from speecheval.io.files import compute_digest
 from speecheval.measure.machine import describe_machine, library_versions
-from speecheval.scoring.bootstrap import bootstrap
 from speecheval.scoring.metrics import UNSEEN_ERRORS
 from speecheval.scoring.sequential import Referee
 
@@ -56,6 +55,7 @@ class Tuning:
     margin: float
     metric: str
     elapsed_s: float
+    calibration_overlap: int | None
     candidates: Sequence[Candidate]
 
 
@@ -69,24 +69,33 @@ def tune(request: Request) -> Tuning:
     gpus[baseline.arithmetic] = survey.gpus[0]
     refused = {kind: why for kind, why in zip(kinds, survey.refusals[1:], strict=True) if why}
     usable = [kind for kind in kinds if kind not in refused]
-    settings = [s for kind in usable for s in request.settings(kind, survey.cores, gpus[kind])]
+    lacking = {
+        setting: setting.lacks(survey.cores, gpus[kind])
+        for kind in usable
+        for setting in request.settings(kind, survey.cores, gpus[kind])
+    }
+    settings = [setting for setting, why in lacking.items() if not why]
+    refused |= {tuple(setting.words): why for setting, why in lacking.items() if why}
+    if not settings:
+        words, why = next(iter(refused.items()))
+        raise RequestError(f"No setting that you asked for can run here. {' '.join(words)}: {why}")
+    if survey.calibration_overlap:
+        log.warning(
+            "int8 is calibrated on %s of this test set, which may flatter it. Calibrate on other "
+            "audio.", counted(survey.calibration_overlap, "utterance"),
+        )  # fmt: skip
     measured = [word for word in request.shared.typed if not word.startswith("output.")]
     identity = [measured, survey.digests, describe_machine(), library_versions()]
     notes = output_paths(job.config)[0] / "tune" / f"{compute_digest(identity)}.json"
     referee = Referee(
         request.margin, UNSEEN_ERRORS[survey.metric], len(survey.durations_s), len(usable) + 1
     )
-    on_gpu, speedup = {kind for kind, count in gpus.items() if count}, None
+    on_gpu = {kind for kind, count in gpus.items() if count}
     with closing(Stopwatch(request, survey.durations_s, on_gpu, deadline)) as stopwatch:
         trials = RealTrials(request, survey, baseline, stopwatch, notes, deadline)
         search = Search(baseline, settings, trials, referee)
         winner = search.run()
-        # The races that chose it flatter it, so it meets the baseline afresh.
-        with suppress(OutOfTimeError, RuledOutError):
-            if winner and winner.setting != baseline:
-                laps = trials.laps(winner.setting, baseline, final=True)
-                new, old = ([lap[side].seconds for lap in laps] for side in (0, 1))
-                winner.speed, speedup = sum(old) / sum(new), bootstrap(old, new, [None] * len(laps))
+    speedup = winner.speed_interval if winner else None
     standings = sorted(search.standings.values(), key=lambda each: -(each.speed or 0))
     candidates = [_describe(each, trials) for each in standings]
     candidates += [Candidate(kind, "unsupported", why) for kind, why in refused.items()]
@@ -101,6 +110,7 @@ def tune(request: Request) -> Tuning:
         margin=request.margin,
         metric=survey.metric,
         elapsed_s=time.monotonic() - started,
+        calibration_overlap=survey.calibration_overlap,
         candidates=candidates,
     )
 

@@ -1,6 +1,7 @@
 """`runtime=openvino`: compile a graph for the CPU, in the precision asked for and no other."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -73,7 +74,10 @@ class OpenVinoBackend:
         floats = self._floats(precision)
         compile_model = partial(_compile, graph, floats, target.threads)
         compiled = compile_model(False)
-        ran = _require_precision(compiled, graph, precision, is_step=bool(target.step))
+        layers = _layer_types(compiled)
+        ran = _require_precision(layers, graph, precision, is_step=bool(target.step))
+        by_count = sum(layers.values(), Counter[str]()).most_common()
+        floats = next((name for name, _ in by_count if name != "int8"), floats)
         label = RuntimeLabel(
             self.version(), ran, "CPU", graph.quantization, None, floats if ran == "int8" else None
         )
@@ -123,21 +127,26 @@ def _refusal(graph: Graph, error: Exception) -> UnsupportedError:
     )
 
 
-def _require_precision(compiled: Any, graph: Graph, wanted: str, *, is_step: bool) -> str:
-    """Read off the compiled model what most of its matmuls and convolutions run in.
-
-    A decoder's network that OpenVINO keeps in another type is listed so. An encoder is refused.
-    """
-    layers = (each.get_rt_info() for each in compiled.get_runtime_model().get_ops())
+def _layer_types(compiled: Any) -> dict[str, Counter[str]]:
+    """Read off the compiled model what its matmuls and convolutions run in."""
     found: dict[str, Counter[str]] = {kind: Counter() for kind in _WITH_WEIGHTS}
-    for layer in layers:
+    for layer in (each.get_rt_info() for each in compiled.get_runtime_model().get_ops()):
         if (kind := layer["layerType"].astype(str)) in found:
             own = layer["runtimePrecision"].astype(str)
             found[kind][_LABELS.get(own, own)] += 1
-    # Attention's matmuls have no weights, and stay in floats.
+    return found
+
+
+def _require_precision(
+    found: Mapping[str, Counter[str]], graph: Graph, wanted: str, *, is_step: bool
+) -> str:
+    """A decoder's network that is mostly in another type is listed so. An encoder is refused."""
+    # Attention's matmuls have no weights, and stay in floats. So do convolutions in our int8.
     counts = sum((found[kind] for kind in _WITH_WEIGHTS[:-1]), Counter()) or found["MatMul"]
-    if not counts or 3 * counts[wanted] > counts.total():
+    judged = [counts, found["FullyConnected"]] if wanted == "int8" else [counts]
+    if not counts or any(2 * each[wanted] > each.total() for each in judged):
         return wanted
+    del counts[wanted]
     ran = counts.most_common(1)[0][0]
     if not is_step:
         raise UnsupportedError(

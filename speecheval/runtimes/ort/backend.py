@@ -71,7 +71,7 @@ class OrtBackend(SessionSettings):
         """Return the graph to load, made now or found in the cache, and how to load it."""
         provider = resolve_provider(self.provider, target.device.label)
         source = network.graph()
-        precision = target.precision or source.precision
+        precision = _as_run(target.precision or source.precision, provider, target)
         require_precision(provider, precision)
         is_optimized = isinstance(network, ExportedNetwork) and network.is_optimized
         barely_optimized = self.optimization in ("basic", "none") and not is_optimized
@@ -100,7 +100,7 @@ class OrtBackend(SessionSettings):
         each_run = run_options(self, target.device)
         provider = resolve_provider(self.provider, target.device.label)
         graph, settings = self.build(network, target)
-        precision = target.precision or graph.precision
+        precision = _as_run(target.precision or graph.precision, provider, target)
         profiles = []
         if provider == TENSORRT:
             profiles = limit_profiles(graph, [envelope(target.profiles)], target.profiles[-1:])
@@ -110,3 +110,8 @@ class OrtBackend(SessionSettings):
         floats = "fp32" if precision == "int8" and provider == CPU else None
         label = RuntimeLabel(ort.__version__, precision, provider, graph.quantization, None, floats)
         return OrtRuntime(load, each_run, graph, target.device, label, profiles)
+
+
+def _as_run(precision: str, provider: str, target: Target) -> str:
+    """A decoder's network that had to stay in fp32 gets TF32 from the TensorRT provider."""
+    return "tf32" if target.step and (provider, precision) == (TENSORRT, "fp32") else precision

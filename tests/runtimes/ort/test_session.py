@@ -122,7 +122,7 @@ def test_a_provider_that_took_no_node_is_an_error(graph, monkeypatch):
 
 
 def test_int8_that_would_saturate_is_refused(graph, monkeypatch):
-    monkeypatch.setattr("speecheval.runtimes.ort.backend.u8s8_saturates", lambda: True)
+    monkeypatch.setattr("speecheval.export.cpu_graph.u8s8_saturates", lambda: True)
     with pytest.raises(UnsupportedError, match="saturate"):
         OrtBackend(optimization="basic").open(OnnxNetwork(graph), Target(Device(), "int8"))
 

@@ -68,7 +68,7 @@ def test_shapes_may_alternate_in_buffers_that_are_allocated_once(gpu, opened, cu
 
 def test_a_call_only_queues_and_closing_waits_for_it(gpu, opened):
     with opened(rows_between(1, 4)) as runtime:
-        assert runtime(feed(2))["y"].isnan().all()
+        assert np.isnan(runtime(feed(2))["y"].numpy()).all()
         assert not gpu.runs
     assert len(gpu.runs) == 1
 

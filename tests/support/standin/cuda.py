@@ -80,7 +80,7 @@ class Stream:
             raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
         while self._queue:
             self._queue.pop(0)()
-        self._copies = [copy for copy in self._copies if copy]
+        self._copies[:] = [copy for copy in self._copies if copy]
         return list(self._copies)
 
 
