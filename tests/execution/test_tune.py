@@ -56,18 +56,18 @@ def test_a_winner_by_luck_yields_to_the_baseline():
 
 @pytest.mark.parametrize(
     ("error", "winner", "finished"),
-    [(RuledOutError("failed", "crashed"), "next", True), (OutOfTimeError(), "first", False)],
+    [(RuledOutError("failed", "crashed"), 1, True), (OutOfTimeError(), 4, False)],
 )
 def test_a_last_race_that_does_not_end_gives_no_speed_up(error, winner, finished):
     class Cut(Simulated):
         def confirm(self, setting):
-            if setting.arithmetic == ("first",):
+            if setting.batch_size == 4:
                 raise error
             return super().confirm(setting)
 
-    search = Cut({"first": (9, 0), "next": (2, 0)}, churn=0).search()
+    search = Cut({"good": (3, 0)}, churn=0, noise=0).search(margin=0.01)
     found = search.run()
-    assert (found.setting.arithmetic[0], search.finished) == (winner, finished)
+    assert (found.setting, search.finished) == (Setting(("good",), winner), finished)
     assert (found.speed is None) is not finished
 
 
