@@ -59,6 +59,33 @@ def test_the_tdts_transcripts_are_transformers_own(
     assert result.transcripts == {name: wanted[name] for name in result.transcripts}
 
 
+def test_onnx_asr_reads_the_tdts_export(cli, published, librispeech, expected):
+    import onnx_asr
+
+    published(TDT)
+    assert cli("export", "model=parakeet_tdt", "to=out").status == 0
+    model = onnx_asr.load_model("nemo-conformer-tdt", "out", providers=["CPUExecutionProvider"])
+    wanted = expected(TDT.partition("/")[2])
+    agreeing = sum(
+        model.recognize(soundfile.read(file, dtype="float32")[0]) == wanted[file.stem]
+        for file in librispeech.rglob("*.flac")
+    )
+    print(f"onnx-asr agrees on {agreeing}")
+    assert agreeing >= 118
+
+
+def test_the_tdt_on_the_stand_in(published, librispeech, expected, monkeypatch):
+    published(TDT)
+    install(monkeypatch)
+    result = speecheval.evaluate([
+        "model=parakeet_tdt", "runtime=trt", "data=librispeech", f"data.path={librispeech}",
+        "data.limit=16", "batch_size=4", "padding.buckets=[]", "padding.round_lengths=false",
+    ])  # fmt: skip
+    _program.cache_clear()
+    wanted = expected(TDT.partition("/")[2])
+    assert result.transcripts == {name: wanted[name] for name in result.transcripts} != {}
+
+
 def test_the_tdts_german_text_and_token_times_are_transformers_own(published, corpora):
     folder, german = published(TDT), corpora / "common_voice" / "de"
     job = Job(load_config("evaluate", parse_arguments([
