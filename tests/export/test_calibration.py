@@ -100,6 +100,29 @@ def test_it_builds_under_tensorrt_rtx(cli, tiny_parakeet, audio, tmp_path):
     )
 
 
+def test_a_transducers_decoder_stays_in_fp32_on_a_gpu(cli, tiny_tdt, audio, tmp_path):
+    families.assert_builds_under_tensorrt_rtx(cli, tmp_path, *calibrated(tiny_tdt, audio))
+    held = {
+        file.name.partition(".")[0]: json.loads(file.read_bytes())["precision"]
+        for file in tmp_path.glob("engine/*.engine.json")
+    }
+    assert held == {"model": "int8", "predictor": "fp32", "joint": "fp32"}
+
+
+def test_an_export_keeps_the_digest_of_its_audio(cli, tiny_parakeet, tiny_corpus, audio):
+    assert cli("export", *calibrated(tiny_parakeet, audio), "to=out").status == 0
+    row = run(tiny_corpus, "model=onnx", "model.path=out").row
+    assert row["calibration_hash"] == load_calibration(str(audio), 16000).digest
+
+
+def test_recordings_that_share_only_their_silence_are_told_apart(tmp_path):
+    for name, speech in {"a": babble(1), "b": babble(1)[::-1]}.items():
+        soundfile.write(f"{name}.wav", np.pad(speech, (0, 9 * 16000)), 16000)
+    files = {"_target_": "speecheval.corpus.readers.files.Files", "path": "*.wav"}
+    with load_corpus(files) as (corpus, _):
+        assert load_calibration("a.wav", 16000).shared_with(corpus) == ["a"]
+
+
 def test_audio_of_the_test_set_is_found_under_another_name_and_format(
     cli, tiny, tiny_corpus, tmp_path
 ):

@@ -8,11 +8,12 @@ from functools import cache
 import pytest
 import torch
 
+from speecheval.export.precision import step_precision
 from speecheval.models.nemo import NemoModel
 from speecheval.models.onnx import OnnxModel
 from tests.support import nemo
 from tests.support.data import read_waveforms
-from tests.support.families import load, refusal, run
+from tests.support.families import assert_builds_under_tensorrt_rtx, load, refusal, run
 from tests.support.transducers import save_icefall, set_metadata
 
 # Importing NeMo alone takes longer than most files of tests.
@@ -48,6 +49,11 @@ def test_an_archive_gives_nemos_transcripts(tiny_corpus, family, words):
     assert result.row["padding_safe"] is True
 
 
+def test_an_archive_builds_under_tensorrt_rtx(cli, tmp_path):
+    archive = nemo.make_archive("tdt_1_2_4")
+    assert_builds_under_tensorrt_rtx(cli, tmp_path, "model=nemo", f"model.path={archive}")
+
+
 def test_a_hybrid_runs_its_ctc_head_unless_told():
     path = str(nemo.make_archive("hybrid"))
     default, ctc, transducer = (load(NemoModel(path, head=h)) for h in (None, "ctc", "transducer"))
@@ -62,8 +68,12 @@ def test_a_hybrid_runs_its_ctc_head_unless_told():
         ("conformer", "transducer", None, "has no transducer head"),
         ("tdt", None, lambda c: c["decoding"].pop("durations"), "Multi-blank"),
         ("rnnt", None, lambda c: c["decoder"].update(normalization_mode="layer"), "plain LSTM"),
+        (
+            "hybrid", None, lambda c: c.update(model_defaults={"initialize_prompt_feature": True}),
+            "conditioned on a prompt",
+        ),
     ],
-)
+)  # fmt: skip
 def test_a_head_that_cannot_run_is_refused(tmp_path, family, head, change, message):
     archive = nemo.repack(nemo.make_archive(family), tmp_path / "m.nemo", change)
     assert message in refusal(NemoModel(str(archive), head=head))
@@ -111,6 +121,8 @@ def test_durations_are_never_guessed_from_a_list_that_may_be_short(exported, tmp
     assert spec.vocabulary.blank == len(lines) - 1
     (folder / "vocab.txt").write_text("\n".join(lines[:-3]), encoding="utf-8")
     assert "set model.durations" in refusal(OnnxModel(str(folder)), "nemo")
+    (folder / "vocab.txt").write_text("\n".join([*lines[:3], "<blk> 3"]), encoding="utf-8")
+    assert "another model's" in refusal(OnnxModel(str(folder)), "nemo")
 
 
 def sherpas(folder, corpus, ending=".onnx", **options):
@@ -150,6 +162,8 @@ def test_sherpas_export_of_a_nemo_model(tmp_path, tiny_corpus, kind):
     result = run(tiny_corpus, *words, "model.max_symbols=10")
     assert result.transcripts == transcribe(restored(kind).search, tiny_corpus)
     assert result.row["decoder"] == f"greedy-{kind}"
+    predictor = load(OnnxModel(".")).networks["predictor"]
+    assert step_precision(predictor, "fp16", on_gpu=True) == "fp32"
     # sherpa-onnx only approximates NeMo's features, so its search is given frames that need none.
     torch.onnx.export(
         _Deaf(), (torch.ones(2, 80, 50), torch.tensor([50, 40])), "encoder.onnx", dynamo=False,

@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 import pytest
 
@@ -70,6 +72,17 @@ def test_a_graph_that_would_not_run_in_int8_is_refused(cli, tiny_parakeet, tiny_
     assert cli("export", *named(tiny_parakeet), "precision=int8", "to=out", *small).status == 0
     with pytest.raises(UnsupportedError, match="so int8 would be false"):
         run(tiny_corpus, "model=onnx", "model.path=out", OPENVINO)
+
+
+@pytest.mark.parametrize(
+    ("matmuls", "convolutions", "ran"),
+    [({"int8": 34, "fp32": 66}, {}, "fp32"), ({"int8": 7, "fp32": 1}, {"fp32": 9}, "int8")],
+)
+def test_int8_is_the_label_only_of_most_matmuls(matmuls, convolutions, ran):
+    layers = defaultdict(
+        Counter, FullyConnected=Counter(matmuls), Convolution=Counter(convolutions)
+    )
+    assert backend._require_precision(layers, SimpleNamespace(), "int8", is_step=True) == ran
 
 
 def test_weights_that_would_saturate_are_refused(cli, monkeypatch, tiny_parakeet, tiny_corpus):
