@@ -2,8 +2,7 @@
 
     python scripts/benchmarks/transducer.py --data path/to/LibriSpeech
 
-Utterances of like length are taken in groups of eight, as a sorted corpus would give them. Every
-contender stays loaded, at about 3 GB each.
+Utterances of like length are taken in groups of eight, as a sorted corpus would give them.
 """
 
 import argparse
@@ -13,7 +12,15 @@ from pathlib import Path
 import cpu_peers
 import numpy as np
 from tabulate import tabulate
-from turns import GROUP, RATE, Transcribe, in_batches, race, read_groups, speecheval_contender
+from turns import (
+    GROUP,
+    RATE,
+    Transcribe,
+    in_batches,
+    race_one_at_a_time,
+    read_groups,
+    speecheval_contender,
+)
 
 from speecheval.measure.machine import cpu_features, cpu_name, usable_cores
 from speecheval.models.hub import find_checkpoint
@@ -70,7 +77,7 @@ def main() -> None:
             f"onnx-asr, batch {size}": partial(onnx_asr_contender, export, threads, size),
             f"transformers, batch {size}": partial(transformers_contender, folder, threads, size),
         }
-    found, table = race(contenders, groups, options.rounds), []
+    found, table = race_one_at_a_time(contenders, groups, options.rounds), []
     audio_s = sum(len(each) for group in groups for each in group) / RATE
     ours = min(
         (found[name] for name in found if "speecheval" in name), key=lambda each: each.best_s

@@ -1,4 +1,4 @@
-"""Contenders that stay loaded, each in its own process, and take turns on the same audio.
+"""Contenders, each in its own process, that take turns on the same audio.
 
 A shared machine slows down in spells, so turns are short, and each counts its best round.
 """
@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,6 +68,22 @@ def race(
                     for stage, elapsed_s in parts.items():
                         stages[name][stage] = stages[name].get(stage, 0) + elapsed_s
     return {name: Standing(seconds[name], texts[name], stages[name]) for name in contenders}
+
+
+def race_one_at_a_time(
+    contenders: Mapping[str, Callable[[], Transcribe]],
+    groups: Sequence[list[np.ndarray]],
+    rounds: int,
+) -> dict[str, Standing]:
+    """For large models: a turn is all the groups, by a contender that is loaded for it alone."""
+    turns: dict[str, list[Standing]] = {name: [] for name in contenders}
+    for number in range(rounds):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            turns[name].append(race({name: contenders[name]}, groups, 1)[name])
+    return {
+        name: replace(own[-1], seconds=np.concatenate([each.seconds for each in own]))
+        for name, own in turns.items()
+    }
 
 
 def speecheval_contender(words: Sequence[str]) -> Transcribe:
