@@ -121,7 +121,10 @@ class Evaluator:
 
             def verify() -> tuple[list[float], Mapping[str, Any] | None]:
                 errors = loaded.check_outputs()
-                probe = None if shard.index else probe_padding(loaded.recognizer, plan, load)
+                if shard.index:
+                    return errors, None
+                exact = self.model.padding_exact
+                probe = probe_padding(loaded.recognizer, plan, load, padding_exact=exact)
                 return errors, probe.as_record() if probe else None
 
             warm = self.warm_up(passes[-1], load)

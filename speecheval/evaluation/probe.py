@@ -39,7 +39,7 @@ class Probe:
 
 
 def probe_padding(
-    recognizer: Recognizer, plan: Plan, load: Callable[[Chunk], np.ndarray]
+    recognizer: Recognizer, plan: Plan, load: Callable[[Chunk], np.ndarray], *, padding_exact: bool
 ) -> Probe | None:
     """Run the most padded chunks alone and padded, and warn if they differ.
 
@@ -75,6 +75,9 @@ def probe_padding(
     )
     exact = recognizer.label.precision == "fp32"
     tolerance = TOLERANCE_FP32 if exact else TOLERANCE_REDUCED
+    # A last bit that tips one int8 rounding tips others after it. That would hide a real leak, so
+    # it is an excuse only in a network that has none.
+    excusable = exact or (padding_exact and str(recognizer.label.quantization).startswith("qdq"))
     worst, moved, changed = 0.0, 0, 0
     for chunk, batch, own_shape in chosen:
         run_alone, waveform = partial(_first_row, recognizer, [chunk], own_shape), load(chunk)
@@ -85,7 +88,7 @@ def probe_padding(
         other, among = _first_row(recognizer, [chunk, *mates], shape, waveforms, path)
         difference = _difference_by_frame(alone, among)
         beyond = difference > tolerance
-        if exact and beyond.any():
+        if excusable and beyond.any():
             rounding = _rounding_by_frame(partial(run_alone, along=path), waveform, alone)
             beyond &= difference > _BEYOND_ROUNDING * rounding
         worst = max(worst, float(np.nan_to_num(difference).max()))
