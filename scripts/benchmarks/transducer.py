@@ -6,6 +6,7 @@ Utterances of like length are taken in groups of eight, as a sorted corpus would
 """
 
 import argparse
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -44,6 +45,7 @@ def transformers_contender(folder: Path, threads: int, size: int) -> Transcribe:
 
     torch.set_num_threads(threads)
     transformers.logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", "Using the model-agnostic default")
     model = transformers.AutoModelForTDT.from_pretrained(folder, dtype=torch.float32)
     processor = transformers.AutoProcessor.from_pretrained(folder)
 
