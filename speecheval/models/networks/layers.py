@@ -15,7 +15,8 @@ def attention_bias(valid: Tensor) -> Tensor:
 def in_matmul_dtype(tensor: Tensor) -> Tensor:
     """Cast to autocast's type, if it is on. An fp32 operand would promote a large half tensor."""
     kind = tensor.device.type
-    return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor
+    is_on = kind != "meta" and torch.is_autocast_enabled(kind)
+    return tensor.to(torch.get_autocast_dtype(kind)) if is_on else tensor
 
 
 def as_linear(convolution: nn.Conv1d) -> nn.Linear:
