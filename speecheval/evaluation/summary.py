@@ -10,7 +10,7 @@ from speecheval.corpus.audio import RESAMPLER
 from speecheval.corpus.corpus import Corpus
 from speecheval.decoding.ctc import join_hypotheses
 from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.decoding.seams import join_at_seams
+from speecheval.decoding.seams import join_at_seams, wordless_s
 from speecheval.decoding.words import timed_words
 from speecheval.errors import SpeechevalError
 from speecheval.evaluation.faults import fault_columns, with_faults
@@ -49,6 +49,9 @@ def summarize(
         log.warning("%d transcripts differ between passes; the median pass's are kept.", unsteady)
     transcripts = corpus.transcripts(hyps)
     hypotheses = _join_parts((r for r in records if r.repeat == reported), model)
+    if isinstance(model, Model) and model.spec.search:
+        long = {name: each for name, each in hypotheses.items() if name in first.chunked}
+        _warn_of_wordless(long, model.spec.frame_s)
     if timestamps:
         transcripts = _with_words(transcripts, hypotheses, model)
     if is_generative := any(each.truncated is not None for each in hypotheses.values()):
@@ -184,6 +187,15 @@ def _join_parts(records: Iterable[BatchRecord], model: AnyModel) -> dict[str, Hy
         else:
             joined[name] = join_hypotheses(own, frames, model.spec.vocabulary)
     return joined
+
+
+def _warn_of_wordless(joined: Mapping[str, Hypothesis], frame_s: float) -> None:
+    if gaps := {name: s for name, each in joined.items() if (s := wordless_s(each, frame_s))}:
+        log.warning(
+            "%.0f s of long audio gave no words, most of it in %s. A transducer can skip a chunk "
+            "that is cut in mid-speech. Unless that is silence, segment the audio at its pauses.",
+            sum(gaps.values()), max(gaps, key=gaps.__getitem__),
+        )  # fmt: skip
 
 
 def _with_words(
