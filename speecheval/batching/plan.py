@@ -2,7 +2,7 @@
 
 import random
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from sys import maxsize
 
@@ -80,8 +80,15 @@ class Plan:
     rounded: bool = False
 
 
+PauseFinder = Callable[[Chunk], int | None]
+
+
 def build_plan(
-    lengths: Mapping[str, int], padding: Padding, batch_size: int, shape_rules: ShapeRules
+    lengths: Mapping[str, int],
+    padding: Padding,
+    batch_size: int,
+    shape_rules: ShapeRules,
+    pause_in: PauseFinder | None = None,
 ) -> Plan:
     """Plan utterances, given as id and samples. One too short for a frame is in no batch."""
     usable = shape_rules.bounds
@@ -118,7 +125,8 @@ def build_plan(
     for name, samples in lengths.items():
         if samples > limit and padding.overflow == "chunk":
             overlap = shape_rules.samples(padding.overlap_seconds)
-            chunks += split(name, samples, chunk_samples, overlap, rule)
+            fixed_cuts = split(name, samples, chunk_samples, overlap, rule)
+            chunks += _at_pauses(fixed_cuts, samples, pause_in, rule) if pause_in else fixed_cuts
         elif rule(samples):
             chunks.append(Chunk(name, 0, min(samples, limit)))
     edges = [min(shape_rules.frames(edge_s), widest) for edge_s in padding.edges_s]
@@ -174,6 +182,23 @@ def split(
     return [
         Chunk(name, start, min(chunk_samples, samples - start), len(starts)) for start in starts
     ]
+
+
+def _at_pauses(
+    fixed_cuts: list[Chunk], samples: int, pause_in: PauseFinder, rule: LengthRule
+) -> list[Chunk]:
+    """End each chunk at a pause in its last two thirds. With none, it overlaps the next."""
+    if len(fixed_cuts) < 2:
+        return fixed_cuts
+    name, most, step = fixed_cuts[0].id, fixed_cuts[0].samples, fixed_cuts[1].start
+    spans, start, skipped = [], 0, most // 3
+    while samples - start > most:
+        pause = pause_in(Chunk(name, start + skipped, most - skipped))
+        own = 0 if pause is None else (skipped + pause) // rule.stride * rule.stride
+        spans.append((start, own if rule(own) else most))
+        start += own if rule(own) else step
+    spans += [(start, samples - start)] * bool(rule(samples - start))
+    return [Chunk(name, *span, len(spans)) for span in spans]
 
 
 def _wanted(batch_size: int, frames: int, padding: Padding, shape_rules: ShapeRules) -> int:

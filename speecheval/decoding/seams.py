@@ -41,9 +41,11 @@ def join_at_seams(
         own, first = _words(part, start, vocabulary), len(words)
         while first and words[first - 1][-1].frame >= start - drift:
             first -= 1
-        words[first:] = (
-            _merge(words[first:], own, start, end, drift) if end > start else [*words[first:], *own]
-        )
+        # Chunks that meet at a pause share no speech, though their frames may overlap by one.
+        if end > start + 1:
+            words[first:] = _merge(words[first:], own, start, end, drift)
+        else:
+            words += own
         end = start + part.length
     kept = [token for word in words for token in word]
     tokens, frames = [each.id for each in kept], [each.frame for each in kept]

@@ -23,6 +23,7 @@ from speecheval.evaluation.journal import Journal
 from speecheval.evaluation.probe import probe_padding
 from speecheval.evaluation.recognizers import Loaded, load_recognizer
 from speecheval.evaluation.recognizers.base import Decoding, NotFiniteError
+from speecheval.evaluation.recognizers.transducer import TransducerRecognizer
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, Outcome
 from speecheval.evaluation.schedule import open_schedule
 from speecheval.evaluation.settings import Settings
@@ -109,7 +110,7 @@ class Evaluator:
         """Plan the batches, warm up, and time whatever the journal lacks of this shard's share."""
         since, settings = since or time.perf_counter(), self.settings
         with self.target.device.watching_memory(), self.active() as loaded, closing(journal):
-            plan = self.plan(lengths)
+            plan = self.plan(lengths, load)
             share = shard.share(plan.batches)
             conditions = self._conditions(plan)
             journal.open(conditions)
@@ -148,11 +149,14 @@ class Evaluator:
         )  # fmt: skip
         return Measurement(conditions, journal.records, outcome, len(earlier))
 
-    def plan(self, lengths: Mapping[str, int]) -> Plan:
-        """Batch utterances, given as id and samples at the model's rate."""
+    def plan(self, lengths: Mapping[str, int], load: Loader | None = None) -> Plan:
+        """Batch utterances, given as id and samples at the model's rate. `load` finds pauses."""
         batch_size = self.settings.batch_size
         with self.active() as loaded:
-            plan = loaded.recognizer.plan(lengths, self.padding, batch_size)
+            if load and isinstance(own := loaded.recognizer, TransducerRecognizer):
+                plan = own.plan_at_pauses(lengths, self.padding, batch_size, load)
+            else:
+                plan = loaded.recognizer.plan(lengths, self.padding, batch_size)
         if plan.cut:
             log.warning("Cutting %d utterances, whose references are scored whole.", len(plan.cut))
         if (size := max((batch.size for batch in plan.batches), default=0)) > batch_size:

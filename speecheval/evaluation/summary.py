@@ -192,8 +192,8 @@ def _join_parts(records: Iterable[BatchRecord], model: AnyModel) -> dict[str, Hy
 def _warn_of_wordless(joined: Mapping[str, Hypothesis], frame_s: float) -> None:
     if gaps := {name: s for name, each in joined.items() if (s := wordless_s(each, frame_s))}:
         log.warning(
-            "%.0f s of long audio gave no words, most of it in %s. A transducer can skip a chunk "
-            "that is cut in mid-speech. Unless that is silence, segment the audio at its pauses.",
+            "%.0f s of long audio gave no words, most of it in %s. A transducer can skip speech. "
+            "Unless that is silence, split the audio into its utterances.",
             sum(gaps.values()), max(gaps, key=gaps.__getitem__),
         )  # fmt: skip
 

@@ -118,7 +118,7 @@ def _replay(run: Run, stored: Sequence[Transcript], like: _Replay | None, scratc
             _LogitFiles(scratch, model.spec, like.paths if like else {}),
         )
         with evaluator.active() as loaded:
-            batches = evaluator.plan(corpus.lengths(rate)).batches
+            batches = evaluator.plan(corpus.lengths(rate), corpus.loader(rate)).batches
             records = evaluator.transcribe(
                 dict(enumerate(batches)), corpus.loader(rate), f"Tracing {run.id}",
                 partial(logits.add, loaded.recognizer),

@@ -164,7 +164,8 @@ def _serve(run: Run, descriptor: int, job: Job) -> Row:
         evaluator.active(),
     ):
         rate = evaluator.model.sample_rate
-        load, batches = corpus.loader(rate), evaluator.plan(corpus.lengths(rate)).batches
+        load = corpus.loader(rate)
+        batches = evaluator.plan(corpus.lengths(rate), load).batches
         evaluator.warm_up(dict(enumerate(batches)), load)
         parent.send(
             [([c.id for c in b.chunks], sum(c.samples for c in b.chunks) / rate) for b in batches]

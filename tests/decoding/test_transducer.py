@@ -162,3 +162,8 @@ def test_a_script_without_spaces_loses_nothing_at_a_seam(lead, character):
     parts = [chunk([*((t, start) for t in lead), *spoken], start, 100) for start in (0, 60)]
     text = join_at_seams(parts, [0, 60], vocabulary, 0.08).text
     assert text.replace("OK", "") == vocabulary.detokenize(character) * 31
+
+
+def test_chunks_that_meet_at_a_pause_keep_the_words_on_both_sides():
+    parts = [chunk([(0, 59)], 0, 61), chunk([(1, 60)], 60, 100)]
+    assert join_at_seams(parts, [0, 60], VOCABULARY, 0.08).text == "a b"

@@ -1,12 +1,14 @@
 """An RNN-T or TDT model: the whole search is timed as `decode`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from speecheval.batching.plan import Batch
+from speecheval.batching.padding import Padding
+from speecheval.batching.pauses import find_pause
+from speecheval.batching.plan import Batch, Chunk, Plan, build_plan
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.decoding.transducer import LabelLooping, read_found, score_along
 from speecheval.evaluation.recognizers.base import Decoding, Padded
@@ -50,6 +52,19 @@ class TransducerRecognizer(FrameRecognizer):
             partial(capture_step, device) if cuda_graph and isinstance(device, CudaDevice) else None
         )
         self._searches: dict[int, LabelLooping] = {}
+
+    def plan_at_pauses(
+        self,
+        lengths: Mapping[str, int],
+        padding: Padding,
+        batch_size: int,
+        load: Callable[[Chunk], np.ndarray],
+    ) -> Plan:
+        """A transducer can give no words at all for a chunk that is cut in mid-speech."""
+        rules = self.shape_rules
+        return build_plan(
+            lengths, padding, batch_size, rules, lambda c: find_pause(load(c), rules.sample_rate)
+        )
 
     def decode(
         self, batch: Batch, features: Padded | None, encoded: Encoded, clock: StageClock

@@ -195,7 +195,7 @@ def _serve(descriptor: int, job: Job) -> Row:
         while True:
             names, batch_size = parent.recv()
             evaluator.settings = replace(evaluator.settings, batch_size=batch_size)
-            batches = dict(enumerate(evaluator.plan({k: lengths[k] for k in names}).batches))
+            batches = dict(enumerate(evaluator.plan({k: lengths[k] for k in names}, load).batches))
             if device.is_gpu:
                 evaluator.warm_up(batches, load)  # As a run does, for every shape.
             started = time.perf_counter()
