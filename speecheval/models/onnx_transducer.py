@@ -14,8 +14,8 @@ from speecheval.export.graph import Graph, cpu_session
 from speecheval.io.cache import cached_value
 from speecheval.models.steps import NetworkSteps, StepLayout
 
-# sherpa-onnx allows a TDT fewer tokens on a frame than NeMo does.
 _MOST_DURATIONS = 16
+# sherpa-onnx allows a TDT fewer tokens on a frame than NeMo does.
 _SHERPAS_TDT_SYMBOLS = 5
 
 

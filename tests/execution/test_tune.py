@@ -154,5 +154,6 @@ def test_a_search_stops_at_its_budget_resumes_and_names_a_command_that_runs(cli,
     assert f"Use        speecheval {' '.join(found['overrides'])}" in again.out
     assert len(speecheval.load_results("outputs")) == len(stored)
     assert cli(*found["overrides"]).status == 0
-    limited = cli(*words, "resume=true", "max_memory_mb=1")
-    assert (limited.status, "meets the limits" in limited.out) == (1, True)
+    for limit in ("max_latency_ms=0.001", "max_memory_mb=1"):
+        limited = cli(*words, "resume=true", limit)
+        assert (limited.status, "meets the limits" in limited.out) == (1, True)
