@@ -6,7 +6,6 @@ lies at the very edge of its chunk, where words are cut in two and endings are m
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from speecheval.decoding.hypothesis import Hypothesis
@@ -18,7 +17,6 @@ _DRIFT_S = 0.25
 _SAME_WORD_REACH = 3
 # The share of the overlap, at each end, that is a chunk's edge.
 _EDGE = 0.25
-_LONGEST_PAUSE_S = 8.0
 
 
 class _Token(NamedTuple):
@@ -51,12 +49,6 @@ def join_at_seams(
     tokens, frames = [each.id for each in kept], [each.frame for each in kept]
     durations, scores = [each.duration for each in kept], [each.score for each in kept]
     return Hypothesis(vocabulary.detokenize(tokens), tokens, frames, durations, scores, end)
-
-
-def wordless_s(hypothesis: Hypothesis, frame_s: float) -> float:
-    """Sum the stretches with no token that are longer than a pause."""
-    gaps = ((b - a) * frame_s for a, b in pairwise([0, *hypothesis.frames, hypothesis.length]))
-    return sum(gap for gap in gaps if gap > _LONGEST_PAUSE_S)
 
 
 def _words(part: Hypothesis, start: int, vocabulary: Vocabulary) -> list[_Word]:

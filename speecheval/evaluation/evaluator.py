@@ -23,7 +23,6 @@ from speecheval.evaluation.journal import Journal
 from speecheval.evaluation.probe import probe_padding
 from speecheval.evaluation.recognizers import Loaded, load_recognizer
 from speecheval.evaluation.recognizers.base import Decoding, NotFiniteError
-from speecheval.evaluation.recognizers.transducer import TransducerRecognizer
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, Outcome
 from speecheval.evaluation.schedule import open_schedule
 from speecheval.evaluation.settings import Settings
@@ -153,10 +152,7 @@ class Evaluator:
         """Batch utterances, given as id and samples at the model's rate. `load` finds pauses."""
         batch_size = self.settings.batch_size
         with self.active() as loaded:
-            if load and isinstance(own := loaded.recognizer, TransducerRecognizer):
-                plan = own.plan_at_pauses(lengths, self.padding, batch_size, load)
-            else:
-                plan = loaded.recognizer.plan(lengths, self.padding, batch_size)
+            plan = loaded.recognizer.plan(lengths, self.padding, batch_size, load)
         if plan.cut:
             log.warning("Cutting %d utterances, whose references are scored whole.", len(plan.cut))
         if (size := max((batch.size for batch in plan.batches), default=0)) > batch_size:

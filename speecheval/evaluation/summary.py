@@ -10,7 +10,8 @@ from speecheval.corpus.audio import RESAMPLER
 from speecheval.corpus.corpus import Corpus
 from speecheval.decoding.ctc import join_hypotheses
 from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.decoding.seams import join_at_seams, wordless_s
+from speecheval.decoding.seams import join_at_seams
+from speecheval.decoding.skips import wordless_s
 from speecheval.decoding.words import timed_words
 from speecheval.errors import SpeechevalError
 from speecheval.evaluation.faults import fault_columns, with_faults

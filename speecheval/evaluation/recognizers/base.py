@@ -10,6 +10,7 @@ from torch import Tensor
 
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Plan, ShapeRules
+from speecheval.batching.prefetch import Loader
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import SpeechevalError
 from speecheval.features.front_end import FrontEnd
@@ -45,8 +46,14 @@ class Recognizer(Protocol):
     @property
     def decoder(self) -> str | None: ...
 
-    def plan(self, lengths: Mapping[str, int], padding: Padding, batch_size: int) -> Plan:
-        """Batch utterances, given as id and samples at the model's rate."""
+    def plan(
+        self,
+        lengths: Mapping[str, int],
+        padding: Padding,
+        batch_size: int,
+        load: Loader | None = None,
+    ) -> Plan:
+        """Batch utterances, given as id and samples at the model's rate. `load` finds pauses."""
 
     def upload(
         self, batch: Batch, waveforms: Sequence[np.ndarray], device: Device, clock: StageClock

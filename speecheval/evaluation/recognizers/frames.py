@@ -8,6 +8,7 @@ from torch import Tensor
 
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Plan, build_plan
+from speecheval.batching.prefetch import Loader
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import RequestError
 from speecheval.evaluation.recognizers.base import Decoding, NetworkRecognizer, Padded
@@ -19,7 +20,13 @@ _SPARE_FRAMES = 2
 
 
 class FrameRecognizer(NetworkRecognizer, ABC):
-    def plan(self, lengths: Mapping[str, int], padding: Padding, batch_size: int) -> Plan:
+    def plan(
+        self,
+        lengths: Mapping[str, int],
+        padding: Padding,
+        batch_size: int,
+        load: Loader | None = None,
+    ) -> Plan:
         return build_plan(lengths, padding, batch_size, self.shape_rules)
 
     @abstractmethod

@@ -8,6 +8,7 @@ import numpy as np
 
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Plan, ShapeRules, build_plan
+from speecheval.batching.prefetch import Loader
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import RequestError
 from speecheval.evaluation.recognizers.base import Decoding
@@ -28,7 +29,13 @@ class FunctionRecognizer:
     def __init__(self, model: FunctionModel) -> None:
         self._model, self._transcribe = model, model.create()
 
-    def plan(self, lengths: Mapping[str, int], padding: Padding, batch_size: int) -> Plan:
+    def plan(
+        self,
+        lengths: Mapping[str, int],
+        padding: Padding,
+        batch_size: int,
+        load: Loader | None = None,
+    ) -> Plan:
         """The function gets every utterance whole, however long."""
         whole = Padding(max_seconds=_NO_LIMIT_S, batch_seconds=padding.batch_seconds)
         rules = ShapeRules(self._model.sample_rate, LengthRule(), LengthRule())

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Plan, ShapeRules, build_plan
+from speecheval.batching.prefetch import Loader
 from speecheval.console import quiet_libraries
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import RequestError, UnsupportedError, first_line
@@ -68,7 +69,13 @@ class GenerativeRecognizer:
         self._is_split = "infer" in self._clock.take()
         self.timed_apart = "features infer" + " decode" * self._is_split
 
-    def plan(self, lengths: Mapping[str, int], padding: Padding, batch_size: int) -> Plan:
+    def plan(
+        self,
+        lengths: Mapping[str, int],
+        padding: Padding,
+        batch_size: int,
+        load: Loader | None = None,
+    ) -> Plan:
         """The processor gets every utterance whole, and pads in its own way."""
         if padding.name != "longest" or padding.overflow == "cut":
             raise UnsupportedError(f"{self.model.path} pads in its own way. Leave out padding.")

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Chunk, Plan, build_plan
+from speecheval.batching.prefetch import Loader
 from speecheval.decoding.attention import WhisperSearch
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import UnsupportedError
@@ -57,7 +58,13 @@ class WhisperRecognizer(NetworkRecognizer, ABC):
         ]
         self.shape_rules = replace(self.shape_rules, bounds=bounds)
 
-    def plan(self, lengths: Mapping[str, int], padding: Padding, batch_size: int) -> Plan:
+    def plan(
+        self,
+        lengths: Mapping[str, int],
+        padding: Padding,
+        batch_size: int,
+        load: Loader | None = None,
+    ) -> Plan:
         """Audio beyond one window goes alone through long-form decoding."""
         window_s = self._samples / self.shape_rules.sample_rate
         if padding.name == "fixed" and padding.seconds != window_s:
