@@ -3,13 +3,15 @@
     python scripts/benchmarks/cpu.py --data path/to/LibriSpeech
 
 The contenders take turns for several rounds, each turn in a new process, so that one copy of a
-model is in memory at a time. A shared machine slows down in spells shorter than a turn, so a
-contender's time is the sum, over its batches, of each batch's best round.
+model is in memory at a time. The first round tries every batch size, and each contender goes on at
+its best. A shared machine slows down in spells shorter than a turn, so a contender's time is the
+sum, over its batches, of each batch's best round.
 """
 
 import argparse
 import json
 import multiprocessing
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -122,6 +124,26 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def take_turns(
+    entered: dict[Entry, Contender], rounds: int, *arguments: Any
+) -> dict[Entry, list[Turn]]:
+    """Return the turns of each contender at its best batch size."""
+
+    def take(entry: Entry) -> Turn:
+        turn = in_new_process(entered[entry], *arguments)
+        print(*entry, f"{sum(turn.seconds):.1f} s", file=sys.stderr)
+        return turn
+
+    first = {entry: take(entry) for entry in entered}
+    slowest_first = sorted(first, key=lambda entry: -sum(first[entry].seconds))
+    kept = {entry[:2]: entry for entry in slowest_first}.values()
+    turns = {entry: [turn] for entry, turn in first.items() if entry in kept}
+    for _ in range(rounds - 1):
+        for entry, taken in turns.items():
+            taken.append(take(entry))
+    return turns
+
+
 def race(model: str, manifest: Path, options: argparse.Namespace, rates: dict[str, float]) -> str:
     checkpoint = find_checkpoint(MODELS.get(model, model), None)
     entered = contenders(checkpoint.config["model_type"] == "parakeet_ctc", options)
@@ -130,16 +152,10 @@ def race(model: str, manifest: Path, options: argparse.Namespace, rates: dict[st
     work = in_new_process(cpu_ceiling.operations, checkpoint.folder, lengths)
     for int8 in (False, True):
         in_new_process(cpu_peers.stock_graph, checkpoint.folder, int8)
-    turns: dict[Entry, list[Turn]] = {name: [] for name in entered}
-    for _ in range(options.rounds):
-        for name, contender in entered.items():
-            turns[name].append(
-                in_new_process(contender, checkpoint.folder, manifest, options.threads)
-            )
+    turns = take_turns(entered, options.rounds, checkpoint.folder, manifest, options.threads)
     audio_s = sum(lengths) / cpu_peers.RATE
     times = {name: np.array([turn.seconds for turn in taken]) for name, taken in turns.items()}
     best = {name: by_round.min(0).sum() for name, by_round in times.items()}
-    # Each contender stands at its best batch size, which is the last to be written here.
     standing = {entry[:2]: entry for entry in sorted(best, key=best.get, reverse=True)}
     table, baseline_s = [], best[standing[BASELINE, "fp32"]]
     for entry in standing.values():
@@ -152,7 +168,7 @@ def race(model: str, manifest: Path, options: argparse.Namespace, rates: dict[st
             f"{work / seconds / rates[entry[1]]:.0%}",
         ])  # fmt: skip
     headers = [model, "precision", "batch", "RTFx", "ratio", "spread", "WER", "of ceiling"]
-    own = max(turns["speecheval runtime=onnx", "fp32", 1], key=lambda turn: turn.outside_infer)
+    own = max(turns[standing["speecheval runtime=onnx", "fp32"]], key=lambda t: t.outside_infer)
     return (
         f"{tabulate(table, headers, 'github', disable_numparse=True)}\n\n"
         f"{len(rows)} utterances, {audio_s:.0f} s, {counts.ref_words} words; "
