@@ -1,5 +1,5 @@
 # @package _global_
-# Every runtime in every precision. The cells that this machine cannot run are listed as such.
+# Three runtimes in four precisions. The cells that this machine cannot run are listed as such.
 hydra:
   sweeper:
     params:

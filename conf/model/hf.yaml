@@ -4,6 +4,6 @@ path: ???
 revision: null
 trust_remote_code: false
 target_lang: null # The language whose adapter an MMS model loads, such as deu.
-language: null # For a generative model whose processor takes one. By default data.language.
+language: null # For a generative model whose processor takes one. A suite sets it for each test set.
 prompt: null # For a generative model that takes an instruction or a context.
 implementation: tuned # Or stock: the network as its own library runs it, and a plain export.

@@ -66,6 +66,9 @@ def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:
     )
     if not (baseline.row["rtf"] and candidate.row["rtf"]):
         return found
+    if (baseline.row["shards"] or 1) != (candidate.row["shards"] or 1):
+        # An RTF describes one shard, which has only its share of the machine.
+        return replace(found, ratio=candidate.row["wall_rtfx"] / baseline.row["wall_rtfx"])
     found = replace(found, ratio=baseline.row["rtf"] / candidate.row["rtf"])
     old, new = (
         [seconds / run.row["audio_s"] for seconds in run.record["passes_s"]] for run in runs

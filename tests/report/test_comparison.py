@@ -70,6 +70,13 @@ def test_the_spread_of_a_speed_up_is_the_extremes_over_passes():
     assert (found.speedup_low, found.speedup_high) == pytest.approx((2 * 0.9 / 1.5, 2 * 1.2 / 0.8))
 
 
+def test_runs_in_different_numbers_of_shards_are_compared_by_throughput():
+    whole = save_run(rtfx=10, shards=1, wall_rtfx=9.0)
+    halves = save_run(rtfx=6, shards=2, wall_rtfx=11.7)
+    found = compare_runs(whole, halves, 0.002)
+    assert (found.speedup, found.speedup_low) == (pytest.approx(1.3), None)
+
+
 def test_one_pass_over_other_batches_has_no_spread():
     old, new = save_run(), save_run(rtfx=20)
     assert compare_runs(old, new, 0).speedup_over == "batches"
