@@ -40,7 +40,10 @@ def main() -> None:
             for batch in recognizer.plan(corpus.lengths(rate), padding, size).batches:
                 waveforms = list(map(corpus.loader(rate), batch.chunks))
                 waveforms = list(map(nudge, waveforms)) if is_nudged else waveforms
-                encoded, ids = recognizer.encode_waveforms(batch, waveforms), [c.id for c in batch.chunks]
+                encoded, ids = (
+                    recognizer.encode_waveforms(batch, waveforms),
+                    [c.id for c in batch.chunks],
+                )
                 own = recognizer.hypotheses(batch, encoded)
                 rows = recognizer.rows(batch, encoded, [first[k][0] for k in ids] if first else own)
                 found |= zip(ids, zip(own, map(np.copy, rows), strict=True), strict=True)

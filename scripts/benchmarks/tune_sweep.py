@@ -4,7 +4,8 @@
     python scripts/benchmarks/tune_sweep.py tuned.json model=wav2vec2 --data path/to/LibriSpeech
 
 Each of the sweep's settings is an ordinary run on groups of 16 utterances of like length, and the
-sweep's time is worked out from those, with no loading. Its fastest then meet the named one in turns.
+sweep's time is worked out from those, with no loading. Its fastest then meet the named one in
+turns.
 """
 
 import argparse
@@ -51,7 +52,10 @@ def main() -> None:
     parser.add_argument("--groups", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    tuned, request = json.loads(options.tuned.read_bytes()), Request.of(parse_arguments(options.words))
+    tuned, request = (
+        json.loads(options.tuned.read_bytes()),
+        Request.of(parse_arguments(options.words)),
+    )
     (chosen,) = (each for each in tuned["candidates"] if each["status"] == "chosen")
     named, swept = " ".join(chosen["overrides"]), {}
     with tempfile.TemporaryDirectory() as folder:
@@ -60,7 +64,9 @@ def main() -> None:
         shared = [word for word in options.words if override_key(word) != "calibration"]
         shared += ["data=manifest", f"data.path={manifest}", f"output.dir={folder}", "warmup=1"]
         for kind in request.arithmetics():
-            swept |= in_new_process(speeds, shared, [f"{' '.join(kind)} batch_size={n}" for n in SIZES])
+            swept |= in_new_process(
+                speeds, shared, [f"{' '.join(kind)} batch_size={n}" for n in SIZES]
+            )
         ranked = sorted(swept, key=swept.get, reverse=True)
         print(tabulate([(k, swept[k]) for k in ranked], ["", "RTFx"], "github", ".1f"), flush=True)
         final = {setting: [] for setting in (named, *ranked[:FINALISTS])}
@@ -70,11 +76,9 @@ def main() -> None:
     for setting, taken in final.items():
         print(setting, *(f"{each:.1f}" for each in taken))
     sweep_s = sum(audio_s / each for each in swept.values())
-    print(
-        f"The named setting has {max(final[named]) / max(max(final[k]) for k in ranked[:FINALISTS]):.2f} "
-        f"of the speed of the sweep's best. tune took {tuned['elapsed_s'] / 60:.0f} minutes, which is "
-        f"{tuned['elapsed_s'] / sweep_s:.1%} of the {len(swept)} settings' {sweep_s / 60:.0f}."
-    )
+    best, tune_s = max(max(final[k]) for k in ranked[:FINALISTS]), tuned["elapsed_s"]
+    print(f"The named setting has {max(final[named]) / best:.2f} of the speed of the sweep's best.")
+    print(f"tune took {tune_s:.0f} s: {tune_s / sweep_s:.1%} of the {len(swept)} settings' time.")
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ class TransducerRecognizer(FrameRecognizer):
     ) -> Plan:
         """A transducer can give no words at all for a chunk that is cut in mid-speech."""
         rules = self.shape_rules
-        pause_in = load and (lambda chunk: find_pause(load(chunk), rules.sample_rate))
+        pause_in = (lambda chunk: find_pause(load(chunk), rules.sample_rate)) if load else None
         return build_plan(lengths, padding, batch_size, rules, pause_in)
 
     def features(self, audio: Padded) -> Padded:
@@ -91,7 +91,8 @@ class TransducerRecognizer(FrameRecognizer):
                 again = self._decode_alone(chunk.id, waveform, batch, clock)
                 fed, real = fed + again.frames_fed, real + again.frames_real
                 with clock.stage("decode"):
-                    found[row] = fill_in(found[row], *again.finish(), first, self.spec.vocabulary)
+                    (part,) = again.finish()
+                    found[row] = fill_in(found[row], part, first, self.spec.vocabulary)
         return Decoding(lambda: found, fed, real)
 
     def _decode_alone(
