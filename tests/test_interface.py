@@ -102,7 +102,8 @@ def test_released_runs_are_scored_and_compared(cli, stored):
     assert speecheval.load_results()[0].row["wall_rtfx"] == pytest.approx(
         float(first["audio_s"]) / float(first["wall_s"])
     )
-    speedups = [float(first["rtf"]) / float(row["rtf"]) for row in others]
+    times = ["rtf" if row.get("shards") == first.get("shards") else "wall_s" for row in others]
+    speedups = [float(first[k]) / float(row[k]) for k, row in zip(times, others, strict=True)]
     assert [each["speedup"] for each in compared] == pytest.approx(speedups)
 
 

@@ -11,6 +11,7 @@ from speecheval.corpus.sampling import draw_sample
 from speecheval.corpus.utterance import Utterance
 from speecheval.execution.tune.request import Request
 from speecheval.execution.tune.search import OutOfTimeError, RuledOutError, Setting
+from tests.support.data import DURATIONS_S, write_corpus
 from tests.support.tuning import BASELINE, MARGIN, UTTERANCES, Simulated, share_named, twenty
 
 
@@ -131,14 +132,16 @@ def test_a_wrong_request_is_refused_before_anything_runs(cli, word, message):
 
 
 @pytest.mark.slow
-def test_a_search_stops_at_its_budget_resumes_and_names_a_command_that_runs(cli, tiny):
+def test_a_search_stops_at_its_budget_resumes_and_names_a_command_that_runs(cli, tiny, tmp_path):
+    """The corpus is large enough for a verdict, so that either batch size can win."""
     words = [
         "tune",
-        *tiny,
+        *(word for word in tiny if not word.startswith("data.path")),
         "runtime=onnx",
         "precision=fp32,tf32",
         "batch_size=1,7",
         "shards=1",
+        f"data.path={write_corpus(tmp_path / 'corpus', DURATIONS_S * 2)}",
         "margin=100%",
     ]
     cut = cli(*words, "budget_s=0.1")
