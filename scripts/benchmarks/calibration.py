@@ -11,10 +11,10 @@ import argparse
 import time
 from dataclasses import replace
 
-import numpy as np
 from tabulate import tabulate
 
 import speecheval
+from outputs import divergence, recognize, texts
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.components import load_corpus
 from speecheval.config.job import build_job
@@ -29,19 +29,6 @@ def open_session(words: list[str], recipe: Recipe | None) -> Session:
         own = replace(own, calibration=replace(own.calibration, recipe=recipe))
         session.model = replace(session.model, networks={**session.model.networks, "encoder": own})
     return session
-
-
-def recognize(session: Session, corpus, baseline: dict) -> dict:
-    """Return each utterance's hypothesis, and its log-probabilities along the baseline's."""
-    rate, found = session.model.sample_rate, {}
-    with session.evaluator as evaluator, evaluator.active() as loaded:
-        for batch in evaluator.plan(corpus.lengths(rate)).batches:
-            (chunk,), recognizer = batch.chunks, loaded.recognizer
-            encoded = recognizer.encode_waveforms(batch, [corpus.loader(rate)(chunk)])
-            (own,) = recognizer.hypotheses(batch, encoded)
-            along = baseline[chunk.id][0] if baseline else own
-            found[chunk.id] = own, recognizer.rows(batch, encoded, [along])[0]
-    return found
 
 
 def main() -> None:
@@ -70,15 +57,17 @@ def main() -> None:
         references = {name: clip.utterance.text for name, clip in corpus.clips.items()}
         for name, (own, recipe) in settings.items():
             started = time.perf_counter()
-            found = recognize(open_session([*words, *own], recipe), corpus, baseline)
+            session = open_session([*words, *own], recipe)
+            with session.evaluator as evaluator, evaluator.active() as loaded:
+                rate = session.model.sample_rate
+                plan = evaluator.plan(corpus.lengths(rate))
+                found = recognize(loaded.recognizer, plan, corpus.loader(rate), baseline)
             baseline = baseline or found
-            old, new = (np.concatenate([s[k][1] for k in references]) for s in (baseline, found))
-            texts = [{k: each.text for k, (each, _) in side.items()} for side in (baseline, found)]
-            scores = speecheval.score(references, texts[1])
+            scores = speecheval.score(references, texts(found))
+            disagreement = speecheval.score(texts(baseline), texts(found)).wer
             table.append([
-                name, f"{scores.wer:.2%}", f"{speecheval.score(*texts).wer:.2%}",
-                f"{(np.exp(old) * (old - new)).sum(1).mean():.5f}",
-                f"{time.perf_counter() - started:.0f}",
+                name, f"{scores.wer:.2%}", f"{disagreement:.2%}",
+                f"{divergence(baseline, found):.5f}", f"{time.perf_counter() - started:.0f}",
             ])  # fmt: skip
             print(*table[-1], flush=True)
     print(f"{scores.ref_words} words of {options.split}")

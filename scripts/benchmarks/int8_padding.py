@@ -2,56 +2,64 @@
 
     python scripts/benchmarks/int8_padding.py model=wav2vec2 precision=int8 calibration=DIR data=...
 
-Everything is held against batch size 1. The control is batch size 1 again, with each sample of the
-audio moved to a neighbouring float. `divergence` is a frame's mean KL divergence.
+Each setting is held against batch size 1, and so are two controls, which change the audio by one
+rounding of fp32 or of bf16. The last row keeps the shapes of batch size 8, and turns every other
+utterance into loud noise. It is held against batch size 8, from which only a leak can move it.
 """
 
 import sys
 
 import numpy as np
+import torch
 from tabulate import tabulate
 
+from outputs import divergence, recognize, texts
 from speecheval.batching.padding import Padding
+from speecheval.batching.plan import Chunk
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.components import load_corpus
 from speecheval.config.job import build_job
+from speecheval.evaluation.probe import nudged
 from speecheval.evaluation.session import Session
 
-SETTINGS = {
-    "batch 1": (1, Padding(), False),
-    "the audio's last bit": (1, Padding(), True),
-    "batch 8": (8, Padding(), False),
-    "padded to 36 s": (1, Padding("fixed", 36), False),
-}
 
-
-def nudge(waveform: np.ndarray) -> np.ndarray:
-    directions = np.random.default_rng(0).choice([-np.inf, np.inf], waveform.shape)
-    return np.nextafter(waveform, directions.astype(waveform.dtype))
+def in_bf16(waveform: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(waveform).bfloat16().float().numpy()
 
 
 def main() -> None:
-    job, table, first = build_job("evaluate", parse_arguments(sys.argv[1:])), [], {}
+    job = build_job("evaluate", parse_arguments(sys.argv[1:]))
     session = Session(job)
     with session.evaluator.active() as loaded, load_corpus(job.config["data"]) as (corpus, _):
         recognizer, rate = loaded.recognizer, session.model.sample_rate
-        for name, (size, padding, is_nudged) in SETTINGS.items():
-            found = {}
-            for batch in recognizer.plan(corpus.lengths(rate), padding, size).batches:
-                waveforms = list(map(corpus.loader(rate), batch.chunks))
-                waveforms = list(map(nudge, waveforms)) if is_nudged else waveforms
-                encoded, ids = (
-                    recognizer.encode_waveforms(batch, waveforms),
-                    [c.id for c in batch.chunks],
-                )
-                own = recognizer.hypotheses(batch, encoded)
-                rows = recognizer.rows(batch, encoded, [first[k][0] for k in ids] if first else own)
-                found |= zip(ids, zip(own, map(np.copy, rows), strict=True), strict=True)
-            first = first or found
-            old, new = (np.concatenate([side[k][1] for k in first]) for side in (first, found))
-            changed = sum(found[k][0].text != first[k][0].text for k in first)
-            table.append([name, changed, f"{(np.exp(old) * (old - new)).sum(1).mean():.5f}"])
-    print(tabulate(table[1:], ["", f"changed, of {len(first)}", "divergence"], "github"))
+        lengths, load = corpus.lengths(rate), corpus.loader(rate)
+        single, eight = (recognizer.plan(lengths, Padding(), size) for size in (1, 8))
+        kept = {chunk.id for batch in eight.batches for chunk in batch.chunks[1::2]}
+
+        def among_noise(chunk: Chunk) -> np.ndarray:
+            noise = np.random.default_rng(0).uniform(-1, 1, chunk.samples).astype(np.float32)
+            return load(chunk) if chunk.id in kept else noise
+
+        settings = {
+            "the audio's last bit in fp32": (single, lambda chunk: nudged(load(chunk), 1)[0]),
+            "the audio rounded to bf16": (single, lambda chunk: in_bf16(load(chunk))),
+            "batch size 8": (eight, load),
+            "padded to 36 s": (recognizer.plan(lengths, Padding("fixed", 36), 1), load),
+        }
+        first = recognize(recognizer, single, load, {})
+        pairs = {k: (first, recognize(recognizer, *own, first)) for k, own in settings.items()}
+        noisy = recognize(recognizer, eight, among_noise, first)
+    pairs["other batch-mates"] = pairs["batch size 8"][1], {name: noisy[name] for name in kept}
+    table = [
+        [
+            name,
+            f"{len(texts(new).items() - texts(old).items())} of {len(new)}",
+            f"{divergence(old, new):.5f}",
+            f"{max(np.abs(new[k].log_probs - old[k].log_probs).max() for k in new):.3g}",
+        ]
+        for name, (old, new) in pairs.items()
+    ]
+    print(tabulate(table, ["", "transcripts changed", "divergence", "largest move"], "github"))
 
 
 if __name__ == "__main__":

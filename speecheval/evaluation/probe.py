@@ -104,15 +104,20 @@ def probe_padding(
     return probe
 
 
+def nudged(waveform: np.ndarray, copies: int) -> np.ndarray:
+    """Return copies of a waveform, with each sample moved to a neighbouring float."""
+    directions = np.random.default_rng(0).choice([-np.inf, np.inf], (copies, *waveform.shape))
+    return np.asarray(np.nextafter(waveform, directions.astype(waveform.dtype)))
+
+
 def _rounding_by_frame(
     run: Callable[[Sequence[np.ndarray]], tuple[Hypothesis, np.ndarray]],
     waveform: np.ndarray,
     output: np.ndarray,
 ) -> np.ndarray:
     """Return how far each frame of `output` moves when the samples go to neighbouring floats."""
-    directions = np.random.default_rng(0).choice([-np.inf, np.inf], (_NUDGES, *waveform.shape))
-    nudged = np.nextafter(waveform, directions.astype(waveform.dtype))
-    moves = np.max([_difference_by_frame(output, run([each])[1]) for each in nudged], axis=0)
+    outputs = (run([each])[1] for each in nudged(waveform, _NUDGES))
+    moves = np.max([_difference_by_frame(output, each) for each in outputs], axis=0)
     # A frame that is not a number excuses nothing.
     return np.where(np.isfinite(moves), moves, 0)
 
