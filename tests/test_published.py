@@ -1,5 +1,7 @@
 """The built-in models, on their published weights and on real speech."""
 
+import json
+
 import numpy as np
 import pytest
 import soundfile
@@ -16,7 +18,7 @@ from speecheval.export.precision import in_precision
 from speecheval.features.front_end import FrontEnd
 from speecheval.models.profiles import build_profiles
 from speecheval.runtimes.check import TOLERANCES
-from tests.support import transducers
+from tests.support import families, transducers
 from tests.support.networks import load_model, scorer
 from tests.support.standin.compute import peak_activations, rounding_session
 from tests.support.standin.engine import _program
@@ -119,6 +121,14 @@ def test_padding_to_36_s_leaves_the_logits_alone(model, published, librispeech, 
 def test_int8_transcribes_the_sample(model):
     result = speecheval.evaluate([f"model={model}", "runtime=onnx", "device=cpu", "precision=int8"])
     assert result.wer < 0.15
+
+
+def test_calibrated_int8_builds_under_tensorrt_rtx(cli, model, librispeech, tmp_path):
+    audio = min(librispeech.rglob("*.flac"))
+    words = f"model={model}", "precision=int8", f"calibration={audio}"
+    families.assert_builds_under_tensorrt_rtx(cli, tmp_path, *words)
+    described = json.loads((tmp_path / "engine" / "model.engine.json").read_bytes())
+    assert described["quantization"] == "qdq-calibrated-symmetric"
 
 
 def test_tensorrt_at_a_real_batch_size_on_the_stand_in(

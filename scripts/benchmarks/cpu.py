@@ -156,9 +156,9 @@ def race(model: str, manifest: Path, options: argparse.Namespace, rates: dict[st
     audio_s = sum(lengths) / cpu_peers.RATE
     times = {name: np.array([turn.seconds for turn in taken]) for name, taken in turns.items()}
     best = {name: by_round.min(0).sum() for name, by_round in times.items()}
-    standing = {entry[:2]: entry for entry in sorted(best, key=best.get, reverse=True)}
+    standing = {entry[:2]: entry for entry in best}
     table, baseline_s = [], best[standing[BASELINE, "fp32"]]
-    for entry in standing.values():
+    for entry in sorted(best, key=best.get, reverse=True):
         seconds, hyps, totals = best[entry], turns[entry][0].hyps, times[entry].sum(1)
         pairs = [Transcript(row["id"], row["text"], hyps[row["id"]]) for row in rows]
         counts = total(count_errors(pairs, Normalizer("basic", basic))[0])

@@ -16,10 +16,10 @@ from pathlib import Path
 import soundfile
 from cpu import in_new_process
 from tabulate import tabulate
+from turns import by_length, spread_groups
 
 import speecheval
 from speecheval.config.arguments import override_key, parse_arguments
-from speecheval.corpus.readers.librispeech import LibriSpeech
 from speecheval.errors import UnsupportedError
 from speecheval.execution.tune.request import Request
 
@@ -36,12 +36,10 @@ def speeds(shared: list[str], settings: list[str]) -> dict[str, float]:
 
 def write_sample(data: str | None, groups: int, manifest: Path) -> float:
     """Return the seconds of audio in the whole split."""
-    durations_s = {u.audio: soundfile.info(u.audio).duration for u in LibriSpeech(data).read()}
-    files, size = sorted(durations_s, key=durations_s.get), max(SIZES)
-    firsts = [(2 * n + 1) * (len(files) - size) // (2 * groups) for n in range(groups)]
-    rows = [{"audio": str(file)} for first in firsts for file in files[first : first + size]]
-    manifest.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return sum(durations_s.values())
+    ordered = by_length(data)
+    chosen = (each for group in spread_groups(ordered, groups, max(SIZES)) for each in group)
+    manifest.write_text("".join(json.dumps({"audio": str(each.audio)}) + "\n" for each in chosen))
+    return sum(soundfile.info(each.audio).duration for each in ordered)
 
 
 def main() -> None:

@@ -11,6 +11,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
+import soundfile
+
+from speecheval.corpus.readers.librispeech import LibriSpeech
+from speecheval.corpus.utterance import Utterance
 
 # Gives the texts of some waveforms, and the seconds of any stages that it can tell apart.
 Transcribe = Callable[[list[np.ndarray]], tuple[list[str], dict[str, float]]]
@@ -118,16 +122,19 @@ def in_batches(recognize, size: int) -> Transcribe:
     )
 
 
+def by_length(data: str | None) -> list[Utterance]:
+    """Return a LibriSpeech split's utterances, the shortest first."""
+    found = [each for each in LibriSpeech(data).read() if isinstance(each, Utterance)]
+    return sorted(found, key=lambda each: soundfile.info(each.audio).frames)
+
+
+def spread_groups(ordered: list[Utterance], count: int, size: int) -> list[list[Utterance]]:
+    firsts = [(2 * n + 1) * (len(ordered) - size) // (2 * count) for n in range(count)]
+    return [ordered[first : first + size] for first in firsts]
+
+
 def read_groups(data: str | None, count: int) -> tuple[list[list[np.ndarray]], list[str]]:
     """Return groups of like length, spread over a LibriSpeech split, and all their references."""
-    import soundfile
-
-    from speecheval.corpus.readers.librispeech import LibriSpeech
-    from speecheval.corpus.utterance import Utterance
-
-    found = [each for each in LibriSpeech(data).read() if isinstance(each, Utterance)]
-    found.sort(key=lambda each: soundfile.info(each.audio).frames)
-    firsts = [(2 * n + 1) * (len(found) - GROUP) // (2 * count) for n in range(count)]
-    groups = [found[first : first + GROUP] for first in firsts]
+    groups = spread_groups(by_length(data), count, GROUP)
     waveforms = [[soundfile.read(u.audio, dtype="float32")[0] for u in group] for group in groups]
     return waveforms, [each.text for group in groups for each in group]

@@ -1,5 +1,6 @@
 """`doctor`: which runtimes, devices and precisions work here, and how to get the others."""
 
+import logging
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from speecheval.cli.summary import text_table
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
 from speecheval.config.objects import checked
+from speecheval.console import log
 from speecheval.doctor import installation
 from speecheval.doctor.trials import run_trials
 from speecheval.errors import install_command
@@ -32,6 +34,7 @@ class _Request:
 
 def main(arguments: Arguments) -> int:
     request = checked(_Request, load_config("doctor", arguments))
+    log.setLevel(logging.WARNING)  # The trials' conversions are too brief to announce.
     packages, driver = installation.installed_packages(), installation.driver_cuda()
     built_for = installation.cuda_versions(packages)
     folders = {"cache": cache_root(), "hub_cache": hub_cache_dir()}

@@ -217,7 +217,7 @@ class Evaluator:
             encoded = recognizer.encode(inputs)
         if observe:
             observe(batch, inputs, encoded)
-        flight.decoding = recognizer.decode(batch, features, encoded, clock)
+        flight.decoding = recognizer.decode(batch, flight.audio, features, encoded, clock)
         flight.clocks.append(clock)
         return flight
 

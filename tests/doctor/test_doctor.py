@@ -21,7 +21,7 @@ def test_it_runs_what_works_and_explains_the_rest(cli, empty_cache, monkeypatch)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     outcome = cli("doctor", "format=json")
     metadata, found = json.loads(outcome.out), statuses(outcome)
-    assert outcome.status == 0
+    assert (outcome.status, outcome.err) == (0, "")
     assert found.pop(("openvino", "cpu", "bf16")) == ("ok" if has_bf16() else "unsupported")
     assert {status for (_, device, _), status in found.items() if device == "cpu"} == {"ok"}
     assert found["onnx", "cpu", "int8"] == "ok"

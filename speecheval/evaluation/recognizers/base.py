@@ -65,7 +65,9 @@ class Recognizer(Protocol):
 
     def encode(self, inputs: Any) -> Any: ...
 
-    def decode(self, batch: Batch, features: Any, encoded: Any, clock: StageClock) -> Decoding: ...
+    def decode(
+        self, batch: Batch, audio: Any, features: Any, encoded: Any, clock: StageClock
+    ) -> Decoding: ...
 
     def warm_up_key(self, batch: Batch) -> Hashable:
         """Return a value shared by all the batches that one of them warms up."""

@@ -25,7 +25,7 @@ class CtcRecognizer(FrameRecognizer):
         self._output = choose_output(self.encoder.outputs, spec.output)
 
     def decode(
-        self, batch: Batch, features: Padded | None, encoded: Encoded, clock: StageClock
+        self, batch: Batch, audio: Padded, features: Padded, encoded: Encoded, clock: StageClock
     ) -> Decoding:
         with clock.stage("decode"):
             on_device = best_path(self._logits(batch, encoded))

@@ -31,7 +31,7 @@ class FrameRecognizer(NetworkRecognizer, ABC):
 
     @abstractmethod
     def decode(
-        self, batch: Batch, features: Padded | None, encoded: Encoded, clock: StageClock
+        self, batch: Batch, audio: Padded, features: Padded, encoded: Encoded, clock: StageClock
     ) -> Decoding: ...
 
     @abstractmethod
@@ -43,10 +43,9 @@ class FrameRecognizer(NetworkRecognizer, ABC):
         A transducer's depend on its earlier tokens, which are those of `along`, or else its own.
         """
 
+    @abstractmethod
     def hypotheses(self, batch: Batch, encoded: Encoded) -> Sequence[Hypothesis]:
-        """Decode, outside the timed pass."""
-        decoding = self.decode(batch, None, encoded, StageClock(self.device))
-        return decoding.finish()
+        """Decode these frames and no others, outside the timed pass."""
 
     def encode_waveforms(self, batch: Batch, waveforms: Sequence[np.ndarray]) -> Encoded:
         audio = self.upload(batch, waveforms, self.device, StageClock(self.device))

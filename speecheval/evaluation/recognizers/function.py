@@ -58,7 +58,9 @@ class FunctionRecognizer:
         in_order = isinstance(texts, Iterable) and not isinstance(texts, str | Mapping | set)
         return list(texts) if in_order else texts
 
-    def decode(self, batch: Batch, features: Any, encoded: Any, clock: StageClock) -> Decoding:
+    def decode(
+        self, batch: Batch, audio: Any, features: Any, encoded: Any, clock: StageClock
+    ) -> Decoding:
         count = len(batch.chunks)
         if not (
             isinstance(encoded, list)

@@ -102,7 +102,9 @@ class GenerativeRecognizer:
     def encode(self, inputs: Inputs) -> None:
         """`generate` calls the encoder itself."""
 
-    def decode(self, batch: Batch, features: Inputs, encoded: None, clock: StageClock) -> Decoding:
+    def decode(
+        self, batch: Batch, audio: Any, features: Inputs, encoded: None, clock: StageClock
+    ) -> Decoding:
         rate, self._clock = self.model.sample_rate, clock
         limits = [_SPARE_TOKENS + _TOKENS_PER_S * each.samples // rate for each in batch.chunks]
         with clock.stage("decode" if self._is_split else "infer"):

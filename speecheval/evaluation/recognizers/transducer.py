@@ -56,7 +56,6 @@ class TransducerRecognizer(FrameRecognizer):
             partial(capture_step, device) if cuda_graph and isinstance(device, CudaDevice) else None
         )
         self._searches: dict[int, LabelLooping] = {}
-        self._waveforms = torch.empty(0)  # Those of the latest features.
 
     def plan(
         self,
@@ -70,18 +69,17 @@ class TransducerRecognizer(FrameRecognizer):
         pause_in = (lambda chunk: find_pause(load(chunk), rules.sample_rate)) if load else None
         return build_plan(lengths, padding, batch_size, rules, pause_in)
 
-    def features(self, audio: Padded) -> Padded:
-        self._waveforms = audio[0]
-        return super().features(audio)
+    def hypotheses(self, batch: Batch, encoded: Encoded) -> Sequence[Hypothesis]:
+        return self._decode_once(batch, encoded, StageClock(self.device)).finish()
 
     def decode(
-        self, batch: Batch, features: Padded | None, encoded: Encoded, clock: StageClock
+        self, batch: Batch, audio: Padded, features: Padded, encoded: Encoded, clock: StageClock
     ) -> Decoding:
-        """Given its `features`, a chunk of long audio gets a second try at what it skipped."""
+        """A chunk of long audio gets a second try at what it skipped."""
         decoding = self._decode_once(batch, encoded, clock)
-        if features is None or all(chunk.parts == 1 for chunk in batch.chunks):
+        if all(chunk.parts == 1 for chunk in batch.chunks):
             return decoding
-        waveforms, stride = self._waveforms, self.spec.rule_from_samples.stride
+        waveforms, stride = audio[0], self.spec.rule_from_samples.stride
         fed, real = decoding.frames_fed, decoding.frames_real
         with clock.stage("decode"):
             found = list(decoding.finish())

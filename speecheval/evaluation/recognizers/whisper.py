@@ -90,7 +90,12 @@ class WhisperRecognizer(NetworkRecognizer, ABC):
         return self._inputs(features[0][..., : self._frames])
 
     def decode(
-        self, batch: Batch, features: Padded, encoded: Mapping[str, Tensor], clock: StageClock
+        self,
+        batch: Batch,
+        audio: Padded,
+        features: Padded,
+        encoded: Mapping[str, Tensor],
+        clock: StageClock,
     ) -> Decoding:
         first, long_form = features[0][..., : self._frames], features[0].shape[2] > self._frames
         with clock.stage("decode"), torch.no_grad():

@@ -67,8 +67,7 @@ class Stopwatch:
         self, challenger: Setting, leader: Setting, *, final: bool = False
     ) -> list[tuple[Lap, Lap]]:
         """Return both sides' laps. A `final` race takes all its turns, however clear it is."""
-        for key in self._teams.keys() - {self._key(challenger), self._key(leader)}:
-            self._teams.pop(key).resources.close()
+        self._keep_only(challenger, leader)
         laps: list[tuple[Lap, Lap]] = []
         turns = self._turns(max(challenger.batch_size, leader.batch_size))
         for limit, names in zip([] if final else _DECISIVE, turns, strict=False):
@@ -82,13 +81,15 @@ class Stopwatch:
     def peak_memory_mb(self, setting: Setting) -> float:
         """Run the corpus's longest batch, which no sample need hold."""
         longest = self._by_length[-setting.batch_size :]
-        for key in self._teams.keys() - {self._key(setting)}:
-            self._teams.pop(key).resources.close()
+        self._keep_only(setting)
         return self._guarded(setting, partial(self._lap, names=longest)).memory_mb
 
     def close(self) -> None:
-        while self._teams:
-            self._teams.popitem()[1].resources.close()
+        self._keep_only()
+
+    def _keep_only(self, *settings: Setting) -> None:
+        for key in self._teams.keys() - set(map(self._key, settings)):
+            self._teams.pop(key).resources.close()
 
     def _turn(
         self, challenger: Setting, leader: Setting, names: list[str], number: int
