@@ -19,7 +19,7 @@ from tabulate import tabulate
 from turns import by_length, spread_groups
 
 import speecheval
-from speecheval.config.arguments import override_key, parse_arguments
+from speecheval.config.arguments import parse_arguments
 from speecheval.errors import UnsupportedError
 from speecheval.execution.tune.request import Request
 
@@ -45,7 +45,7 @@ def write_sample(data: str | None, groups: int, manifest: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tuned", type=Path, help="tune's JSON")
-    parser.add_argument("words", nargs="+", help="the model and any calibration that tune had")
+    parser.add_argument("words", nargs="+", help="keys as tune takes them, but for the data")
     parser.add_argument("--data", help="a LibriSpeech folder")
     parser.add_argument("--groups", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
@@ -59,8 +59,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         manifest = Path(folder, "manifest.jsonl")
         audio_s = write_sample(options.data, options.groups, manifest)
-        shared = [word for word in options.words if override_key(word) != "calibration"]
-        shared += ["data=manifest", f"data.path={manifest}", f"output.dir={folder}", "warmup=1"]
+        shared = [*request.shared.typed, "data=manifest", f"data.path={manifest}"]
+        shared += [f"output.dir={folder}", "warmup=1"]
         for kind in request.arithmetics():
             swept |= in_new_process(
                 speeds, shared, [f"{' '.join(kind)} batch_size={n}" for n in SIZES]

@@ -36,6 +36,7 @@ def check(job: Job) -> None:
 def run(job: Job) -> Result:
     from speecheval.bench.files import bench_files
     from speecheval.bench.measurement import measure
+    from speecheval.runtimes.abilities import calibration_hash
 
     allow_imports_from(job.config_dirs)
     options, parts = _options(job), Components.of(job.config, job.overrides)
@@ -49,8 +50,8 @@ def run(job: Job) -> Result:
     columns = {"status": "ok", "inter_threads": None, **measured.columns}
     if config["runtime"].get("execution") == "parallel":
         columns["inter_threads"] = config["runtime"]["inter_threads"] or columns["threads"]
-    if calibration := getattr(sides[0].subject.network, "calibration", None):
-        columns["calibration_hash"] = calibration.digest
+    if not sides[0].subject.step:
+        columns["calibration_hash"] = calibration_hash(sides[0].subject.network, parts.backend)
     metadata["engine_hash"] = columns["engine_hash"]
     return _save(job, config, columns, metadata, bench_files(measured))
 

@@ -58,7 +58,7 @@ def _difference(candidate: Candidate) -> str:
 def _answer(found: Tuning) -> list[str]:
     if found.overrides is None:
         return [
-            "No setting, not even the baseline, meets the limits."
+            "The baseline breaks a limit, and nothing that meets the limits passed."
             if found.finished
             else "The budget ended before a verdict. The same command with resume=true goes on."
         ]

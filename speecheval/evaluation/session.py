@@ -21,8 +21,7 @@ from speecheval.evaluation.evaluator import Evaluator
 from speecheval.evaluation.journal import FileJournal, Journal
 from speecheval.evaluation.settings import Settings
 from speecheval.evaluation.summary import Summary
-from speecheval.export.graph import CALIBRATION_KEY
-from speecheval.export.network import OnnxNetwork, TorchNetwork
+from speecheval.export.network import TorchNetwork
 from speecheval.features.config import FeatureChoice
 from speecheval.io.cache import remembered_sha256
 from speecheval.models.base import AnyModel, Model, ModelSource
@@ -34,7 +33,7 @@ from speecheval.results.failures import superseded_runs
 from speecheval.results.identity import job_identity
 from speecheval.results.journals import Journals
 from speecheval.results.run import Run
-from speecheval.runtimes.abilities import KnowsVersion
+from speecheval.runtimes.abilities import KnowsVersion, calibration_hash
 from speecheval.runtimes.base import Target
 from speecheval.scoring.score import Scoring
 
@@ -175,11 +174,9 @@ class Session:
 
     @property
     def _calibration_hash(self) -> str | None:
-        if isinstance(self.model, Model) and isinstance(self.model.encoder, OnnxNetwork):
-            exported = self.model.encoder.source.metadata.get(CALIBRATION_KEY)
-        else:
-            exported = None
-        return self._calibration.digest if self._calibration else exported
+        if not isinstance(self.model, Model):
+            return None
+        return calibration_hash(self.model.encoder, self.components.backend)
 
     def save(self, job: Job, summary: Summary, split: str | None, known: Mapping[str, Any]) -> Run:
         columns = {**data_columns(job.config["data"], split), "features": None, **known}

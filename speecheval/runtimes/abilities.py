@@ -7,8 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from speecheval.export.graph import Graph
-from speecheval.export.network import Network
+from speecheval.export.graph import CALIBRATION_KEY, Graph
+from speecheval.export.network import Network, OnnxNetwork
 from speecheval.runtimes.base import Call, Precision, Runtime, Target
 from speecheval.runtimes.devices import Device
 
@@ -34,6 +34,24 @@ class BuildsEngines(Protocol):
     def select_build_device(self, request: str, precision: Precision | None) -> Device: ...
 
     def build(self, network: Network, target: Target) -> Path: ...
+
+
+@runtime_checkable
+class TakesEngines(Protocol):
+    """A backend that can run the user's engine in place of an encoder."""
+
+    def describe_engine(self) -> Mapping[str, Any] | None:
+        """Return what was stored beside that engine, or None if the user gave no engine."""
+
+
+def calibration_hash(encoder: Network, backend: object) -> str | None:
+    """Name the audio that is calibrated on now, or that an exported graph or engine was."""
+    if isinstance(backend, TakesEngines) and (described := backend.describe_engine()) is not None:
+        return described.get("calibration_hash")
+    if calibration := getattr(encoder, "calibration", None):
+        return str(calibration.digest)
+    is_graph = isinstance(encoder, OnnxNetwork)
+    return encoder.graph().metadata.get(CALIBRATION_KEY) if is_graph else None
 
 
 @runtime_checkable

@@ -7,6 +7,7 @@ data that it is spent on is seen, and the shares sum to `compare`'s 2.5%.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from speecheval.scoring.bootstrap import Interval
@@ -17,6 +18,7 @@ _SCREENED_SHARE, _FEWEST_SCREENED, _MOST_SCREENED = 0.08, 40, 400
 _SCREENING_TAIL = 0.2
 # The first candidates to pass the screen get most of the risk. The others divide the rest.
 _SHARES = (0.7, 0.15)
+_MOST_OTHERS = round((1 - sum(_SHARES)) * TAIL / LEAST_TAIL)
 _SAFETY, _GROWTH = 2, 3
 # A look at more of the corpus than this would save too little.
 _WORTH_A_LOOK = 0.6
@@ -35,9 +37,12 @@ Sample = Mapping[str, Paired]
 
 @dataclass(frozen=True)
 class Judgement:
-    """`screened` means that the first sample dropped it. `utterances` is how many were run."""
+    """`screened` means that the first sample dropped it, and `unjudged` that no risk was left.
 
-    verdict: Literal["within", "worse", "inconclusive", "screened"]
+    The difference is over so many `utterances`.
+    """
+
+    verdict: Literal["within", "worse", "inconclusive", "screened", "unjudged"]
     utterances: int
     difference: float | None
     interval: Interval | None
@@ -50,7 +55,7 @@ class Referee:
         self._margin, self._unseen, self.utterances = margin, unseen, utterances
         screened = min(_MOST_SCREENED, int(_SCREENED_SHARE * utterances))
         self.screened = screened if screened >= _FEWEST_SCREENED else 0
-        others = max(0, candidates - len(_SHARES))
+        others = min(max(0, candidates - len(_SHARES)), _MOST_OTHERS)
         shares = [*_SHARES[:candidates], *[(1 - sum(_SHARES)) / (others or 1)] * others]
         self._tails = [TAIL * share / sum(shares) for share in shares]
 
@@ -60,16 +65,19 @@ class Referee:
         _, interval = self._estimate(seen, _SCREENING_TAIL)
         if interval and interval.low > self._margin:
             return Judgement("screened", len(seen), *self._estimate(seen, TAIL))
-        tail = self._tails.pop(0) if self._tails else 0.0
-        sizes = self._plan_looks(seen)[-max(1, int(tail / LEAST_TAIL)) :]
-        for size in sizes:
-            fresh = {name: each for name, each in sample(size).items() if name not in seen}
-            difference, interval = self._estimate(fresh, max(tail / len(sizes), LEAST_TAIL))
-            if interval and interval.high <= self._margin and tail >= LEAST_TAIL:
-                return Judgement("within", size, difference, interval)
+        if not self._tails:
+            return Judgement("unjudged", len(seen), *self._estimate(seen, TAIL))
+        sizes = self._plan_looks(seen)[-max(1, int(self._tails[0] / LEAST_TAIL)) :]
+        # A candidate that cannot run as far as its first look has spent nothing.
+        first, tail = sample(sizes[0]), max(self._tails.pop(0) / len(sizes), LEAST_TAIL)
+        for drawn in chain([first], map(sample, sizes[1:])):
+            fresh = {name: each for name, each in drawn.items() if name not in seen}
+            difference, interval = self._estimate(fresh, tail)
+            if interval and interval.high <= self._margin:
+                return Judgement("within", len(fresh), difference, interval)
             if interval and interval.low > self._margin:
-                return Judgement("worse", size, difference, interval)
-        return Judgement("inconclusive", self.utterances, difference, interval)
+                return Judgement("worse", len(fresh), difference, interval)
+        return Judgement("inconclusive", len(fresh), difference, interval)
 
     def _plan_looks(self, seen: Sample) -> list[int]:
         difference, interval = self._estimate(seen, TAIL)

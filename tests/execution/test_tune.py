@@ -1,7 +1,10 @@
 """`tune`: its search and its error rates in simulation, and then on a small model."""
 
 import json
+from math import inf
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -9,8 +12,15 @@ import speecheval
 from speecheval.config.arguments import parse_arguments
 from speecheval.corpus.sampling import draw_sample
 from speecheval.corpus.utterance import Utterance
+from speecheval.errors import SpeechevalError
+from speecheval.execution import workers
+from speecheval.execution.child import Failure
+from speecheval.execution.tune import trials as trials_module
 from speecheval.execution.tune.request import Request
-from speecheval.execution.tune.search import OutOfTimeError, RuledOutError, Setting
+from speecheval.execution.tune.search import OutOfTimeError, RuledOutError, Search, Setting
+from speecheval.execution.tune.timing import Stopwatch
+from speecheval.execution.tune.trials import RealTrials
+from speecheval.scoring.sequential import Referee
 from tests.support.data import DURATIONS_S, write_corpus
 from tests.support.tuning import BASELINE, MARGIN, UTTERANCES, Simulated, share_named, twenty
 
@@ -27,7 +37,7 @@ def test_only_those_still_ahead_are_timed_further_or_checked():
         ("broken", screened), ("good", screened), ("good", UTTERANCES),
     ]  # fmt: skip
     outcomes = {str(setting): each.status for setting, each in search.standings.items()}
-    assert outcomes["broken batch_size=1"] == outcomes["broken batch_size=4"] == "worse"
+    assert outcomes["broken batch_size=1"] == outcomes["broken batch_size=4"] == "screened"
     assert outcomes["good batch_size=16"] == outcomes["slow batch_size=4"] == "slower"
 
 
@@ -36,6 +46,96 @@ def test_a_wide_margin_is_settled_on_a_part_of_the_corpus():
     judged = trials.search(margin=0.01).run().judgement
     assert judged.verdict == "within"
     assert judged.utterances < UTTERANCES / 3
+
+
+def test_the_difference_is_over_the_utterances_that_are_counted():
+    trials = Simulated({"good": (3, 0)}, churn=0.001)
+    search = trials.search()
+    judged, counted = search.run().judgement, trials.added["good"][search.referee.screened :]
+    assert judged.utterances == len(counted)
+    assert judged.difference == sum(u.added for u in counted) / sum(u.length for u in counted)
+
+
+def test_one_that_gains_more_from_a_batch_than_the_leader_is_found():
+    class Batching(Simulated):
+        def speed(self, setting):
+            gain = {"first": 1.6, "second": 2}.get(setting.arithmetic[0], 1)
+            return super().speed(setting) * gain ** (setting.batch_size == 4)
+
+    trials = Batching({"first": (2, 0), "second": (1.9, 0), "slow": (1.2, 0)}, churn=0, noise=0)
+    assert trials.search().run().setting == Setting(("second",), 4)
+    assert [each.batch_size for each in trials.races if each.arithmetic == ("slow",)] == [1]
+
+
+def test_seventeen_candidates_can_pass_and_later_ones_are_not_run_in_vain():
+    referee, asked = Referee(0.01, 5, UTTERANCES, 21), []
+    trials = Simulated({"good": (3, 0)}, churn=0)
+
+    def sample(utterances):
+        asked.append(utterances)
+        return trials.sample(Setting(("good",)), utterances)
+
+    assert [referee.judge(sample).verdict for _ in range(17)] == ["within"] * 17
+    asked.clear()
+    assert (referee.judge(sample).verdict, asked) == ("unjudged", [referee.screened])
+
+
+def test_a_candidate_that_fails_before_its_first_look_spends_no_risk():
+    referee, trials = Referee(0.01, 5, UTTERANCES, 1), Simulated({"good": (3, 0)}, churn=0)
+
+    def fragile(utterances):
+        if utterances > referee.screened:
+            raise RuledOutError("over_limit", "too large")
+        return trials.sample(Setting(("good",)), utterances)
+
+    with pytest.raises(RuledOutError):
+        referee.judge(fragile)
+    assert referee.judge(lambda n: trials.sample(Setting(("good",)), n)).verdict == "within"
+
+
+@pytest.fixture
+def real_trials(tiny, monkeypatch, tmp_path):
+    """Make trials whose runs happen in this process, and which time nothing."""
+    monkeypatch.setattr(trials_module, "run_in_child", lambda run, job, timeout_s: run(job))
+
+    def make(*words, peaks_mb=()):
+        request, names = Request.of(parse_arguments([*tiny, *words])), range(len(DURATIONS_S))
+        survey = SimpleNamespace(durations_s=dict.fromkeys(names, 1), metric="wer")
+        stopwatch = SimpleNamespace(close=lambda: None, peak_memory_mb=Mock(side_effect=peaks_mb))
+        return RealTrials(request, survey, request.baseline(), stopwatch, tmp_path / "notes", inf)
+
+    return make
+
+
+def test_a_baseline_whose_run_fails_ends_the_search(real_trials, monkeypatch):
+    failure = Failure("failed", "It crashed.", "", "error")
+    monkeypatch.setattr(trials_module, "run_in_child", lambda *arguments: failure)
+    search = Search(Setting(("runtime=torch",)), [], real_trials(), Referee(MARGIN, 5, 7, 1))
+    with pytest.raises(SpeechevalError, match=r"The baseline, .* did not run: It crashed"):
+        search.run()
+
+
+def test_the_baseline_is_held_to_the_memory_limit_after_it_has_served_another(real_trials):
+    trials = real_trials("max_memory_mb=1e6", peaks_mb=[1, 2e6])
+    trials.sample(Setting(("runtime=torch",), 2), 2)
+    with pytest.raises(RuledOutError, match="2,000,000 MB"):
+        trials.sample(Setting(("runtime=torch",)), 2)
+
+
+def test_a_race_that_the_budget_cuts_stops_its_workers(tiny, monkeypatch):
+    stopped = []
+
+    def busy(run, job, stop, **options):
+        stopped.append(stop.wait(20))
+
+    monkeypatch.setattr(workers, "run_in_child", busy)
+    request, setting = Request.of(parse_arguments(tiny)), Setting(("runtime=torch",))
+    stopwatch = Stopwatch(request, {"u0": 1.0}, set(), inf)
+    monkeypatch.setattr(stopwatch, "_receive", Mock(side_effect=[(), OutOfTimeError]))
+    with pytest.raises(OutOfTimeError):
+        stopwatch.race(setting, setting)
+    stopwatch.close()
+    assert stopped == [True]
 
 
 def test_a_limit_rules_out_one_setting_and_a_refusal_all_of_its_kind():

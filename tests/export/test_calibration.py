@@ -21,6 +21,7 @@ from tests.support import families
 from tests.support.data import babble, read_waveforms
 from tests.support.families import load, run
 from tests.support.standin.compute import rounding_session
+from tests.support.standin.gpu import install
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +113,18 @@ def test_a_transducers_decoder_stays_in_fp32_on_a_gpu(cli, tiny_tdt, audio, tmp_
 def test_an_export_keeps_the_digest_of_its_audio(cli, tiny_parakeet, tiny_corpus, audio):
     assert cli("export", *calibrated(tiny_parakeet, audio), "to=out").status == 0
     row = run(tiny_corpus, "model=onnx", "model.path=out").row
+    assert row["calibration_hash"] == load_calibration(str(audio), 16000).digest
+    words = ["dims.frames=40", "values.length=40", "iterations=1", "format=json"]
+    timed = cli("bench", "model=onnx", "model.path=out", *words)
+    assert json.loads(timed.out)["calibration_hash"] == row["calibration_hash"]
+
+
+def test_an_engine_keeps_the_digest_too(cli, monkeypatch, tiny_parakeet, tiny_corpus, audio):
+    install(monkeypatch)
+    words = ["runtime=trt", "padding.buckets=[]", "padding.max_seconds=4"]
+    assert cli("export", *calibrated(tiny_parakeet, audio), *words, "to=out").status == 0
+    words += ["model=hf", f"model.path={tiny_parakeet}", "runtime.engine=out/model.engine"]
+    row = speecheval.evaluate([*words, "data=manifest", f"data.path={tiny_corpus}"]).row
     assert row["calibration_hash"] == load_calibration(str(audio), 16000).digest
 
 

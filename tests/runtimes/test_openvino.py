@@ -96,7 +96,7 @@ def test_weights_that_would_saturate_are_refused(cli, monkeypatch, tiny_parakeet
 
 def test_export_writes_openvinos_own_format_too(cli, tiny_parakeet, tiny_corpus):
     words = [*named(tiny_parakeet), OPENVINO, "precision=int8"]
-    assert cli("export", *words, "to=out").status == 0
+    assert "model.xml with INFERENCE_PRECISION_HINT=f32" in cli("export", *words, "to=out").err
     model = import_openvino().Core().read_model("out/model.xml")
     assert [port.any_name for port in model.inputs] == ["audio_signal", "length"]
     found = run(tiny_corpus, "model=onnx", "model.path=out", OPENVINO)

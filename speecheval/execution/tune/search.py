@@ -1,21 +1,28 @@
 """The order in which settings are timed, judged and dropped. Nothing here runs a model."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from speecheval.errors import SpeechevalError
 from speecheval.scoring.bootstrap import Interval
 from speecheval.scoring.sequential import Judgement, Referee, Sample
 
-# A batch size or a division of the cores seldom makes up for more than this.
+# A batch size or a division of the cores seldom helps one arithmetic this much more than another.
 _WITHIN_REACH = 1.4
+_REASONS = {
+    "screened": "It looked worse on a first sample, and was dropped with no verdict.",
+    "unjudged": "Faster candidates spent all the risk of a false pass. Search fewer of them.",
+}
 
 Status = Literal[
     "chosen",
     "slower",
     "worse",
+    "screened",
     "inconclusive",
+    "unjudged",
     "over_limit",
     "unsupported",
     "failed",
@@ -49,7 +56,7 @@ class Setting:
 
 
 class RuledOutError(Exception):
-    """A setting cannot run, or breaks a limit. Of two in a race, `setting` is the one to blame."""
+    """A setting cannot run, or breaks a limit. Of two, `setting` is the one to blame."""
 
     def __init__(self, status: Status, reason: str, setting: Setting | None = None) -> None:
         super().__init__(reason)
@@ -153,17 +160,25 @@ class Search:
                 self._rule_out(challenger, error)
 
     def _next_to_time(self) -> Standing | None:
-        """Take an arithmetic with no timing yet, or else another setting of the fastest one."""
-        best: dict[tuple[str, ...], float] = {}
+        """Take an arithmetic with no timing yet, or else another setting of the fastest one.
+
+        One that began within reach is tried as the leader runs, before it is left behind.
+        """
+        speeds: dict[tuple[str, ...], list[float]] = defaultdict(list)
         for each in self._open():
-            kind = each.setting.arithmetic
-            best[kind] = max(best.get(kind, 0), each.speed or 0)
+            speeds[each.setting.arithmetic] += [each.speed] if each.speed else []
         untimed = [each for each in self._open() if not each.speed]
-        unknown = [each for each in untimed if not best[each.setting.arithmetic]]
-        reach = max(best.values(), default=0) / _WITHIN_REACH
-        near = [each for each in untimed if best[each.setting.arithmetic] >= reach]
-        near.sort(key=lambda each: -best[each.setting.arithmetic])
-        return next(iter(unknown or near), None)
+        if unknown := [each for each in untimed if not speeds[each.setting.arithmetic]]:
+            return unknown[0]
+        if not (leader := self._leader()):
+            return None
+        best, began = leader.speed or 0, speeds[leader.setting.arithmetic][0]
+        for each in sorted(untimed, key=lambda each: -max(speeds[each.setting.arithmetic])):
+            own = speeds[each.setting.arithmetic]
+            is_alike = replace(each.setting, arithmetic=leader.setting.arithmetic) == leader.setting
+            if max(own) * _WITHIN_REACH >= best or (is_alike and own[0] * _WITHIN_REACH >= began):
+                return each
+        return None
 
     def _passes(self, leader: Standing) -> bool:
         setting = leader.setting
@@ -181,10 +196,8 @@ class Search:
         spared = setting.batch_size > 1 and self.trials.depends_on_batches(setting)
         for each in self._siblings(setting):
             if not (spared and each.setting.batch_size == 1):
-                each.status = "inconclusive" if judged.verdict == "inconclusive" else "worse"
-                each.reason = None if each is leader else f"It computes as {setting} does."
-        if judged.verdict == "screened":
-            leader.reason = "It looked worse on a first sample, and was dropped with no verdict."
+                each.status, each.reason = judged.verdict, f"It computes as {setting} does."
+        leader.reason = _REASONS.get(judged.verdict)
         return False
 
     def _rule_out(self, standing: Standing, error: RuledOutError) -> None:
@@ -195,7 +208,7 @@ class Search:
         standing = self.standings[setting]
         is_first = not any(each.speed for each in self._siblings(setting))
         is_general = error.status != "over_limit" and is_first and setting.batch_size == 1
-        for each in self._siblings(setting) if is_general else [standing]:
+        for each in [standing, *self._siblings(setting) * is_general]:
             each.status, each.reason = error.status, str(error)
 
     def _siblings(self, setting: Setting) -> list[Standing]:

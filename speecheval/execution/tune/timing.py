@@ -103,6 +103,9 @@ class Stopwatch:
     def _guarded(self, setting: Setting, work: Callable[[Setting], _Result]) -> _Result:
         try:
             return work(setting)
+        except OutOfTimeError:
+            self.close()  # Closed amid an error, workers are stopped and not waited for.
+            raise
         except SpeechevalError as error:
             if team := self._teams.pop(self._key(setting), None):
                 team.resources.close()

@@ -12,7 +12,7 @@ import numpy as np
 
 from speecheval.config.objects import build
 from speecheval.console import log
-from speecheval.errors import RequestError, SpeechevalError
+from speecheval.errors import RequestError
 from speecheval.execution.child import run_in_child
 from speecheval.execution.sweep import EVALUATION, evaluation_row
 from speecheval.execution.tune.request import Request
@@ -43,6 +43,7 @@ class RealTrials:
         self._stopwatch, self._notes, self._deadline = stopwatch, notes, deadline
         self._normalizer = build(request.job([]).config["normalizer"], "normalizer")
         self._races: dict[str, Any] = {}
+        self._weighed: set[Setting] = set()
         self.runs: dict[Setting, dict[int, Run]] = {}
         if request.limits.resume and notes.exists():
             try:
@@ -75,22 +76,18 @@ class RealTrials:
         return [(Lap(*own), Lap(*theirs)) for own, theirs in self._races[key]]
 
     def sample(self, setting: Setting, utterances: int) -> Sample:
-        if self._request.limits.max_memory_mb and setting not in self.runs:
+        if self._request.limits.max_memory_mb and setting not in self._weighed:
             self._require_limits(0, self._stopwatch.peak_memory_mb(setting))
-        own = self._run(setting, utterances)
+            self._weighed.add(setting)
+        # A larger run of the baseline holds this sample too.
+        most = max([utterances, *self.runs.get(self._baseline, ())])
+        own = self._run(setting, most if setting == self._baseline else utterances)
         latencies = [
             sum(b[f"{stage}_s"] for stage in STAGES if stage != "load") for b in own.batches()
         ]
         memory_mb = own.row["peak_gpu_mb"] or own.row["peak_rss_mb"] * own.row["shards"]
         self._require_limits(1000 * float(np.percentile(latencies or [0], 95)), memory_mb)
-        # A larger run of the baseline holds this sample too.
-        larger = [size for size in self.runs.get(self._baseline, ()) if size >= utterances]
-        try:
-            theirs = self._tallies(self._run(self._baseline, min(larger, default=utterances)))
-        except RuledOutError as error:
-            raise SpeechevalError(
-                f"The baseline, {self._baseline}, did not run: {error}"
-            ) from error
+        theirs = self._tallies(self._run(self._baseline, most))
         return {
             name: each._replace(added=each.added - theirs[name].added)
             for name, each in self._tallies(own).items()
@@ -125,7 +122,7 @@ class RealTrials:
         if not isinstance(result, dict):
             self._time_left_s()  # A run that the budget cut keeps its journal, and has not failed.
             failed = evaluation_row(job, result)
-            raise RuledOutError(failed["status"], failed["error"])
+            raise RuledOutError(failed["status"], failed["error"], setting)
         run = self.runs.setdefault(setting, {})[utterances] = Run.open(
             job.store.folder(result["run_id"])
         )

@@ -28,7 +28,7 @@ from speecheval.scoring.sequential import Referee
 
 @dataclass(frozen=True)
 class Candidate:
-    """`utterances` is how many its accuracy was checked on, and `runs` are the rows of that."""
+    """`utterances` is how many the difference is over, and `runs` are the rows of that check."""
 
     overrides: Sequence[str]
     status: Status
@@ -86,6 +86,8 @@ def tune(request: Request) -> Tuning:
         )  # fmt: skip
     measured = [word for word in request.shared.typed if not word.startswith("output.")]
     identity = [measured, survey.digests, describe_machine(), library_versions()]
+    if request.limits.max_memory_mb:
+        identity.append("a process for each batch size")  # Else they share one peak.
     notes = output_paths(job.config)[0] / "tune" / f"{compute_digest(identity)}.json"
     referee = Referee(
         request.margin, UNSEEN_ERRORS[survey.metric], len(survey.durations_s), len(usable) + 1

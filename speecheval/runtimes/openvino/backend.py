@@ -86,6 +86,10 @@ class OpenVinoBackend:
     def save_native(self, graph: Graph, path: Path) -> None:
         """Write OpenVINO's own format, `.xml` and `.bin`, with its weights left as they are."""
         import_openvino().save_model(_read(graph), path.with_suffix(".xml"), compress_to_fp16=False)
+        log.info(
+            "Compile %s with INFERENCE_PRECISION_HINT=%s, which the file cannot hold.",
+            path.with_suffix(".xml").name, _HINTS[self._floats(graph.precision)],
+        )  # fmt: skip
 
     def _floats(self, precision: str) -> str:
         return self.float_precision if precision == "int8" else precision

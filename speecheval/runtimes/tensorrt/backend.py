@@ -88,6 +88,10 @@ class TensorRtBackend:
         except MemoryError as error:
             raise SpeechevalError(self._out_of_memory(str(error), device)) from error
 
+    def describe_engine(self) -> Mapping[str, Any] | None:
+        path = self._users_engine(Target(Device()))
+        return read_description(path, _sha256(path)) if path else None
+
     def _users_engine(self, target: Target) -> Path | None:
         """`engine` is the encoder's. A decoder's are taken from beside it, if they are there."""
         if not self.engine:
@@ -111,11 +115,7 @@ class TensorRtBackend:
         device, library = target.device, find_library(self.library)
         assert isinstance(device, CudaDevice)
         path = self.build(network, target)
-        try:
-            sha256 = remembered_sha256(path)
-        except OSError as error:
-            raise RequestError(f"Cannot read {path}: {error.strerror}.") from error
-        metadata = read_description(path, sha256)
+        metadata = read_description(path, sha256 := _sha256(path))
         held = metadata.get("precision")
         if target.precision not in (None, held):
             raise UnsupportedError(
@@ -149,6 +149,13 @@ class TensorRtBackend:
             "An engine runs only under the TensorRT product and version, and on the kind of GPU, "
             f"that it was built for{origin}. Build it again for {device.name}.{rtx}"
         )
+
+
+def _sha256(path: Path) -> str:
+    try:
+        return remembered_sha256(path)
+    except OSError as error:
+        raise RequestError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _load(library: Library, path: Path, hint: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from speecheval.console import working
 from speecheval.errors import RequestError, UnsupportedError
-from speecheval.export.graph import Graph
+from speecheval.export.graph import CALIBRATION_KEY, Graph
 from speecheval.export.shapes import limit_profiles
 from speecheval.io.cache import cache_directory, cached_folder
 from speecheval.io.files import compute_digest, file_sha256, to_json, write_atomically
@@ -66,6 +66,7 @@ def cached_engine(library: Library, graph: Graph, recipe: Recipe) -> Path:
         metadata = {
             "sha256": file_sha256(engine),
             "quantization": graph.quantization,
+            "calibration_hash": graph.metadata.get(CALIBRATION_KEY),
             "inputs": [str(spec) for spec in graph.inputs],
             "outputs": [str(spec) for spec in graph.outputs],
         }
