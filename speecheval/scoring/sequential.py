@@ -19,9 +19,9 @@ _SCREENING_TAIL = 0.2
 # The first candidates to pass the screen get most of the risk. The others divide the rest.
 _SHARES = (0.7, 0.15)
 _MOST_OTHERS = round((1 - sum(_SHARES)) * TAIL / LEAST_TAIL)
-_SAFETY, _GROWTH = 2, 3
-# A look at more of the corpus than this would save too little.
-_WORTH_A_LOOK = 0.6
+_SAFETY = 2
+# A look runs the earlier ones' utterances again, so each is this many times the last, or more.
+_GROWTH = 3
 
 
 class Paired(NamedTuple):
@@ -86,7 +86,7 @@ class Referee:
             needed := words_needed(max(difference, 0), interval, self._margin, length, self._unseen)
         ):
             size = len(seen) + max(len(seen), _SAFETY * needed * len(seen) // length)
-            while size < _WORTH_A_LOOK * self.utterances:
+            while size * _GROWTH <= self.utterances:
                 sizes.append(size)
                 size *= _GROWTH
         return [*sizes, self.utterances]

@@ -1,6 +1,7 @@
 """`tune`: its search and its error rates in simulation, and then on a small model."""
 
 import json
+from itertools import pairwise
 from math import inf
 from pathlib import Path
 from types import SimpleNamespace
@@ -46,6 +47,21 @@ def test_a_wide_margin_is_settled_on_a_part_of_the_corpus():
     judged = trials.search(margin=0.01).run().judgement
     assert judged.verdict == "within"
     assert judged.utterances < UTTERANCES / 3
+
+
+@pytest.mark.parametrize("margin", [0.004, 0.01])
+def test_looks_that_settle_nothing_cost_at_most_a_third_of_the_next(margin):
+    trials = Simulated({"lucky": (3, margin)})
+    referee = Referee(margin, 5, UTTERANCES, 1)
+
+    def sample(utterances):
+        drawn = trials.sample(Setting(("lucky",)), utterances)
+        return drawn | {n: drawn[n]._replace(added=0) for n in range(referee.screened)}
+
+    referee.judge(sample)
+    _, *looks = (size for _, size in trials.samples)
+    assert looks[-1] == UTTERANCES
+    assert all(3 * early <= late for early, late in pairwise(looks))
 
 
 def test_the_difference_is_over_the_utterances_that_are_counted():
