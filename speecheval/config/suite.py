@@ -14,7 +14,7 @@ from speecheval.config.compose import Config, load_config
 from speecheval.config.job import Job, RunOptions
 from speecheval.config.objects import build, checked, resolve_target
 from speecheval.console import log
-from speecheval.corpus.checks import CorpusOptions
+from speecheval.corpus.options import CorpusOptions
 from speecheval.errors import RequestError, SpeechevalError
 from speecheval.io.files import packaged
 from speecheval.io.tables import read_text
@@ -22,7 +22,7 @@ from speecheval.results.identity import flatten
 from speecheval.results.store import new_id
 
 _ON_DISK = ("librispeech", "manifest", "commonvoice", "kaldi", "stm", "lhotse", "files")
-_PATHS = ("data.path", "normalizer.replacements")
+_PATHS = ("data.path", "data.group_refs", "normalizer.replacements")
 _EXAMPLE = "Write each as NAME: {layout: manifest, path: dev.jsonl}."
 
 

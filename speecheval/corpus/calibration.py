@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from speecheval.corpus.audio import Recording, read
-from speecheval.corpus.checks import CorpusOptions, open_corpus
+from speecheval.corpus.checks import open_corpus
 from speecheval.corpus.corpus import Clip, Corpus
+from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.readers.files import Files
 from speecheval.corpus.readers.manifest import Manifest
 from speecheval.corpus.sampling import draw_sample

@@ -10,14 +10,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Literal
 
-from speecheval.console import log, progress
+from speecheval.console import counted, log, progress
 from speecheval.corpus.arrays import inspect_array
 from speecheval.corpus.audio import Recording, inspect
 from speecheval.corpus.compressed import AudioError
 from speecheval.corpus.corpus import Clip, Corpus
-from speecheval.corpus.sampling import draw_sample
+from speecheval.corpus.groups import form_groups
+from speecheval.corpus.options import CorpusOptions
+from speecheval.corpus.sampling import take_sample
 from speecheval.corpus.utterance import MAX_UTTERANCES, Command, Entry, Reader, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
@@ -40,42 +41,23 @@ class _Array:
 Source = Path | Command | _Array
 
 
-@dataclass(frozen=True)
-class CorpusOptions:
-    """The `data.` keys that mean the same for every layout."""
-
-    limit: int | None = None
-    sample_size: int | None = None
-    seed: int | None = None
-    sample_by: Literal["speaker", "utterance"] | None = None
-    on_error: Literal["fail", "skip"] = "fail"
-    allow_commands: bool = False
-
-    def __post_init__(self) -> None:
-        for key in ("limit", "sample_size"):
-            if (value := getattr(self, key)) is not None and value < 1:
-                raise RequestError(f"data.{key} must be at least 1, not {value}.")
-        for key in ("seed", "sample_by"):
-            if getattr(self, key) is not None and self.sample_size is None:
-                log.warning("data.%s does nothing without data.sample_size.", key)
-
-
 @contextmanager
 def open_corpus(
     reader: Reader, options: CorpusOptions, scratch: Path | None = None
 ) -> Iterator[Corpus]:
     """Read and check a corpus. Audio decoded for it under `scratch` is deleted afterwards."""
-    entries = list(
-        islice(reader.read(), min(options.limit or MAX_UTTERANCES + 1, MAX_UTTERANCES + 1))
-    )
+    most = min(options.row_limit or MAX_UTTERANCES + 1, MAX_UTTERANCES + 1)
+    entries = list(islice(reader.read(), most))
     if len(entries) > MAX_UTTERANCES:
         raise RequestError(f"The corpus is beyond the limit of {MAX_UTTERANCES:,} utterances.")
+    grouping = None
+    if options.group_by:
+        entries, grouping = form_groups(entries, options)
     entries = [_excluded_if_unscored(entry) for entry in entries]
     unscored = [entry for entry in entries if isinstance(entry, Excluded)]
     entries = list(_check_rows([e for e in entries if not isinstance(e, Excluded)], options))
-    if options.sample_size:
-        evenly = options.sample_by != "utterance"
-        entries = draw_sample(entries, options.sample_size, options.seed or 0, by_speaker=evenly)
+    if not grouping:
+        entries = take_sample(entries, options)
     with tempfile.TemporaryDirectory(prefix="speecheval-", dir=scratch) as spool:
         recordings = _inspect_all(
             [_source(e) for e in entries if isinstance(e, Utterance)], Path(spool)
@@ -83,8 +65,14 @@ def open_corpus(
         results = [
             _clip(e, recordings[_source(e)]) if isinstance(e, Utterance) else e for e in entries
         ]
-        clips = [result for result in results if isinstance(result, Clip)]
         problems = [result for result in results if isinstance(result, Problem)]
+        stranded = grouping.stranded(problems) if grouping else []
+        left_out = {each.id for each in stranded}
+        clips = {
+            result.utterance.id: result
+            for result in results
+            if isinstance(result, Clip) and result.utterance.id not in left_out
+        }
         if problems and (options.on_error == "fail" or not clips):
             raise list_problems(
                 f"{len(problems)} of the corpus's {len(results)} rows cannot be used:",
@@ -93,24 +81,39 @@ def open_corpus(
             )
         if not clips:
             raise RequestError("The corpus has no utterances.")
-        tell_of_notation((clip.utterance.text or "", clip.utterance.sclite) for clip in clips)
-        _warn_of_channels(clips)
-        _warn_of_shared_audio(clips)
-        if skipped := [*problems, *unscored]:
-            log.warning("Skipping %d utterances; the run's skipped.jsonl says why.", len(skipped))
-        unlabelled = [clip.utterance for clip in clips if clip.utterance.text is None]
-        if 0 < len(unlabelled) < len(clips):
-            log.warning(
-                "%d of %d utterances, such as %s, have no reference. They are transcribed and "
-                "timed, and the error rates are of the others.",
-                len(unlabelled), len(clips), unlabelled[0].origin or unlabelled[0].id,
-            )  # fmt: skip
-        if shortened := [c for c in clips if c.utterance.offset_s is None and not c.is_whole]:
-            log.warning(
-                "%d rows, such as %s, give a duration shorter than their file, and are cut to it.",
-                len(shortened), shortened[0].utterance.origin or shortened[0].utterance.id,
-            )  # fmt: skip
-        yield Corpus({clip.utterance.id: clip for clip in clips}, skipped)
+        groups = grouping.groups(clips) if grouping else {}
+        corpus = Corpus(clips, [*problems, *stranded, *unscored], groups)
+        _tell_of_corpus(corpus)
+        yield corpus
+
+
+def _tell_of_corpus(corpus: Corpus) -> None:
+    clips, scored = list(corpus.clips.values()), corpus.join(corpus.transcripts({}))
+    tell_of_notation((each.text or "", each.sclite) for each in scored)
+    _warn_of_channels(clips)
+    _warn_of_shared_audio(clips)
+    if corpus.groups:
+        log.info("Scoring %s as %s.", counted(len(clips), "segment"), counted(len(scored), "group"))
+    if corpus.skipped:
+        log.warning(
+            "Skipping %d utterances; the run's skipped.jsonl says why.", len(corpus.skipped)
+        )
+    unlabelled = [each.id for each in scored if each.text is None]
+    if 0 < len(unlabelled) < len(scored):
+        origin = None if corpus.groups else corpus.clips[unlabelled[0]].utterance.origin
+        log.warning(
+            "%d of %d utterances, such as %s, have no reference. They are transcribed and "
+            "timed, and the error rates are of the others.",
+            len(unlabelled),
+            len(scored),
+            origin or unlabelled[0],
+        )
+    if shortened := [c for c in clips if c.utterance.offset_s is None and not c.is_whole]:
+        log.warning(
+            "%d rows, such as %s, give a duration shorter than their file, and are cut to it.",
+            len(shortened),
+            shortened[0].utterance.origin or shortened[0].utterance.id,
+        )
 
 
 def _source(utterance: Utterance) -> Source:

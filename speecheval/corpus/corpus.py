@@ -3,15 +3,17 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from speecheval.batching.plan import Chunk
 from speecheval.corpus.audio import Recording, read, resample
 from speecheval.corpus.compressed import AudioError
-from speecheval.corpus.utterance import Utterance
+from speecheval.corpus.groups import SegmentGroup, join_transcripts
+from speecheval.corpus.utterance import Utterance, is_array
 from speecheval.errors import SpeechevalError
 from speecheval.io.tables import Problem
 from speecheval.scoring.alignment import Transcript
@@ -38,6 +40,18 @@ class Clip:
     def is_mixed(self) -> bool:
         return self.utterance.channel is None and self.recording.channels > 1
 
+    def audio_fields(self) -> dict[str, Any]:
+        """Say where the audio lies, and in which group, as the columns of a manifest."""
+        own = self.utterance
+        optional = {"audio_track": own.track, "group": own.group}
+        return {
+            "audio_filepath": None if is_array(own.audio) else str(own.audio),
+            "offset": self.start / self.recording.rate,
+            "duration": self.duration_s,
+            "channel": own.channel,
+            **{key: value for key, value in optional.items() if value is not None},
+        }
+
     def samples(self, rate: int) -> int:
         return (2 * self.frames * rate + self.recording.rate) // (2 * self.recording.rate)
 
@@ -62,10 +76,14 @@ class Clip:
 
 @dataclass(frozen=True)
 class Corpus:
-    """`clips` are keyed by id, in corpus order."""
+    """`clips` are what the model transcribes, keyed by id, in corpus order.
+
+    Under `data.group_by`, `groups` are what is scored. Otherwise it is empty.
+    """
 
     clips: Mapping[str, Clip]
     skipped: Sequence[Problem]
+    groups: Mapping[str, SegmentGroup] = field(default_factory=dict)
 
     def lengths(self, rate: int) -> dict[str, int]:
         return {name: clip.samples(rate) for name, clip in self.clips.items()}
@@ -74,30 +92,56 @@ class Corpus:
         """Set each reference beside its hypothesis, which is empty if the audio was too short."""
         return [
             Transcript(
-                name, clip.utterance.text, hypotheses.get(name, ""), clip.utterance.speaker,
-                clip.duration_s, clip.utterance.meta, clip.utterance.sclite,
+                id=name,
+                text=clip.utterance.text,
+                pred_text=hypotheses.get(name, ""),
+                speaker=clip.utterance.speaker,
+                duration_s=clip.duration_s,
+                meta=clip.utterance.meta,
+                sclite=clip.utterance.sclite,
             )
             for name, clip in self.clips.items()
-        ]  # fmt: skip
+        ]
+
+    def join(self, transcripts: Sequence[Transcript]) -> list[Transcript]:
+        """Turn the clips' transcripts into those that are scored: one for each group, if any."""
+        return join_transcripts(self.groups, transcripts) if self.groups else list(transcripts)
+
+    def audio_fields(self, name: str) -> dict[str, Any]:
+        """Say where the audio of a scored utterance lies. A group lists its segments instead."""
+        if not self.groups:
+            return self.clips[name].audio_fields()
+        segments = self.groups[name].segments
+        return {
+            "audio_filepath": None,
+            "offset": 0.0,
+            "duration": sum(self.clips[each].duration_s for each in segments),
+            "channel": None,
+            "segment_ids": list(segments),
+        }
 
     def loader(self, rate: int) -> Callable[[Chunk], np.ndarray]:
         return lambda chunk: self.clips[chunk.id].load(rate, chunk.start, chunk.samples)
 
     @cached_property
     def digest(self) -> str:
-        """Name the ids, references and audio, wherever their files lie."""
-        return _digest(self.clips.values())
+        """Name the ids, references, audio and any groups, wherever their files lie."""
+        return _digest(self.clips.values(), self.groups.items())
 
     @property
     def unordered_digest(self) -> str:
         """As `digest`, and the same in whatever order the utterances come."""
-        return _digest(self.clips[name] for name in sorted(self.clips))
+        return _digest(
+            (self.clips[name] for name in sorted(self.clips)), sorted(self.groups.items())
+        )
 
 
-def _digest(clips: Iterable[Clip]) -> str:
+def _digest(clips: Iterable[Clip], groups: Iterable[tuple[str, SegmentGroup]]) -> str:
     total = hashlib.sha256()
     for clip in clips:
         utterance = clip.utterance
         identity = [utterance.id, utterance.text, clip.recording.digest, clip.start, clip.frames]
         total.update(json.dumps([*identity, utterance.channel, utterance.via_rate]).encode())
+    for name, group in groups:
+        total.update(json.dumps([name, group.segments, group.text]).encode())
     return total.hexdigest()[:16]

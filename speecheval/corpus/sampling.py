@@ -4,8 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 
 from speecheval.console import log
+from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.utterance import Entry, Utterance
 from speecheval.io.files import compute_digest
+
+
+def take_sample(entries: Sequence[Entry], options: CorpusOptions) -> list[Entry]:
+    """Draw the sample that the options ask for, or return everything if they ask for none."""
+    if not options.sample_size:
+        return list(entries)
+    evenly = options.sample_by != "utterance"
+    return draw_sample(entries, options.sample_size, options.seed or 0, by_speaker=evenly)
 
 
 def draw_sample(

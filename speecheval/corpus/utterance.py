@@ -42,7 +42,9 @@ class Utterance:
     take only if the audio turns out to have several. `via_rate` is a rate that the corpus converts
     its audio to. `origin` is the `file:line` that messages name. A segment may end up to
     `max_overrun_s` past its audio. `first_channel` takes channel 0 where None would mix down.
-    `sclite` says that `text` may use sclite's notation, such as `{ ok / okay }`.
+    `sclite` says that `text` may use sclite's notation, such as `{ ok / okay }`. `track` counts a
+    file's audio tracks from 0. `recording` is the layout's name for the audio, which
+    `data.group_by=recording` goes by. `group` is filled in from `data.group_by`.
     """
 
     id: str
@@ -61,12 +63,15 @@ class Utterance:
     max_overrun_s: float = 0.1
     first_channel: bool = False
     sclite: bool = False
+    track: int | None = None
+    recording: str | None = None
+    group: str | None = None
 
     def __post_init__(self) -> None:
         # A user's own reader may give a relative path, a path as text, or a number for a name.
         if isinstance(self.audio, str | os.PathLike):
             object.__setattr__(self, "audio", Path(os.path.expanduser(self.audio)).absolute())
-        for name in ("id", "speaker"):
+        for name in ("id", "speaker", "recording"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, str(value))
 

@@ -85,6 +85,11 @@ def settle_times(
     return columns
 
 
+def names_a_start(name: str) -> bool:
+    """Tell whether a column's name says that it holds start times."""
+    return bool(_NAMES["offset"].fullmatch(re.sub(r"[\W_]", "", name)))
+
+
 def read_time(row: Row, columns: Columns, role: str) -> float | None:
     """Return a cell in seconds, by any unit that its column's name ends in."""
     if (name := columns.name_in(row, role)) is None:

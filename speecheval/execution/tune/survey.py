@@ -17,10 +17,12 @@ from speecheval.scoring.metrics import Metric, choose_metric
 class Survey:
     """For each job asked about, `gpus` counts those that it can use, or `refusals` says why not.
 
-    `digests` name the model, the corpus and any calibration audio.
+    `digests` name the model, the corpus and any calibration audio. `utterances` counts what is
+    scored and sampled: under `data.group_by` the groups, while `durations_s` has their segments.
     """
 
     durations_s: Mapping[str, float]
+    utterances: int
     metric: Metric
     precision: str
     digests: Sequence[str | None]
@@ -47,7 +49,8 @@ def _survey(jobs: Sequence[Job], baseline: Job) -> Row:
 
     with closing(Session(baseline)) as session, load_corpus(baseline.config["data"]) as (corpus, _):
         model, _ = session.components.network_model("tune"), session.target
-        texts = [c.utterance.text for c in corpus.clips.values() if c.utterance.text is not None]
+        scored = corpus.join(corpus.transcripts({}))
+        texts = [each.text for each in scored if each.text is not None]
         if not texts:
             raise RequestError("tune needs references, to tell what a setting costs in accuracy.")
         metric = choose_metric(session.options.metric, texts)
@@ -67,6 +70,15 @@ def _survey(jobs: Sequence[Job], baseline: Job) -> Row:
         except UnsupportedError as error:
             refusals[index] = str(error)
     own = "fp32" if isinstance(model.encoder, TorchNetwork) else model.encoder.graph().precision
-    return asdict(
-        Survey(durations_s, metric, own, digests, usable_cores(), gpus, refusals, overlap)
+    survey = Survey(
+        durations_s=durations_s,
+        utterances=len(scored),
+        metric=metric,
+        precision=own,
+        digests=digests,
+        cores=usable_cores(),
+        gpus=gpus,
+        refusals=refusals,
+        calibration_overlap=overlap,
     )
+    return asdict(survey)

@@ -1,0 +1,48 @@
+"""The `data.` keys that mean the same for every layout."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from speecheval.console import log
+from speecheval.errors import RequestError
+
+
+@dataclass(frozen=True)
+class CorpusOptions:
+    """Under `group_by`, `limit` and `sample_size` count groups, so that no group is cut short."""
+
+    limit: int | None = None
+    sample_size: int | None = None
+    seed: int | None = None
+    sample_by: Literal["speaker", "utterance"] | None = None
+    on_error: Literal["fail", "skip"] = "fail"
+    allow_commands: bool = False
+    track: int | None = None
+    channel: str | None = None
+    group_by: str | None = None
+    order_by: str | None = None
+    group_text: Literal["joined", "whole"] | None = None
+    group_refs: str | None = None
+
+    def __post_init__(self) -> None:
+        for key, least in (("limit", 1), ("sample_size", 1), ("track", 0)):
+            if (value := getattr(self, key)) is not None and value < least:
+                raise RequestError(f"data.{key} must be at least {least}, not {value}.")
+        for key in ("seed", "sample_by"):
+            if getattr(self, key) is not None and self.sample_size is None:
+                log.warning("data.%s does nothing without data.sample_size.", key)
+        for key in ("group_by", "order_by", "group_refs"):
+            if getattr(self, key) == "":
+                raise RequestError(f"data.{key} is empty. Give it a value, or leave it out.")
+        for key in ("order_by", "group_text", "group_refs"):
+            if getattr(self, key) is not None and self.group_by is None:
+                raise RequestError(f"data.{key} needs data.group_by. Set that too.")
+        if self.group_text and self.group_refs:
+            raise RequestError(
+                "data.group_text and data.group_refs both say where the references are. Give one."
+            )
+
+    @property
+    def row_limit(self) -> int | None:
+        """How many rows a reader has to give. A group's rows may lie anywhere in the corpus."""
+        return None if self.group_by else self.limit
