@@ -56,12 +56,13 @@ def hub_cache_dir() -> Path:
     They follow $SPEECHEVAL_CACHE, unless the hub's own variables place them. With neither set
     they stay in the hub's usual folder, shared with other programs.
     """
-    placed = os.environ.get("HF_HOME") or os.environ.get("HF_HUB_CACHE")
-    if os.environ.get("SPEECHEVAL_CACHE") and not placed:
+    if chosen := os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE"):
+        return Path(os.path.expandvars(chosen)).expanduser()
+    if hub_home := os.environ.get("HF_HOME"):
+        return Path(os.path.expandvars(hub_home)).expanduser() / "hub"
+    if os.environ.get("SPEECHEVAL_CACHE"):
         return cache_root() / "huggingface"
-    if chosen := os.environ.get("HF_HUB_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(placed or _user_cache() / "huggingface").expanduser() / "hub"
+    return _user_cache() / "huggingface" / "hub"
 
 
 def _user_cache() -> Path:

@@ -1,8 +1,12 @@
-"""Downloads from the hub, and whether a copy in its cache is whole."""
+"""Downloads from the hub, and whether a copy in its cache is whole.
 
+Other programs share that cache, so only the hub's own client ever changes it.
+"""
+
+import glob
+import hashlib
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -12,6 +16,10 @@ from speecheval.errors import RequestError
 from speecheval.io.cache import hub_cache_dir, remembered_sha256
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+class HubError(RequestError):
+    """The hub refused a model, or could not be reached."""
 
 
 def matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
@@ -39,55 +47,86 @@ def download(
         raise RequestError(f"model.path={repo} does not exist, and is no hub id such as org/name.")
     missing = ""
     for choice in weights:
-        with suppress(OSError, ValueError):
-            try:
-                folder = _snapshot(repo, revision, settings + choice, local=True)
-            except IncompleteSnapshotError as error:
-                revision, missing = Path(error.snapshot_path).name, "Its cached copy lacks files. "
-                continue
-            if files := matching(folder, choice):
-                is_listed = (folder.parents[1] / "trees" / f"{folder.name}.json").is_file()
-                names = _remove_damaged(files) or ([] if is_listed else lacking(folder))
-                if not names:
-                    return folder
-                revision, missing = folder.name, f"Its cached copy lacks {', '.join(names)}. "
-                break
+        try:
+            folder = _snapshot(repo, revision, settings + choice, local_files_only=True)
+        except IncompleteSnapshotError as error:
+            revision, missing = Path(error.snapshot_path).name, "Its cached copy lacks files. "
+            continue
+        except (OSError, ValueError):  # It is not in the cache.
+            continue
+        if matching(folder, choice):
+            if _is_listed(folder) or not (names := lacking(folder)):
+                _repair(repo, folder, settings + choice)
+                return folder
+            revision, missing = folder.name, f"Its cached copy lacks {', '.join(names)}. "
+            break
     log.info("Fetching %s from the hub", repo)
     for choice in weights:
         try:
-            folder = _snapshot(repo, revision, settings + choice, local=False)
+            folder = _snapshot(repo, revision, settings + choice)
         except Exception as error:  # The hub's client raises its HTTP library's errors too.
             raise HubError(f"{_why_not(repo, error)} {missing}{advice}".strip()) from error
-        if files := matching(folder, choice):
+        if matching(folder, choice):
             # With no network, the hub's client gives back the copy that it has.
-            is_listed = (folder.parents[1] / "trees" / f"{folder.name}.json").is_file()
-            if not is_listed and (names := lacking(folder)):
+            if not _is_listed(folder) and (names := lacking(folder)):
                 raise HubError(
                     f"The hub is out of reach, and the copy of {repo} lacks {', '.join(names)}."
                 )
-            if names := _remove_damaged(files):
-                raise HubError(f"The hub's {names[0]} for {repo} does not match its own digest.")
+            _repair(repo, folder, settings + choice)
             return folder
     wanted = " or ".join(choice[0] for choice in weights)
     raise HubError(f"The hub gave no {wanted} for {repo}. {missing}{advice}".strip())
 
 
-def _remove_damaged(files: Sequence[Path]) -> list[str]:
-    """The hub's cache names each large file by its SHA-256."""
-    damaged = [
-        file
-        for file in files
-        if re.fullmatch("[0-9a-f]{64}", name := file.resolve().name)
-        and remembered_sha256(file) != name
-    ]
-    for file in damaged:
-        log.warning("%s is damaged, and is removed from the hub's cache.", file)
-        file.resolve().unlink()
-        file.unlink()
-    return [file.name for file in damaged]
+def _is_listed(folder: Path) -> bool:
+    """Tell whether the client has cached this commit's list of files."""
+    return (folder.parents[1] / "trees" / f"{folder.name}.json").is_file()
 
 
-def _snapshot(repo: str, revision: str | None, patterns: list[str], *, local: bool) -> Path:
+def _repair(repo: str, folder: Path, patterns: list[str]) -> None:
+    """Have the client download again each file that differs from the hub's checksum."""
+    damaged = [file for file in matching(folder, patterns) if _is_damaged(file)]
+    if not damaged:
+        return
+    names = [str(file.relative_to(folder)) for file in damaged]
+    problem = f"The cached copy of {repo} has a damaged {' and '.join(names)}"
+    log.warning("%s, which will be downloaded again.", problem)
+    try:
+        _snapshot(repo, folder.name, [glob.escape(name) for name in names], force_download=True)
+    except Exception as error:  # The hub's client raises its HTTP library's errors too.
+        raise HubError(f"{problem}. {_why_not(repo, error)}") from error
+    if any(_is_damaged(file) for file in damaged):
+        raise HubError(
+            f"{problem}, and a new download does not match the hub's checksum either. "
+            "Check the connection, and any proxy or mirror, and try again."
+        )
+
+
+def _is_damaged(file: Path) -> bool:
+    """Compare a file of a snapshot with the checksum that its link is named after.
+
+    The link leads to `blobs/<checksum>`: SHA-256 for a large file, and git's SHA-1 for a small one.
+    That may be a second link, whose target is named by a Xet hash and says nothing of either.
+    """
+    checksum = file.readlink().name if file.is_symlink() else ""
+    if re.fullmatch("[0-9a-f]{64}", checksum):
+        return remembered_sha256(file) != checksum
+    if re.fullmatch("[0-9a-f]{40}", checksum):
+        content = file.read_bytes()
+        # Some mirrors of the hub give the SHA-1 of the content alone.
+        candidates = (b"blob %d\0" % len(content) + content, content)
+        return all(hashlib.sha1(data).hexdigest() != checksum for data in candidates)
+    return False
+
+
+def _snapshot(
+    repo: str,
+    revision: str | None,
+    patterns: list[str],
+    *,
+    local_files_only: bool = False,
+    force_download: bool = False,
+) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
@@ -105,14 +144,11 @@ def _snapshot(repo: str, revision: str | None, patterns: list[str], *, local: bo
             allow_patterns=patterns,
             # The hub's * crosses folders.
             ignore_patterns=None if any("/" in pattern for pattern in patterns) else "*/*",
-            local_files_only=local,
+            local_files_only=local_files_only,
+            force_download=force_download,
             tqdm_class=Bar,
         )
     return Path(folder)
-
-
-class HubError(RequestError):
-    """The hub refused a model, or could not be reached."""
 
 
 def _why_not(repo: str, error: BaseException) -> str:
@@ -129,6 +165,6 @@ def _why_not(repo: str, error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"Cannot store {repo} from the hub: {error.strerror}."
     return (
-        f"The hub is offline or out of reach, and {repo} is not in its cache "
+        f"The hub is offline or out of reach, and its cache has no whole copy of {repo} "
         f"({type(error).__name__}). Connect once, or give a folder as model.path."
     )

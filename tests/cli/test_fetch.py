@@ -5,7 +5,8 @@ from pathlib import Path
 
 from speecheval.corpus.readers import librispeech
 from tests.support.cli import read_rows, spawn
-from tests.support.servers import archive_server, hub_server
+from tests.support.hub_server import hub_server
+from tests.support.servers import archive_server
 
 NO_NETWORK = """
 import os, sys

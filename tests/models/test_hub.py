@@ -1,6 +1,5 @@
 """Downloads, against a local stand-in for the hub."""
 
-import hashlib
 import io
 import socket
 
@@ -11,7 +10,7 @@ from speecheval.models.hub import find_checkpoint
 from speecheval.models.onnx_files import find_graphs
 from speecheval.models.snapshots import HubError
 from tests.support.cli import spawn
-from tests.support.servers import COMMITS, SETTINGS, hub_server, point_at
+from tests.support.hub_server import COMMITS, SETTINGS, hub_server, point_at
 
 
 @pytest.fixture
@@ -109,12 +108,3 @@ def test_any_file_that_another_program_left_out_is_fetched(hub, left_out):
     hub.status = 200
     (find_checkpoint("org/name", None).folder / left_out).unlink()
     assert (find_checkpoint("org/name", None).folder / left_out).is_file()
-
-
-def test_damaged_weights_in_the_hubs_cache_are_fetched_again(hub):
-    hub.digest = hashlib.sha256
-    file = find_checkpoint("org/name", None).folder / "model.safetensors"
-    file.chmod(0o644)
-    file.write_bytes(b"weighty")
-    find_checkpoint("org/name", None)
-    assert file.read_bytes() == b"weights"

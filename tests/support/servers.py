@@ -1,67 +1,16 @@
-"""Stand-ins for the hub and for LibriSpeech's host, on the loopback address."""
+"""Servers on the loopback address, and a stand-in for LibriSpeech's host."""
 
 import hashlib
 import io
-import json
 import tarfile
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from urllib.parse import urlsplit
 
 from speecheval.corpus.readers import librispeech
 from tests.support.corpora import write_audio, write_text
 
-COMMITS = {"main": "a" * 40, "v1": "b" * 40}
-SETTINGS = {
-    "config.json": b"{}",
-    "preprocessor_config.json": b"{ }",
-    "vocab.json": b"{  }",
-    "tokenizer_config.json": b"{   }",
-}
 SPLIT = [("19-7-0000", "GOOD DAY", 300, 1), ("19-7-0001", "IT'S LATE", 700, 1)]
-
-
-class _Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        hub, path = self.server, urlsplit(self.path).path
-        hub.asked.append(path)
-        files, last = hub.files, path.rpartition("/")[2]
-        if hub.status != 200:
-            body = b"{}"
-        elif "/tree/" in path:
-            listing = [
-                {"type": "file", "path": name, "size": len(data),
-                 "oid": hashlib.sha1(data).hexdigest()}
-                for name, data in files.items()
-            ]  # fmt: skip
-            body = json.dumps(listing).encode()
-        elif "/resolve/" in path:
-            last, name = path.partition("/resolve/")[2].split("/", 1)
-            body = files[name]
-        else:
-            body = json.dumps({"id": "org/name", "sha": COMMITS.get(last, "a" * 40)}).encode()
-        self.send_response(hub.status)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", hub.digest(body).hexdigest())
-        self.send_header("X-Repo-Commit", COMMITS.get(last, last))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *arguments):
-        pass
-
-
-def point_at(monkeypatch, port):
-    endpoint = f"http://127.0.0.1:{port}"
-    monkeypatch.setenv("HF_ENDPOINT", endpoint)
-    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", endpoint)
-    template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
 
 
 class _Archive(BaseHTTPRequestHandler):
@@ -85,7 +34,7 @@ class _Archive(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def _serving(handler, monkeypatch):
+def serving(handler, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -93,22 +42,6 @@ def _serving(handler, monkeypatch):
             yield server
         finally:
             server.shutdown()
-
-
-@contextmanager
-def hub_server(monkeypatch):
-    """Every repository holds `files`, and `asked` gains the path of each request."""
-    with _serving(_Hub, monkeypatch) as server:
-        server.status, server.asked, server.digest = 200, [], hashlib.sha1
-        server.files = SETTINGS | {"model.safetensors": b"weights"}
-        point_at(monkeypatch, server.server_port)
-        for name, value in [
-            ("HF_HUB_CACHE", str(Path("hub").absolute())), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"),
-            ("HF_HUB_OFFLINE", ""),
-        ]:  # fmt: skip
-            monkeypatch.setenv(name, value)
-            monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
-        yield server
 
 
 def write_split():
@@ -128,7 +61,7 @@ def archive_server(monkeypatch):
         archive.add("disk/LibriSpeech", "LibriSpeech")
     content = packed.getvalue()
     monkeypatch.setitem(librispeech.SHA256, "test-clean", hashlib.sha256(content).hexdigest())
-    with _serving(_Archive, monkeypatch) as server:
+    with serving(_Archive, monkeypatch) as server:
         server.content, server.starts, server.breaks, server.resumes = content, [], [], True
         server.url = f"http://127.0.0.1:{server.server_port}"
         yield server
