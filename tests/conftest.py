@@ -2,12 +2,13 @@
 
 SPEECHEVAL_TEST_DATA names a folder of real corpora, and SPEECHEVAL_TEST_CACHE a cache to keep
 between runs of the tests; docs/development.md describes both.
+
+Importing speecheval here switches off the libraries' usage reports before any test imports one.
 """
 
 import contextlib
 import logging
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,9 +19,6 @@ from tests.support.cli import Outcome
 
 # Workers share the cores, and most tests import torch before speecheval can shorten its spinning.
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-
-# OpenVINO reports usage through this module, whichever library imports it.
-sys.modules["openvino_telemetry"] = None
 
 with contextlib.suppress(ImportError):
     from hypothesis import HealthCheck, settings

@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime
 from tabulate import tabulate
 
 from speecheval.cli.main import main as speecheval
@@ -48,6 +47,8 @@ def save_graph(path: Path, width: int) -> Path:
 
 def bare_loop_ms(graph: Path, threads: int, iterations: int) -> np.ndarray:
     """Time `session.run` as anyone would, with ONNX Runtime's defaults for all but the threads."""
+    import onnxruntime  # After speecheval, which switches its telemetry off.
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
