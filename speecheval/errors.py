@@ -6,10 +6,14 @@ import json
 import shlex
 import signal
 import sys
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from urllib.parse import unquote, urlparse
+
+from speecheval.masking import mask_message
 
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -18,6 +22,9 @@ class SpeechevalError(Exception):
     """A run could not be finished."""
 
     exit_status = 1
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(mask_message(each) if isinstance(each, str) else each for each in args))
 
 
 class RequestError(SpeechevalError):
@@ -30,9 +37,35 @@ class UnsupportedError(RequestError):
     """The request is sound, but this machine or this runtime cannot run it."""
 
 
+@contextmanager
+def masking_errors() -> Iterator[None]:
+    """Replace an exception whose traceback would show a secret with one that has it masked."""
+    try:
+        yield
+    except Exception as error:
+        messages = "\n".join(map(str, _chain(error)))
+        if mask_message(messages) == messages:
+            raise
+        if isinstance(error, SpeechevalError):
+            masked = error
+        else:
+            masked = SpeechevalError(f"{type(error).__name__}: {first_line(error)}")
+        masked.add_note(mask_message("".join(traceback.format_exception(error))))
+        raise masked from None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an exception, and those that led to it."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def first_line(error: BaseException) -> str:
     """Return what another library's exception says, without its pages of advice."""
-    lines = str(error).strip().splitlines()
+    lines = mask_message(str(error)).strip().splitlines()
     return lines[0] if lines else type(error).__name__
 
 

@@ -11,7 +11,7 @@ from speecheval.api.results import Result, as_result
 from speecheval.config.arguments import Arguments, override_key, parse_arguments
 from speecheval.console import log
 from speecheval.corpus.utterance import Utterance
-from speecheval.errors import RequestError
+from speecheval.errors import RequestError, masking_errors
 from speecheval.measure.spinning import short_spins
 from speecheval.models.ctc_model import CtcModel
 
@@ -34,6 +34,12 @@ _FOR_ANY_DATA = (
     "allow_commands",
     "columns",
     "language",
+    "track",
+    "channel",
+    "group_by",
+    "order_by",
+    "group_text",
+    "group_refs",
 )
 _NAME = "data.test_set"
 
@@ -56,7 +62,7 @@ class Evaluator:
         if model is not None:
             _require_model(model, self._arguments)
         self._job = self._build_job(self._arguments)
-        with storing_failure(lambda *failure: None), isolated(plain_torch=False):
+        with masking_errors(), storing_failure(lambda *failure: None), isolated(plain_torch=False):
             self._session: Session | None = Session(self._job, model)
 
     def evaluate(
@@ -81,7 +87,11 @@ class Evaluator:
         if (session := self._session) is None:
             raise RequestError("This Evaluator is closed. Make a new one.")
         job, reader = self._job, None
-        with isolated(plain_torch=session.components.backend is not None), ExitStack() as stack:
+        with (
+            masking_errors(),
+            isolated(plain_torch=session.components.backend is not None),
+            ExitStack() as stack,
+        ):
             if isinstance(data, list | tuple) and data and all(isinstance(w, str) for w in data):
                 job = self._job_on(data)
             elif data is not None:
@@ -90,7 +100,11 @@ class Evaluator:
                     node["test_set"] = job.config["data"].get("test_set")
                 job = replace(job, config=job.config | {"data": node | {"name": "memory"}})
                 folder = None if store else Path(stack.enter_context(TemporaryDirectory()))
-                reader = InMemory(data, node.get("columns") or {}, node["limit"], folder)
+                # Under `group_by` the limit counts groups, so every row has to be read.
+                row_limit = None if node["group_by"] else node["limit"]
+                reader = InMemory(
+                    data, node.get("columns") or {}, row_limit, folder, node["group_by"]
+                )
             named = {"data": job.config["data"] | {"test_set": test_set}} if test_set else {}
             config = job.config | named | ({"label": label} if label else {})
             job = replace(job, config=config, keep=store, run_id=new_id(), started_at=timestamp())
@@ -185,9 +199,12 @@ def _require_model(model: Any, arguments: Arguments) -> None:
             f"{type(model).__name__}. Wrap a module as CtcModel(module, vocabulary, blank=, "
             "features=), and name a checkpoint in the overrides."
         )
-    for word in arguments.typed:
-        if _is_about("model", word) and override_key(word) != "model.implementation":
-            log.warning("The argument model takes the place of %s.", word)
+    for key in sorted(_keys(arguments) - {"model.implementation"}):
+        if _is_about("model", key):
+            raise RequestError(
+                f"The argument model replaces the configured model, so nothing would use the "
+                f"override {key}. Leave out one of the two."
+            )
 
 
 def _keys(arguments: Arguments) -> set[str]:

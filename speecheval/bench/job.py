@@ -14,6 +14,7 @@ from speecheval.config.job import Job, describe_failure
 from speecheval.config.objects import checked, output_paths
 from speecheval.errors import RequestError
 from speecheval.results.identity import flatten
+from speecheval.results.secrets import mask_record
 
 if TYPE_CHECKING:
     from speecheval.bench.runner import Side
@@ -110,5 +111,6 @@ def _save(
         "network": config["network"],
         "overrides": shlex.join(job.overrides) or None,
     }
-    row = store.save(asked | columns, metadata | job.context() | {"config": config}, files)
+    record = mask_record({"row": asked | columns, **metadata, **job.context(), "config": config})
+    row = store.save(record.pop("row"), record, files)
     return row | metadata | {"folder": str(store.folder(bench_id)), "format": config["format"]}

@@ -8,6 +8,7 @@ from typing import Any
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.results.folders import FolderStore
+from speecheval.results.secrets import mask_record
 
 SCHEMA_VERSION = 1
 
@@ -55,7 +56,7 @@ def read_records(output_dir: Path) -> list[dict[str, Any]]:
     records = []
     for path in output_dir.glob("bench/[!.]*/bench.json"):
         try:
-            record = json.loads(path.read_bytes())
+            record = mask_record(json.loads(path.read_bytes()))
             record["row"] = dict.fromkeys(COLUMNS) | record["row"]
             later = record["row"]["schema_version"] > SCHEMA_VERSION
         except (OSError, ValueError, KeyError, TypeError) as error:

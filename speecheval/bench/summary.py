@@ -44,7 +44,10 @@ def summary(result: Result, csv: Path) -> str:
 def _placement(ran: Result) -> str:
     provider = f" ({ran['provider']})" if ran["provider"] else ""
     threads = counted(ran["threads"], "thread")
-    return f"{ran['precision'] or 'its own precision'} on {ran['device']}{provider}, {threads}"
+    precision = ran["precision"] or "its own precision"
+    if ran.get("float_precision") not in (None, "fp32"):
+        precision += f" with the other layers in {ran['float_precision']}"
+    return f"{precision} on {ran['device']}{provider}, {threads}"
 
 
 def _figures(result: Result) -> dict[str, str]:

@@ -28,6 +28,7 @@ def bench_table(output_dir: Path) -> list[dict[str, Any]]:
         table.append(
             {"model": _model(record, records), "shapes": row["shapes"]}
             | {heading: row[column] for column, heading in _ALWAYS.items()}
+            | {"other layers": None if row["float_precision"] == "fp32" else row["float_precision"]}
             | {"threads": row["threads"]}
             | {key: _text(own.get(key)) for key in varied}
             | {heading: _rounded(row[column]) for column, heading in _FIGURES.items()}

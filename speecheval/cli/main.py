@@ -9,7 +9,7 @@ from pathlib import Path
 
 from speecheval.config.arguments import parse_arguments
 from speecheval.console import show_notes
-from speecheval.errors import INTERRUPTED, RequestError, SpeechevalError, suggestion
+from speecheval.errors import INTERRUPTED, RequestError, SpeechevalError, masking_errors, suggestion
 
 COMMANDS = (
     "evaluate",
@@ -32,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Under another locale's encoding, a transcript could end a finished run in a traceback.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        return _dispatch(words)
+        with masking_errors():
+            return _dispatch(words)
     except SpeechevalError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status

@@ -9,6 +9,7 @@ from speecheval.config.compose import load_config
 from speecheval.config.objects import checked, open_store
 from speecheval.errors import RequestError
 from speecheval.io.files import to_json
+from speecheval.masking import MASK
 from speecheval.results.caveats import mark_notes
 
 _SHOWN = ("run_id", "status", "label", "model", "runtime", "precision", "test_set")
@@ -49,5 +50,7 @@ def _as_text(rows: list[dict[str, Any]]) -> str:
         for row in rows
         if row.get("journalled_batches") and row["status"] != "running"
     ]
+    if any(MASK in note for note in notes):
+        notes.append(f"Type the real secret in place of {MASK}.")
     table = text_table([[*shown, heading, "RTFx"], *cells], right_from=len(shown))
     return "\n\n".join(filter(None, [table, "\n".join([*notes, *mark_notes(rows)])]))

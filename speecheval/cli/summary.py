@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from speecheval.console import counted
 from speecheval.measure.clock import STAGES
 from speecheval.measure.contention import is_contended
-from speecheval.results.caveats import accuracy_mark, mark_notes, networks_apart, speed_mark
+from speecheval.results.caveats import accuracy_mark, caveats_in_words, mark_notes, speed_mark
 from speecheval.results.run import Run
 from speecheval.results.store import Store
 from speecheval.scoring.faults import describe_faults
+from speecheval.scoring.numbers import describe_number_errors
 
 if TYPE_CHECKING:
     from speecheval.execution.sweep import Outcome
@@ -57,10 +58,17 @@ def accuracy_lines(row: Mapping[str, Any]) -> list[str]:
         f"{name} {row[key]:.2%}" for key, name in formatting.items() if row[key] is not None
     ]:
         lines["formatting"] = f"      {', '.join(rates)}"
+    if sentence := describe_number_errors(row.get("number_error_share")):
+        lines["numbers"] = _note(sentence)
     if (metric := row["metric"] or "wer") != "wer":
         lines.pop(metric, None)
         return [f"{rate(metric)}   the metric for this corpus", *lines.values()]
     return list(lines.values())
+
+
+def _note(text: str) -> str:
+    """Indent a remark under the error rates."""
+    return textwrap.fill(text, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
 
 
 def subset_lines(subsets: Sequence["Subset"], metric: str) -> list[str]:
@@ -94,7 +102,10 @@ def error_cells(
     def cell(row: Mapping[str, Any]) -> str:
         metric = row["metric"] or "wer"
         name = f"{metric.upper()} " * bool(metrics[1:])
-        return ("" if row[metric] is None else f"{name}{row[metric]:.2%}") + accuracy_mark(row)
+        rate = "" if row[metric] is None else f"{name}{row[metric]:.2%}"
+        if rate and row["data_group_by"]:
+            rate += f" by {row['data_group_by']}"
+        return rate + accuracy_mark(row)
 
     return "/".join(metrics).upper() or "WER", cell
 
@@ -109,6 +120,8 @@ def _stage_table(row: Mapping[str, Any]) -> str:
         [stage, *(format(row[f"{stage}_{name}"], spec) for name, spec in figures.items())]
         for stage in STAGES
     ]
+    if row["segment_s"]:
+        stages.insert(1, ["segment", f"{row['segment_s']:.3f}", "", ""])
     return text_table([["stage", "total s", "p50 ms", "p95 ms"], *stages])
 
 
@@ -123,7 +136,6 @@ def _heading(row: Mapping[str, Any]) -> str:
         f"{row['label']}: {how}" if row["label"] else how,
         row["shards"] > 1 and f"in each of {row['shards']} shards",
         f"batch size {row['batch_size']}",
-        *networks_apart(row),
         row["implementation"] == "stock" and "stock implementation",
         row["overlap"] and "overlapped",
         row["resumed"] and "resumed",
@@ -131,30 +143,34 @@ def _heading(row: Mapping[str, Any]) -> str:
     return ", ".join(filter(None, notes))
 
 
+def _corpus_line(row: Mapping[str, Any]) -> str:
+    scored = counted(row["utterances"], "utterance")
+    if row["data_group_by"]:
+        scored = f"{counted(row['utterances'], 'group')} by {row['data_group_by']}"
+    facts = [scored, f"{row['audio_s']:,.1f} s of audio"]
+    counts = {
+        "skipped": "skipped",
+        "chunked": "split at pauses" if row["overflow"] == "vad" else "chunked",
+        "cut": "cut",
+        "mixed_down": "mixed down",
+    }
+    facts += [f"{row[column]:,} {what}" for column, what in counts.items() if row[column]]
+    if row["dropped_pause_s"]:
+        facts += [f"{row['dropped_pause_s']:,.1f} s of pauses not transcribed"]
+    if row["unlabelled"] and row["ref_words"] is not None:
+        facts += [f"{row['unlabelled']:,} without a reference"]
+    return f"{' '.join(filter(None, [row['data'], row['data_split']]))}: {', '.join(facts)}"
+
+
 def summary(run: Run, store: Store) -> str:
     row, folder = run.row, run.folder or store.folder(run.id)
     lines = []
     if row["ref_words"] is None:
         lines += [f"{each.id}  {each.pred_text}" for each in run.transcripts()] + [""]
-    notes = [f", {row[key]:,} {key}" for key in ("skipped", "chunked", "cut") if row[key]]
-    if row["mixed_down"]:
-        notes += [f", {row['mixed_down']:,} mixed down"]
-    if row["unlabelled"] and row["ref_words"] is not None:
-        notes += [f", {row['unlabelled']:,} without a reference"]
-    lines += [
-        _heading(row),
-        f"{' '.join(filter(None, [row['data'], row['data_split']]))}: "
-        f"{counted(row['utterances'], 'utterance')}, "
-        f"{row['audio_s']:,.1f} s of audio{''.join(notes)}",
-        "",
-        *accuracy_lines(row),
-    ]
-    if row["padding_safe"] is False:
-        lines += ["      Padding changed this model's output, so its errors depend on the batches"]
+    lines += [_heading(row), _corpus_line(row), "", *accuracy_lines(row)]
+    lines += [_note(each) for each in caveats_in_words(row)]
     if faults := describe_faults(row):
-        lines += [textwrap.fill(faults, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)]
-    if shared := row["calibration_overlap"]:
-        lines += [f"      int8 was calibrated on {shared:,} of these utterances"]
+        lines += [_note(faults)]
     if row["rtf"] is not None:
         spread = "" if row["rtf_spread"] is None else f", spread {row['rtf_spread']:.1%}"
         lines += [f"RTF   {row['rtf']:.4g}   {row['rtfx']:,.1f} times real time{spread}"]

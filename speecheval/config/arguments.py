@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from speecheval.errors import RequestError
+from speecheval.masking import remember_secrets
+from speecheval.results.secrets import override_secrets
 
 # The last part of the keys whose values are text as typed: paths, selectors and names.
 _LITERAL = {
     "path", "dir", "csv", "to", "ref", "hyp", "run", "baseline", "candidate", "select", "engine",
     "inputs", "vocabulary", "checkpoint", "replacements", "revision", "split", "subset", "url",
     "language", "against", "name", "audio", "label", "delete", "test_set",
-    "target_lang", "suite", "by", "keywords", "calibration", "prompt",
+    "target_lang", "suite", "by", "keywords", "calibration", "prompt", "adapter",
 }  # fmt: skip
 # Keys under these take any name, with no need for Hydra's leading +.
 _OPEN_ENDED = ("dims.", "values.", "runtime.provider_options.", "model.network.")
@@ -36,6 +38,7 @@ class Arguments:
 
 def parse_arguments(words: Sequence[str]) -> Arguments:
     typed, folders, multirun, show_config = [], [], False, False
+    remember_secrets(override_secrets(words))
     pending = list(words)
     while pending:
         word = pending.pop(0)

@@ -14,10 +14,13 @@ from msgspec import Meta
 from speecheval.config.arguments import Arguments, for_hydra, override_key
 from speecheval.config.compose import Config, load_config
 from speecheval.config.objects import open_store
+from speecheval.config.secrets import refuse_masks
 from speecheval.errors import RequestError, SpeechevalError, first_line
+from speecheval.masking import find_secrets, mask_message, remember_secrets
 from speecheval.measure.machine import describe_machine, library_versions
 from speecheval.results.data_columns import data_columns
 from speecheval.results.run import Run
+from speecheval.results.secrets import mask_record
 from speecheval.results.store import Store, complete, new_id, timestamp
 
 Count = Annotated[int, Meta(ge=1)]
@@ -57,7 +60,10 @@ class RunOptions(Placement):
 
 @dataclass(frozen=True)
 class Job:
-    """`launcher` has the `hydra` words that say where shards go. `keep` stores the result."""
+    """One evaluation or benchmark to run. Its config holds real secrets, and its record masks them.
+
+    `launcher` has the `hydra` overrides that say where shards go. `keep` stores the result.
+    """
 
     config: Config
     overrides: Sequence[str] = ()
@@ -66,6 +72,15 @@ class Job:
     keep: bool = True
     run_id: str = field(default_factory=new_id)
     started_at: str = field(default_factory=timestamp)
+
+    def __post_init__(self) -> None:
+        refuse_masks(self.config)
+        remember_secrets(find_secrets(self.config))
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        """Tell a process that unpickles this job which values to mask."""
+        vars(self).update(state)
+        remember_secrets(find_secrets(self.config))
 
     @property
     def store(self) -> Store:
@@ -102,7 +117,7 @@ class Job:
             **data_columns(config.get("data")),
             "overrides": shlex.join(self.overrides) or None,
         }
-        return {"row": row | dict(columns), **self.context(), **metadata}
+        return mask_record({"row": row | dict(columns), **self.context(), **metadata})
 
     def save(self, record: Mapping[str, Any], files: Mapping[str, str]) -> Run:
         return self.store.save(record, files) if self.keep else Run(None, complete(record), files)
@@ -141,12 +156,13 @@ def describe_error(error: BaseException) -> str:
     if isinstance(error, SpeechevalError):
         return str(error)
     if isinstance(error, SystemExit):
-        return f"The job called sys.exit({error.code!r})."
+        return mask_message(f"The job called sys.exit({error.code!r}).")
     return f"{type(error).__name__}: {first_line(error)}"
 
 
 def describe_failure(error: str, details: str) -> tuple[dict[str, str], dict[str, str]]:
     """Return a failure's columns and files. Its folder keeps the whole of a long message."""
+    error, details = mask_message(error), mask_message(details)
     summary = " ".join(error.split())
     if len(summary) > _LONGEST_ERROR:
         summary = f"{summary[:_LONGEST_ERROR]}... (see error.txt)"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from speecheval.config.components import Components, load_corpus
 from speecheval.config.compose import allow_imports_from
+from speecheval.config.secrets import config_with_secrets
 from speecheval.corpus.corpus import Corpus
 from speecheval.errors import RequestError
 from speecheval.evaluation.evaluator import Evaluator
@@ -27,6 +28,7 @@ def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple[Evaluator, Corp
     device = str(row["device"]).partition(",")[0]
     placed = {"device": device if device.startswith("cuda") else "cpu", "threads": row["threads"]}
     with contextlib.chdir(origin if origin.is_dir() else "."):
+        config = config_with_secrets(run)
         parts = Components.of(config | placed)
         padding = replace(parts.padding, round_lengths=bool(row["padding_rounded"]))
         settings = Settings(parts.placement.batch_size, max(1, config["warmup"]), overlap=overlap)

@@ -8,13 +8,10 @@ from typing import Any, cast
 from speecheval.console import log
 from speecheval.corpus.audio import RESAMPLER
 from speecheval.corpus.corpus import Corpus
-from speecheval.decoding.ctc import join_hypotheses
-from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.decoding.seams import join_at_seams
-from speecheval.decoding.skips import wordless_s
-from speecheval.decoding.words import timed_words
 from speecheval.errors import SpeechevalError
 from speecheval.evaluation.faults import fault_columns, with_faults
+from speecheval.evaluation.joining import Joined, join_parts, join_texts
+from speecheval.evaluation.long_audio import describe_long_audio
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement
 from speecheval.io.nist import Word
 from speecheval.measure.timings import Pass, batch_records, covered_s, median_pass, speed_columns
@@ -44,19 +41,19 @@ def summarize(
     conditions, first = _shared_conditions(shards), shards[0].outcome
     outcomes = [shard.outcome for shard in shards]
     records = [record for shard in shards for record in shard.records]
-    passes = _passes(records, conditions, model)
+    passes = _passes(records, conditions, model, max(each.segment_wall_s for each in outcomes))
     hyps = passes[reported := median_pass(passes)].transcripts
     if unsteady := sum(any(p.transcripts[k] != text for p in passes) for k, text in hyps.items()):
         log.warning("%d transcripts differ between passes; the median pass's are kept.", unsteady)
     transcripts = corpus.transcripts(hyps)
-    hypotheses = _join_parts((r for r in records if r.repeat == reported), model)
-    if isinstance(model, Model) and model.spec.search:
-        long = {name: each for name, each in hypotheses.items() if name in first.chunked}
-        _warn_of_wordless(long, model.spec.frame_s)
+    joined = join_parts((r for r in records if r.repeat == reported), model)
+    hypotheses = {name: each.hypothesis for name, each in joined.items()}
+    long_audio = describe_long_audio(corpus, model, joined)
     if timestamps:
-        transcripts = _with_words(transcripts, hypotheses, model)
+        transcripts = _with_words(transcripts, joined, model)
     if is_generative := any(each.truncated is not None for each in hypotheses.values()):
         transcripts = with_faults(transcripts, hypotheses, corpus, scoring.normalizer)
+    segments, transcripts = transcripts, corpus.join(transcripts)
     accuracy = score(transcripts, scoring.normalizer, scoring.metric)
     audio_s = sum(first.cut.get(name, clip.duration_s) for name, clip in corpus.clips.items())
     resumed_batches = sum(shard.resumed_batches for shard in shards)
@@ -88,7 +85,10 @@ def summarize(
         mixed_down=sum(clip.is_mixed for clip in corpus.clips.values()),
         skipped=len(corpus.skipped),
         chunked=len(first.chunked),
+        overflow=first.overflow,
         cut=len(first.cut),
+        dropped_pause_s=long_audio.dropped_pause_s,
+        missed_speech_s=long_audio.missed_speech_s,
         audio_s=audio_s,
         padding_safe=first.padding_probe["safe"] if first.padding_probe else None,
         setup_s=max(each.setup_s for each in outcomes),
@@ -119,10 +119,15 @@ def summarize(
         "shards": [_describe_shard(shard) for shard in shards] if shards[1:] else None,
     }
     batches = batch_records(passes, model.sample_rate)
-    files = run_files(corpus, transcripts, scoring.normalizer, accuracy, batches) | dict(
-        first.files
+    files = run_files(
+        corpus,
+        segments,
+        normalizer=scoring.normalizer,
+        score=accuracy,
+        batches=batches,
+        extra_fields=long_audio.utterance_fields,
     )
-    return Summary(row, metadata, files)
+    return Summary(row, metadata, files | dict(first.files))
 
 
 def _shared_conditions(shards: Sequence[Measurement]) -> Conditions:
@@ -138,7 +143,10 @@ def _shared_conditions(shards: Sequence[Measurement]) -> Conditions:
     return shards[0].conditions
 
 
-def _passes(records: Iterable[BatchRecord], conditions: Conditions, model: AnyModel) -> list[Pass]:
+def _passes(
+    records: Iterable[BatchRecord], conditions: Conditions, model: AnyModel, segment_wall_s: float
+) -> list[Pass]:
+    """Group the records by pass. Pauses are found once, and that time counts in every pass."""
     by_repeat = defaultdict(list)
     for record in sorted(records, key=lambda each: (each.repeat, each.index)):
         by_repeat[record.repeat].append(record)
@@ -148,7 +156,7 @@ def _passes(records: Iterable[BatchRecord], conditions: Conditions, model: AnyMo
             raise SpeechevalError(
                 f"A pass has {len(members)} records for the plan's {conditions.batches} batches."
             )
-        wall_s = covered_s(record.span for record in members)
+        wall_s = segment_wall_s + covered_s(record.span for record in members)
         timings = [record.timing for record in members]
         passes.append(Pass(join_texts(members, model), timings, wall_s, _contention(members)))
     return passes
@@ -160,54 +168,13 @@ def _contention(records: Sequence[BatchRecord]) -> float | None:
     return min(1.0, sum(lost) / elapsed_s) if lost and elapsed_s else None
 
 
-def join_texts(records: Iterable[BatchRecord], model: AnyModel) -> dict[str, str]:
-    records = list(records)
-    texts: dict[str, str] = {}
-    for record in records:
-        texts |= zip((chunk.id for chunk in record.timing.batch.chunks), record.texts, strict=True)
-    return texts | {name: each.text for name, each in _join_parts(records, model).items()}
-
-
-def _join_parts(records: Iterable[BatchRecord], model: AnyModel) -> dict[str, Hypothesis]:
-    """A long utterance's chunks may be in any batches, of any shards."""
-    parts: dict[str, dict[int, Hypothesis]] = defaultdict(dict)
-    for record in records:
-        chunks = record.timing.batch.chunks
-        for place, hypothesis in record.parts.items():
-            parts[chunks[place].id][chunks[place].start] = hypothesis
-    joined = {}
-    for name, by_start in parts.items():
-        if len(by_start) == 1:
-            (joined[name],) = by_start.values()
-            continue
-        assert isinstance(model, Model)
-        starts, stride = sorted(by_start), model.spec.rule_from_samples.stride
-        own, frames = [by_start[start] for start in starts], [start // stride for start in starts]
-        if model.spec.search:
-            joined[name] = join_at_seams(own, frames, model.spec.vocabulary, model.spec.frame_s)
-        else:
-            joined[name] = join_hypotheses(own, frames, model.spec.vocabulary)
-    return joined
-
-
-def _warn_of_wordless(joined: Mapping[str, Hypothesis], frame_s: float) -> None:
-    if gaps := {name: s for name, each in joined.items() if (s := wordless_s(each, frame_s))}:
-        log.warning(
-            "%.0f s of long audio gave no words, most of it in %s. A transducer can skip speech. "
-            "Unless that is silence, split the audio into its utterances.",
-            sum(gaps.values()), max(gaps, key=gaps.__getitem__),
-        )  # fmt: skip
-
-
 def _with_words(
-    transcripts: Sequence[Transcript], hypotheses: Mapping[str, Hypothesis], model: AnyModel
+    transcripts: Sequence[Transcript], joined: Mapping[str, Joined], model: AnyModel
 ) -> list[Transcript]:
     assert isinstance(model, Model)
-    vocabulary = model.spec.vocabulary
 
     def words(each: Transcript) -> list[Word]:
-        hypothesis = hypotheses.get(each.id, Hypothesis(""))
-        return timed_words(hypothesis, vocabulary, model.spec.frame_s, each.duration_s or 0)
+        return joined[each.id].words(model.spec, each.duration_s or 0) if each.id in joined else []
 
     return [replace(each, words=words(each)) for each in transcripts]
 

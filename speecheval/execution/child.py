@@ -14,13 +14,14 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 from speecheval.config.compose import allow_imports_from
 from speecheval.config.job import Job, describe_error
 from speecheval.console import show_notes
 from speecheval.errors import INTERRUPTED, RequestError, SpeechevalError, UnsupportedError
 from speecheval.io.files import to_json, write_atomically
+from speecheval.masking import mask_message
 from speecheval.measure.spinning import short_spins
 
 Row = dict[str, Any]
@@ -65,11 +66,22 @@ def run_in_child(
     Setting `stop` ends the child. It runs on `cores`, if any are given. `env` adds variables,
     and `fds` stay open in it.
     """
-    with tempfile.TemporaryDirectory(prefix="speecheval-job-") as name:
+    # A job may hold secrets, so it is passed in a file with no name, which a kill cannot leave.
+    with (
+        tempfile.TemporaryDirectory(prefix="speecheval-job-") as name,
+        tempfile.TemporaryFile() as pickled,
+    ):
         folder = Path(name)
-        (folder / "job.pickle").write_bytes(pickle.dumps((run, job)))
+        pickle.dump((run, job), pickled)
+        pickled.seek(0)
         status = _wait_for_child(
-            folder, timeout_s, stop or threading.Event(), cores, env or {}, fds
+            folder,
+            pickled,
+            timeout_s=timeout_s,
+            stop=stop or threading.Event(),
+            cores=cores,
+            env=env or {},
+            fds=fds,
         )
         if (folder / "row.json").exists():
             return dict(json.loads((folder / "row.json").read_bytes()))
@@ -85,6 +97,8 @@ def run_in_child(
 
 def _wait_for_child(
     folder: Path,
+    stdin: IO[bytes],
+    *,
     timeout_s: float | None,
     stop: threading.Event,
     cores: Sequence[int],
@@ -99,7 +113,7 @@ def _wait_for_child(
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(folder), str(theirs), *map(str, cores)],
             env=os.environ | env,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=_STDERR,
             pass_fds=[theirs, *fds],
         )
@@ -147,7 +161,7 @@ def _serve(folder: Path, lifeline: int) -> None:
     faulthandler.register(signal.SIGTERM, stack, chain=True)
     show_notes()
     try:
-        run, job = pickle.loads((folder / "job.pickle").read_bytes())
+        run, job = pickle.loads(sys.stdin.buffer.read())
         allow_imports_from(job.config_dirs)
         write_atomically(folder / "row.json", to_json(run(job)))
     except KeyboardInterrupt:
@@ -155,7 +169,7 @@ def _serve(folder: Path, lifeline: int) -> None:
     except (Exception, SystemExit) as error:
         status = "unsupported" if isinstance(error, UnsupportedError) else "failed"
         kind: Any = "request" if isinstance(error, RequestError) else "error"
-        failure = Failure(status, describe_error(error), traceback.format_exc(), kind)
+        failure = Failure(status, describe_error(error), mask_message(traceback.format_exc()), kind)
         write_atomically(folder / "failure.json", to_json(asdict(failure)))
 
 

@@ -18,6 +18,7 @@ from speecheval.measure.memory import forget_peak
 from speecheval.results.failures import would_supersede
 from speecheval.results.run import Run
 from speecheval.results.store import complete
+from speecheval.results.warnings import collect_warnings
 
 OpenSession = Callable[[Job], Session]
 
@@ -51,6 +52,7 @@ def run_job(job: Job, open_session: OpenSession | None = None, reader: Reader | 
 def _run(job: Job, open_session: OpenSession | None, reader: Reader | None) -> Run:
     with storing_failure(lambda *failure: job.save_failure(*failure).folder), ExitStack() as stack:
         forget_peak()
+        warnings = stack.enter_context(collect_warnings())
         session = open_session(job) if open_session else stack.enter_context(closing(Session(job)))
         job = session.settle(job)
         if session.options.resume and not job.keep:
@@ -82,6 +84,7 @@ def _run(job: Job, open_session: OpenSession | None, reader: Reader | None) -> R
             log.info("Already done as %s", outcome.id)
             job.store.results_csv.add([outcome.row])
             return outcome
+        outcome = replace(outcome, metadata={**outcome.metadata, "warnings": warnings})
         run = session.save(job, outcome, split, calibration)
     if journals:
         journals.remove(job.run_id)

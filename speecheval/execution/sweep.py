@@ -15,6 +15,7 @@ from speecheval.execution.child import Failure, Row, run_in_child
 from speecheval.execution.launchers import launch
 from speecheval.execution.suite import supervise_suite
 from speecheval.results.run import Run
+from speecheval.results.secrets import mask_overrides
 from speecheval.results.store import new_id, timestamp
 
 
@@ -71,7 +72,9 @@ def sweep(command: str, arguments: Arguments, work: Work) -> list[Outcome]:
             rows = result["rows"]
         for row in rows:
             named = {"test_set": row["test_set"]} if any(suites) else {}
-            outcomes.append(Outcome({**cell.swept, **named}, row, _fails_sweep(job, row["status"])))
+            outcomes.append(
+                Outcome({**_masked_values(cell), **named}, row, _fails_sweep(job, row["status"]))
+            )
     if not any(outcome.row["status"] == "ok" for outcome in outcomes):
         log.warning("Nothing was measured: no job of this sweep ran to its end.")
     return outcomes
@@ -102,7 +105,12 @@ def _stored(work: Work, job: Job, result: Row | Failure) -> Row:
 
 
 def _name(cell: Cell) -> str:
-    return " ".join(f"{key}={value}" for key, value in cell.swept.items())
+    return " ".join(f"{key}={value}" for key, value in _masked_values(cell).items())
+
+
+def _masked_values(cell: Cell) -> dict[str, str]:
+    overrides = mask_overrides(f"{key}={value}" for key, value in cell.swept.items())
+    return {key: value for key, _, value in (each.partition("=") for each in overrides)}
 
 
 def exit_status(outcomes: Sequence[Outcome]) -> int:

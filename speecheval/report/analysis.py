@@ -11,7 +11,7 @@ from speecheval.io.tables import column_key
 from speecheval.report.cells import Cell, Row, Table
 from speecheval.report.study import Entry, Group, Study
 from speecheval.report.wording import joined, percent
-from speecheval.results.caveats import accuracy_mark, mark_notes
+from speecheval.results.caveats import accuracy_mark, mark_notes, placement_mark, placement_notes
 from speecheval.scoring.keywords import Keywords, KeywordScore
 from speecheval.scoring.metrics import UNITS
 from speecheval.scoring.normalizers import Normalizer, built_in
@@ -52,7 +52,7 @@ def by_value(study: Study, columns: Sequence[str]) -> Analysis:
                 for s in split_by(
                     column, system.labelled, group.metric, cells[group.title], against
                 ):
-                    records.append(_identify(group, entry) | {"metric": group.metric} | asdict(s))
+                    records.append(_record(group, entry, {"metric": group.metric} | asdict(s)))
                     error = percent(s.error, s.error_low, s.error_high) + accuracy_mark(
                         entry.run.row
                     )
@@ -92,22 +92,22 @@ def by_keyword(study: Study, keywords: Sequence[str]) -> Analysis:
         for entry, score in scores.items():
             rates = {"keyword_recall": score.recall, "keyword_precision": score.precision}
             counts = {k: v for k, v in vars(score).items() if k != "missed"}
-            totals.append(_identify(group, entry) | rates | counts)
-            missed += [_identify(group, entry) | vars(each) for each in score.missed]
+            totals.append(_record(group, entry, rates | counts))
+            missed += [_record(group, entry, vars(each)) for each in score.missed]
     if not any(each["occurrences"] for each in totals):
         log.warning("No keyword occurs in the references.")
     table = Table(
         ["name", "occurrences", "recall %", "precision %", "most often missed"],
         [False, True, True, True, False], blocks,
         ["Recall is of the keywords' occurrences in the references, and precision of those in the "
-         "hypotheses."], titles=[group.title for group in groups],
+         "hypotheses."], placement_notes(entry.row for entry in study.entries),
+        titles=[group.title for group in groups],
     )  # fmt: skip
     return Analysis(table, {"keywords": totals, "keywords_missed": missed})
 
 
 def _normalizer(group: Group) -> Normalizer:
-    label = max(entry.run.row["normalizer"] for entry in group.entries)
-    if (normalizer := built_in(label)) is None:
+    if (normalizer := built_in(label := group.normalizer)) is None:
         raise RequestError(
             f"{group.title} was scored with your own rules, {label}, which report does not run. "
             "Use score run=RUN_ID keywords=FILE with that normalizer=."
@@ -119,8 +119,12 @@ def _keyword_row(entry: Entry, score: KeywordScore) -> Row:
     missed = (f"{e.keyword} ({e.missed}/{e.occurrences})" for e in score.missed[:_MOST_MISSED])
     rates = [Cell(percent(rate, None, None), rate) for rate in (score.recall, score.precision)]
     count = Cell(f"{score.occurrences:,}", score.occurrences)
-    return Row([Cell(entry.label), count, *rates, Cell(", ".join(missed))])
+    return Row(
+        [Cell(entry.label + placement_mark(entry.row)), count, *rates, Cell(", ".join(missed))]
+    )
 
 
-def _identify(group: Group, entry: Entry) -> dict[str, Any]:
-    return {"test_set": group.title, "name": entry.label, "run_id": entry.run.id}
+def _record(group: Group, entry: Entry, figures: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a row of a CSV file: the figures, and which run they are of."""
+    run = {"test_set": group.title, "name": entry.label, "run_id": entry.run.id}
+    return {**run, **figures, "ran_elsewhere": entry.row["ran_elsewhere"]}

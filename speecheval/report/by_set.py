@@ -1,7 +1,7 @@
 """The paper's main table: systems in rows, test sets in columns, an average and a speed."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from speecheval.console import counted
-from speecheval.report.cells import MISSING, SIGNIFICANT, Cell, Row, Table
+from speecheval.report.cells import MISSING, SIGNIFICANT, Cell, Row, Table, with_placement_mark
 from speecheval.report.grid import given_name
 from speecheval.report.settings import format_setting
 from speecheval.report.significance import ALPHA, holm, permutation_p_value, plain_average
 from speecheval.report.study import Entry, Group, Rate, Study
 from speecheval.report.table import pick_columns
-from speecheval.report.wording import joined, percent
+from speecheval.report.wording import joined, percent, scored_units
 from speecheval.results.caveats import accuracy_mark, mark_notes, speed_mark
 from speecheval.results.csv_file import csv_text
 from speecheval.results.failures import describe_failed
@@ -41,7 +41,8 @@ def _left_out(study: Study) -> dict[str, list[str]]:
     def origin(group: Group) -> tuple[Any, ...]:
         run = next((e.run for e in group.entries if given_name(e.run)), group.baseline.run)
         place = run.row["data_hash" if run.row["data"] == "memory" else "data_path"]
-        return given_name(run) or (run.row["test_set"], place), format_setting(run, "normalizer")
+        name = given_name(run) or (run.row["test_set"], place)
+        return name, format_setting(run, "normalizer"), run.row["data_group_by"]
 
     def rank(group: Group) -> tuple[float, str]:
         size = group.baseline.run.row["utterances"] if group.is_partial else inf
@@ -55,6 +56,16 @@ def _left_out(study: Study) -> dict[str, list[str]]:
         ],
         "with no references": [g.title for g in study.groups if g.baseline.error is None],
     }
+
+
+def _share_data(groups: Collection[Group]) -> bool:
+    """Tell whether two test sets have the same audio, as one corpus has grouped and ungrouped."""
+    rows = [group.baseline.run.row for group in groups]
+    groupings = defaultdict(set)
+    for row in rows:
+        groupings[row["data"], row["data_path"], row["data_split"]].add(row["data_group_by"])
+    is_regrouped = any(len(columns) > 1 for columns in groupings.values())
+    return is_regrouped or len({row["data_hash"] for row in rows}) < len(rows)
 
 
 @dataclass(frozen=True)
@@ -137,7 +148,12 @@ class BySet:
                 [*figures, is_figure],
                 [*columns, cells],
             )
-        rows = [Row(cells) for cells in zip(*columns, strict=True)]
+        rows = [
+            Row(with_placement_mark(cells, [entry.run.row for entry in entries.values()]))
+            for cells, entries in zip(
+                zip(*columns, strict=True), self.systems.values(), strict=True
+            )
+        ]
         notes = [
             f"{joined(metrics.values(), 'or')} in per cent, with the best in bold. The average is "
             f"the plain mean over {joined(self.sets)}, with its 95% interval. RTFx is their audio "
@@ -161,7 +177,7 @@ class BySet:
             figure = percent(value, None, None)
             text = figure + SIGNIFICANT * (self.p_values.get((system, column), 1) < ALPHA)
             text += percent(value, low, high).removeprefix(figure) * (column == AVERAGE)
-            cells.append(Cell(text + max(map(accuracy_mark, rows)), value, figure == best))
+            cells.append(Cell(text + accuracy_mark(*rows), value, figure == best))
         return cells
 
     def _speeds(self) -> list[Cell]:
@@ -199,15 +215,15 @@ class BySet:
             row = group.baseline.run.row
             if group.is_partial:
                 part = "a sample of" if row["data_sample_size"] else "the first"
-                notes += [f"{title}: {part} {row['utterances']:,} utterances."]
+                notes += [f"{title}: {part} {scored_units(row)}."]
         notes += left_out_notes(self.study)
         normalizers = defaultdict(list)
         for title, group in groups.items():
-            normalizers[format_setting(group.baseline.run, "normalizer")].append(title)
+            normalizers[group.normalizer].append(title)
         if len(normalizers) > 1:
             uses = (f"{name} for {joined(titles)}" for name, titles in normalizers.items())
             notes += [f"Normalisers: {'; '.join(uses)}."]
-        if len({group.baseline.run.row["data_hash"] for group in groups.values()}) < len(groups):
+        if _share_data(groups.values()):
             notes += ["Some columns share their data, so the average's interval is too narrow."]
         if not self._is_one_machine:
             notes += ["The runs were timed on different machines."]
@@ -228,5 +244,11 @@ class BySet:
                 figures = rate.low, rate.high, self.p_values.get((system, name))
                 ends = (f"{name}_{end}" for end in ("low", "high", "p_value"))
                 details |= dict(zip(ends, figures, strict=True))
+            runs = [entry.run.row for entry in entries.values()]
+            details["ran_elsewhere"] = joined(row["ran_elsewhere"] for row in runs)
+            missed_s = [
+                row["missed_speech_s"] for row in runs if row["missed_speech_s"] is not None
+            ]
+            details["missed_speech_s"] = sum(missed_s) if missed_s else None
             records.append(record | {k: v for k, v in details.items() if k not in record})
         return csv_text(records, list(records[0]))

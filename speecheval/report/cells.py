@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from speecheval.report.settings import format_value
+from speecheval.results.caveats import RAN_ELSEWHERE, placement_mark
 
 OTHER_MACHINE, SIGNIFICANT, MISSING = "\u2020", "*", "\u2013"
 
@@ -57,6 +58,14 @@ def with_titles_as_column(table: Table) -> Table:
     ]
     headings, figures = ["test set", *table.headings], [False, *table.figures]
     return replace(table, headings=headings, figures=figures, blocks=blocks, titles=())
+
+
+def with_placement_mark(cells: Sequence[Cell], runs: Sequence[Mapping[str, Any]]) -> list[Cell]:
+    """Mark a row's first cell if part of its model ran elsewhere and no error rate says so."""
+    first, *others = cells
+    if not any(RAN_ELSEWHERE in cell.text for cell in cells):
+        first = replace(first, text=first.text + max(map(placement_mark, runs), default=""))
+    return [first, *others]
 
 
 def plain_table(records: Sequence[Mapping[str, Any]]) -> Table:

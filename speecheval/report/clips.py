@@ -22,13 +22,15 @@ def encode_clips(run: Run, ids: Collection[str]) -> dict[str, str]:
     from speecheval.corpus.compressed import AudioError
 
     @cache
-    def open_recording(path: str | None) -> Recording:
+    def open_recording(path: str | None, track: int | None) -> Recording:
         if path is None or path.endswith("|"):
             raise AudioError("was held in memory" if path is None else "comes from a command")
-        return inspect(Path(path), Path(spool), shared=True)
+        return inspect(Path(path), Path(spool), shared=True, track=track)
 
     def encode(row: Mapping[str, Any]) -> str:
-        recording = open_recording(row["audio_filepath"])
+        if "segment_ids" in row:
+            raise AudioError("is a group of segments")
+        recording = open_recording(row["audio_filepath"], row.get("audio_track"))
         start, frames = (round(row[key] * recording.rate) for key in ("offset", "duration"))
         if (row["channel"] or 0) >= recording.channels:
             raise AudioError("has changed since the run")

@@ -85,6 +85,8 @@ class Comparison:
     trace: Trace | None = None
     by: Sequence[Subset] = ()
     timing: TimingError | None = None
+    baseline_ran_elsewhere: str | None = None
+    candidate_ran_elsewhere: str | None = None
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,8 @@ def compare(
         changed=sum(a.transcript.pred_text != b.transcript.pred_text for a, b in pairs),
         changed_normalized=sum(_differ(*pair, metric) for pair in pairs),
         changes=list_changes(baseline, candidate, metric) if listed else [],
+        baseline_ran_elsewhere=baseline.run.row["ran_elsewhere"] if baseline.run else None,
+        candidate_ran_elsewhere=candidate.run.row["ran_elsewhere"] if candidate.run else None,
     )
     failed = _failed_gates(found, criteria)
     return replace(found, passed=not failed, failed_gates=failed)

@@ -64,10 +64,16 @@ class Series:
     ) -> None:
         ordered = sorted(entries, key=lambda entry: self.shown.index(self.name(entry)))
         lines = {self.name(e): Line2D([], [], **self.look(e) | look) for e in ordered} | {**more}
-        names = [shorten(name) for name in lines]
+        elsewhere = {self.name(entry): placement(entry) for entry in ordered}
+        names = [shorten(name) + elsewhere.get(name, "") for name in lines]
         columns = max(1, min(len(names), 84 // (max(map(len, names)) + 8)))
         figure.set_figheight(figure.get_figheight() + 0.2 * ceil(len(names) / columns))
         figure.legend(lines.values(), names, loc="outside lower center", ncols=columns)
+
+
+def placement(entry: Entry) -> str:
+    """Say in a label which parts ran elsewhere, as a plot may be printed without its caption."""
+    return f" ({parts})" if (parts := entry.row["ran_elsewhere"]) else ""
 
 
 def panels(titles: Sequence[str], xlabel: str, ylabel: str) -> tuple[Figure, list[Axes]]:

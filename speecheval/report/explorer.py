@@ -6,6 +6,8 @@ from typing import Any
 from speecheval.report.analysis import corpus_columns
 from speecheval.report.clips import encode_clips
 from speecheval.report.study import Group, Study
+from speecheval.results.caveats import placement_mark
+from speecheval.results.run import Run
 from speecheval.scoring.alignment import error_kind
 from speecheval.scoring.metrics import UNITS, Metric, split_units
 from speecheval.scoring.normalizers import built_in
@@ -29,7 +31,9 @@ def _test_set(group: Group, most: int, clips: int) -> dict[str, Any]:
     for entry in entries:
         own = group.read(entry).outputs
         hypotheses = [_hypothesis(own[name], first, metric) for name, first in outputs.items()]
-        runs.append({"name": entry.label, "hypotheses": hypotheses})
+        missed = _missed_speech(entry.run, list(outputs))
+        label = entry.label + placement_mark(entry.row)
+        runs.append({"name": label, "hypotheses": hypotheses, "missed": missed})
         for name, output in own.items():
             errors[name] += output.reference is not None and output.tally(metric)[0]
     worst = sorted(filter(errors.get, errors), key=lambda name: -errors[name])[:clips]
@@ -54,6 +58,14 @@ def _test_set(group: Group, most: int, clips: int) -> dict[str, Any]:
         "audio": [[place, audio[name]] for place, name in enumerate(outputs) if name in audio],
         "runs": runs,
     }
+
+
+def _missed_speech(run: Run, ids: Sequence[str]) -> dict[int, list[list[float]]]:
+    """Return the start and end of each stretch of missed speech, by its utterance's place."""
+    if not run.row["missed_speech_s"]:
+        return {}
+    spans = {each["id"]: each.get("missed_speech") for each in run.utterances()}
+    return {place: own for place, name in enumerate(ids) if (own := spans[name])}
 
 
 def _spaced(words: list[str] | None, metric: Metric) -> str | None:

@@ -1,16 +1,17 @@
 """Everything that goes into the report's folder."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from speecheval.console import log
-from speecheval.io.files import write_atomically
 from speecheval.report.analysis import by_keyword, by_value
 from speecheval.report.by_set import AVERAGE, BySet, left_out_notes, set_names
 from speecheval.report.cells import Table, plain_table, with_titles_as_column
 from speecheval.report.explorer import explorer_data
+from speecheval.report.folder import replace_report
 from speecheval.report.latex import latex
 from speecheval.report.markdown import markdown, markdown_text
 from speecheval.report.methods import methods
@@ -18,17 +19,9 @@ from speecheval.report.page import page
 from speecheval.report.study import Study
 from speecheval.report.table import build_table, pick_columns
 from speecheval.report.tidy import tidy_csv
+from speecheval.report.wording import numbered
 from speecheval.results.csv_file import csv_text
 from speecheval.results.run import Run
-
-TABLES = ("table", "by_set", "breakdown", "keywords", "bench")
-_PLOTS = ("wer_vs_speed", "stages", "throughput", "latency")
-_NAMES = (
-    "methods.md", "keywords_missed.csv",
-    *(f"{table}.{kind}" for table in TABLES for kind in ("md", "tex")),
-    *(f"{table}.csv" for table in TABLES if table != "bench"),
-    *(f"{plot}.{kind}" for plot in _PLOTS for kind in ("png", "pdf")),
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -72,12 +65,20 @@ def write_report(
     if not_run:
         columns = ("status", "overrides", "error")
         tables["not_run"] = plain_table([{k: run.row[k] for k in columns} for run in not_run])
+    if study and (warnings := _warnings(study)):
+        tables["warnings"] = plain_table(warnings)
     files["index.html"] = page(study, tables, plots, paragraph, explorer)
-    for name, content in files.items():
-        write_atomically(folder / name, content)
-    for name in set(_NAMES) - set(files):
-        (folder / name).unlink(missing_ok=True)
+    replace_report(folder, files)
     return files
+
+
+def _warnings(study: Study) -> list[dict[str, str]]:
+    """List each warning that a run printed, with the runs that printed it."""
+    numbers = defaultdict(list)
+    for entry in study.entries:
+        for message in entry.run.record.get("warnings", ()):
+            numbers[message].append(entry.number)
+    return [{"from": numbered(own), "warning": message} for message, own in numbers.items()]
 
 
 def _tabulate(study: Study, contents: Contents) -> tuple[dict[str, Table], dict[str, str | bytes]]:

@@ -137,6 +137,10 @@ def _titles(sets: Sequence[Sequence[Run]]) -> list[str]:
     runs = [next(filter(given_name, members), members[0]) for members in sets]
     titles = [str(run.row["test_set"] or run.row["data"]) for run in runs]
     titles = [title + " set" * (title.lower() in _RESERVED) for title in titles]
+    titles = [
+        f"{title}, grouped by {column}" if (column := run.row["data_group_by"]) else title
+        for title, run in zip(titles, runs, strict=True)
+    ]
     for key in _TELLING:
         seen = defaultdict(set)
         values = [format_setting(run, key) for run in runs]

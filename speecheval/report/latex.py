@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from speecheval.report.cells import MISSING, OTHER_MACHINE, SIGNIFICANT, Table
-from speecheval.results.caveats import BUSY, CALIBRATED_ON_IT, UNSAFE
+from speecheval.results.caveats import BUSY, CALIBRATED_ON_IT, MISSED_SPEECH, RAN_ELSEWHERE, UNSAFE
 
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -22,13 +22,14 @@ _ESCAPES = str.maketrans(
         "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}",
         "`": r"\textasciigrave{}", "\u0394": r"$\Delta$", OTHER_MACHINE: r"\dag{}",
         BUSY: r"\ddag{}", UNSAFE: r"\S{}", CALIBRATED_ON_IT: r"\P{}",
-        MISSING: r"\textendash{}",
+        MISSING: r"\textendash{}", RAN_ELSEWHERE: r"$\|$", MISSED_SPEECH: r"$\diamond$",
     }
 )  # fmt: skip
 _EMS = {
     character: ems
     for ems, characters in {
-        0.28: ".,:;![]il'|", 0.34: " fj", 0.4: "()rstI", 0.5: "0123456789acegoz/*?$",
+        0.28: ".,:;![]il'|", 0.34: " fj", 0.4: "()rstI",
+        0.5: f"0123456789acegoz/*?${RAN_ELSEWHERE}{MISSED_SPEECH}",
         0.56: f"bdhknpquvxy{MISSING}{OTHER_MACHINE}{BUSY}{UNSAFE}{CALIBRATED_ON_IT}",
         0.79: "ABCDEFGHJKLNOPQRSTUVXYZw+-=<>_&@",
     }.items()

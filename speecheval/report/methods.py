@@ -8,7 +8,6 @@ from speecheval.measure.contention import CONTENDED, is_contended
 from speecheval.report.methods_data import describe_scoring, describe_test_sets
 from speecheval.report.study import Study
 from speecheval.report.wording import joined, numbered, points
-from speecheval.results.caveats import networks_apart
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
 
@@ -20,8 +19,8 @@ _DECODERS = {
     "greedy-tdt": "with greedy TDT decoding, batched by label looping",
     "greedy-attention": "with greedy decoding, on input padded to 30 s",
     "transformers-generate": "through transformers' own processor and greedy generation",
-    "transformers-greedy-fp32": "for the encoder alone, on input padded to 30 s; the decoder ran "
-    "greedily in transformers, in PyTorch and fp32",
+    "transformers-greedy-fp32": "on input padded to 30 s; the decoder ran greedily in "
+    "transformers, in PyTorch and fp32",
 }
 _PAD_THEMSELVES = ("greedy-attention", "transformers-generate", "transformers-greedy-fp32")
 _MOST_SENTENCES = 8
@@ -42,6 +41,7 @@ def methods(study: Study, *, averages: bool = False) -> str:
     if free := [run for run in networks if run.row["decoder"] not in _PAD_THEMSELVES]:
         which = "for CTC models and transducers " * (free != runs)
         padded = f", {which}padded to {joined(map(_padding, free), 'or')}"
+    detection = "voice activity detection, " if any(run.row["segment_s"] for run in runs) else ""
     version = joined(run.record["versions"].get("speecheval") for run in runs)
     sentences = [
         f"We used {f'speecheval {version}'.strip()} on {joined(map(_hardware, runs))}, with "
@@ -58,7 +58,8 @@ def methods(study: Study, *, averages: bool = False) -> str:
             "median."
         ),
         *_circumstances(study),
-        "The real-time factor (RTF) is the time spent on feature extraction, padding, transfers to "
+        f"The real-time factor (RTF) is the time spent on {detection}"
+        "feature extraction, padding, transfers to "
         "and from the device, inference and decoding, divided by the duration of the audio without "
         "padding; RTFx is its inverse, and latency is the same time for one batch. It leaves out "
         "reading and resampling the audio, loading the model, export, engine building and warm-up.",
@@ -133,6 +134,9 @@ def _circumstances(study: Study) -> list[str]:
         "int8 was calibrated on audio that is also in the test set": lambda run: run.row[
             "calibration_overlap"
         ],
+        "the model gave no words for some audio that a voice activity detector took for speech": (
+            lambda run: run.row["missed_speech_s"]
+        ),
         "the network ran with speecheval's own optimisations": (
             lambda run: run.row["implementation"] == "tuned"
         ),
@@ -167,7 +171,7 @@ def _runtime(run: Run) -> str:
 def _precision(run: Run) -> str:
     row = run.row
     recipe = f" ({row['quantization']})" if row["quantization"] else ""
-    but = f" with {joined(others)}" if (others := networks_apart(row)) else ""
+    but = f" with {row['ran_elsewhere']}" if row["ran_elsewhere"] else ""
     return f"{row['precision'] or 'the precision of a prebuilt engine'}{recipe}{but}"
 
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from speecheval.console import counted
 from speecheval.report.names import model_names
-from speecheval.report.settings import format_setting
 from speecheval.report.study import Group
-from speecheval.report.wording import joined
+from speecheval.report.wording import joined, scored_units
+from speecheval.results.migrations import CHUNK_AND_RETRY
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
-from speecheval.scoring.normalizers import BASIC_LABEL, built_in, merges_compounds
+from speecheval.scoring.normalizers import built_in, merges_compounds
 
 _NORMALIZERS = {
-    BASIC_LABEL: "after folding case and removing punctuation and bracketed tags",
+    "basic": "after folding case and removing punctuation and bracketed tags",
     "none": "without text normalisation",
     "whisper": "after Whisper's English text normalisation",
     "whisper_multilingual": "after Whisper's multilingual text normalisation",
@@ -25,6 +25,13 @@ _METRICS = {
     "character of a script without spaces and each other word is a token",
 }
 _WHISPER = ("transformers-greedy-fp32", "greedy-attention")
+_OVERFLOWS = {
+    "vad": "in segments cut at the pauses that Silero VAD found",
+    "chunk": "in overlapping chunks",
+    "long-form": "window by window, by Whisper's long-form decoding",
+    CHUNK_AND_RETRY: "in overlapping chunks cut at quiet spots, with a second attempt at any "
+    "speech that the model skipped",
+}
 
 
 def describe_test_sets(groups: Sequence[Group]) -> list[str]:
@@ -39,27 +46,31 @@ def describe_test_sets(groups: Sequence[Group]) -> list[str]:
     sentences = [f"We evaluated on {'; on '.join(sets)}."]
     sentences += [f"For every set, {joined(shared)}."] * bool(shared)
     if not any(run.row["chunked"] or run.row["cut"] for own in runs for run in own):
-        sentences += ["Every utterance went to the model whole."]
+        is_grouped = any(own[0].row["data_group_by"] for own in runs)
+        sentences += [f"Every {'segment' if is_grouped else 'utterance'} went to the model whole."]
     return sentences
 
 
 def _describe(group: Group, notes: Sequence[str]) -> str:
     runs = [entry.run for entry in group.entries]
-    row, utterances = runs[0].row, runs[0].utterances()
+    row, utterances = group.baseline.row, runs[0].utterances()
     audio_s = sum(each["duration"] for each in utterances)
     facts = [f"{audio_s / 3600:.2f} hours" if audio_s >= 3600 else f"{audio_s:,.0f} seconds"]
     if row["ref_words"] and group.metric == "wer":
         facts += [counted(row["ref_words"], "reference word")]
     which = group.title if group.is_partial else f"all of {group.title}"
     if group.is_partial and row["data_limit"]:
-        which = f"the first {counted(row['data_limit'], 'row')} of {which}"
+        unit = "group" if row["data_group_by"] else "row"
+        which = f"the first {counted(row['data_limit'], unit)} of {which}"
     if group.is_partial and row["data_sample_size"]:
         evenly = setting(runs[0], "data.sample_by") != "utterance"
         has_speakers = any(each["speaker"] for each in utterances)
         spread = "spread over speakers" if evenly and has_speakers else "drawn"
         which = f"a sample, {spread} with seed {row['data_seed']}, of {which}"
+    if column := row["data_group_by"]:
+        notes = [f"segments were transcribed apart, joined by {column} and scored whole", *notes]
     details = "; ".join([", ".join(facts), *notes])
-    return f"{which}, with {counted(row['utterances'], 'utterance')} ({details})"
+    return f"{which}, with {scored_units(row)} ({details})"
 
 
 def _languages(runs: Sequence[Run]) -> list[str]:
@@ -84,12 +95,7 @@ def _fates(runs: Sequence[Run]) -> list[str]:
     names = model_names(runs)
     fates: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
-        is_whisper = run.row["decoder"] in _WHISPER
-        chunks = (
-            "window by window, by Whisper's long-form decoding"
-            if is_whisper
-            else "in overlapping chunks"
-        )
+        chunks = _OVERFLOWS.get(run.row["overflow"], "in parts")
         for key, fate in {
             "skipped": "unusable or marked to be ignored, and left out",
             "unlabelled": "without a reference, and only timed",
@@ -122,7 +128,7 @@ def describe_scoring(groups: Sequence[Group]) -> list[str]:
     for group in scored:
         run = group.baseline.run
         metrics[_METRICS[group.metric]].append(group.title)
-        texts[_normalization(format_setting(run, "normalizer"), group.metric)].append(group.title)
+        texts[_normalization(group.normalizer, group.metric)].append(group.title)
         if interval := run.record["interval"]:
             draws[f"over {interval['drawn_by']}s"].append(group.title)
 
@@ -135,7 +141,7 @@ def describe_scoring(groups: Sequence[Group]) -> list[str]:
     sentences = [f"{text}." for text in each(metrics)]
     sentences += [f"Texts were compared {joined(each(texts))}."]
     sentences += [f"Error rates have 95% bootstrap intervals {joined(each(draws))}."] * bool(draws)
-    rows = [entry.run.row for group in scored for entry in group.entries]
+    rows = [entry.row for group in scored for entry in group.entries]
     if any(row["cased_wer"] is not None for row in rows):
         sentences += ["The cased WER keeps case and drops punctuation."]
     if any(row["punctuation_error_rate"] is not None for row in rows):
@@ -150,5 +156,5 @@ def _normalization(label: str, metric: str) -> str:
     if built_in(label) is None:
         return f"after the normaliser {label}"
     name, _, language = label.partition("+")[0].partition(":")
-    text = _NORMALIZERS[name] + f" by the rules for {language}" * bool(language)
+    text = _NORMALIZERS[name.partition("@")[0]] + f" by the rules for {language}" * bool(language)
     return text + ", with no error for a compound written as several words" * merges

@@ -23,7 +23,7 @@ def page(
     methods: str,
     explorer: Any,
 ) -> str:
-    """`tables` are keyed by the names of their files, or `not_run`. Any may be missing."""
+    """Render the page. `tables` are keyed by their files' names, `warnings` or `not_run`."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__.rpartition(".")[0], "templates"),
         autoescape=True,

@@ -13,8 +13,16 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from speecheval.measure.clock import STAGES
-from speecheval.report.drawing import WIDTH_IN, Point, Series, label_points, panels, scale, shorten
+from speecheval.report.drawing import (
+    WIDTH_IN,
+    Point,
+    Series,
+    label_points,
+    panels,
+    placement,
+    scale,
+    shorten,
+)
 from speecheval.report.speedup import batch_seconds
 from speecheval.report.study import Entry, Study, pareto_front
 from speecheval.results.caveats import accuracy_mark, mark_notes, speed_mark
@@ -22,6 +30,7 @@ from speecheval.results.caveats import accuracy_mark, mark_notes, speed_mark
 T = TypeVar("T")
 
 _STAGE_LOOKS = {
+    "segment": ("#D55E00", "++++"),
     "features": ("#E69F00", "////"), "pad": ("#F0E442", "...."), "to_device": ("#009E73", "xxxx"),
     "infer": ("#9ECAE9", ""), "to_host": ("#CC79A7", "\\\\\\\\"), "decode": ("#333333", ""),
 }  # fmt: skip
@@ -114,11 +123,17 @@ def time_by_stage(study: Study) -> Figure | None:
     entries = sorted([e for e in ranked if e in every][:_MOST_BARS], key=lambda e: e.number)
     if not entries:
         return None
-    figure = Figure((WIDTH_IN, 1.1 + 0.26 * len(entries)), layout="constrained")
+    bar_in = 0.36 if any(map(placement, entries)) else 0.26
+    figure = Figure((WIDTH_IN, 1.1 + bar_in * len(entries)), layout="constrained")
     axes = figure.subplots()
     left = np.zeros(len(entries))
-    for stage in (stage for stage in STAGES if stage != "load"):
-        widths = [1000 * e.run.row[f"{stage}_s"] / e.run.row["audio_s"] for e in entries]
+    stages = [
+        name
+        for name in _STAGE_LOOKS
+        if name != "segment" or any(e.row["segment_s"] for e in entries)
+    ]
+    for stage in stages:
+        widths = [1000 * (e.row[f"{stage}_s"] or 0) / e.run.row["audio_s"] for e in entries]
         colour, hatch = _STAGE_LOOKS[stage]
         bars = axes.barh(
             range(len(entries)), widths, 0.7, left, color=colour, hatch=hatch, label=stage,
@@ -130,14 +145,16 @@ def time_by_stage(study: Study) -> Figure | None:
     )
     sets = {e: f" on {g.title}" * bool(study.groups[1:]) for g in study.groups for e in g.entries}
     names = [
-        f"{shorten(e.label + sets[e], 44)} ({e.number}){speed_mark(e.run.row)}" for e in entries
+        f"{shorten(e.label + sets[e], 44)} ({e.number}){speed_mark(e.run.row)}"
+        + placement(e).replace(" (", "\n(", 1)
+        for e in entries
     ]
     axes.set_yticks(range(len(entries)), names)
     axes.set(xlabel="ms for each second of audio", xlim=(0, 1.14 * left.max()))
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.set_ylim(len(entries) - 0.5, -0.5)
     axes.grid(axis="x")
-    figure.legend(loc="outside upper center", ncols=len(_STAGE_LOOKS), columnspacing=1.2)
+    figure.legend(loc="outside upper center", ncols=len(stages), columnspacing=0.8)
     return _noting(figure, entries, len(every))
 
 

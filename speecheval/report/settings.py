@@ -64,9 +64,24 @@ def varying(runs: Sequence[Run]) -> list[str]:
         known = [name for name in shown if name.startswith(causes)]
         if _varies(runs, key, known if key not in own else causes):
             shown.append(key)
+    if "padding.overflow" in shown and not _overflow_matters(runs):
+        shown.remove("padding.overflow")
+    if _varies([run for run in runs if run.row["overflow"]], "overflow", [*shown, "model_path"]):
+        shown.append("overflow")
     # A dictionary that is empty in one run shows through the keys that it has in the others.
     parents = {key.rpartition(".")[0] for key in shown if key.count(".") > 1}
     return [key for key in shown if key not in parents]
+
+
+def _overflow_matters(runs: Sequence[Run]) -> bool:
+    """Tell whether the user chose `padding.overflow`, or its value changed how audio was split.
+
+    Its default differs between releases, which alone does not make another system.
+    """
+    if any("padding.overflow=" in (run.row["overrides"] or "") for run in runs):
+        return True
+    long = [run for run in runs if run.row["chunked"] or run.row["cut"]]
+    return _varies(long, "padding.overflow", ()) and _varies(long, "overflow", ())
 
 
 def _varies(runs: Sequence[Run], key: str, among: Collection[str]) -> bool:
@@ -77,7 +92,7 @@ def _varies(runs: Sequence[Run], key: str, among: Collection[str]) -> bool:
 
 
 def format_setting(run: Run, key: str) -> str:
-    # Where two releases' rules meet, every run is scored by today's.
+    """Return a setting as text, for telling runs apart. Versions of a normaliser count as one."""
     value = setting(run, key)
     return format_value(current_label(value) if key == "normalizer" else value)
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from speecheval.measure.clock import STAGES
+from speecheval.measure.clock import TIMED_STAGES
 from speecheval.measure.contention import is_contended
 from speecheval.results.run import Run
 from speecheval.scoring.bootstrap import LEVEL, bootstrap
@@ -17,7 +17,7 @@ _FEWEST_BATCHES = 5
 _DISTURBED = 0.1
 _FEWEST_QUIET = 1 / 3
 _TRIMMED = 0.2
-_TIMED = [f"{stage}_s" for stage in STAGES if stage != "load"]
+_TIMED = [f"{stage}_s" for stage in TIMED_STAGES]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Turn:
 
 def batch_seconds(batch: Mapping[str, float]) -> float:
     """Return a batch's latency: the time of every stage but `load`, as in the real-time factor."""
-    return sum(map(batch.__getitem__, _TIMED))
+    return sum(batch.get(column, 0.0) for column in _TIMED)  # Schema 2 has no `segment_s`.
 
 
 def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:

@@ -14,7 +14,7 @@ from speecheval.report.comparison import Change, Comparison, compare, list_chang
 from speecheval.report.criteria import Criteria
 from speecheval.report.grid import build_grid
 from speecheval.report.speedup import Retimer, batch_seconds
-from speecheval.report.systems import System, is_outdated, read_system
+from speecheval.report.systems import System, read_system, scored_row
 from speecheval.report.wording import numbered, points, speedup
 from speecheval.results.run import Run
 from speecheval.scoring.metrics import UNITS, Metric
@@ -32,11 +32,13 @@ class Entry:
     """`number` stands for the run in the table and the plots, and `label` names its system.
 
     `rate` is in its group's metric. A baseline has no `comparison`. With several test sets, any
-    other run has its `unit_differences` from it.
+    other run has its `unit_differences` from it. `row` is the run's, with new scores if the run
+    had to be scored again.
     """
 
     number: int
     run: Run
+    row: Mapping[str, Any]
     label: str
     batches: Sequence[Mapping[str, float]]
     rate: Rate
@@ -70,6 +72,11 @@ class Group:
     @property
     def baseline(self) -> Entry:
         return self.entries[0]
+
+    @property
+    def normalizer(self) -> str:
+        """The label of the rules by which this group's error rates were scored."""
+        return str(self.baseline.row["normalizer"])
 
     @property
     def is_partial(self) -> bool:
@@ -192,21 +199,27 @@ def build_study(
             if found and len(grid.sets) > 1:
                 pairs = [(each, system.outputs[each.transcript.id]) for each in old.labelled]
                 differences = unit_differences(pairs, metric)
-            is_stored = not is_outdated(run, members)
-            rates = {each: _rate(system, each, is_stored) for each in {metric, "wer"}}
+            row = scored_row(run, members)
+            rates = {each: _rate(system, row, each) for each in {metric, "wer"}}
             entries.append(
                 Entry(
-                    next(numbers), run, grid.systems[run.id], run.batches(), rates[metric],
-                    rates["wer"], found, differences,
+                    number=next(numbers),
+                    run=run,
+                    row=row,
+                    label=grid.systems[run.id],
+                    batches=run.batches(),
+                    rate=rates[metric],
+                    wer=rates["wer"],
+                    comparison=found,
+                    differences=differences,
                 )
-            )  # fmt: skip
+            )
         groups.append(Group(title, metric, entries))
     return Study(grid.keys, grid.system_keys, groups, chosen, criteria.margin)
 
 
-def _rate(system: System, metric: Any, is_stored: bool) -> Rate:
+def _rate(system: System, row: Mapping[str, Any], metric: Any) -> Rate:
     """Take the row's interval, or make the same draw for a run that lacks it."""
-    row = system.run.row if system.run and is_stored else {}
     if row.get(f"{metric}_low") is not None:
         return Rate(row[metric], row[f"{metric}_low"], row[f"{metric}_high"])
     interval = error_interval(system.labelled, metric)

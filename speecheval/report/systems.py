@@ -19,6 +19,7 @@ from speecheval.scoring.normalizers import (
     none,
 )
 from speecheval.scoring.outputs import Output, error_rate, score_output
+from speecheval.scoring.score import score
 
 
 @dataclass(frozen=True)
@@ -71,13 +72,26 @@ def read_system(run: Run, among: Sequence[Run] = ()) -> System:
 
 
 def is_outdated(run: Run, among: Sequence[Run]) -> bool:
-    """Schema 1 had the first rules of `basic`, and took sclite's notation for words."""
+    """Tell whether a run must be scored again, because others were scored by other rules.
+
+    The rules of `basic` differ between releases, and schema 1 took sclite's notation for words.
+    """
     label = run.row["normalizer"]
-    return (run.row["schema_version"] == 1 or current_label(label) != label) and any(
-        other.row["normalizer"] == current_label(label) != label
-        or (other.row["with_notation"] and not run.row["with_notation"])
-        for other in among
-    )
+    today = current_label(label)
+    if label != today:
+        labels = {other.row["normalizer"] for other in among}
+        if any(each != label and current_label(each) == today for each in labels):
+            return True
+    lacks_notation = run.row["schema_version"] == 1 and not run.row["with_notation"]
+    return lacks_notation and any(other.row["with_notation"] for other in among)
+
+
+def scored_row(run: Run, among: Sequence[Run]) -> Mapping[str, Any]:
+    """Return a run's row, with today's normaliser and scores if `read_system` scores it again."""
+    if not (is_outdated(run, among) and (normalizer := built_in(run.row["normalizer"]))):
+        return run.row
+    scores = score(run.transcripts(), normalizer, run.record["config"].get("metric") or "auto")
+    return run.row | (scores.columns() if scores else {}) | {"normalizer": normalizer.label}
 
 
 def _former_normalizer(run: Run) -> Callable[[str], str]:
@@ -103,6 +117,12 @@ def why_not_comparable(first: Run, second: Run, *, rescored: bool = False) -> st
     a, b = first.row, second.row
     contents = [run.record.get("unordered_data_hash") or run.id for run in (first, second)]
     if a["data_hash"] != b["data_hash"] and contents[0] != contents[1]:
+        if a["data_group_by"] != b["data_group_by"]:
+            groupings = [f"data.group_by={row['data_group_by'] or 'null'}" for row in (a, b)]
+            return (
+                f"their segments were grouped differently for scoring ({'; '.join(groupings)}). "
+                "Run both with the same data.group_by."
+            )
         corpora = [f"{row['data']}, {row['utterances']:,} utterances" for row in (a, b)]
         return (
             f"they ran on different data ({corpora[0]}; {corpora[1]}). "

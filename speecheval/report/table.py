@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from speecheval.errors import RequestError, suggestion
-from speecheval.report.cells import OTHER_MACHINE, Cell, Row, Table, as_number
+from speecheval.report.cells import OTHER_MACHINE, Cell, Row, Table, as_number, with_placement_mark
 from speecheval.report.comparison import Comparison
 from speecheval.report.names import model_names
-from speecheval.report.settings import format_setting
+from speecheval.report.settings import format_value
 from speecheval.report.study import Entry, Group, Study
 from speecheval.report.wording import (
     bounded,
@@ -27,7 +27,7 @@ from speecheval.scoring.faults import describe_faults
 # With more settings than this to tell runs apart, their names take the place of those columns.
 _MOST_SETTINGS = 4
 _FORMATTING = {"cased_wer": "cased WER %", "punctuation_error_rate": "punctuation ER %"}
-_TIMINGS = ("rtf", "infer_rtf", "wall_rtfx", "wall_s", "first_batch_ms", *PER_STAGE)
+_TIMINGS = ("rtf", "infer_rtf", "wall_rtfx", "wall_s", "first_batch_ms", "segment_s", *PER_STAGE)
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,13 @@ def build_table(study: Study, chosen: Sequence[str] = (), *, for_print: bool = F
     if not all(each.same_machine for each in found):
         footnotes += [f"{OTHER_MACHINE} Timed on another machine than its baseline."]
     busy_turns = [{"contention": 1.0}] * any(each.contended for each in found)
+    if len(study.groups) == 1 and (column := study.entries[0].row["data_group_by"]):
+        footnotes += [f"Segments were joined by {column}, and each group was scored whole."]
     footnotes += mark_notes([*(entry.run.row for entry in study.entries), *busy_turns])
     blocks = [
         [
             Row(
-                [column.cell(entry, group) for column in columns],
+                with_placement_mark([column.cell(entry, group) for column in columns], [entry.row]),
                 bold=entry is group.fastest and entry.comparison is not None,
             )
             for entry in group.entries
@@ -93,14 +95,15 @@ def _default_columns(study: Study, for_print: bool) -> list[str]:
     if study.groups[1:] and not for_print:
         keys = ["test_set", *keys]
     keys += ["normalizer"] * ("normalizer" in study.keys and not for_print)
-    rows = [entry.run.row for entry in study.entries]
+    rows = [entry.row for entry in study.entries]
     formatting = [key for key in _FORMATTING if any(row[key] is not None for row in rows)]
     found = [each for group in study.groups for _, each in group.comparisons]
     disagrees = ["disagreement"] * any(each.unlabelled for each in found)
     if for_print:
         compared = ["speedup", "diff", *disagrees, "verdict"] * bool(found)
         return ["run", *keys, "error", *formatting * (not found), "rtfx", *compared]
-    figures = ["rtfx", "p50", "p95", "speedup", "diff", *disagrees, "verdict"]
+    missed = ["missed_speech_s"] if any(row["missed_speech_s"] for row in rows) else []
+    figures = [*missed, "rtfx", "p50", "p95", "speedup", "diff", *disagrees, "verdict"]
     return ["run", *keys, "error", *formatting, *figures]
 
 
@@ -140,7 +143,7 @@ def _own_columns(study: Study) -> dict[str, Column]:
         return Column(heading, True, cell)
 
     def stored_rate(heading: str, key: str) -> Column:
-        return rate(heading, lambda e: [e.run.row.get(key + end) for end in ("", "_low", "_high")])
+        return rate(heading, lambda e: [e.row.get(key + end) for end in ("", "_low", "_high")])
 
     def speed(heading: str, figure: Callable[[Entry], float | None]) -> Column:
         def cell(entry: Entry, _: Group) -> Cell:
@@ -148,6 +151,10 @@ def _own_columns(study: Study) -> dict[str, Column]:
             return Cell(text + speed_mark(entry.run.row), figure(entry))
 
         return Column(heading, True, cell)
+
+    def missed_speech(entry: Entry, _: Group) -> Cell:
+        missed_s = entry.row["missed_speech_s"]
+        return Cell(bounded(missed_s, None, None, ",.1f"), missed_s)
 
     def compared(heading: str, cell: Callable[[Comparison], Cell], own: Cell) -> Column:
         return Column(
@@ -170,6 +177,8 @@ def _own_columns(study: Study) -> dict[str, Column]:
         "wer": rate("WER %", lambda entry: entry.wer),
         **{key: stored_rate(f"{key.upper()} %", key) for key in ("cer", "mer")},
         **{key: stored_rate(heading, key) for key, heading in _FORMATTING.items()},
+        "normalizer": Column("normalizer", False, lambda _, group: Cell(group.normalizer)),
+        "missed_speech_s": Column("missed speech s", True, missed_speech),
         "rtfx": speed("RTFx", lambda entry: entry.run.row["rtfx"]),
         "p50": speed("p50 ms", lambda entry: entry.latencies_ms[0]),
         "p95": speed("p95 ms", lambda entry: entry.latencies_ms[1]),
@@ -186,8 +195,9 @@ def _own_columns(study: Study) -> dict[str, Column]:
 
 def _setting_column(study: Study, key: str) -> Column:
     def cell(entry: Entry, _: Group) -> Cell:
-        mark = speed_mark(entry.run.row) * (key in _TIMINGS)
-        return Cell(format_setting(entry.run, key) + mark, as_number(setting(entry.run, key)))
+        mark = speed_mark(entry.row) if key in _TIMINGS else ""
+        value = entry.row[key] if key in COLUMNS else setting(entry.run, key)
+        return Cell(format_value(value) + mark, as_number(value))
 
     values = [setting(entry.run, key) for entry in study.entries]
     return Column(key, all(v is None or as_number(v) is not None for v in values), cell)

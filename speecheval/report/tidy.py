@@ -40,7 +40,10 @@ def tidy_csv(study: Study) -> str:
             },
             "name": entry.label,
             "test_set": group.title,
-            **{key: entry.run.row[key] for key in ("cased_wer", "punctuation_error_rate")},
+            **{key: entry.row[key] for key in ("cased_wer", "punctuation_error_rate")},
+            **{
+                key: entry.row[key] for key in ("ran_elsewhere", "missed_speech_s", "data_group_by")
+            },
         }
         for group in study.groups
         for entry in group.entries
@@ -49,5 +52,5 @@ def tidy_csv(study: Study) -> str:
 
 
 def _as_stored(entry: Entry, key: str) -> Any:
-    value = setting(entry.run, key)
+    value = entry.row[key] if key == "normalizer" else setting(entry.run, key)
     return value if isinstance(value, int | float) else format_value(value)

@@ -1,8 +1,10 @@
 """How figures are formatted, the same way on screen, in tables and on the page."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
+from typing import Any
 
+from speecheval.console import counted
 from speecheval.report.comparison import Change, Comparison
 from speecheval.scoring.alignment import Pair, align
 from speecheval.scoring.metrics import Metric, split_units
@@ -43,6 +45,11 @@ def timing(found: TimingError) -> str:
         f"{found.end_mean_ms:.0f} ms; {found.close:.1%} of {found.words:,} matching words are "
         f"within {CLOSE_MS} ms"
     ) + f", and {found.distant:,} more are over {FARTHEST_S} s away" * bool(found.distant)
+
+
+def scored_units(row: Mapping[str, Any]) -> str:
+    """Write `24 utterances`, or `3 groups` for a run under `data.group_by`."""
+    return counted(row["utterances"], "group" if row["data_group_by"] else "utterance")
 
 
 def points(margin: float) -> str:

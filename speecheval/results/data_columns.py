@@ -24,4 +24,5 @@ def data_columns(node: Any, split: str | None = None) -> dict[str, Any]:
         "data_limit": node.get("limit"),
         "data_sample_size": sample_size,
         "data_seed": sample_size and (node.get("seed") or 0),
+        "data_group_by": node.get("group_by"),
     }

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from speecheval.console import log
 from speecheval.errors import SpeechevalError
 from speecheval.io.files import compute_digest
-from speecheval.results.identity import request_identity
+from speecheval.results.identity import flatten, request_identity
 from speecheval.results.run import Run
 from speecheval.results.schema import INCIDENTAL
 
@@ -81,7 +81,8 @@ def _host(run: Run) -> str:
 
 
 def _data(run: Run) -> str:
-    node = run.record["config"].get("data") or {}
+    """Name the data that a run asked for. Empty keys are left out, as later releases add some."""
+    node = flatten(run.record["config"].get("data") or {})
     return compute_digest({key: value for key, value in node.items() if value is not None})
 
 
@@ -104,5 +105,5 @@ def _requests(run: Run) -> tuple[str, ...]:
         return (run.id,)  # Nothing says that two such runs were of the same thing.
     typed = shlex.split(row["overrides"] or "")
     words = sorted(word for word in typed if re.split("[.=]", word)[0] not in INCIDENTAL)
-    by_words = compute_digest([words, config.get("data"), row["label"], row["model_path"]])
+    by_words = compute_digest([words, _data(run), row["label"], row["model_path"]])
     return (request_identity(run.record), by_words)[: 1 + bool(words)]

@@ -1,7 +1,8 @@
 """When two runs are the same job: the same settings, weights, data, hardware and runtime.
 
 It is worked out from a record as it is read, and a key at its default counts as absent. So a run
-keeps its identity under a release that adds keys.
+keeps its identity under a release that adds keys. When a default changes, earlier runs hold a
+value that is no longer the default, and so they are other jobs than today's.
 """
 
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from typing import Any
 import yaml
 
 from speecheval.io.files import compute_digest, packaged
+from speecheval.results.migrations import CHUNK_AND_RETRY, former_defaults
 from speecheval.results.schema import INCIDENTAL
 
 _COLUMNS = (
@@ -45,9 +47,12 @@ def job_identity(record: Mapping[str, Any], *, named: bool = True) -> str:
         identity["implementation"] = "stock"
     if config.get("model.decoder") == "runtime":
         identity["decoder"] = "runtime"
+    if row.get("overflow") == CHUNK_AND_RETRY:
+        identity["overflow"] = CHUNK_AND_RETRY
     given = {key: config.get(key) for key in ("data.test_set", "data.language") if named}
     given["with_notation"] = row.get("with_notation")  # Schema 1 scored the notation as words.
     given["calibration_hash"] = row.get("calibration_hash")
+    given["int8_version"] = record.get("int8_version")
     identity |= {key: value for key, value in given.items() if value}
     if row.get("runtime") == "function":
         identity["gpus"] = record["machine"].get("gpus")
@@ -58,7 +63,10 @@ def job_identity(record: Mapping[str, Any], *, named: bool = True) -> str:
 
 def request_identity(record: Mapping[str, Any]) -> str:
     """Name what was asked for, which a run that failed shares with one that did not."""
-    config, defaults = record["config"], default_settings() | _MODEL_DEFAULTS
+    config, defaults = (
+        record["config"],
+        default_settings() | _MODEL_DEFAULTS | former_defaults(record),
+    )
     return compute_digest(
         {
             key: value

@@ -12,6 +12,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from speecheval.io.files import naming_full_disk, write_atomically
+from speecheval.results.migrations import migrate
+from speecheval.results.secrets import mask_record
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,10 @@ class Journals:
             finally:
                 self.forget(marker.stem)
 
-    def abandoned(self) -> list[dict[str, Any]]:
+    def abandoned(self) -> list[Mapping[str, Any]]:
         """Return the records of the jobs that started, and whose process is gone."""
         records = (read_header(each) for each in self.dir.glob("*.started") if not _in_use(each))
-        return [record for record in records if record]
+        return [migrate(record) for record in records if record]
 
     def forget(self, run_id: str) -> None:
         for suffix in ("started", "lock"):
@@ -58,7 +60,7 @@ class Journals:
             files[file.name.partition(".")[0]].append(file)
         return [
             Unfinished(
-                read_header(own[0]).get("row", {}) | {"run_id": run_id},
+                _masked_row(read_header(own[0])) | {"run_id": run_id},
                 sum(file.read_bytes().count(b"\n") - 1 for file in own),
                 any(map(_in_use, own)),
             )
@@ -81,6 +83,11 @@ def read_header(journal: Path) -> dict[str, Any]:
             return dict(json.loads(stream.readline()))
     except (OSError, ValueError, TypeError):
         return {}
+
+
+def _masked_row(header: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a journal's row. One from an earlier release may have secrets in its overrides."""
+    return mask_record({"row": header.get("row", {}), "config": {}})["row"]
 
 
 def _in_use(journal: Path) -> bool:

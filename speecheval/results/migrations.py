@@ -3,12 +3,62 @@
 from collections.abc import Mapping
 from typing import Any
 
+from speecheval.results.caveats import ran_elsewhere
 from speecheval.results.data_columns import data_columns
+from speecheval.results.schema import SCHEMA_VERSION
+from speecheval.results.secrets import mask_corpus_urls, mask_record
+
+# Before schema 3, a transducer's chunks ended at quiet spots, and it was given any speech that it
+# had skipped a second time. No setting does that now.
+CHUNK_AND_RETRY = "chunk-and-retry"
 
 
 def migrate(record: Mapping[str, Any]) -> Mapping[str, Any]:
     """Fill in the columns that a record lacks. Its `schema_version` still says who wrote it."""
-    return _from_schema_1(record) if record["row"]["schema_version"] == 1 else record
+    version = record["row"]["schema_version"]
+    if version < 2:
+        record = _from_schema_1(record)
+    if version < 3:
+        record = _from_schema_2(record)
+    return record
+
+
+def former_defaults(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the defaults of the release that wrote a record, where today's are different."""
+    if record["row"].get("schema_version", SCHEMA_VERSION) < 3:
+        return {"padding.overflow": "chunk"}
+    return {}
+
+
+def migrate_utterances(utterances: list[dict[str, Any]], version: int) -> list[dict[str, Any]]:
+    """Mask the signed URLs that were stored with a corpus's further columns before schema 3."""
+    if version < 3:
+        for utterance in utterances:
+            if "meta" in utterance:
+                utterance["meta"] = mask_corpus_urls(utterance["meta"])
+    return utterances
+
+
+def _from_schema_2(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    row = record["row"]
+    added: dict[str, Any] = {}
+    if row["status"] == "ok":
+        added = {
+            "ran_elsewhere": ran_elsewhere(row),
+            "overflow": _former_overflow(row),
+            "segment_s": 0.0,
+            "dropped_pause_s": 0.0,
+        }
+    return mask_record({**record, "row": added | row})
+
+
+def _former_overflow(row: Mapping[str, Any]) -> str | None:
+    """Say how long audio was split before schema 3, which the kind of model alone decided."""
+    if not row["chunked"]:
+        return None
+    if row["decoder"] in ("transformers-greedy-fp32", "greedy-attention"):
+        return "long-form"
+    return CHUNK_AND_RETRY if row["decoder"] in ("greedy-rnnt", "greedy-tdt") else "chunk"
 
 
 def _from_schema_1(record: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -14,7 +14,7 @@ import msgspec
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.nist import Word
-from speecheval.results.migrations import migrate
+from speecheval.results.migrations import migrate, migrate_utterances
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
 from speecheval.scoring.alignment import Transcript
 
@@ -87,7 +87,7 @@ class Run:
             raise DamagedRunError(
                 f"{path} has {len(lines)} of {self.row['utterances']} utterances."
             )
-        return lines
+        return migrate_utterances(lines, self.row["schema_version"])
 
     def transcripts(self, rows: Sequence[Mapping[str, Any]] = ()) -> list[Transcript]:
         """`rows` are its utterances, if they have been read."""

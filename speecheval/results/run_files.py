@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.corpus.corpus import Clip, Corpus
-from speecheval.corpus.utterance import is_array
+from speecheval.corpus.groups import join_missed_speech
 from speecheval.io.ids import plain_id
 from speecheval.io.nist import ctm_line
 from speecheval.results.csv_file import csv_text
+from speecheval.results.secrets import mask_corpus_urls
 from speecheval.scoring.alignment import Transcript, normalize
 from speecheval.scoring.normalizers import Normalizer
 from speecheval.scoring.score import Score
@@ -20,41 +21,60 @@ from speecheval.scoring.score import Score
 
 def run_files(
     corpus: Corpus,
-    transcripts: Sequence[Transcript],
+    segments: Sequence[Transcript],
+    *,
     normalizer: Normalizer,
     score: Score | None,
     batches: Sequence[Mapping[str, Any]],
+    extra_fields: Mapping[str, Mapping[str, Any]],
 ) -> dict[str, str]:
+    """Return the content of each file, by name.
+
+    `segments` are what the model transcribed, which `data.group_by` joins for scoring.
+    `extra_fields` are stored with the segment whose id they are under.
+    """
+    transcripts = corpus.join(segments)
+    extra = join_missed_speech(corpus.groups, extra_fields) if corpus.groups else extra_fields
+    scored = scored_fields(transcripts, normalizer, score)
     utterances = (
         {
-            "id": transcript.id,
-            "audio_filepath": None if is_array(clip.utterance.audio) else str(clip.utterance.audio),
-            "offset": clip.start / clip.recording.rate,
-            "duration": transcript.duration_s,
-            "channel": clip.utterance.channel,
-            "speaker": transcript.speaker,
-            "text": transcript.text,
-            "pred_text": transcript.pred_text,
-            **scored,
+            "id": each.id,
+            **corpus.audio_fields(each.id),
+            **_texts(each),
+            **counts,
+            **extra.get(each.id, {}),
         }
-        for clip, transcript, scored in zip(
-            corpus.clips.values(),
-            transcripts,
-            scored_fields(transcripts, normalizer, score),
-            strict=True,
-        )
+        for each, counts in zip(transcripts, scored, strict=True)
     )
     files = {
         "utterances.jsonl": _json_lines(utterances),
         "hyp.txt": "".join(f"{plain_id(t.id)} {t.pred_text}".rstrip() + "\n" for t in transcripts),
         "batches.csv": _table(batches),
-        "skipped.jsonl": _json_lines(map(asdict, corpus.skipped)),
+        "skipped.jsonl": _json_lines(mask_corpus_urls(asdict(each)) for each in corpus.skipped),
         **(breakdown_files(score) if score else {}),
     }
     files = {name: content for name, content in files.items() if content}
-    if transcripts[0].words is not None:
-        files["hyp.ctm"] = _ctm(corpus, transcripts)
+    if corpus.groups:
+        files["segments.jsonl"] = _json_lines(
+            {
+                "id": each.id,
+                **corpus.clips[each.id].audio_fields(),
+                **_texts(each),
+                **extra_fields.get(each.id, {}),
+            }
+            for each in segments
+        )
+    if segments[0].words is not None:
+        files["hyp.ctm"] = _ctm(corpus, segments)
     return files
+
+
+def _texts(transcript: Transcript) -> dict[str, str | None]:
+    return {
+        "speaker": transcript.speaker,
+        "text": transcript.text,
+        "pred_text": transcript.pred_text,
+    }
 
 
 def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
@@ -104,7 +124,7 @@ def scored_fields(
             **(next(counts)._asdict() if labelled else {}),
             "normalized_text": " ".join(words.reference) if labelled else None,
             "normalized_pred_text": " ".join(words.hypothesis),
-            **({"meta": _plain(each.meta)} if each.meta else {}),
+            **({"meta": mask_corpus_urls(_plain(each.meta))} if each.meta else {}),
             **({} if each.words is None else {"words": [asdict(word) for word in each.words]}),
             **({} if each.faults is None else {"faults": each.faults}),
             **({"detected_language": each.detected_language} if each.detected_language else {}),

@@ -4,7 +4,7 @@ from typing import Literal, TypedDict
 
 from speecheval.measure.clock import STAGES
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 
 
 class _Schema1(TypedDict, total=False):
@@ -102,7 +102,17 @@ class _Schema2(TypedDict, total=False):
     fault_errors: int | None
 
 
-class Row(_Schema1, _Schema2, total=False):
+class _Schema3(TypedDict, total=False):
+    ran_elsewhere: str | None
+    data_group_by: str | None
+    overflow: str | None
+    segment_s: float
+    dropped_pause_s: float
+    missed_speech_s: float | None
+    number_error_share: float | None
+
+
+class Row(_Schema1, _Schema2, _Schema3, total=False):
     """A run's columns, which docs/results.md explains. One that is left out is empty."""
 
 
@@ -112,7 +122,12 @@ PER_STAGE = tuple(
     for figure in ("s", "mean_ms", "p50_ms", "p90_ms", "p95_ms", "p99_ms", "max_ms")
 )
 # New columns go last, so that none moves under a spreadsheet's formulas.
-COLUMNS = (*_Schema1.__annotations__, *PER_STAGE, *_Schema2.__annotations__)
+COLUMNS = (
+    *_Schema1.__annotations__,
+    *PER_STAGE,
+    *_Schema2.__annotations__,
+    *_Schema3.__annotations__,
+)
 
 # The keys of a config that do not change what is measured.
 INCIDENTAL = ("output", "resume", "timeout_s", "on_unsupported", "profile")

@@ -12,6 +12,7 @@ from typing import Any
 
 from speecheval.console import log
 from speecheval.errors import RequestError
+from speecheval.results.caveats import ran_elsewhere
 from speecheval.results.failures import describe_failed, no_fallback, split_named, standing_failures
 from speecheval.results.folders import FolderStore
 from speecheval.results.identity import job_identity
@@ -33,7 +34,7 @@ def timestamp() -> str:
 def complete(record: Mapping[str, Any]) -> dict[str, Any]:
     """Give a new record every column, and this release's schema."""
     row = dict.fromkeys(COLUMNS) | record["row"] | {"schema_version": SCHEMA_VERSION}
-    return {**record, "row": row}
+    return {**record, "row": row | {"ran_elsewhere": ran_elsewhere(row)}}
 
 
 class Store(FolderStore):
@@ -55,7 +56,8 @@ class Store(FolderStore):
             row = dict.fromkeys(COLUMNS) | each.row | {"status": status}
             rows.setdefault(each.row["run_id"], row)["journalled_batches"] = each.batches
         for record in self.journals.abandoned():
-            rows.setdefault(record["row"]["run_id"], record["row"] | {"status": "interrupted"})
+            row = dict.fromkeys(COLUMNS) | record["row"] | {"status": "interrupted"}
+            rows.setdefault(record["row"]["run_id"], row)
         return sorted(rows.values(), key=lambda row: row["started_at"] or "")
 
     def delete(self, run_ids: Sequence[str]) -> None:

@@ -22,6 +22,7 @@ from speecheval.execution.tune.timing import Stopwatch
 from speecheval.execution.tune.trials import RealTrials
 from speecheval.io.files import compute_digest
 from speecheval.measure.machine import describe_machine, library_versions
+from speecheval.results.secrets import mask_overrides
 from speecheval.scoring.metrics import UNSEEN_ERRORS
 from speecheval.scoring.sequential import Referee
 
@@ -90,7 +91,7 @@ def tune(request: Request) -> Tuning:
         identity.append("a process for each batch size")  # Else they share one peak.
     notes = output_paths(job.config)[0] / "tune" / f"{compute_digest(identity)}.json"
     referee = Referee(
-        request.margin, UNSEEN_ERRORS[survey.metric], len(survey.durations_s), len(usable) + 1
+        request.margin, UNSEEN_ERRORS[survey.metric], survey.utterances, len(usable) + 1
     )
     on_gpu = {kind for kind, count in gpus.items() if count}
     with closing(Stopwatch(request, survey.durations_s, on_gpu, deadline)) as stopwatch:
@@ -120,7 +121,7 @@ def tune(request: Request) -> Tuning:
 def _command(shared: Arguments, setting: Setting) -> list[str]:
     folders = [word for folder in shared.config_dirs for word in ("--config-dir", str(folder))]
     own = [word for word in shared.typed if override_key(word) != "data.seed"]
-    return [*folders, *own, *setting.words]
+    return [*folders, *mask_overrides(own), *setting.words]
 
 
 def _describe(standing: Standing, trials: RealTrials) -> Candidate:

@@ -18,6 +18,7 @@
     "insertions": has("I"),
     "no error": row => row.labelled && errors(row) === 0,
     "A and B differ": row => row.sides[0].text !== row.sides.at(-1).text,
+    "missed speech": row => row.sides.some(side => side.missed.length),
     "with audio": row => audio.has(row.place),
   };
   const orders = {
@@ -95,6 +96,10 @@
       made.append(...isShared ? [aligned(sides, names)] : sides.map((side, n) => aligned([side], [names[n]])));
       made.append(element("div", "reference", "As written: ", element("bdi", "", set.texts[place])));
     }
+    sides.forEach((side, n) => {
+      const times = side.missed.map(([start, end]) => `${start.toFixed(1)}\u2013${end.toFixed(1)} s`);
+      if (times.length) made.append(element("div", "reference missed", `${names[n]} gave no words for speech at ${times.join(", ")}`));
+    });
     if (audio.has(place)) {
       const player = Object.assign(new Audio(), {controls: true, preload: "metadata"});
       player.src = `data:audio/mpeg;base64,${audio.get(place)}`;
@@ -134,7 +139,7 @@
   function chooseRuns() {
     const runs = [firstBox, secondBox].filter(box => box.value).map(box => set.runs[box.value]);
     rows = set.references.map((reference, place) => {
-      const sides = runs.map(run => readSide(run.hypotheses[place], reference));
+      const sides = runs.map(run => ({...readSide(run.hypotheses[place], reference), missed: run.missed[place] ?? []}));
       return {place, sides, labelled: reference !== null};
     });
     filter();

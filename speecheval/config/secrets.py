@@ -1,0 +1,79 @@
+"""Make sure that a model gets a secret's real value, and never the mask that was stored for it."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from speecheval.config.arguments import Arguments
+from speecheval.config.compose import Config, compose_config
+from speecheval.errors import RequestError, first_line
+from speecheval.masking import MASK, find_secrets, mask_config, remember_secrets
+from speecheval.results.identity import flatten
+from speecheval.results.run import Run
+
+
+def refuse_masks(config: Mapping[str, Any]) -> None:
+    """Refuse a config that was copied from a stored run with a secret still masked."""
+    if key := _masked_key(config):
+        raise RequestError(
+            f"{key} holds {MASK}, which stands for a secret that was not stored. Give the real "
+            f"value, or read it from a variable with '{key}=${{oc.env:NAME}}'."
+        )
+
+
+def config_with_secrets(run: Run) -> Config:
+    """Return a stored run's config, with each secret read again from its variable or YAML file."""
+    config = dict(run.record["config"])
+    if MASK not in str(config):
+        return config
+    overrides = Arguments(shlex.split(run.row["overrides"] or "")).overrides
+    folders = [Path(folder) for folder in run.record["config_dirs"]]
+    try:
+        restored = _restore(config, compose_config("evaluate", overrides, folders))
+    except (RequestError, OmegaConfBaseException) as error:
+        raise RequestError(
+            f"{run.id} cannot be run again, as its secrets were not stored and cannot be read "
+            f"again: {first_line(error)}"
+        ) from error
+    if key := _masked_key(restored):
+        raise RequestError(
+            f"{run.id} cannot be run again, as the secret in {key} was not stored. Evaluate again "
+            f"with '{key}=${{oc.env:NAME}}', and keep that variable set."
+        )
+    remember_secrets(find_secrets(restored))
+    return restored
+
+
+def mask_composed(config: DictConfig) -> None:
+    """Mask the secrets in a composed config in place, before a launcher writes it to a file."""
+    unresolved: Any = OmegaConf.to_container(config)
+    for key, value in unresolved.items():
+        if key != "hydra" and (masked := mask_config(value, key)) != value:
+            config[key] = masked
+
+
+def _masked_key(config: Mapping[str, Any]) -> str | None:
+    for key, value in flatten(config).items():
+        if MASK in str(value) and MASK in find_secrets(value, key):
+            return key
+    return None
+
+
+def _restore(stored: Mapping[str, Any], composed: DictConfig) -> Config:
+    """Resolve only the masked keys, so that no other variable has to be set."""
+    restored = dict(stored)
+    for key, value in stored.items():
+        if MASK not in str(value):
+            continue
+        fresh = composed[key]
+        if isinstance(value, Mapping) and isinstance(fresh, DictConfig):
+            restored[key] = _restore(value, fresh)
+        elif OmegaConf.is_config(fresh):
+            restored[key] = OmegaConf.to_container(fresh, resolve=True)
+        else:
+            restored[key] = fresh
+    return restored

@@ -1,0 +1,200 @@
+"""Keep secrets out of everything that is stored or printed.
+
+A secret is recognised by its key, such as `model.api_key`, or by its place in a URL. Its value is
+then remembered, so that it is also masked where it turns up alone, as in a service's error message.
+"""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, lru_cache
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote
+
+MASK = "***"
+
+# A key is split into lower-case words, which are joined with underscores and matched with these.
+_SECRET_NAME = re.compile(
+    r"(^|_)(\w*(password|passwd|passphrase|secret|credential)s?|api_?keys?|authorization)(_|$)"
+    r"|(access|auth|api|bearer|refresh|session)_?tokens?(_|$)"
+    r"|(access|private|subscription|account|license)_?keys?(_|$)"
+    r"|(^|_)([a-z]*token|key|auth|bearer|cookies?|jwt|pwd|sas)$|^pass$"
+)
+# These say where a secret is kept or how it is used, as `api_key_env` does.
+_ABOUT_A_SECRET = re.compile(r"_(env|var|file|path|dir|name|url|uri|header|type|method)$")
+# Tokens of a vocabulary, and keys of a dictionary.
+_NOT_A_SECRET = re.compile(
+    r"(^|_)(blank|pad|padding|unk|unknown|bos|eos|sos|eot|sot|eou|sep|cls|mask|start|end|stop|space"
+    r"|silence|delimiter|boundary|special|language|lang|task|timestamp|timestamps|speech|audio|text"
+    r"|prompt|prefix|suffix|word|first|last|next|max|min|per)_?token$|^subtoken$"
+    r"|(^|_)(weights|state|dict|checkpoint|text|transcript|audio|id|speaker|label|language|lang"
+    r"|column|group|sort|cache|input|output|result|response|feature|features|logits|public)_key$"
+)
+# The keys under these are the names of tensors and columns.
+_FREE_NAMES = re.compile(r"(^|\.)(dims|values|columns)\.")
+_SPECIAL_TOKEN = re.compile(r"<[^<>]*>|\[[A-Z]+\]")
+# A reference to another key or to a variable holds no secret, unless it gives a default.
+_REFERENCE = re.compile(r"\$\{(oc\.env:)?[\w.]+\}")
+
+_URL_LOGIN = re.compile(
+    r"(?<=[a-z]:/)/?(?P<value>[^\s/?#]+|[^\s/?#:@]+:(?!\d+[/?])[^\s@]+)@(?=[\w\[])", re.IGNORECASE
+)
+_URL_PARAMETER = re.compile(r"[?&#](?P<key>[\w.-]+)=(?P<value>[^\s&#'\"]*[^\s&#'\".,:;)])")
+_SIGNATURE = re.compile(r"sig|code|hmac|[\w-]*signature", re.IGNORECASE)
+_ASSIGNMENT = re.compile(
+    r"(?<![\w.?&#-])(?!key=)(?P<key>[\w.-]+)(=|[\"']: ?(?=[\"']))[\"']?"
+    r"(?P<value>(?<=[\"'])[^\"']+|[^\s&#;,)\]'\"]+)"
+)
+_HEADER = re.compile(r"(\bBearer|(?i:authorization\W{1,4}(basic|token))) (?P<value>[\w.~+/=-]{8,})")
+
+# A short secret, such as `test`, also occurs by chance. It is masked only as a whole word of a
+# message, and never within another setting.
+_SHORTEST_IN_MESSAGE, _SHORTEST_ANYWHERE, _SHORTEST_IN_ENVIRONMENT = 4, 8, 16
+
+_remembered: set[str] = set()
+
+
+@lru_cache(maxsize=4096)
+def names_secret(key: str) -> bool:
+    """Tell whether a dotted key, or a group that holds it, is named like a secret."""
+    if _FREE_NAMES.search(key) or key.endswith("_target_"):
+        return False
+    for part in key.split("."):
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", part)
+        name = "_".join(words).lower()
+        if _SECRET_NAME.search(name) and not (
+            _ABOUT_A_SECRET.search(name) or _NOT_A_SECRET.search(name)
+        ):
+            return True
+    return False
+
+
+def is_secret(key: str, value: object) -> bool:
+    """Tell whether this value of this key is a secret. `token=true` and `token=<pad>` are not."""
+    if value is None or isinstance(value, bool) or not names_secret(key):
+        return False
+    text = str(value)
+    if text.lower() in ("", "null", "true", "false", "???", "..."):
+        return False
+    is_special_token = key.endswith("token") and _SPECIAL_TOKEN.fullmatch(text)
+    return not (is_special_token or _REFERENCE.fullmatch(text))
+
+
+def find_secrets(node: Any, key: str = "") -> set[str]:
+    """Return the secrets in a config, or in the value of one of its keys."""
+    if isinstance(node, Mapping):
+        children = [(f"{key}.{name}", value) for name, value in node.items()]
+    elif isinstance(node, list | tuple):
+        children = [(key, value) for value in node]
+    else:
+        found = {str(node)} if is_secret(key, node) else set()
+        if isinstance(node, str):
+            found |= {match["value"] for match in _credentials(node)}
+        return found
+    return {secret for name, value in children for secret in find_secrets(value, name)}
+
+
+def remember_secrets(secrets: Iterable[str]) -> None:
+    """Mask these values from now on, and those of variables such as HF_TOKEN."""
+    _remembered.update(secrets)
+    _remembered.update(
+        value
+        for name, value in os.environ.items()
+        if len(value) >= _SHORTEST_IN_ENVIRONMENT and names_secret(name) and value[0] != "/"
+    )
+    _remembered.discard(MASK)
+
+
+def holds_secret(text: str) -> bool:
+    """Tell whether a text is a remembered secret, however short, or has any secret in it."""
+    return text in _remembered or mask_message(text) != text
+
+
+def mask_config(node: Any, key: str = "", known: Iterable[str] = ()) -> Any:
+    """Return a copy of a config, or of one key's value, with its secrets masked.
+
+    `known` are further values to mask, beside the remembered ones.
+    """
+    values = _values_pattern(frozenset((*_remembered, *known)), _SHORTEST_ANYWHERE)
+
+    def masked(node: Any, key: str) -> Any:
+        if isinstance(node, Mapping):
+            return {name: masked(value, f"{key}.{name}") for name, value in node.items()}
+        if isinstance(node, list | tuple):
+            return [masked(value, key) for value in node]
+        if is_secret(key, node):
+            return MASK
+        if isinstance(node, str) and not key.endswith("_target_"):
+            return _mask_matches(text := values.sub(MASK, node), _credentials(text))
+        return node
+
+    return masked(node, key)
+
+
+def mask_message(text: str, known: Iterable[str] = ()) -> str:
+    """Mask the secrets in an error message, a traceback or a line of the log."""
+    text = _values_pattern(frozenset((*_remembered, *known)), _SHORTEST_IN_MESSAGE).sub(MASK, text)
+    return _mask_matches(text, _credentials(text))
+
+
+def mask_urls(text: str) -> str:
+    """Mask only the logins and signatures of URLs, as suits a cell of the user's corpus."""
+    return _mask_matches(text, _url_credentials(text)) if "://" in text else text
+
+
+def mask_log_record(record: logging.LogRecord) -> bool:
+    """A logging filter that masks a record's message, and lets every record through."""
+    if (masked := mask_message(message := record.getMessage())) != message:
+        record.msg, record.args = masked, ()
+    return True
+
+
+def _url_credentials(text: str) -> Iterator[re.Match[str]]:
+    yield from _URL_LOGIN.finditer(text)
+    for match in _URL_PARAMETER.finditer(text):
+        if _SIGNATURE.fullmatch(match["key"]) or is_secret(match["key"], match["value"]):
+            yield match
+
+
+def _credentials(text: str) -> Iterator[re.Match[str]]:
+    """Yield a match for each secret that the text itself gives away, as the group `value`."""
+    if not re.search("[=: ]", text):
+        return
+    yield from _url_credentials(text)
+    yield from _HEADER.finditer(text)
+    for match in _ASSIGNMENT.finditer(text):
+        if is_secret(match["key"], match["value"]):
+            yield match
+
+
+def _mask_matches(text: str, matches: Iterable[re.Match[str]]) -> str:
+    pieces, position = [], 0
+    for start, end in sorted(match.span("value") for match in matches):
+        if start >= position:
+            pieces += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join([*pieces, text[position:]])
+
+
+@lru_cache(maxsize=64)
+def _values_pattern(secrets: frozenset[str], shortest: int) -> re.Pattern[str]:
+    spellings = {each for secret in secrets for each in _spellings(secret) if len(each) >= shortest}
+    patterns = [
+        re.escape(each) if len(each) >= _SHORTEST_ANYWHERE else rf"\b{re.escape(each)}(?![\w-])"
+        for each in sorted(spellings, key=len, reverse=True)
+    ]
+    return re.compile("|".join(patterns) or "(?!)")
+
+
+@cache
+def _spellings(secret: str) -> frozenset[str]:
+    """Return a secret as a message may quote it: escaped, by line, or as a login's password."""
+    password = secret.partition(":")[2]
+    parts = {secret, password, *(line.strip() for line in secret.splitlines())}
+    spellings = set(parts)
+    for part in parts:
+        spellings |= {repr(part)[1:-1], json.dumps(part)[1:-1], unquote(part)}
+        spellings |= {quote(part, safe="", errors="replace"), quote_plus(part, errors="replace")}
+    return frozenset(spellings)

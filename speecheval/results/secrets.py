@@ -1,0 +1,80 @@
+"""Mask the secrets in overrides, and in the record of a run or a benchmark."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from speecheval.masking import MASK, find_secrets, is_secret, mask_config, mask_message, mask_urls
+
+# An entry of a dictionary in Hydra's syntax, as in `+model.headers={Authorization:abc}`.
+_ENTRY = re.compile(r"""[{,]\s*(?P<key>[\w.-]+)\s*:\s*(?P<value>\$\{.*?\}|'.*?'|".*?"|[^,{}]+)""")
+_VARIABLE_DEFAULT = re.compile(r"\$\{oc\.env:\s*(?P<key>\w+)\s*,\s*(?P<value>[^}]+)\}")
+# The columns that repeat a value of the config.
+_COLUMNS_FROM_CONFIG = (
+    "model_path", "data_path", "test_set", "label", "provider_options", "inputs", "against",
+)  # fmt: skip
+
+
+def override_secrets(overrides: Iterable[str]) -> set[str]:
+    """Return the secrets in overrides as they were typed, which may list several for a sweep."""
+    secrets = set()
+    for override in overrides:
+        key, value = _split(override)
+        secrets |= find_secrets(value, key)
+        if is_secret(key, value):
+            secrets |= {each.strip("'\" ") for each in value.split(",")}
+        for match in (*_ENTRY.finditer(value), *_VARIABLE_DEFAULT.finditer(value)):
+            secrets |= find_secrets(match["value"].strip("'\" "), match["key"])
+    return secrets
+
+
+def mask_overrides(overrides: Iterable[str], known: Iterable[str] = ()) -> list[str]:
+    """Mask the secrets in overrides. `${oc.env:NAME}` holds none, and stays as it was typed."""
+    known = list(known)
+    return [_mask_override(override, known) for override in overrides]
+
+
+def mask_record(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the content of run.json or bench.json with its secrets masked."""
+    row = dict(record["row"])
+    overrides = shlex.split(row.get("overrides") or "")
+    known = find_secrets(record["config"]) | override_secrets(overrides)
+    if (masked := mask_overrides(overrides, known)) != overrides:
+        row["overrides"] = shlex.join(masked)
+    if row.get("error"):
+        row["error"] = mask_message(row["error"], known)
+    row |= mask_config({name: row[name] for name in _COLUMNS_FROM_CONFIG if name in row}, "", known)
+    return {**record, "row": row, "config": mask_config(record["config"], "", known)}
+
+
+def mask_corpus_urls(cell: Any) -> Any:
+    """Mask the credentials of any URL in a corpus's cell, which may be a list or a dictionary."""
+    if isinstance(cell, Mapping):
+        return {name: mask_corpus_urls(value) for name, value in cell.items()}
+    if isinstance(cell, list):
+        return [mask_corpus_urls(value) for value in cell]
+    return mask_urls(cell) if isinstance(cell, str) else cell
+
+
+def _split(override: str) -> tuple[str, str]:
+    key, _, value = override.partition("=")
+    if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
+        value = value[1:-1]
+    return key.lstrip("+~"), value
+
+
+def _mask_override(override: str, known: list[str]) -> str:
+    key, equals, typed = override.partition("=")
+    if is_secret(*_split(override)):
+        return f"{key}={MASK}"
+    for pattern in (_ENTRY, _VARIABLE_DEFAULT):
+        typed = pattern.sub(_mask_entry, typed)
+    return f"{key}{equals}{mask_config(typed, known=known)}"
+
+
+def _mask_entry(match: re.Match[str]) -> str:
+    if not is_secret(match["key"], match["value"].strip("'\" ")):
+        return match[0]
+    before, _, after = match[0].rpartition(match["value"])
+    return f"{before}{MASK}{after}"
