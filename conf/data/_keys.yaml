@@ -7,7 +7,7 @@ language: null # Its language, for the row and the methods paragraph.
 on_error: fail # Or skip.
 allow_commands: false
 track: null # Of a file with several audio tracks, counted from 0.
-channel: null # For rows that name none: a number from 0, left, right or mix.
+channel: null # For rows that name none: a number from 0, a letter, left or right.
 group_by: null # A column, speaker or recording. Each group of segments is scored whole.
 order_by: null # The column that orders a group's segments. By default, their times.
 group_text: null # Or whole, where a row's text is the reference for its whole group.

@@ -12,7 +12,7 @@ import yaml
 from speecheval.config.arguments import Arguments, for_hydra, override_key
 from speecheval.config.compose import Config, load_config
 from speecheval.config.job import Job, RunOptions
-from speecheval.config.objects import build, checked, resolve_target
+from speecheval.config.objects import build, checked, keys_taken, resolve_target
 from speecheval.console import log
 from speecheval.corpus.options import CorpusOptions
 from speecheval.errors import RequestError, SpeechevalError
@@ -134,8 +134,10 @@ def _takes_language(model: Mapping[str, Any]) -> bool:
     if "language" not in model:
         return False
     try:
-        asks = hasattr(resolve_target(model, "model"), "takes_language")
-        return build(model, "model").takes_language() if asks else True
+        target = resolve_target(model, "model")
+        if hasattr(target, "takes_language"):
+            return bool(build(model, "model").takes_language())
+        return "language" in keys_taken(target, model)
     except SpeechevalError:
         return False  # The job meets the same error, and stores it as its row.
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from speecheval.corpus.audio import MAX_CHANNELS, MAX_RATE, Recording
 from speecheval.corpus.compressed import AudioError
-
-# Loud audio can pass 1 a little. Far beyond that, the floats are on the scale of integers.
-_MAX_PEAK = 16
+from speecheval.corpus.levels import LevelMeter
 
 
 def inspect_array(audio: Any, sample_rate: Any) -> Recording:
@@ -26,14 +24,20 @@ def inspect_array(audio: Any, sample_rate: Any) -> Recording:
         raise AudioError(f"holds {samples.dtype}, and only floats and int16 have a known scale")
     if not samples.size:
         raise AudioError("is empty")
-    samples = np.ascontiguousarray(_channels_last(samples), np.float32)
-    if not np.isfinite(peak := np.abs(samples).max()):
-        raise AudioError("holds NaN or infinite samples")
-    if peak > _MAX_PEAK:
-        raise AudioError(f"reaches {peak:g}, where floats lie between -1 and 1: scale it down")
+    samples = np.ascontiguousarray(channels_last(samples), np.float32)
+    meter = LevelMeter()
+    meter.add(samples)
     rate, (frames, channels) = int(float(sample_rate)), samples.shape
     digest = hashlib.sha256(f"{rate} {channels}".encode() + samples.tobytes()).hexdigest()
-    return Recording(samples, rate, channels, frames, digest, True)
+    return Recording(
+        source=samples,
+        rate=rate,
+        channels=channels,
+        frames=frames,
+        digest=digest,
+        seekable=True,
+        mix_energies=meter.mix_energies(),
+    )
 
 
 def copy_samples(audio: Any) -> np.ndarray:
@@ -43,7 +47,8 @@ def copy_samples(audio: Any) -> np.ndarray:
     return np.array(audio)
 
 
-def _channels_last(samples: np.ndarray) -> np.ndarray:
+def channels_last(samples: np.ndarray) -> np.ndarray:
+    """Return `[frames, channels]`, whichever way round they were given, or raise AudioError."""
     if samples.ndim == 1:
         return samples[:, None]
     if samples.ndim != 2 or not min(samples.shape) <= MAX_CHANNELS < max(samples.shape):

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +11,14 @@ import numpy as np
 import soundfile
 import soxr
 
-from speecheval.corpus.compressed import AudioError, decode_blocks
+from speecheval.corpus.compressed import (
+    AudioError,
+    count_packed_frames,
+    decode_blocks,
+    require_track,
+)
+from speecheval.corpus.containers import require_intact
+from speecheval.corpus.levels import LevelMeter
 from speecheval.errors import RequestError
 from speecheval.io.files import file_sha256, file_stamp
 
@@ -20,8 +27,6 @@ MAX_HOURS, MAX_RATE, MAX_CHANNELS = 100, 768_000, 64
 _BLOCK_FRAMES = 1 << 16
 # Compressed audio longer than this is kept decoded, because it will be read in chunks.
 _KEPT_BEYOND_S = 60
-# A writer that cannot seek back leaves a size near the largest that the header can hold.
-_STREAMED_SIZES = (range(2**31 - 2**16, 2**31 + 2**8), range(2**32 - 2**16, 2**32))
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,7 @@ class Recording:
     """`source` is the file, a decoded copy, or `[frames, channels]`. `digest` is the original's.
 
     `stamp` is that of a file that will be read again, from before its digest was taken.
+    `mix_energies` are a LevelMeter's, where there are several channels.
     """
 
     source: Path | np.ndarray
@@ -38,13 +44,15 @@ class Recording:
     digest: str
     seekable: bool
     stamp: Sequence[int] | None = None
+    track: int | None = None
+    mix_energies: np.ndarray | None = None
 
 
-def inspect(path: Path, spool: Path, *, shared: bool) -> Recording:
+def inspect(path: Path, spool: Path, *, shared: bool, track: int | None = None) -> Recording:
     """Decode a whole file in bounded memory, or raise AudioError.
 
     Audio that cannot be seeked to the sample, and that is long or `shared` by several segments,
-    is left decoded under `spool`.
+    is left decoded under `spool`. `track` chooses among several audio tracks, counting from 0.
     """
     try:
         if path.exists() and not path.is_file():
@@ -52,14 +60,13 @@ def inspect(path: Path, spool: Path, *, shared: bool) -> Recording:
         if not path.stat().st_size:
             raise AudioError("is empty (0 bytes)")
         stamp, digest = file_stamp(path), file_sha256(path)
+        require_intact(path)
         if exact := _open_exact(path):
             with exact:
-                _require_limits(exact.samplerate, exact.channels, exact.frames)
-                frames = sum(len(_finite(block)) for block in _blocks(exact))
-                _require_whole(path, exact, frames)
-                recording = Recording(path, exact.samplerate, exact.channels, frames, digest, True)
+                require_track(track, tracks=1)
+                recording = _inspect_exact(path, exact, digest)
         else:
-            recording = _inspect_compressed(path, digest, spool, shared)
+            recording = _inspect_compressed(path, digest, spool, shared=shared, track=track)
     except FileNotFoundError:
         raise AudioError("does not exist") from None
     except OSError as error:
@@ -78,7 +85,7 @@ def read(recording: Recording, start: int, frames: int, channel: int | None) -> 
     elif recording.seekable:
         audio, _ = soundfile.read(recording.source, frames, start, dtype="float32", always_2d=True)
     else:
-        blocks = [block for _, block in decode_blocks(recording.source)]
+        blocks = [block for _, block in decode_blocks(recording.source, recording.track)]
         audio = np.concatenate(blocks)[start : start + frames]
     if len(audio) != frames or _has_changed(recording):
         raise AudioError("has changed since it was checked")
@@ -116,17 +123,6 @@ def _open_exact(path: Path) -> soundfile.SoundFile | None:
     return None
 
 
-def _blocks(sound: soundfile.SoundFile) -> Iterator[np.ndarray]:
-    while len(block := sound.read(_BLOCK_FRAMES, "float32", always_2d=True)):
-        yield block
-
-
-def _finite(block: np.ndarray) -> np.ndarray:
-    if not np.isfinite(block).all():
-        raise AudioError("holds NaN or infinite samples")
-    return block
-
-
 def _require_limits(rate: int, channels: int, frames: int) -> None:
     if rate > MAX_RATE or channels > MAX_CHANNELS or frames > MAX_HOURS * 3600 * rate:
         raise AudioError(
@@ -135,34 +131,52 @@ def _require_limits(rate: int, channels: int, frames: int) -> None:
         )
 
 
-def _require_whole(path: Path, sound: soundfile.SoundFile, frames: int) -> None:
-    """libsndfile shortens a truncated file's length without a word, except in its log."""
+def _inspect_exact(path: Path, sound: soundfile.SoundFile, digest: str) -> Recording:
+    _require_limits(sound.samplerate, sound.channels, sound.frames)
+    meter, frames = LevelMeter(), 0
+    while len(block := sound.read(_BLOCK_FRAMES, "float32", always_2d=True)):
+        meter.add(block)
+        frames += len(block)
+    _require_stated_length(path, sound, frames)
+    return Recording(
+        source=path,
+        rate=sound.samplerate,
+        channels=sound.channels,
+        frames=frames,
+        digest=digest,
+        seekable=True,
+        mix_energies=meter.mix_energies(),
+    )
+
+
+def _require_stated_length(path: Path, sound: soundfile.SoundFile, frames: int) -> None:
+    """Compare the length with the header's, in the formats that state samples and not bytes."""
     stated = sound.frames
     if sound.format == "NIST":
         with path.open("rb") as stream:
             found = re.search(rb"sample_count -i (\d+)", stream.read(1024))
         stated = int(found[1]) if found else stated
-    pattern = r"(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)"
-    if found_size := re.search(pattern, sound.extra_info):
-        declared, present = map(int, found_size.groups())
-        streamed = any(declared in sizes for sizes in _STREAMED_SIZES)
-        if declared > present + 1 and not streamed:
-            raise AudioError(
-                f"is truncated: its header states {declared} bytes, and {present} follow"
-            )
     if frames < stated:
         raise AudioError(f"is truncated: its header states {stated} samples, and {frames} follow")
+    if sound.format == "FLAC" and (present := count_packed_frames(path)) > stated:
+        raise AudioError(
+            f"holds {present} samples, and its header states only {stated}. Write it again with "
+            "ffmpeg, which reads them all"
+        )
 
 
-def _inspect_compressed(path: Path, digest: str, spool: Path, shared: bool) -> Recording:
+def _inspect_compressed(
+    path: Path, digest: str, spool: Path, *, shared: bool, track: int | None
+) -> Recording:
     copy_path = spool / f"{uuid.uuid4().hex}.w64"
     waiting: list[np.ndarray] = []
-    copy, frames, rate, channels = None, 0, 1, 0
+    meter, copy, frames, rate, channels = LevelMeter(), None, 0, 1, 0
     with ExitStack() as files:
-        for rate, block in decode_blocks(path):
+        for rate, block in decode_blocks(path, track):
             frames, channels = frames + len(block), block.shape[1]
             _require_limits(rate, channels, frames)
-            waiting.append(_finite(block))
+            meter.add(block)
+            waiting.append(block)
             if not shared and frames <= _KEPT_BEYOND_S * rate:
                 continue
             try:
@@ -176,5 +190,13 @@ def _inspect_compressed(path: Path, digest: str, spool: Path, shared: bool) -> R
                     f"Cannot keep {path} decoded under {spool}. Set TMPDIR to a disk with room."
                 ) from error
             waiting.clear()
-    kept = copy is not None
-    return Recording(copy_path if kept else path, rate, channels, frames, digest, kept)
+    return Recording(
+        source=path if copy is None else copy_path,
+        rate=rate,
+        channels=channels,
+        frames=frames,
+        digest=digest,
+        seekable=copy is not None,
+        track=track,
+        mix_energies=meter.mix_energies(),
+    )

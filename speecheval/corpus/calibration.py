@@ -83,7 +83,7 @@ def load_calibration(path: str, rate: int) -> CalibrationAudio:
             waveforms = [each.load(rate, 0, each.samples(rate)) for each in chosen]
             origins = [_origin(each) for each in chosen]
     except RequestError as error:
-        cause = str(error).replace("data.path=", "").partition("\nMend them, or go on")[0]
+        cause = str(error).replace("data.path=", "").partition("\nFix them, or go on")[0]
         raise RequestError(f"calibration={path} cannot be read: {cause}") from error
     if not any(each.any() for each in waveforms):
         raise RequestError(

@@ -1,21 +1,15 @@
 """Everything that can be wrong with a corpus, found before the model loads."""
 
-import subprocess
 import tempfile
-import uuid
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from speecheval.console import counted, log, progress
-from speecheval.corpus.arrays import inspect_array
-from speecheval.corpus.audio import Recording, inspect
-from speecheval.corpus.compressed import AudioError
+from speecheval.console import counted, log
+from speecheval.corpus.clips import find_clips
 from speecheval.corpus.corpus import Clip, Corpus
+from speecheval.corpus.group_keys import audio_key
 from speecheval.corpus.groups import form_groups
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.sampling import take_sample
@@ -23,22 +17,9 @@ from speecheval.corpus.utterance import MAX_UTTERANCES, Command, Entry, Reader, 
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
 from speecheval.io.tables import BadRowError, Excluded, Problem, list_problems
-from speecheval.measure.machine import usable_cores
 from speecheval.scoring.normalizers import is_unscored
 from speecheval.scoring.notation import require_well_formed, tell_of_notation
 from speecheval.scoring.wer import MAX_CHARACTERS
-
-
-@dataclass(frozen=True)
-class _Array:
-    """An array as a key: the utterances that are cut from one array share its recording."""
-
-    identity: int
-    sample_rate: int | None
-    samples: object = field(compare=False)
-
-
-Source = Path | Command | _Array
 
 
 @contextmanager
@@ -59,12 +40,7 @@ def open_corpus(
     if not grouping:
         entries = take_sample(entries, options)
     with tempfile.TemporaryDirectory(prefix="speecheval-", dir=scratch) as spool:
-        recordings = _inspect_all(
-            [_source(e) for e in entries if isinstance(e, Utterance)], Path(spool)
-        )
-        results = [
-            _clip(e, recordings[_source(e)]) if isinstance(e, Utterance) else e for e in entries
-        ]
+        results = find_clips(entries, options, Path(spool))
         problems = [result for result in results if isinstance(result, Problem)]
         stranded = grouping.stranded(problems) if grouping else []
         left_out = {each.id for each in stranded}
@@ -77,7 +53,7 @@ def open_corpus(
             raise list_problems(
                 f"{len(problems)} of the corpus's {len(results)} rows cannot be used:",
                 problems,
-                "Mend them, or go on without them with data.on_error=skip." if clips else "",
+                "Fix them, or go on without them with data.on_error=skip." if clips else "",
             )
         if not clips:
             raise RequestError("The corpus has no utterances.")
@@ -116,15 +92,6 @@ def _tell_of_corpus(corpus: Corpus) -> None:
         )
 
 
-def _source(utterance: Utterance) -> Source:
-    audio = utterance.audio
-    return (
-        audio
-        if isinstance(audio, Path | Command)
-        else _Array(id(audio), utterance.sample_rate, audio)
-    )
-
-
 def _excluded_if_unscored(entry: Entry) -> Entry:
     if isinstance(entry, Utterance) and is_unscored(str(entry.text or "")):
         return Excluded(entry.origin, "its reference says to ignore it in scoring", entry.id)
@@ -136,13 +103,15 @@ def _warn_of_shared_audio(clips: Sequence[Clip]) -> None:
     first: dict[object, Utterance] = {}
     for clip in clips:
         own = clip.utterance
-        other = first.setdefault((_source(own), clip.start, clip.frames, own.channel), own)
+        place = audio_key(own), own.track, own.channel, clip.start, clip.frames
+        other = first.setdefault(place, own)
         if other.text != own.text:
             log.warning(
                 "%s and %s have the very same audio and different references. If they are "
-                "segments, their times were not read.",
-                other.origin or other.id, own.origin or own.id,
-            )  # fmt: skip
+                "segments or sides of a call, their times or channels were not read.",
+                other.origin or other.id,
+                own.origin or own.id,
+            )
             return
 
 
@@ -156,9 +125,12 @@ def _warn_of_channels(clips: Sequence[Clip]) -> None:
     for way, found in ways.items():
         if found:
             log.warning(
-                "%d utterances, such as %s, have several channels and name none, so they %s.",
-                len(found), found[0].utterance.origin or found[0].utterance.id, way,
-            )  # fmt: skip
+                "%d utterances, such as %s, have several channels and name none, so they %s. "
+                "data.channel chooses one.",
+                len(found),
+                found[0].utterance.origin or found[0].utterance.id,
+                way,
+            )
 
 
 def _check_rows(entries: Sequence[Entry], options: CorpusOptions) -> Iterable[Entry]:
@@ -193,7 +165,8 @@ def _fault(utterance: Utterance, options: CorpusOptions) -> str | None:
     ) != _printable(words):
         return "its file name or text is not valid Unicode"
     try:
-        require_well_formed((utterance.text or "") * utterance.sclite)
+        if utterance.sclite:
+            require_well_formed(utterance.text or "")
     except BadRowError as error:
         return str(error)
     if not all(
@@ -201,6 +174,8 @@ def _fault(utterance: Utterance, options: CorpusOptions) -> str | None:
         for number in (utterance.offset_s, utterance.duration_s, utterance.channel)
     ):
         return "its offset, duration and channel cannot be negative"
+    if not (utterance.track is None or (isinstance(utterance.track, int) and utterance.track >= 0)):
+        return f"its track must be a whole number from 0, not {utterance.track!r}"
     if isinstance(utterance.audio, Command) and not options.allow_commands:
         return (
             f"its audio comes from the command `{utterance.audio_name}`. "
@@ -211,75 +186,3 @@ def _fault(utterance: Utterance, options: CorpusOptions) -> str | None:
 
 def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
-
-
-def _inspect_all(sources: Sequence[Source], spool: Path) -> dict[Source, Recording | AudioError]:
-    uses = Counter(sources)
-
-    def attempt(source: Source) -> Recording | AudioError:
-        try:
-            if isinstance(source, _Array):
-                return inspect_array(source.samples, source.sample_rate)
-            path = source if isinstance(source, Path) else _run_command(source, spool)
-            return inspect(path, spool, shared=uses[source] > 1)
-        except AudioError as error:
-            return AudioError(str(error))  # Without its traceback, which holds audio.
-
-    found, pending = {}, iter(uses)
-    with (
-        ThreadPoolExecutor(min(16, usable_cores())) as pool,
-        progress("Checking audio", total=len(uses), unit="file") as bar,
-    ):
-        while group := list(islice(pending, 256)):
-            for source, result in zip(group, pool.map(attempt, group), strict=True):
-                found[source] = result
-                bar.update()
-    return found
-
-
-def _run_command(command: Command, spool: Path) -> Path:
-    path = spool / uuid.uuid4().hex
-    with path.open("wb") as output:
-        done = subprocess.run(
-            ["bash", "-o", "pipefail", "-c", command.line],
-            cwd=command.folder, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE,
-            check=False,
-        )  # fmt: skip
-    if done.returncode:
-        message = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise AudioError(f"failed with exit status {done.returncode}: {message}")
-    return path
-
-
-def _clip(utterance: Utterance, recording: Recording | AudioError) -> Clip | Problem:
-    try:
-        if isinstance(recording, AudioError):
-            raise BadRowError(f"{utterance.audio_name} {recording}")
-        if utterance.sample_rate not in (None, recording.rate):
-            raise BadRowError(
-                f"it gives sample_rate={utterance.sample_rate}, and {utterance.audio_name} is at "
-                f"{recording.rate} Hz"
-            )
-        if utterance.channel is None and recording.channels > 1:
-            utterance = replace(utterance, channel=0 if utterance.first_channel else utterance.side)
-        if (utterance.channel or 0) >= recording.channels:
-            raise BadRowError(
-                f"it asks for channel {utterance.channel} (counting from 0) of "
-                f"{utterance.audio_name}, which has {recording.channels}"
-            )
-        return Clip(utterance, recording, *_stretch(utterance, recording))
-    except BadRowError as error:
-        return Problem(utterance.origin or utterance.id, str(error), utterance.id)
-
-
-def _stretch(utterance: Utterance, recording: Recording) -> tuple[int, int]:
-    """Return the first frame and the number of frames."""
-    length_s, offset_s = recording.frames / recording.rate, utterance.offset_s or 0.0
-    end_s = length_s if utterance.duration_s is None else offset_s + utterance.duration_s
-    if offset_s >= length_s or end_s > length_s + utterance.max_overrun_s:
-        reach = f"starts at {offset_s:g}" if offset_s >= length_s else f"ends at {end_s:g}"
-        raise BadRowError(f"it {reach} s, past the end of {utterance.audio_name} at {length_s:g} s")
-    if utterance.offset_s is None and end_s >= length_s - utterance.max_overrun_s:
-        return 0, recording.frames
-    start = round(offset_s * recording.rate)
-    return start, min(round(end_s * recording.rate), recording.frames) - start

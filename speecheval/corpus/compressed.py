@@ -1,14 +1,22 @@
 """MP3, Ogg, Opus, m4a, webm and shortened SPHERE, through PyAV's bundled FFmpeg."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from speecheval.console import counted, log
+
 # FFmpeg also opens playlists, which would let a corpus point it at other files and at hosts.
 _FORMATS = "mp3,ogg,mov,mp4,m4a,matroska,webm,aac,nistsphere,wav,w64,flac,aiff,amr,au"
 _SLACK_S = 0.15
+# Every AAC encoder's edit list hides less than this, its own delay.
+_EDITED_S = 0.5
+# So few bytes after the audio hold no speech. MP3 encoders and taggers leave more than others.
+_STRAY_BYTES, _MP3_STRAY_BYTES = 64, 2048
+_LONGEST_ID3V1_BYTES = 355
 _BLOCK_FRAMES = 1 << 16
 # MPEG layer III bit rates in kbit/s, by the header's index: for MPEG-1, and for later versions.
 _KBPS = (
@@ -31,38 +39,102 @@ def needs_sph2pipe(path: Path) -> bool:
     return head.startswith(b"NIST") and b"ulaw,embedded-shorten" in head
 
 
-def decode_blocks(path: Path) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the rate and float32 `[frames, channels]`; at the end, raise if audio is missing."""
-    import av
+def is_filler(tail: bytes) -> bool:
+    """Tell whether what follows a file's audio is only tags and padding."""
+    tail = tail.lstrip(b"\0")
+    if tail.startswith(b"ID3") and len(tail) >= 10:
+        size = sum(byte << 7 * place for place, byte in enumerate(reversed(tail[6:10])))
+        return is_filler(tail[10 + size :])
+    if tail.startswith(b"TAG") and len(tail) <= _LONGEST_ID3V1_BYTES:
+        return True
+    is_other_tag = tail.startswith((b"APETAGEX", b"LYRICSBEGIN")) or b"APETAGEX" in tail[-160:]
+    return is_other_tag or len(tail.rstrip(b"\0")) <= _STRAY_BYTES
 
+
+def decode_blocks(path: Path, track: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the rate and float32 `[frames, channels]`; raise AudioError if audio is missing.
+
+    `track` counts the file's audio tracks from 0. It is needed where there are several.
+    """
     if needs_sph2pipe(path):
         raise AudioError("is µ-law packed with shorten. Decode it with sph2pipe")
+    with _open(path) as container:
+        yield from _decode(path, container, _audio_track(container, track))
+
+
+def count_packed_frames(path: Path) -> int:
+    """Count the samples in a FLAC file's packets, whatever its header states, without decoding."""
+    with _open(path) as container:
+        return sum(packet.duration or 0 for packet in container.demux(audio=0))
+
+
+def require_track(track: int | None, tracks: int) -> None:
+    if track is not None and track >= tracks:
+        raise AudioError(
+            f"has {counted(tracks, 'audio track')}, and so no track {track} (counting from 0)"
+        )
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    import av
+
     with path.open("rb") as source:
         try:
-            container = av.open(source, "r", options={"format_whitelist": _FORMATS})
+            # Tags are often in some other encoding than UTF-8, and none is needed to decode.
+            container = av.open(
+                source, "r", options={"format_whitelist": _FORMATS}, metadata_errors="replace"
+            )
         except (av.FFmpegError, OSError) as error:
             raise AudioError("is not audio in a known format, or its header is damaged") from error
         with container:
-            if not container.streams.audio:
-                raise AudioError("has no audio track")
             try:
-                yield from _decode(path, container)
+                yield container
+            except av.error.PatchWelcomeError as error:
+                raise AudioError(
+                    "uses a feature that FFmpeg lacks, such as chained streams in different formats"
+                ) from error
             except (av.FFmpegError, ValueError) as error:
                 reason = getattr(error, "strerror", error)
                 raise AudioError(f"is truncated or damaged: {reason}") from error
 
 
-def _decode(path: Path, container: Any) -> Iterator[tuple[int, np.ndarray]]:
+def _audio_track(container: Any, track: int | None) -> Any:
+    streams = container.streams.audio
+    if not streams:
+        raise AudioError("has no audio track")
+    if track is None and len(streams) > 1:
+        listed = "; ".join(f"{number}: {_describe(each)}" for number, each in enumerate(streams))
+        raise AudioError(
+            f"has {len(streams)} audio tracks ({listed}). Choose one with data.track=N, or for "
+            "each row with a column audio_track"
+        )
+    require_track(track, len(streams))
+    if streams[track or 0].codec_context is None:
+        raise AudioError("is in a codec that FFmpeg cannot decode")
+    return streams[track or 0]
+
+
+def _describe(stream: Any) -> str:
+    codec = stream.codec_context
+    details = [stream.metadata.get("title"), stream.language if stream.language != "und" else None]
+    if codec is not None:
+        details += [codec.name, counted(codec.channels, "channel"), f"{codec.sample_rate} Hz"]
+    return ", ".join(filter(None, details))
+
+
+def _decode(path: Path, container: Any, stream: Any) -> Iterator[tuple[int, np.ndarray]]:
     import av
 
-    stream = container.streams.audio[0]
     to_float = av.AudioResampler("flt", frame_size=_BLOCK_FRAMES)
-    decoded_s, first_at, last = 0.0, None, b""
+    timeline, first_at, last = _Timeline(), None, b""
     kind, size = container.format.name, path.stat().st_size
     for packet in container.demux(stream):
         is_last = packet.size and (packet.pos or 0) + packet.size >= size
         if kind == "mp3" and is_last and not bytes(packet).startswith(b"\xff"):
-            continue  # Padding or a tag, after the last frame.
+            if packet.size > _MP3_STRAY_BYTES and not is_filler(bytes(packet)):
+                raise AudioError(f"has {packet.size} bytes after its last MP3 frame")
+            continue
         frames = packet.decode()
         if packet.size:
             first_at, last = packet.pos if first_at is None else first_at, bytes(packet)
@@ -70,24 +142,65 @@ def _decode(path: Path, container: Any) -> Iterator[tuple[int, np.ndarray]]:
             frames.append(None)
         for frame in frames:
             if frame is not None:
+                timeline.add(frame)
                 frame.pts = None
             for block in to_float.resample(frame):
-                decoded_s += block.samples / block.sample_rate
                 yield block.sample_rate, block.to_ndarray().reshape(block.samples, -1)
-    stated_s = _stated_s(path, container, first_at or 0)
-    if stated_s and decoded_s < stated_s - _SLACK_S:
+    stated_s = _stated_s(path, container, stream, first_at or 0)
+    if stated_s and timeline.decoded_s < stated_s - _SLACK_S:
         raise AudioError(
-            f"is truncated: its header states {stated_s:.2f} s, and {decoded_s:.2f} s follow"
+            f"is truncated: its header states {stated_s:.2f} s, and {timeline.decoded_s:.2f} s "
+            "follow"
         )
     if kind == "mp3" and len(last) < _mp3_frame_bytes(last, stream.rate):
         raise AudioError("is truncated: it ends in the middle of a frame")
-    if kind == "ogg" and not _ogg_is_closed(path):
-        raise AudioError("is truncated: its last page is missing")
+    if "mp4" in kind:
+        _tell_of_edit_list(path, stream, timeline)
 
 
-def _stated_s(path: Path, container: Any, first_packet_at: int) -> float | None:
+class _Timeline:
+    """Follows a track's decoded frames, and refuses a gap between them or a change of format."""
+
+    def __init__(self) -> None:
+        self.decoded_s = 0.0
+        self.frames = 0
+        self._format: str | None = None
+        self._next_s: float | None = None
+
+    def add(self, frame: Any) -> None:
+        own = f"{counted(len(frame.layout.channels), 'channel')} at {frame.sample_rate} Hz"
+        if self._format not in (None, own):
+            raise AudioError(
+                f"changes from {self._format} to {own} after {self.decoded_s:.2f} s. Convert its "
+                "parts to one format before joining them"
+            )
+        duration_s, start_s = frame.samples / frame.sample_rate, frame.time
+        if None not in (start_s, self._next_s) and start_s - self._next_s > _SLACK_S:
+            raise AudioError(
+                f"has a gap of {start_s - self._next_s:.2f} s after {self.decoded_s:.2f} s. If it "
+                "is a pause, fill it with ffmpeg's -af aresample=async=1"
+            )
+        self._format, self._next_s = own, None if start_s is None else start_s + duration_s
+        self.decoded_s += duration_s
+        self.frames += 1
+
+
+def _tell_of_edit_list(path: Path, stream: Any, timeline: _Timeline) -> None:
+    """An editor can trim an MP4 file by an edit list, which hides audio and leaves it in place."""
+    packet_s = (stream.codec_context.frame_size or 0) / stream.rate
+    if (hidden_s := (stream.frames - timeline.frames) * packet_s) > _EDITED_S:
+        log.warning(
+            "%s has an edit list that hides %.1f s of its audio. As in a player, only the other "
+            "%.1f s are used.",
+            path,
+            hidden_s,
+            timeline.decoded_s,
+        )
+
+
+def _stated_s(path: Path, container: Any, stream: Any, first_packet_at: int) -> float | None:
     """Return the length that the file states, and None where FFmpeg only estimates one."""
-    kind, stream = container.format.name, container.streams.audio[0]
+    kind = container.format.name
     if kind == "mp3":
         with path.open("rb") as source:
             source.seek(max(0, first_packet_at - 2048))
@@ -106,14 +219,3 @@ def _mp3_frame_bytes(frame: bytes, rate: int) -> int:
         return 0
     later_version = not frame[1] & 0x08
     return (72_000 if later_version else 144_000) * _KBPS[later_version][frame[2] >> 4] // rate
-
-
-def _ogg_is_closed(path: Path) -> bool:
-    with path.open("rb") as source:
-        source.seek(max(0, path.stat().st_size - 70_000))
-        tail = source.read()
-    page = tail[tail.rfind(b"OggS\0") :]
-    if len(page) < 27:
-        return False
-    body = 27 + page[26]
-    return bool(page[5] & 0x04) and len(page) >= body + sum(page[27:body])

@@ -141,7 +141,10 @@ def _digest(clips: Iterable[Clip], groups: Iterable[tuple[str, SegmentGroup]]) -
     for clip in clips:
         utterance = clip.utterance
         identity = [utterance.id, utterance.text, clip.recording.digest, clip.start, clip.frames]
-        total.update(json.dumps([*identity, utterance.channel, utterance.via_rate]).encode())
+        identity += [utterance.channel, utterance.via_rate]
+        if utterance.track:
+            identity.append(utterance.track)
+        total.update(json.dumps(identity).encode())
     for name, group in groups:
         total.update(json.dumps([name, group.segments, group.text]).encode())
     return total.hexdigest()[:16]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from speecheval.console import log
 from speecheval.corpus.options import CorpusOptions
-from speecheval.corpus.utterance import Entry, Utterance, is_array
+from speecheval.corpus.utterance import Command, Entry, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.columns import seconds
 from speecheval.io.ids import Place, default_ids, plain_id
@@ -97,7 +97,8 @@ def _refuse_column(key: str, column: str, utterances: Sequence[Utterance], also:
 
 def audio_key(utterance: Utterance) -> Hashable:
     """Return a value that the utterances of one file, command or array share."""
-    return id(utterance.audio) if is_array(utterance.audio) else utterance.audio_name
+    audio = utterance.audio
+    return audio if isinstance(audio, Path | Command) else id(audio)
 
 
 def _recording_names(utterances: Sequence[Utterance]) -> list[str]:

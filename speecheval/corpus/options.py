@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from speecheval.console import log
+from speecheval.corpus.utterance import channel_index
 from speecheval.errors import RequestError
+from speecheval.io.tables import BadRowError
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,16 @@ class CorpusOptions:
             raise RequestError(
                 "data.group_text and data.group_refs both say where the references are. Give one."
             )
+
+    @property
+    def channel_number(self) -> int | None:
+        """`channel`, counted from 0."""
+        try:
+            return None if self.channel is None else channel_index(self.channel, first=0)
+        except BadRowError as error:
+            raise RequestError(
+                f"data.channel={self.channel} must be a number from 0, a letter, left or right."
+            ) from error
 
     @property
     def row_limit(self) -> int | None:

@@ -162,7 +162,7 @@ def test_a_compressed_file_is_decoded_once_for_all_its_segments(suffix, monkeypa
     file = write_audio(f"a.{suffix}", hertz=130, seconds=4, rate=RATE).name
     whole = hyps(file).audio
     decoded, decode = [], audio.decode_blocks
-    monkeypatch.setattr(audio, "decode_blocks", lambda path: decoded.append(path) or decode(path))
+    monkeypatch.setattr(audio, "decode_blocks", lambda *args: decoded.append(args) or decode(*args))
     rows = [{"audio": file, "offset": start / 4, "duration": 0.25} for start in range(16)]
     segments = hear(Manifest(str(write_text("m.jsonl", *rows)))).values()
     assert len(decoded) == 1
