@@ -10,11 +10,38 @@ from speecheval.errors import RequestError, suggestion
 LIBRARYS_MAX_LENGTH = 20
 # Settings that would change transformers' greedy text, with the value at which each does nothing.
 _NOT_APPLIED = {
-    "repetition_penalty": 1, "no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0,
-    "encoder_repetition_penalty": 1, "condition_on_prev_tokens": False, "no_speech_threshold": None,
-    "bad_words_ids": None, "sequence_bias": None, "forced_eos_token_id": None,
-    "exponential_decay_length_penalty": None, "force_unique_generate_call": False,
-}  # fmt: skip
+    "bad_words_ids": None,
+    "condition_on_prev_tokens": False,
+    "encoder_no_repeat_ngram_size": 0,
+    "encoder_repetition_penalty": 1,
+    "exponential_decay_length_penalty": None,
+    "force_unique_generate_call": False,
+    "force_words_ids": None,
+    "forced_bos_token_id": None,
+    "forced_eos_token_id": None,
+    "guidance_scale": 1,
+    "max_time": None,
+    "min_length": 0,
+    "min_new_tokens": 0,
+    "no_repeat_ngram_size": 0,
+    "no_speech_threshold": None,
+    "repetition_penalty": 1,
+    "sequence_bias": None,
+    "stop_strings": None,
+    "watermarking_config": None,
+}
+
+
+def unsupported_settings(generation: Mapping[str, Any]) -> list[str]:
+    """Name the settings of a generation config that only transformers' decoder applies."""
+    found = [key for key, idle in _NOT_APPLIED.items() if generation.get(key) not in (None, idle)]
+    ends = generation.get("eos_token_id")
+    if isinstance(ends, list) and len(set(ends)) > 1:
+        found.append("more than one eos_token_id")
+    # With this flag transformers ignores Whisper's own keys, and so builds another prompt.
+    if generation.get("_from_model_config") and generation.get("lang_to_id"):
+        found.append("_from_model_config")
+    return found
 
 
 @dataclass(frozen=True)
@@ -40,17 +67,6 @@ class WhisperRules:
         language: str | None,
         task: str | None,
     ) -> "WhisperRules":
-        for key, idle in _NOT_APPLIED.items():
-            if generation.get(key) not in (None, idle):
-                raise RequestError(
-                    f"This checkpoint's generation config sets {key}, which only "
-                    "model.decoder=transformers applies."
-                )
-        if generation.get("_from_model_config") and generation.get("lang_to_id"):
-            raise RequestError(
-                "This checkpoint's generation config has _from_model_config, for which "
-                "transformers ignores its languages. Delete that key."
-            )
         languages = {
             code[2:-2]: token for code, token in (generation.get("lang_to_id") or {}).items()
         }

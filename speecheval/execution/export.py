@@ -16,7 +16,7 @@ from speecheval.export.network import HasReferences
 from speecheval.export.precision import network_in_precision
 from speecheval.io.files import new_folder
 from speecheval.measure.machine import cpu_kind
-from speecheval.models.base import ENCODER
+from speecheval.models.base import ENCODER, Model
 from speecheval.models.folder import copy_graph, describe_in, graph_path, save_references
 from speecheval.models.fused_step import has_nemos_names, write_fused
 from speecheval.models.profiles import build_profiles
@@ -77,6 +77,13 @@ def _filling(folder: Path) -> Iterator[Path]:
     finished.rmdir()
 
 
+def _model_to_export(parts: Components) -> Model:
+    model = parts.network_model("export")
+    if model.decoder:
+        model.decoder.refuse_fallback()
+    return model
+
+
 def _write_graph(parts: Components, folder: Path, *, as_timed: bool) -> None:
     precision = parts.placement.precision
     if precision == "tf32":
@@ -90,7 +97,7 @@ def _write_graph(parts: Components, folder: Path, *, as_timed: bool) -> None:
             "not be valid. Use runtime=trt, or precision=fp16."
         )
     target = parts.target() if as_timed or native else Target(Device(), precision)
-    model, cpu, portable = parts.network_model("export"), None, {}
+    model, cpu, portable = _model_to_export(parts), None, {}
     for name, own in plan_targets(model, target, parts.padding, 1).items():
         network = model.networks[name]
         held = own.precision or network.graph().precision
@@ -119,7 +126,7 @@ def _write_graph(parts: Components, folder: Path, *, as_timed: bool) -> None:
 def _write_engine(parts: Components, backend: BuildsEngines, folder: Path) -> None:
     asked = parts.placement
     target = Target(backend.select_build_device(asked.device, asked.precision), asked.precision)
-    model = parts.network_model("export")
+    model = _model_to_export(parts)
     targets = plan_targets(model, target, parts.padding, asked.batch_size, for_gpu=True)
     for name, own in targets.items():
         with target.device.activate():

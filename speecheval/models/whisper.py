@@ -28,7 +28,7 @@ from speecheval.models.whisper_decoder import (
     ENCODER_TYPE,
     WHOLE_TYPE,
     WhisperDecoder,
-    read_rules,
+    runtime_decoder,
 )
 from speecheval.tensors import TensorSpec
 
@@ -47,13 +47,15 @@ class WhisperModel:
     revision: str | None = None
     language: str | None = None
     task: Task | None = None
-    decoder: Literal["transformers", "runtime"] = "transformers"
+    decoder: Literal["transformers", "runtime"] = "runtime"
+    adapter: str | None = None
 
     def load(self, features: FeatureChoice) -> Model:
-        checkpoint = find_checkpoint(self.path, self.revision)
+        checkpoint = find_checkpoint(self.path, self.revision, adapter=self.adapter)
         model = self.describe(checkpoint, features)
         networks = _networks(checkpoint, cached_spec(checkpoint.digest, partial(_spec, checkpoint)))
-        names = networks if self.decoder == "runtime" else [ENCODER]
+        assert model.decoder
+        names = networks if model.decoder.rules else [ENCODER]
         return replace(model, networks={name: networks[name] for name in names})
 
     def describe(self, checkpoint: Checkpoint, features: FeatureChoice) -> Model:
@@ -73,8 +75,10 @@ class WhisperModel:
         # transformers refuses to tell an English-only model its language.
         is_implied = config["vocab_size"] == _MULTILINGUAL_TOKENS - 1 and self.language == "en"
         language = None if is_implied else self.language
-        rules = read_rules(checkpoint, language, self.task) if self.decoder == "runtime" else None
-        decoder = WhisperDecoder(checkpoint, language, self.task, rules)
+        if self.decoder == "runtime":
+            decoder = runtime_decoder(checkpoint, language, self.task)
+        else:
+            decoder = WhisperDecoder(checkpoint, language, self.task)
         digest = compute_digest([checkpoint.digest, self.language, self.task])
         return Model(self.path, digest, spec, {}, checkpoint.revision, decoder)
 
@@ -96,10 +100,16 @@ def around_graphs(
         )
     source = WhisperModel(str(settings), None, config.get("language"), config.get("task"))
     if kind == ENCODER_TYPE:
-        model = source.load(features)
+        model = replace(source, decoder="transformers").load(features)
     else:
-        model = replace(source, decoder="runtime").describe(find_settings(settings), features)
+        model = source.describe(find_settings(settings), features)
     assert model.decoder
+    if model.decoder.unsupported:
+        raise RequestError(
+            f"The generation config in {settings} sets {model.decoder.unsupported}, which only "
+            "transformers' decoder applies, and this export has no weights for that decoder. Run "
+            "or export the original checkpoint with model=whisper model.decoder=transformers."
+        )
     sized = {name: _sized(each, model.decoder.checkpoint.config) for name, each in graphs.items()}
     digest = compute_digest([model.digest, *(each.digest for each in graphs.values())])
     return replace(model, digest=digest, networks={k: read_network(g) for k, g in sized.items()})

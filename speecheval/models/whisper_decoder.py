@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from speecheval.decoding.whisper_rules import WhisperRules
-from speecheval.errors import RequestError
+from speecheval.decoding.whisper_rules import WhisperRules, unsupported_settings
+from speecheval.errors import RequestError, UnsupportedError
 from speecheval.models.hub import Checkpoint
 
 # What `export` calls a Whisper folder with the encoder's graph alone, and one with every graph.
@@ -18,12 +18,17 @@ DECODER_FOLDER = "decoder"
 
 @dataclass(frozen=True)
 class WhisperDecoder:
-    """It has `rules` where it runs under the runtime, and none where transformers runs it."""
+    """Whisper's decoder. It has `rules` if it runs under the runtime, and else transformers runs it.
+
+    `unsupported` names the checkpoint's settings that keep it from running under the runtime,
+    although that was asked for.
+    """
 
     checkpoint: Checkpoint
     language: str | None
     task: str | None
     rules: WhisperRules | None = None
+    unsupported: str | None = None
 
     @property
     def prompt(self) -> dict[str, str | None]:
@@ -31,6 +36,15 @@ class WhisperDecoder:
 
     def tokenizer(self) -> Any:
         return self.checkpoint.load("AutoTokenizer")
+
+    def refuse_fallback(self) -> None:
+        """Refuse to leave the decoder in PyTorch, unless the user chose that."""
+        if self.unsupported:
+            raise UnsupportedError(
+                f"This checkpoint's generation config sets {self.unsupported}, which only "
+                "transformers' decoder applies. Set model.decoder=transformers to keep the decoder "
+                "in PyTorch and fp32, with only the encoder under this runtime."
+            )
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Copy what the exported graphs lack beside them, and return entries for config.json."""
@@ -41,10 +55,16 @@ class WhisperDecoder:
         return {"model_type": WHOLE_TYPE if self.rules else ENCODER_TYPE, **self.prompt}
 
 
-def read_rules(checkpoint: Checkpoint, language: str | None, task: str | None) -> WhisperRules:
+def runtime_decoder(
+    checkpoint: Checkpoint, language: str | None, task: str | None
+) -> WhisperDecoder:
+    """Return the decoder that runs under the runtime, or transformers' if the settings need it."""
     file = checkpoint.folder / "generation_config.json"
     try:
         generation = json.loads(file.read_bytes()) if file.is_file() else checkpoint.config
-        return WhisperRules.of(checkpoint.config, generation, language, task)
+        if unsupported := unsupported_settings(generation):
+            return WhisperDecoder(checkpoint, language, task, unsupported=", ".join(unsupported))
+        rules = WhisperRules.of(checkpoint.config, generation, language, task)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise RequestError(f"{file} is damaged, or lacks a setting: {error}.") from error
+    return WhisperDecoder(checkpoint, language, task, rules=rules)

@@ -18,6 +18,7 @@ from speecheval.models.generative import GenerativeModel
 from speecheval.runtimes.abilities import CapturesGraphs
 from speecheval.runtimes.base import Backend, Target, implementation_of
 from speecheval.runtimes.check import check_outputs
+from speecheval.runtimes.pytorch import TorchBackend
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ def load_recognizer(
             own, list, target.device.label, target.threads, "stock", None, own.timed_apart
         )
     assert backend is not None
+    if model.decoder and not isinstance(backend, TorchBackend):
+        model.decoder.refuse_fallback()
     targets, device = plan_targets(model, target, padding, batch_size), target.device
     opened = {
         name: resources.enter_context(closing(backend.open(model.networks[name], each)))

@@ -84,10 +84,12 @@ class TransformersWhisper(WhisperRecognizer):
         settings: WhisperDecoder,
     ) -> None:
         super().__init__(spec, runtimes, device, settings)
-        log.info(
-            "Only Whisper's encoder runs under the runtime. model=whisper model.decoder=runtime "
-            "puts its decoder there too."
-        )
+        if settings.unsupported:
+            log.info(
+                "This checkpoint's generation config sets %s, so transformers runs its decoder, "
+                "in fp32.",
+                settings.unsupported,
+            )
         self._model = settings.checkpoint.load_weights(_Whisper, encoder_layers=0).to(device.place)
         generation = self._model.generation_config
         if generation.max_length in (None, LIBRARYS_MAX_LENGTH) and not generation.max_new_tokens:
@@ -100,10 +102,16 @@ class TransformersWhisper(WhisperRecognizer):
         try:
             with quiet_libraries():
                 tokens = model.generate(
-                    values, attention_mask=valid_frames(frames, values.shape[2]).long(),
-                    return_timestamps=long_form, num_beams=1, do_sample=False,
-                    stopping_criteria=[endings], **self.settings.prompt,
-                )  # fmt: skip
+                    values,
+                    attention_mask=valid_frames(frames, values.shape[2]).long(),
+                    return_timestamps=long_form,
+                    num_beams=1,
+                    do_sample=False,
+                    stopping_criteria=[endings],
+                    # With a static cache on a GPU, generate would compile within the timed pass.
+                    disable_compile=True,
+                    **self.settings.prompt,
+                )
         except ValueError as error:
             raise RequestError(f"Whisper cannot decode: {first_line(error)[:300]}") from error
         codes = {token: code[2:-2] for code, token in getattr(generation, "lang_to_id", {}).items()}

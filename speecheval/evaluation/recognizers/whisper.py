@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Chunk, Plan, build_plan
-from speecheval.batching.prefetch import Loader
+from speecheval.batching.plan import Batch, Chunk, Plan, SpeechFinder, build_plan
 from speecheval.decoding.attention import WhisperSearch
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import UnsupportedError
@@ -63,18 +62,21 @@ class WhisperRecognizer(NetworkRecognizer, ABC):
         lengths: Mapping[str, int],
         padding: Padding,
         batch_size: int,
-        load: Loader | None = None,
+        find_speech: SpeechFinder | None = None,
     ) -> Plan:
-        """Audio beyond one window goes alone through long-form decoding."""
+        """By default, audio beyond one window goes alone through long-form decoding."""
         window_s = self._samples / self.shape_rules.sample_rate
         if padding.name == "fixed" and padding.seconds != window_s:
             raise UnsupportedError(f"Whisper pads to {window_s:g} s and to no other length.")
-        chunking = padding.overflow == "chunk"
-        long = {name: n for name, n in lengths.items() if n > self._samples and chunking}
+        long_form = padding.overflow in ("auto", "chunk")
+        long = {name: n for name, n in lengths.items() if n > self._samples and long_form}
         short = {name: n for name, n in lengths.items() if name not in long}
-        plan = build_plan(short, padding, batch_size, self.shape_rules)
+        plan = build_plan(short, padding, batch_size, self.shape_rules, find_speech)
+        if not long:
+            return plan
         alone = [Batch((Chunk(name, 0, n),), *self._shape(1)) for name, n in long.items()]
-        return replace(plan, batches=[*plan.batches, *alone], chunked=frozenset(long))
+        batches = [*plan.batches, *alone]
+        return replace(plan, batches=batches, chunked=frozenset(long), overflow="long-form")
 
     def padded_samples(self, batch: Batch) -> int:
         # Whisper pads the waveform, not the features: its silence is the log of zero.
