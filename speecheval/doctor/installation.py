@@ -51,11 +51,14 @@ def mismatches(built_for: Mapping[str, str], driver: str | None) -> list[str]:
     if driver is None:
         return []
     if "torch" not in built_for:
-        return ["This machine has an NVIDIA driver, and torch was built without CUDA. "
-                "Install a CUDA build of torch."]  # fmt: skip
+        return [
+            "This machine has an NVIDIA driver, and torch was built without CUDA. "
+            "Install a CUDA build of torch, and the same build of torchaudio."
+        ]
     faults = [
         f"{name} was built for CUDA {version}, and the driver runs only up to {driver}. "
         f"Update the driver, or install a build for CUDA {_major(driver)}."
+        + (" torchaudio must be the same build as torch." if name == "torch" else "")
         for name, version in built_for.items()
         if _major(version) > _major(driver)
     ]
@@ -63,7 +66,7 @@ def mismatches(built_for: Mapping[str, str], driver: str | None) -> list[str]:
     if theirs and _major(theirs) != _major(own):
         faults.append(
             f"onnxruntime-gpu was built for CUDA {theirs}, and torch brings the libraries of CUDA "
-            f"{own}. Install builds of the two for the same major version."
+            f"{own}. Install builds of the two, and of torchaudio, for the same major version."
         )
     return faults
 

@@ -25,6 +25,11 @@ def plan_targets(
             else:
                 profile = StepLayout.of(model.networks).profile(network, batch_size)
             targets[name] = replace(
-                target, precision=cast(Precision | None, precision), profiles=[profile], step=name
+                target,
+                precision=cast(Precision | None, precision),
+                profiles=[profile],
+                step=name,
+                # An utterance that has ended leaves Whisper's batch.
+                shapes_vary=model.decoder is not None,
             )
     return targets | {ENCODER: replace(target, profiles=build_profiles(model, padding, batch_size))}

@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,13 +19,18 @@ from omegaconf import DictConfig
 from speecheval.config.arguments import Arguments, for_hydra, override_key
 from speecheval.config.compose import compose_config, config_loader
 from speecheval.config.grid import Cell
+from speecheval.config.secrets import mask_composed
 from speecheval.console import counted, log, show_notes
 from speecheval.errors import RequestError, first_line
 from speecheval.execution.child import Failure, Row
+from speecheval.execution.sealed import sealed
 from speecheval.io.files import to_json, write_atomically
+from speecheval.results.secrets import mask_overrides
 from speecheval.results.store import new_id
 
 Task = Callable[[], Row]
+
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def launch(
@@ -40,7 +45,7 @@ def launch(
 
     On this one machine they take turns, unless they are to run `together`.
     """
-    typed = [*cells[0].arguments.typed, *filter(for_hydra, arguments.typed)]
+    typed = [*mask_overrides(cells[0].arguments.typed), *filter(for_hydra, arguments.typed)]
     overrides = Arguments(typed).overrides
     config = compose_config(command, overrides, arguments.config_dirs, with_hydra=True)
     name = config.hydra.runtime.choices["hydra/launcher"]
@@ -50,14 +55,20 @@ def launch(
         folder = Path(str(config.output.dir)).expanduser().absolute() / "sweeps" / new_id("s")
         overrides += [f"hydra.sweep.{Arguments([f'dir={folder}']).overrides[0]}"]
     overrides += ["hydra.job.name=speecheval", "hydra/hydra_logging=none"]
+    # Hydra's own copy of each job's config would hold the secrets of the user's YAML files.
+    overrides += ["hydra.output_subdir=null"]
     config = compose_config(command, overrides, arguments.config_dirs, with_hydra=True)
+    mask_composed(config)
     folder = Path(config.hydra.sweep.dir).expanduser().absolute()
     config.hydra.sweep.dir = str(folder).replace("${", "\\${")
-    remote = _Remote(tasks, Path.cwd(), folder / new_id("rows-"))
+    env = _gpus_for_jobs(config.hydra.launcher, together=together)
     log.info(
         "Sending %s through %s. The logs go under %s", counted(len(tasks), "job"), name, folder
     )
-    with config_loader() as loader, _launcher_session(config):
+    # Ray keeps its tasks in memory, and its workers may not inherit our environment.
+    sending = contextlib.nullcontext(tasks) if "ray" in config.hydra.launcher else sealed(tasks)
+    with config_loader() as loader, _launcher_session(config), sending as sent:
+        remote = _Remote(sent, Path.cwd(), folder / new_id("rows-"), env)
         context = HydraContext(loader, Callbacks(config))
         launcher = Plugins.instance().instantiate_launcher(context, remote, config)
         size = 1 if _runs_here(config.hydra.launcher) and not together else len(cells)
@@ -78,15 +89,24 @@ def launches_here(command: str, arguments: Arguments) -> bool:
 
 @dataclass(frozen=True)
 class _Remote:
-    """What a launcher calls on the machine that it chose. Rows are noted in `folder` as they come,
-    since a launcher that loses one job returns the results of none."""
+    """What a launcher calls on the machine that it chose.
+
+    Rows are noted in `folder` as they come, since a launcher that loses one job returns the results
+    of none. `env` has variables to set there, with None for one to remove.
+    """
 
     tasks: Sequence[Task]
     launch_folder: Path
     folder: Path
+    env: Mapping[str, str | None]
 
     def __call__(self, _: DictConfig) -> Row:
         show_notes()
+        for name, value in self.env.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
         number = HydraConfig.get().job.num
         # A scheduler may start a job again that it had stopped.
         if (row := self.noted(number)) is None:
@@ -108,7 +128,8 @@ class _Dispatch:
     remote: _Remote
 
     def send(self, numbers: range) -> list[Row | Failure]:
-        overrides = [self.cells[number].arguments.overrides for number in numbers]
+        typed = [mask_overrides(self.cells[number].arguments.typed) for number in numbers]
+        overrides = [Arguments(each).overrides for each in typed]
         try:
             returned = self.launcher.launch(overrides, initial_job_idx=numbers.start)
         except Exception as error:  # Each launcher has errors of its own.
@@ -168,6 +189,22 @@ def _runs_here(settings: DictConfig) -> bool:
     if "ray" not in settings:
         return not _is_slurm(settings)
     return (settings.ray.init.get("address") or os.environ.get("RAY_ADDRESS", "local")) == "local"
+
+
+def _gpus_for_jobs(settings: DictConfig, *, together: bool) -> dict[str, str | None]:
+    """Return the variable that shows a job on this machine the GPUs that the user chose.
+
+    submitit's local launcher overwrites it with GPUs 0 to `gpus_per_node` - 1, or with none. Older
+    versions of Ray empty it unless `num_gpus` is set. A cluster's scheduler sets it rightly.
+    """
+    if not _runs_here(settings) or ("ray" in settings and "num_gpus" in settings.ray.remote):
+        return {}
+    visible, limit = os.environ.get(_VISIBLE_GPUS), settings.get("gpus_per_node")
+    # Each shard picks its own GPU, by its number among all that are visible.
+    if limit is None or (together and limit > 0):
+        return {_VISIBLE_GPUS: visible}
+    gpus = map(str, range(limit)) if visible is None else visible.split(",")[:limit]
+    return {_VISIBLE_GPUS: ",".join(gpus)}
 
 
 def _warn_of_sharing(settings: DictConfig) -> None:

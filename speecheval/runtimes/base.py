@@ -21,7 +21,8 @@ class Target:
     """Where and how to run. `profiles` are the shapes to expect, for runtimes that plan ahead.
 
     `step` names a network that a decoder calls at every step. The decoder then captures any CUDA
-    graph, together with its own work.
+    graph, together with its own work. `shapes_vary` says that the inputs' shapes depend on what is
+    decoded, so a warm-up cannot run each of them.
     """
 
     device: Device
@@ -29,6 +30,7 @@ class Target:
     threads: int = 1
     profiles: Sequence[Profile] = ()
     step: str | None = None
+    shapes_vary: bool = False
 
 
 @dataclass(frozen=True)

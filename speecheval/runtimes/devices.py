@@ -6,7 +6,9 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -18,9 +20,7 @@ from speecheval.measure.contention import ContentionMeter
 from speecheval.measure.machine import cpu_name
 from speecheval.measure.memory import BYTES_PER_MB
 from speecheval.measure.nvml import GpuMonitor, open_nvml
-
-# The oldest NVIDIA driver that runs each major version of CUDA.
-_OLDEST_DRIVERS = {"12": 525, "13": 580}
+from speecheval.runtimes.cuda_builds import explain_missing_kernels, explain_old_driver
 
 
 class Device(HostTimer):
@@ -166,13 +166,36 @@ class CudaDevice(Device):
 
         Graphs that never run at once can take their memory from one `graph_pool`.
         """
-        graph = torch.cuda.CUDAGraph()
+        graphs = _GRAPHS_BY_STREAM.setdefault(self.stream_handle, _StreamGraphs())
+        graph = graphs.new_graph()
         with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
             enqueue()
-        return graph.replay
+        return partial(graphs.replay, graph)
 
     def graph_pool(self) -> Any:
         return torch.cuda.graph_pool_handle()
+
+
+class _StreamGraphs:
+    """The CUDA graphs of one stream, which all stay alive until none can be replayed.
+
+    Destroying a graph frees its stream's cuBLAS workspace, which the other graphs still use
+    (https://github.com/pytorch/pytorch/issues/193402). So each replay refers to this object.
+    """
+
+    def __init__(self) -> None:
+        self._graphs: list[Any] = []
+
+    def new_graph(self) -> Any:
+        self._graphs.append(torch.cuda.CUDAGraph())
+        return self._graphs[-1]
+
+    def replay(self, graph: Any) -> None:
+        graph.replay()
+
+
+# torch takes its streams from a pool, so two CudaDevice objects may have the same one.
+_GRAPHS_BY_STREAM: WeakValueDictionary[int, _StreamGraphs] = WeakValueDictionary()
 
 
 class _EventTimer:
@@ -217,26 +240,23 @@ def tf32(allowed: bool) -> Iterator[None]:
 
 
 def gpu_count() -> int:
-    # torch warns of an old driver, which `driver_fault` explains.
+    # torch warns of an old driver, which `gpu_fault` explains.
     with warnings.catch_warnings(action="ignore"):
         return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def driver_fault() -> str | None:
-    """Say so if the NVIDIA driver is too old for this PyTorch. Ask only where it finds no GPU."""
-    try:
-        torch.cuda.init()
-    except (RuntimeError, AssertionError) as error:
-        if found := re.search(r"driver .* too old \(found version (\d+)\)", str(error)):
-            runs, needed = int(found[1]), str(torch.version.cuda)
-            oldest = _OLDEST_DRIVERS.get(needed.partition(".")[0])
-            return (
-                f"the NVIDIA driver is too old: it runs CUDA {runs // 1000}.{runs % 1000 // 10}, "
-                f"and this PyTorch is built for CUDA {needed}. Update the driver"
-                f"{f' to {oldest} or later' if oldest else ''}, or install PyTorch, ONNX Runtime "
-                f"and TensorRT built for CUDA {runs // 1000}"
-            )
-    return None
+def gpu_fault(index: int = 0) -> str | None:
+    """Explain why PyTorch cannot use a GPU that is there: an old driver, or no kernels for it."""
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            torch.cuda.init()
+        except (RuntimeError, AssertionError) as error:
+            found = re.search(r"driver .* too old \(found version (\d+)\)", str(error))
+            return explain_old_driver(int(found[1]), str(torch.version.cuda)) if found else None
+    if index >= gpu_count():
+        return None
+    name, capability = torch.cuda.get_device_name(index), torch.cuda.get_device_capability(index)
+    return explain_missing_kernels(name, capability, torch.cuda.get_arch_list())
 
 
 def open_device(request: str, *, gpu_needed_by: str | None = None) -> Device:
@@ -247,8 +267,9 @@ def open_device(request: str, *, gpu_needed_by: str | None = None) -> Device:
         raise UnsupportedError(f"{gpu_needed_by} needs a CUDA GPU, so it cannot use device=cpu.")
     if request == "cpu":
         return Device()
-    if not gpu_count():
-        fault = driver_fault()
+    index = int(request.partition(":")[2] or 0)
+    fault = gpu_fault(index)
+    if fault or not gpu_count():
         if request == "auto" and not gpu_needed_by:
             if fault:
                 log.warning("Using the CPU, since %s.", fault)
@@ -256,13 +277,12 @@ def open_device(request: str, *, gpu_needed_by: str | None = None) -> Device:
         cause = fault or (
             "PyTorch finds none: check nvidia-smi and CUDA_VISIBLE_DEVICES"
             if torch.version.cuda
-            else "this PyTorch was built without CUDA: install a CUDA build"
+            else "this PyTorch was built without CUDA: install CUDA builds of torch and torchaudio"
         )
         raise UnsupportedError(
             f"{gpu_needed_by or f'device={request}'} needs a CUDA GPU, and {cause}. "
             "To evaluate on the CPU, use runtime=onnx or runtime=torch with device=cpu."
         )
-    index = int(request.partition(":")[2] or 0)
     if index >= gpu_count():
         raise UnsupportedError(
             f"There is no device={request}: the GPUs here are cuda:0 to cuda:{gpu_count() - 1}."

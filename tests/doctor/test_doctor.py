@@ -60,6 +60,7 @@ def test_two_onnx_runtimes_are_a_problem_with_a_hint(cli, monkeypatch):
         ({"torch": "12.8", "tensorrt-cu13": "13"}, "12.8", "tensorrt-cu13 was built for CUDA 13"),
         ({"torch": "13.0", "onnxruntime-gpu": "12.8"}, "13.0", "the same major version"),
         ({}, "13.0", "built without CUDA"),
+        ({"torch": "13.0"}, "12.4", "torchaudio must be the same build"),
     ],
 )
 def test_cuda_mismatches(built_for, driver, fault):

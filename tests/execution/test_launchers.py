@@ -17,7 +17,7 @@ def test_a_real_sweep(tiny, launcher):
     assert (fine["status"], fine["utterances"]) == ("ok", "7")
     assert "hydra" not in fine["overrides"]
     assert done.out.startswith("job  batch_size  status")
-    assert len(list(Path("my (runs)/sweeps").glob("*/1/.hydra/config.yaml"))) == 1
+    assert len(list(Path("my (runs)/sweeps").glob("*/1"))) == 1
     assert os.listdir() == ["my (runs)"]
 
 
@@ -27,6 +27,24 @@ def test_a_job_that_the_launcher_loses_is_a_row_and_local_jobs_take_turns():
     assert lost["error"].startswith("The launcher lost this job")
     assert first["span"][1] < second["span"][0]
     assert sorted(row["status"] for row in read_rows()) == ["failed", "ok", "ok"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("visible", "overrides", "seen"),
+    [
+        ("2,3", [], "2,3"),
+        (None, [], None),
+        ("2,3", ["hydra.launcher.gpus_per_node=1"], "2"),
+        ("", ["hydra.launcher.gpus_per_node=1"], ""),
+    ],
+)
+def test_a_local_job_sees_the_gpus_that_the_user_chose(monkeypatch, visible, overrides, seen):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    (outcome,) = run_sweep("normalizer.name=a", *SUBMITIT, *overrides)
+    assert outcome.row["gpus"] == seen
 
 
 def test_slurm_where_there_is_none(cli, monkeypatch):

@@ -52,7 +52,12 @@ def run(job):
     stored = job.store.save(job.record("ok", {}), {})
     if fate == "segfaults_late":
         misbehave("segfaults")
-    return stored.row | {"pid": os.getpid(), "span": [began, time.time()], "cwd": str(Path.cwd())}
+    return stored.row | {
+        "pid": os.getpid(),
+        "span": [began, time.time()],
+        "cwd": str(Path.cwd()),
+        "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+    }
 
 
 def run_sweep(*words):

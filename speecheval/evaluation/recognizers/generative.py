@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Plan, ShapeRules, build_plan
-from speecheval.batching.prefetch import Loader
+from speecheval.batching.plan import Batch, Plan, ShapeRules, SpeechFinder, build_plan
 from speecheval.console import quiet_libraries
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import RequestError, UnsupportedError, first_line
@@ -51,14 +50,6 @@ class GenerativeRecognizer:
         self._processor, self._dtype = Processor(model), _DTYPES.get(precision, torch.float32)
         trial = self._inputs([_noise(model.sample_rate)])
         self._module = model.checkpoint.load_weights(model.auto_class, dtype=self._dtype)
-        # transformers would only warn, and run the language model without its speech adapter.
-        if model.checkpoint.config.get("has_lora_adapter") and not hasattr(
-            self._module, "peft_config"
-        ):
-            raise RequestError(
-                f"{model.path} needs its LoRA adapter, which was not loaded. Run pip install peft, "
-                "and keep adapter_config.json and its weights in the model's folder."
-            )
         self._module.to(self._device.place)
         self._clock, self._encoding = StageClock(self._device), ExitStack()
         found = (self._module.get_encoder(modality) for modality in ("audio", None))
@@ -74,10 +65,10 @@ class GenerativeRecognizer:
         lengths: Mapping[str, int],
         padding: Padding,
         batch_size: int,
-        load: Loader | None = None,
+        find_speech: SpeechFinder | None = None,
     ) -> Plan:
         """The processor gets every utterance whole, and pads in its own way."""
-        if padding.name != "longest" or padding.overflow == "cut":
+        if padding.name != "longest" or padding.overflow in ("vad", "cut"):
             raise UnsupportedError(f"{self.model.path} pads in its own way. Leave out padding.")
         if lengths:
             self._require_whole(*max(lengths.items(), key=lambda each: each[1]))
@@ -195,9 +186,15 @@ class GenerativeRecognizer:
             self._encoding,
         ):
             found = self._module.generate(
-                **inputs, max_new_tokens=most, num_beams=1, do_sample=False,
-                logits_processor=[note], return_dict_in_generate=True,
-            ).sequences  # fmt: skip
+                **inputs,
+                max_new_tokens=most,
+                num_beams=1,
+                do_sample=False,
+                logits_processor=[note],
+                return_dict_in_generate=True,
+                # On a GPU, a checkpoint that asks for a static cache would compile while timed.
+                disable_compile=True,
+            ).sequences
         if batch and not torch.stack(finite).all():
             names = ", ".join(chunk.id for chunk in batch.chunks)
             raise NotFiniteError(

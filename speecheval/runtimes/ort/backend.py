@@ -14,7 +14,7 @@ from speecheval.export.network import ExportedNetwork, Network, TorchNetwork
 from speecheval.export.precision import network_in_precision
 from speecheval.export.shapes import limit_profiles
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
-from speecheval.runtimes.devices import Device, driver_fault, gpu_count, open_device
+from speecheval.runtimes.devices import Device, gpu_count, gpu_fault, open_device
 from speecheval.runtimes.ort.providers import (
     CPU,
     CUDA,
@@ -55,10 +55,11 @@ class OrtBackend(SessionSettings):
             return device
         if request.startswith("cuda"):
             raise UnsupportedError(f"{provider} cannot use device={request}.")
-        if request == "auto" and not self.provider and gpu_count():
-            log.warning("ONNX Runtime has no CUDA provider and will use the CPU. %s", GPU_HINT)
-        elif request == "auto" and not self.provider and (fault := driver_fault()):
-            log.warning("Using the CPU, since %s.", fault)
+        if request == "auto" and not self.provider:
+            if fault := gpu_fault():
+                log.warning("Using the CPU, since %s.", fault)
+            elif gpu_count():
+                log.warning("ONNX Runtime has no CUDA provider and will use the CPU. %s", GPU_HINT)
         device = open_device("cpu" if request == "auto" else request)
         if provider != CPU:
             require_loadable(provider, device, self.provider_options)

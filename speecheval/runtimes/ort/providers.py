@@ -12,7 +12,7 @@ from speecheval.export.graph import Graph
 from speecheval.io.cache import cache_directory
 from speecheval.io.files import compute_digest
 from speecheval.runtimes.base import Target
-from speecheval.runtimes.devices import CudaDevice, gpu_count
+from speecheval.runtimes.devices import CudaDevice, gpu_count, gpu_fault
 from speecheval.tensors import Profile
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -40,7 +40,8 @@ def short_name(provider: str) -> str:
 def resolve_provider(asked: str | None, device: str) -> str:
     """Return the full name of the provider that was asked for, or else of the device's."""
     if asked is None:
-        found_gpu = device == "auto" and CUDA in ort.get_available_providers() and gpu_count()
+        may_use_gpu = device == "auto" and CUDA in ort.get_available_providers()
+        found_gpu = may_use_gpu and gpu_count() and not gpu_fault()
         return CUDA if found_gpu or device.startswith("cuda") else CPU
     known = {short_name(name): name for name in ort.get_all_providers()}
     if short_name(asked) not in known:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.console import log
-from speecheval.errors import RequestError, SpeechevalError, UnsupportedError
+from speecheval.errors import RequestError, SpeechevalError, UnsupportedError, install_command
 from speecheval.export.network import Network, TorchNetwork
 from speecheval.export.precision import network_in_precision, no_qdq
 from speecheval.io.cache import remembered_sha256
@@ -16,12 +16,18 @@ from speecheval.runtimes.devices import CudaDevice, Device, gpu_count, open_devi
 from speecheval.runtimes.pytorch import require_arithmetic
 from speecheval.runtimes.tensorrt.build import (
     MAX_WORKSPACE_MB,
+    TURING,
     Recipe,
     cached_engine,
     read_description,
 )
 from speecheval.runtimes.tensorrt.engine import EngineRuntime
 from speecheval.runtimes.tensorrt.library import Choice, Library, find_library
+
+_RTX_INT8 = (
+    "NVIDIA lists only weight-only INT8 matmuls for TensorRT-RTX, so an int8 engine may compute "
+    "in floats"
+)
 
 
 @dataclass(frozen=True)
@@ -44,18 +50,22 @@ class TensorRtBackend:
         return find_library(self.library).version
 
     def select_device(self, request: str, precision: Precision | None) -> Device:
+        device = self._open_gpu(request, precision)
+        _require_true_int8(find_library(self.library), precision)
+        return device
+
+    def _open_gpu(self, request: str, precision: Precision | None) -> Device:
         # The GPU comes first: without one, some builds of TensorRT crash the interpreter.
         device = open_device(request, gpu_needed_by="runtime=trt")
-        require_arithmetic(device, precision)
-        find_library(self.library)
+        _require_kernels(find_library(self.library), device, precision)
         return device
 
     def select_build_device(self, request: str, precision: Precision | None) -> Device:
         """Open the GPU to build for. TensorRT-RTX can do without, and then builds for any."""
         if self.library == "tensorrt" or request not in ("cpu", "auto"):
-            return self.select_device(request, precision)
+            return self._open_gpu(request, precision)
         if request == "auto" and gpu_count():
-            return self.select_device(request, precision)
+            return self._open_gpu(request, precision)
         try:
             find_library("tensorrt_rtx")
         except UnsupportedError as error:
@@ -76,9 +86,10 @@ class TensorRtBackend:
             raise no_qdq("a PyTorch model")
         device = target.device
         library = find_library(self.library if device.is_gpu else "tensorrt_rtx")
-        source = network.graph()
-        precision = target.precision or source.precision
-        require_arithmetic(device, precision)
+        precision = _precision_to_build(network, target)
+        _require_kernels(library, device, precision)
+        if library.is_rtx and precision == "int8":
+            log.warning("%s. speecheval builds this engine, but will not evaluate it.", _RTX_INT8)
         graph = network_in_precision(network, precision, on_gpu=True)
         gpu = (device.name, device.capability) if isinstance(device, CudaDevice) else (None, None)
         capturable = self.cuda_graph and library.is_rtx
@@ -114,6 +125,8 @@ class TensorRtBackend:
     def open(self, network: Network, target: Target) -> EngineRuntime:
         device, library = target.device, find_library(self.library)
         assert isinstance(device, CudaDevice)
+        if not self._users_engine(target):
+            _require_true_int8(library, _precision_to_build(network, target))
         path = self.build(network, target)
         metadata = read_description(path, sha256 := _sha256(path))
         held = metadata.get("precision")
@@ -122,7 +135,8 @@ class TensorRtBackend:
                 f"{path} was built in {held or 'a precision that it does not record'}, and an "
                 f"engine cannot be converted. Leave out precision={target.precision}."
             )
-        require_arithmetic(device, held)
+        _require_kernels(library, device, held)
+        _require_true_int8(library, held)
         engine = _load(library, path, self._hint(library, path, metadata, device))
         if held is None:
             log.warning("%s does not record its precision, so that column will be empty.", path)
@@ -131,7 +145,9 @@ class TensorRtBackend:
         floats = "fp32" if str(recipe).startswith("qdq-calibrated") else None
         label = RuntimeLabel(library.version, held, provider, recipe, sha256, floats)
         graphed = self.cuda_graph and not target.step
-        return EngineRuntime(library, engine, device, label, cuda_graph=graphed)
+        return EngineRuntime(
+            library, engine, device, label, cuda_graph=graphed, shapes_vary=target.shapes_vary
+        )
 
     def _hint(
         self, library: Library, path: Path, metadata: Mapping[str, Any], device: Device
@@ -148,6 +164,34 @@ class TensorRtBackend:
         return (
             "An engine runs only under the TensorRT product and version, and on the kind of GPU, "
             f"that it was built for{origin}. Build it again for {device.name}.{rtx}"
+        )
+
+
+def _precision_to_build(network: Network, target: Target) -> str:
+    """Return the engine's precision without exporting, as a refusal should not wait for that."""
+    if target.precision:
+        return target.precision
+    return "fp32" if isinstance(network, TorchNetwork) else network.graph().precision
+
+
+def _require_kernels(library: Library, device: Device, precision: str | None) -> None:
+    """Refuse a precision that this library cannot compute on this GPU."""
+    require_arithmetic(device, precision)
+    is_turing = isinstance(device, CudaDevice) and device.capability == TURING
+    # NVIDIA's support matrix has no fp32 matmuls there, and no INT8 ones.
+    if library.is_rtx and is_turing and precision in ("fp32", "int8"):
+        raise UnsupportedError(
+            f"TensorRT-RTX has no {precision} matmuls for a Turing GPU such as the {device.name}. "
+            f"Use precision=fp16, or TensorRT itself: {install_command('trt')}"
+        )
+
+
+def _require_true_int8(library: Library, precision: str | None) -> None:
+    """Refuse to measure an int8 engine whose matmuls may run in floats."""
+    if library.is_rtx and precision == "int8":
+        raise UnsupportedError(
+            f"{_RTX_INT8}. Use precision=fp16, or TensorRT itself with runtime.library=tensorrt: "
+            f"{install_command('trt')}"
         )
 
 

@@ -19,7 +19,7 @@ from speecheval.tensors import Profile
 
 ENGINE_NAME = "model.engine"
 MAX_WORKSPACE_MB = 1 << 24
-_TURING = (7, 5)
+TURING = (7, 5)
 
 
 @dataclass(frozen=True)
@@ -120,12 +120,25 @@ def _build(library: Library, graph: Graph, recipe: Recipe) -> Any:
         call("use a profile", config.add_optimization_profile, profile)
     with _timing_cache(library, config, recipe), progress_monitor(trt) as monitor:
         config.progress_monitor = monitor
-        # TensorRT passes over kernels that need too much workspace, and may be left with none.
-        limit = f"runtime.workspace_mb={recipe.workspace_mb} may be too little. "
+        hint = _build_hint(library, recipe)
         return call(
-            f"build {graph.path}", builder.build_serialized_network, network, config,
-            hint=f"{limit if recipe.workspace_mb else ''}runtime=onnx may still run it.",
-        )  # fmt: skip
+            f"build {graph.path}", builder.build_serialized_network, network, config, hint=hint
+        )
+
+
+def _build_hint(library: Library, recipe: Recipe) -> str:
+    """Say what to try if the build fails."""
+    hints = []
+    if recipe.workspace_mb:
+        # TensorRT passes over kernels that need too much workspace, and may be left with none.
+        hints.append(f"runtime.workspace_mb={recipe.workspace_mb} may be too little.")
+    if recipe.precision in ("fp16", "bf16") and library.version.startswith("tensorrt 11."):
+        # https://github.com/NVIDIA/TensorRT/issues/4838
+        hints.append(
+            "TensorRT 11 is known to fail on some half-precision convolutions that TensorRT 10 "
+            'builds: run pip install "tensorrt<11".'
+        )
+    return " ".join([*hints, "runtime=onnx may still run it."])
 
 
 def _configure(library: Library, builder: Any, recipe: Recipe) -> Any:
@@ -136,7 +149,7 @@ def _configure(library: Library, builder: Any, recipe: Recipe) -> Any:
     (config.set_flag if recipe.precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)
     if recipe.capturable:
         config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
-    if library.is_rtx and recipe.capability == _TURING:
+    if library.is_rtx and recipe.capability == TURING:
         # By default an RTX engine is for Ampere and later.
         config.num_compute_capabilities = 1
         library.call("target Turing", config.set_compute_capability, trt.ComputeCapability.SM75, 0)

@@ -14,8 +14,11 @@ from speecheval.tensors import Shape, TensorSpec
 
 
 class ContextFactory:
-    def __init__(self, library: Library, engine: Any, device: CudaDevice) -> None:
+    def __init__(
+        self, library: Library, engine: Any, device: CudaDevice, *, shapes_vary: bool
+    ) -> None:
         self._library, self._engine, self._device = library, engine, device
+        self._shapes_vary = shapes_vary
         self._scratch = device.allocate(engine.device_memory_size_v2, torch.uint8)
         self._settings = library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if library.is_rtx:
@@ -36,10 +39,12 @@ class ContextFactory:
         settings.set_execution_context_allocation_strategy(allocation)
         kernels = call(purpose, settings.create_runtime_cache)
         call(purpose, settings.set_runtime_cache, kernels)
-        # By default a slow kernel stands in while the right one compiles. It would be timed after
-        # the warm-up, and a CUDA graph would keep it for good.
-        eager = self._library.trt.DynamicShapesKernelSpecializationStrategy.EAGER
-        settings.dynamic_shapes_kernel_specialization_strategy = eager
+        # By default a general kernel runs while one for the shape compiles in the background, which
+        # would go on into the timed pass. EAGER compiles at once, in the warm-up. Shapes that no
+        # warm-up can foresee would still compile while timed, so they keep the general kernels.
+        strategies = self._library.trt.DynamicShapesKernelSpecializationStrategy
+        strategy = strategies.NONE if self._shapes_vary else strategies.EAGER
+        settings.dynamic_shapes_kernel_specialization_strategy = strategy
         return settings, kernels
 
 

@@ -41,13 +41,14 @@ class EngineRuntime:
         label: RuntimeLabel,
         *,
         cuda_graph: bool,
+        shapes_vary: bool,
     ) -> None:
         self.label, self._device, self._cuda_graph = label, device, cuda_graph
         trt = library.trt
         self.inputs = read_tensors(trt, engine, trt.TensorIOMode.INPUT)
         self.outputs = read_tensors(trt, engine, trt.TensorIOMode.OUTPUT)
         self.profiles = read_profiles(engine, self.inputs)
-        self._new_context = ContextFactory(library, engine, device)
+        self._new_context = ContextFactory(library, engine, device, shapes_vary=shapes_vary)
         self._unused = {index: self._new_context(index) for index in range(len(self.profiles))}
         self._buffers = self._allocate()
         self._slots: dict[Hashable, _Slot] = {}

@@ -54,6 +54,14 @@ def test_the_cuda_provider_shares_torchs_stream_and_has_tf32_off(gpu, onnx):
     }  # fmt: skip
 
 
+def test_a_gpu_that_torch_has_no_kernels_for_is_left_unused_with_a_warning(gpu, onnx):
+    gpu.card.capability = (7, 0)
+    outcome = onnx()
+    assert last_run(outcome)[0]["provider"] == CPU
+    assert "Using the CPU, since this PyTorch has no kernels" in outcome.err
+    onnx("runtime.provider=cuda").refused("no kernels")
+
+
 def test_the_tensorrt_provider_gets_bounds_and_switches_that_it_can_parse(gpu, onnx):
     row, _ = last_run(onnx("runtime.provider=tensorrt", "precision=tf32", *BANDS))
     assert (row["provider"], row["precision"]) == (TENSORRT, "tf32")

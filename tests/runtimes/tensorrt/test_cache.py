@@ -64,7 +64,7 @@ def test_kernel_timings_pass_from_build_to_build_on_one_card(gpu, build, empty_c
 def test_rtx_targets_turing_only_when_it_has_to(rtx_gpu, build):
     build()
     rtx_gpu.card.capability = (7, 5)
-    build()
+    build("fp16")
     assert [plan["capabilities"] for plan in rtx_gpu.builds] == [[], ["SM75"]]
 
 

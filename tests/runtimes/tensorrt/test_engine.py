@@ -59,7 +59,7 @@ def test_shapes_may_alternate_in_buffers_that_are_allocated_once(gpu, opened, cu
             inputs = feed(rows, seed)
             result = runtime(inputs)["y"]
             opened.device.mark()
-            torch.testing.assert_close(result, product(inputs))
+            torch.testing.assert_close(result.cpu(), product(inputs))
         assert len(gpu.card.allocations) == allocations
     # Four rows fit both profiles, and take the tighter.
     assert [profile for profile, _ in gpu.runs] == [1, 0, 0, 1, 0, 1, 0, 0]
@@ -68,7 +68,8 @@ def test_shapes_may_alternate_in_buffers_that_are_allocated_once(gpu, opened, cu
 
 def test_a_call_only_queues_and_closing_waits_for_it(gpu, opened):
     with opened(rows_between(1, 4)) as runtime:
-        assert np.isnan(runtime(feed(2))["y"].numpy()).all()
+        address = runtime(feed(2))["y"].data_ptr()
+        assert np.isnan(gpu.card.allocations[address].bytes().view("float32")).all()
         assert not gpu.runs
     assert len(gpu.runs) == 1
 
@@ -81,7 +82,7 @@ def test_layer_times_come_in_order_and_leave_other_calls_unprofiled(gpu, opened)
         assert len(gpu.runs) == 3
         result = runtime(feed(3))["y"]
         opened.device.mark()
-        torch.testing.assert_close(result, product(feed(3)))
+        torch.testing.assert_close(result.cpu(), product(feed(3)))
 
 
 def test_a_shape_outside_every_profile(opened):
@@ -97,7 +98,7 @@ def test_shapes_that_clash_leave_the_runtime_usable(opened):
             runtime(feed(2) | {"scale": torch.arange(3)})
         result = runtime(feed(2))["y"]
         opened.device.mark()
-        torch.testing.assert_close(result, product(feed(2)))
+        torch.testing.assert_close(result.cpu(), product(feed(2)))
 
 
 def test_a_run_that_fails_is_a_failure_and_not_a_refusal(gpu, opened):

@@ -118,6 +118,7 @@ def test_a_driver_that_is_too_old_is_named(gpu, cli, tiny, monkeypatch):
     gpu.card.driver = 12040
     monkeypatch.setattr("torch.version.cuda", "13.0")
     cli(*tiny[:4], "runtime=trt").refused("driver is too old", "CUDA 12.4", "580 or later")
+    cli(*tiny[:4], "device=cuda", "runtime=torch").refused("install torch, torchaudio,")
     for runtime in ("torch", "onnx"):
         assert "Using the CPU, since the NVIDIA driver" in cli(*tiny[:4], f"runtime={runtime}").err
 

@@ -64,6 +64,36 @@ def test_a_precision_that_the_card_lacks(gpu, trt, precision):
     trt(f"precision={precision}").refused("needs an Ampere GPU")
 
 
+@pytest.mark.parametrize("precision", [[], ["precision=fp32"]])
+@pytest.mark.parametrize("command", [[], ["export", "to=out"]])
+def test_rtx_has_no_fp32_for_turing_and_says_so_before_the_export(
+    rtx_gpu, cli, tiny, empty_cache, command, precision
+):
+    rtx_gpu.card.capability = (7, 5)
+    inputs = tiny[:2] if command else tiny[:4]
+    cli(*command, *inputs, "runtime=trt", *precision).refused("no fp32 matmuls", "precision=fp16")
+    assert not list(empty_cache.rglob("*.onnx"))
+
+
+@pytest.mark.parametrize("precision", [[], ["precision=int8"]])
+def test_rtx_gives_no_result_that_is_labelled_int8(rtx_gpu, trt, precision):
+    trt(*precision).refused("only weight-only INT8", "runtime.library=tensorrt")
+    assert not rtx_gpu.builds
+
+
+def test_an_int8_engine_that_rtx_has_exported_is_not_evaluated(rtx_gpu, trt, cli, tmp_path):
+    exported = cli("export", *bare_model(tmp_path / "graph.onnx"), "runtime=trt", "to=out")
+    assert exported.status == 0
+    assert "will not evaluate it" in exported.err
+    trt("runtime.engine=out/model.engine").refused("only weight-only INT8")
+
+
+def test_a_failed_fp16_build_under_tensorrt_11_names_version_10(monkeypatch, cli, tiny):
+    gpu = install(monkeypatch, version="11.2.1")
+    gpu.build_error = "No low-precision conv kernel available for this strongly-typed Conv"
+    cli(*tiny[:4], "runtime=trt", "precision=fp16").refused(gpu.build_error, '"tensorrt<11"')
+
+
 def test_a_gpu_that_is_full_before_the_run(gpu, trt):
     gpu.card.memory_bytes = 0
     trt().refused("cuda:0 cannot be used: CUDA error: out of memory.", "nvidia-smi")

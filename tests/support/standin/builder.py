@@ -35,6 +35,8 @@ class Builder(Bound):
             if not monitor.step_complete("Building", step):
                 return self._reject("the build was cancelled", None)
         monitor.phase_finish("Building")
+        if "SM75" in config._capabilities and _has_fp32_weights_alone(network.path):
+            return self._reject("no FP32 GEMM is available for SM75", None)
         if gpu.build_error:
             self._reject(gpu.build_error)
             return self._reject("Cuda Runtime (CUDA driver version is insufficient)", None)
@@ -52,6 +54,11 @@ class Builder(Bound):
             config._timings._builds += 1
         gpu.builds.append(plan)
         return json.dumps(plan).encode()
+
+
+def _has_fp32_weights_alone(path):
+    types = {each.data_type for each in onnx.load(path, load_external_data=False).graph.initializer}
+    return onnx.TensorProto.FLOAT16 not in types
 
 
 class OnnxParser:

@@ -17,7 +17,7 @@ ExecutionContextAllocationStrategy = IntEnum(
     "ExecutionContextAllocationStrategy", {"STATIC": 0, "USER_MANAGED": 2}
 )
 DynamicShapesKernelSpecializationStrategy = IntEnum(
-    "DynamicShapesKernelSpecializationStrategy", {"LAZY": 0, "EAGER": 1}
+    "DynamicShapesKernelSpecializationStrategy", {"LAZY": 0, "EAGER": 1, "NONE": 2}
 )
 TORCH_TYPES = {
     DataType.FLOAT: torch.float32, DataType.HALF: torch.float16, DataType.INT32: torch.int32,

@@ -93,6 +93,7 @@ class IExecutionContext(Bound):
         if not is_capturing(stream):
             for name in outputs:
                 buffers[name].bytes()[:] = 0xFF  # NaN, for whoever reads too early.
+        self._specialize()
         self._ran_at = setting = self._setting
         frozen = is_capturing(stream)
 
@@ -106,6 +107,15 @@ class IExecutionContext(Bound):
             for layer in program.layers:
                 self.profiler.report_layer_time(layer, gpu.layer_ms)
         return True
+
+    def _specialize(self):
+        """Note the kernels that TensorRT-RTX compiles when it first meets a shape."""
+        never = DynamicShapesKernelSpecializationStrategy.NONE
+        if not self._config or self._config.dynamic_shapes_kernel_specialization_strategy == never:
+            return
+        if (key := tuple(self._shapes.items())) not in self._engine._specialized:
+            self._engine._specialized.add(key)
+            self._gpu.compiled.append(dict(self._shapes))
 
     def _buffer_fault(self, shapes):
         for name, shape in shapes.items():

@@ -2,19 +2,21 @@
 
 An engine's work waits on its stream until an event is recorded there, or torch goes on to use
 its buffers. A copy to the host arrives only when something waits for it, and until then its buffer
-holds rubbish.
+holds rubbish. Destroying a CUDA graph spoils the other graphs of its stream, as in torch 2.14.
 """
 
 import threading
 import time
 import weakref
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from tests.support.standin.placement import DEVICE, Placement, put_on_device
 
 ALIGNMENT = 512
 _ARRIVING = threading.Lock()
@@ -39,6 +41,7 @@ class Card:
     def __init__(self):
         self.name, self.capability, self.count = "Stand-in GPU", (8, 9), 1
         self.memory_bytes = 1 << 32
+        self.torch_kernels = [(7, 5), (8, 0), (8, 6), (9, 0), (10, 0), (12, 0)]
         self.streams, self.allocations = {}, {}
         self.foreign_bytes = 0  # Held by libraries other than torch.
         self.driver, self._local = 13000, threading.local()
@@ -54,6 +57,17 @@ class Card:
         held = sum(each.size for each in [*self.allocations.values()] if each.memory() is not None)
         return self.memory_bytes - self.foreign_bytes - held
 
+    def require_kernels(self):
+        major, minor = self.capability
+        if not any((major, older) in self.torch_kernels for older in range(minor + 1)):
+            raise RuntimeError(
+                "CUDA error: no kernel image is available for execution on the device"
+            )
+
+    def require_not_capturing(self):
+        if self.current_stream and is_capturing(self.current_stream):
+            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+
     def allocate(self, count, dtype):
         size = count * dtype.itemsize
         if size > self.free_bytes:
@@ -62,13 +76,15 @@ class Card:
         offset = -memory.ctypes.data % ALIGNMENT
         allocation = Allocation(weakref.ref(memory), offset, size, dtype)
         self.allocations[memory.ctypes.data + offset] = allocation
-        return torch.from_numpy(allocation.bytes()).view(dtype).as_subclass(self._ordered)
+        tensor = put_on_device(torch.from_numpy(allocation.bytes()))
+        return tensor.view(dtype).as_subclass(self._ordered)
 
 
 class Stream:
     def __init__(self, card):
         self.cuda_stream = 0x1000 + len(card.streams)
         self._queue, self._recording, self._copies = [], None, []
+        self._destroyed_graphs = 0
         card.streams[self.cuda_stream] = self
 
     def synchronize(self):
@@ -114,12 +130,12 @@ def ordered_type(card):
 def pinned_type(card):
     class Pinned(torch.Tensor):
         def to(self, *_, **__):
-            return self.as_subclass(torch.Tensor).clone()
+            return put_on_device(self.as_subclass(torch.Tensor).clone())
 
         def copy_(self, source, non_blocking=False):
             if not non_blocking or self.dtype == torch.bfloat16:
                 return super().copy_(source)
-            card.current_stream._copies.append([self.numpy(), source.detach().numpy().copy()])
+            card.current_stream._copies.append([self.numpy(), source.detach().cpu().numpy().copy()])
             self.fill_(torch.nan if self.is_floating_point() else -1)
             return self
 
@@ -155,11 +171,24 @@ class Event:
 class CUDAGraph:
     def __init__(self, card):
         self._card, self._work = card, []
+        self._stream = self._destroyed_before = None
+
+    def __del__(self):
+        if self._stream:
+            self._stream._destroyed_graphs += 1
 
     def replay(self):
+        if self._stream._destroyed_graphs != self._destroyed_before:
+            raise RuntimeError(
+                "CUDA error: an illegal memory access was encountered (destroying another graph "
+                "has freed this stream's cuBLAS workspace)"
+            )
         self._card.replays += 1
-        for work in self._work:
-            work()
+        self._stream._run()
+        # The tensors' placement was checked during the capture.
+        with torch._C.DisableTorchFunction():
+            for work in self._work:
+                work()
 
 
 class _Capture(TorchDispatchMode):
@@ -198,6 +227,8 @@ class Cuda:
         return self._card.count > 0 and self._card.driver >= 13000
 
     def init(self):
+        if not self._card.count:
+            raise RuntimeError("No CUDA GPUs are available")
         if self._card.driver < 13000:
             raise RuntimeError(
                 f"The NVIDIA driver on your system is too old (found version {self._card.driver})."
@@ -214,6 +245,9 @@ class Cuda:
 
     def get_device_capability(self, device):
         return self._card.capability
+
+    def get_arch_list(self):
+        return [f"sm_{major}{minor}" for major, minor in self._card.torch_kernels]
 
     def mem_get_info(self, device):
         if self._card.free_bytes <= 0:
@@ -240,8 +274,11 @@ class Cuda:
     @contextmanager
     def stream(self, stream):
         before, self._card._local.stream = self._card.current_stream, stream
+        # `install` follows the main thread's tensors already.
+        is_main = threading.current_thread() is threading.main_thread()
         try:
-            yield
+            with nullcontext() if is_main else Placement(self._card):
+                yield
         finally:
             self._card._local.stream = before
 
@@ -250,6 +287,7 @@ class Cuda:
         stream.synchronize()
         self._card.captures += 1
         stream._recording = cuda_graph._work
+        cuda_graph._stream, cuda_graph._destroyed_before = stream, stream._destroyed_graphs
         try:
             with _Capture(cuda_graph._work):
                 yield
@@ -258,7 +296,7 @@ class Cuda:
 
 
 class Torch:
-    """torch as devices.py sees it: every device is the CPU, and its memory the card's."""
+    """torch as devices.py sees it: the GPU is `placement.DEVICE`, and its memory the card's."""
 
     def __init__(self, card):
         self._card, self.cuda, self._pinned = card, Cuda(card), pinned_type(card)
@@ -267,7 +305,7 @@ class Torch:
         return getattr(torch, name)
 
     def device(self, kind, index=None):
-        return torch.device("cpu")
+        return DEVICE if kind == "cuda" else torch.device(kind)
 
     def empty(self, size, *, dtype, device=None, pin_memory=False):
         if device is not None:

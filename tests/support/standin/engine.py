@@ -119,6 +119,7 @@ class ICudaEngine(Bound):
         # A static input needs no entry in a profile.
         static = {name: [value.shape] * 3 for name, value in self._program.inputs.items()}
         self._profiles = [static | profile for profile in plan["profiles"] or [{}]]
+        self._specialized = set()
         card = gpu.card
         card.foreign_bytes += WEIGHTS_BYTES
         weakref.finalize(

@@ -3,7 +3,7 @@
     gpu = install(monkeypatch)
 
 Then `runtime=trt` and `device=cuda` work in this process. It computes through ONNX Runtime,
-finishes only when its stream is synchronised, and rejects what TensorRT rejects.
+finishes only when its stream is synchronised, and rejects what TensorRT and CUDA reject.
 """
 
 import json
@@ -13,7 +13,7 @@ from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 
-from tests.support.standin import builder, common, cuda, engine
+from tests.support.standin import builder, common, cuda, engine, placement
 
 
 class Gpu:
@@ -24,6 +24,7 @@ class Gpu:
         self.module = _module(self, library, version)
         self.is_rtx = library == "tensorrt_rtx"
         self.builds, self.runs, self.contexts, self.has_plugins = [], [], 0, False
+        self.compiled = []  # The inputs' shapes, each time TensorRT-RTX compiles kernels for some.
         self.delay_s, self.layer_ms = 0.0, 0.25
         self.build_error = self.run_error = None
         self.capturable, self.vectorised = True, ()
@@ -47,6 +48,7 @@ def install(monkeypatch, library="tensorrt", version="10.16.1"):
     """Put a GPU in the machine, with `library` as the only TensorRT installed."""
     gpu = Gpu(library, version)
     monkeypatch.setattr("speecheval.runtimes.devices.torch", cuda.Torch(gpu.card))
+    monkeypatch.setattr(placement.PlacementSwitch(gpu.card), "is_on", True)
     for name in ("tensorrt", "tensorrt_rtx"):
         monkeypatch.setitem(sys.modules, name, gpu.module if name == library else None)
     return gpu
