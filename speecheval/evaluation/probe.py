@@ -13,6 +13,7 @@ from speecheval.console import log
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.evaluation.recognizers.base import Recognizer
 from speecheval.evaluation.recognizers.frames import FrameRecognizer
+from speecheval.export.graph import DYNAMIC_RECIPE
 
 PROBED_UTTERANCES = 3
 # In log-probability. fp32 rounds to about 1e-4; the others round differently at every shape.
@@ -77,7 +78,8 @@ def probe_padding(
     tolerance = TOLERANCE_FP32 if exact else TOLERANCE_REDUCED
     # A last bit that tips one int8 rounding tips others after it. That would hide a real leak, so
     # it is an excuse only in a network that has none.
-    excusable = exact or (padding_exact and str(recognizer.label.quantization).startswith("qdq"))
+    keeps_rows_apart = str(recognizer.label.quantization).startswith(("qdq", DYNAMIC_RECIPE))
+    excusable = exact or (padding_exact and keeps_rows_apart)
     worst, moved, changed = 0.0, 0, 0
     for chunk, batch, own_shape in chosen:
         run_alone, waveform = partial(_first_row, recognizer, [chunk], own_shape), load(chunk)

@@ -22,6 +22,7 @@ from speecheval.evaluation.journal import FileJournal, Journal
 from speecheval.evaluation.settings import Settings
 from speecheval.evaluation.summary import Summary
 from speecheval.export.network import TorchNetwork
+from speecheval.export.precision import CONVERSION_VERSIONS
 from speecheval.features.config import FeatureChoice
 from speecheval.io.cache import remembered_sha256
 from speecheval.models.base import AnyModel, Model, ModelSource
@@ -178,13 +179,27 @@ class Session:
             return None
         return calibration_hash(self.model.encoder, self.components.backend)
 
+    @property
+    def _int8_version(self) -> int | None:
+        """Return the version of our int8 recipes, if this run quantises a network itself."""
+        if self.components.placement.precision != "int8" or not isinstance(self.model, Model):
+            return None
+        if self.components.config["runtime"].get("engine"):
+            return None
+        quantizes = any(
+            isinstance(network, TorchNetwork) or network.graph().precision != "int8"
+            for network in self.model.networks.values()
+        )
+        return CONVERSION_VERSIONS["int8"] if quantizes else None
+
     def save(self, job: Job, summary: Summary, split: str | None, known: Mapping[str, Any]) -> Run:
         columns = {**data_columns(job.config["data"], split), "features": None, **known}
         if isinstance(self.model, Model):
             changes = self.components.features.changes
             changed = [f"{key}={job.config['features'][key]}" for key in changes]
             columns["features"] = " ".join([self.model.spec.front_end.name, *changed])
-        record = job.record("ok", columns | dict(summary.row), **summary.metadata)
+        columns |= dict(summary.row)
+        record = job.record("ok", columns, int8_version=self._int8_version, **summary.metadata)
         return job.save(record | {"job_hash": job_identity(record)}, summary.files)
 
     def close(self) -> None:
@@ -203,7 +218,7 @@ class Session:
             "skipped": len(corpus.skipped),
             "normalizer": self.scoring.normalizer.label,
             "batch_size": self.options.batch_size,
-            "with_notation": sum(each.uses_notation for each in corpus.transcripts({})),
+            "with_notation": sum(t.uses_notation for t in corpus.join(corpus.transcripts({}))),
         }
         engine = job.config["runtime"].get("engine")
         if not isinstance(model := self.model, FunctionModel):
@@ -220,7 +235,8 @@ class Session:
                 "calibration_hash": self._calibration_hash,
             }
         engine_hash = engine and remembered_sha256(Path(engine).expanduser())
-        return job_identity(job.record("ok", columns, engine_hash=engine_hash))
+        record = job.record("ok", columns, engine_hash=engine_hash, int8_version=self._int8_version)
+        return job_identity(record)
 
     def _runtime_version(self) -> str:
         if isinstance(backend := self.components.backend, KnowsVersion):

@@ -1,4 +1,4 @@
-"""Rewrite a graph's fp32 layers as the operators that ONNX Runtime runs fastest on x86.
+"""Rewrite a graph's layers as the operators that ONNX Runtime runs fastest on x86.
 
 Its matmul reads a dozen rows at once, and rows that lie a power of two apart evict one
 another from the cache. Its two-dimensional convolution keeps channels in blocks, which do not.
@@ -13,6 +13,7 @@ from speecheval.export.rewrite import Matmul, Splice, find_matmuls, get_constant
 _BLOCK = 16
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 _ELEMENTWISE = {"Gelu", "Relu", "Sigmoid", "Mul"}
+_ONNX_RUNTIME_DOMAIN = "com.microsoft"
 
 
 def lay_out_for_cpu(graph: ir.Graph) -> None:
@@ -21,6 +22,8 @@ def lay_out_for_cpu(graph: ir.Graph) -> None:
             _in_two_dimensions(node)
         elif node.op_type == "ReduceL2":
             _through_gram_matrix(node)
+        elif node.op_type == "MatMulInteger":
+            _fuse_with_scales(node, graph)
     blocked: dict[ir.Value, ir.Value] = {}
     for matmul in find_matmuls(graph):
         if _suits_a_convolution(matmul, graph):
@@ -125,3 +128,19 @@ def _through_gram_matrix(node: ir.Node) -> None:
     squares = splice.apply("Abs", splice.apply("ReduceSum", terms, *axes, keepdims=keep))
     norms = splice.apply("Cast", splice.apply("Sqrt", squares), to=int(ir.DataType.FLOAT))
     splice.finish(node.outputs[0], norms)
+
+
+def _fuse_with_scales(node: ir.Node, graph: ir.Graph) -> None:
+    """Join one of our int8 matmuls with the cast and the scaling that follow it.
+
+    That saves two passes over the output. ONNX Runtime does it only for scales that are not fixed.
+    """
+    values, weight, zero_point, weight_zero_points = node.inputs
+    (cast,) = node.outputs[0].consumers()
+    (scaling,) = cast.outputs[0].consumers()
+    splice, scales = Splice(node), scaling.inputs[1]
+    one = splice.constant(np.array(1, np.float32))
+    inputs = [values, weight, one, scales, zero_point, weight_zero_points]
+    fused = splice.apply("MatMulIntegerToFloat", *inputs, domain=_ONNX_RUNTIME_DOMAIN)
+    graph.opset_imports[_ONNX_RUNTIME_DOMAIN] = 1
+    splice.finish(scaling.outputs[0], fused)

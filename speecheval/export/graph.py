@@ -23,8 +23,9 @@ _DTYPES = {
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _DYNAMIC_INT8 = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulInteger", "ConvInteger"}
 _READER_VERSION = 2
-# Where our own Q/DQ graphs name their recipe, which their operators do not show.
+# Where our own int8 graphs name their recipe, which their operators do not show.
 RECIPE_KEY = "speecheval.quantization"
+DYNAMIC_RECIPE = "dynamic-per-frame"
 CALIBRATION_KEY = "speecheval.calibration"
 # The largest weight whose products with two bytes still sum to 16 bits.
 SEVEN_BITS = 64

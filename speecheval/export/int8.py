@@ -1,6 +1,7 @@
 """Write dynamic int8 into an fp32 graph: weights scaled by column, activations by frame.
 
-ONNX Runtime's own quantiser scales activations by tensor alone, which wav2vec2 does not survive.
+ONNX Runtime's own quantiser gives a whole tensor one scale. That makes an utterance's output depend
+on the rest of its batch, and multiplies wav2vec2's errors. Here no two frames share a scale.
 """
 
 from dataclasses import dataclass
@@ -11,13 +12,16 @@ import onnx_ir as ir
 
 from speecheval.console import working
 from speecheval.errors import UnsupportedError
-from speecheval.export.graph import RECIPE_KEY, SEVEN_BITS, Graph
+from speecheval.export.graph import DYNAMIC_RECIPE, RECIPE_KEY, SEVEN_BITS, Graph
 from speecheval.export.rewrite import Matmul, Splice, find_matmuls, save
 
 _LARGEST = 127
 _SMALLEST_PEAK = 1e-12
 _FEWEST_TO_SPARE_ONE = 5
 _DYNAMIC_SINCE_OPSET, _QDQ_SINCE_OPSET = 11, 13
+# A frame that was divided by its peak lies within [-1, 1], so one fixed scale suits every frame.
+_FRAME_SCALE = np.array(1 / _LARGEST, np.float32)
+_FRAME_ZERO_POINT = np.array(_LARGEST + 1, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,22 @@ class Int8Form:
     seven_bits: bool = False
 
     def label(self, scales: str) -> str:
-        return "-".join(
-            ["qdq", scales, *["symmetric"] * self.symmetric, *["7bit"] * self.seven_bits]
-        )
+        parts = ["qdq", scales]
+        if self.symmetric:
+            parts.append("symmetric")
+        if self.seven_bits:
+            parts.append("7bit")
+        return "-".join(parts)
+
+
+@dataclass(frozen=True)
+class _QuantizedFrames:
+    """A matmul's input in 8 bits. `(values - zero_point) * scale * peaks` restores it."""
+
+    values: ir.Value
+    scale: ir.Value
+    zero_point: ir.Value
+    peaks: ir.Value
 
 
 def write_int8(source: Graph, path: Path, qdq: Int8Form | None = None) -> None:
@@ -42,11 +59,13 @@ def write_int8(source: Graph, path: Path, qdq: Int8Form | None = None) -> None:
     model = ir.load(source.path)
     matmuls = choose_matmuls(source, model, _QDQ_SINCE_OPSET if qdq else _DYNAMIC_SINCE_OPSET)
     with working("Converting the graph to int8"):
-        quantized: dict[ir.Value, tuple[ir.Value, ...]] = {}
+        quantized: dict[ir.Value, _QuantizedFrames] = {}
         for matmul in matmuls:
-            _quantize(matmul, quantized, qdq)
-        if qdq:
-            model.metadata_props[RECIPE_KEY] = qdq.label("per-frame")
+            splice = Splice(matmul.node)
+            if matmul.source not in quantized:
+                quantized[matmul.source] = _quantize_frames(matmul.source, splice)
+            _replace_matmul(matmul, quantized[matmul.source], splice, qdq)
+        model.metadata_props[RECIPE_KEY] = qdq.label("per-frame") if qdq else DYNAMIC_RECIPE
         save(model, path)
 
 
@@ -75,11 +94,6 @@ def choose_matmuls(source: Graph, model: ir.Model, opset: int = _QDQ_SINCE_OPSET
     return matmuls
 
 
-def follows_norm(value: ir.Value) -> bool:
-    producer = value.producer()
-    return producer is not None and producer.op_type == "LayerNormalization"
-
-
 def _is_step(value: ir.Value) -> bool:
     return value.shape is not None and value.shape[1:-1] == (1,)
 
@@ -87,7 +101,7 @@ def _is_step(value: ir.Value) -> bool:
 def level_frames(source: ir.Value, splice: Splice) -> tuple[ir.Value, ir.Value]:
     """Return each frame divided by its peak, and the peaks.
 
-    One step for a whole tensor would round a quiet frame beside a loud one to nothing.
+    One scale for a whole tensor would round a quiet frame beside a loud one to nothing.
     """
     high, low = (splice.reduce(kind, source, -1) for kind in ("ReduceMax", "ReduceMin"))
     floor = splice.constant(np.array(_SMALLEST_PEAK, np.float32))
@@ -95,48 +109,30 @@ def level_frames(source: ir.Value, splice: Splice) -> tuple[ir.Value, ir.Value]:
     return splice.apply("Mul", source, splice.apply("Reciprocal", peaks)), peaks
 
 
-def _quantize(
-    matmul: Matmul, quantized: dict[ir.Value, tuple[ir.Value, ...]], qdq: Int8Form | None
+def _quantize_frames(source: ir.Value, splice: Splice) -> _QuantizedFrames:
+    levelled, peaks = level_frames(source, splice)
+    scale, zero_point = splice.constant(_FRAME_SCALE), splice.constant(_FRAME_ZERO_POINT)
+    values = splice.apply("QuantizeLinear", levelled, scale, zero_point)
+    return _QuantizedFrames(values=values, scale=scale, zero_point=zero_point, peaks=peaks)
+
+
+def _replace_matmul(
+    matmul: Matmul, frames: _QuantizedFrames, splice: Splice, qdq: Int8Form | None
 ) -> None:
-    """`quantized` holds the activations that already have an int8 copy."""
-    splice, weight, source = Splice(matmul.node), matmul.weight.numpy(), matmul.source
-    steps = np.abs(weight).max(0) / (SEVEN_BITS if qdq and qdq.seven_bits else _LARGEST)
-    steps[steps == 0] = 1
-    rounded = splice.constant(np.rint(weight / steps).astype(np.int8))
-    zeros = splice.constant(np.zeros(steps.shape, np.int8))
-    if source not in quantized:
-        quantized[source] = _quantize_activations(source, splice, qdq)
-    activations, step, zero, *factors = quantized[source]
+    """Round the weights with a scale for each column, and multiply the frames by them."""
+    weight = matmul.weight.numpy()
+    scales = np.abs(weight).max(0) / (SEVEN_BITS if qdq and qdq.seven_bits else _LARGEST)
+    scales[scales == 0] = 1
+    rounded = splice.constant(np.rint(weight / scales).astype(np.int8))
+    zeros = splice.constant(np.zeros(scales.shape, np.int8))
     if qdq:
-        result = splice.apply(
+        product = splice.apply(
             "MatMul",
-            splice.apply("DequantizeLinear", activations, step, zero),
-            splice.apply("DequantizeLinear", rounded, splice.constant(steps), zeros, axis=1),
+            splice.apply("DequantizeLinear", frames.values, frames.scale, frames.zero_point),
+            splice.apply("DequantizeLinear", rounded, splice.constant(scales), zeros, axis=1),
         )
     else:
-        sums = splice.apply("MatMulInteger", activations, rounded, zero, zeros)
-        result = splice.apply("Cast", sums, to=int(ir.DataType.FLOAT))
-        factors.insert(0, splice.apply("Mul", step, splice.constant(steps)))
-    for factor in factors:
-        result = splice.apply("Mul", result, factor)
-    splice.finish(matmul.node.outputs[0], result)
-
-
-def _quantize_activations(
-    source: ir.Value, splice: Splice, qdq: Int8Form | None
-) -> tuple[ir.Value, ...]:
-    """Return the bytes, their step and their zero, and each frame's peak if it was divided out.
-
-    A norm's output has no quiet frames, and is spared that work. In a decoder's step each frame is
-    another utterance's, so there the step and the zero are fixed, and no row can affect another.
-    Q/DQ nodes have no other way.
-    """
-    is_fixed = qdq or _is_step(source)
-    if follows_norm(source) and not is_fixed:
-        return tuple(splice.node("DynamicQuantizeLinear", [source], outputs=3))
-    levelled, peaks = level_frames(source, splice)
-    if not is_fixed:
-        return *splice.node("DynamicQuantizeLinear", [levelled], outputs=3), peaks
-    step = splice.constant(np.array(1 / _LARGEST, np.float32))
-    zero = splice.constant(np.array(_LARGEST + 1, np.uint8))
-    return splice.apply("QuantizeLinear", levelled, step, zero), step, zero, peaks
+        sums = splice.apply("MatMulInteger", frames.values, rounded, frames.zero_point, zeros)
+        floats = splice.apply("Cast", sums, to=int(ir.DataType.FLOAT))
+        product = splice.apply("Mul", floats, splice.constant(scales * _FRAME_SCALE))
+    splice.finish(matmul.node.outputs[0], splice.apply("Mul", product, frames.peaks))

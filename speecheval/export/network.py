@@ -17,7 +17,7 @@ from speecheval.io.files import compute_digest
 from speecheval.tensors import ShapeRange, TensorSpec
 
 # Raise this whenever a change to the exporter or to a module under models/ changes a graph.
-EXPORT_VERSION = 2
+EXPORT_VERSION = 3
 
 Implementation = Literal["tuned", "stock"]
 

@@ -13,8 +13,9 @@ from speecheval.export.graph import Graph, read_graph
 from speecheval.export.network import Network, OnnxNetwork
 from speecheval.io.cache import cached_folder
 
-# Raise this whenever a change to a conversion changes its result.
-_CONVERSION_VERSIONS = {"int8": 2, "fp16": 2, "bf16": 2}
+# Raise a version whenever a change to its conversion changes the result. That of int8 is also part
+# of a run's identity.
+CONVERSION_VERSIONS = {"int8": 3, "fp16": 2, "bf16": 2}
 
 
 def network_in_precision(
@@ -46,14 +47,15 @@ def in_precision(
             f"{graph.path} holds {graph.quantization or graph.precision} weights, which cannot be "
             f"made {precision}. Leave precision unset, or start from the fp32 graph."
         )
-    key: list[Any] = [graph.digest, precision, _CONVERSION_VERSIONS[precision]]
+    key: list[Any] = [graph.digest, precision, CONVERSION_VERSIONS[precision]]
     write: Callable[[Path], None]
     if precision == "int8":
         from speecheval.export.int8 import Int8Form, write_int8
         from speecheval.export.static_int8 import write_static_int8
 
         form = Int8Form(symmetric=on_gpu, seven_bits=not on_gpu and u8s8_saturates())
-        key += [asdict(form)] * bool(qdq or calibration)
+        if qdq or calibration:
+            key.append(asdict(form))
         if calibration:
             key += [calibration.key, asdict(calibration.recipe)]
             write = partial(write_static_int8, graph, calibration, form)

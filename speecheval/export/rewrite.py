@@ -1,6 +1,6 @@
 """What the rewrites of a graph share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -70,16 +70,13 @@ class Splice:
     def integers(self, *values: int) -> ir.Value:
         return self.constant(np.array(values, np.int64))
 
-    def node(
-        self, kind: str, inputs: Sequence[ir.Value | None], outputs: int = 1, **attributes: Any
-    ) -> Sequence[ir.Value]:
-        results = [ir.Value(name=self._name(kind)) for _ in range(outputs)]
-        node = ir.node(kind, inputs, attributes, outputs=results, name=results[0].name)
+    def apply(
+        self, kind: str, *inputs: ir.Value | None, domain: str = "", **attributes: Any
+    ) -> ir.Value:
+        result = ir.Value(name=self._name(kind))
+        node = ir.node(kind, inputs, attributes, domain=domain, outputs=[result], name=result.name)
         self._graph.insert_before(self._replaced, node)
-        return results
-
-    def apply(self, kind: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-        return self.node(kind, inputs, **attributes)[0]
+        return result
 
     def reduce(self, kind: str, source: ir.Value, axis: int) -> ir.Value:
         if self.opset >= _AXES_ARE_INPUTS_SINCE:

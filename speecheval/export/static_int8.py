@@ -18,7 +18,7 @@ from speecheval.console import quiet_libraries, working
 from speecheval.errors import SpeechevalError, first_line
 from speecheval.export.calibration import Calibration
 from speecheval.export.graph import CALIBRATION_KEY, RECIPE_KEY, Graph, cpu_session
-from speecheval.export.int8 import Int8Form, choose_matmuls, follows_norm, level_frames
+from speecheval.export.int8 import Int8Form, choose_matmuls, level_frames
 from speecheval.export.rewrite import Matmul, Splice, save
 from speecheval.measure.memory import release_memory
 
@@ -53,7 +53,7 @@ def _write_smoothed(source: Graph, calibration: Calibration, path: Path) -> list
         factors = _factors(peaks[str(value.name)], matmuls, recipe.smoothing)
         splices = [Splice(matmul.node) for matmul in matmuls]
         scaled, frame_peaks = splices[0].apply("Mul", value, splices[0].constant(1 / factors)), None
-        if recipe.levelled == "all" or (recipe.levelled == "unnormed" and not follows_norm(value)):
+        if recipe.levelled == "all" or (recipe.levelled == "unnormed" and not _follows_norm(value)):
             scaled, frame_peaks = level_frames(scaled, splices[0])
         scaled.type, scaled.shape = ir.TensorType(ir.DataType.FLOAT), value.shape
         for matmul, splice in zip(matmuls, splices, strict=True):
@@ -64,6 +64,11 @@ def _write_smoothed(source: Graph, calibration: Calibration, path: Path) -> list
             splice.finish(matmul.node.outputs[0], result)
     save(model, path)
     return names
+
+
+def _follows_norm(value: ir.Value) -> bool:
+    producer = value.producer()
+    return producer is not None and producer.op_type == "LayerNormalization"
 
 
 def _scaled_rows(weight: ir.TensorProtocol, factors: np.ndarray) -> ir.LazyTensor:

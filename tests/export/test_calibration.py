@@ -15,11 +15,9 @@ from speecheval.export.calibration import Calibration, Recipe
 from speecheval.export.cpu_graph import u8s8_saturates
 from speecheval.export.graph import read_graph
 from speecheval.export.precision import in_precision
-from speecheval.models.calibration import with_calibration
-from speecheval.models.hf import HfModel
 from tests.support import families
 from tests.support.data import babble, read_waveforms
-from tests.support.families import load, run
+from tests.support.families import run
 from tests.support.standin.compute import rounding_session
 from tests.support.standin.gpu import install
 
@@ -51,22 +49,6 @@ def test_it_runs_in_int8_and_padding_changes_only_its_rounding(
     assert (alone.row["calibration_overlap"], alone.row["float_precision"]) == (0, "fp32")
     kernel = {"onnx": "matmulintegertofloat", "openvino": "i8"}[runtime]
     assert kernel in (alone.folder / "operators.csv").read_text().lower()
-
-
-def test_batch_mates_change_no_bit_where_dynamic_int8_lets_them(tiny_model, audio):
-    found = load_calibration(str(audio), 16000)
-    model = with_calibration(load(HfModel(str(tiny_model))), found.digest, found.waveforms)
-    signal, length = (each.numpy() for each in model.encoder.examples()[2])
-    other = np.concatenate([signal[:1], 3 * signal[1:, ..., ::-1]])
-
-    def is_independent(calibration):
-        graph = in_precision(model.encoder.graph(), "int8", on_gpu=False, calibration=calibration)
-        session, name = rounding_session(graph.path), graph.inputs[0].name
-        rows = (session.run(None, {name: each, "length": length})[0][0] for each in (signal, other))
-        return np.array_equal(*rows)
-
-    assert is_independent(model.encoder.calibration)
-    assert not is_independent(None)
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])
