@@ -14,10 +14,11 @@ from speecheval.config.job import Placement, overridden_keys
 from speecheval.config.objects import build, checked, feature_choice, keys_taken, resolve_target
 from speecheval.console import log
 from speecheval.corpus.calibration import CalibrationAudio, load_calibration
-from speecheval.corpus.checks import CorpusOptions, open_corpus
+from speecheval.corpus.checks import open_corpus
 from speecheval.corpus.corpus import Corpus
+from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.utterance import Reader
-from speecheval.errors import RequestError
+from speecheval.errors import RequestError, UnsupportedError
 from speecheval.features.config import FeatureChoice
 from speecheval.io.files import packaged
 from speecheval.measure.machine import usable_cores
@@ -28,17 +29,11 @@ if TYPE_CHECKING:
     from speecheval.models.base import AnyModel, Model, ModelSource
     from speecheval.runtimes.base import Backend, Target
 
-# A function does all of this in its own way.
-_NOT_FOR_FUNCTIONS = (
-    "runtime",
-    "precision",
-    "device",
-    "threads",
-    "features",
-    "padding",
-    "profile",
-    "calibration",
-)
+# A function uses none of these. The first kind would change a network's transcripts.
+_REFUSED_FOR_FUNCTIONS = ("precision", "calibration", "features", "padding", "runtime.engine")
+_IGNORED_FOR_FUNCTIONS = ("runtime", "device", "threads", "profile", "model.implementation")
+# A function gets long audio whole, and uses these only when `padding.overflow` is set.
+_LONG_AUDIO_KEYS = ("overflow", "max_seconds", "chunk_seconds", "overlap_seconds")
 
 
 @dataclass(frozen=True)
@@ -71,7 +66,7 @@ class Components:
         placement = checked(Placement, config)
         padding = checked(Padding, config.get("padding", {"name": "longest"}), "padding.")
         features = feature_choice(config["features"])
-        source = source or build_source(config["model"], overrides)
+        source = source or build_source(config["model"])
         if isinstance(source, FunctionModel):
             return cls(_for_function(config, overrides), source, features, None, padding, placement)
         checked(_ModelKeys, config["model"], "model.")
@@ -145,9 +140,7 @@ class Components:
         return model
 
 
-def build_source(
-    node: Mapping[str, Any], overrides: Sequence[str] = ()
-) -> "ModelSource | FunctionModel":
+def build_source(node: Mapping[str, Any]) -> "ModelSource | FunctionModel":
     """Build what `model=` names: a model family, or a function from waveforms to texts.
 
     The `_target_` may be that function itself, or a class or a function that makes it.
@@ -180,29 +173,36 @@ def build_source(
             )
         return function
 
-    # A key that a + added has been warned of.
-    changed = overridden_keys(word for word in overrides if not word.startswith("+"))
-    for key in sorted(own.keys() - arguments.keys() - {"_target_"}):
-        if own[key] is not None and f"model.{key}" in changed:
-            log.warning("%s does not take model.%s.", name, key)
     return configured_function(name, arguments, checked_create)
 
 
 def _for_function(config: Config, overrides: Sequence[str]) -> Config:
-    for key in sorted(overridden_keys(overrides) - {"padding.batch_seconds"}):
-        if key.partition(".")[0] in _NOT_FOR_FUNCTIONS or key == "model.implementation":
-            log.warning("A function runs in its own way, and does not use %s.", key)
-    name, batch_seconds = (
-        config["model"].get("name"),
-        config.get("padding", {}).get("batch_seconds"),
-    )
+    given = overridden_keys(word for word in overrides if not word.endswith("=null"))
+    padding = config.get("padding", {})
+    used = ["batch_seconds"]
+    if padding.get("overflow", "auto") != "auto":
+        used += _LONG_AUDIO_KEYS
+    for key in sorted(given - {"padding.overflow", *(f"padding.{name}" for name in used)}):
+        if key.removeprefix("padding.") in _LONG_AUDIO_KEYS:
+            raise UnsupportedError(
+                f"A function gets long audio whole, and so does not use {key}. "
+                "Add padding.overflow=vad, or leave it out."
+            )
+        names = {key, key.partition(".")[0]}
+        message = f"A function runs in its own way, and does not use {key}."
+        if names.intersection(_REFUSED_FOR_FUNCTIONS):
+            # In a sweep over models, this job alone is then left out.
+            raise UnsupportedError(f"{message} Leave it out.")
+        if names.intersection(_IGNORED_FOR_FUNCTIONS):
+            log.warning("%s", message)
+    name = config["model"].get("name")
     # With only its _target_ changed, a built-in family would lend the function its name.
     is_borrowed = not name or (packaged("conf") / "model" / f"{name}.yaml").is_file()
     return config | dict.fromkeys(("precision", "device", "threads", "calibration")) | {
         "model": config["model"] | {"name": "function" if is_borrowed else name},
         "runtime": {"name": "function"},
         "features": {"name": "auto"},
-        "padding": {"name": "longest", "batch_seconds": batch_seconds},
+        "padding": {"name": "longest", **{key: padding.get(key) for key in used}},
         "profile": False,
     }  # fmt: skip
 
@@ -212,6 +212,7 @@ def load_corpus(
     node: dict[str, Any], reader: Reader | None = None, spool: Path | None = None
 ) -> Iterator[tuple[Corpus, str | None]]:
     """Open the corpus of `data=`, or of `reader`, and give it with the split that was taken."""
-    reader = reader or build(node, "data")
-    with open_corpus(reader, checked(CorpusOptions, node, "data."), spool) as corpus:
+    options = checked(CorpusOptions, node, "data.")
+    reader = reader or build(node | {"limit": options.row_limit}, "data")
+    with open_corpus(reader, options, spool) as corpus:
         yield corpus, getattr(reader, "split", None)

@@ -18,9 +18,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from speecheval.config.arguments import Arguments, override_key
-from speecheval.config.unused import GROUPS, interpolated_keys, warn_of_unused
+from speecheval.config.unused import GROUPS, interpolated_keys, refuse_unused
 from speecheval.errors import RequestError, first_line, install_command, suggestion
 from speecheval.io.files import packaged
+from speecheval.masking import find_secrets, remember_secrets
 from speecheval.results.identity import flatten
 from speecheval.runtimes.registry import registered_runtimes
 
@@ -54,7 +55,7 @@ def load_config(command: str, arguments: Arguments) -> Config:
                 raise RequestError(f"There is no key {key}. {suggestion(key, map(str, known))}")
     plain = to_plain(config)
     allow_imports_from(arguments.config_dirs)
-    warn_of_unused(command, plain, added, used)
+    refuse_unused(command, plain, [override_key(word) for word in arguments.typed], used)
     if plain.get("runtime", {}).get("name") != "auto":
         return plain
     name = plain["model"].get("default_runtime") or "torch"
@@ -86,6 +87,7 @@ def to_plain(config: DictConfig) -> Config:
         raise RequestError(f"{error.full_key} has no default. Set {error.full_key}=...") from error
     except OmegaConfBaseException as error:
         raise RequestError(f"{error.full_key}: {first_line(error)}") from error
+    remember_secrets(find_secrets(plain))
     return dict(plain)
 
 

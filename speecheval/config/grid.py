@@ -13,7 +13,9 @@ from omegaconf import OmegaConf
 
 from speecheval.config.arguments import Arguments, for_hydra, is_literal, override_key
 from speecheval.config.compose import compose_config, config_loader
+from speecheval.config.secrets import mask_composed
 from speecheval.errors import RequestError, first_line
+from speecheval.results.secrets import mask_overrides
 
 
 @dataclass(frozen=True)
@@ -106,9 +108,11 @@ def as_yaml(command: str, arguments: Arguments) -> str:
     """Return the config, or for a sweep one YAML document for each job."""
     if not arguments.multirun:
         folders = arguments.config_dirs
-        return OmegaConf.to_yaml(compose_config(command, arguments.overrides, folders))
+        config = compose_config(command, arguments.overrides, folders)
+        mask_composed(config)
+        return OmegaConf.to_yaml(config)
     return "".join(
-        f"--- # job {number}: {shlex.join(cell.arguments.typed)}\n"
+        f"--- # job {number}: {shlex.join(mask_overrides(cell.arguments.typed))}\n"
         + as_yaml(command, cell.arguments)
         for number, cell in enumerate(expand_grid(command, arguments), 1)
     )

@@ -1,15 +1,13 @@
-"""Keys that a `+` or the user's own YAML has added, and that nothing reads."""
+"""Refusal of keys that nothing would read. Messages name no values, which may be secrets."""
 
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import yaml
 
 from speecheval.config.objects import keys_taken, resolve_target
-from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.files import packaged
 from speecheval.results.identity import flatten
@@ -28,45 +26,83 @@ def interpolated_keys(unresolved: Mapping[str, Any]) -> set[str]:
     return found
 
 
-def warn_of_unused(
-    command: str, config: Mapping[str, Any], added: Collection[str], used: Collection[str]
+def refuse_unused(
+    command: str, config: Mapping[str, Any], typed: Collection[str], used: Collection[str]
 ) -> None:
-    """`added` were typed with a `+`. `used` are known to have a use."""
-    known = {*_shipped(f"{command}.yaml"), *_shipped("evaluate.yaml"), *GROUPS, "features"}
-    for key in sorted(config.keys() - known - set(used)):
-        log.warning("Nothing uses the key %s.", key)
+    """Refuse a key that the user has set and that nothing would read.
+
+    `typed` are the keys of the overrides, and `used` are keys that are known to have a use.
+    """
+    known = {*_keys_in(f"{command}.yaml"), *_keys_in("evaluate.yaml"), *GROUPS, "features", *used}
+    if unknown := [key for key in config if key not in known and config[key] is not None]:
+        raise RequestError(f"Nothing uses the key {unknown[0]}. Remove it from your config.")
     for group in GROUPS:
-        if not isinstance(node := config.get(group), dict):
-            continue
-        general = (
-            {"dir", "csv"}
-            if group == "output"
-            else {*_shipped(f"{group}/_keys.yaml"), *_FOR_ANY_OPTION}
+        if isinstance(node := config.get(group), dict):
+            keys = [f"{group}.{key}" for key in _keys_not_taken(group, node, typed)]
+            if unused := [key for key in keys if key not in used]:
+                raise RequestError(_explain(group, node, unused))
+    if command in ("evaluate", "export"):
+        _require_enabling_keys(config, typed)
+
+
+def _keys_not_taken(group: str, node: Mapping[str, Any], typed: Collection[str]) -> list[str]:
+    """Return the keys that the user has set in a group, and that its target does not take."""
+    options = _shipped(f"{group}/*.yaml")
+    known = {"dir", "csv"} if group == "output" else {*_FOR_ANY_OPTION}
+    known |= _keys_in(f"{group}/_keys.yaml")
+    for option in options:
+        if option.get("_target_") == node.get("_target_"):
+            known |= option.keys()
+
+    def is_users(key: str) -> bool:
+        """A built-in option's defaults stay in the node when only `_target_` is changed."""
+        is_typed = any(each.split(".")[:2] == [group, key] for each in typed)
+        return is_typed or not any(option.get(key) == node[key] for option in options)
+
+    doubtful = [key for key in node if node[key] is not None and key not in known and is_users(key)]
+    # Importing a target is slow, so it is done only when a key is in doubt.
+    if not doubtful or "_target_" not in node:
+        return doubtful
+    try:
+        taken = keys_taken(resolve_target(node, group), node)
+    except RequestError:
+        return []  # The job meets the same error, and stores it as its row.
+    return [key for key in doubtful if key not in taken]
+
+
+def _explain(group: str, node: Mapping[str, Any], keys: list[str]) -> str:
+    target = str(node.get("_target_", "speecheval."))
+    if not target.startswith("speecheval."):
+        owner = target
+    else:
+        owner = f"{group}={node['name']}" if "name" in node else "speecheval"
+    message = f"{owner} does not use {', '.join(keys)}. Leave out what it does not use."
+    if group == "model":
+        message += " In a sweep, a key that only one model takes goes in that model's own YAML."
+    return message
+
+
+def _require_enabling_keys(config: Mapping[str, Any], typed: Collection[str]) -> None:
+    """Refuse a key whose effect depends on a choice that was not made at all.
+
+    Where another choice was made, as in one cell of a sweep, `Components` only warns.
+    """
+    runtime, padding = config["runtime"], config["padding"]
+    if config["calibration"] is not None and config["precision"] is None:
+        raise RequestError(
+            "calibration is used only to make a graph for precision=int8. Set precision=int8."
         )
-        typed = {key.split(".")[1] for key in added if key.startswith(f"{group}.")}
-        doubtful = [
-            key
-            for key, value in node.items()
-            if value is not None and key not in general and f"{group}.{key}" not in used
-            and (key in typed or key not in _shipped(f"{group}/*.yaml"))
-        ]  # fmt: skip
-        # Only then is the target imported. If that fails, the job will say why.
-        with suppress(RequestError):
-            taken = (
-                keys_taken(resolve_target(node, group), node)
-                if doubtful and "_target_" in node
-                else ()
-            )
-            for key in (key for key in doubtful if key not in taken):
-                log.warning(
-                    "%s does not use %s.%s.",
-                    f"{group}={node['name']}" if "name" in node else "speecheval",
-                    group,
-                    key,
-                )
+    if padding.get("seconds") is not None and padding["name"] != "fixed" and "padding" not in typed:
+        raise RequestError("padding.seconds is used only by padding=fixed. Set padding=fixed.")
+    is_trt_by_default = config["model"].get("default_runtime") == "trt"
+    if runtime.get("engine") and runtime["name"] == "auto" and not is_trt_by_default:
+        raise RequestError("runtime.engine is used only by runtime=trt. Set runtime=trt.")
+
+
+def _keys_in(pattern: str) -> set[str]:
+    return {key for content in _shipped(pattern) for key in content}
 
 
 @cache
-def _shipped(pattern: str) -> frozenset[str]:
-    files = packaged("conf").glob(pattern)
-    return frozenset(key for file in files for key in yaml.safe_load(file.read_bytes()))
+def _shipped(pattern: str) -> tuple[dict[str, Any], ...]:
+    return tuple(yaml.safe_load(file.read_bytes()) for file in packaged("conf").glob(pattern))

@@ -47,9 +47,8 @@ def test_the_command_line_reaches_one_through_its_target(cli, tiny, name):
 
 
 def test_a_function_does_not_take_the_name_of_the_default_model(cli, tiny):
-    done = cli(*tiny[2:4], f"model._target_={MODULE}.lengths", "precision=int8", "+model.beam=5")
-    assert "does not use precision" in done.err
-    assert "does not use model.beam" in done.err
+    done = cli(*tiny[2:4], f"model._target_={MODULE}.lengths", "threads=1")
+    assert "does not use threads" in done.err
     (row,) = read_rows()
     assert (row["model"], row["model_path"], row["precision"]) == (
         "function",

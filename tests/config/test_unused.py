@@ -1,11 +1,15 @@
-"""Every key is used, refused or warned of."""
+"""Every key is used or refused."""
+
+from pathlib import Path
 
 import pytest
 
+import speecheval
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.compose import load_config
 from speecheval.config.grid import expand_grid
 from speecheval.errors import RequestError
+from tests.support import functions
 from tests.support.cli import ROOT
 from tests.support.corpora import write_text
 
@@ -24,27 +28,80 @@ def load(*words, command="evaluate"):
 
 
 @pytest.mark.parametrize(("group", "option"), OPTIONS)
-def test_an_option_is_quiet_with_its_own_keys_and_warns_of_any_other(group, option, caplog):
+def test_an_option_is_quiet_with_its_own_keys_and_refuses_any_other(group, option, caplog):
     path = [f"{group}.path=p"] * (group in ("model", "data") and option != "sample")
     words = [f"{group}={option}", *path, *NEEDED.get(option, [])]
     load(*words)
     assert not caplog.text
-    load(*words, f"+{group}.beam_size=4")
-    assert f"{group}.beam_size" in caplog.text
+    with pytest.raises(RequestError, match=f"does not use {group}.beam_size"):
+        load(*words, f"+{group}.beam_size=4")
+    load(*words, f"+{group}.beam_size=null")
 
 
 @pytest.mark.parametrize(
     "word", ["+model.head=ctc", "++data.columns.text=a", "+output.format=xlsx"]
 )
-def test_another_options_key_is_warned_of(word, caplog):
-    load(word)
-    assert "does not use" in caplog.text
+def test_another_options_key_is_refused(word):
+    with pytest.raises(RequestError, match="does not use"):
+        load(word)
 
 
-def test_a_key_in_the_users_own_yaml_is_warned_of(caplog):
-    write_text("mine/model/m.yaml", "defaults: [hf, _self_]", "path: p", "beam: 4")
-    load("--config-dir", "mine", "model=m")
-    assert "does not use model.beam" in caplog.text
+@pytest.mark.parametrize("key", ["beam", "prompt", "target_lang"])
+def test_a_key_in_the_users_own_yaml_is_refused_even_if_another_family_has_it(key):
+    write_text("mine/model/m.yaml", "defaults: [nemo, _self_]", "path: p", f"{key}: de")
+    with pytest.raises(RequestError, match=f"does not use model.{key}"):
+        load("--config-dir", "mine", "model=m")
+
+
+def test_a_mistyped_key_in_an_experiment_is_refused():
+    write_text("mine/experiment/e.yaml", "# @package _global_", "precison: int8")
+    with pytest.raises(RequestError, match="Nothing uses the key precison"):
+        load("--config-dir", "mine", "experiment=e")
+
+
+@pytest.mark.parametrize("command", [[], ["export", "to=out"], ["bench"], ["tune"]])
+def test_the_refusal_names_the_key_and_never_its_value(cli, command):
+    done = cli(*command, "model=nemo", "model.path=p", "+model.prompt=unguessable")
+    done.refused("model=nemo does not use model.prompt")
+    assert "unguessable" not in done.out + done.err
+    assert not Path("outputs").exists()
+
+
+def test_a_sweep_is_refused_before_its_first_job_if_one_model_ignores_a_key(cli):
+    cli("-m", "model=whisper,nemo", "model.path=p", "+model.task=translate").refused("own YAML")
+    assert not Path("outputs").exists()
+
+
+@pytest.mark.parametrize("word", ["model.language=de", "model.path=p", "+model.beam=5"])
+def test_a_key_that_a_function_inherits_or_is_given_and_does_not_take_is_refused(word):
+    target = f"model._target_={functions.__name__}.lengths"
+    load(target)
+    with pytest.raises(RequestError, match=f"lengths does not use {word.lstrip('+')[:10]}"):
+        load(target, word)
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["precision=int8", "features=nemo", "padding=bucket", "model.prompt=Names", "model=whisper"],
+)
+def test_python_refuses_what_a_function_in_memory_would_ignore(word):
+    with pytest.raises(RequestError, match=word.partition("=")[0]):
+        speecheval.evaluate([word], model=functions.lengths)
+
+
+@pytest.mark.parametrize(
+    ("word", "enabling", "other"),
+    [
+        ("calibration=dev", "precision=int8", "precision=fp32"),
+        ("padding.seconds=8", "padding=fixed", "padding=bucket"),
+        ("runtime.engine=e", "runtime=trt", "runtime=torch"),
+    ],
+)
+def test_a_key_is_refused_without_the_choice_that_enables_it(word, enabling, other):
+    with pytest.raises(RequestError, match=f"Set {enabling}"):
+        load(word)
+    load(word, enabling)
+    load(word, other)  # As in one cell of a sweep.
 
 
 def test_a_key_that_feeds_an_interpolation_is_used(caplog):
