@@ -2,6 +2,7 @@ name: hf
 _target_: speecheval.models.hf.HfModel
 path: ???
 revision: null
+adapter: null # A peft adapter: a subfolder, a folder or a hub id. Or none. By default, the checkpoint's own.
 trust_remote_code: false
 target_lang: null # The language whose adapter an MMS model loads, such as deu.
 language: null # For a generative model whose processor takes one. A suite sets it for each test set.

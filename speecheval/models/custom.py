@@ -59,6 +59,7 @@ class CustomModel:
                 "model=custom takes a checkpoint with model.network._target_, or a torch.export "
                 ".pt2 file without it."
             )
+        self._require_keys_used()
         front_end = features.resolve(None)
         tokens = read_tokens(Path(self.vocabulary).expanduser())
         settings = [self.network, self.layout, self.weights_key, self.weights_prefix]
@@ -81,6 +82,16 @@ class CustomModel:
             front_end, vocabulary, LengthRule(gives.span, gives.stride), "features_first"
         )
         return Model(self.path, compute_digest([digest, asdict(vocabulary)]), spec, network)
+
+    def _require_keys_used(self) -> None:
+        if self._is_program:
+            unused = ["network", "weights_key", "weights_prefix"]
+        else:
+            unused = ["weights_key"] if self._file.suffix == ".safetensors" else []
+        if given := [key for key in unused if getattr(self, key)]:
+            raise RequestError(
+                f"A {self._file.suffix} file does not use model.{given[0]}. Leave it out."
+            )
 
     def _observe(self, front_end: FrontEndConfig) -> dict[str, Any]:
         module = self._module()
@@ -136,4 +147,15 @@ class CustomModel:
                 f"Set model.weights_key to the entry of {self.path} that holds the weights: "
                 f"one of {', '.join(map(str, list(stored)[:12]))}."
             )
-        return dict(stored[key])
+        weights = dict(stored[key])
+        others = [
+            str(name)
+            for name, entry in stored.items()
+            if name != key and isinstance(entry, Mapping) and entry.keys() & weights.keys()
+        ]
+        if others and self.weights_key is None:
+            raise RequestError(
+                f"{self.path} holds several sets of weights: {', '.join([key, *others])}. "
+                "Set model.weights_key to the one to evaluate."
+            )
+        return weights

@@ -57,7 +57,7 @@ def sample_rate(checkpoint: Checkpoint) -> int:
             getattr(processor, name, None) for name in ("feature_extractor", "audio_processor")
         )
         if not (rate := next(filter(None, (getattr(p, "sampling_rate", 0) for p in parts)), 0)):
-            raise RequestError(f"The processor of {checkpoint.folder} takes no audio.")
+            raise RequestError(f"The processor of {checkpoint.name} takes no audio.")
         return int(rate)
 
     return int(cached_value("modules", [checkpoint.digest, "sample rate"], read))

@@ -23,6 +23,8 @@ from speecheval.models.networks import wav2vec2
 from speecheval.models.networks.parakeet import ParakeetNetwork
 from speecheval.models.processors import Processor
 
+_NEW_HEAD = "If its adapter brings a new head, save the fine-tuned model's config.json beside it."
+
 
 @dataclass(frozen=True)
 class HfModel:
@@ -34,13 +36,20 @@ class HfModel:
     target_lang: str | None = None
     language: str | None = None
     prompt: str | None = None
+    adapter: str | None = None
 
     def takes_language(self) -> bool:
-        model = self._generative(self._checkpoint())
+        model = self._generative(self._checkpoint(quiet=True))
         return bool(model and Processor(model).language_key)
 
     def load(self, features: FeatureChoice) -> Model | GenerativeModel:
         checkpoint = self._checkpoint()
+        # transformers would only warn, and run Granite Speech without its speech adapter.
+        if checkpoint.config.get("has_lora_adapter") and not checkpoint.adapter:
+            raise RequestError(
+                f"{self.path} needs its LoRA adapter. Keep adapter_config.json and its weights in "
+                "the model's folder."
+            )
         if generative := self._generative(checkpoint):
             if features != FeatureChoice():
                 raise RequestError(f"{self.path} computes its own features. Leave out features.")
@@ -53,7 +62,12 @@ class HfModel:
             )
         if checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES:
             return self._transducer(checkpoint, features)
-        require_ctc(self.path, checkpoint.config)
+        try:
+            require_ctc(self.path, checkpoint.config)
+        except RequestError as error:
+            if not checkpoint.adapter or checkpoint.config.get("model_type") == "whisper":
+                raise
+            raise RequestError(f"{error} {_NEW_HEAD}") from error
         spec = cached_spec(checkpoint.digest, partial(describe, checkpoint))
         network = ctc_network(
             checkpoint.digest,
@@ -70,11 +84,16 @@ class HfModel:
             self.path, checkpoint.digest, spec, network, checkpoint.revision, padding_exact=exact
         )
 
-    def _checkpoint(self) -> Checkpoint:
+    def _checkpoint(self, *, quiet: bool = False) -> Checkpoint:
         return find_checkpoint(
-            self.path, self.revision, trust_remote_code=self.trust_remote_code,
-            advice=self.if_refused, target_lang=self.target_lang,
-        )  # fmt: skip
+            self.path,
+            self.revision,
+            trust_remote_code=self.trust_remote_code,
+            advice=self.if_refused,
+            target_lang=self.target_lang,
+            adapter=self.adapter,
+            quiet=quiet,
+        )
 
     def _generative(self, checkpoint: Checkpoint) -> GenerativeModel | None:
         is_transducer = checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES
@@ -146,7 +165,7 @@ def describe(checkpoint: Checkpoint) -> ModelSpec:
         tokenizer = checkpoint.load("AutoTokenizer", target_lang=language)
         if not isinstance(own := tokenizer.vocab.get(language), dict):
             raise RequestError(
-                f"{checkpoint.folder / 'vocab.json'} has no vocabulary for {language}."
+                f"The vocab.json of {checkpoint.name} has no vocabulary for {language}."
             )
         config.vocab_size = len(own)
     else:
@@ -196,7 +215,7 @@ def _vocabulary(tokenizer: Any, config: Any, *, is_transducer: bool) -> Vocabula
     if spare or any(index not in by_id for index in range(width)):
         raise RequestError(
             f"The tokenizer has {len(by_id)} tokens, but the model's logits are {width} wide. "
-            "It belongs to another model."
+            "It belongs to another model, or config.json is not that of the fine-tuned model."
         )
     tokens = [by_id[index] for index in range(width)]
     if getattr(tokenizer, "do_lower_case", False):

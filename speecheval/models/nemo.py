@@ -4,7 +4,8 @@ NeMo builds the networks alone, and nothing of the model around them.
 """
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, Literal
 
 import torch
 
-from speecheval.console import quiet_libraries
+from speecheval.console import log, quiet_libraries
 from speecheval.decoding.vocabulary import (
     BLANK,
     SPACE,
@@ -29,7 +30,13 @@ from speecheval.lengths import measure_rule
 from speecheval.models import nemo_transducer
 from speecheval.models.base import ENCODER, Model, ModelSpec, cached_spec
 from speecheval.models.ctc_network import ctc_network, noise
-from speecheval.models.nemo_archive import find_archive, open_member, read_config
+from speecheval.models.nemo_archive import (
+    WEIGHTS,
+    find_archive,
+    open_member,
+    other_weights,
+    read_config,
+)
 from speecheval.models.networks.nemo import NemoNetwork
 from speecheval.models.steps import PREDICTOR
 from speecheval.models.targets import instantiate, targets_in
@@ -40,6 +47,8 @@ _OWN_MODULES = ("nemo.collections.asr.modules.", "nemo.collections.asr.parts.")
 _NEW_FRONT_END_SINCE = (2, 5)
 _NAMED_GUARDS = {"tiny": torch.finfo(torch.float32).tiny, "eps": torch.finfo(torch.float32).eps}
 _PLAIN_PREPROCESSOR = {"frame_splicing": 1, "exact_pad": False, "pad_value": 0}
+# The parts of a model that are run, or that hold only the front end's tables or training's state.
+_KNOWN_PARTS = re.compile(r"encoder|(ctc_)?(decoder|loss|wer)|joint|preprocessor|spec_augment\w*")
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,13 @@ class NemoModel:
         archive, commit = find_archive(self.path, self.revision)
         digest = content_digest([archive])
         layout = cached_value("modules", [digest, self.head], partial(self._choose_head, archive))
+        if others := cached_value("modules", [digest, "weights"], partial(other_weights, archive)):
+            log.warning(
+                "%s holds weights that are not evaluated: %s. The run uses %s.",
+                self.path,
+                ", ".join(others),
+                WEIGHTS,
+            )
         digest = compute_digest([digest, "transducer"]) if layout else digest
         spec = cached_spec(digest, partial(self._describe, archive, bool(layout)))
         networks: Any
@@ -118,8 +134,9 @@ class NemoModel:
 
     def _trained(self, archive: Path, parts: Mapping[str, Any]) -> list[Any]:
         built = self._untrained(archive, parts)
-        with open_member(archive, "model_weights.ckpt") as stream:
+        with open_member(archive, WEIGHTS) as stream:
             weights = read_weights(stream, archive, allow_pickle=self.allow_pickle)
+        _require_all_used(archive, weights)
         for name, module in built.items():
             fill(module, under(weights, f"{name}."), archive)
         return list(built.values())
@@ -139,6 +156,22 @@ class NemoModel:
                 return {name: build(part).eval() for name, part in parts.items()}
             except Exception as error:  # NeMo passes on whatever its modules raise.
                 raise RequestError(f"NeMo cannot build {archive}: {first_line(error)}") from error
+
+
+def _require_all_used(archive: Path, names: Collection[str]) -> None:
+    """Refuse weights that NeMo would run and that the networks built here would leave out."""
+    advice = "Wrap NeMo's own transcribe as model=function."
+    if found := {match[1] for name in names if (match := re.search(r"adapter_layer\.(\w+)", name))}:
+        raise RequestError(
+            f"{archive} was saved with NeMo adapters ({', '.join(sorted(found))}), and model=nemo "
+            f"does not run adapters. {advice}"
+        )
+    parts = {name.partition(".")[0] for name in names}
+    if unknown := sorted(part for part in parts if not _KNOWN_PARTS.fullmatch(part)):
+        raise RequestError(
+            f"{archive} has weights in {', '.join(unknown)}, which model=nemo would leave out. "
+            f"{advice}"
+        )
 
 
 def _ctc_head(archive: Path, config: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,9 @@ from speecheval.io import download
 from speecheval.io.cache import cache_directory, cached_folder
 from speecheval.models import snapshots
 
+WEIGHTS = "model_weights.ckpt"
+_WEIGHT_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin", ".safetensors", ".nemo")
+
 
 def find_archive(path: str, revision: str | None) -> tuple[Path, str | None]:
     """Return the archive, and its commit if it comes from the hub."""
@@ -70,6 +73,17 @@ def open_member(archive: Path, name: str) -> Iterator[IO[bytes]]:
             yield io.BytesIO(stream.read()) if zipped else stream
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise RequestError(f"{archive} is no .nemo archive, or is truncated.") from error
+
+
+def other_weights(archive: Path) -> list[str]:
+    """Return the archive's files of weights besides the one that NeMo loads."""
+    with tarfile.open(archive) as members:
+        names = [PurePosixPath(each.name).name for each in members if each.isfile()]
+    if names.count(WEIGHTS) > 1:
+        raise RequestError(f"{archive} holds several files named {WEIGHTS}. Save the model again.")
+    # macOS's tar adds a hidden file of attributes for each member.
+    visible = (name for name in names if not name.startswith("."))
+    return [name for name in visible if name.endswith(_WEIGHT_SUFFIXES) and name != WEIGHTS]
 
 
 def read_config(archive: Path) -> dict[str, Any]:

@@ -15,9 +15,10 @@ from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
 from speecheval.io.cache import cached_value, content_digest
 from speecheval.io.files import compute_digest
 from speecheval.lengths import LengthRule, measure_rule
-from speecheval.models import hf, hub, whisper
+from speecheval.models import hf, whisper
 from speecheval.models.attention_steps import DECODER
 from speecheval.models.base import ENCODER, Layout, Model, ModelSpec, cached_spec
+from speecheval.models.checkpoint import Checkpoint, lacking_part
 from speecheval.models.ctc_network import frames_in, noise
 from speecheval.models.folder import (
     ONNX_ASR_TYPES,
@@ -27,11 +28,20 @@ from speecheval.models.folder import (
     read_network,
 )
 from speecheval.models.input_layout import InputLayout, choose_output, find_signal, frames_first
-from speecheval.models.onnx_files import VOCABULARIES, find_graphs, settings_folder
+from speecheval.models.onnx_files import VOCABULARIES, check_unread, find_graphs, settings_folder
 from speecheval.models.onnx_transducer import exporters_rules, joint_width
 from speecheval.models.steps import FUSED, StepLayout
 
 _NOT_CTC = ("rnnt", "tdt", "aed", "whisper", "transducer", "paraformer")
+_NOT_FOR_WHISPER = (
+    "vocabulary",
+    "blank",
+    "layout",
+    "output",
+    "subsampling",
+    "durations",
+    "max_symbols",
+)
 _SHERPA_NEMO, _ICEFALL = "EncDec", "icefall"
 
 
@@ -56,12 +66,17 @@ class OnnxModel:
     def load(self, features: FeatureChoice) -> Model:
         files, commit = find_graphs(self.path, self.revision)
         graphs = {name: read_graph(file) for name, file in files.items()}
+        check_unread(self.path, graphs.values())
         steps = {name: each for name, each in graphs.items() if name != ENCODER}
         graph, folder = graphs[ENCODER], settings_folder(files[ENCODER])
         config = read_config(folder)
         kind = str(config.get("model_type") or graph.metadata.get("model_type") or "")
         prompt = {key: value for key in ("language", "task") if (value := getattr(self, key))}
         if config.get("model_type") in whisper.GRAPH_TYPES:
+            if unused := [key for key in _NOT_FOR_WHISPER if getattr(self, key) is not None]:
+                raise RequestError(
+                    f"{self.path} is a Whisper model, which does not use model.{unused[0]}."
+                )
             model = whisper.around_graphs(graphs, folder, config | prompt, features)
             return replace(model, path=self.path, revision=commit)
         if prompt or DECODER in steps:
@@ -107,7 +122,7 @@ class OnnxModel:
     def _require_ctc(self, graph: Graph, kind: str) -> None:
         if "ctc" not in kind.lower() and any(word in kind.lower() for word in _NOT_CTC):
             hint = (
-                "Use model=whisper."
+                "Give Whisper as its transformers checkpoint, with model=whisper."
                 if "whisper" in kind
                 else "Give a transducer as its folder, or as its encoder with the rest beside it."
             )
@@ -160,11 +175,11 @@ def _stated(
             )
         rule = LengthRule(1, factor) if factor else None
         return Description(replace(PRESETS["nemo"], n_mels=n_mels), rule, "features_first"), None
-    if hub.lacking_part(folder):
+    if lacking_part(folder):
         return _stated_by_sherpa(graph, kind, graph.metadata), None
     hf.require_ctc(str(folder), config)
     files = tuple(sorted(folder.glob("*.json")))
-    checkpoint = hub.Checkpoint(folder, files, content_digest(files), config, None, False)
+    checkpoint = Checkpoint(folder, files, content_digest(files), config, None, False)
     spec = cached_spec(checkpoint.digest, lambda: hf.describe(checkpoint))
     return Description(spec.front_end, spec.rule, "frames_first"), spec.vocabulary
 

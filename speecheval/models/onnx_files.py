@@ -1,10 +1,15 @@
 """The graphs that a file, a folder or a hub id stands for."""
 
+from collections.abc import Collection
 from pathlib import Path
 
+from speecheval.console import log
 from speecheval.errors import RequestError
+from speecheval.export.graph import Graph
+from speecheval.models import adapters
 from speecheval.models.attention_steps import CROSS_ATTENTION, DECODER, PREFILL
 from speecheval.models.base import ENCODER
+from speecheval.models.sherpa_whisper import require_no_sherpa_whisper
 from speecheval.models.snapshots import download, matching
 from speecheval.models.steps import FUSED, JOINT, PREDICTOR
 
@@ -42,7 +47,34 @@ def find_graphs(path: str, revision: str | None = None) -> tuple[dict[str, Path]
     elif revision:
         raise RequestError(f"model.revision applies to a hub id, which {path} is not.")
     encoder = _choose(path, found) if found.is_dir() else found
-    return {ENCODER: encoder, **_partners(encoder)}, commit
+    if not (partners := _partners(encoder)):
+        require_no_sherpa_whisper(path, encoder)
+    return {ENCODER: encoder, **partners}, commit
+
+
+def check_unread(path: str, graphs: Collection[Graph]) -> None:
+    """Refuse an adapter that lies beside the graphs, and name a folder's other graphs."""
+    files = [graph.path for graph in graphs]
+    folders = {files[0].parent, settings_folder(files[0])}
+    names = [*adapters.WEIGHTS, "*.onnx_adapter"]
+    if found := [file for folder in folders for file in matching(folder, names)]:
+        raise RequestError(
+            f"{found[0]} is an adapter, which cannot be applied to an ONNX graph. Give the "
+            "transformers checkpoint as model.path, with runtime=onnx. If the graph already holds "
+            "the adapter, move that file away."
+        )
+    # Our export of a transducer also holds its predictor and joint as one graph, for onnx-asr.
+    copies = [files[0].with_name(f"{FUSED}-model.onnx")]
+    beside = matching(files[0].parent, ["*.onnx"])
+    others = [file.name for file in beside if file not in files + copies]
+    if others and not path.endswith(".onnx"):
+        log.warning(
+            "%s holds graphs that are not evaluated: %s. The run uses %s. To choose, give a graph "
+            "as model.path.",
+            path,
+            ", ".join(others),
+            ", ".join(file.name for file in files),
+        )
 
 
 def _choose(path: str, folder: Path) -> Path:
@@ -54,9 +86,11 @@ def _choose(path: str, folder: Path) -> Path:
     if len(usual) == 1:
         return usual[0]
     if not encoders and any("decoder" in file.name for file in files):
+        require_no_sherpa_whisper(path, folder)
         raise RequestError(
             f"{path} holds an encoder-decoder model, or a transducer that lacks its encoder or its "
-            "joint. For Whisper, use model=whisper."
+            "joint. The only encoder-decoder graphs that speecheval reads are Whisper's, as "
+            "exported by speecheval or by optimum."
         )
     names = ", ".join(file.name for file in usual) or "none"
     raise RequestError(f"Give one ONNX file as model.path. In {path} there are: {names}.")

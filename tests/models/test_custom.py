@@ -166,11 +166,13 @@ def test_weights_are_found_in_each_kind_of_checkpoint(example, tmp_path):
     save_file(weights, "plain.safetensors")
     torch.save({"epoch": 3, "state_dict": prefixed}, "prefixed.ckpt")
     torch.save({"epoch": 3, "ema": weights}, "keyed.pt")
+    torch.save({"state_dict": dict.fromkeys(weights, 0), "ema": weights}, "two.pt")
     torch.save({"state_dict": weights, "hook": LeavesMark(tmp_path / "mark")}, "pickled.pt")
     for path, hint, settings in [
         ("plain.safetensors", None, {}),
         ("prefixed.ckpt", "model.weights_prefix=module.", {"weights_prefix": "module."}),
         ("keyed.pt", "Set model.weights_key", {"weights_key": "ema"}),
+        ("two.pt", "several sets of weights: state_dict, ema", {"weights_key": "ema"}),
         ("pickled.pt", "model.allow_pickle=true", {"allow_pickle": True}),
     ]:
         assert hint is None or hint in refusal(source(path=path), "jasper")
@@ -191,6 +193,7 @@ def test_weights_are_found_in_each_kind_of_checkpoint(example, tmp_path):
         ({"network": NETWORK | {"_target_": "__main__.Net"}}, "jasper", "a module of its own"),
         ({"network": NETWORK | {"depth": 2}}, "jasper", "unexpected keyword argument 'depth'"),
         ({"network": NETWORK | {"width": 64}}, "jasper", "does not fit the network"),
+        ({"path": "w.safetensors", "weights_key": "ema"}, "jasper", "not use model.weights_key"),
         ({"blank": None}, "jasper", "Set model.blank"),
     ],
 )

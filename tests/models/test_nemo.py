@@ -11,11 +11,12 @@ import torch
 from speecheval.features.config import PRESETS
 from speecheval.features.front_end import FrontEnd
 from speecheval.models.nemo import NemoModel
+from speecheval.models.nemo_archive import open_member
 from tests.support import families
 from tests.support.cli import forbid, read_rows, spawn
 from tests.support.data import babble, write_corpus
 from tests.support.families import LeavesMark, assert_matches, load, refusal, run
-from tests.support.nemo import MODULES, RECIPES, Upstream, make_archive, repack
+from tests.support.nemo import MODULES, RECIPES, WIDTH, Upstream, make_archive, repack
 
 # Importing NeMo alone takes longer than most files of tests.
 pytestmark = pytest.mark.slow
@@ -200,3 +201,26 @@ def test_stock_leaves_nemos_modules_as_they_are(tiny_corpus, monkeypatch):
     monkeypatch.setattr("speecheval.models.networks.nemo.NemoNetwork.prepared", None)
     words = [*named(archive := make_archive("quartznet")), "model.implementation=stock"]
     assert assert_matches(Upstream(archive), tiny_corpus, *words).row["implementation"] == "stock"
+
+
+def test_a_model_with_nemos_adapters_is_refused_by_name(tmp_path):
+    from nemo.collections.asr.models import ASRModel
+    from nemo.collections.common.parts.adapter_modules import LinearAdapterConfig
+
+    model = ASRModel.restore_from(str(make_archive("conformer")), map_location="cpu")
+    model.replace_adapter_compatible_modules()
+    model.add_adapter("medical", LinearAdapterConfig(in_features=WIDTH, dim=4))
+    model.save_to(path := str(tmp_path / "adapted.nemo"))
+    assert "saved with NeMo adapters (medical)" in refusal(NemoModel(path))
+
+
+def test_weights_outside_the_networks_are_not_left_out_in_silence(variant, caplog):
+    with open_member(make_archive("quartznet"), "model_weights.ckpt") as stream:
+        weights = torch.load(stream)
+    torch.save(weights | {"enhancer.weight": torch.ones(1)}, buffer := io.BytesIO())
+    extended = variant(members={"model_weights.ckpt": buffer.getvalue()})
+    assert "has weights in enhancer" in refusal(NemoModel(extended))
+    twice = variant(name="twice.nemo", members={"new/model_weights.ckpt": buffer.getvalue()})
+    assert "several files named model_weights.ckpt" in refusal(NemoModel(twice))
+    load(NemoModel(variant(name="more.nemo", members={"ema.ckpt": buffer.getvalue()})))
+    assert "not evaluated: ema.ckpt" in caplog.text
