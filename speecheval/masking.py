@@ -37,6 +37,8 @@ _FREE_NAMES = re.compile(r"(^|\.)(dims|values|columns)\.")
 _SPECIAL_TOKEN = re.compile(r"<[^<>]*>|\[[A-Z]+\]")
 # A reference to another key or to a variable holds no secret, unless it gives a default.
 _REFERENCE = re.compile(r"\$\{(oc\.env:)?[\w.]+\}")
+# What stands before the secret in an Authorization header, or before the password in a login.
+_PREFIX = re.compile(r"^((Bearer|Basic|Token) |[\w.@%-]*:)")
 
 _URL_LOGIN = re.compile(
     r"(?<=[a-z]:/)/?(?P<value>[^\s/?#]+|[^\s/?#:@]+:(?!\d+[/?])[^\s@]+)@(?=[\w\[])", re.IGNORECASE
@@ -79,7 +81,7 @@ def is_secret(key: str, value: object) -> bool:
     if text.lower() in ("", "null", "true", "false", "???", "..."):
         return False
     is_special_token = key.endswith("token") and _SPECIAL_TOKEN.fullmatch(text)
-    return not (is_special_token or _REFERENCE.fullmatch(text))
+    return not (is_special_token or _is_reference(text))
 
 
 def find_secrets(node: Any, key: str = "") -> set[str]:
@@ -151,10 +153,18 @@ def mask_log_record(record: logging.LogRecord) -> bool:
     return True
 
 
+def _is_reference(text: str) -> bool:
+    return bool(_REFERENCE.fullmatch(_PREFIX.sub("", text)))
+
+
 def _url_credentials(text: str) -> Iterator[re.Match[str]]:
-    yield from _URL_LOGIN.finditer(text)
-    for match in _URL_PARAMETER.finditer(text):
-        if _SIGNATURE.fullmatch(match["key"]) or is_secret(match["key"], match["value"]):
+    parameters = (
+        match
+        for match in _URL_PARAMETER.finditer(text)
+        if _SIGNATURE.fullmatch(match["key"]) or is_secret(match["key"], match["value"])
+    )
+    for match in (*_URL_LOGIN.finditer(text), *parameters):
+        if not _is_reference(match["value"]):
             yield match
 
 
@@ -190,9 +200,8 @@ def _values_pattern(secrets: frozenset[str], shortest: int) -> re.Pattern[str]:
 
 @cache
 def _spellings(secret: str) -> frozenset[str]:
-    """Return a secret as a message may quote it: escaped, by line, or as a login's password."""
-    password = secret.partition(":")[2]
-    parts = {secret, password, *(line.strip() for line in secret.splitlines())}
+    """Return a secret as a message may quote it: escaped, by line, or without its prefix."""
+    parts = {secret, _PREFIX.sub("", secret), *(line.strip() for line in secret.splitlines())}
     spellings = set(parts)
     for part in parts:
         spellings |= {repr(part)[1:-1], json.dumps(part)[1:-1], unquote(part)}

@@ -84,7 +84,8 @@ def _run(job: Job, open_session: OpenSession | None, reader: Reader | None) -> R
             log.info("Already done as %s", outcome.id)
             job.store.results_csv.add([outcome.row])
             return outcome
-        outcome = replace(outcome, metadata={**outcome.metadata, "warnings": warnings})
+        printed = list(dict.fromkeys([*warnings, *(sharded.warnings if sharded else ())]))
+        outcome = replace(outcome, metadata={**outcome.metadata, "warnings": printed})
         run = session.save(job, outcome, split, calibration)
     if journals:
         journals.remove(job.run_id)

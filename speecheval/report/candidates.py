@@ -22,9 +22,10 @@ from speecheval.results.failures import (
 )
 from speecheval.results.run import Run
 from speecheval.results.store import Store
-from speecheval.scoring.by_time import share_ids
+from speecheval.scoring.formats.recordings import holds_recordings
 from speecheval.scoring.matching import Line, OnMismatch, Texts, match_systems
 from speecheval.scoring.normalizers import Normalizer, built_in, warn_if_not_english
+from speecheval.scoring.pairing import share_ids
 from speecheval.scoring.transcript_files import Reading, warn_if_copied
 
 Source = Run | Texts
@@ -150,5 +151,6 @@ def _texts(run: Run, key: str) -> Texts:
 
 
 def _transcript_file(name: str) -> Path | None:
-    path = os.path.expanduser(name)
-    return Path(path) if os.path.isfile(path) else None
+    """Return the file of transcripts, or the folder of subtitles, that a name stands for."""
+    path = Path(os.path.expanduser(name))
+    return path if os.path.isfile(path) or holds_recordings(path) else None

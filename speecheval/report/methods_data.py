@@ -145,9 +145,10 @@ def describe_scoring(groups: Sequence[Group]) -> list[str]:
     if any(row["cased_wer"] is not None for row in rows):
         sentences += ["The cased WER keeps case and drops punctuation."]
     if any(row["punctuation_error_rate"] is not None for row in rows):
-        sentences += [
-            "The punctuation error rate is NeMo's, over full stops, commas and question marks."
-        ]
+        marks = "full stops, commas and question marks"
+        if all(row["schema_version"] >= 3 for row in rows):
+            marks += ", as each script writes them"
+        sentences += [f"The punctuation error rate is NeMo's, over {marks}."]
     return sentences
 
 

@@ -62,7 +62,7 @@ def _former_overflow(row: Mapping[str, Any]) -> str | None:
 
 
 def _from_schema_1(record: Mapping[str, Any]) -> Mapping[str, Any]:
-    row, config = record["row"], record["config"]
+    row, config = record["row"], {"timestamps": False} | record["config"]
     added = data_columns(config.get("data"), row.get("data_split"))
     if row["status"] == "ok":
         added |= {"padding_rounded": False, "overlap": False, "shards": 1, "resumed": False}

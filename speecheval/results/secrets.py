@@ -22,8 +22,8 @@ def override_secrets(overrides: Iterable[str]) -> set[str]:
     for override in overrides:
         key, value = _split(override)
         secrets |= find_secrets(value, key)
-        if is_secret(key, value):
-            secrets |= {each.strip("'\" ") for each in value.split(",")}
+        listed = (each.strip("'\" ") for each in value.split(","))
+        secrets |= {each for each in listed if is_secret(key, each) and not each.startswith("${")}
         for match in (*_ENTRY.finditer(value), *_VARIABLE_DEFAULT.finditer(value)):
             secrets |= find_secrets(match["value"].strip("'\" "), match["key"])
     return secrets

@@ -1,6 +1,7 @@
 """Stored runs made from given transcripts and times, with no model behind them."""
 
 import json
+import shutil
 from pathlib import Path
 
 from speecheval.config.job import Job
@@ -11,11 +12,13 @@ from speecheval.report.criteria import Criteria
 from speecheval.report.study import build_study
 from speecheval.report.systems import read_system
 from speecheval.results.csv_file import csv_text
+from speecheval.results.run import Run
 from speecheval.results.run_files import scored_fields
-from speecheval.results.store import Store
+from speecheval.results.store import Store, new_id, timestamp
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.normalizers import BASIC_LABEL, built_in
 from speecheval.scoring.score import score
+from tests.support.cli import ROOT
 
 STORE = Store(Path("outputs"), Path("outputs/results.csv"))
 WORDS = "one two three four five six seven eight nine ten"
@@ -33,9 +36,12 @@ def with_errors(count, words=1, references=REFERENCES):
 
 def save_run(
     hyps=REFERENCES, references=REFERENCES, *, rtfx=10.0, passes=(1,), speakers=None, config=None,
-    machine=None, store=STORE, ids=None, meta=None, **columns,
+    machine=None, store=STORE, ids=None, meta=None, fields=None, **columns,
 ):  # fmt: skip
-    """Utterance i lasts 1 + i % 8 seconds, and is a batch. `passes` scale the time of one pass."""
+    """Utterance i lasts 1 + i % 8 seconds, and is a batch. `passes` scale the time of one pass.
+
+    `fields` are stored with the utterance whose id they are under.
+    """
     transcripts = [
         Transcript(
             ids[i] if ids else f"u{i}",
@@ -73,7 +79,7 @@ def save_run(
     record["machine"] |= machine or {}
     utterances = [
         {"id": t.id, "text": t.text, "pred_text": t.pred_text, "speaker": t.speaker}
-        | {"duration": t.duration_s, **scored}
+        | {"duration": t.duration_s, **scored, **(fields or {}).get(t.id, {})}
         for t, scored in zip(
             transcripts, scored_fields(transcripts, normalizer, result), strict=True
         )
@@ -105,6 +111,22 @@ def save_cell(model, test_set, wrong=0, *, size=100, config=None, **columns):
         config={"data": {"test_set": test_set}, **(config or {})},
         ids=[f"{test_set}-{number}" for number in range(size)], **columns,
     )  # fmt: skip
+
+
+def save_released(schema=2, *, overrides="", config=None, **columns):
+    """Copy the first run of a released folder under a new id, as if it had had these settings.
+
+    `overrides` are added to its own, and each node of `config` is merged into the stored one.
+    """
+    source = min((ROOT / f"tests/released/schema-{schema}/runs").iterdir())
+    folder = shutil.copytree(source, STORE.folder(run_id := new_id()))
+    record = json.loads((folder / "run.json").read_text())
+    typed = f"{record['row']['overrides']} {overrides}".strip()
+    record["row"] |= {"run_id": run_id, "started_at": timestamp(), "overrides": typed, **columns}
+    for group, node in (config or {}).items():
+        record["config"][group] |= node
+    (folder / "run.json").write_text(json.dumps(record))
+    return Run.open(folder)
 
 
 def compare_runs(baseline, candidate, margin=0.002, retime=None, **criteria):

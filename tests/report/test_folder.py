@@ -1,0 +1,40 @@
+"""A report never overwrites or removes a file that is not a report's."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.corpora import write_text
+from tests.support.runs import save_run
+
+
+@pytest.fixture(autouse=True)
+def _a_run_and_no_plots(monkeypatch):
+    monkeypatch.setattr("speecheval.report.plots.draw_plots", lambda study: [])
+    save_run(speakers=["ann", "bob"] * 20)
+
+
+@pytest.mark.parametrize("name", ["keywords.csv", "keywords_missed.csv", "table.md"])
+def test_the_list_of_keywords_is_not_overwritten(cli, name):
+    write_text(path := Path("outputs/report", name), "one")
+    Path("link.txt").symlink_to(path)
+    for given in (path, "link.txt"):
+        cli("report", f"keywords={given}").refused("would overwrite the input")
+    assert path.read_text() == "one\n"
+
+
+def test_results_csv_is_not_overwritten(cli):
+    cli("report", "output.csv=outputs/report/table.csv").refused("a file that the report writes")
+
+
+@pytest.mark.parametrize("has_list", [True, False], ids=["today", "earlier release"])
+def test_only_an_earlier_reports_files_are_removed(cli, has_list):
+    assert cli("report", "by=speaker").status == 0
+    write_text(mine := Path("outputs/report/keywords.csv"), "mine")
+    if not has_list:
+        Path("outputs/report/.written").unlink()
+    assert cli("report").status == 0
+    assert not Path("outputs/report/breakdown.md").exists()
+    write_text("terms.txt", "one\n")
+    cli("report", "keywords=terms.txt").refused("keywords.csv, which no report wrote")
+    assert mine.read_text() == "mine\n"

@@ -1,0 +1,122 @@
+"""Runs of earlier releases keep their meaning, though defaults have changed since."""
+
+import shlex
+import shutil
+
+import pytest
+
+from speecheval.config.arguments import Arguments
+from speecheval.config.components import Components
+from speecheval.config.compose import load_config
+from speecheval.config.job import Job
+from speecheval.report.methods import methods
+from speecheval.report.settings import varying
+from speecheval.results.failures import superseded_runs
+from speecheval.results.identity import job_identity
+from speecheval.results.run import Run
+from speecheval.results.schema import SCHEMA_VERSION
+from tests.support.cli import ROOT, read_rows
+from tests.support.runs import STORE, save_released, study_of
+
+SCHEMAS = pytest.mark.parametrize("schema", [1, 2])
+
+
+def config_today(run, *overrides):
+    typed = [*shlex.split(run.row["overrides"]), *overrides]
+    return Components.of(load_config("evaluate", Arguments(typed))).config
+
+
+def repeated_today(run, *overrides, **columns):
+    """Return the run that the same overrides give today, if nothing else about it differs."""
+    typed = " ".join([run.row["overrides"], *overrides])
+    row = run.row | {"schema_version": SCHEMA_VERSION, "run_id": "today", "overrides": typed}
+    return Run(None, {**run.record, "row": row | columns, "config": config_today(run, *overrides)})
+
+
+def is_same_job(first, second):
+    return job_identity(first.record) == job_identity(second.record)
+
+
+@SCHEMAS
+def test_a_released_csv_gains_the_new_columns_and_the_folders_stay_unchanged(schema):
+    source = ROOT / f"tests/released/schema-{schema}"
+    shutil.copytree(source, "outputs")
+    assert STORE.restore_csv() == 0
+    for row in read_rows():
+        expected = "0.0" if row["status"] == "ok" else ""
+        assert (row["schema_version"], row["segment_s"]) == (str(schema), expected)
+        assert row["missed_speech_s"] == row["overflow"] == row["ran_elsewhere"] == ""
+        path = f"runs/{row['run_id']}/run.json"
+        assert (STORE.dir / path).read_bytes() == (source / path).read_bytes()
+
+
+@SCHEMAS
+@pytest.mark.parametrize(
+    ("decoder", "overflow", "description"),
+    [
+        ("greedy-ctc", "chunk", "transcribed in overlapping chunks)"),
+        ("greedy-tdt", "chunk-and-retry", "with a second attempt at any speech"),
+        ("transformers-greedy-fp32", "long-form", "Whisper's long-form decoding"),
+    ],
+)
+def test_long_audio_is_described_as_it_was_split(schema, decoder, overflow, description):
+    run = save_released(schema, decoder=decoder, chunked=1)
+    assert run.row["overflow"] == overflow
+    paragraph = methods(study_of([run]))
+    assert description in paragraph
+    assert "voice activity" not in paragraph
+
+
+@SCHEMAS
+def test_a_chunked_run_is_todays_job_only_where_chunks_are_asked_for(schema):
+    run = save_released(schema, chunked=1)
+    today = repeated_today(run, overflow="vad")
+    assert not is_same_job(run, today)
+    assert varying([run, today]) == ["padding.overflow"]
+    assert is_same_job(run, repeated_today(run, "padding.overflow=chunk"))
+
+
+def test_a_transducers_second_attempt_is_no_job_of_today():
+    run = save_released(decoder="greedy-tdt", chunked=1)
+    today = repeated_today(run, "padding.overflow=chunk", overflow="chunk")
+    assert not is_same_job(run, today)
+    assert varying([run, today]) == ["overflow"]
+
+
+def test_the_new_default_makes_no_other_system_of_a_run_on_short_audio():
+    run = save_released()
+    assert varying([run, repeated_today(run)]) == []
+
+
+@pytest.mark.parametrize(
+    "change", [{"int8_version": 3}, {"row": {"normalizer": "basic@3"}}], ids=["int8", "basic"]
+)
+def test_a_new_recipe_or_normaliser_makes_another_job(change):
+    run = save_released(precision="int8")
+    changed = {**run.record, **change, "row": run.row | change.get("row", {})}
+    assert job_identity(changed) != job_identity(run.record)
+
+
+def test_whispers_former_decoder_is_not_todays_default():
+    whisper = {"model": {"decoder": "transformers"}}
+    run = save_released(config=whisper)
+    model = run.record["config"]["model"] | {"decoder": "runtime"}
+    today = {**run.record, "config": run.record["config"] | {"model": model}}
+    assert job_identity(today) != job_identity(run.record)
+
+
+@SCHEMAS
+def test_the_same_command_failing_today_outdates_an_earlier_result(schema):
+    run = save_released(schema)
+    job = Job(config_today(run), shlex.split(run.row["overrides"]))
+    failure = job.save_failure("failed", "no good")
+    assert superseded_runs([run, failure]) == {run.id: failure}
+
+
+def test_an_earlier_normaliser_is_named_until_its_run_is_scored_again():
+    first, second = save_released(1), save_released(2, wer=0.9, wer_low=0.9, cer=0.9)
+    assert study_of([second]).groups[0].normalizer == "basic@2"
+    (group,) = study_of([first, second]).groups
+    assert group.normalizer == "basic@3"
+    old, new = group.entries
+    assert (new.error, new.row["cer"]) == (old.error, old.row["cer"])
