@@ -16,7 +16,7 @@ retime_s: 15 # The most work that a round times.
 by: null # A column of the corpus, such as gender or speaker.
 trace: false
 ref: null # References, for transcript files or in place of the runs' own.
-ref_format: null # text, trn, stm, ctm, table or json. By default the suffix or the content tells.
+ref_format: null # Such as text, lines, trn or srt. By default the suffix or the content tells.
 hyp_format: null
 columns: {id: null, text: null, hypothesis: null, speaker: null}
 on_mismatch: fail

@@ -8,7 +8,7 @@ hyp: null
 run: null
 metric: auto
 on_mismatch: fail
-ref_format: null # text, trn, stm, ctm, table or json. By default the suffix or the content tells.
+ref_format: null # Such as text, lines, trn or srt. By default the suffix or the content tells.
 hyp_format: null
 columns: {id: null, text: null, hypothesis: null, speaker: null}
 by: null # A column of the references, such as gender or speaker.

@@ -1,6 +1,7 @@
 """Scoring and comparing from Python."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -13,16 +14,19 @@ from speecheval.errors import RequestError
 if TYPE_CHECKING:
     from speecheval.report.candidates import Source
     from speecheval.report.comparison import Comparison
+    from speecheval.scoring.formats.detection import Format
+    from speecheval.scoring.matching import Texts
     from speecheval.scoring.normalizers import Normalizer
     from speecheval.scoring.totals import Scores
+    from speecheval.scoring.transcript_files import Reading
 
 _Metric = Literal["auto", "wer", "cer", "mer"]
 _OnMismatch = Literal["fail", "score"]
 
 
 def score(
-    references: Mapping[str, str],
-    hypotheses: Mapping[str, str],
+    references: Mapping[str, str] | str | Path,
+    hypotheses: Mapping[str, str] | str | Path,
     *,
     normalizer: str = "basic",
     replacements: str | Path | None = None,
@@ -33,33 +37,41 @@ def score(
     merge_compounds: bool = False,
     keywords: Iterable[str] | str | Path = (),
     by: Mapping[str, Any] | None = None,
+    ref_format: "Format | None" = None,
+    hyp_format: "Format | None" = None,
 ) -> "Scores":
-    """Score hypotheses against references, each by utterance id, as the `score` command does.
+    """Score hypotheses against references, as the `score` command does.
 
+    Each side is a mapping from id to text, or a file or folder in a format that the command reads.
     With `speakers`, the interval is drawn by speaker. With `on_mismatch="score"`, a missing
     hypothesis counts as empty. `keywords` are words and phrases, or a file of them. `by` maps each
     id to a value, such as an accent, for which to give the error.
     """
     from speecheval.scoring.keywords import read_keywords
-    from speecheval.scoring.matching import as_texts, match
     from speecheval.scoring.score import score as score_transcripts
     from speecheval.scoring.totals import total_scores
+    from speecheval.scoring.transcript_files import match_texts
 
     _require_choice("on_mismatch", on_mismatch, _OnMismatch)
     _require_choice("metric", metric, _Metric)
     chosen = _build_normalizer(normalizer, replacements, language, merge_compounds)
     if isinstance(keywords, str | Path):
         keywords = read_keywords(Path(keywords).expanduser())
-    sides = as_texts("references", references, speakers), as_texts("hypotheses", hypotheses)
-    matched = match(*sides, on_mismatch)
+    reading = _reading(ref_format, hyp_format)
+    ref = _texts("references", references, reading.references)
+    hyp = _texts("hypotheses", hypotheses, reading.hypotheses)
+    reading.warn_if_unused([ref] if ref.files else [], [hyp] if hyp.files else [])
+    matched = match_texts(ref, hyp, on_mismatch)
     transcripts = matched.transcripts
+    if speakers is not None:
+        transcripts = [replace(t, speaker=speakers.get(t.id, t.speaker)) for t in transcripts]
     if by is not None:
-        if not (isinstance(by, Mapping) and by.keys() & references.keys()):
+        if not (isinstance(by, Mapping) and any(each.id in by for each in transcripts)):
             raise RequestError("by must map the references' ids to their values.")
         transcripts = [replace(each, meta={"by": by.get(each.id)}) for each in transcripts]
     result = score_transcripts(transcripts, chosen, metric)
     assert result is not None
-    return total_scores(matched, result, ["by"] * (by is not None), list(keywords))
+    return total_scores(matched, result, [] if by is None else ["by"], list(keywords))
 
 
 def compare(
@@ -76,11 +88,13 @@ def compare(
     retime_s: float | None = None,
     trace: bool = False,
     by: str | None = None,
-    references: Mapping[str, str] | None = None,
+    references: Mapping[str, str] | str | Path | None = None,
     speakers: Mapping[str, str] | None = None,
     normalizer: str | None = None,
     on_mismatch: _OnMismatch = "fail",
     folder: str | Path = "outputs",
+    ref_format: "Format | None" = None,
+    hyp_format: "Format | None" = None,
 ) -> "Comparison":
     """Set two systems on the same data side by side, as the `compare` command does.
 
@@ -94,8 +108,9 @@ def compare(
     from speecheval.report.candidates import Rescoring, find_source
     from speecheval.report.criteria import CriteriaKeys
     from speecheval.results.store import Store
-    from speecheval.scoring.matching import as_texts
-    from speecheval.scoring.transcript_files import Reading
+    from speecheval.scoring.matching import Texts, as_texts
+
+    reading = _reading(ref_format, hyp_format)
 
     def source(name: str, given: Any) -> "Source":
         if isinstance(given, Result):
@@ -103,7 +118,7 @@ def compare(
         if not isinstance(given, str | Path):
             return as_texts(name, given)
         path = Path(folder).expanduser()
-        return find_source(Store(path, path / "results.csv"), str(given), Reading())
+        return find_source(Store(path, path / "results.csv"), str(given), reading)
 
     _require_choice("on_mismatch", on_mismatch, _OnMismatch)
     gates = {
@@ -115,16 +130,44 @@ def compare(
     plain = {key: float(v) if isinstance(v, Real) else v for key, v in typed.items()}
     criteria = checked(CriteriaKeys, plain).read()
     timing = {"retime": retime, "retime_rounds": retime_rounds, "retime_s": retime_s}
+    old, new = source("baseline", baseline), source("candidate", candidate)
+    ref = None if references is None else _texts("references", references, reading.references)
+    files = [each for each in (old, new) if isinstance(each, Texts) and each.files]
+    reading.warn_if_unused([ref] if ref and ref.files else [], files)
+    if ref is None and isinstance(old, Texts):
+        ref = reading.own_references(old)
     rescoring = Rescoring(
-        None if references is None else as_texts("references", references),
-        _build_normalizer(normalizer, None) if normalizer else None,
-        on_mismatch,
-        speakers,
+        references=ref,
+        normalizer=_build_normalizer(normalizer, None) if normalizer else None,
+        on_mismatch=on_mismatch,
+        speakers=speakers,
     )
-    return compare_all(
-        source("baseline", baseline), [source("candidate", candidate)], criteria, rescoring,
-        checked(RetimeKeys, timing).retimer(), trace=trace, by=[by] if by else [],
-    )[0]  # fmt: skip
+    retimer = checked(RetimeKeys, timing).retimer()
+    (comparison,) = compare_all(
+        old, [new], criteria, rescoring, retimer, trace=trace, by=[by] if by else []
+    )
+    return comparison
+
+
+def _reading(ref_format: "Format | None", hyp_format: "Format | None") -> "Reading":
+    from speecheval.config.objects import checked
+    from speecheval.scoring.transcript_files import Reading
+
+    return checked(Reading, {"ref_format": ref_format, "hyp_format": hyp_format})
+
+
+def _texts(
+    name: str, given: Mapping[str, str] | str | Path, read: Callable[[Path], "Texts"]
+) -> "Texts":
+    from speecheval.scoring.matching import as_texts
+
+    if not isinstance(given, str | Path):
+        return as_texts(name, given)
+    if not os.path.exists(path := os.path.expanduser(given)):
+        raise RequestError(
+            f"{name} must map each id to its text, or name a file. There is no {path[:200]!r}."
+        )
+    return read(Path(path))
 
 
 def _build_normalizer(

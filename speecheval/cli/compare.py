@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -33,6 +33,7 @@ from speecheval.report.wording import (
     timing,
     unit_pairs,
 )
+from speecheval.results.caveats import caveats_in_words
 from speecheval.results.failures import describe_failed
 from speecheval.results.run import Run
 from speecheval.scoring.metrics import UNITS
@@ -67,6 +68,8 @@ def main(arguments: Arguments) -> int:
     )
     files = [each for each in (baseline, *candidates) if not isinstance(each, Run)]
     reading.warn_if_unused([rescoring.references] if rescoring.references else [], files)
+    if not (rescoring.references or isinstance(baseline, Run)):
+        rescoring = replace(rescoring, references=reading.own_references(baseline))
     comparisons = compare_all(
         baseline,
         candidates,
@@ -100,13 +103,10 @@ def _line(title: str, text: str) -> str:
 def _source_lines(role: str, source: Source, names: Mapping[str, str]) -> list[str]:
     if not isinstance(source, Run):
         return [_line(role, source.name)]
-    row, notes = source.row, []
+    row = source.row
+    notes = caveats_in_words(row)
     if is_contended(row["contention"]):
         notes += [f"timed on a busy machine, which took {row['contention']:.0%} of the pass"]
-    if row["padding_safe"] is False:
-        notes += ["padding changed this model's output"]
-    if row["calibration_overlap"]:
-        notes += ["int8 was calibrated on audio that is also in this test set"]
     return [_line(role, f"{source.id}  {names[source.id]}"), *(_line("", n) for n in notes)]
 
 

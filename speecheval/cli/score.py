@@ -12,6 +12,7 @@ from speecheval.config.objects import build, checked, open_store
 from speecheval.console import counted
 from speecheval.errors import RequestError
 from speecheval.io.files import to_json, write_atomically
+from speecheval.io.overwrite import refuse_to_overwrite
 from speecheval.report.wording import timing
 from speecheval.results.csv_file import csv_text
 from speecheval.results.run_files import breakdown_files
@@ -42,13 +43,15 @@ def main(arguments: Arguments) -> int:
     keywords = request.read_keywords()
     if request.run and not (request.ref or request.hyp):
         reading.warn_if_unused([], [])
-        run = open_store(config).find(request.run)
-        matched = Matched(run.transcripts(), [], [], [])
+        store = open_store(config)
+        run = store.find(request.run)
+        run_folder = run.folder or store.folder(run.id)
+        matched = Matched(run.transcripts(), [], [], [], files=list(run_folder.glob("*")))
         if metric == "auto":
             metric = run.record["config"].get("metric") or metric
-    elif request.ref and request.hyp and not request.run:
-        ref, hyp = (Path(name).expanduser() for name in (request.ref, request.hyp))
-        matched = match_files(ref, hyp, reading, request.on_mismatch)
+    elif request.hyp and not request.run:
+        ref = Path(request.ref).expanduser() if request.ref else None
+        matched = match_files(ref, Path(request.hyp).expanduser(), reading, request.on_mismatch)
     else:
         raise RequestError("score takes either ref=FILE hyp=FILE, or run=RUN_ID.")
     result = score(matched.transcripts, normalizer, metric)
@@ -67,6 +70,12 @@ def main(arguments: Arguments) -> int:
         }.items():
             if rows or (folder / f"{name}.csv").exists():
                 files[f"{name}.csv"] = csv_text(rows, list(rows[0])) if rows else ""
+        inputs = list(matched.files)
+        if request.keywords:
+            inputs.append(Path(request.keywords).expanduser())
+        if normalizer.replacements:
+            inputs.append(normalizer.replacements.path)
+        refuse_to_overwrite(inputs, [folder / name for name in files])
         _write(folder, files)
     if request.format == "json":
         print(to_json(metadata), end="")
@@ -92,7 +101,9 @@ def _keyword_lines(scores: Scores) -> list[str]:
         [each.keyword, each.recognized_as or "*", f"{each.missed} of {each.occurrences}"]
         for each in scores.keywords_missed[:_MOST_MISSED]
     ]
-    return lines + [text_table([["keyword", "recognized as", "missed"], *rows], 2)] * bool(rows)
+    if rows:
+        lines.append(text_table([["keyword", "recognized as", "missed"], *rows], 2))
+    return lines
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:

@@ -11,7 +11,12 @@ from speecheval.report.criteria import Criteria
 from speecheval.report.speedup import Retimer
 from speecheval.report.systems import System
 from speecheval.results.run import Run
-from speecheval.scoring.normalizers import BASIC_LABEL, Normalizer, basic
+from speecheval.scoring.normalizers import (
+    BASIC_LABEL,
+    Normalizer,
+    basic,
+    warn_of_idle_or_doubtful_rules,
+)
 from speecheval.scoring.subsets import break_down
 from speecheval.scoring.word_times import TimingError, timing_error
 
@@ -32,6 +37,8 @@ def compare_all(
     comparisons = []
     for candidate in candidates:
         old, new = pair_systems(baseline, candidate, rescoring)
+        if rescoring.normalizer:
+            warn_of_idle_or_doubtful_rules(rescoring.normalizer, _raw_texts(old, new))
         criteria = replace(criteria, metric=(metric := settle_metric(criteria, old, runs)))
         subsets = break_down(by, new.labelled, metric, old.outputs) if by else []
         timing = _timing(old, new)
@@ -44,6 +51,11 @@ def compare_all(
     with isolated(plain_torch=True):
         pairs = zip(comparisons, traces(runs[0], runs[1:]), strict=True)
         return [replace(comparison, trace=traced) for comparison, traced in pairs]
+
+
+def _raw_texts(*systems: System) -> list[str]:
+    transcripts = (each.transcript for system in systems for each in system.outputs.values())
+    return [text for each in transcripts for text in (each.text, each.pred_text) if text]
 
 
 def _timing(old: System, new: System) -> TimingError | None:

@@ -9,8 +9,9 @@ from rapidfuzz.distance import Levenshtein
 
 from speecheval.errors import RequestError
 from speecheval.io.nist import Word
-from speecheval.scoring.normalizers import Normalizer, mixed_units
+from speecheval.scoring.normalizers import Normalizer
 from speecheval.scoring.notation import has_notation, plain_words, settle
+from speecheval.scoring.scripts import mixed_units
 
 # kaldialign fills a whole table, at 20 bytes for each pair of words.
 _MOST_MERGED_PAIRS = 10_000**2

@@ -1,4 +1,4 @@
-"""STM and CTM files, matched by time where both sides have it, and else by recording."""
+"""STM, CTM and SegLST files, matched by time where both sides have it, and else by recording."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -15,12 +15,12 @@ Side = tuple[str, str]  # A recording and a channel.
 Timed = Mapping[Side, Sequence[tuple[Segment, Line]]]
 
 
-def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, Sequence[Texts]]:
+def share_times(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, Sequence[Texts]]:
     """Bring the references and the hypotheses to the same utterances."""
     every = [each for each in (ref, *hyps) if each]
-    if not any(each.format in ("stm", "ctm") for each in every):
+    if not any(map(_is_timed, every)):
         return ref, hyps
-    if ref and ref.format == "stm":
+    if ref and _is_timed(ref) and ref.format != "ctm":
         matched = [_in_segments(ref, hyp) for hyp in hyps]
         if None not in matched:
             return ref, [each for each in matched if each]
@@ -28,6 +28,8 @@ def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, S
         return ref, hyps
     log.info("Scoring each recording as one utterance, since the files share no segments.")
     timed = [_by_side(each) for each in every]
+    if ref:
+        _warn_of_overlap(timed[0])
     sides = {side for each in timed for side in each}
     ignored = {
         side: [segment for segment, line in entries if is_unscored(line.text)]
@@ -44,6 +46,25 @@ def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, S
     return (joined[0], joined[1:]) if ref else (None, joined)
 
 
+def _is_timed(texts: Texts) -> bool:
+    return texts.format in ("stm", "ctm") or any(line.segment for line in texts.lines.values())
+
+
+def _warn_of_overlap(references: Timed) -> None:
+    overlapped = [
+        recording
+        for (recording, _), entries in references.items()
+        for (earlier, _), (later, _) in pairwise(entries)
+        if later.speaker != earlier.speaker and later.start_s < earlier.end_s - 0.1
+    ]
+    if overlapped:
+        log.warning(
+            "Speakers overlap in %s. Their segments are joined in order of start time, so this is "
+            "the plain WER, which can exceed MeetEval's cpWER or ORC-WER.",
+            overlapped[0],
+        )
+
+
 def _by_side(texts: Texts) -> Timed:
     sides = defaultdict(list)
     from_zero = any(line.segment and line.segment.channel == "0" for line in texts.lines.values())
@@ -57,7 +78,7 @@ def _by_side(texts: Texts) -> Timed:
 
 def _in_segments(ref: Texts, hyp: Texts) -> Texts | None:
     """Give each of the reference's segments its hypothesis, or return None if none fits."""
-    if hyp.format not in ("stm", "ctm"):
+    if not _is_timed(hyp):
         return hyp if hyp.lines.keys() & ref.lines.keys() else None
     references, lines = _by_side(ref), {}
     for side, entries in _by_side(hyp).items():
@@ -121,7 +142,7 @@ def _joined(
         first, text = entries[0][1], " ".join(segment.text for segment in kept)
         words = _words(kept) if texts.format == "ctm" else None
         lines[name] = Line(first.origin, name, text, sclite=first.sclite, words=words)
-    return Texts(texts.name, lines)
+    return replace(texts, lines=lines)
 
 
 def _words(segments: Sequence[Segment]) -> list[Word]:

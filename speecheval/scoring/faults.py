@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from speecheval.scoring.normalizers import mixed_units
+from speecheval.scoring.scripts import mixed_units
 
 # Each fault, with the column that counts it and what a sentence says of it.
 FAULTS = {

@@ -1,16 +1,36 @@
 """Case and punctuation, which the normalisers take out of the WER."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 
+import regex
 from rapidfuzz.distance import Levenshtein
 
 from speecheval.scoring.metrics import tally
 from speecheval.scoring.normalizers import cased
+from speecheval.scoring.scripts import UNSPACED, restore_dandas
 
 MARKS = ".,?"
-_TOKENS = re.compile(rf"[\w']+|[{MARKS}]")
-_MARK_AFTER_WORD = re.compile(rf"[{MARKS}](?<!\.\w\.)(?!\w)")
+# Each script's own full stops, commas and question marks.
+_OWN_MARKS = {
+    # Chinese and Japanese, the dandas, Urdu, Armenian, Ethiopic, Burmese, Khmer, Tibetan, Ol Chiki,
+    # Meetei Mayek, Mongolian and Canadian syllabics.
+    ".": "\u3002\uff0e\uff61\u0964\u0965\u06d4\u0589\u1362\u104b\u17d4\u17d5\u0f0d\u0f0e\u1c7e"
+    "\uabeb\u1803\u166e",
+    # Chinese and Japanese, Arabic, Armenian, Ethiopic, Burmese, Mongolian and N'Ko.
+    ",": "\uff0c\u3001\uff64\u060c\u055d\u1363\u104a\u1802\u07f8",
+    # Chinese and Japanese, Arabic, Greek and Ethiopic.
+    "?": "\uff1f\u061f\u037e\u1367",
+}
+_AS_LATIN_MARK = str.maketrans(
+    {own: f"{mark} " for mark, marks in _OWN_MARKS.items() for own in marks}
+)
+_TYPED_ARMENIAN_FULL_STOP = regex.compile(r"(?<=\p{Armenian} ?):")
+# Armenian writes its question mark inside the word that is asked about.
+_ARMENIAN_QUESTION = regex.compile(r"\u055e(\w*)")
+_GREEK_WORD = regex.compile(r"\p{Greek}{2}")
+_UNSPACED_CHARACTER = regex.compile(UNSPACED, regex.V1)
+_TOKENS = regex.compile(rf"[\w']+|[{MARKS}]")
+_MARK_AFTER_WORD = regex.compile(rf"[{MARKS}](?<!\.\w\.)(?!\w)")
 # With fewer references than this that show it, a corpus is not taken for cased or punctuated.
 _FEWEST = 0.1
 
@@ -25,10 +45,22 @@ def formatting_rates(texts: Texts) -> dict[str, float | None]:
 
     return {
         "cased_wer": cased_wer(texts) if shows(_has_both_cases) else None,
-        "punctuation_error_rate": (
-            punctuation_error_rate(texts) if shows(_MARK_AFTER_WORD.search) else None
-        ),
+        "punctuation_error_rate": punctuation_error_rate(texts) if shows(_has_marks) else None,
     }
+
+
+def _has_marks(text: str) -> bool:
+    return bool(_MARK_AFTER_WORD.search(_with_latin_marks(text)))
+
+
+def _with_latin_marks(text: str) -> str:
+    """Write any script's marks as `.`, `,` and `?`, and put spaces around unspaced characters."""
+    if text.isascii():
+        return text
+    if _GREEK_WORD.search(text):
+        text = text.replace(";", "?")
+    text = _ARMENIAN_QUESTION.sub(r"\1? ", _TYPED_ARMENIAN_FULL_STOP.sub(". ", text))
+    return _UNSPACED_CHARACTER.sub(r" \g<0> ", restore_dandas(text).translate(_AS_LATIN_MARK))
 
 
 def _has_both_cases(text: str) -> bool:
@@ -47,7 +79,7 @@ def punctuation_error_rate(texts: Texts) -> float:
     """(S + D + I) / (S + D + I + correct) over the marks alone, as NeMo defines it."""
     correct = total = 0
     for sides in texts:
-        ref, hyp = (_TOKENS.findall(text) for text in sides)
+        ref, hyp = (_TOKENS.findall(_with_latin_marks(text)) for text in sides)
         pairs = list(_paired_marks(ref, hyp))
         correct += sum(ours == theirs for ours, theirs in pairs)
         total += sum(token in MARKS for token in (*ref, *hyp)) - len(pairs)

@@ -1,18 +1,20 @@
 """Recall and precision of chosen words and phrases."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.tables import Problem, filled_lines, list_problems
+from speecheval.scoring.affixes import AffixSplitter
 from speecheval.scoring.alignment import Pair, error_kind
-from speecheval.scoring.metrics import Metric, split_units
-from speecheval.scoring.normalizers import Normalizer, characters, count_unspaced
+from speecheval.scoring.normalizers import Normalizer
 from speecheval.scoring.outputs import Output
+from speecheval.scoring.scripts import characters, mixed_units
 
 Phrase = tuple[str, ...]
 _SEVERAL = re.compile(r"[\t,;|]|(?<!\d):\s*-?[\d.]+$")
@@ -77,11 +79,12 @@ class Keywords:
                 "%s leaves nothing of %d keywords, such as %s, so they cannot be found.",
                 normalizer.label, len(vanished), vanished[0],
             )  # fmt: skip
-        # In a script without spaces, a keyword may lie anywhere in a run of characters.
-        self._units: Metric = "mer" if any(map(count_unspaced, words)) else "wer"
         self._by_first: dict[str, set[Phrase]] = defaultdict(set)
-        for phrase in (tuple(split_units(own, self._units)) for own in words.values() if own):
+        phrases = [tuple(mixed_units(own)) for own in words.values() if own]
+        for phrase in phrases:
             self._by_first[phrase[0]].add(phrase)
+        units = (unit for phrase in phrases for unit in phrase)
+        self._splitter = AffixSplitter(units, normalizer.language)
 
     def score(self, outputs: Iterable[Output]) -> KeywordScore:
         """An occurrence is a hit if the alignment has all its words right, and none between."""
@@ -89,7 +92,7 @@ class Keywords:
         misses: Mapping[Phrase, Counter[str]] = defaultdict(Counter)
         false_alarms = 0
         for output in outputs:
-            pairs = output.pairs(self._units)
+            pairs = self._align(output)
             for phrase, span in self._find(pairs, 0):
                 occurrences[phrase] += 1
                 if any(map(error_kind, span)):
@@ -105,11 +108,28 @@ class Keywords:
         hits = occurrences.total() - sum(each.missed for each in missed)
         return KeywordScore(occurrences.total(), hits, false_alarms, missed)
 
+    def _align(self, output: Output) -> list[Pair]:
+        """Align the texts with unspaced scripts in characters, and keywords without affixes.
+
+        So a keyword is a hit if it is right itself, whatever became of the particle after it.
+        """
+        reference, hypothesis = (
+            [self._splitter.split(unit).word for unit in mixed_units(words)]
+            for words in (output.reference or [], output.hypothesis)
+        )
+        return replace(output, reference=reference, hypothesis=hypothesis).pairs("wer")
+
     def _find(self, pairs: Sequence[Pair], side: int) -> Iterator[tuple[Phrase, Sequence[Pair]]]:
         """Yield each occurrence on one side, with the pairs that it spans."""
         places = [place for place, pair in enumerate(pairs) for _ in pair[side].split()]
         words = [word for pair in pairs for word in pair[side].split()]
         for start, word in enumerate(words):
             for phrase in self._by_first.get(word, ()):
-                if tuple(words[start : (end := start + len(phrase))]) == phrase:
+                end = start + len(phrase)
+                if tuple(words[start:end]) == phrase and not _is_mark(words[end : end + 1]):
                     yield phrase, pairs[places[start] : places[end - 1] + 1]
+
+
+def _is_mark(following: Sequence[str]) -> bool:
+    """Tell whether the next unit is a vowel or tone mark, which belongs to the letter before it."""
+    return any(len(unit) == 1 and unicodedata.category(unit) == "Mn" for unit in following)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from speecheval.console import log
@@ -19,7 +20,7 @@ OnMismatch = Literal["fail", "score"]
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """`meta`, `sclite` and `words` are as a Transcript's."""
+    """`meta`, `sclite` and `words` are as a Transcript's. `files` may hold its text."""
 
     origin: str
     id: str
@@ -29,31 +30,41 @@ class Line:
     meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
     sclite: bool = False
     words: Sequence[Word] | None = field(default=None, hash=False)
+    files: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
 class Texts:
-    """The references, or one system's hypotheses, by id. `name` says where they are from."""
+    """The references, or one system's hypotheses, by id. `name` says where they are from.
+
+    `files` are those that were read. `key_to_settle_ids` is set if the lines' first words were
+    taken as ids but do not look like ids.
+    """
 
     name: str
     lines: Mapping[str, Line]
     format: str | None = None
+    files: Sequence[Path] = ()
+    is_folder: bool = False
+    key_to_settle_ids: str | None = None
 
 
 @dataclass(frozen=True)
 class Matched:
-    """`missing` had no hypothesis, `extra` no reference, and `unscored` ask to be left out."""
+    """`missing` had no hypothesis, `extra` no reference, and `unscored` ask to be left out.
+
+    `files` are those that the texts were read from.
+    """
 
     transcripts: list[Transcript]
     missing: list[str]
     extra: list[str]
     unscored: list[str]
     reference_words: Mapping[str, Sequence[Word]] = field(default_factory=dict)
+    files: Sequence[Path] = ()
 
 
-def as_texts(
-    name: str, texts: Mapping[str, str], speakers: Mapping[str, str] | None = None
-) -> Texts:
+def as_texts(name: str, texts: Mapping[str, str]) -> Texts:
     if not isinstance(texts, Mapping):
         raise RequestError(f"{name} must map each id to its text, not be a {type(texts).__name__}.")
     for key, text in texts.items():
@@ -61,9 +72,7 @@ def as_texts(
             raise RequestError(
                 f"{name}[{key!r}] must be text of at most {MAX_CHARACTERS:,} characters."
             )
-    return Texts(
-        name, {k: Line(name, k, text, (speakers or {}).get(k)) for k, text in texts.items()}
-    )
+    return Texts(name, {k: Line(name, k, text) for k, text in texts.items()})
 
 
 def match(ref: Texts, hyp: Texts, on_mismatch: OnMismatch) -> Matched:

@@ -6,7 +6,7 @@ from typing import Literal
 from rapidfuzz.distance import Levenshtein
 
 from speecheval.console import log
-from speecheval.scoring.normalizers import characters, count_unspaced, mixed_units
+from speecheval.scoring.scripts import VISIBLE_SPACE, characters, count_unspaced, mixed_units
 
 Metric = Literal["wer", "cer", "mer"]
 MetricChoice = Literal["auto", "wer", "cer", "mer"]
@@ -14,7 +14,6 @@ MetricChoice = Literal["auto", "wer", "cer", "mer"]
 UNITS = {"wer": "word", "cer": "character", "mer": "token"}
 # What one difference that a corpus did not show may cost, in each metric's units.
 UNSEEN_ERRORS = {"wer": 5, "cer": 10, "mer": 10}
-VISIBLE_SPACE = "\u2423"
 # Below this share of the tokens, a few foreign words do not make a corpus code-switched.
 _MINORITY = 0.03
 _REASONS = {

@@ -17,7 +17,12 @@ from speecheval.scoring.metrics import (
     MetricChoice,
     choose_metric,
 )
-from speecheval.scoring.normalizers import Normalizer, warn_if_not_english
+from speecheval.scoring.normalizers import (
+    Normalizer,
+    warn_if_not_english,
+    warn_of_idle_or_doubtful_rules,
+)
+from speecheval.scoring.numbers import number_error_share
 from speecheval.scoring.outputs import score_output
 from speecheval.scoring.wer import Counts, count_errors, total
 
@@ -46,6 +51,7 @@ class Score:
     normalizer: Normalizer
     metric: Metric
     formatting: Mapping[str, float | None]
+    number_error_share: float | None
 
     @property
     def interval(self) -> Interval | None:
@@ -59,7 +65,12 @@ class Score:
                 f"{metric}_high": bounds and bounds.high,
             }
         with_notation = sum(each.uses_notation for each in self.transcripts)
-        return {**columns, **self.formatting, "with_notation": with_notation}
+        return {
+            **columns,
+            **self.formatting,
+            "with_notation": with_notation,
+            "number_error_share": self.number_error_share,
+        }
 
     def by_speaker(self) -> list[dict[str, Any]]:
         return [{"speaker": name, **row} for name, row in self._grouped(lambda each: each.speaker)]
@@ -118,6 +129,7 @@ def score(
         return None
     references = [each.text or "" for each in labelled]
     warn_if_not_english(normalizer, references)
+    warn_of_idle_or_doubtful_rules(normalizer, references + [each.pred_text for each in labelled])
     chosen = choose_metric(metric, references)
     counts, confusions = count_errors(labelled, normalizer)
     tallies: dict[Metric, list[tuple[int, int]]] = {
@@ -137,7 +149,18 @@ def score(
     formatting = formatting_rates([settled_texts(each, normalizer)[:2] for each in labelled])
     if chosen != "wer":
         formatting["cased_wer"] = None
-    return Score(labelled, counts, tallies, confusions, intervals, normalizer, chosen, formatting)
+    errors = [each.errors for each in counts]
+    return Score(
+        transcripts=labelled,
+        counts=counts,
+        tallies=tallies,
+        confusions=confusions,
+        intervals=intervals,
+        normalizer=normalizer,
+        metric=chosen,
+        formatting=formatting,
+        number_error_share=number_error_share(labelled, errors, normalizer),
+    )
 
 
 def _aligned_lines(pairs: Sequence[Pair], metric: Metric) -> Iterator[str]:

@@ -46,6 +46,7 @@ class Scores:
     keywords_missed: Sequence[Missed] = ()
     by: Sequence[Subset] = ()
     timing: TimingError | None = None
+    number_error_share: float | None = None
 
 
 def total_scores(

@@ -1,41 +1,37 @@
-"""Another system's transcripts: `id text` lines, trn, STM, CTM, JSON or a table."""
+"""Read another system's transcripts, in any of the formats that `score` and `compare` take."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.io.columns import SYNONYMS, Columns, file_text, seconds, skip_reason
-from speecheval.io.ids import Place, default_ids, plain_id
+from speecheval.io.columns import SYNONYMS, Columns
+from speecheval.io.ids import plain_id
 from speecheval.io.nist import LabelColumns, label_columns, parse_ctm, parse_stm
 from speecheval.io.tables import (
     BadRowError,
     Problem,
-    Row,
     column_key,
     filled_lines,
     id_and_rest,
     is_unicode,
     list_problems,
     read_records,
+    stream_lines,
 )
-from speecheval.scoring.by_time import share_ids
+from speecheval.scoring.formats.detection import Format, detect_format
+from speecheval.scoring.formats.recogs import has_recogs_field, recogs_lines
+from speecheval.scoring.formats.recordings import READERS, read_recording, recording_files
+from speecheval.scoring.formats.rows import row_lines
+from speecheval.scoring.formats.seglst import seglst_lines
 from speecheval.scoring.matching import Line, Matched, OnMismatch, Texts, match
-from speecheval.scoring.normalizers import UNSCORED
 from speecheval.scoring.notation import require_well_formed
+from speecheval.scoring.pairing import ambiguous_ids, look_like_ids, share_ids
 from speecheval.scoring.wer import MAX_CHARACTERS
 
-_REFERENCES_ALONE = ("reference", "ref", "ground_truth", "text_filepath")
-
-
-Format = Literal["text", "trn", "stm", "ctm", "table", "json"]
-_SUFFIXES: dict[str, Format] = {
-    ".trn": "trn", ".stm": "stm", ".ctm": "ctm", ".csv": "table", ".json": "json", ".jsonl": "json",
-}  # fmt: skip
 _TIME = r"\d+\.\d+\s+\d+(\.\d*)?|\d+\s+\d+\.\d+"
 _LOOKS = {
     "stm": re.compile(rf"(\S+\s+){{3}}({_TIME})(\s|$)|\S+\s+[AB]\s+\S+\s+\d+\s+\d+\s"),
@@ -58,6 +54,12 @@ class Reading:
     def hypotheses(self, path: Path) -> Texts:
         return read_lines(path, Columns(self.columns, "columns"), "hypothesis", self.hyp_format)
 
+    def own_references(self, hypotheses: Texts) -> Texts | None:
+        """Return the references that stand beside the hypotheses in icefall's recogs, if any."""
+        if hypotheses.format == "recogs" and has_recogs_field(hypotheses.files[0], "ref"):
+            return replace(self, ref_format="recogs").references(hypotheses.files[0])
+        return None
+
     def warn_if_unused(self, references: Sequence[Texts], hypotheses: Sequence[Texts]) -> None:
         """Name each key that none of the files that were read had a use for."""
         Columns(self.columns, "columns")
@@ -75,12 +77,22 @@ class Reading:
             log.warning("%s does nothing, as no file of its kind is read.", key)
 
 
-def match_files(ref: Path, hyp: Path, reading: Reading, on_mismatch: OnMismatch) -> Matched:
-    references, hypotheses = reading.references(ref), reading.hypotheses(hyp)
+def match_files(ref: Path | None, hyp: Path, reading: Reading, on_mismatch: OnMismatch) -> Matched:
+    """Read and pair two files. `ref` may be None if `hyp` holds the references too."""
+    references = reading.references(ref) if ref else None
+    hypotheses = reading.hypotheses(hyp)
+    references = references or reading.own_references(hypotheses)
+    if references is None:
+        raise RequestError(f"There are no references for {hyp}. Give ref=FILE hyp=FILE.")
     reading.warn_if_unused([references], [hypotheses])
     warn_if_copied(references, hypotheses)
-    shared, (hypotheses,) = share_ids(references, [hypotheses])
-    return match(shared or references, hypotheses, on_mismatch)
+    return match_texts(references, hypotheses, on_mismatch)
+
+
+def match_texts(references: Texts, hypotheses: Texts, on_mismatch: OnMismatch) -> Matched:
+    shared_references, (shared_hypotheses,) = share_ids(references, [hypotheses])
+    matched = match(shared_references or references, shared_hypotheses, on_mismatch)
+    return replace(matched, files=[*references.files, *hypotheses.files])
 
 
 def warn_if_copied(references: Texts, hypotheses: Texts) -> None:
@@ -95,11 +107,44 @@ def warn_if_copied(references: Texts, hypotheses: Texts) -> None:
 
 
 def read_lines(path: Path, columns: Columns, role: str, given: Format | None = None) -> Texts:
-    """Read a file's `text` or its `hypothesis`. The format is the given one, or its suffix's."""
-    stated = given or _SUFFIXES.get(Path(path.name.removesuffix(".gz")).suffix.lower())
-    found, entries = _lines(path, columns, role, stated)
+    """Read the `text` or the `hypothesis` of a file, or of a folder with a file per recording."""
+    key = "ref_format" if role == "text" else "hyp_format"
+    found: str
+    entries: Iterable[Line | Problem]
+    if os.path.isdir(path):
+        found, files = recording_files(path, given, key)
+        entries = [read_recording(file, found) for file in files]
+        lines = _by_id(path, found, entries)
+        return Texts(str(path), lines, found, files=files, is_folder=True)
+    id_columns = [*columns.names("id"), *columns.names("audio")]
+    stated = given or detect_format(path, id_columns, key)
+    found, entries = _entries(path, columns, role, stated, key)
     if role == "text" and found in ("trn", "stm"):
         entries = map(_with_notation, entries)
+    entries = list(entries)
+    parsed = [each for each in entries if isinstance(each, Line)]
+    ids_in_doubt = found == "text" and not given and not look_like_ids(parsed)
+    if ids_in_doubt and len({line.id for line in parsed}) < len(parsed):
+        raise ambiguous_ids(str(path), parsed[0].id, [key])
+    return Texts(
+        name=str(path),
+        lines=_by_id(path, found, entries),
+        format=found,
+        files=[path, *(file for line in parsed for file in line.files)],
+        key_to_settle_ids=key if ids_in_doubt and not _states_ids(path, len(parsed)) else None,
+    )
+
+
+def _states_ids(path: Path, utterances: int) -> bool:
+    """Tell whether `id text` lines have a header, or a tab after every id."""
+    lines = [line for _, line in filled_lines(path) if not line.startswith(";;")]
+    return len(lines) > utterances or (
+        any("\t" in line for line in lines)
+        and not any(re.match(r"\S+ +\S", line) for line in lines)
+    )
+
+
+def _by_id(path: Path, found: str, entries: Iterable[Line | Problem]) -> dict[str, Line]:
     lines: dict[str, Line] = {}
     problems = []
     for line in entries:
@@ -116,7 +161,7 @@ def read_lines(path: Path, columns: Columns, role: str, given: Format | None = N
             problems.append(Problem(line.origin, reason))
     if problems:
         raise list_problems(f"{path} has lines that cannot be used as {found}:", problems)
-    return Texts(str(path), lines, found)
+    return lines
 
 
 def _with_notation(line: Line | Problem) -> Line | Problem:
@@ -129,17 +174,33 @@ def _with_notation(line: Line | Problem) -> Line | Problem:
     return replace(line, sclite=True)
 
 
-def _lines(
-    path: Path, columns: Columns, role: str, stated: Format | None
+def _entries(
+    path: Path, columns: Columns, role: str, stated: Format | None, key: str
+) -> tuple[Format, Iterable[Line | Problem]]:
+    if stated and stated in READERS:
+        return stated, [read_recording(path, stated)]
+    if stated == "recogs":
+        return stated, recogs_lines(path, "ref" if role == "text" else "hyp")
+    if stated == "lines":
+        numbered = enumerate(stream_lines(path), 1)
+        return stated, [Line(f"{path}:{n}", str(n), line.strip()) for n, line in numbered]
+    if stated == "seglst":
+        if (segments := read_records(path, ["session_id"])) is None:
+            raise RequestError(f"{path} is not SegLST, which is a JSON list of segments.")
+        return stated, seglst_lines(list(segments))
+    return _rows_or_lines(path, columns, role, stated, key)
+
+
+def _rows_or_lines(
+    path: Path, columns: Columns, role: str, stated: Format | None, key: str
 ) -> tuple[Format, Iterable[Line | Problem]]:
     keys = [*columns.names("id"), *columns.names("audio")]
     names = [*columns.names(role), *columns.names("text")]
-    key = "ref_format" if role == "text" else "hyp_format"
     if (
         stated in (None, "table", "json")
         and (rows := read_records(path, keys, also=names)) is not None
     ):
-        return stated or "table", _of_rows(path, list(rows), columns, role)
+        return stated or "table", row_lines(path, list(rows), columns, role)
     lines = [(origin, line) for origin, line in filled_lines(path) if not line.startswith(";;")]
     first = [column_key(cell) for cell in re.split(r"[\s,;|]+", lines[0][1])] if lines else []
     has_header = len(first) == 2 and first[0] in keys and first[1] in names
@@ -180,8 +241,6 @@ def _format_of(path: Path, lines: Sequence[str], key: str) -> Format:
     def most(found: Iterable[object]) -> bool:
         return 2 * sum(map(bool, found)) > len(lines)
 
-    if any(re.search(r"\d --> \d", line) for line in lines):
-        raise RequestError(f"{path} holds subtitles, which score does not read. Convert it to STM.")
     bracketed = [_trn("", line) for line in lines]
     if most(bracketed):
         # Ids have digits and do not recur, and a remark such as (laughs) is the other way round.
@@ -201,12 +260,8 @@ def _format_of(path: Path, lines: Sequence[str], key: str) -> Format:
                 )
             raise RequestError(
                 f"{path} is ambiguous: it may be {name}. If so, {cure}. If all after the first "
-                f"space is the transcript, set {key}=text."
+                f"space is the transcript, set {key}=text. If the whole line is, set {key}=lines."
             )
-    if lines and all(re.match(r"[^\W\d_]{2,}[,.]? ", line) for line in lines):
-        log.warning(
-            "The first word of each line of %s is taken as its id. %s=text says so.", path, key
-        )
     return "text"
 
 
@@ -224,56 +279,3 @@ def _trn(origin: str, line: str) -> Line | None:
     if bracket and name.endswith(")") and len(name[:-1].split()) == 1:
         return Line(origin, name[:-1].strip(), text.strip())
     return None
-
-
-def _of_rows(
-    path: Path, rows: Sequence[Row | Problem], columns: Columns, role: str
-) -> Iterator[Line | Problem]:
-    names = _text_columns(path, rows, columns, role)
-    places = {}
-    for row in rows:
-        if isinstance(row, Row) and not columns.label(row, "id") and columns.label(row, "audio"):
-            # A time that cannot be read only makes two ids the same, which is reported.
-            offset_s = None
-            with suppress(BadRowError):
-                offset_s = seconds(columns.value(row, "offset"), "offset")
-            audio = Path(str(columns.label(row, "audio")).replace("\\", "/"))
-            places[row.origin] = Place(audio, columns.label(row, "channel"), offset_s)
-    ids = dict(zip(places, default_ids(list(places.values()), path.parent), strict=True))
-    for row in rows:
-        if isinstance(row, Problem):
-            yield row
-            continue
-        name, text = columns.label(row, "id") or ids.get(row.origin), row.first(names)
-        if not name or text is None or isinstance(text, list | dict | bool):
-            yield Problem(row.origin, f"it has no {f'{role} ({names[0]})' if name else 'id'}")
-            continue
-        try:
-            content = file_text(next(key for key in names if key in row.cells), text, path.parent)
-        except BadRowError as error:
-            yield Problem(row.origin, str(error))
-            continue
-        text = (
-            UNSCORED
-            if role == "text" and skip_reason(row)
-            else text
-            if content is None
-            else content
-        )
-        speaker = columns.label(row, "speaker")
-        yield Line(row.origin, name, str(text), speaker, meta=columns.further(row))
-
-
-def _text_columns(
-    path: Path, rows: Sequence[Row | Problem], columns: Columns, role: str
-) -> Sequence[str]:
-    """Settle for the whole file where its text is, so that no reference passes for a hypothesis."""
-    if role == "text":
-        Columns({**columns.chosen, "hypothesis": None}, columns.key).require(path, rows, role)
-        return columns.names(role)
-    if not columns.chosen.get(role) and not columns.has(rows, role):
-        for name in columns.names("text"):
-            if name not in _REFERENCES_ALONE and Columns({role: name}, "").has(rows, role):
-                return [name]
-    Columns({role: columns.chosen.get(role)}, columns.key).require(path, rows, role)
-    return columns.names(role)

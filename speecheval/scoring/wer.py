@@ -7,7 +7,8 @@ from typing import NamedTuple
 from rapidfuzz.distance import Levenshtein
 
 from speecheval.scoring.alignment import Pair, Transcript, Words, align, error_kind, normalize
-from speecheval.scoring.normalizers import Normalizer, characters
+from speecheval.scoring.normalizers import Normalizer
+from speecheval.scoring.scripts import characters
 
 MAX_CHARACTERS = 5_000_000
 _PAIRS_AT_ONCE = 500

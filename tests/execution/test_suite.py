@@ -42,9 +42,9 @@ def test_each_set_is_a_row_with_its_own_settings_and_the_model_loads_once(cli):
     done = cli(*MODEL, *SUITE)
     assert (done.status, loads()) == (0, 1), done.err
     assert columns("test_set", "data", "language", "normalizer", "metric", "wer") == [
-        ("2019", "manifest", "no", "basic@2", "wer", "0.0"),
+        ("2019", "manifest", "no", "basic@3", "wer", "0.0"),
         ("calls, long", "stm", "", "none", "wer", "1.0"),
-        ("tr", "manifest", "tr", "basic@2:tr", "cer", "1.0"),
+        ("tr", "manifest", "tr", "basic@3:tr", "cer", "1.0"),
     ]
     assert "CER 14.29%" in done.out
 

@@ -85,7 +85,7 @@ def test_merged_counts_are_kaldialigns():
 def test_compare_merges_compounds_in_stored_runs_and_in_files(cli):
     references = ["any one came"] * 3
     for hyps in (references, ["anyone came", "anyone came", "anyone left"]):
-        run = save_run(hyps, references, normalizer="basic@2+compounds", label=hyps[0])
+        run = save_run(hyps, references, normalizer="basic@3+compounds", label=hyps[0])
     for more in ([], ["normalizer=basic", "normalizer.merge_compounds=true"]):
         done = cli("compare", "baseline=any one came", f"candidate={run.id}", "format=json", *more)
         assert json.loads(done.out)[0]["wer_diff"] == pytest.approx(1 / 9)

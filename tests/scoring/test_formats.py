@@ -62,7 +62,6 @@ def test_any_format_against_any_other_by_suffix_or_by_key(score, ref, hyp):
         (["name\tutterance", "c1\thello big world", "c2\tgood day"], "columns.text"),
         (["c1 0.00 1.50 hello big world", "c2 0.0 2.0 good day"], "names its columns"),
         (["c1 A s 0 2 hello big world", "c2 A s 0 2 good day"], "set ref_format=stm"),
-        (["1", "00:00:01,000 --> 00:00:02,000", "hello"], "holds subtitles"),
         (["utt_id gold", *TEXT], "columns.text"),
         (['{"id": "c1", "text": "open \\ud83d gate"}'], "r.txt:1: its text is not valid Unicode"),
     ],

@@ -94,9 +94,9 @@ def test_replacements_take_whole_words_longest_first_and_once():
 
 
 def test_the_label_follows_the_rules():
-    assert make_normalizer("basic", BASIC).label == "basic@2"
+    assert make_normalizer("basic", BASIC).label == "basic@3"
     assert replacing("a => b", "c => d").label == replacing("C=>d", "a => b").label
-    assert replacing("a => b").label not in ("basic@2", replacing("a => c").label)
+    assert replacing("a => b").label not in ("basic@3", replacing("a => c").label)
 
 
 def test_bad_replacements_are_listed():

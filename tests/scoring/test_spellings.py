@@ -71,7 +71,7 @@ def test_an_unknown_token_inside_a_word_is_one_error():
 
 
 @pytest.mark.parametrize(
-    ("language", "wer", "label"), [(None, 0.5, "basic@2"), ("tr-TR", 0, "basic@2:tr")]
+    ("language", "wer", "label"), [(None, 0.5, "basic@3"), ("tr-TR", 0, "basic@3:tr")]
 )
 def test_turkish_folds_its_own_way_and_the_label_says_so(language, wer, label):
     found = speecheval.score({"u": "ILIK İyi"}, {"u": "ılık iyi"}, language=language)

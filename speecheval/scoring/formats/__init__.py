@@ -1,0 +1,1 @@
+"""Readers for the transcript files that other tools write."""

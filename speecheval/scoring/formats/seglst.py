@@ -1,0 +1,51 @@
+"""SegLST, the JSON list of segments that MeetEval and the CHiME challenges use."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from speecheval.io.columns import seconds
+from speecheval.io.nist import Segment
+from speecheval.io.tables import BadRowError, Problem, Row
+from speecheval.scoring.matching import Line
+
+
+def seglst_lines(rows: Sequence[Row | Problem]) -> list[Line | Problem]:
+    """Return a line for each segment, or for each session where the file has no times."""
+    is_timed = any(isinstance(row, Row) and row.cells.get("start_time") is not None for row in rows)
+    lines: list[Line | Problem] = []
+    sessions: dict[str, list[Line]] = defaultdict(list)
+    for row in rows:
+        if isinstance(row, Problem):
+            lines.append(row)
+            continue
+        try:
+            session, words = _session_and_words(row)
+            if is_timed:
+                lines.append(_timed_line(row, session, words))
+            else:
+                sessions[session].append(Line(row.origin, session, words))
+        except BadRowError as error:
+            lines.append(Problem(row.origin, str(error)))
+    for session, parts in sessions.items():
+        lines.append(Line(parts[0].origin, session, " ".join(part.text for part in parts)))
+    return lines
+
+
+def _session_and_words(row: Row) -> tuple[str, str]:
+    session, words = row.cells.get("session_id"), row.cells.get("words")
+    if session in (None, ""):
+        raise BadRowError("it has no session_id")
+    if not isinstance(words, str):
+        raise BadRowError("it has no text under words")
+    return str(session), words
+
+
+def _timed_line(row: Row, session: str, words: str) -> Line:
+    start_s, end_s = (seconds(row.cells.get(key), key) for key in ("start_time", "end_time"))
+    if start_s is None:
+        raise BadRowError("it has no start_time, though other segments do")
+    if end_s is not None and end_s < start_s:
+        raise BadRowError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
+    speaker = None if row.cells.get("speaker") is None else str(row.cells["speaker"])
+    segment = Segment(session, "A", speaker, start_s, start_s if end_s is None else end_s, words)
+    return Line(row.origin, segment.id, words, speaker, segment)
