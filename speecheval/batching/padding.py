@@ -11,13 +11,17 @@ _FINEST_STEP_S, _STEPS_PER_DOUBLING = 0.5, 8
 
 @dataclass(frozen=True)
 class Padding:
-    """All lengths are in seconds. `buckets` also cut a TensorRT engine's profiles."""
+    """All lengths are in seconds. `buckets` also cut a TensorRT engine's profiles.
+
+    `overflow="auto"` means `vad` for CTC models and transducers, long-form decoding for Whisper,
+    and no limit for other models.
+    """
 
     name: Literal["longest", "bucket", "fixed"] = "longest"
     seconds: float | None = None
     buckets: tuple[float, ...] = (4.0, 8.0, 16.0, 24.0)
     max_seconds: float = 40.0
-    overflow: Literal["chunk", "error", "cut"] = "chunk"
+    overflow: Literal["auto", "vad", "chunk", "error", "cut"] = "auto"
     chunk_seconds: float = 30.0
     overlap_seconds: float = 4.0
     batch_seconds: float | None = None

@@ -1,12 +1,13 @@
-"""Batches, planned from lengths alone before any audio is decoded."""
+"""Batches, planned before the model runs: from lengths, and from pauses in long recordings."""
 
 import random
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from sys import maxsize
 
 from speecheval.batching.padding import Padding, round_up
+from speecheval.batching.segments import Span, choose_segments
 from speecheval.console import log
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.lengths import LengthRule
@@ -16,21 +17,41 @@ UNBOUNDED = maxsize
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """An utterance, or one of its `parts` chunks. Positions are samples at the model's rate."""
+    """An utterance, or one of its `parts` chunks. Positions are samples at the model's rate.
+
+    `segment` numbers the segments of an utterance that was cut at pauses, and is None for others.
+    Chunks of one utterance overlap unless their segments differ.
+    """
 
     id: str
     start: int
     samples: int
     parts: int = 1
+    segment: int | None = None
+
+    @property
+    def end(self) -> int:
+        return self.start + self.samples
+
+    @property
+    def is_part(self) -> bool:
+        return self.parts > 1 or self.segment is not None
+
+    def span(self, sample_rate: int) -> Span:
+        return Span(self.start / sample_rate, self.end / sample_rate)
 
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """The network gets `[size, frames]`. Rows beyond the chunks are padding rows."""
+    """The network gets `[size, frames]`. Rows beyond the chunks are padding rows.
+
+    `segment_s` is this batch's share of the time that finding the pauses took.
+    """
 
     chunks: tuple[Chunk, ...]
     size: int
     frames: int
+    segment_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +91,10 @@ class ShapeRules:
 
 @dataclass(frozen=True)
 class Plan:
-    """`padding` and `padding_seconds` say what will happen, which a static shape can decide."""
+    """`padding` and `padding_seconds` say what will happen, which a static shape can decide.
+
+    `overflow` says how the `chunked` utterances were split: `vad`, `chunk` or `long-form`.
+    """
 
     batches: Sequence[Batch]
     padding: str | None
@@ -78,9 +102,24 @@ class Plan:
     chunked: frozenset[str] = frozenset()
     cut: Mapping[str, float] | None = None
     rounded: bool = False
+    overflow: str | None = None
+
+    def with_segment_time(self, segment_s: float) -> "Plan":
+        """Share the detector's time among the batches, by the segments' audio that each holds."""
+        samples = [
+            sum(chunk.samples for chunk in batch.chunks if chunk.segment is not None)
+            for batch in self.batches
+        ]
+        total = sum(samples)
+        batches = [
+            replace(batch, segment_s=segment_s * own / total) if own else batch
+            for batch, own in zip(self.batches, samples, strict=True)
+        ]
+        return replace(self, batches=batches)
 
 
-PauseFinder = Callable[[Chunk], int | None]
+# Gives the speech in each of several whole utterances.
+SpeechFinder = Callable[[Sequence[Chunk]], Mapping[Chunk, Sequence[Span]]]
 
 
 def build_plan(
@@ -88,9 +127,12 @@ def build_plan(
     padding: Padding,
     batch_size: int,
     shape_rules: ShapeRules,
-    pause_in: PauseFinder | None = None,
+    find_speech: SpeechFinder | None = None,
 ) -> Plan:
-    """Plan utterances, given as id and samples. One too short for a frame is in no batch."""
+    """Plan utterances, given as id and samples. One too short for a frame is in no batch.
+
+    Without `find_speech`, long audio goes into overlapping chunks in place of segments.
+    """
     usable = shape_rules.bounds
     if all(
         limits.max_batch < _wanted(batch_size, limits.max_frames, padding, shape_rules)
@@ -121,12 +163,19 @@ def build_plan(
                         limit / shape_rules.sample_rate)  # fmt: skip
     fixed = static or padding.name == "fixed"
     chunk_samples = limit if fixed else min(limit, shape_rules.samples(padding.chunk_seconds))
+    overlap = shape_rules.samples(padding.overlap_seconds)
+    cutting, speech = padding.overflow == "cut", None
+    if find_speech and padding.overflow in ("auto", "vad"):
+        speech = find_speech([Chunk(name, 0, samples) for name, samples in too_long.items()])
     chunks: list[Chunk] = []
     for name, samples in lengths.items():
-        if samples > limit and padding.overflow == "chunk":
-            overlap = shape_rules.samples(padding.overlap_seconds)
-            fixed_cuts = split(name, samples, chunk_samples, overlap, rule)
-            chunks += _at_pauses(fixed_cuts, samples, pause_in, rule) if pause_in else fixed_cuts
+        if name in too_long and speech:
+            whole = Chunk(name, 0, samples)
+            chunks += _split_at_pauses(
+                whole, speech[whole], shape_rules, chunk_samples=chunk_samples, overlap=overlap
+            )
+        elif name in too_long and not cutting:
+            chunks += split(name, samples, chunk_samples, overlap, rule)
         elif rule(samples):
             chunks.append(Chunk(name, 0, min(samples, limit)))
     edges = [min(shape_rules.frames(edge_s), widest) for edge_s in padding.edges_s]
@@ -138,7 +187,7 @@ def build_plan(
         if static
         else padding.limit_s
     )
-    cutting = padding.overflow == "cut"
+    method = "vad" if speech else "chunk"
     return Plan(
         batches,
         "fixed" if fixed else padding.name,
@@ -146,6 +195,7 @@ def build_plan(
         frozenset() if cutting else frozenset(too_long),
         dict.fromkeys(too_long, limit / shape_rules.sample_rate) if cutting else None,
         rounded,
+        overflow=method if too_long and not cutting else None,
     )
 
 
@@ -156,7 +206,7 @@ def refuse_overflow(durations_s: Mapping[str, float], limit_s: float) -> None:
                 [
                     f"Longer than the limit of {limit_s:g} s:",
                     *too_long,
-                    "Use padding.overflow=chunk or cut, or raise the limit "
+                    "Use padding.overflow=vad, chunk or cut, or raise the limit "
                     "(padding.max_seconds, padding.seconds, or the engine's shape).",
                 ]
             )
@@ -184,21 +234,25 @@ def split(
     ]
 
 
-def _at_pauses(
-    fixed_cuts: list[Chunk], samples: int, pause_in: PauseFinder, rule: LengthRule
+def _split_at_pauses(
+    whole: Chunk, speech: Sequence[Span], rules: ShapeRules, *, chunk_samples: int, overlap: int
 ) -> list[Chunk]:
-    """End each chunk at a pause in its last two thirds. With none, it overlaps the next."""
-    if len(fixed_cuts) < 2:
-        return fixed_cuts
-    name, most, step = fixed_cuts[0].id, fixed_cuts[0].samples, fixed_cuts[1].start
-    spans, start, skipped = [], 0, most // 3
-    while samples - start > most:
-        pause = pause_in(Chunk(name, start + skipped, most - skipped))
-        own = 0 if pause is None else (skipped + pause) // rule.stride * rule.stride
-        spans.append((start, own if rule(own) else most))
-        start += own if rule(own) else step
-    spans += [(start, samples - start)] * bool(rule(samples - start))
-    return [Chunk(name, *span, len(spans)) for span in spans]
+    """Return an utterance's segments. One with no pause to cut at becomes overlapping chunks."""
+    rule, rate = rules.to_input.then(rules.to_output), rules.sample_rate
+    # Each cut moves back to the start of an output frame, which can lengthen a segment by one.
+    longest_s = (chunk_samples - rule.stride) / rate
+    chunks = []
+    for number, span in enumerate(choose_segments(speech, whole.samples / rate, longest_s)):
+        start, end = (rules.samples(edge_s) for edge_s in span)
+        start -= start % rule.stride
+        if end < whole.samples:
+            end -= end % rule.stride
+        if end - start > chunk_samples:
+            overlapping = split(whole.id, end - start, chunk_samples, overlap, rule)
+            chunks += [replace(c, start=start + c.start, segment=number) for c in overlapping]
+        elif rule(end - start):
+            chunks.append(Chunk(whole.id, start, end - start, segment=number))
+    return [replace(chunk, parts=len(chunks)) for chunk in chunks]
 
 
 def _wanted(batch_size: int, frames: int, padding: Padding, shape_rules: ShapeRules) -> int:

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from speecheval.batching.plan import Batch
 
@@ -12,11 +13,13 @@ class Shard:
     """`wait_for_others` is called with the number of a timed pass before it starts.
 
     It is called once more after the last, so that no shard's checks run beside another's timing.
+    In `shared_folder` the shards exchange the work that each would otherwise repeat.
     """
 
     index: int = 0
     count: int = 1
     wait_for_others: Callable[[int], None] = lambda repeat: None
+    shared_folder: Path | None = None
 
     def share(self, batches: Sequence[Batch]) -> dict[int, Batch]:
         """Return this shard's batches in the plan's order, keyed by their place in it.

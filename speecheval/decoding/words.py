@@ -5,11 +5,15 @@ from collections.abc import Iterator
 
 import regex
 
+from speecheval.batching.segments import Span
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.decoding.vocabulary import Vocabulary
 from speecheval.io.nist import Word
 
 _SPOKEN = regex.compile(r"[^\p{P}\s]")
+# A word's sound can lie this far from its tokens' frames.
+_TOKEN_REACH_S = 0.5
+_SHORTEST_WORDLESS_S = 0.3
 
 
 def timed_words(
@@ -31,6 +35,23 @@ def timed_words(
         text = vocabulary.detokenize(hypothesis.tokens[span.start : span.stop])
         words += [Word(word, start, end, confidence) for word in text.split()]
     return words
+
+
+def wordless_spans(
+    hypothesis: Hypothesis, vocabulary: Vocabulary, frame_s: float, duration_s: float
+) -> list[Span]:
+    """Return the stretches that no word comes near. Punctuation and spaces are not words."""
+    spans, covered_s = [], 0.0
+    tokens = zip(hypothesis.tokens, hypothesis.frames, hypothesis.durations, strict=True)
+    for token, frame, frames in tokens:
+        if _SPOKEN.search(vocabulary.piece(token)):
+            reached_s = frame * frame_s - _TOKEN_REACH_S
+            if reached_s - covered_s >= _SHORTEST_WORDLESS_S:
+                spans.append(Span(covered_s, reached_s))
+            covered_s = (frame + frames) * frame_s + _TOKEN_REACH_S
+    if duration_s - covered_s >= _SHORTEST_WORDLESS_S:
+        spans.append(Span(covered_s, duration_s))
+    return spans
 
 
 def _spans(hypothesis: Hypothesis, pieces: list[str], vocabulary: Vocabulary) -> Iterator[range]:

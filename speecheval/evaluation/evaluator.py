@@ -1,7 +1,8 @@
 """One evaluation, from top to bottom.
 
-    plan batches -> for each: load -> features -> pad -> encoder -> decoder -> a journal record
-                 -> summarize -> row
+    find pauses in long audio -> plan batches
+    -> for each: load -> features -> pad -> encoder -> decoder -> a journal record
+    -> summarize -> row
 
 Resuming, shards, `trace` and `profile` all use this one loop.
 """
@@ -9,16 +10,19 @@ Resuming, shards, `trace` and `profile` all use this one loop.
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Plan
+from speecheval.batching.plan import Batch, Chunk, Plan
 from speecheval.batching.prefetch import Loader, prefetch
 from speecheval.batching.shards import WHOLE, Shard
 from speecheval.console import log, progress
+from speecheval.decoding.hypothesis import Hypothesis
+from speecheval.decoding.words import wordless_spans
 from speecheval.errors import UnsupportedError
+from speecheval.evaluation.joining import frame_spec
 from speecheval.evaluation.journal import Journal
 from speecheval.evaluation.probe import probe_padding
 from speecheval.evaluation.recognizers import Loaded, load_recognizer
@@ -26,6 +30,7 @@ from speecheval.evaluation.recognizers.base import Decoding, NotFiniteError
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, Outcome
 from speecheval.evaluation.schedule import open_schedule
 from speecheval.evaluation.settings import Settings
+from speecheval.evaluation.vad import SpeechDetector
 from speecheval.io.files import compute_digest
 from speecheval.measure.clock import HostTimer, StageClock, Timer
 from speecheval.measure.contention import ContentionMeter
@@ -109,7 +114,8 @@ class Evaluator:
         """Plan the batches, warm up, and time whatever the journal lacks of this shard's share."""
         since, settings = since or time.perf_counter(), self.settings
         with self.target.device.watching_memory(), self.active() as loaded, closing(journal):
-            plan = self.plan(lengths, load)
+            detector = self._detector(load, shard)
+            plan = self._plan(lengths, detector)
             share = shard.share(plan.batches)
             conditions = self._conditions(plan)
             journal.open(conditions)
@@ -130,7 +136,7 @@ class Evaluator:
             warm = self.warm_up(passes[-1], load)
             # With no warm-up the timed pass has to be the cold one, so the checks wait for it.
             verified = verify() if settings.warmup else None
-            setup_s = time.perf_counter() - since
+            setup_s = time.perf_counter() - since - detector.wall_s
             for repeat, pending in enumerate(passes):
                 shard.wait_for_others(repeat)
                 meter = self.target.device.contention_meter()
@@ -142,17 +148,43 @@ class Evaluator:
             files = self._profile(plan, load) if settings.profile and not shard.index else {}
         first = [record.timing for record in (*warm, *journal.records[len(earlier) :])][:1]
         outcome = Outcome(
-            loaded.device, loaded.threads, setup_s,
-            first[0].seconds["infer"] * 1000 if first else None, *peaks, probe, errors,
-            sorted(plan.chunked), plan.cut or {}, describe_machine(), library_versions(), files,
-        )  # fmt: skip
+            device=loaded.device,
+            threads=loaded.threads,
+            setup_s=setup_s,
+            first_batch_ms=first[0].seconds["infer"] * 1000 if first else None,
+            peak_rss_mb=peaks[0],
+            peak_gpu_mb=peaks[1],
+            padding_probe=probe,
+            output_errors=errors,
+            chunked=sorted(plan.chunked),
+            cut=plan.cut or {},
+            machine=describe_machine(),
+            versions=library_versions(),
+            files=files,
+            overflow=plan.overflow,
+            segment_wall_s=detector.wall_s,
+        )
         return Measurement(conditions, journal.records, outcome, len(earlier))
 
     def plan(self, lengths: Mapping[str, int], load: Loader | None = None) -> Plan:
-        """Batch utterances, given as id and samples at the model's rate. `load` finds pauses."""
-        batch_size = self.settings.batch_size
+        """Batch utterances, given as id and samples at the model's rate.
+
+        Long audio is cut at its pauses only if `load` is there to read it.
+        """
+        return self._plan(lengths, self._detector(load, WHOLE) if load else None)
+
+    def _detector(self, load: Loader, shard: Shard) -> SpeechDetector:
+        return SpeechDetector(load, self.model.sample_rate, self.target.threads, shard)
+
+    def _plan(self, lengths: Mapping[str, int], detector: SpeechDetector | None) -> Plan:
+        batch_size, find_speech = (
+            self.settings.batch_size,
+            detector.find_speech if detector else None,
+        )
         with self.active() as loaded:
-            plan = loaded.recognizer.plan(lengths, self.padding, batch_size, load)
+            plan = loaded.recognizer.plan(lengths, self.padding, batch_size, find_speech)
+        if detector and plan.overflow == "vad":
+            plan = plan.with_segment_time(detector.detector_s)
         if plan.cut:
             log.warning("Cutting %d utterances, whose references are scored whole.", len(plan.cut))
         if (size := max((batch.size for batch in plan.batches), default=0)) > batch_size:
@@ -232,15 +264,23 @@ class Evaluator:
         seconds = clock.take()
         for name, elapsed_s in (item for each in stages for item in each.items()):
             seconds[name] = seconds.get(name, 0.0) + elapsed_s
+        if batch.segment_s:
+            seconds["segment"] = batch.segment_s
         device.watch_memory()
-        keep_all = self.settings.timestamps
         parts = {
-            i: hypotheses[i]
-            for i, c in enumerate(batch.chunks)
-            if keep_all or c.parts > 1 or hypotheses[i].truncated is not None
+            place: hypotheses[place]
+            for place, chunk in enumerate(batch.chunks)
+            if self._needs_more_than_text(chunk, hypotheses[place])
         }
         timing = BatchTiming(batch, decoding.frames_fed, decoding.frames_real, seconds)
         return timing, [hypothesis.text for hypothesis in hypotheses], parts
+
+    def _needs_more_than_text(self, chunk: Chunk, hypothesis: Hypothesis) -> bool:
+        """Tell whether the summary will join, time or check this hypothesis."""
+        if self.settings.timestamps or chunk.is_part or hypothesis.truncated is not None:
+            return True
+        spec, duration_s = frame_spec(self.model), chunk.samples / self.model.sample_rate
+        return bool(spec and wordless_spans(hypothesis, spec.vocabulary, spec.frame_s, duration_s))
 
     def warm_up(self, batches: Mapping[int, Batch], load: Loader) -> list[BatchRecord]:
         """Run the largest batch, the `warmup - 1` smallest, and one of every other kind.
@@ -261,7 +301,7 @@ class Evaluator:
     def _conditions(self, plan: Plan) -> Conditions:
         with self.active() as loaded:
             label = asdict(loaded.recognizer.label)
-        layout = [[b.size, b.frames, [(c.id, c.start) for c in b.chunks]] for b in plan.batches]
+        layout = [[b.size, b.frames, [astuple(c) for c in b.chunks]] for b in plan.batches]
         return Conditions(
             **label | {"runtime_version": label["runtime_version"] or None},
             device_name=loaded.device and self.target.device.name,

@@ -14,7 +14,7 @@ class BatchRecord:
 
     `span` is the elapsed time that it accounts for, in seconds since the epoch. `texts` has an
     entry for each chunk. `parts` keeps, by place in the batch, the hypotheses that are still to be
-    joined, timed or searched for faults.
+    joined, timed, or searched for faults or missed speech.
     `lost_s` is the time found lost to other work since the last record, where that is measured.
     """
 
@@ -55,7 +55,10 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one process has to say once its batches are done. `files` go into the run's folder."""
+    """What one process has to say once its batches are done. `files` go into the run's folder.
+
+    `segment_wall_s` elapsed while it found the pauses of long recordings, before the first batch.
+    """
 
     device: str | None
     threads: int | None
@@ -70,6 +73,8 @@ class Outcome:
     machine: Mapping[str, Any]
     versions: Mapping[str, str]
     files: Mapping[str, str] = field(default_factory=dict)
+    overflow: str | None = None
+    segment_wall_s: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,8 +18,8 @@ from speecheval.console import log
 from speecheval.decoding.ctc import join_chunks
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import RequestError, UnsupportedError
+from speecheval.evaluation.joining import join_texts
 from speecheval.evaluation.replay import reopen
-from speecheval.evaluation.summary import join_texts
 from speecheval.models.base import Model, ModelSpec
 from speecheval.report.divergence import Divergence, Trace, build_trace, logits_apart
 from speecheval.results.run import Run
@@ -56,7 +57,7 @@ class _LogitFiles:
         self._has_baseline = bool(paths)
         self.files: dict[str, Path] = {}
         self._folder, self._stride = folder, spec.rule_from_samples.stride
-        self._waiting: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+        self._waiting: dict[str, dict[Chunk, np.ndarray]] = defaultdict(dict)
 
     def add(self, recognizer: Any, batch: Batch, inputs: object, encoded: object) -> None:
         along = []
@@ -69,7 +70,7 @@ class _LogitFiles:
             own = zip(batch.chunks, recognizer.hypotheses(batch, encoded), strict=True)
             along = [self.paths.setdefault(chunk, path) for chunk, path in own]
         for chunk, row in zip(batch.chunks, recognizer.rows(batch, encoded, along), strict=True):
-            self._waiting[chunk.id][chunk.start] = row
+            self._waiting[chunk.id][chunk] = row
             if len(self._waiting[chunk.id]) == chunk.parts:
                 self.files[chunk.id] = self._folder / f"{len(self.files)}.npy"
                 np.save(self.files[chunk.id], _joined(self._waiting.pop(chunk.id), self._stride))
@@ -83,7 +84,7 @@ def traces(baseline: Run, candidates: Sequence[Run]) -> Iterator[Trace]:
                 utterances = [
                     Divergence(
                         name,
-                        *logits_apart(old.load(name), new.load(name)),
+                        *logits_apart(*_shared_frames(old.load(name), new.load(name))),
                         changed=text != new.texts[name],
                         errors_diff=new.errors[name] - old.errors[name]
                         if name in old.errors
@@ -100,12 +101,8 @@ def _replayed(run: Run, like: _Replay | None) -> Iterator[_Replay]:
         raise UnsupportedError(
             f"trace=true takes CTC models and transducers, and {run.id} ran another kind."
         )
-    stored = run.transcripts()
     with TemporaryDirectory(prefix="speecheval-trace-") as scratch:
-        replay = _replay(run, stored, like, Path(scratch))
-        if moved := sum(each.pred_text != replay.texts[each.id] for each in stored):
-            log.warning("%s now gives %d transcripts other than those stored.", run.id, moved)
-        yield replay
+        yield _replay(run, run.transcripts(), like, Path(scratch))
 
 
 def _replay(run: Run, stored: Sequence[Transcript], like: _Replay | None, scratch: Path) -> _Replay:
@@ -125,11 +122,22 @@ def _replay(run: Run, stored: Sequence[Transcript], like: _Replay | None, scratc
             )  # fmt: skip
             texts = dict.fromkeys(corpus.clips, "") | join_texts(records, model)
             loaded.check_outputs()
-        hyps = [replace(t, pred_text=texts[t.id]) for t in stored if t.text is not None]
+        now = {each.id: each.pred_text for each in corpus.join(corpus.transcripts(texts))}
+        if moved := sum(each.pred_text != now[each.id] for each in stored):
+            log.warning("%s now gives %d transcripts other than those stored.", run.id, moved)
+        hyps = [replace(t, pred_text=now[t.id]) for t in stored if t.text is not None]
         counts, _ = count_errors(hyps, build(run.record["config"]["normalizer"], "normalizer"))
     errors = {each.id: count.errors for each, count in zip(hyps, counts, strict=True)}
     chunks = [batch.chunks for batch in batches]
     return _Replay(model.spec, chunks, logits.files, texts, errors, logits.paths)
+
+
+def _shared_frames(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the frames that both runs have, which leaves out the pauses that either dropped."""
+    frames = min(len(old), len(new))
+    old, new = old[:frames], new[:frames]
+    is_shared = ~(np.isnan(old[:, 0]) | np.isnan(new[:, 0]))
+    return old[is_shared], new[is_shared]
 
 
 def _require_same_outputs(run: Run, spec: ModelSpec, like: ModelSpec) -> None:
@@ -141,11 +149,23 @@ def _require_same_outputs(run: Run, spec: ModelSpec, like: ModelSpec) -> None:
         )
 
 
-def _joined(chunks: Mapping[int, np.ndarray], stride: int) -> np.ndarray:
-    """Join chunks of `[frames, tokens]`. Each frame is the last one with the decoder's token."""
-    starts = sorted(chunks)
-    rows = [chunks[start] for start in starts]
-    frames = [start // stride for start in starts]
+def _joined(chunks: Mapping[Chunk, np.ndarray], stride: int) -> np.ndarray:
+    """Join an utterance's chunks of `[frames, tokens]`. Frames that no chunk has are NaN."""
+    ordered = sorted(chunks, key=lambda chunk: chunk.start)
+    last = chunks[ordered[-1]]
+    shape = (ordered[-1].start // stride + len(last), last.shape[1])
+    joined = np.full(shape, np.nan, last.dtype)
+    for _, members in groupby(ordered, key=lambda chunk: chunk.segment):
+        rows = {chunk.start // stride: chunks[chunk] for chunk in members}
+        first = min(rows)
+        segment = _join_overlapping([*rows.values()], [start - first for start in rows])
+        target = joined[first : first + len(segment)]
+        target[:] = segment[: len(target)]
+    return joined
+
+
+def _join_overlapping(rows: Sequence[np.ndarray], frames: Sequence[int]) -> np.ndarray:
+    """Join chunks that start at `frames`. Each frame is the last one with the decoder's token."""
     best = join_chunks([row.argmax(1) for row in rows], frames)
     joined = np.zeros((len(best), rows[0].shape[1]), rows[0].dtype)
     for row, first in zip(rows, frames, strict=True):

@@ -30,6 +30,7 @@ from speecheval.execution.launchers import launch, launches_here
 from speecheval.execution.slots import Barrier, Slot, divide_machine, share_gpus, take_slot
 from speecheval.results.journals import Journals
 from speecheval.results.run import Run
+from speecheval.results.warnings import collect_warnings
 from speecheval.runtimes.devices import gpu_count
 
 # How many times a shard's process may be lost before the run fails.
@@ -68,6 +69,7 @@ class ShardedRun:
             parent.mkdir(parents=True, exist_ok=True)
         self._folder = tempfile.TemporaryDirectory(prefix=f"{job.run_id}.", dir=parent)
         self.scratch = Path(self._folder.name)
+        self.warnings: list[str] = []  # What the shards' processes have printed.
         self._journals = Journals(job.store.journals.dir.absolute() if job.keep else self.scratch)
 
     def evaluate(self, corpus: Corpus) -> Summary | Run:
@@ -80,6 +82,7 @@ class ShardedRun:
             return run
         if skipped := [index for index, row in results.items() if "done" in row]:
             results |= self._run_all(skipped, may_skip=False)
+        self.warnings = [message for row in results.values() for message in row["warnings"]]
         shards = [
             msgspec.convert(results[index], Measurement, str_keys=True)
             for index in range(self._count)
@@ -167,11 +170,11 @@ def _supervise(job: Job, order: _Order, stop: threading.Event | None = None) -> 
 def _run_shard(order: _Order, job: Job) -> dict[str, Any]:
     since = time.perf_counter()
     corpus: Corpus = pickle.loads((order.scratch / "corpus.pickle").read_bytes())
-    shard = Shard(order.index, order.count)
+    shard = Shard(order.index, order.count, shared_folder=order.scratch)
     if order.barrier:
         shard = replace(shard, wait_for_others=partial(order.barrier.wait, order.index))
     # The parent has warned of any key that goes unused.
-    with closing(Session(replace(job, overrides=()))) as session:
+    with collect_warnings() as warnings, closing(Session(replace(job, overrides=()))) as session:
         job = session.settle(job)
         if order.may_skip and (done := session.find_done(job, corpus)):
             return {"done": done.id}
@@ -182,4 +185,4 @@ def _run_shard(order: _Order, job: Job) -> dict[str, Any]:
         measurement = session.evaluator.measure(
             corpus.lengths(rate), corpus.loader(rate), journal, shard, since
         )
-    return msgspec.to_builtins(measurement)
+    return {**msgspec.to_builtins(measurement), "warnings": warnings}

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 STAGES = ("load", "features", "pad", "to_device", "infer", "to_host", "decode")
+# The times that add up to the real-time factor. `segment` is the voice activity detector's, which
+# runs before the batches and so has a total but no latency.
+TIMED_STAGES = ("segment", *(stage for stage in STAGES if stage != "load"))
 
 
 class Timer(Protocol):

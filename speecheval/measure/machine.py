@@ -13,7 +13,7 @@ from speecheval.measure.nvml import gpu_names
 _LIBRARIES = (
     "speecheval", "torch", "torchaudio", "transformers", "onnx", "onnxruntime", "onnxruntime-gpu",
     "tensorrt", "tensorrt-rtx", "openvino", "nemo-toolkit", "numpy", "jiwer", "rapidfuzz",
-    "soundfile", "soxr", "av", "regex", "whisper-normalizer", "hydra-core",
+    "soundfile", "soxr", "av", "regex", "whisper-normalizer", "hydra-core", "silero-vad",
 )  # fmt: skip
 _ARITHMETIC = (
     "avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_int8",

@@ -81,6 +81,7 @@ def speed_columns(passes: Sequence[Pass], audio_s: float) -> dict[str, Any]:
     for stage in STAGES:
         seconds = [timing.seconds.get(stage, 0.0) for timing in chosen.timings]
         columns |= {f"{stage}_s": sum(seconds), **latency_columns(seconds, f"{stage}_")}
+    columns["segment_s"] = sum(timing.seconds.get("segment", 0.0) for timing in chosen.timings)
     totals = [each.timed_s for each in passes]
     fed = sum(timing.frames_fed for timing in chosen.timings)
     return columns | {
@@ -108,6 +109,7 @@ def batch_records(passes: Sequence[Pass], sample_rate: int) -> list[dict[str, An
             "audio_s": sum(chunk.samples for chunk in timing.batch.chunks) / sample_rate,
             "longest_s": max(chunk.samples for chunk in timing.batch.chunks) / sample_rate,
             **{f"{stage}_s": timing.seconds.get(stage, 0.0) for stage in STAGES},
+            "segment_s": timing.seconds.get("segment", 0.0),
         }
         for number, timing in enumerate(passes[median_pass(passes)].timings)
     ]

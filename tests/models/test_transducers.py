@@ -16,7 +16,7 @@ from speecheval.export.precision import in_precision
 from speecheval.export.verify import verify
 from speecheval.models.hf import HfModel
 from tests.support import families
-from tests.support.data import read_waveforms, write_corpus
+from tests.support.data import read_waveforms
 from tests.support.families import load, run
 from tests.support.standin.compute import rounding_session
 from tests.support.standin.gpu import install
@@ -210,6 +210,7 @@ def test_profile_and_bench_take_each_network(cli, tiny_tdt, tiny_corpus, runtime
 def test_chunks_are_joined_alike_from_any_batches(tiny_tdt, tiny_corpus):
     words = [
         *named(tiny_tdt),
+        "padding.overflow=chunk",
         "padding.max_seconds=1.6",
         "padding.overlap_seconds=0.6",
         "timestamps=true",
@@ -231,17 +232,3 @@ def test_a_joint_that_gives_nan_names_the_utterances(tiny_tdt, tiny_corpus, tmp_
     save_file(weights, copy / "model.safetensors")
     with pytest.raises(SpeechevalError, match="NaN or infinite values for"):
         run(tiny_corpus, *named(copy))
-
-
-def test_long_audio_that_gives_no_words_is_warned_of(tiny_tdt, tmp_path, caplog):
-    corpus = write_corpus(tmp_path / "corpus", (12.0,))
-    words = ["padding.max_seconds=5", "padding.overlap_seconds=1"]
-    run(corpus, *named(tiny_tdt), *words)
-    assert "gave no words" not in caplog.text
-    copy = shutil.copytree(tiny_tdt, tmp_path / "copy")
-    weights = load_file(copy / "model.safetensors")
-    blank = json.loads((copy / "config.json").read_bytes())["blank_token_id"]
-    weights["joint.head.bias"][blank] = 1e4
-    save_file(weights, copy / "model.safetensors")
-    run(corpus, *named(copy), *words)
-    assert "12 s of long audio gave no words, most of it in u0" in caplog.text

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Plan, ShapeRules
-from speecheval.batching.prefetch import Loader
+from speecheval.batching.plan import Batch, Plan, ShapeRules, SpeechFinder
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import SpeechevalError
 from speecheval.features.front_end import FrontEnd
@@ -51,9 +50,9 @@ class Recognizer(Protocol):
         lengths: Mapping[str, int],
         padding: Padding,
         batch_size: int,
-        load: Loader | None = None,
+        find_speech: SpeechFinder | None = None,
     ) -> Plan:
-        """Batch utterances, given as id and samples at the model's rate. `load` finds pauses."""
+        """Batch utterances, given as id and samples at the model's rate."""
 
     def upload(
         self, batch: Batch, waveforms: Sequence[np.ndarray], device: Device, clock: StageClock

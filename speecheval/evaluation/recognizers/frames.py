@@ -7,8 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Plan, build_plan
-from speecheval.batching.prefetch import Loader
+from speecheval.batching.plan import Batch, Plan, SpeechFinder, build_plan
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import RequestError
 from speecheval.evaluation.recognizers.base import Decoding, NetworkRecognizer, Padded
@@ -25,9 +24,9 @@ class FrameRecognizer(NetworkRecognizer, ABC):
         lengths: Mapping[str, int],
         padding: Padding,
         batch_size: int,
-        load: Loader | None = None,
+        find_speech: SpeechFinder | None = None,
     ) -> Plan:
-        return build_plan(lengths, padding, batch_size, self.shape_rules)
+        return build_plan(lengths, padding, batch_size, self.shape_rules, find_speech)
 
     @abstractmethod
     def decode(

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Plan, ShapeRules, build_plan
-from speecheval.batching.prefetch import Loader
+from speecheval.batching.plan import Batch, Plan, ShapeRules, SpeechFinder, build_plan
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.errors import RequestError
 from speecheval.evaluation.recognizers.base import Decoding
@@ -34,12 +33,14 @@ class FunctionRecognizer:
         lengths: Mapping[str, int],
         padding: Padding,
         batch_size: int,
-        load: Loader | None = None,
+        find_speech: SpeechFinder | None = None,
     ) -> Plan:
-        """The function gets every utterance whole, however long."""
-        whole = Padding(max_seconds=_NO_LIMIT_S, batch_seconds=padding.batch_seconds)
+        """Give the function every utterance whole, unless `padding.overflow` says otherwise."""
+        if padding.overflow == "auto":
+            padding = replace(padding, max_seconds=_NO_LIMIT_S)
+        unpadded = replace(padding, name="longest", round_lengths=False)
         rules = ShapeRules(self._model.sample_rate, LengthRule(), LengthRule())
-        return replace(build_plan(lengths, whole, batch_size, rules), padding=None)
+        return replace(build_plan(lengths, unpadded, batch_size, rules, find_speech), padding=None)
 
     def upload(
         self, batch: Batch, waveforms: Sequence[np.ndarray], device: Device, clock: StageClock

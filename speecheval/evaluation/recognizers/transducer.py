@@ -4,16 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn import functional
 
-from speecheval.batching.padding import Padding
-from speecheval.batching.pauses import find_pause
-from speecheval.batching.plan import Batch, Chunk, Plan, build_plan
-from speecheval.batching.prefetch import Loader
+from speecheval.batching.plan import Batch
 from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.decoding.skips import fill_in, skipped_spans
 from speecheval.decoding.transducer import LabelLooping, read_found, score_along
 from speecheval.evaluation.recognizers.base import Decoding, Padded
 from speecheval.evaluation.recognizers.frames import Encoded, FrameRecognizer
@@ -57,60 +51,15 @@ class TransducerRecognizer(FrameRecognizer):
         )
         self._searches: dict[int, LabelLooping] = {}
 
-    def plan(
-        self,
-        lengths: Mapping[str, int],
-        padding: Padding,
-        batch_size: int,
-        load: Loader | None = None,
-    ) -> Plan:
-        """A transducer can give no words at all for a chunk that is cut in mid-speech."""
-        rules = self.shape_rules
-        pause_in = (lambda chunk: find_pause(load(chunk), rules.sample_rate)) if load else None
-        return build_plan(lengths, padding, batch_size, rules, pause_in)
-
     def hypotheses(self, batch: Batch, encoded: Encoded) -> Sequence[Hypothesis]:
-        return self._decode_once(batch, encoded, StageClock(self.device)).finish()
+        return self._decode(batch, encoded, StageClock(self.device)).finish()
 
     def decode(
         self, batch: Batch, audio: Padded, features: Padded, encoded: Encoded, clock: StageClock
     ) -> Decoding:
-        """A chunk of long audio gets a second try at what it skipped."""
-        decoding = self._decode_once(batch, encoded, clock)
-        if all(chunk.parts == 1 for chunk in batch.chunks):
-            return decoding
-        waveforms, stride = audio[0], self.spec.rule_from_samples.stride
-        fed, real = decoding.frames_fed, decoding.frames_real
-        with clock.stage("decode"):
-            found = list(decoding.finish())
-        for row, chunk in enumerate(batch.chunks):
-            for first, end in skipped_spans(found[row], self.spec.frame_s) * (chunk.parts > 1):
-                waveform = waveforms[row, first * stride : min(end * stride, chunk.samples)]
-                again = self._decode_alone(chunk.id, waveform, batch, clock)
-                fed, real = fed + again.frames_fed, real + again.frames_real
-                with clock.stage("decode"):
-                    (part,) = again.finish()
-                    found[row] = fill_in(found[row], part, first, self.spec.vocabulary)
-        return Decoding(lambda: found, fed, real)
+        return self._decode(batch, encoded, clock)
 
-    def _decode_alone(
-        self, name: str, waveform: Tensor, like: Batch, clock: StageClock
-    ) -> Decoding:
-        """On a GPU it takes the shape of its batch, which has been planned for."""
-        samples, rules = len(waveform), self.shape_rules
-        shape = None if self.device.is_gpu else rules.fit(1, rules.to_input(samples))
-        batch = Batch((Chunk(name, 0, samples),), *(shape or (like.size, like.frames)))
-        with clock.stage("pad"):
-            padded = functional.pad(waveform[None], (0, self.padded_samples(batch) - samples))
-        with clock.stage("features"):
-            features = self.features((padded, torch.tensor([samples], device=padded.device)))
-        with clock.stage("pad"):
-            inputs = self.pad(batch, features)
-        with clock.stage("infer"):
-            encoded = self.encode(inputs)
-        return self._decode_once(batch, encoded, clock)
-
-    def _decode_once(self, batch: Batch, encoded: Encoded, clock: StageClock) -> Decoding:
+    def _decode(self, batch: Batch, encoded: Encoded, clock: StageClock) -> Decoding:
         lengths = self.frame_counts(batch)
         with clock.stage("decode"):
             found = [

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from speecheval.config.job import Job, Placement
 from speecheval.config.objects import checked
@@ -22,6 +22,7 @@ from speecheval.execution.tune.request import Request
 from speecheval.execution.tune.search import OutOfTimeError, RuledOutError, Setting, Status
 from speecheval.execution.workers import Worker, start_worker
 from speecheval.measure.spinning import spin_setting
+from speecheval.results.caveats import ran_elsewhere
 
 # After each turn, a difference beyond this settles a race.
 _DECISIVE = (2.0, 1.4, 1.2, 1.1, 1.0)
@@ -62,6 +63,7 @@ class Stopwatch:
         self._by_length = sorted(durations_s, key=durations_s.__getitem__)
         self._teams: dict[Setting, _Team] = {}
         self._random = random.Random(0)
+        self.ran_elsewhere: dict[tuple[str, ...], str | None] = {}  # By a setting's `arithmetic`.
 
     def race(
         self, challenger: Setting, leader: Setting, *, final: bool = False
@@ -140,7 +142,7 @@ class Stopwatch:
             max(memory) if setting.arithmetic in self._on_gpu else sum(memory),
         )
 
-    def _receive(self, worker: Worker) -> Sequence[float]:
+    def _receive(self, worker: Worker) -> Sequence[Any]:
         while not worker.connection.poll(
             min(_LONGEST_WAIT_S, max(0, self._deadline - time.monotonic()))
         ):
@@ -166,7 +168,7 @@ class Stopwatch:
                     )
                 for worker in workers:
                     worker.send(self._by_length[0])
-                    self._receive(worker)
+                    (self.ran_elsewhere[setting.arithmetic],) = self._receive(worker)
                 self._teams[key] = _Team(workers, stack.pop_all())
         return self._teams[key]
 
@@ -186,16 +188,23 @@ def _serve(descriptor: int, job: Job) -> Row:
         Connection(descriptor) as parent,
         closing(Session(job)) as session,
         load_corpus(job.config["data"]) as (corpus, _),
-        session.evaluator.active(),
+        session.evaluator.active() as loaded,
         suppress(EOFError, BrokenPipeError),
     ):
         evaluator, rate = session.evaluator, session.model.sample_rate
         lengths, load, device = corpus.lengths(rate), corpus.loader(rate), session.target.device
         shortest = parent.recv()
         evaluator.warm_up(
-            dict(enumerate(evaluator.plan({shortest: lengths[shortest]}).batches)), load
+            dict(enumerate(evaluator.plan({shortest: lengths[shortest]}, load).batches)), load
         )
-        parent.send(())
+        columns = {
+            "runtime": job.config["runtime"]["name"],
+            "precision": loaded.recognizer.label.precision,
+            "float_precision": loaded.recognizer.label.float_precision,
+            "decoder": loaded.recognizer.decoder,
+            "networks": loaded.networks,
+        }
+        parent.send([ran_elsewhere(columns)])
         while True:
             names, batch_size = parent.recv()
             evaluator.settings = replace(evaluator.settings, batch_size=batch_size)
@@ -205,6 +214,7 @@ def _serve(descriptor: int, job: Job) -> Row:
             started = time.perf_counter()
             timed_s = [each.timing.timed_s for each in evaluator.transcribe(batches, load, "")]
             elapsed_s, memory_mb = time.perf_counter() - started, device.watch_memory()
+            elapsed_s += sum(batch.segment_s for batch in batches.values())
             parent.send(
                 (elapsed_s, 1000 * statistics.median(timed_s or [0]), memory_mb or peak_rss_mb())
             )

@@ -20,7 +20,7 @@ from speecheval.execution.tune.search import OutOfTimeError, RuledOutError, Sett
 from speecheval.execution.tune.survey import Survey
 from speecheval.execution.tune.timing import Lap, Stopwatch, speed_ratio
 from speecheval.io.files import to_json, write_atomically
-from speecheval.measure.clock import STAGES
+from speecheval.measure.clock import TIMED_STAGES
 from speecheval.results.run import Run
 from speecheval.scoring.bootstrap import Interval, bootstrap
 from speecheval.scoring.outputs import score_output
@@ -82,9 +82,8 @@ class RealTrials:
         # A larger run of the baseline holds this sample too.
         most = max([utterances, *self.runs.get(self._baseline, ())])
         own = self._run(setting, most if setting == self._baseline else utterances)
-        latencies = [
-            sum(b[f"{stage}_s"] for stage in STAGES if stage != "load") for b in own.batches()
-        ]
+        # A run from before the detector has no `segment_s`.
+        latencies = [sum(b.get(f"{stage}_s", 0) for stage in TIMED_STAGES) for b in own.batches()]
         memory_mb = own.row["peak_gpu_mb"] or own.row["peak_rss_mb"] * own.row["shards"]
         self._require_limits(1000 * float(np.percentile(latencies or [0], 95)), memory_mb)
         theirs = self._tallies(self._run(self._baseline, most))
@@ -113,7 +112,7 @@ class RealTrials:
         sample = [f"data.sample_size={utterances}", "data.sample_by=utterance"]
         words: Sequence[str] = [
             *setting.words,
-            *sample * (utterances < len(self._survey.durations_s)),
+            *sample * (utterances < self._survey.utterances),
             *["resume=true"] * self._request.limits.resume,
         ]
         job, left_s = self._request.job(words), self._time_left_s()

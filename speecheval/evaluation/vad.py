@@ -1,0 +1,213 @@
+"""Find speech with Silero's voice activity detector.
+
+The detector always runs on the CPU, so that a recording is cut at the same places on any device.
+Audio is scanned in independent blocks, which spreads even one recording over all cores and shards.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
+from functools import cache, partial
+from itertools import pairwise
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from speecheval.batching.plan import Chunk
+from speecheval.batching.prefetch import Loader
+from speecheval.batching.segments import LONGEST_KEPT_PAUSE_S, Span
+from speecheval.batching.shards import WHOLE, Shard
+from speecheval.console import progress
+from speecheval.corpus.audio import resample
+from speecheval.io.files import compute_digest
+
+_RATE, _FRAME_SAMPLES = 16_000, 512
+_FRAME_S = _FRAME_SAMPLES / _RATE
+# Each block is preceded by a lead-in, in which the detector's state settles.
+_BLOCK_FRAMES, _LEAD_IN_FRAMES = 1024, 32
+_BLOCKS_PER_WORKER = 4
+# The detector misses quiet speech and takes loud babble for speech, so it gets all audio at -40 dB
+# of full scale. Audio below -100 dB is digital silence, and is not amplified further.
+_LEVEL_RMS, _SILENT_RMS = 1e-2, 1e-5
+# Speech reaches this probability somewhere, even at 0 dB SNR. A crowd's murmur seldom does.
+_CONFIDENT = 0.9
+# Below 0 dB SNR the detector loses whole sentences. Such a stretch differs from a pause in having
+# at least this share of the speech's power, and at least this mean probability.
+_MASKED_POWER_SHARE, _MASKED_PROBABILITY = 0.5, 0.15
+# Where less than this share of a recording is found to be speech, the detector may not know its
+# kind of voice, such as singing. Power alone then tells such a stretch from a pause.
+_DOUBTFUL_SPEECH_SHARE = 0.1
+
+
+class _Scan(NamedTuple):
+    """Each block's `[2, frames]` of speech probability and power, and the detector's time."""
+
+    frames: list[np.ndarray]
+    detector_s: float
+
+
+class SpeechDetector:
+    """Finds speech in a corpus whose audio `load` gives at `sample_rate`.
+
+    `detector_s` adds up the detector's time over all shards, without the reading of audio.
+    `wall_s` is all the time that this process has spent on finding speech.
+    """
+
+    def __init__(self, load: Loader, sample_rate: int, workers: int, shard: Shard = WHOLE) -> None:
+        self._load, self._rate, self._workers, self._shard = load, sample_rate, workers, shard
+        self.detector_s = self.wall_s = 0.0
+
+    def find_speech(
+        self, stretches: Sequence[Chunk], *, include_masked: bool = True
+    ) -> Mapping[Chunk, list[Span]]:
+        """Return the speech in each stretch, in seconds from the start of its utterance.
+
+        With `include_masked`, audio in which loud noise may hide speech counts as speech.
+        """
+        if not stretches:
+            return {}
+        _load_model()  # Loading is set-up, and is not timed.
+        started = time.perf_counter()
+        owners, blocks = zip(
+            *((stretch, block) for stretch in stretches for block in self._blocks(stretch)),
+            strict=True,
+        )
+        folder = self._shard.shared_folder
+        scan = self._scan_with_other_shards(blocks, folder) if folder else self._scan(blocks)
+        self.detector_s += scan.detector_s
+        by_stretch = defaultdict(list)
+        for stretch, block, frames in zip(owners, blocks, scan.frames, strict=True):
+            lead_in = 0 if block.start == stretch.start else _LEAD_IN_FRAMES
+            by_stretch[stretch].append(frames[:, lead_in : lead_in + _BLOCK_FRAMES])
+        speech = {}
+        for stretch, parts in by_stretch.items():
+            probabilities, power = np.concatenate(parts, axis=1)
+            found = _confident_speech(probabilities)
+            if found and include_masked:
+                found = _with_masked_speech(found, probabilities, power)
+            start_s, end_s = stretch.span(self._rate)
+            speech[stretch] = [
+                Span(start_s + each.start * _FRAME_S, min(start_s + each.stop * _FRAME_S, end_s))
+                for each in found
+            ]
+        self.wall_s += time.perf_counter() - started
+        return speech
+
+    def _blocks(self, stretch: Chunk) -> list[Chunk]:
+        frame_samples = _FRAME_S * self._rate
+        blocks = []
+        for first in range(0, int(np.ceil(stretch.samples / frame_samples)), _BLOCK_FRAMES):
+            start = round(max(0, first - _LEAD_IN_FRAMES) * frame_samples)
+            end = min(stretch.samples, round((first + _BLOCK_FRAMES) * frame_samples))
+            blocks.append(Chunk(stretch.id, stretch.start + start, end - start))
+        return blocks
+
+    def _scan(self, blocks: Sequence[Chunk]) -> _Scan:
+        """Read a few blocks for each worker, detect speech in them, and go on to the next few."""
+        frames: list[np.ndarray] = []
+        detector_s, step = 0.0, self._workers * _BLOCKS_PER_WORKER
+        detect = partial(_scan_block, rate=self._rate)
+        with (
+            ThreadPoolExecutor(self._workers, thread_name_prefix="speecheval-vad") as pool,
+            progress("Finding speech", total=len(blocks), unit="block") as bar,
+        ):
+            for first in range(0, len(blocks), step):
+                waveforms = list(pool.map(self._load, blocks[first : first + step]))
+                started = time.perf_counter()
+                frames += pool.map(detect, waveforms)
+                detector_s += time.perf_counter() - started
+                bar.update(len(waveforms))
+        return _Scan(frames, detector_s)
+
+    def _scan_with_other_shards(self, blocks: Sequence[Chunk], folder: Path) -> _Scan:
+        """Scan this shard's share of the blocks, and read the other shares from `folder`.
+
+        A share that its shard has not begun is scanned here, as that shard may still be queued.
+        """
+        count = self._shard.count
+        frames, detector_s = [np.empty(0)] * len(blocks), 0.0
+        for offset in range(count):
+            index = (self._shard.index + offset) % count
+            share = blocks[index::count]
+            file = folder / f"speech-{compute_digest(list(map(astuple, share)))}.npz"
+            with FileLock(file.with_suffix(".lock")):
+                if not file.exists():
+                    scan, unfinished = self._scan(share), file.with_suffix(".partial.npz")
+                    np.savez(unfinished, *scan.frames, detector_s=scan.detector_s)
+                    unfinished.replace(file)
+            with np.load(file) as saved:
+                frames[index::count] = [saved[f"arr_{i}"] for i in range(len(share))]
+                detector_s += float(saved["detector_s"])
+        return _Scan(frames, detector_s)
+
+
+def _scan_block(waveform: np.ndarray, rate: int) -> np.ndarray:
+    """Return `[2, frames]`: each frame's speech probability, and its power."""
+    waveform = resample(waveform, rate, _RATE)
+    waveform = waveform - waveform.mean()
+    probabilities = _load_model().audio_forward(_at_even_level(waveform))
+    return np.stack([probabilities, _mean_power(waveform, _FRAME_SAMPLES)], dtype=np.float32)
+
+
+def _mean_power(waveform: np.ndarray, window_samples: int) -> np.ndarray:
+    starts = np.arange(0, len(waveform), window_samples)
+    return np.add.reduceat(waveform**2, starts) / np.diff(starts, append=len(waveform))
+
+
+def _at_even_level(waveform: np.ndarray) -> np.ndarray:
+    """Scale each second by the level of the loudest among it and its two neighbours."""
+    rms = np.pad(np.sqrt(_mean_power(waveform, _RATE)), 1)
+    gains = _LEVEL_RMS / np.max([rms[:-2], rms[1:-1], rms[2:]], axis=0).clip(min=_SILENT_RMS)
+    middles = (np.arange(len(gains)) + 0.5) * _RATE
+    smooth_gains = np.interp(np.arange(len(waveform)), middles, gains)
+    return (waveform * smooth_gains).astype(np.float32)
+
+
+def _confident_speech(probabilities: np.ndarray) -> list[slice]:
+    """Return the frames of each stretch of speech that Silero finds and is confident of."""
+    found = _import_silero().get_speech_timestamps_from_probs(
+        probabilities.tolist(), min_speech_duration_ms=0, speech_pad_ms=0
+    )
+    speech = [slice(s["start"] // _FRAME_SAMPLES, s["end"] // _FRAME_SAMPLES) for s in found]
+    return [frames for frames in speech if probabilities[frames].max() >= _CONFIDENT]
+
+
+def _with_masked_speech(
+    speech: Sequence[slice], probabilities: np.ndarray, power: np.ndarray
+) -> list[slice]:
+    """Add to `speech` the long pauses in which loud noise may hide more of it."""
+    speech_power = np.concatenate([power[frames] for frames in speech])
+    is_doubtful = len(speech_power) < _DOUBTFUL_SPEECH_SHARE * len(power)
+    least_power = _MASKED_POWER_SHARE * speech_power.mean()
+    bounded = [slice(0, 0), *speech, slice(len(power), len(power))]
+    pauses = (slice(before.stop, after.start) for before, after in pairwise(bounded))
+    masked = [
+        pause
+        for pause in pauses
+        if (pause.stop - pause.start) * _FRAME_S > LONGEST_KEPT_PAUSE_S
+        and power[pause].mean() >= least_power
+        and (is_doubtful or probabilities[pause].mean() >= _MASKED_PROBABILITY)
+    ]
+    return sorted([*speech, *masked], key=lambda frames: frames.start)
+
+
+@cache
+def _load_model() -> Any:
+    """Load the ONNX model that takes many frames in one call. Threads can share it."""
+    return _import_silero().load_silero_vad(sequence=True)
+
+
+@cache
+def _import_silero() -> ModuleType:
+    """Import Silero's package, and undo its call of `torch.set_num_threads(1)`."""
+    threads = torch.get_num_threads()
+    import silero_vad
+
+    torch.set_num_threads(threads)
+    return silero_vad
