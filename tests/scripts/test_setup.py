@@ -91,3 +91,43 @@ def test_an_extra_that_does_not_exist(checkout, word):
     done = checkout.setup(word)
     assert (done.returncode, checkout.calls) == (2, "")
     assert f"there is no extra {word}." in done.stderr
+
+
+def python_stand_in(folder, name, script):
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    return folder / name
+
+
+def test_an_unsupported_python_is_named_before_anything_is_made(checkout, tmp_path, monkeypatch):
+    shutil.rmtree(checkout.venv / "bin")
+    old_python = python_stand_in(tmp_path / "bin", "python3.10", "exit 1")
+    monkeypatch.setenv("PYTHON", str(old_python))
+    done = checkout.setup()
+    assert done.returncode == 1
+    assert "Python 3.11.4 to 3.13" in done.stderr
+    assert "python3.10" in done.stderr
+    assert not (checkout.venv / "bin").exists()
+
+
+def test_a_supported_python_is_found_beside_an_unsupported_one(checkout, tmp_path, monkeypatch):
+    (checkout.venv / "bin/python").rename(checkout.venv / "pip")
+    python_stand_in(tmp_path / "bin", "python3", "exit 1")
+    python_stand_in(
+        tmp_path / "bin", "python3.13", '[ "$1" = -c ] || cp .venv/pip .venv/bin/python'
+    )
+    monkeypatch.delenv("PYTHON", raising=False)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    assert checkout.setup().returncode == 0
+    assert checkout.holds_only("onnxruntime")
+
+
+def test_an_environment_without_pip_is_made_again(checkout, tmp_path, monkeypatch):
+    """Without python3-venv, Debian's Python leaves an environment that has no pip."""
+    (checkout.venv / "bin/python").rename(checkout.venv / "pip")
+    script = '[ "$1" = -c ] || { cp /bin/false .venv/bin/python; exit 1; }'
+    monkeypatch.setenv("PYTHON", str(python_stand_in(tmp_path / "bin", "python3", script)))
+    assert "install python3-venv" in checkout.setup().stderr
+    python_stand_in(tmp_path / "bin", "python3", '[ "$1" = -c ] || cp .venv/pip .venv/bin/python')
+    assert checkout.setup().returncode == 0
