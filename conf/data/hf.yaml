@@ -14,4 +14,5 @@ columns:
   duration: null
   end: null
   channel: null
+  track: null
   speaker: null

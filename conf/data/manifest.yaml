@@ -11,4 +11,5 @@ columns:
   duration: null
   end: null
   channel: null
+  track: null
   speaker: null

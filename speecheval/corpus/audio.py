@@ -13,11 +13,10 @@ import soxr
 
 from speecheval.corpus.compressed import (
     AudioError,
-    count_packed_frames,
     decode_blocks,
     require_track,
 )
-from speecheval.corpus.containers import require_intact
+from speecheval.corpus.containers import require_flac_end, require_intact
 from speecheval.corpus.levels import LevelMeter
 from speecheval.errors import RequestError
 from speecheval.io.files import file_sha256, file_stamp
@@ -85,7 +84,9 @@ def read(recording: Recording, start: int, frames: int, channel: int | None) -> 
     elif recording.seekable:
         audio, _ = soundfile.read(recording.source, frames, start, dtype="float32", always_2d=True)
     else:
-        blocks = [block for _, block in decode_blocks(recording.source, recording.track)]
+        blocks = [
+            block for _, block in decode_blocks(recording.source, recording.track, quiet=True)
+        ]
         audio = np.concatenate(blocks)[start : start + frames]
     if len(audio) != frames or _has_changed(recording):
         raise AudioError("has changed since it was checked")
@@ -158,11 +159,8 @@ def _require_stated_length(path: Path, sound: soundfile.SoundFile, frames: int) 
         stated = int(found[1]) if found else stated
     if frames < stated:
         raise AudioError(f"is truncated: its header states {stated} samples, and {frames} follow")
-    if sound.format == "FLAC" and (present := count_packed_frames(path)) > stated:
-        raise AudioError(
-            f"holds {present} samples, and its header states only {stated}. Write it again with "
-            "ffmpeg, which reads them all"
-        )
+    if sound.format == "FLAC":
+        require_flac_end(path, stated)
 
 
 def _inspect_compressed(

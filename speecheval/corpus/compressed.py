@@ -11,12 +11,12 @@ from speecheval.console import counted, log
 
 # FFmpeg also opens playlists, which would let a corpus point it at other files and at hosts.
 _FORMATS = "mp3,ogg,mov,mp4,m4a,matroska,webm,aac,nistsphere,wav,w64,flac,aiff,amr,au"
-_SLACK_S = 0.15
+_SLACK_S, _LONGEST_GAP_S = 0.15, 60
 # Every AAC encoder's edit list hides less than this, its own delay.
 _EDITED_S = 0.5
 # So few bytes after the audio hold no speech. MP3 encoders and taggers leave more than others.
 _STRAY_BYTES, _MP3_STRAY_BYTES = 64, 2048
-_LONGEST_ID3V1_BYTES = 355
+LONGEST_ID3V1_BYTES = 355
 _BLOCK_FRAMES = 1 << 16
 # MPEG layer III bit rates in kbit/s, by the header's index: for MPEG-1, and for later versions.
 _KBPS = (
@@ -45,27 +45,37 @@ def is_filler(tail: bytes) -> bool:
     if tail.startswith(b"ID3") and len(tail) >= 10:
         size = sum(byte << 7 * place for place, byte in enumerate(reversed(tail[6:10])))
         return is_filler(tail[10 + size :])
-    if tail.startswith(b"TAG") and len(tail) <= _LONGEST_ID3V1_BYTES:
+    if tail.startswith(b"TAG") and len(tail) <= LONGEST_ID3V1_BYTES:
         return True
     is_other_tag = tail.startswith((b"APETAGEX", b"LYRICSBEGIN")) or b"APETAGEX" in tail[-160:]
     return is_other_tag or len(tail.rstrip(b"\0")) <= _STRAY_BYTES
 
 
-def decode_blocks(path: Path, track: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
+def decode_blocks(
+    path: Path, track: int | None = None, *, quiet: bool = False
+) -> Iterator[tuple[int, np.ndarray]]:
     """Yield the rate and float32 `[frames, channels]`; raise AudioError if audio is missing.
 
-    `track` counts the file's audio tracks from 0. It is needed where there are several.
+    `track` counts the file's audio tracks from 0. It is needed where there are several. `quiet`
+    leaves out the warnings, for a file that has been decoded before.
     """
     if needs_sph2pipe(path):
         raise AudioError("is µ-law packed with shorten. Decode it with sph2pipe")
     with _open(path) as container:
-        yield from _decode(path, container, _audio_track(container, track))
+        stream, timeline = _audio_track(container, track), _Timeline()
+        yield from _decode(path, container, stream, timeline)
+        if not quiet:
+            _tell_of_timeline(path, container, stream, timeline)
 
 
-def count_packed_frames(path: Path) -> int:
-    """Count the samples in a FLAC file's packets, whatever its header states, without decoding."""
+def survey_packets(path: Path) -> tuple[int, int]:
+    """Return the samples in a FLAC file's packets, and the offset of the last, without decoding."""
+    samples = last_at = 0
     with _open(path) as container:
-        return sum(packet.duration or 0 for packet in container.demux(audio=0))
+        for packet in container.demux(audio=0):
+            samples += packet.duration or 0
+            last_at = packet.pos or last_at
+    return samples, last_at
 
 
 def require_track(track: int | None, tracks: int) -> None:
@@ -123,11 +133,13 @@ def _describe(stream: Any) -> str:
     return ", ".join(filter(None, details))
 
 
-def _decode(path: Path, container: Any, stream: Any) -> Iterator[tuple[int, np.ndarray]]:
+def _decode(
+    path: Path, container: Any, stream: Any, timeline: "_Timeline"
+) -> Iterator[tuple[int, np.ndarray]]:
     import av
 
     to_float = av.AudioResampler("flt", frame_size=_BLOCK_FRAMES)
-    timeline, first_at, last = _Timeline(), None, b""
+    first_at, last = None, b""
     kind, size = container.format.name, path.stat().st_size
     for packet in container.demux(stream):
         is_last = packet.size and (packet.pos or 0) + packet.size >= size
@@ -135,15 +147,12 @@ def _decode(path: Path, container: Any, stream: Any) -> Iterator[tuple[int, np.n
             if packet.size > _MP3_STRAY_BYTES and not is_filler(bytes(packet)):
                 raise AudioError(f"has {packet.size} bytes after its last MP3 frame")
             continue
-        frames = packet.decode()
+        frames = [each for frame in packet.decode() for each in timeline.add(frame)]
         if packet.size:
             first_at, last = packet.pos if first_at is None else first_at, bytes(packet)
         else:
             frames.append(None)
         for frame in frames:
-            if frame is not None:
-                timeline.add(frame)
-                frame.pts = None
             for block in to_float.resample(frame):
                 yield block.sample_rate, block.to_ndarray().reshape(block.samples, -1)
     stated_s = _stated_s(path, container, stream, first_at or 0)
@@ -154,41 +163,67 @@ def _decode(path: Path, container: Any, stream: Any) -> Iterator[tuple[int, np.n
         )
     if kind == "mp3" and len(last) < _mp3_frame_bytes(last, stream.rate):
         raise AudioError("is truncated: it ends in the middle of a frame")
-    if "mp4" in kind:
-        _tell_of_edit_list(path, stream, timeline)
 
 
 class _Timeline:
-    """Follows a track's decoded frames, and refuses a gap between them or a change of format."""
+    """Follows a track's decoded frames. It fills gaps between them, and refuses a change of format.
+
+    A recorder leaves a gap when it is paused or drops packets. Closing it would move later words.
+    """
 
     def __init__(self) -> None:
-        self.decoded_s = 0.0
+        self.decoded_s = self.filled_s = 0.0
         self.frames = 0
-        self._format: str | None = None
+        self._format: tuple[int, int] | None = None
         self._next_s: float | None = None
 
-    def add(self, frame: Any) -> None:
-        own = f"{counted(len(frame.layout.channels), 'channel')} at {frame.sample_rate} Hz"
-        if self._format not in (None, own):
+    def add(self, frame: Any) -> list[Any]:
+        """Return the frame, after any silence that belongs before it."""
+        own = len(frame.layout.channels), frame.sample_rate
+        if self._format and self._format != own:
+            old, new = (f"{counted(n, 'channel')} at {rate} Hz" for n, rate in (self._format, own))
             raise AudioError(
-                f"changes from {self._format} to {own} after {self.decoded_s:.2f} s. Convert its "
-                "parts to one format before joining them"
+                f"changes from {old} to {new} after {self.decoded_s:.2f} s. Convert its parts to "
+                "one format before joining them"
             )
-        duration_s, start_s = frame.samples / frame.sample_rate, frame.time
-        if None not in (start_s, self._next_s) and start_s - self._next_s > _SLACK_S:
+        start_s, frames = frame.time, [frame]
+        gap_s = 0.0 if start_s is None or self._next_s is None else start_s - self._next_s
+        if gap_s > _LONGEST_GAP_S:
             raise AudioError(
-                f"has a gap of {start_s - self._next_s:.2f} s after {self.decoded_s:.2f} s. If it "
-                "is a pause, fill it with ffmpeg's -af aresample=async=1"
+                f"has a gap of {gap_s:.0f} s after {self.decoded_s:.2f} s. If that is a pause, "
+                "convert the file to WAV"
             )
-        self._format, self._next_s = own, None if start_s is None else start_s + duration_s
-        self.decoded_s += duration_s
+        if gap_s > _SLACK_S:
+            frames.insert(0, _silence_like(frame, gap_s))
+            self.filled_s += gap_s
+        self._format = own
+        self._next_s = None if start_s is None else start_s + frame.samples / frame.sample_rate
+        self.decoded_s += sum(each.samples for each in frames) / frame.sample_rate
         self.frames += 1
+        frame.pts = None
+        return frames
 
 
-def _tell_of_edit_list(path: Path, stream: Any, timeline: _Timeline) -> None:
-    """An editor can trim an MP4 file by an edit list, which hides audio and leaves it in place."""
+def _silence_like(frame: Any, duration_s: float) -> Any:
+    import av
+
+    silence = av.AudioFrame(frame.format, frame.layout, round(duration_s * frame.sample_rate))
+    silence.sample_rate = frame.sample_rate
+    zero = b"\x80" if frame.format.bits == 8 else b"\0"
+    for plane in silence.planes:
+        plane.update(zero * plane.buffer_size)
+    return silence
+
+
+def _tell_of_timeline(path: Path, container: Any, stream: Any, timeline: _Timeline) -> None:
+    if timeline.filled_s:
+        log.warning(
+            "%s has gaps of %.1f s in all, which are filled with silence.", path, timeline.filled_s
+        )
+    # An editor can trim an MP4 file by an edit list, which hides audio and leaves it in place.
     packet_s = (stream.codec_context.frame_size or 0) / stream.rate
-    if (hidden_s := (stream.frames - timeline.frames) * packet_s) > _EDITED_S:
+    hidden_s = (stream.frames - timeline.frames) * packet_s
+    if "mp4" in container.format.name and hidden_s > _EDITED_S:
         log.warning(
             "%s has an edit list that hides %.1f s of its audio. As in a player, only the other "
             "%.1f s are used.",

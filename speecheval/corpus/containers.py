@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from speecheval.corpus.compressed import AudioError, is_filler
+from speecheval.corpus.compressed import LONGEST_ID3V1_BYTES, AudioError, is_filler, survey_packets
 
 # A writer that cannot seek back leaves a size of 0, or one near the largest that the field holds.
 _STREAMED_SIZES = (
@@ -24,8 +24,10 @@ _STREAMED_SIZES = (
 )
 _CHUNK_NAME = re.compile(rb"[\w \xa9][ -~]{3}")
 _FLAC_HEADER = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
+_WAV_HEADER = re.compile(rb"RIFF....WAVE", re.DOTALL)
 _SPHERE_HEADER = re.compile(rb"NIST_1A\n")
 _BLOCK_BYTES, _LONGEST_TAGS_BYTES = 2**20, 2**26
+_LARGEST_FLAC_FRAME_BYTES = 2**17
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _OGG_HEADER = struct.Struct("<5xB8xIIIB")
 _OGG_FIRST_PAGE, _OGG_LAST_PAGE = 0x02, 0x04
@@ -75,13 +77,6 @@ class _Content:
         self._file.seek(start)
         return self._file.read(max(0, stop - start))
 
-    def find_later(self, header: re.Pattern[bytes]) -> int | None:
-        """Return where the 8 bytes that begin the file's format occur again, if they do."""
-        for start in range(8, self._size, _BLOCK_BYTES):
-            if found := header.search(self[start : start + _BLOCK_BYTES + 8]):
-                return start + found.start()
-        return None
-
     def is_filler_from(self, start: int) -> bool:
         return self._size - start <= _LONGEST_TAGS_BYTES and is_filler(self[start:])
 
@@ -123,6 +118,17 @@ def _require_end(content: _Content, end: int) -> None:
         )
 
 
+def _require_one_header(content: _Content, header: re.Pattern[bytes]) -> None:
+    """Search the file for the bytes that begin its format, which are at most 16."""
+    for start in range(1, len(content), _BLOCK_BYTES):
+        if found := header.search(content[start : start + _BLOCK_BYTES + 16]):
+            raise _joined_error(start + found.start())
+
+
+def _is_streamed(size: int) -> bool:
+    return any(size in sizes for sizes in _STREAMED_SIZES)
+
+
 def _check_chunks(content: _Content, layout: _Chunks) -> None:
     header_bytes = layout.name_bytes + layout.size_bytes
     at, has_audio = layout.first, False
@@ -131,11 +137,12 @@ def _check_chunks(content: _Content, layout: _Chunks) -> None:
         size = int.from_bytes(content[at + layout.name_bytes : start], layout.byte_order)
         if name == layout.audio and content[:4] == b"RF64" and content[12:16] == b"ds64":
             size = int.from_bytes(content[28:36], "little")
-        is_streamed = any(size in sizes for sizes in _STREAMED_SIZES)
+        is_streamed = _is_streamed(size)
         size -= header_bytes if layout.counts_header else 0
         present = len(content) - start
         if name == layout.audio and not has_audio:
             if not present or (is_streamed and not 0 < size <= present):
+                _require_one_header(content, _WAV_HEADER)
                 return
             if size > present + 1:  # Some writers count a pad byte that they do not write.
                 raise _truncated_error(size, present)
@@ -170,15 +177,13 @@ def _check_mp4(content: _Content) -> None:
             break
         has_index |= name == b"moov"
         at += size
-    # Without an index FFmpeg refuses the file, and with one it knows of every packet. Phones
-    # append data of their own, so only a further file counts here.
-    if has_index and content[at : at + 4] in (*_CHUNKED, *_CHECKS):
-        raise _joined_error(at)
+    if has_index:  # FFmpeg refuses a file without one.
+        _require_end(content, at)
 
 
 def _check_au(content: _Content) -> None:
     start, size = (int.from_bytes(content[at : at + 4]) for at in (4, 8))
-    if size == 2**32 - 1:  # The format's own way to state no length.
+    if _is_streamed(size) and not 0 < size <= len(content) - start:
         return
     if size > len(content) - start > 0:
         raise _truncated_error(size, len(content) - start)
@@ -187,13 +192,28 @@ def _check_au(content: _Content) -> None:
 
 def _check_sphere(content: _Content) -> None:
     """Both decoders read SPHERE to the end of the file, whatever its header states."""
-    if at := content.find_later(_SPHERE_HEADER):
-        raise _joined_error(at)
+    _require_one_header(content, _SPHERE_HEADER)
 
 
 def _check_flac(content: _Content) -> None:
-    if at := content.find_later(_FLAC_HEADER):
-        raise _joined_error(at)
+    _require_one_header(content, _FLAC_HEADER)
+
+
+def require_flac_end(path: Path, stated: int) -> None:
+    """Refuse a FLAC file that goes on after the `stated` samples, at which libsndfile stops."""
+    present, last_packet_at = survey_packets(path)
+    if present > stated:
+        raise AudioError(
+            f"holds {present} samples, and its header states only {stated}. Write it again with "
+            "ffmpeg, which reads them all"
+        )
+    with path.open("rb") as file:
+        content = _Content(file)
+        # A frame does not state its own size, but the header states that of the largest.
+        largest = int.from_bytes(content[15:18]) or _LARGEST_FLAC_FRAME_BYTES
+        # FFmpeg may not list a last frame that a tag follows.
+        frames_left = 1 if present == stated else 2
+        _require_end(content, last_packet_at + frames_left * largest + LONGEST_ID3V1_BYTES)
 
 
 def _check_ogg(content: _Content) -> None:

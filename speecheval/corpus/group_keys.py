@@ -13,7 +13,7 @@ from speecheval.errors import RequestError
 from speecheval.io.columns import seconds
 from speecheval.io.ids import Place, default_ids, plain_id
 from speecheval.io.tables import BadRowError, Problem, column_key
-from speecheval.io.time_columns import names_a_start
+from speecheval.io.time_columns import time_role
 
 # Unless the corpus has a column of that name, each of these means a segment's recording.
 _RECORDING = ("recording", "recording_id", "audio")
@@ -107,23 +107,20 @@ def _recording_names(utterances: Sequence[Utterance]) -> list[str]:
     Where the layout gives no name, a file is named as an utterance without an id would be, and an
     array after its first segment.
     """
-    keys = [(audio_key(each), _side(each)) for each in utterances]
+    keys = [(audio_key(each), each.channel_name) for each in utterances]
     first: dict[Hashable, Utterance] = {}
     for key, utterance in zip(keys, utterances, strict=True):
         first.setdefault(key, utterance)
     places = [
-        Place(each.audio, _side(each)) if isinstance(each.audio, Path) else Place(Path(each.id))
+        Place(each.audio, each.channel_name)
+        if isinstance(each.audio, Path)
+        else Place(Path(each.id))
         for each in first.values()
     ]
     folders = [place.audio.parent for place in places if place.audio.is_absolute()]
     root = Path(os.path.commonpath(folders or [""]))
     defaults = dict(zip(first, default_ids(places, root), strict=True))
     return [each.recording or defaults[key] for key, each in zip(keys, utterances, strict=True)]
-
-
-def _side(utterance: Utterance) -> str | None:
-    channel = utterance.side if utterance.channel is None else utterance.channel
-    return ".".join(str(each) for each in (utterance.track, channel) if each is not None) or None
 
 
 def _by_file_and_time(segments: Sequence[Utterance]) -> list[Utterance]:
@@ -134,7 +131,7 @@ def _by_file_and_time(segments: Sequence[Utterance]) -> list[Utterance]:
 def _order_column(segments: Sequence[Utterance]) -> str | None:
     """Find a column of start times or indices that every one of these segments has."""
     keys = [column_key(str(name)) for name in segments[0].meta]
-    candidates = [key for key in keys if key in _INDEX_COLUMNS or names_a_start(key)]
+    candidates = [key for key in keys if key in _INDEX_COLUMNS or time_role(key) == "offset"]
     for key in candidates:
         with suppress(BadRowError):
             if all(seconds(_cell(each, key), key) is not None for each in segments):

@@ -204,11 +204,12 @@ def _require_own_references(groups: Mapping[str, Sequence[Utterance]], *, told: 
                 f"{name} have one. Give it a reference, which is empty if nothing is said. {hint}"
             )
     split = [segments for segments in groups.values() if len(segments) > 1]
-    repeated = (own[0].text and all(each.text == own[0].text for each in own) for own in split)
-    if split and not told and all(repeated):
+    repeated = [own for own in split if own[0].text and all(s.text == own[0].text for s in own)]
+    if not told and len(repeated) > len(split) / 2:
         raise RequestError(
-            f"In each group, every segment has the same reference. {hint} If the words really are "
-            "repeated in each segment, set data.group_text=joined."
+            f"In {counted(len(repeated), 'group')}, such as {repeated[0][0].group}, every segment "
+            f"has the same reference. {hint} If the words really are said in each segment, "
+            "set data.group_text=joined."
         )
 
 

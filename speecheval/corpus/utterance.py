@@ -78,6 +78,13 @@ class Utterance:
                 object.__setattr__(self, name, str(value))
 
     @property
+    def channel_name(self) -> str | None:
+        """What an id calls the channel, after any track: `1`, or `0.1` for channel 1 of track 0."""
+        return (
+            ".".join(str(each) for each in (self.track, self.channel) if each is not None) or None
+        )
+
+    @property
     def audio_name(self) -> str:
         """What messages call the audio."""
         return f"the array of {self.id}" if is_array(self.audio) else str(self.audio)

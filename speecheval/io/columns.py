@@ -31,6 +31,7 @@ SYNONYMS = {
     "duration": ("duration", "dur", "duration_s"),
     "end": ("end", "end_time", "stop", "stop_time", "end_s"),
     "channel": ("channel",),
+    "track": ("audio_track",),
     "speaker": ("speaker", "speaker_id", "spk", "spk_id", "client_id"),
 }  # fmt: skip
 
@@ -39,11 +40,13 @@ SYNONYMS = {
 class Columns:
     """`chosen` holds the user's own name for a role, set under the config key `key`.
 
-    An empty name says that no column has that role.
+    An empty name says that no column has that role. `kept` is a column that counts among the
+    further ones even if it has a role.
     """
 
     chosen: Mapping[str, str | None]
     key: str
+    kept: str | None = None
 
     def __post_init__(self) -> None:
         if unknown := [role for role in self.chosen if role not in SYNONYMS]:
@@ -65,9 +68,15 @@ class Columns:
         value = self.value(row, role)
         return None if value is None else str(value).strip() or None
 
+    def source(self, row: Row) -> tuple[str | None, ...]:
+        """Identify a row's audio: its file, track and channel."""
+        return tuple(self.label(row, role) for role in ("audio", "track", "channel"))
+
     def further(self, row: Row) -> dict[str, Any]:
         """Return the cells that have no role, such as a gender or an accent."""
-        return plain_cells({k: v for k, v in row.cells.items() if k not in self._known})
+        kept = self.kept and column_key(self.kept)
+        cells = row.cells.items()
+        return plain_cells({k: v for k, v in cells if k not in self._known or k == kept})
 
     @cached_property
     def _known(self) -> set[str]:
@@ -93,8 +102,11 @@ class Columns:
         if unknown and self.chosen.get("text") is None and not self.has(rows, "text"):
             log.warning(
                 "%s has no transcript column, so there will be no WER. If it is one of %s, "
-                "set %s.text.", source, ", ".join(unknown), self.key,
-            )  # fmt: skip
+                "set %s.text.",
+                source,
+                ", ".join(unknown),
+                self.key,
+            )
 
 
 def plain_cells(cells: Mapping[str, Any]) -> dict[str, Any]:

@@ -141,21 +141,38 @@ def read_records(
     return None
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a JSON object. The default parser would keep the last of two values for one key."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        for key, value in pairs:
+            if repr(value) != repr(found[key]):
+                raise BadRowError(f"it gives the key {key!r} twice, with different values")
+    return found
+
+
+_JSON = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
 def _json_rows(
     path: Path, is_array: bool, only: Callable[[str], object]
 ) -> Iterator[Row | Problem]:
     first, *others = (line.strip() for line in islice(filter(str.strip, stream_lines(path)), 2))
     if is_array or not (others and first.endswith("}")):
         try:
-            yield from _document_rows(path, json.loads(read_text(path)))
+            yield from _document_rows(path, _JSON.decode(read_text(path)))
             return
+        except BadRowError as error:
+            raise RequestError(f"{path} cannot be read: {error}.") from error
         except (json.JSONDecodeError, RecursionError) as error:
             if is_array:
                 raise RequestError(f"{path} is not a valid JSON array: {error}.") from error
     for number, line in enumerate(stream_lines(path), 1):
         if only(line) and line.strip():
             try:
-                yield _json_row(f"{path}:{number}", json.loads(line))
+                yield _json_row(f"{path}:{number}", _JSON.decode(line))
+            except BadRowError as error:
+                yield Problem(f"{path}:{number}", str(error))
             except (json.JSONDecodeError, RecursionError) as error:
                 yield Problem(
                     f"{path}:{number}", f"not valid JSON ({getattr(error, 'msg', error)})"
@@ -175,9 +192,11 @@ def _json_row(origin: str, item: object) -> Row | Problem:
     if not isinstance(item, dict):
         return Problem(origin, "not a JSON object")
     # pandas writes an empty cell as NaN, which differs even from itself.
-    return Row(
-        origin, {column_key(k): value if value == value else None for k, value in item.items()}
-    )
+    cells = [(column_key(key), value if value == value else None) for key, value in item.items()]
+    try:
+        return Row(origin, _without_repeats(cells))
+    except BadRowError as error:
+        return Problem(origin, str(error))
 
 
 def _table_rows(

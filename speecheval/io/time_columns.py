@@ -42,6 +42,9 @@ def settle_times(
 
     `shared` says that several rows name the same audio, so that they must be segments of it.
     """
+    if columns.chosen.get("offset") == "":
+        unnamed = {role: "" for role in ("end", "duration") if columns.chosen.get(role) is None}
+        return replace(columns, chosen={**columns.chosen, **unnamed})
     taken = {name for role in SYNONYMS for name in columns.names(role)}
     sample = [row for row in rows[:100] if isinstance(row, Row)]
     spare = {
@@ -49,18 +52,18 @@ def settle_times(
         for name in present_columns(rows)
         if name not in taken and any(re.search(r"\d", str(row.cells.get(name))) for row in sample)
     }
-    for role, pattern in _NAMES.items():
+    for role in _NAMES:
         is_open = columns.chosen.get(role) is None and not columns.has(rows, role)
         # With no start, a duration only describes the whole file.
         if is_open and (role != "duration" or columns.has(rows, "offset")):
-            found = [name for name in spare if pattern.fullmatch(re.sub(r"[\W_]", "", name))]
-            if len(found) == 1 and spare[found[0]] and columns.chosen.get("offset") != "":
+            found = [name for name in spare if time_role(name) == role]
+            if len(found) == 1 and spare[found[0]]:
                 log.info("Taking the column %s for %s.%s.", found[0], columns.key, role)
                 columns = replace(columns, chosen={**columns.chosen, role: found[0]})
                 del spare[found[0]]
     start = next((name for name in columns.names("offset") if name in present_columns(rows)), None)
     has_end = any(columns.has(rows, r) or columns.chosen.get(r) == "" for r in ("end", "duration"))
-    if columns.chosen.get("offset") == "" or (start and has_end):
+    if start and has_end:
         return columns
     doubtful = [
         name
@@ -82,18 +85,38 @@ def settle_times(
         if shared or any(re.search(_COUNTS, name) for name in doubtful):
             raise RequestError(message)
         log.warning("%s", message)
+    elif shared:
+        _require_both_ends(source, rows, columns)
     return columns
 
 
-def names_a_start(name: str) -> bool:
-    """Tell whether a column's name says that it holds start times."""
-    return bool(_NAMES["offset"].fullmatch(re.sub(r"[\W_]", "", name)))
+def _require_both_ends(source: Path | str, rows: Sequence[Row | Problem], columns: Columns) -> None:
+    """Refuse segments that would all run to the end of their file, or all from its start."""
+    good = [row for row in rows if isinstance(row, Row)]
+    timed = [row for row in good if columns.label(row, "offset")]
+    references = {(columns.source(row), columns.label(row, "text")) for row in timed}
+    if len(references) > len(set(map(columns.source, timed))):
+        raise RequestError(
+            f"{source} says where its segments start, but not where they end. Name that column "
+            f"with {columns.key}.end or {columns.key}.duration. With {columns.key}.end= each runs "
+            "to the end of its file."
+        )
+    if not timed and any(columns.label(row, "end") for row in good):
+        raise RequestError(
+            f"{source} says where its segments end, but not where they start. Name that column "
+            f"with {columns.key}.offset. {columns.key}.offset= takes whole files."
+        )
 
 
-def read_time(row: Row, columns: Columns, role: str) -> float | None:
+@lru_cache(maxsize=1024)
+def time_role(name: str) -> str | None:
+    """Return offset, end or duration, if a column's name says that it holds such times."""
+    plain = re.sub(r"[\W_]", "", name)
+    return next((role for role, pattern in _NAMES.items() if pattern.fullmatch(plain)), None)
+
+
+def read_time(row: Row, name: str, role: str) -> float | None:
     """Return a cell in seconds, by any unit that its column's name ends in."""
-    if (name := columns.name_in(row, role)) is None:
-        return None
     value = seconds(cell := row.cells[name], role)
     return value if value is None or ":" in str(cell) else value * _unit_s(name)
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from speecheval.corpus.checks import CorpusOptions, open_corpus
+from speecheval.corpus.checks import open_corpus
+from speecheval.corpus.options import CorpusOptions
 from speecheval.errors import RequestError
 
 RATE = 16000
@@ -35,22 +36,25 @@ def write_audio(path, hertz=440, seconds=1.0, rate=None, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix[1:] in CODECS:
         codec, usual_rate = CODECS[path.suffix[1:]]
-        _encode(path, tone(hertz, seconds, rate or usual_rate), rate or usual_rate, codec, options)
+        rate = rate or usual_rate
+        encode(path, [tone(hertz, seconds, rate)], rate=rate, codec=codec, options=options)
     else:
         options |= {"format": "NIST"} if path.suffix == ".sph" else {}
         soundfile.write(path, tone(hertz, seconds, rate or RATE), rate or RATE, **options)
     return path
 
 
-def _encode(path, audio, rate, codec, options):
+def encode(path, tracks, *, rate, codec, kind=None, options=None):
+    """Write a file with FFmpeg, with an audio track for each array of `tracks`."""
     import av
 
-    layout = "mono" if audio.ndim == 1 else "stereo"
-    with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, rate=rate, layout=layout)
-        frame = av.AudioFrame.from_ndarray(audio.reshape(1, -1), format="flt", layout=layout)
-        frame.sample_rate, frame.pts = rate, 0
-        container.mux([*stream.encode(frame), *stream.encode(None)])
+    layout = "mono" if tracks[0].ndim == 1 else "stereo"
+    with av.open(str(path), "w", format=kind, options=options) as container:
+        streams = [container.add_stream(codec, rate=rate, layout=layout) for _ in tracks]
+        for stream, audio in zip(streams, tracks, strict=True):
+            frame = av.AudioFrame.from_ndarray(audio.reshape(1, -1), format="flt", layout=layout)
+            frame.sample_rate, frame.pts = rate, 0
+            container.mux([*stream.encode(frame), *stream.encode(None)])
 
 
 def write_text(path, *lines):

@@ -25,6 +25,9 @@ class CommonVoice:
         path = existing(self.path)
         spontaneous = sorted(path.glob("ss-corpus-*.tsv")) if path.is_dir() else [path]
         if spontaneous and spontaneous[0].name.startswith("ss-corpus-"):
+            if len(spontaneous) > 1:
+                names = ", ".join(file.name for file in spontaneous)
+                raise RequestError(f"{path} has several tables: {names}. Name the file itself.")
             return self._read_spontaneous(spontaneous[0])
         file = self._table(path)
         self.split = file.stem

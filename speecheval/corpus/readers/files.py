@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from speecheval.console import counted, log
 from speecheval.corpus.readers.manifest import with_ids
 from speecheval.corpus.utterance import AUDIO_SUFFIXES, Entry, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.tables import Problem, read_text
 
 _TRANSCRIPT_SUFFIXES = (".txt", ".TXT", ".lab", ".normalized.txt")
+_OTHER_MEDIA = (".3gp", ".aifc", ".amr", ".avi", ".m4b", ".mka", ".mkv", ".mov", ".rf64", ".wma")
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,8 @@ class Files:
             return with_ids([_entry(path)], path.parent)
         # Unlike Path.rglob, this follows links to folders and leaves hidden files out.
         pattern = f"{glob.escape(str(path))}/**" if path.is_dir() else os.path.expanduser(self.path)
-        found = sorted(
-            file.absolute()
-            for file in map(Path, glob.glob(pattern, recursive=True))
-            if file.suffix.lower() in AUDIO_SUFFIXES and not file.is_dir()
-        )
+        matched = sorted(Path(name).absolute() for name in glob.glob(pattern, recursive=True))
+        found = _audio_among([file for file in matched if not file.is_dir()])
         if not found:
             raise RequestError(
                 f"data.path={self.path} matches no audio file ({', '.join(AUDIO_SUFFIXES)})."
@@ -38,9 +37,30 @@ class Files:
         return with_ids([_entry(file) for file in found], root)
 
 
-def _entry(audio: Path) -> Entry:
+def _audio_among(files: Sequence[Path]) -> list[Path]:
+    """Return the audio files, and any other media that has a transcript and no audio beside it."""
+    audio = [file for file in files if file.suffix.lower() in AUDIO_SUFFIXES]
+    names = {file.with_suffix("") for file in audio}
+    media = [
+        f for f in files if f.suffix.lower() in _OTHER_MEDIA and f.with_suffix("") not in names
+    ]
+    if left_out := [file for file in media if not _transcript_file(file)]:
+        log.warning(
+            "Leaving out %s in other formats and with no transcript, such as %s. "
+            "A manifest can list them.",
+            counted(len(left_out), "file"),
+            left_out[0],
+        )
+    return sorted({*audio, *media} - set(left_out))
+
+
+def _transcript_file(audio: Path) -> Path | None:
     beside = [audio.with_suffix(suffix) for suffix in _TRANSCRIPT_SUFFIXES]
-    transcript = next((f for f in (*beside, Path(f"{audio}.txt")) if f.is_file()), None)
+    return next((file for file in (*beside, Path(f"{audio}.txt")) if file.is_file()), None)
+
+
+def _entry(audio: Path) -> Entry:
+    transcript = _transcript_file(audio)
     try:
         text = " ".join(read_text(transcript).split()) if transcript else None
     except RequestError as error:

@@ -12,6 +12,7 @@ from speecheval.corpus.readers.hf_table import read_table
 from speecheval.corpus.utterance import Entry, existing
 from speecheval.errors import RequestError, first_line, import_extra
 from speecheval.io.cache import cached_folder
+from speecheval.io.columns import Columns
 
 # Raise this whenever a change here changes the table that is kept of a hub's split.
 _FETCH_VERSION = 2
@@ -27,6 +28,7 @@ class HfDataset:
     revision: str | None = None
     limit: int | None = None
     columns: Mapping[str, str | None] = field(default_factory=dict)
+    group_by: str | None = None
 
     def read(self) -> Sequence[Entry]:
         datasets = import_extra("datasets", "datasets", "data=hf")
@@ -41,7 +43,10 @@ class HfDataset:
             ) from error
         local = Path(self.path).expanduser()
         folder = local if local.is_dir() else local.parent
-        return read_table(datasets, table, self.path, folder, self.columns, self.limit)
+        columns = Columns(self.columns, "data.columns", kept=self.group_by)
+        return read_table(
+            datasets, table, name=self.path, folder=folder, columns=columns, limit=self.limit
+        )
 
     def _load(self, datasets: Any) -> Any:
         local = Path(self.path).expanduser()

@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from speecheval.console import log
+from speecheval.corpus.arrays import channels_last
+from speecheval.corpus.compressed import AudioError
 from speecheval.corpus.readers.manifest import parse_utterance, with_ids
-from speecheval.corpus.utterance import Entry, Utterance, locate
+from speecheval.corpus.readers.times import CUT_MARGIN_S, TableTimes
+from speecheval.corpus.utterance import Entry, Utterance, channel_index, locate
 from speecheval.io.cache import cache_directory
 from speecheval.io.columns import Columns, plain_cells
 from speecheval.io.files import write_atomically
 from speecheval.io.tables import BadRowError, Problem, Row, column_key
-from speecheval.io.time_columns import settle_times
+from speecheval.io.time_columns import settle_times, time_role
 
 _TIMES = ("offset", "duration", "end", "channel")
-# Cut audio may keep a margin around its times.
-_MARGIN_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -40,20 +40,20 @@ class _Stored:
 def read_table(
     datasets: Any,
     table: Any,
+    *,
     name: str,
     folder: Path,
-    chosen: Mapping[str, str | None],
+    columns: Columns,
     limit: int | None,
 ) -> Sequence[Entry]:
     """Read a table that messages call `name`. Relative paths in it start from `folder`."""
-    chosen, features = dict(chosen), table.features or {}
+    features = table.features or {}
     sounds = [key for key, kind in features.items() if isinstance(kind, datasets.Audio)]
     for key in sounds:
         # Our own decoder and resampler serve every corpus.
         table = table.cast_column(key, datasets.Audio(decode=False))
-    if len(sounds) == 1 and not chosen.get("audio"):
-        chosen["audio"] = sounds[0]
-    columns = Columns(chosen, "data.columns")
+    if len(sounds) == 1 and not columns.chosen.get("audio"):
+        columns = replace(columns, chosen={**columns.chosen, "audio": sounds[0]})
     # A streamed table may not know its columns until it gives a row.
     keys = table.column_names or next(iter(table), ())
     header = [Row(name, dict.fromkeys(map(column_key, keys)))]
@@ -136,24 +136,28 @@ def _entries(
     whole = replace(
         columns, chosen={**columns.chosen, **{r: "" for r in _TIMES if not columns.chosen.get(r)}}
     )
-    if uncut := [each.row for each in stored if not each.held or uses[each.audio] > 1]:
-        columns = settle_times(name, uncut, columns, shared=len(uses) < len(stored))
-    warned = False
+    uncut = [each for each in stored if not each.held or uses[each.audio] > 1]
+    uncut_rows = [each.row for each in uncut]
+    if uncut:
+        sources = {_source(each, columns) for each in stored}
+        columns = settle_times(name, uncut_rows, columns, shared=len(sources) < len(stored))
+    times = TableTimes.of(uncut_rows, [_source(each, columns) for each in uncut], columns)
     for each in rows:
         if isinstance(each, Problem):
             yield each
             continue
         is_cut = each.held and uses[each.audio] == 1
         try:
-            utterance = parse_utterance(each.row, whole if is_cut else columns, each.audio, folder)
+            own = whole if is_cut else columns
+            stretch = (TableTimes() if is_cut else times).read(each.row, _source(each, own), own)
+            utterance = parse_utterance(
+                each.row, own, audio=each.audio, stretch=stretch, folder=folder
+            )
+            if is_cut:
+                utterance = _as_cut(utterance, each, columns)
         except BadRowError as error:
             yield Problem(each.row.origin, str(error), columns.label(each.row, "id"))
             continue
-        if is_cut and not warned and (warned := _seems_uncut(each, columns, utterance)):
-            log.warning(
-                "%s has times that lie well inside its audio, which is taken whole. To cut it, "
-                "name them with data.columns.offset and data.columns.end.", each.row.origin,
-            )  # fmt: skip
         if utterance.id and ids[utterance.id] > 1 and not columns.chosen.get("id"):
             # In FLEURS an id names a sentence, which several people read.
             utterance = replace(utterance, id=f"{utterance.id}-{each.number}")
@@ -163,15 +167,38 @@ def _entries(
         yield utterance
 
 
-def _seems_uncut(each: _Stored, columns: Columns, taken: Utterance) -> bool:
+def _source(stored: _Stored, columns: Columns) -> tuple[object, ...]:
+    return stored.audio, *columns.source(stored.row)
+
+
+def _as_cut(utterance: Utterance, stored: _Stored, columns: Columns) -> Utterance:
+    """Take held audio as already cut, unless its times or its channels show that it is not."""
+    is_told = utterance.offset_s is not None or columns.chosen.get("offset") == ""
+    if not is_told and _seems_uncut(stored, columns):
+        raise BadRowError(
+            "its times lie well inside the audio that it holds. To cut the audio, name them with "
+            "data.columns.offset and data.columns.end. data.columns.offset= takes it whole"
+        )
+    with suppress(BadRowError):  # A data set's channel may be that of a broadcaster.
+        if channel := columns.label(stored.row, "channel"):
+            return replace(utterance, side=channel_index(channel, first=0))
+    return utterance
+
+
+def _seems_uncut(stored: _Stored, columns: Columns) -> bool:
+    """Tell whether a row's times, under any plain name, mark a much shorter part of its audio."""
+    chosen = dict(columns.chosen)
+    for name in stored.row.cells:
+        if (role := time_role(name)) and chosen.get(role) is None:
+            chosen[role] = name
     with suppress(BadRowError, soundfile.LibsndfileError):
-        timed = parse_utterance(each.row, columns, each.audio, Path())
-        if timed.offset_s is not None and timed.duration_s and taken.offset_s is None:
-            length_s = soundfile.info(each.audio).duration
-            return (
-                timed.offset_s + timed.duration_s <= length_s + 0.1
-                and timed.duration_s < length_s - _MARGIN_S
-            )
+        if chosen.get("end"):  # A duration beside it may be that of the whole audio.
+            chosen["duration"] = ""
+        timed = replace(columns, chosen=chosen)
+        offset_s, duration_s = TableTimes().read(stored.row, stored.audio, timed)
+        if offset_s is not None and duration_s:
+            length_s = soundfile.info(stored.audio).duration
+            return offset_s + duration_s <= length_s + 0.1 and duration_s < length_s - CUT_MARGIN_S
     return False
 
 
@@ -181,7 +208,10 @@ def _held_audio(cell: Mapping[str, Any]) -> Path | None:
     if isinstance(name, bytes):
         name, content = None, name
     if not content and np.size(samples := cell.get("array", ())) > 1 and cell.get("sampling_rate"):
-        samples, file = np.asarray(samples, "float32").T, io.BytesIO()
+        try:
+            samples, file = channels_last(np.asarray(samples, "float32")), io.BytesIO()
+        except AudioError as error:
+            raise BadRowError(f"its array {error}") from error
         soundfile.write(file, samples, cell["sampling_rate"], "FLOAT", format="AU")
         content = file.getvalue()
     if not content:

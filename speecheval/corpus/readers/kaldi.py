@@ -110,6 +110,8 @@ def _utterance(
         sources[recording] = _source(line, folder)
     source, channel, side = sources[recording], place.channel, None
     if source.mono:
+        if channel:
+            raise BadRowError(f"it asks for channel {channel}, but its command gives one channel")
         channel = source.channel
     elif file_and_channel := lookup("reco2file_and_channel", recording):
         side = channel_index(file_and_channel.split()[-1], first=1)
@@ -120,7 +122,18 @@ def _utterance(
         if name not in _FILES
     }
     return Utterance(
-        key, source.audio, lookup("text", key), place.offset_s, place.duration_s, channel,
-        speaker, origin, side, source.rate, meta=plain_cells(meta), max_overrun_s=_MAX_OVERSHOOT_S,
+        id=key,
+        audio=source.audio,
+        text=lookup("text", key),
+        offset_s=place.offset_s,
+        duration_s=place.duration_s,
+        channel=channel,
+        speaker=speaker,
+        origin=origin,
+        side=side,
+        via_rate=source.rate,
+        meta=plain_cells(meta),
+        max_overrun_s=_MAX_OVERSHOOT_S,
         first_channel=channel is None and side is None and not source.mono,
-    )  # fmt: skip
+        recording=recording if place.channel is None else f"{recording}-ch{place.channel}",
+    )

@@ -12,6 +12,7 @@ from pathlib import Path
 import soundfile
 
 from speecheval.console import log
+from speecheval.corpus.readers.times import CUT_MARGIN_S, TableTimes
 from speecheval.corpus.utterance import (
     AUDIO_SUFFIXES,
     Entry,
@@ -21,7 +22,6 @@ from speecheval.corpus.utterance import (
     locate,
     only_file,
     require_few_enough,
-    span,
 )
 from speecheval.errors import RequestError
 from speecheval.io.columns import Columns, file_text, skip_reason
@@ -36,13 +36,13 @@ from speecheval.io.tables import (
     read_records,
     read_text,
 )
-from speecheval.io.time_columns import read_time, settle_times
+from speecheval.io.time_columns import settle_times
 
 _PATTERNS = ("*.jsonl", "*.json", "*.csv", "*.tsv", "*.jsonl.gz", "*.json.gz")
 _SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
 _ROOT = re.compile(r"(\$\w+|\$?\{\w+\})/")
 _ROWS_FOR_COLUMNS, _ROWS_TRIED, _MOST_SEARCHED = 1000, 20, 200
-_SURELY_NOT_SECONDS = 500
+_NO_OTHER_ROWS = TableTimes()
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,11 @@ class Manifest:
     path: str
     columns: Mapping[str, str | None] = field(default_factory=dict)
     limit: int | None = None
+    group_by: str | None = None
 
     def read(self) -> Sequence[Entry]:
         file = only_file(existing(self.path), _PATTERNS, "a manifest")
-        columns = Columns(self.columns, "data.columns")
+        columns = Columns(self.columns, "data.columns", kept=self.group_by)
         require_few_enough(file, self.limit)
         if (records := read_records(file, columns.names("audio"))) is not None:
             # The columns are settled on at least as many rows as any small limit takes.
@@ -61,7 +62,9 @@ class Manifest:
             columns.require(file, head, "audio")
             columns.warn_if_no_text(file, head)
             columns = _settle_columns(file, head, columns)
-            entries = [_entry(row, columns, file.parent) for row in head[: self.limit]]
+            rows = [row for row in head if isinstance(row, Row)]
+            times = TableTimes.of(rows, [columns.source(row) for row in rows], columns)
+            entries = [_entry(row, columns, file.parent, times) for row in head[: self.limit]]
             later = _namesakes(file, columns, entries) if self.limit else ()
             return with_ids(entries, file.parent, later)
         if (file.parent / "wavs").is_dir() and "|" in read_text(file):
@@ -93,32 +96,39 @@ def _settle_columns(file: Path, head: Sequence[Row | Problem], columns: Columns)
             f"{file} is of one of NeMo's tarred sets, whose audio lies in archives. Unpack them "
             "beside the manifest: for f in audio_*.tar; do tar -xf $f; done"
         )
-    sources = {(columns.label(row, "audio"), columns.label(row, "channel")) for row in rows}
-    settled = settle_times(file, head, columns, shared=(shared := len(sources) < len(rows)))
+    shared = len({columns.source(row) for row in rows}) < len(rows)
+    settled = settle_times(file, head, columns, shared=shared)
     if settled.names("offset") == columns.names("offset") or shared:
         return settled
-    if any(_starts_too_late(_entry(row, settled, file.parent)) for row in rows[:_ROWS_TRIED]):
+    if _are_already_cut([_entry(row, settled, file.parent) for row in rows[:_ROWS_TRIED]]):
         log.warning("The times in %s lie beyond their files, which are taken as already cut.", file)
         return columns
     return settled
 
 
-def _starts_too_late(entry: Entry) -> bool:
-    with suppress(soundfile.LibsndfileError):
-        return (
-            isinstance(entry, Utterance)
-            and (entry.offset_s or 0) >= soundfile.info(entry.audio).duration
-        )
-    return False
+def _are_already_cut(entries: Sequence[Entry]) -> bool:
+    """Tell whether the times are those of the recordings from which these files were cut."""
+    starts_too_late = False
+    for entry in (each for each in entries if isinstance(each, Utterance)):
+        with suppress(soundfile.LibsndfileError):
+            length_s = soundfile.info(entry.audio).duration
+            if (entry.duration_s or length_s) < length_s - CUT_MARGIN_S:
+                return False
+            starts_too_late |= (entry.offset_s or 0) >= length_s
+    return starts_too_late
 
 
-def _entry(row: Row | Problem, columns: Columns, folder: Path) -> Entry:
+def _entry(
+    row: Row | Problem, columns: Columns, folder: Path, times: TableTimes = _NO_OTHER_ROWS
+) -> Entry:
     if isinstance(row, Problem):
         return row
     if reason := skip_reason(row):
         return Excluded(row.origin, reason, columns.label(row, "id"))
     try:
-        return parse_utterance(row, columns, _audio(row, columns, folder), folder)
+        audio = _audio(row, columns, folder)
+        stretch = times.read(row, columns.source(row), columns)
+        return parse_utterance(row, columns, audio=audio, stretch=stretch, folder=folder)
     except BadRowError as error:
         return Problem(row.origin, str(error), columns.label(row, "id"))
 
@@ -142,24 +152,30 @@ def _audio(row: Row, columns: Columns, folder: Path) -> Path:
     return audio
 
 
-def parse_utterance(row: Row, columns: Columns, audio: Path, folder: Path) -> Utterance:
-    """Read a row's other cells. Its id is empty if it has none."""
-    offset_s = read_time(row, columns, "offset")
-    # A duration of 0 is NeMo's way to say "to the end of the file".
-    duration_s = read_time(row, columns, "duration") or None
-    if (end_s := read_time(row, columns, "end")) is not None:
-        stated_s, (offset_s, duration_s) = duration_s, span(offset_s, end_s)
-        if stated_s and (duration_s or 0) / stated_s > _SURELY_NOT_SECONDS:
-            raise BadRowError(
-                f"its start and end are {duration_s:g} apart and its duration is {stated_s:g} s, "
-                "so they count samples, as in SpeechBrain's tables. Convert them to seconds"
-            )
-    channel = columns.label(row, "channel")
+def parse_utterance(
+    row: Row,
+    columns: Columns,
+    *,
+    audio: Path,
+    stretch: tuple[float | None, float | None],
+    folder: Path,
+) -> Utterance:
+    """Read a row's other cells. `stretch` is its offset and duration. Its id may be empty."""
+    channel, track = columns.label(row, "channel"), columns.label(row, "track")
+    if track is not None and not (track := track.removesuffix(".0")).isdecimal():
+        raise BadRowError(f"its track must be a whole number from 0, not {track!r}")
     return Utterance(
-        columns.label(row, "id") or "", audio, _text(row, columns, folder), offset_s, duration_s,
-        None if channel is None else channel_index(channel, first=0),
-        columns.label(row, "speaker"), row.origin, meta=columns.further(row),
-    )  # fmt: skip
+        id=columns.label(row, "id") or "",
+        audio=audio,
+        text=_text(row, columns, folder),
+        offset_s=stretch[0],
+        duration_s=stretch[1],
+        channel=None if channel is None else channel_index(channel, first=0),
+        speaker=columns.label(row, "speaker"),
+        origin=row.origin,
+        meta=columns.further(row),
+        track=None if track is None else int(track),
+    )
 
 
 def _text(row: Row, columns: Columns, folder: Path) -> str | None:
@@ -186,7 +202,7 @@ def _text(row: Row, columns: Columns, folder: Path) -> str | None:
 def with_ids(entries: Sequence[Entry], folder: Path, clashing: Collection[str] = ()) -> list[Entry]:
     """Name the utterances that have no id. `clashing` are file stems that other rows have too."""
     unnamed = [entry for entry in entries if isinstance(entry, Utterance) and not entry.id]
-    places = [Place(Path(str(each.audio)), each.channel, each.offset_s) for each in unnamed]
+    places = [Place(Path(str(each.audio)), each.channel_name, each.offset_s) for each in unnamed]
     names = iter(default_ids(places, folder, clashing))
     return [
         replace(entry, id=next(names)) if isinstance(entry, Utterance) and not entry.id else entry

@@ -11,6 +11,7 @@ from speecheval.corpus.readers.hf_table import read_table
 from speecheval.corpus.utterance import Entry, Utterance, is_array
 from speecheval.errors import RequestError
 from speecheval.io.cache import cache_in
+from speecheval.io.columns import Columns
 from speecheval.io.tables import Problem
 
 
@@ -22,6 +23,7 @@ class InMemory:
     columns: Mapping[str, str | None]
     limit: int | None = None
     cache_folder: Path | None = None
+    group_by: str | None = None
 
     def read(self) -> Iterable[Entry]:
         data, datasets = self.data, sys.modules.get("datasets")
@@ -48,7 +50,15 @@ class InMemory:
             )
         with cache_in(self.cache_folder):
             table = self.data.with_format(None)
-            return read_table(datasets, table, "The Dataset", Path(), self.columns, self.limit)
+            columns = Columns(self.columns, "data.columns", kept=self.group_by)
+            return read_table(
+                datasets,
+                table,
+                name="The Dataset",
+                folder=Path(),
+                columns=columns,
+                limit=self.limit,
+            )
 
     def _read_utterances(self) -> Iterator[Entry]:
         is_lazy = not isinstance(self.data, Sequence)

@@ -58,6 +58,8 @@ def _understand(command: str) -> _Step | None:
             return None
         if whole is not None:
             rates = [rate for rate in (whole.rate, step.rate) if rate]
+            if whole.mono and step.channel:
+                return None
             channel = whole.channel if whole.mono else step.channel
             step = _Step(whole.file, channel, min(rates, default=None), whole.mono or step.mono)
         whole = step
@@ -125,11 +127,15 @@ def _sox(words: list[str]) -> _Step:
     _require(options.get("-b", "16") in ("16", "24", "32") and options.get("-c", "1") == "1")
     _require(options.get("-e", "signed").startswith(("signed", "float")))
     step = _Step(words[first], rate=_hertz(options.get("-r")), mono="-c" in options)
+    has_one_channel = False
     for effect, value in zip(effects[::2], effects[1::2], strict=True):
         if effect == "rate":
-            step = replace(step, rate=_hertz(value))
+            step = replace(step, rate=min(filter(None, [step.rate, _hertz(value)])))
         else:
             _require(effect == "remix" or (effect, value) == ("channels", "1"))
+            # A second remix counts the channels that the first one left.
+            _require(effect != "remix" or not has_one_channel)
+            has_one_channel = True
             channel = int(value) - 1 if effect == "remix" and value != "-" else step.channel
             _require(channel is None or channel >= 0)
             step = replace(step, channel=channel, mono=True)

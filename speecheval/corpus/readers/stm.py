@@ -73,6 +73,18 @@ def _utterance(
     )
     # One side of a call may lie in a mono file of its own, and keep its letter.
     return Utterance(
-        segment.id, files[0], segment.text, segment.start_s, segment.end_s - segment.start_s,
-        0 if side == 0 else None, segment.speaker, origin, side, meta=labels(segment), sclite=True,
-    )  # fmt: skip
+        id=segment.id,
+        audio=files[0],
+        text=segment.text,
+        offset_s=segment.start_s,
+        duration_s=segment.end_s - segment.start_s,
+        channel=0 if side == 0 else None,
+        speaker=segment.speaker,
+        origin=origin,
+        side=side,
+        meta=labels(segment),
+        sclite=True,
+        recording=segment.recording
+        if side is None
+        else f"{segment.recording}-{segment.channel.upper()}",
+    )

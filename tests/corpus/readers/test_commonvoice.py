@@ -52,3 +52,9 @@ def test_spontaneous_speech_gives_the_answer_and_not_the_prompt():
         write_audio(f"sps/audios/{name}.mp3")
     assert {k: v.text for k, v in hear(CommonVoice("sps")).items()} == {"a": "yes", "c": None}
     assert "It has: test, train" in refusal(CommonVoice("sps", "dev"))
+
+
+def test_one_of_several_spontaneous_tables_must_be_named():
+    for language in ("de", "en"):
+        write_text(f"set/ss-corpus-{language}.tsv", "audio_file\ttranscription", "a.mp3\tyes")
+    assert "several tables" in refusal(CommonVoice("set"))

@@ -140,3 +140,26 @@ def test_the_rows_are_those_of_datasets_and_the_same_under_any_limit(rows, with_
         assert (pitch, seconds < 1) == (300 + 200 * clip, is_shared)
     for limit in (1, 2):
         assert summary(HfDataset(path, limit=limit), limit=limit) == whole[:limit]
+
+
+@pytest.mark.parametrize("names", [("start", "end"), ("start_ts", "end_ts")])
+def test_held_audio_that_is_longer_than_its_times_is_not_taken_for_cut(names):
+    audio = {"bytes": write_audio("a.wav", seconds=4).read_bytes(), "path": "a.wav"}
+    times = dict(zip(names, ([1.0], [2.0]), strict=True))
+    assert "well inside" in refusal(
+        parquet("t.parquet", "wav", wav=[audio], sentence=["x"], **times)
+    )
+    named = HfDataset("t.parquet", columns=dict(zip(("offset", "end"), names, strict=True)))
+    assert hear(named)["a"].seconds == 1
+    assert hear(HfDataset("t.parquet", columns={"offset": ""}))["a"].seconds == 4
+
+
+def test_held_audio_with_two_channels_gives_the_rows_own():
+    clips = [held("a.wav", [500, 300]), held("b.wav", 700)]
+    assert summary(parquet("t.parquet", "wav", wav=clips, channel=[1, 1])) == DUE
+
+
+def test_held_samples_on_the_scale_of_integers_are_refused():
+    audio = [{"array": 2**15 * tone(), "sampling_rate": 16000}]
+    datasets.Dataset.from_dict({"audio": audio}).save_to_disk("set")
+    assert "where floats lie between -1 and 1" in refusal(HfDataset("set"))

@@ -39,3 +39,12 @@ def test_what_is_done_with_two_channels_is_told(line, told, caplog):
     write_text("wav.scp", f"r {line}")
     assert hear(Kaldi("."))["r"].pitch == 300 or told == "are mixed down"
     assert told in caplog.text if told else not caplog.text
+
+
+def test_a_channel_that_a_command_has_already_dropped_is_refused():
+    write_audio("a.wav", [300, 700])
+    write_text("wav.scp", "r sox a.wav -t wav - remix 2 remix 1 |")
+    assert "data.allow_commands" in refusal(Kaldi("."))
+    write_text("wav.scp", "r sox a.wav -t wav - remix 1 |")
+    write_text("segments", "u r 0 1 1")
+    assert "its command gives one channel" in refusal(Kaldi("."))

@@ -134,3 +134,39 @@ def test_supervisions_that_share_an_id_at_other_times_are_not_taken_for_one():
         for n in (0, 1)
     ]
     assert list(hear(Lhotse(str(write_text("cuts.jsonl", *cuts))))) == ["0", "1", "c1"]
+
+
+STEREO = {"id": "r", "sources": [{"type": "file", "channels": [0, 1], "source": "a.wav"}]}
+
+
+def one_cut(channel, *supervisions, recording=STEREO):
+    write_audio("a.wav", [300, 700])
+    cut = {"id": "c", "start": 0, "duration": 1, "channel": channel, "recording": recording}
+    return Lhotse(str(write_text("cuts.jsonl", cut | {"supervisions": supervisions})))
+
+
+@pytest.mark.parametrize(
+    ("of_cut", "own", "hertz"),
+    [([0, 1], 1, 700), ([0, 1], [1], 700), ([0, 1], 0, 300), (1, [0, 1], 700), (1, None, 700)],
+)
+def test_a_supervision_is_heard_on_its_own_channel_of_the_cut(of_cut, own, hertz, caplog):
+    said = SAID | {"channel": own}
+    assert summary(one_cut(of_cut, said)) == [("c", "yes", hertz, 1)]
+    found = summary(one_cut(of_cut, said, said | {"id": "v"}))
+    assert found == [("u", "yes", hertz, 1), ("v", "yes", hertz, 1)]
+    assert not caplog.text
+
+
+def test_a_channel_that_is_in_doubt_is_refused():
+    assert "on another channel than the cut" in refusal(one_cut(0, SAID | {"channel": 1}))
+    assert "names no channel" in refusal(one_cut(None, SAID | {"channel": None}))
+    assert "it states 1 channel, and" in refusal(one_cut(0, SAID, recording=RECORDING))
+    twice = STEREO | {"sources": [*STEREO["sources"], *RECORDING["sources"]]}
+    assert "several of its recording's sources" in refusal(one_cut(0, SAID, recording=twice))
+
+
+def test_no_supervision_or_recording_is_lost_to_a_namesake():
+    assert "used twice" in refusal(one_cut(0, SAID, SAID | {"text": "no"}))
+    write_text("recordings.jsonl", RECORDING, STEREO)
+    write_text("supervisions.jsonl", SAID)
+    assert "several different recordings" in refusal(Lhotse("supervisions.jsonl"))

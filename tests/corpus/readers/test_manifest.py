@@ -75,7 +75,7 @@ def test_every_bad_line_is_listed():
     message = refusal(
         manifest(
             ROWS[0], "{broken", "", [1], {"text": "x"}, ROWS[1] | {"duration": "long"},
-            ROWS[1] | {"text": ["x"]}, ROWS[1] | {"offset": -1}, ROWS[1] | {"channel": "both"},
+            ROWS[0] | {"text": ["x"]}, ROWS[1] | {"offset": -1}, ROWS[0] | {"channel": "both"},
             ROWS[1] | {"offset": 1e308}, ROWS[1] | {"start": 2, "end": 1},
         )
     )  # fmt: skip

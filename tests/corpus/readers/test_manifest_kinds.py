@@ -125,11 +125,11 @@ def test_an_utterance_is_the_same_under_any_limit_or_sample(rows, as_csv):
 
 
 def test_rows_beyond_a_limit_and_a_manifest_beyond_the_limit_are_not_parsed(monkeypatch):
-    parsed, loads = [], json.loads
-    monkeypatch.setattr(json, "loads", lambda text: parsed.append(1) or loads(text))
+    parsed, decode = [], json.JSONDecoder.decode
+    monkeypatch.setattr(json.JSONDecoder, "decode", lambda *args: parsed.append(1) or decode(*args))
     rows = [{"audio": "a.wav"}, *({"audio": f"u{n}.wav"} for n in range(9000))]
     assert list(hear(manifest(*rows, limit=1), limit=1)) == ["a"]
-    assert len(parsed) < 1010
+    assert 0 < len(parsed) < 1010
     parsed.clear()
     monkeypatch.setattr(utterance, "MAX_UTTERANCES", 9000)
     assert ("beyond the limit of 9,000" in refusal(manifest(*rows)), parsed) == (True, [])
