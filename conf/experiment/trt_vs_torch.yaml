@@ -1,6 +1,6 @@
 # @package _global_
 # TensorRT beside PyTorch on the same batches: with fixed padding, both get exactly
-# batch_size x padding.seconds. Longer audio is transcribed in chunks, so the WER stays comparable.
+# batch_size x padding.seconds. Longer audio is cut at its pauses, so the WER stays comparable.
 defaults:
   - override /padding: fixed
 

@@ -80,7 +80,7 @@ class SpeechDetector:
         )
         folder = self._shard.shared_folder
         scan = self._scan_with_other_shards(blocks, folder) if folder else self._scan(blocks)
-        self.detector_s += scan.detector_s
+        scanned = time.perf_counter()
         by_stretch = defaultdict(list)
         for stretch, block, frames in zip(owners, blocks, scan.frames, strict=True):
             lead_in = 0 if block.start == stretch.start else _LEAD_IN_FRAMES
@@ -96,7 +96,9 @@ class SpeechDetector:
                 Span(start_s + each.start * _FRAME_S, min(start_s + each.stop * _FRAME_S, end_s))
                 for each in found
             ]
-        self.wall_s += time.perf_counter() - started
+        finished = time.perf_counter()
+        self.detector_s += scan.detector_s + finished - scanned
+        self.wall_s += finished - started
         return speech
 
     def _blocks(self, stretch: Chunk) -> list[Chunk]:
