@@ -24,7 +24,9 @@ from speecheval.console import counted, log, show_notes
 from speecheval.errors import RequestError, first_line
 from speecheval.execution.child import Failure, Row
 from speecheval.execution.sealed import sealed
+from speecheval.execution.slurm import SlurmQueue, exit_when_slurm_stops_the_job, following_slurm
 from speecheval.io.files import to_json, write_atomically
+from speecheval.masking import mask_message
 from speecheval.results.secrets import mask_overrides
 from speecheval.results.store import new_id
 
@@ -67,13 +69,16 @@ def launch(
     )
     # Ray keeps its tasks in memory, and its workers may not inherit our environment.
     sending = contextlib.nullcontext(tasks) if "ray" in config.hydra.launcher else sealed(tasks)
-    with config_loader() as loader, _launcher_session(config), sending as sent:
-        remote = _Remote(sent, Path.cwd(), folder / new_id("rows-"), env)
+    on_slurm = _is_slurm(config.hydra.launcher)
+    following = following_slurm() if on_slurm else contextlib.nullcontext()
+    with config_loader() as loader, _launcher_session(config), sending as sent, following as queue:
+        rows = folder / new_id("rows-")
+        remote = _Remote(sent, launch_folder=Path.cwd(), folder=rows, env=env, on_slurm=on_slurm)
         context = HydraContext(loader, Callbacks(config))
         launcher = Plugins.instance().instantiate_launcher(context, remote, config)
         size = 1 if _runs_here(config.hydra.launcher) and not together else len(cells)
         _warn_of_sharing(config.hydra.launcher)
-        dispatch = _Dispatch(launcher, config, cells, remote)
+        dispatch = _Dispatch(launcher, config, cells=cells, remote=remote, slurm_queue=queue)
         return [
             result
             for first in range(0, len(cells), size)
@@ -99,9 +104,12 @@ class _Remote:
     launch_folder: Path
     folder: Path
     env: Mapping[str, str | None]
+    on_slurm: bool
 
     def __call__(self, _: DictConfig) -> Row:
         show_notes()
+        if self.on_slurm:
+            exit_when_slurm_stops_the_job()
         for name, value in self.env.items():
             if value is None:
                 os.environ.pop(name, None)
@@ -126,6 +134,7 @@ class _Dispatch:
     config: DictConfig
     cells: Sequence[Cell]
     remote: _Remote
+    slurm_queue: SlurmQueue | None
 
     def send(self, numbers: range) -> list[Row | Failure]:
         typed = [mask_overrides(self.cells[number].arguments.typed) for number in numbers]
@@ -144,16 +153,29 @@ class _Dispatch:
                 f"hydra/launcher={self.config.hydra.runtime.choices['hydra/launcher']} cannot "
                 f"run jobs: {first_line(error)}"
             ) from error
+        if self.slurm_queue:
+            return self._wait_for_slurm(numbers, self.slurm_queue)
         again = False
         if "ray" in settings:
             _leave_ray()
             again = len(numbers) > 1
-        elif _is_slurm(settings):
-            _wait_for_slurm(settings.submitit_folder)
         return [
             self.remote.noted(n) or (self.send(range(n, n + 1))[0] if again else _lost(error))
             for n in numbers
         ]
+
+    def _wait_for_slurm(self, numbers: range, queue: SlurmQueue) -> list[Row | Failure]:
+        """Return each job's row once it has ended, or else what Slurm says became of it."""
+        from submitit import SlurmJob
+
+        results: list[Row | Failure] = []
+        for number, job_id in zip(numbers, queue.job_ids, strict=True):
+            job: SlurmJob[object] = SlurmJob(self.config.hydra.launcher.submitit_folder, job_id)
+            job.wait()
+            error = f"Slurm's job {job_id} ended with no result ({job.state})."
+            lost = Failure("failed", error, mask_message(job.stderr() or ""))
+            results.append(self.remote.noted(number) or lost)
+        return results
 
 
 def _job_result(returned: JobReturn) -> Row | Failure:
@@ -215,13 +237,6 @@ def _warn_of_sharing(settings: DictConfig) -> None:
             "Ray may put several jobs on one node, which spoils their timing. "
             "Give each a whole node with +hydra.launcher.ray.remote.num_cpus=CORES."
         )
-
-
-def _wait_for_slurm(pattern: str) -> None:
-    from submitit import SlurmJob
-
-    for file in sorted(Path(pattern.partition("%")[0]).glob("**/*_submitted.pkl")):
-        SlurmJob(pattern, file.name.removesuffix("_submitted.pkl")).wait()
 
 
 def _leave_ray() -> None:

@@ -38,6 +38,9 @@ def misbehave(fate):
         case "hangs":
             print(f"hanging as {os.getpid()}", flush=True)
             time.sleep(600)
+        case "hangs_once" if not Path("has hung").exists():
+            Path("has hung").touch()
+            misbehave("hangs")
         case "lost":
             # As a scheduler does: the job and what watches it go together.
             os.kill(os.getppid(), signal.SIGKILL)

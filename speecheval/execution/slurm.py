@@ -1,0 +1,113 @@
+"""Follow the jobs that submitit has sent to Slurm, and stop them on Ctrl-C."""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from speecheval.console import log
+
+# Slurm forgets a job a few minutes after its end, or at once if it was cancelled while waiting.
+_FORGOTTEN = "no longer in the queue"
+_FINAL_STATES = {
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+    _FORGOTTEN,
+}
+# The queue is read less often as the jobs go on: every tenth of the time so far, within these.
+_SHORTEST_POLL_S, _LONGEST_POLL_S = 2, 60
+
+
+class SlurmQueue:
+    """The states of our jobs, read with `squeue`. It has the methods of submitit's `InfoWatcher`.
+
+    submitit's own watcher asks `sacct`, up to ten minutes apart. On a cluster that keeps no
+    accounts that always fails, so it waits for ever for a job that was cancelled or killed.
+    """
+
+    def __init__(self) -> None:
+        self._registered: list[str] = []
+        self._states: dict[str, str] = {}
+        self._started_at, self._read_at = time.monotonic(), -math.inf
+
+    @property
+    def job_ids(self) -> list[str]:
+        """The jobs in the order of submission. submitit also registers an array's own id."""
+        return [each for each in self._registered if "_" in each] or self._registered
+
+    def register_job(self, job_id: str) -> None:
+        if job_id not in self._registered:
+            self._registered.append(job_id)
+            self._read_at = -math.inf
+
+    def get_state(self, job_id: str, mode: str = "standard") -> str:
+        now = time.monotonic()
+        interval_s = min(_LONGEST_POLL_S, max(_SHORTEST_POLL_S, (now - self._started_at) / 10))
+        if mode == "force" or now - self._read_at > interval_s:
+            self._read_queue()
+        return self._states.get(job_id, "UNKNOWN")
+
+    def get_info(self, job_id: str, mode: str = "standard") -> dict[str, str]:
+        return {"State": self.get_state(job_id, mode)}
+
+    def is_done(self, job_id: str, mode: str = "standard") -> bool:
+        return self.get_state(job_id, mode) in _FINAL_STATES
+
+    def _read_queue(self) -> None:
+        """Update the states. If the controller does not answer, they stay as they were."""
+        command = ["squeue", f"--user={os.getuid()}", "--all", "--array", "--states=all"]
+        # Variables such as SQUEUE_PARTITION would hide jobs.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+        answer = subprocess.run(
+            [*command, "--noheader", "--format=%i %T"], env=env, capture_output=True, text=True
+        )
+        self._read_at = time.monotonic()
+        if answer.returncode:
+            log.info("squeue failed, and will be asked again: %s", answer.stderr.strip())
+            return
+        listed = dict(line.split(maxsplit=1) for line in answer.stdout.splitlines())
+        if not self._states and listed.keys().isdisjoint(self._registered):
+            return  # The jobs may have gone to another cluster, where only their results show.
+        for job_id in self._registered:
+            if job_id in listed:
+                self._states[job_id] = listed[job_id]
+            elif self._states.get(job_id) not in _FINAL_STATES:
+                self._states[job_id] = _FORGOTTEN
+
+
+@contextmanager
+def following_slurm() -> Iterator[SlurmQueue]:
+    """Make submitit follow its jobs through a `SlurmQueue`, and cancel them on Ctrl-C."""
+    from submitit import SlurmJob
+
+    queue, own_watcher = SlurmQueue(), SlurmJob.watcher
+    SlurmJob.watcher = queue  # type: ignore[assignment]
+    try:
+        yield queue
+    except KeyboardInterrupt:
+        if queue.job_ids:
+            log.info("Cancelling the jobs on Slurm")
+            subprocess.run(["scancel", "--quiet", *queue.job_ids], check=False)
+        raise
+    finally:
+        SlurmJob.watcher = own_watcher
+
+
+def exit_when_slurm_stops_the_job() -> None:
+    """In a job, exit on SIGTERM, which submitit would ignore.
+
+    Slurm sends it to every process of a job that it cancels or requeues. A supervisor that lived on
+    would store its child's death as a crash, and a requeued job would take that for its result.
+    """
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
