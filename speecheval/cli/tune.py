@@ -28,7 +28,7 @@ def _as_text(found: Tuning) -> str:
     table = [["setting", "outcome", "speed-up", f"{found.metric.upper()} difference", "utterances"]]
     table += [
         [
-            shlex.join(each.overrides),
+            _setting(each),
             each.status.replace("_", " ")
             + (f" [{reasons.index(each.reason) + 1}]" if each.reason else ""),
             f"{each.speedup:.2f}" if each.speedup else "",
@@ -51,6 +51,11 @@ def _as_text(found: Tuning) -> str:
     return "\n".join([text_table(table, right_from=2), "", *wrapped, "", *_answer(found)])
 
 
+def _setting(candidate: Candidate) -> str:
+    overrides = shlex.join(candidate.overrides)
+    return f"{overrides} (with {parts})" if (parts := candidate.ran_elsewhere) else overrides
+
+
 def _difference(candidate: Candidate) -> str:
     return percent(candidate.error_diff, candidate.error_diff_low, candidate.error_diff_high, "+")
 
@@ -64,6 +69,8 @@ def _answer(found: Tuning) -> list[str]:
         ]
     winner = next(each for each in found.candidates if each.status == "chosen")
     lines = [f"Use        speecheval {shlex.join(found.overrides)}"]
+    if winner.ran_elsewhere:
+        lines += [f"           Part of the model runs elsewhere: {winner.ran_elsewhere}."]
     if winner.overrides == found.baseline:
         lines += [
             "Verdict    This is the baseline: nothing faster was shown to be within the margin."

@@ -19,6 +19,7 @@ from speecheval.io.files import write_atomically
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _IDENTIFYING_COLUMNS, _FEWEST_OWN_COLUMNS, _TOP_LINES = 3, 12, 3
+_ID_HEADER = re.compile(r"schema_version,(run_id|bench_id),")
 # A decimal comma, a separator of thousands, or a fraction that was made a percentage.
 _LOCAL_NUMBER = re.compile(r"-?\d[\d.]*(,[\d.,]+([eE][-+]?\d+)?%?|%)")
 
@@ -139,6 +140,12 @@ class ResultsCsv:
             return [list(self.columns)]
         top = "\n".join(text.lstrip().splitlines()[:_TOP_LINES])
         names = set(re.split(r"""[\n\t,;"]""", top)) & set(self.columns)
+        # results.csv and bench.csv share many columns, and differ in the name of their ids.
+        if (ids := _ID_HEADER.match(top)) and ids[1] != self.columns[1]:
+            raise RequestError(
+                f"{self.path} has rows with a {ids[1]}, and cannot take one with a "
+                f"{self.columns[1]}. {hint}"
+            )
         if len(names) < _FEWEST_OWN_COLUMNS and not names >= set(
             self.columns[:_IDENTIFYING_COLUMNS]
         ):

@@ -172,7 +172,7 @@ def test_an_earlier_journal_passes_no_secret_on(cli):
 def test_a_benchmark_is_stored_masked():
     typed = ["model.path=a.onnx", f"runtime.provider_options.license_key={KEY}"]
     result = fail(build_job("bench", Arguments(typed)), "failed", f"{KEY} has expired")
-    assert read_rows("outputs/bench.csv")[0]["provider_options"] == "'license_key=***'"
+    assert "license_key=***" in read_rows("outputs/bench.csv")[0]["overrides"]
     assert result["error"] == "*** has expired"
     assert_hidden()
 

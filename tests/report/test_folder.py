@@ -1,9 +1,11 @@
 """A report never overwrites or removes a file that is not a report's."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
+from tests.support.cli import ROOT
 from tests.support.corpora import write_text
 from tests.support.runs import save_run
 
@@ -25,6 +27,14 @@ def test_the_list_of_keywords_is_not_overwritten(cli, name):
 
 def test_results_csv_is_not_overwritten(cli):
     cli("report", "output.csv=outputs/report/table.csv").refused("a file that the report writes")
+
+
+def test_bench_csv_is_not_taken_for_results_csv(cli):
+    source = ROOT / "tests/released/schema-2/bench.csv"
+    path = Path(shutil.copy(source, "outputs"))
+    cli("runs", f"delete={save_run().id}", f"output.csv={path}").refused("bench_id")
+    assert cli("report", f"output.csv={path}").status == 0
+    assert path.read_bytes() == source.read_bytes()
 
 
 @pytest.mark.parametrize("has_list", [True, False], ids=["today", "earlier release"])

@@ -17,7 +17,7 @@ OK = [run for run in RELEASED if run.ok]
 
 @pytest.mark.parametrize("run", OK, ids=lambda run: run.id)
 def test_a_released_run_is_the_job_that_its_words_name_today(run):
-    words = run.row["overrides"].split()
+    words = [*run.row["overrides"].split(), "padding.overflow=chunk"]  # Its release's default.
     today = Components.of(load_config("evaluate", Arguments(words))).config
     assert today.keys() > run.record["config"].keys()
     assert job_identity({**run.record, "config": today}) == job_identity(run.record)
@@ -46,7 +46,8 @@ def test_what_makes_another_job(place, key, value, same):
 def test_a_released_gpu_run_does_not_stand_in_for_one_with_warm_shapes():
     released = copy.deepcopy(OK[0].record)
     released["row"]["device"] = "cuda:0"
-    today = Components.of(load_config("evaluate", Arguments(OK[0].row["overrides"].split())))
+    words = [*OK[0].row["overrides"].split(), "padding.overflow=chunk"]
+    today = Components.of(load_config("evaluate", Arguments(words)))
     assert job_identity({**released, "config": today.config}) != job_identity(released)
 
 

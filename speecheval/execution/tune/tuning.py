@@ -40,6 +40,7 @@ class Candidate:
     error_diff_low: float | None = None
     error_diff_high: float | None = None
     runs: Sequence[str] = ()
+    ran_elsewhere: str | None = None
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def tune(request: Request) -> Tuning:
         winner = search.run()
     speedup = winner.speed_interval if winner else None
     standings = sorted(search.standings.values(), key=lambda each: -(each.speed or 0))
-    candidates = [_describe(each, trials) for each in standings]
+    candidates = [_describe(each, trials, stopwatch) for each in standings]
     candidates += [Candidate(kind, "unsupported", why) for kind, why in refused.items()]
     return Tuning(
         overrides=_command(request.shared, winner.setting) if winner else None,
@@ -124,10 +125,20 @@ def _command(shared: Arguments, setting: Setting) -> list[str]:
     return [*folders, *mask_overrides(own), *setting.words]
 
 
-def _describe(standing: Standing, trials: RealTrials) -> Candidate:
-    runs = [run.id for run in trials.runs.get(standing.setting, {}).values()]
+def _describe(standing: Standing, trials: RealTrials, stopwatch: Stopwatch) -> Candidate:
+    setting = standing.setting
+    runs = list(trials.runs.get(setting, {}).values())
+    # A setting that was only timed has no stored run.
+    elsewhere = (
+        runs[0].row["ran_elsewhere"] if runs else stopwatch.ran_elsewhere.get(setting.arithmetic)
+    )
     found = Candidate(
-        standing.setting.words, standing.status, standing.reason, standing.speed, runs=runs
+        overrides=setting.words,
+        status=standing.status,
+        reason=standing.reason,
+        speedup=standing.speed,
+        runs=[run.id for run in runs],
+        ran_elsewhere=elsewhere,
     )
     if judged := standing.judgement:
         found = replace(found, utterances=judged.utterances, error_diff=judged.difference)
