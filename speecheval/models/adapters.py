@@ -56,7 +56,7 @@ class Adapter:
         peft = import_extra("peft", "peft", f"The adapter {self.name}")
         try:
             with quiet_libraries():
-                config = peft.PeftConfig.from_pretrained(str(self.folder))
+                config = peft.PeftConfig.from_peft_type(**self.settings)
                 self._require_known_settings(config.to_dict())
                 # The plain PeftModel, since peft's classes for text tasks do not fit speech models.
                 adapted = peft.PeftModel(model, config)

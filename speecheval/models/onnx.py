@@ -30,6 +30,7 @@ from speecheval.models.folder import (
 from speecheval.models.input_layout import InputLayout, choose_output, find_signal, frames_first
 from speecheval.models.onnx_files import VOCABULARIES, check_unread, find_graphs, settings_folder
 from speecheval.models.onnx_transducer import exporters_rules, joint_width
+from speecheval.models.sherpa_whisper import require_no_sherpa_whisper
 from speecheval.models.steps import FUSED, StepLayout
 
 _NOT_CTC = ("rnnt", "tdt", "aed", "whisper", "transducer", "paraformer")
@@ -66,6 +67,7 @@ class OnnxModel:
     def load(self, features: FeatureChoice) -> Model:
         files, commit = find_graphs(self.path, self.revision)
         graphs = {name: read_graph(file) for name, file in files.items()}
+        require_no_sherpa_whisper(self.path, files[ENCODER])
         check_unread(self.path, graphs.values())
         steps = {name: each for name, each in graphs.items() if name != ENCODER}
         graph, folder = graphs[ENCODER], settings_folder(files[ENCODER])

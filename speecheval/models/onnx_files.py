@@ -47,9 +47,7 @@ def find_graphs(path: str, revision: str | None = None) -> tuple[dict[str, Path]
     elif revision:
         raise RequestError(f"model.revision applies to a hub id, which {path} is not.")
     encoder = _choose(path, found) if found.is_dir() else found
-    if not (partners := _partners(encoder)):
-        require_no_sherpa_whisper(path, encoder)
-    return {ENCODER: encoder, **partners}, commit
+    return {ENCODER: encoder, **_partners(encoder)}, commit
 
 
 def check_unread(path: str, graphs: Collection[Graph]) -> None:

@@ -220,6 +220,8 @@ def test_an_adapter_saved_as_a_bin_is_applied_or_declined(tiny_wav2vec2, upstrea
     both = beside(tiny_wav2vec2, "adapter")
     torch.save(load_file("adapter/adapter_model.safetensors"), both / "adapter_model.bin")
     (both / "adapter_model.safetensors").unlink()
+    config = both / "adapter_config.json"
+    config.write_text(config.read_text(), encoding="utf-8-sig")  # As Notepad saves it.
     assert_matches(upstream, corpus, "model=hf", "model.path=both")
     plain = models.Upstream(tiny_wav2vec2)
     assert_matches(plain, corpus, "model=hf", "model.path=both", "model.adapter=none")

@@ -179,6 +179,8 @@ def test_weights_are_found_in_each_kind_of_checkpoint(example, tmp_path):
         assert not (tmp_path / "mark").exists()
         module = load(source(path=path, **settings), "jasper").encoder.module()
         assert torch.equal(module.inner.head.bias, weights["head.bias"])
+    keyed = source(path="plain.safetensors", weights_key="ema")
+    assert "does not use model.weights_key" in refusal(keyed, "jasper")
 
 
 @pytest.mark.parametrize(
@@ -193,7 +195,6 @@ def test_weights_are_found_in_each_kind_of_checkpoint(example, tmp_path):
         ({"network": NETWORK | {"_target_": "__main__.Net"}}, "jasper", "a module of its own"),
         ({"network": NETWORK | {"depth": 2}}, "jasper", "unexpected keyword argument 'depth'"),
         ({"network": NETWORK | {"width": 64}}, "jasper", "does not fit the network"),
-        ({"path": "w.safetensors", "weights_key": "ema"}, "jasper", "not use model.weights_key"),
         ({"blank": None}, "jasper", "Set model.blank"),
     ],
 )
