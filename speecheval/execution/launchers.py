@@ -106,7 +106,8 @@ class _Remote:
     env: Mapping[str, str | None]
     on_slurm: bool
 
-    def __call__(self, _: DictConfig) -> Row:
+    def __call__(self, config: DictConfig) -> Row:
+        mask_composed(config)  # Hydra returns this config with the result, which submitit stores.
         show_notes()
         if self.on_slurm:
             exit_when_slurm_stops_the_job()
