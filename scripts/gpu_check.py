@@ -24,6 +24,7 @@ from speecheval.io.files import write_atomically
 ROOT = Path(__file__).parents[1]
 BENCHMARK = [sys.executable, str(ROOT / "scripts/benchmarks/gpu.py")]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu"]
+MODELS = ("parakeet", "parakeet_tdt", "whisper")
 OUTCOMES = ("passed", "failed", "skipped", "not reached")
 FIGURES = {
     "first_rtfx": ("first pass, RTFx", ",.0f"),
@@ -37,15 +38,29 @@ FIGURES = {
 Event = dict[str, Any]
 
 
-def plan_steps(benchmark: list[str]) -> dict[str, list[str]]:
-    def tests(*names: str) -> list[str]:
-        return [*PYTEST, *(str(ROOT / "tests/gpu" / name) for name in names)]
+def plan_steps(benchmark: list[str], models: Sequence[str] = MODELS) -> dict[str, list[str]]:
+    """Return each step's command. Every model runs under PyTorch before any engine is built."""
 
+    def tests(*names: str, matching: str = "") -> list[str]:
+        return [*PYTEST, "-k", matching, *(str(ROOT / "tests/gpu" / name) for name in names)]
+
+    def timings(tier: str, title: str) -> dict[str, list[str]]:
+        return {
+            f"{model} {title}": [*benchmark, "--model", model, "--tier", tier] for model in models
+        }
+
+    # The decoders' tests under PyTorch come first, as their models are tiny and need no export.
+    quick = "test_device or (test_a_decoder and not onnx and not trt)"
     return {
-        "the device layer": tests("test_device.py"),
-        "half precision beside the peer": [*benchmark, "--tier", "first"],
-        "engines and every path": tests("test_engines.py", "test_paths.py"),
-        "the other paths beside the peer": [*benchmark, "--tier", "rest"],
+        "the device layer and the decoders": tests(
+            "test_device.py", "test_paths.py", matching=quick
+        ),
+        **timings("torch", "under PyTorch in half precision"),
+        **timings("engines", "under TensorRT in fp16"),
+        "engines and every path": tests(
+            "test_engines.py", "test_paths.py", matching=f"not ({quick})"
+        ),
+        **timings("rest", "on the other paths"),
     }
 
 
@@ -147,13 +162,19 @@ def main(words: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--out", type=lambda text: Path(text).expanduser(), default="outputs/gpu.md"
     )
+    parser.add_argument("--model", help=f"time this model alone, and not {', '.join(MODELS)}")
+    parser.add_argument("--weights", help="a transformers folder of --model, or else of parakeet")
     options, others = parser.parse_known_args(words)
-    benchmark = [*BENCHMARK, *others, f"--only={options.only}"]
+    benchmark, models = [*BENCHMARK, *others, f"--only={options.only}"], list(MODELS)
+    if options.weights:
+        benchmark.append(f"--weights={options.weights}")
+    if options.model or options.weights:
+        models = [options.model or MODELS[0]]
     # With no GPU, every test would only be skipped.
-    if status := subprocess.run([*benchmark, "--check"], check=False).returncode:
+    if status := subprocess.run([*benchmark, "--model", models[0], "--check"]).returncode:
         return status
     # A few seconds are kept for the last step to die, and for the table.
-    return run_steps(plan_steps(benchmark), options, started + options.minutes * 60 - 5)
+    return run_steps(plan_steps(benchmark, models), options, started + options.minutes * 60 - 5)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import torch
 
 from speecheval.errors import UnsupportedError
 from tests.support.gpu_log import log_event
-from tests.support.hardware import Subject
+from tests.support.subjects import load_subject
 
 
 @pytest.hookimpl(trylast=True)
@@ -63,4 +63,4 @@ def prepare(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def subject_of():
-    return cache(lambda architecture, tiny: Subject(architecture, tiny=tiny))
+    return cache(lambda architecture, tiny: load_subject(architecture, tiny=tiny))

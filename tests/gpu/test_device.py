@@ -40,6 +40,18 @@ def test_features_on_the_device_are_those_of_the_cpu(device, preset):
     torch.testing.assert_close((features.cpu(), frames.cpu()), wanted, atol=5e-3, rtol=0)
 
 
+def test_a_cuda_graph_still_replays_after_another_is_dropped(device):
+    matrix = device.upload(torch.randn(256, 256, generator=torch.Generator().manual_seed(0)))
+    product, wanted = torch.empty_like(matrix), matrix @ matrix
+    device.mark()
+    kept = device.capture(lambda: product.copy_(matrix @ matrix))
+    device.capture(lambda: matrix @ matrix)
+    torch.cuda.empty_cache()  # A workspace that had been freed would now be unmapped.
+    product.zero_()
+    kept()
+    torch.testing.assert_close(product, wanted)
+
+
 def test_running_out_of_memory_is_one_message(prepare, subject_of):
     backend, target = prepare(Route("torch", "fp32"))
     network = subject_of("wav2vec2", True).model.encoder

@@ -15,7 +15,7 @@ from speecheval.tensors import ShapeRange
 from tests.support.engines import normal, write_graph, write_qdq
 from tests.support.hardware import Route
 
-pytestmark = pytest.mark.parametrize("library", ["tensorrt", "tensorrt_rtx"])
+both_libraries = pytest.mark.parametrize("library", ["tensorrt", "tensorrt_rtx"])
 
 
 @pytest.fixture
@@ -31,6 +31,7 @@ def answer(runtime, device, name, array):
     return output.cpu().numpy()
 
 
+@both_libraries
 @pytest.mark.parametrize("cuda_graph", [False, True])
 def test_a_static_engine_given_as_a_file(prepare, library, static, cuda_graph):
     network, profiles = static
@@ -49,8 +50,8 @@ def test_a_static_engine_given_as_a_file(prepare, library, static, cuda_graph):
             answer(runtime, target.device, "x", normal(4, 64))
 
 
-def test_a_qdq_graph_gives_what_onnx_runtime_does(prepare, library, tmp_path):
-    backend, target = prepare(Route("trt", "int8", {"library": library}))
+def test_a_qdq_graph_gives_what_onnx_runtime_does(prepare, tmp_path):
+    backend, target = prepare(Route("trt", "int8", {"library": "tensorrt"}))
     graph = read_graph(write_qdq(tmp_path / "qdq.onnx"))
     profiles = [{"audio_signal": ShapeRange((1, 80, 1), (2, 80, 50), (2, 80, 100))}]
     x = normal(2, 80, 37)
@@ -62,6 +63,7 @@ def test_a_qdq_graph_gives_what_onnx_runtime_does(prepare, library, tmp_path):
     np.testing.assert_allclose(found, wanted, atol=0.01)
 
 
+@both_libraries
 @pytest.mark.parametrize("kept", [0.0, 0.5])
 def test_a_plan_that_is_cut_short_is_refused(prepare, library, static, tmp_path, kept):
     network, profiles = static

@@ -42,8 +42,9 @@ def benchmark_main():
 
 @pytest.mark.slow
 def test_the_suite_and_the_benchmark_run_on_a_stock_image(paths, tmp_path):
-    """No Hydra, no audio library, no network: the suite's tests, and then both front ends."""
-    suite = [str(ROOT / "tests/gpu"), "-m", "slow", "-k", "parakeet and fp16 or qdq or device"]
+    """No Hydra, no audio library, no network: the suite's tests, and then every model's timing."""
+    chosen = "ctc_model and parakeet and fp16 or qdq or device or cpus_transcripts"
+    suite = [str(ROOT / "tests/gpu"), "-m", "slow", "-k", chosen]
     program = f"""
 import runpy, socket, sys
 sys.modules.update(dict.fromkeys({ABSENT!r}))
@@ -53,7 +54,7 @@ socket.socket.connect = offline
 import pytest
 assert pytest.main({suite!r} + ["-q", "-p", "no:cacheprovider", "--disable-plugin-autoload"]) == 0
 main = runpy.run_path({str(BENCHMARK)!r})["main"]
-for model in ("wav2vec2", "parakeet"):
+for model in ("wav2vec2", "parakeet", "parakeet_tdt", "whisper"):
     assert main({TOY!r} + ["--device", "cpu", "--only", "fp32", "--model", model]) == 0
 """
     cache = {"SPEECHEVAL_TEST_CACHE": os.environ["SPEECHEVAL_CACHE"], "PYTHONPATH": str(ROOT)}
@@ -63,9 +64,11 @@ for model in ("wav2vec2", "parakeet"):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "skipped" not in done.stdout
     found = paths()
-    assert found["the peer: transformers, bf16"]["note"].endswith("speecheval's front end")
-    assert found["runtime=torch precision=fp32"]["error"] < hardware.TOLERANCES["fp32"]
-    absent = found["runtime=trt precision=fp32 runtime.library=tensorrt"]
+    peer = found["parakeet under the peer: transformers, bf16"]
+    assert peer["note"].endswith("speecheval's front end")
+    for model in hardware.ROUTES_BY_MODEL:
+        assert found[f"{model} runtime=torch precision=fp32"]["error"] < hardware.TOLERANCES["fp32"]
+    absent = found["parakeet runtime=trt precision=fp32 runtime.library=tensorrt"]
     assert absent["note"] == "runtime=trt needs a CUDA GPU, so it cannot use device=cpu"
     assert (absent["outcome"], absent.get("warm_rtfx")) == ("skipped", None)
     tests = [
@@ -81,7 +84,7 @@ def test_the_log_tells_what_ran_from_what_failed_or_could_not_run(
 ):
     install(monkeypatch).capturable = False
     assert benchmark_main([*TOY, "--only", "runtime=trt precision=fp16"]) == 1
-    peer, ran, absent, failed, absent_too = paths().values()
+    ran, failed, absent, absent_too, peer = paths().values()
     assert peer["note"].endswith("its own front end")
     assert (ran["outcome"], ran["note"]) == ("passed", "tensorrt 10.16.1")
     assert ran["first_ratio"] == pytest.approx(ran["first_rtfx"] / peer["first_rtfx"])
@@ -97,8 +100,32 @@ def test_the_log_tells_what_ran_from_what_failed_or_could_not_run(
 def test_a_path_with_wrong_logits_gets_no_speed(benchmark_main, monkeypatch, paths):
     monkeypatch.setattr("speecheval.models.networks.parakeet._by_key", lambda s: s[..., ::2])
     assert benchmark_main([*TOY, "--device", "cpu", "--only", "torch precision=fp32"]) == 1
-    found = paths()["runtime=torch precision=fp32"]
+    found = paths()["parakeet runtime=torch precision=fp32"]
     assert (found["note"], found.get("warm_rtfx")) == ("its logits are wrong", None)
+
+
+@pytest.mark.slow
+def test_a_transducer_whose_search_loses_its_state_gets_no_speed(
+    benchmark_main, monkeypatch, paths
+):
+    monkeypatch.setattr("speecheval.models.steps.NetworkSteps.advance", lambda self, tokens: None)
+    chosen = ["--model", "parakeet_tdt", "--only", "torch precision=fp32"]
+    assert benchmark_main([*TOY, "--device", "cpu", *chosen]) == 1
+    assert paths()["parakeet_tdt runtime=torch precision=fp32"]["note"] == "its logits are wrong"
+
+
+def test_every_model_is_timed_with_and_without_cuda_graphs_before_any_engine_is_built():
+    parse, timed = runpy.run_path(str(BENCHMARK))["parse"], []
+    for command in CHECK["plan_steps"]([]).values():
+        if "pytest" not in command:
+            options = parse(command)
+            timed += [f"{options.model} {route}" for route in options.routes]
+    before_engines = timed[: timed.index(next(name for name in timed if "runtime=trt" in name))]
+    for model in ("parakeet", "parakeet_tdt", "whisper"):
+        for graphs in ("", " runtime.cuda_graph=true"):
+            assert f"{model} runtime=torch precision=bf16{graphs}" in before_engines
+        routes = {f"{model} {route}" for route in hardware.ROUTES_BY_MODEL[model]}
+        assert routes <= set(timed)
 
 
 def test_the_filter_bank_that_replaces_torchaudios_gives_the_same_features():
@@ -168,5 +195,5 @@ def test_the_filter_chooses_tests_and_a_skip_is_logged_with_its_reason(tmp_path,
     steps = {"tests": CHECK["plan_steps"]([])["engines and every path"]}
     options = Namespace(only="runtime=onnx precision=fp16", out=Path("gpu.md"))
     assert CHECK["run_steps"](steps, options, time.monotonic() + 300) == 3
-    assert "Tests: 4 skipped." in options.out.read_text()
-    assert "- 4 skipped: needs a CUDA GPU" in options.out.read_text()
+    assert "Tests: 6 skipped." in options.out.read_text()
+    assert "- 6 skipped: needs a CUDA GPU" in options.out.read_text()
