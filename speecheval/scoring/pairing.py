@@ -13,6 +13,7 @@ from speecheval.scoring.matching import Line, Texts
 from speecheval.scoring.scripts import count_unspaced
 
 _ID = re.compile(r"[\d_/\\]|\w[-.]\w")
+_ONE_LETTER_WORDS = "aeiouykvwsz"
 
 
 def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, Sequence[Texts]]:
@@ -30,11 +31,20 @@ def look_like_ids(lines: Sequence[Line]) -> bool:
     """Tell whether most first words of `id text` lines are ids, and not the start of a sentence."""
     if not any(line.text for line in lines):
         return not lines
+    if all(_is_lettered(line) for line in lines):
+        return any(line.id.lower() not in _ONE_LETTER_WORDS for line in lines)
     # In a script without spaces, a sentence with a number in it is one word that has a digit.
     like_ids = [
         line for line in lines if _ID.search(line.id) and (line.text or not count_unspaced(line.id))
     ]
     return 2 * len(like_ids) > len(lines)
+
+
+def _is_lettered(line: Line) -> bool:
+    """Tell whether a line starts with a letter for an id, and is not just spelled out."""
+    words = line.text.split()
+    is_spelled_out = len(words) > 2 and all(len(word) == 1 and word.isascii() for word in words)
+    return bool(re.fullmatch("[a-zA-Z]", line.id)) and not is_spelled_out
 
 
 def ambiguous_ids(name: str, example: str, keys: Sequence[str]) -> RequestError:

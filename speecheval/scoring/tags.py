@@ -19,12 +19,13 @@ _SPACE_TOKEN = regex.compile(
     r"[<\[](?:space|spc)[>\]]|(?<=(?<!\S)\S )<sp>(?= \S(?!\S))", regex.IGNORECASE
 )
 _TIMES = regex.compile(r"\d+:\d\d[\d:.,\s>-]*|[\d.]+s? *-+> *[\d.]+s?")
-_MARKUP = regex.compile(r"\|.*\||/?[bipsu]|[/#!*+_]*[a-z][!-~]+", regex.I)
+_MARKUP = regex.compile(r"\|.*\||/?[bipsu]|[/#!*+_]*\p{Latin}[\p{Latin}!-~]+", regex.I)
 _ONE_WORD = regex.compile(r"\W*\p{L}[\w'/:=.*+-]+")
 _PHONETIC = regex.compile(r"[\u0250-\u02ba\u02bd-\u02ff]")
 _SPEECH = regex.compile(
     r"""^\s*["'\u2018\u201c]|[?!\uff1f\uff01\u3002]|\b(?:i|you|we)\b""", regex.I
 )
+_ABBREVIATED_TAGS = ("[pad]", "[sil]", "[spk]", "[spn]", "[nsn]", "[lipsmack]")
 _MOST_WORDS_IN_TAG = 6
 _MOST_UNSPACED_IN_TAG = 6
 # How the words begin that name a sound, a speaker or a gap in the transcript.
@@ -76,6 +77,7 @@ def warn_of_unknown_tags(texts: Iterable[str], normalizer_label: str) -> None:
         for bracketed in _BRACKETED.findall(_resolve_conventions(text))
         if bracketed.startswith("[")
         and bracketed[1:-1].isalpha()
+        and bracketed.lower() not in _ABBREVIATED_TAGS
         and _is_tag(bracketed)
         and not _ANNOTATION.search(bracketed)
     )

@@ -47,7 +47,7 @@ def test_missing_and_extra_ids_are_refused_or_reported(score):
     assert (found["missing"], found["extra"], found["deletions"]) == (["u2"], ["u9"], 2)
     assert "u2" in done.err
     assert "u9" in done.err
-    score("h", ["other words"], "on_mismatch=score").refused("do not match")
+    score("h", ["u7 other words"], "on_mismatch=score").refused("do not match")
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,7 @@ def test_a_bar_in_other_scripts_stays_a_token():
     "tag",
     [
         *["[noise]", "<unk>", "<SPOKEN_NOISE>", "[vocalized-noise]", "<COMMA>", "</s>", "<i>"],
+        *["<räuspern>", "[BLANK_AUDIO]"],
         *["[door slams]", "[speaking in a foreign language]", "[inaudible 00:01:02]", "[ __ ]"],
         *["[SPEAKER_00]", "[Speaker 1]", "<|zh|><|NEUTRAL|>", "<|0.00|>", "[00:12]", "<sp>"],
         *["[噪音]", "<噪声>", "[拍手]", "[음악]", "[музыка]", "<шум>", "[Música]", "[เสียงเพลง]"],

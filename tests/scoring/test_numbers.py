@@ -1,8 +1,11 @@
 """The share of the errors that come from digits against number words."""
 
+import numpy as np
 import pytest
+import soundfile
 
 import speecheval
+from tests.support.cli import read_rows
 from tests.support.corpora import write_text
 
 
@@ -37,3 +40,15 @@ def test_the_summary_gives_a_noticeable_share(cli, other_errors, normalizer, sen
     summary = " ".join(done.out.split())
     assert sentence in summary
     assert ("normalizer=whisper writes both as digits" in summary) == bool(sentence)
+
+
+def test_an_evaluation_gives_and_stores_the_share(cli, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    write_text("digits_model.py", "def hear(audio): return ['5 hats'] * len(audio)")
+    soundfile.write("a.wav", 0.1 * np.sin(np.arange(16000)), 16000)
+    write_text("m.jsonl", {"audio_filepath": "a.wav", "text": "five cats"})
+    done = cli(
+        "model=function", "model._target_=digits_model.hear", "data=manifest", "data.path=m.jsonl"
+    )
+    assert "50% of the word errors come from numbers" in done.out, done.err
+    assert read_rows()[0]["number_error_share"] == "0.5"

@@ -168,6 +168,8 @@ def test_recogs_are_read_from_one_file_or_two(cli):
         ["the cat sat", "the dog ran"],
         ["one sentence alone"],
         ["yes", "no"],
+        ["i own one", "a cat sat"],
+        ["O P E N", "R E A D"],
         ["17", "42"],
         ["Hello, world", "Well, yes"],
         ["今天是3号", "明天是4号"],

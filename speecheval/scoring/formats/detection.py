@@ -141,7 +141,7 @@ def _json_format(path: Path, first_line: str, ids: Collection[str], key: str) ->
             raise _refusal(path, name, key)
     if any(column_key(name) in ids for name in record):
         return None
-    if {"session_id", "words"} <= record.keys():
+    if "session_id" in record and not record.keys().isdisjoint(("words", "start_time")):
         return "seglst"
     has_segments = any(isinstance(record.get(name), list) for name in SEGMENT_KEYS)
     is_whole_text = isinstance(document, dict) and isinstance(record.get("text"), str)

@@ -37,7 +37,7 @@ def _session_and_words(row: Row) -> tuple[str, str]:
         raise BadRowError("it has no session_id")
     if not isinstance(words, str):
         raise BadRowError("it has no text under words")
-    return str(session), words
+    return str(session).strip(), words
 
 
 def _timed_line(row: Row, session: str, words: str) -> Line:

@@ -40,9 +40,9 @@ def srt_text(path: Path) -> str:
     try:
         cues = [_Cue(each.start.total_seconds(), each.content) for each in srt.parse(content)]
     except srt.SRTParseError as error:
-        line = content.count("\n", 0, error.expected_start) + 1
+        number = content.count("\n", 0, error.expected_start) + 1
         raise RequestError(
-            f"{path}:{line}: this is not SRT: {error.unmatched_content.strip()[:60]!r}. "
+            f"{path}:{number}: this is not SRT: {error.unmatched_content.strip()[:60]!r}. "
             "A cue is a number, a line of times, and its text."
         ) from error
     except (srt.TimestampParseError, OverflowError, ValueError) as error:
