@@ -3,7 +3,6 @@
 Other programs share that cache, so only the hub's own client ever changes it.
 """
 
-import glob
 import hashlib
 import re
 from collections.abc import Callable, Sequence
@@ -85,6 +84,8 @@ def _is_listed(folder: Path) -> bool:
 
 def _repair(repo: str, folder: Path, patterns: list[str]) -> None:
     """Have the client download again each file that differs from the hub's checksum."""
+    from huggingface_hub import hf_hub_download
+
     damaged = [file for file in matching(folder, patterns) if _is_damaged(file)]
     if not damaged:
         return
@@ -92,7 +93,16 @@ def _repair(repo: str, folder: Path, patterns: list[str]) -> None:
     problem = f"The cached copy of {repo} has a damaged {' and '.join(names)}"
     log.warning("%s, which will be downloaded again.", problem)
     try:
-        _snapshot(repo, folder.name, [glob.escape(name) for name in names], force_download=True)
+        for name in names:
+            with quiet_libraries():
+                hf_hub_download(
+                    repo,
+                    name,
+                    revision=folder.name,
+                    cache_dir=hub_cache_dir(),
+                    force_download=True,
+                    tqdm_class=_progress_bar(),
+                )
     except Exception as error:  # The hub's client raises its HTTP library's errors too.
         raise HubError(f"{problem}. {_why_not(repo, error)}") from error
     if any(_is_damaged(file) for file in damaged):
@@ -119,22 +129,21 @@ def _is_damaged(file: Path) -> bool:
     return False
 
 
-def _snapshot(
-    repo: str,
-    revision: str | None,
-    patterns: list[str],
-    *,
-    local_files_only: bool = False,
-    force_download: bool = False,
-) -> Path:
-    from huggingface_hub import snapshot_download
+def _progress_bar() -> Any:
+    """Return a class of progress bar that draws on a terminal, and stays out of logs and pipes."""
     from huggingface_hub.utils.tqdm import tqdm
 
     class Bar(tqdm):
-        """Draws on a terminal, and stays out of logs and pipes."""
-
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": None, "leave": False})
+
+    return Bar
+
+
+def _snapshot(
+    repo: str, revision: str | None, patterns: list[str], *, local_files_only: bool = False
+) -> Path:
+    from huggingface_hub import snapshot_download
 
     with quiet_libraries():
         folder = snapshot_download(
@@ -145,8 +154,7 @@ def _snapshot(
             # The hub's * crosses folders.
             ignore_patterns=None if any("/" in pattern for pattern in patterns) else "*/*",
             local_files_only=local_files_only,
-            force_download=force_download,
-            tqdm_class=Bar,
+            tqdm_class=_progress_bar(),
         )
     return Path(folder)
 

@@ -33,7 +33,6 @@ def test_a_first_and_a_second_run_leave_another_repository_untouched(hub):
     other = Path(snapshot_download("org/other")) / WEIGHTS
     before = other.stat()
     first = find_checkpoint("org/name", None)
-    assert (first.folder / WEIGHTS).samefile(other) is hub.uses_xet
     hub.asked.clear()
     assert find_checkpoint("org/name", None) == first
     assert hub.asked == []

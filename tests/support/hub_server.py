@@ -5,6 +5,7 @@ The real client downloads from it unpatched, by the protocol at huggingface.co/d
 
 import hashlib
 import json
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -82,7 +83,8 @@ class _Hub(BaseHTTPRequestHandler):
         self._send(self._delivered(data), headers=headers)
 
     def _send_token(self):
-        url, expiry = self.server.url, 2**32
+        # The client keeps no token that expires so soon, so each download asks as a new run would.
+        url, expiry = self.server.url, int(time.time()) + 45
         headers = {
             "X-Xet-Cas-Url": url,
             "X-Xet-Access-Token": "token",
