@@ -43,6 +43,6 @@ def find_missed_speech(
                 start, end = (round((segment.span.start_s + edge_s) * rate) for edge_s in span)
                 stretches.append(Chunk(name, start, end - start))
     detector = SpeechDetector(corpus.loader(rate), rate, usable_cores())
-    for stretch, speech in detector.find_speech(stretches, include_masked=False).items():
+    for stretch, speech in detector.find_speech(stretches, only_certain=True).items():
         missed[stretch.id] += [span for span in speech if span.duration_s >= _SHORTEST_SPEECH_S]
     return missed

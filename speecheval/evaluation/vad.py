@@ -35,14 +35,14 @@ _BLOCKS_PER_WORKER = 4
 # The detector misses quiet speech and takes loud babble for speech, so it gets all audio at -40 dB
 # of full scale. Audio below -100 dB is digital silence, and is not amplified further.
 _LEVEL_RMS, _SILENT_RMS = 1e-2, 1e-5
-# Speech reaches this probability somewhere, even at 0 dB SNR. A crowd's murmur seldom does.
-_CONFIDENT = 0.9
-# Below 0 dB SNR the detector loses whole sentences. Such a stretch differs from a pause in having
-# at least this share of the speech's power, and at least this mean probability.
-_MASKED_POWER_SHARE, _MASKED_PROBABILITY = 0.5, 0.15
+# A phrase nearly always reaches this probability somewhere. Voices in a crowd do not.
+_CERTAIN = 0.995
+# Noise or distortion makes the detector unsure. So audio with at least this share of the certain
+# speech's power needs less: the first probability at its peak, or the second over a long stretch.
+_LOUD_POWER_SHARE, _LIKELY_PEAK, _MASKED_MEAN = 0.5, 0.9, 0.15
 # Where less than this share of a recording is found to be speech, the detector may not know its
-# kind of voice, such as singing. Power alone then tells such a stretch from a pause.
-_DOUBTFUL_SPEECH_SHARE = 0.1
+# kind of voice, such as singing. Power alone then tells speech from a pause.
+_UNFAMILIAR_SPEECH_SHARE = 0.1
 
 
 class _Scan(NamedTuple):
@@ -64,11 +64,11 @@ class SpeechDetector:
         self.detector_s = self.wall_s = 0.0
 
     def find_speech(
-        self, stretches: Sequence[Chunk], *, include_masked: bool = True
+        self, stretches: Sequence[Chunk], *, only_certain: bool = False
     ) -> Mapping[Chunk, list[Span]]:
         """Return the speech in each stretch, in seconds from the start of its utterance.
 
-        With `include_masked`, audio in which loud noise may hide speech counts as speech.
+        Unless `only_certain` is set, audio that may be speech and is as loud as speech counts too.
         """
         if not stretches:
             return {}
@@ -88,9 +88,9 @@ class SpeechDetector:
         speech = {}
         for stretch, parts in by_stretch.items():
             probabilities, power = np.concatenate(parts, axis=1)
-            found = _confident_speech(probabilities)
-            if found and include_masked:
-                found = _with_masked_speech(found, probabilities, power)
+            found = _speech_reaching(_CERTAIN, probabilities)
+            if found and not only_certain:
+                found = _with_doubtful_speech(found, probabilities, power)
             start_s, end_s = stretch.span(self._rate)
             speech[stretch] = [
                 Span(start_s + each.start * _FRAME_S, min(start_s + each.stop * _FRAME_S, end_s))
@@ -171,22 +171,27 @@ def _at_even_level(waveform: np.ndarray) -> np.ndarray:
     return (waveform * smooth_gains).astype(np.float32)
 
 
-def _confident_speech(probabilities: np.ndarray) -> list[slice]:
-    """Return the frames of each stretch of speech that Silero finds and is confident of."""
+def _speech_reaching(peak: float, probabilities: np.ndarray) -> list[slice]:
+    """Return the frames of each stretch of speech that Silero finds, if it reaches `peak`."""
     found = _import_silero().get_speech_timestamps_from_probs(
         probabilities.tolist(), min_speech_duration_ms=0, speech_pad_ms=0
     )
     speech = [slice(s["start"] // _FRAME_SAMPLES, s["end"] // _FRAME_SAMPLES) for s in found]
-    return [frames for frames in speech if probabilities[frames].max() >= _CONFIDENT]
+    return [frames for frames in speech if probabilities[frames].max() >= peak]
 
 
-def _with_masked_speech(
-    speech: Sequence[slice], probabilities: np.ndarray, power: np.ndarray
+def _with_doubtful_speech(
+    certain: Sequence[slice], probabilities: np.ndarray, power: np.ndarray
 ) -> list[slice]:
-    """Add to `speech` the long pauses in which loud noise may hide more of it."""
-    speech_power = np.concatenate([power[frames] for frames in speech])
-    is_doubtful = len(speech_power) < _DOUBTFUL_SPEECH_SHARE * len(power)
-    least_power = _MASKED_POWER_SHARE * speech_power.mean()
+    """Add to the certain speech whatever is about as loud and may be speech too."""
+    speech_power = np.concatenate([power[frames] for frames in certain])
+    least_power = _LOUD_POWER_SHARE * speech_power.mean()
+    is_unfamiliar = len(speech_power) < _UNFAMILIAR_SPEECH_SHARE * len(power)
+    speech = [
+        frames
+        for frames in _speech_reaching(_LIKELY_PEAK, probabilities)
+        if probabilities[frames].max() >= _CERTAIN or power[frames].mean() >= least_power
+    ]
     bounded = [slice(0, 0), *speech, slice(len(power), len(power))]
     pauses = (slice(before.stop, after.start) for before, after in pairwise(bounded))
     masked = [
@@ -194,7 +199,7 @@ def _with_masked_speech(
         for pause in pauses
         if (pause.stop - pause.start) * _FRAME_S > LONGEST_KEPT_PAUSE_S
         and power[pause].mean() >= least_power
-        and (is_doubtful or probabilities[pause].mean() >= _MASKED_PROBABILITY)
+        and (is_unfamiliar or probabilities[pause].mean() >= _MASKED_MEAN)
     ]
     return sorted([*speech, *masked], key=lambda frames: frames.start)
 

@@ -65,8 +65,20 @@ def test_a_pause_as_loud_as_speech_may_hide_speech(monkeypatch, probability, lev
     monkeypatch.setattr(vad, "_load_model", Unsure)
     samples = np.random.default_rng(0).normal(size=12 * RATE) * np.repeat([1, level, 1], 4 * RATE)
     certain = [Span(0, 4), Span(8, 12)]
-    assert find_speech(samples, include_masked=False) == certain
+    assert find_speech(samples, only_certain=True) == certain
     assert find_speech(samples) == (sorted([*certain, Span(4, 8)]) if is_speech else certain)
+
+
+@pytest.mark.parametrize(("level", "is_speech"), [(0.9, True), (0.3, False)])
+def test_a_likely_voice_counts_unless_it_is_in_the_background(monkeypatch, level, is_speech):
+    class Likely:
+        def audio_forward(self, waveform):
+            return np.repeat([1, 0, 0.97, 0], 125)
+
+    monkeypatch.setattr(vad, "_load_model", Likely)
+    levels = np.repeat([1, 0, level, 0], 4 * RATE)
+    speech = find_speech(np.random.default_rng(0).normal(size=len(levels)) * levels)
+    assert speech == ([Span(0, 4), Span(8, 12)] if is_speech else [Span(0, 4)])
 
 
 def test_shards_scan_each_block_once_and_find_the_same_speech(tmp_path):
