@@ -135,6 +135,12 @@ def _with_channel(utterance: Utterance, recording: Recording, default: int | Non
             utterance = replace(utterance, channel=default, first_channel=False)
         elif utterance.first_channel and has_several:
             utterance = replace(utterance, channel=0)
+        elif utterance.channel_hint and has_several:
+            raise BadRowError(
+                f"its {utterance.channel_hint} may name a channel of {utterance.audio_name}. If it "
+                f"counts from 0 or from A, set data.columns.channel={utterance.channel_hint}. "
+                "data.columns.channel= mixes the channels down"
+            )
     if (utterance.channel or 0) >= recording.channels:
         raise BadRowError(
             f"it asks for channel {utterance.channel} (counting from 0) of "

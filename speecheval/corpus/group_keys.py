@@ -1,7 +1,8 @@
 """Which group a segment belongs to under `data.group_by`, and where it comes in that group."""
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
+import unicodedata
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -29,12 +30,8 @@ def group_names(entries: Sequence[Entry], column: str) -> list[Entry]:
         names = list(_recording_names(utterances))
     if utterances and not any(names):
         _refuse_column("group_by", column, utterances, also="recording")
-    spellings: dict[str, str] = {}
-    for name in filter(None, names):
-        if (other := spellings.setdefault(plain_id(name), name)) != name:
-            raise RequestError(
-                f"The groups {other!r} and {name!r} would have the same id in hyp.txt. Rename one."
-            )
+    names = [name and unicodedata.normalize("NFC", name) for name in names]
+    _check_spellings(dict.fromkeys(filter(None, names)))
     pending = iter(names)
     grouped: list[Entry] = []
     for entry in entries:
@@ -74,6 +71,23 @@ def in_order(
             ", or ".join(sorted(methods)),
         )
     return ordered
+
+
+def _check_spellings(names: Iterable[str]) -> None:
+    """Find group names that may be one name typed in two ways."""
+    by_id: dict[str, str] = {}
+    by_look: dict[str, str] = {}
+    alike = []
+    for name in names:
+        if (other := by_id.setdefault(plain_id(name), name)) != name:
+            raise RequestError(
+                f"The groups {other!r} and {name!r} would have the same id in hyp.txt. Rename one."
+            )
+        look = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := by_look.setdefault(look, name)) != name:
+            alike.append((other, name))
+    if alike:
+        log.warning("%r and %r look alike, and are scored as two groups.", *alike[0])
 
 
 def _cell(utterance: Utterance, key: str) -> str | None:
@@ -118,7 +132,7 @@ def _recording_names(utterances: Sequence[Utterance]) -> list[str]:
         for each in first.values()
     ]
     folders = [place.audio.parent for place in places if place.audio.is_absolute()]
-    root = Path(os.path.commonpath(folders or [""]))
+    root = Path(os.path.commonpath(folders)) if folders else Path()
     defaults = dict(zip(first, default_ids(places, root), strict=True))
     return [each.recording or defaults[key] for key, each in zip(keys, utterances, strict=True)]
 

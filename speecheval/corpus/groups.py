@@ -1,5 +1,6 @@
 """`data.group_by`: segments are transcribed one by one, and each group of them is scored whole."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -231,7 +232,8 @@ def _references_from_file(
 ) -> dict[str, tuple[str | None, bool]]:
     from speecheval.scoring.transcript_files import Reading
 
-    lines = Reading().references(Path(path).expanduser()).lines
+    written = Reading().references(Path(path).expanduser()).lines
+    lines = {unicodedata.normalize("NFC", name): line for name, line in written.items()}
     if missing := [name for name in names if plain_id(name) not in lines]:
         raise RequestError(
             f"data.group_refs={path} has no reference for {counted(len(missing), 'group')}, such "

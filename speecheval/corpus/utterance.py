@@ -45,7 +45,8 @@ class Utterance:
     `sclite` says that `text` may use sclite's notation, such as `{ ok / okay }`. `track` counts a
     file's audio tracks from 0. `recording` is the layout's name for the audio, which
     `data.group_by=recording` goes by. `group` is filled in from `data.group_by`.
-    `stated_channels` is how many channels the layout says that the audio has.
+    `stated_channels` is how many channels the layout says that the audio has. `channel_hint` is
+    a column that was not read but seems to name a channel, so that mixing down would be wrong.
     """
 
     id: str
@@ -68,6 +69,7 @@ class Utterance:
     recording: str | None = None
     group: str | None = None
     stated_channels: int | None = None
+    channel_hint: str | None = None
 
     def __post_init__(self) -> None:
         # A user's own reader may give a relative path, a path as text, or a number for a name.

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speecheval.corpus import checks
-from speecheval.corpus.checks import CorpusOptions, open_corpus
+from speecheval.corpus.checks import open_corpus
+from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.utterance import Utterance
 from speecheval.errors import RequestError, SpeechevalError
 from tests.support.corpora import RATE, hear, refusal, tone, write_audio

@@ -203,6 +203,13 @@ def test_a_column_that_has_a_role_can_group():
     assert list(groups(rows, group_by="recording")) == ["a", "b"]
 
 
+def test_one_name_typed_in_two_ways(caplog):
+    names = ["caf\u00e9", "cafe\u0301", "Caf\u00e9", "bar"]
+    rows = [row | {"call": name} for row, name in zip(SEGMENTS, names, strict=True)]
+    assert groups(rows)["caf\u00e9"][0] == ["a2", "b1"]
+    assert "look alike" in caplog.text
+
+
 def test_each_side_of_a_call_is_a_recording():
     soundfile.write("call.wav", np.zeros((RATE, 2)), RATE)
     write_text("call.stm", "call A ann 0.5 1 two", "call B bo 0 1 other", "call A ann 0 0.5 one")

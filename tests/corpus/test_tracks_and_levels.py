@@ -77,6 +77,18 @@ def test_a_channel_can_be_chosen_for_the_rows_that_name_none(caplog):
     assert "data.channel=both must be" in refusal(Files("a.wav"), channel="both")
 
 
+@pytest.mark.parametrize("column", ["side", "channel_id", "chan", "channel_selector"])
+def test_a_channel_under_another_name_is_not_passed_over(column):
+    write_audio("a.wav", [300, 700])
+    write_text("m.csv", f"audio,{column}", "a.wav,1")
+    assert f"data.columns.channel={column}" in refusal(Manifest("m.csv"))
+    assert hear(Manifest("m.csv", {"channel": column}))["a"].pitch == 700
+    mixed = hear(Manifest("m.csv", {"channel": ""}))["a"].audio
+    np.testing.assert_allclose(mixed, tone([300, 700]).mean(1), atol=1e-4)
+    write_audio("a.wav", 300)
+    assert hear(Manifest("m.csv"))["a"].pitch == 300
+
+
 @pytest.mark.parametrize("scale", [127, 2**15, 2**31])
 @pytest.mark.parametrize(
     ("name", "subtype"), [("a.wav", "FLOAT"), ("a.aiff", "DOUBLE"), ("a.mka", None)]

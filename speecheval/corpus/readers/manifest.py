@@ -40,6 +40,7 @@ from speecheval.io.time_columns import settle_times
 
 _PATTERNS = ("*.jsonl", "*.json", "*.csv", "*.tsv", "*.jsonl.gz", "*.json.gz")
 _SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
+_CHANNEL_LIKE = re.compile(r"(audio_?)?(channel|chan|ch|side)_?(id|idx|index|no|number|selector)?")
 _ROOT = re.compile(r"(\$\w+|\$?\{\w+\})/")
 _ROWS_FOR_COLUMNS, _ROWS_TRIED, _MOST_SEARCHED = 1000, 20, 200
 _NO_OTHER_ROWS = TableTimes()
@@ -175,7 +176,16 @@ def parse_utterance(
         origin=row.origin,
         meta=columns.further(row),
         track=None if track is None else int(track),
+        channel_hint=_channel_hint(row) if columns.chosen.get("channel") is None else None,
     )
+
+
+def _channel_hint(row: Row) -> str | None:
+    for name in filter(_CHANNEL_LIKE.fullmatch, row.cells):
+        with suppress(BadRowError):
+            channel_index(row.cells[name], first=0)
+            return name
+    return None
 
 
 def _text(row: Row, columns: Columns, folder: Path) -> str | None:
