@@ -36,8 +36,8 @@ def trim_overlap(left: str, right: str, left_share: float, right_share: float) -
     left_words, right_words = list(_WORD.finditer(left)), list(_WORD.finditer(right))
     tail = left_words[max(0, len(left_words) - _most_words(len(left_words), left_share)) :]
     head = right_words[: _most_words(len(right_words), right_share)]
-    folded = ([word[0].casefold() for word in words] for words in (tail, head))
-    match = SequenceMatcher(None, *folded, autojunk=False).find_longest_match()
+    ends, starts = ([word[0].casefold() for word in words] for words in (tail, head))
+    match = SequenceMatcher(None, ends, starts, autojunk=False).find_longest_match()
     # A single word in common is chance, unless it ends one text and starts the other.
     is_at_edges = match.a == len(tail) - 1 and match.b == 0
     if match.size < (1 if is_at_edges else 2):
