@@ -30,7 +30,7 @@ def theirs(model, audio, **options):
 
 def ours(name, audio, *words):
     return speecheval.evaluate([
-        "model=whisper", f"model.path={name}", "model.decoder=runtime", "device=cpu", "warmup=0",
+        "model=whisper", f"model.path={name}", "device=cpu", "warmup=0",
         "data=files", f"data.path={audio}", *words,
     ])  # fmt: skip
 

@@ -71,7 +71,7 @@ def main() -> None:
     groups, references = read_groups(options.data, options.groups)
     folder, threads = find_checkpoint(options.model, None).folder, options.threads
     words = [
-        "model=whisper", f"model.path={folder}", "model.decoder=runtime", "model.language=en",
+        "model=whisper", f"model.path={folder}", "model.language=en",
         "device=cpu", f"threads={threads}",
     ]  # fmt: skip
     with tempfile.TemporaryDirectory() as converted:

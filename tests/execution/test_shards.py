@@ -26,7 +26,7 @@ from tests.support.watched import WATCHED, calls
 
 @pytest.fixture(scope="module")
 def words(tiny, tmp_path_factory):
-    """int8 depends on an utterance's batch-mates, and long utterances span the shards."""
+    """int8 rounds differently at each batch shape, and long utterances span the shards."""
     manifest = data.write_corpus(tmp_path_factory.mktemp("long"), [0.4 + n / 7 for n in range(24)])
     chunked = ["padding.max_seconds=2", "padding.chunk_seconds=1.5"]
     return [

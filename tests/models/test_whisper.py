@@ -1,7 +1,8 @@
-"""`model=whisper` against transformers' own `generate`."""
+"""`model=whisper`, with either decoder, against transformers' own `generate`."""
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tests.support.families import load, refusal, run
 from tests.support.whisper import by_transformers
 
 PUBLISHED = "openai/whisper-tiny"
+DECODERS = ["runtime", "transformers"]
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +33,7 @@ def named(folder):
 @pytest.mark.parametrize("words", ["runtime=torch", "runtime=onnx batch_size=2"])
 def test_transcripts_are_transformers_own(tiny_whisper, corpus, words):
     wanted = by_transformers(tiny_whisper, read_waveforms(corpus))
-    result = run(corpus, *named(tiny_whisper), *words.split())
+    result = run(corpus, *named(tiny_whisper), "model.decoder=transformers", *words.split())
     assert len(set(wanted.values()) - {""}) > 1
     assert result.transcripts == wanted
     row = result.row
@@ -40,29 +42,44 @@ def test_transcripts_are_transformers_own(tiny_whisper, corpus, words):
     assert row["padding_share"] == pytest.approx(1 - 37 / 90)
 
 
-def test_the_encoder_runs_once_a_window_and_is_charged_to_infer(tiny_whisper, corpus, monkeypatch):
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_the_encoder_runs_once_a_window_and_is_charged_to_infer(
+    tiny_whisper, corpus, monkeypatch, decoder
+):
     from speecheval.runtimes.pytorch import TorchRuntime
 
     shapes, original = [], TorchRuntime.__call__
 
     def call(runtime, inputs):
-        shapes.append(tuple(inputs["input_features"].shape))
+        if "input_features" in inputs:
+            shapes.append(tuple(inputs["input_features"].shape))
         return original(runtime, inputs)
 
     monkeypatch.setattr(TorchRuntime, "__call__", call)
-    result = run(corpus, *named(tiny_whisper))
+    result = run(corpus, *named(tiny_whisper), f"model.decoder={decoder}")
     assert shapes == [(1, 80, 3000)] * 3
     assert min(result.row["infer_s"], result.row["decode_s"]) > 0
 
 
-def test_the_language_and_task_go_into_an_export_that_reads_back(cli, tiny_whisper, corpus):
+@pytest.mark.parametrize(
+    ("decoder", "graph", "label"),
+    [
+        ("runtime", "encoder-model.onnx", "greedy-attention"),
+        ("transformers", "model.onnx", "transformers-greedy-fp32"),
+    ],
+)
+def test_the_language_and_task_go_into_an_export_that_reads_back(
+    cli, tiny_whisper, corpus, decoder, graph, label
+):
     options = {"language": "de", "task": "translate"}
     words = [f"model.{key}={value}" for key, value in options.items()]
-    outcome = cli("export", "to=exported", *named(tiny_whisper), *words)
+    outcome = cli("export", "to=exported", *named(tiny_whisper), f"model.decoder={decoder}", *words)
     assert outcome.status == 0, outcome.err
+    assert Path("exported", graph).is_file()
     wanted = by_transformers(tiny_whisper, read_waveforms(corpus), **options)
     assert wanted != by_transformers(tiny_whisper, read_waveforms(corpus))
-    assert run(corpus, "model=onnx", "model.path=exported").transcripts == wanted
+    result = run(corpus, "model=onnx", "model.path=exported")
+    assert (result.transcripts, result.row["decoder"]) == (wanted, label)
 
 
 def test_the_encoders_output_is_transformers_own(tiny_whisper, corpus):
@@ -79,7 +96,7 @@ def test_the_encoders_output_is_transformers_own(tiny_whisper, corpus):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("model.language=klingon", "Unsupported language"),
+        ("model.language=klingon model.decoder=transformers", "Unsupported language"),
         ("padding=fixed padding.seconds=20", "Whisper pads to 30 s"),
         ("features.n_mels=128", "gives 128 mel bins"),
     ],
@@ -93,7 +110,7 @@ def test_a_ctc_checkpoint_is_sent_to_its_own_family(tiny_wav2vec2):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", ["runtime=torch", "runtime=torch model.decoder=runtime"])
+@pytest.mark.parametrize("words", ["runtime=torch", "runtime=torch model.decoder=transformers"])
 def test_long_audio_goes_through_long_form_decoding(published, words):
     folder, files = published(PUBLISHED), sorted(packaged("data").rglob("*.flac"))
     audio = np.concatenate([soundfile.read(file, dtype="float32")[0] for file in files])
@@ -119,7 +136,8 @@ def test_the_published_model_on_real_speech(published, librispeech):
     assert 0.04 < result.wer < 0.10
 
 
-def test_no_default_of_the_library_cuts_a_transcript(tiny_whisper, tmp_path):
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_no_default_of_the_library_cuts_a_transcript(tiny_whisper, tmp_path, decoder):
     corpus, folder = (
         write_corpus(tmp_path / "one", (1.0,)),
         shutil.copytree(tiny_whisper, tmp_path / "w"),
@@ -129,7 +147,7 @@ def test_no_default_of_the_library_cuts_a_transcript(tiny_whisper, tmp_path):
     (folder / "generation_config.json").write_text(json.dumps(settings))
     wanted = by_transformers(folder, read_waveforms(corpus), max_length=448)
     assert (
-        run(corpus, *named(folder)).transcripts
+        run(corpus, *named(folder), f"model.decoder={decoder}").transcripts
         == wanted
         != by_transformers(folder, read_waveforms(corpus))
     )

@@ -1,4 +1,4 @@
-"""`model.decoder=runtime` against transformers' `generate`, and optimum's layout."""
+"""Whisper's default decoder against transformers' `generate`, and optimum's layout."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import speecheval
+from speecheval.decoding.whisper_rules import unsupported_settings
 from tests.support import families
 from tests.support.data import read_waveforms, write_corpus
 from tests.support.families import run
@@ -26,7 +27,7 @@ def wanted(folder, tiny_corpus):
 
 
 def named(folder):
-    return ["model=whisper", f"model.path={folder}", "model.decoder=runtime"]
+    return ["model=whisper", f"model.path={folder}"]
 
 
 def utterances(result):
@@ -50,9 +51,9 @@ def test_both_decoders_agree_on_languages_and_faults_and_are_different_jobs(
     cli, tiny, tiny_whisper, tmp_path
 ):
     folder = save_variant(tiny_whisper, tmp_path / "whisper", seed=0)
-    words = [*tiny, *named(folder)[:2], "resume=true"]
-    assert "model.decoder=runtime puts its decoder there" in cli(*words).err
-    assert "Only Whisper's encoder" not in cli(*words, "model.decoder=runtime").err
+    words = [*tiny, *named(folder), "resume=true"]
+    assert cli(*words, "model.decoder=transformers").status == 0
+    assert cli(*words).status == 0
     theirs, ours = (
         [(each["detected_language"], each["faults"]) for each in utterances(result)]
         for result in speecheval.load_results()
@@ -89,7 +90,7 @@ def test_each_configuration_in_short_and_long_form(
 @pytest.mark.parametrize(
     "words",
     [
-        pytest.param("runtime=onnx precision=int8", marks=pytest.mark.slow),
+        "runtime=onnx precision=int8",
         "runtime=torch precision=bf16",
     ],
 )
@@ -147,7 +148,6 @@ def test_its_graphs_build_under_tensorrt_rtx(cli, folder, tmp_path, precision):
 @pytest.mark.parametrize(
     ("generation", "words", "message"),
     [
-        ({"no_repeat_ngram_size": 3}, [], "only model.decoder=transformers applies"),
         ({}, ["model.language=klingon"], "Unsupported language"),
         ({"is_multilingual": False}, ["model.task=translate"], "English-only"),
         ({"eos_token_id": None}, [], "lacks a setting"),
@@ -158,3 +158,49 @@ def test_what_it_cannot_follow_is_refused(
 ):
     own = save_variant(tiny_whisper, tmp_path / "whisper", **generation)
     cli(*tiny, *named(own), *words).refused(message)
+
+
+@pytest.mark.parametrize(
+    "generation",
+    [
+        {"no_repeat_ngram_size": 1},
+        {"repetition_penalty": 5.0},
+        {"min_new_tokens": 20},
+        {"watermarking_config": {"bias": 50.0}},
+    ],
+    ids=lambda generation: next(iter(generation)),
+)
+def test_a_setting_that_needs_transformers_runs_under_torch_and_is_refused_elsewhere(
+    cli, tiny, tiny_whisper, tiny_corpus, tmp_path, wanted, generation
+):
+    own = save_variant(tiny_whisper, tmp_path / "whisper", **generation)
+    result = run(tiny_corpus, *named(own), "runtime=torch")
+    assert result.transcripts == by_transformers(own, read_waveforms(tiny_corpus)) != wanted
+    assert result.row["decoder"] == "transformers-greedy-fp32"
+    (setting,) = generation
+    for request in ([*tiny, "runtime=onnx"], [*tiny, "runtime=openvino"], ["export", "to=out"]):
+        cli(*request, *named(own)).refused(setting, "Set model.decoder=transformers")
+    assert not Path("out").exists()
+
+
+def test_the_key_that_a_refusal_names_runs_the_checkpoint(tiny_whisper, tiny_corpus, tmp_path):
+    own = save_variant(tiny_whisper, tmp_path / "whisper", no_repeat_ngram_size=1)
+    result = run(tiny_corpus, *named(own), "runtime=onnx", "model.decoder=transformers")
+    assert result.transcripts == by_transformers(own, read_waveforms(tiny_corpus))
+    assert result.row["networks"] == "encoder=fp32"
+
+
+@pytest.mark.parametrize(
+    ("generation", "unsupported"),
+    [
+        ({"repetition_penalty": 1.0, "min_length": 0, "eos_token_id": [7], "num_beams": 5}, []),
+        ({"guidance_scale": 2, "max_time": 1.5}, ["guidance_scale", "max_time"]),
+        ({"no_speech_threshold": 0.0}, ["no_speech_threshold"]),
+        ({"forced_bos_token_id": 0}, ["forced_bos_token_id"]),
+        ({"eos_token_id": [7, 8]}, ["more than one eos_token_id"]),
+        ({"_from_model_config": True}, []),
+        ({"_from_model_config": True, "lang_to_id": {"<|en|>": 9}}, ["_from_model_config"]),
+    ],
+)
+def test_only_settings_that_change_the_text_need_transformers(generation, unsupported):
+    assert unsupported_settings(generation) == unsupported
