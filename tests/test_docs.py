@@ -121,8 +121,14 @@ def test_released_commands_that_cannot_run_here_still_compose(cli, page):
         assert outcome.status == 0, outcome.err
 
 
+# A released page whose examples are all today's need not run a second time.
+PYTHON_PAGES = {
+    tuple(blocks(page, "python")): page for page in RELEASED + PAGES if page.name == "python.md"
+}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [p for p in RELEASED + PAGES if p.name == "python.md"], ids=title)
+@pytest.mark.parametrize("page", PYTHON_PAGES.values(), ids=title)
 def test_the_python_examples_run_in_order(page, environment):
     write_own_files(page)
     examples = [code for code in blocks(page, "python") if code not in own_files(page)]

@@ -1,7 +1,7 @@
 """The two promises: released names keep working, and stored results keep opening.
 
-Each folder under released/ is as a release wrote it, but for shorter paths in its tracebacks.
-docs-1/ holds the examples of the first release's manual, which test_docs.py runs.
+Each folder under released/ is as a release wrote it, but for shorter paths.
+Each docs-N/ holds the examples of a release's manual, which test_docs.py runs.
 """
 
 import json
@@ -71,6 +71,12 @@ def test_the_columns():
     assert missing(NAMES["compare"], [field.name for field in fields(Comparison)]) == []
 
 
+def test_the_columns_of_each_release_keep_their_places():
+    for path in RELEASED.glob("schema-*/results.csv"):
+        released = tuple(read_rows(path)[0])
+        assert COLUMNS[: len(released)] == released
+
+
 def test_the_current_format_has_a_released_folder():
     assert (RELEASED / f"schema-{SCHEMA_VERSION}").is_dir()
 
@@ -95,6 +101,7 @@ def test_a_released_csv_takes_new_rows(stored, tiny):
 
 def test_released_runs_are_scored_and_compared(cli, stored):
     first, *others = (row for row in stored if row["status"] == "ok")
+    others = [row for row in others if row["data_hash"] == first["data_hash"]]
     scored = json.loads(cli("score", f"run={first['run_id']}", "format=json").out)
     assert scored["wer"] == float(first["wer"])
     compared = json.loads(cli("compare", f"baseline={first['run_id']}", "format=json").out)

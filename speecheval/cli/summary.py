@@ -11,6 +11,7 @@ from speecheval.measure.clock import STAGES
 from speecheval.measure.contention import is_contended
 from speecheval.results.caveats import accuracy_mark, caveats_in_words, mark_notes, speed_mark
 from speecheval.results.run import Run
+from speecheval.results.selectors import with_adapter
 from speecheval.results.store import Store
 from speecheval.scoring.faults import describe_faults
 from speecheval.scoring.numbers import describe_number_errors
@@ -125,11 +126,13 @@ def _stage_table(row: Mapping[str, Any]) -> str:
     return text_table([["stage", "total s", "p50 ms", "p95 ms"], *stages])
 
 
-def _heading(row: Mapping[str, Any]) -> str:
-    how = f"{row['model_path']}, timed from end to end"
+def _heading(run: Run) -> str:
+    row = run.row
+    model = f"{row['model_path']}{with_adapter(run)}"
+    how = f"{model}, timed from end to end"
     if row["device"]:
         how = (
-            f"{row['model_path']} under {row['runtime']}: {row['precision']} on {row['device']}, "
+            f"{model} under {row['runtime']}: {row['precision']} on {row['device']}, "
             f"{counted(row['threads'], 'thread')}"
         )
     notes = [
@@ -167,7 +170,7 @@ def summary(run: Run, store: Store) -> str:
     lines = []
     if row["ref_words"] is None:
         lines += [f"{each.id}  {each.pred_text}" for each in run.transcripts()] + [""]
-    lines += [_heading(row), _corpus_line(row), "", *accuracy_lines(row)]
+    lines += [_heading(run), _corpus_line(row), "", *accuracy_lines(row)]
     lines += [_note(each) for each in caveats_in_words(row)]
     if faults := describe_faults(row):
         lines += [_note(faults)]

@@ -138,7 +138,7 @@ def _titles(sets: Sequence[Sequence[Run]]) -> list[str]:
     titles = [str(run.row["test_set"] or run.row["data"]) for run in runs]
     titles = [title + " set" * (title.lower() in _RESERVED) for title in titles]
     titles = [
-        f"{title}, grouped by {column}" if (column := run.row["data_group_by"]) else title
+        f"{title} grouped by {column}" if (column := run.row["data_group_by"]) else title
         for title, run in zip(titles, runs, strict=True)
     ]
     for key in _TELLING:

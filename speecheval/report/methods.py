@@ -9,7 +9,7 @@ from speecheval.report.methods_data import describe_scoring, describe_test_sets
 from speecheval.report.study import Study
 from speecheval.report.wording import joined, numbered, points
 from speecheval.results.run import Run
-from speecheval.results.selectors import setting
+from speecheval.results.selectors import setting, with_adapter
 
 _RUNTIMES = {"torch": "PyTorch", "onnx": "ONNX Runtime", "trt": "TensorRT", "openvino": "OpenVINO"}
 _PADDINGS = {"longest": "their longest utterance", "bucket": "the top of their length bucket"}
@@ -19,8 +19,7 @@ _DECODERS = {
     "greedy-tdt": "with greedy TDT decoding, batched by label looping",
     "greedy-attention": "with greedy decoding, on input padded to 30 s",
     "transformers-generate": "through transformers' own processor and greedy generation",
-    "transformers-greedy-fp32": "on input padded to 30 s; the decoder ran greedily in "
-    "transformers, in PyTorch and fp32",
+    "transformers-greedy-fp32": "with transformers' greedy decoding, on input padded to 30 s",
 }
 _PAD_THEMSELVES = ("greedy-attention", "transformers-generate", "transformers-greedy-fp32")
 _MOST_SENTENCES = 8
@@ -159,7 +158,8 @@ def _on_gpu(run: Run) -> bool:
 
 def _model(run: Run) -> str:
     revision = run.record.get("model_revision")
-    return run.row["model_path"] + (f" (revision {revision[:8]})" if revision else "")
+    name = run.row["model_path"] + (f" (revision {revision[:8]})" if revision else "")
+    return name + with_adapter(run)
 
 
 def _runtime(run: Run) -> str:

@@ -51,8 +51,8 @@ def placement_notes(rows: Iterable[Mapping[str, Any]]) -> list[str]:
         if parts := row.get("ran_elsewhere"):
             labels[parts].append(" ".join(filter(None, [row["runtime"], row["precision"]])))
     return [
-        f"{RAN_ELSEWHERE} Part of the model ran elsewhere than in "
-        f"{' or '.join(dict.fromkeys(own))}: {parts}."
+        f"{RAN_ELSEWHERE} Under {' and '.join(dict.fromkeys(own))}, part of the model ran "
+        f"elsewhere: {parts}."
         for parts, own in labels.items()
     ]
 

@@ -50,6 +50,12 @@ def setting(run: Run, key: str) -> Any:
     return node
 
 
+def with_adapter(run: Run) -> str:
+    """Return what follows the model's path where `model.adapter` named an adapter for it."""
+    adapter = setting(run, "model.adapter")
+    return "" if adapter in (None, "none") else f" with the adapter {adapter}"
+
+
 def path_endings(run: Run) -> list[str]:
     """Return the ways to shorten the model's path, shortest first."""
     parts = str(setting(run, "model_path") or "").rstrip("/").split("/")

@@ -50,6 +50,7 @@ def test_the_page_lists_the_jobs_that_never_gave_a_result(cli):
     cli("report").refused("no ok run")
     save_run(overrides="runtime=onnx resume=true")
     Path("outputs/report").mkdir()
+    Path("outputs/report/index.html").write_text("<title>speecheval report</title>")
     Path("outputs/report/stages.png").write_text("from an earlier report")
     assert cli("report").status == 0
     page = Path("outputs/report/index.html").read_text()
@@ -81,7 +82,7 @@ def test_a_folder_with_benchmarks_alone(cli):
     done = cli("report")
     assert done.status == 0
     assert "relu.onnx" in done.out
-    assert sorted(file.name for file in Path("outputs/report").iterdir()) == [
+    assert sorted(file.name for file in Path("outputs/report").glob("[!.]*")) == [
         "bench.md", "bench.tex", "index.html",
     ]  # fmt: skip
     assert not Path("outputs/results.csv").exists()

@@ -9,7 +9,7 @@ python:
   SpeechevalError: ''
   UnsupportedError: ''
   Utterance: id audio text offset_s duration_s channel speaker origin side via_rate sample_rate meta
-    max_overrun_s first_channel sclite
+    max_overrun_s first_channel sclite track
   compare: ''
   evaluate: ''
   load_results: ''
@@ -57,7 +57,7 @@ groups:
       network vocabulary blank layout subsampling weights_key weights_prefix allow_pickle
       implementation
     function: _target_
-    hf: revision trust_remote_code implementation target_lang language prompt
+    hf: revision trust_remote_code implementation target_lang language prompt adapter
     nemo: revision allow_pickle trust_remote_code implementation head
     onnx: >-
       default_runtime revision vocabulary blank layout output subsampling durations max_symbols
@@ -65,7 +65,7 @@ groups:
     parakeet_tdt: revision trust_remote_code implementation
     parakeet: revision trust_remote_code if_refused implementation
     wav2vec2: revision trust_remote_code implementation
-    whisper: revision language task implementation decoder
+    whisper: revision language task implementation decoder adapter
   features:
     all: >-
       kind sample_rate scale preemphasis n_fft win_length hop_length window framing edges frames
@@ -80,18 +80,19 @@ groups:
     whisper: ''
   data:
     all: >-
-      limit on_error allow_commands sample_size seed test_set language
+      limit on_error allow_commands sample_size seed test_set language track channel group_by
+      order_by group_text group_refs
     commonvoice: path split
     files: path
     hf: >-
       path split subset revision columns.id columns.audio columns.text columns.offset
-      columns.duration columns.end columns.channel columns.speaker
+      columns.duration columns.end columns.channel columns.speaker columns.track
     kaldi: path
     lhotse: path split
     librispeech: path split url
     manifest: >-
       path columns.id columns.audio columns.text columns.offset columns.duration columns.end
-      columns.channel columns.speaker
+      columns.channel columns.speaker columns.track
     sample: ''
     stm: path
   runtime:
@@ -136,7 +137,8 @@ results.csv: >-
   overlap shards resumed wall_rtfx contention implementation unlabelled metric cer_low cer_high mer
   mer_low mer_high mixed_down language cased_wer punctuation_error_rate with_notation networks
   float_precision calibration_hash calibration_overlap timed_apart length_limited looped
-  text_on_silence fault_errors
+  text_on_silence fault_errors ran_elsewhere data_group_by overflow segment_s dropped_pause_s
+  missed_speech_s number_error_share
 
 bench.csv: >-
   schema_version bench_id started_at status error model model_path runtime runtime_version provider
@@ -154,3 +156,4 @@ compare: >-
   changes trace passed failed_gates better words_needed metric baseline_error candidate_error
   error_diff error_diff_low error_diff_high error_p_value disagreement disagreement_low
   disagreement_high speedup_reliable contended unlabelled changed_normalized by timing
+  baseline_ran_elsewhere candidate_ran_elsewhere

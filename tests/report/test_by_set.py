@@ -200,17 +200,18 @@ def test_the_methods_are_true_for_each_set_and_say_nothing_twice():
     whisper = {"decoder": "transformers-greedy-fp32", "runtime": "onnx", "precision": "int8"}
     german = {"language": "de", "data_sample_size": 100, "data_seed": 7, "normalizer": "none"}
     runs = [
-        save_cell("ctc", "a", chunked=2, data_limit=100), save_cell("ctc", "b", **german),
-        save_cell("ctc", "c"), save_cell("tiny", "a", chunked=1, data_limit=100, **whisper),
+        save_cell("ctc", "a", chunked=2, overflow="vad", data_limit=100),
+        save_cell("ctc", "b", **german), save_cell("ctc", "c"),
+        save_cell("tiny", "a", chunked=1, overflow="long-form", data_limit=100, **whisper),
         save_cell("tiny", "b", config={"model": {"language": "de"}}, **german, **whisper),
     ]  # fmt: skip
     text = methods(study_of(runs), averages=True)
     for fact in (
         "org/ctc under PyTorch 1.0 in fp32, with greedy CTC",
-        "org/tiny under ONNX Runtime 1.0 in int8, for the encoder alone",
+        "org/tiny under ONNX Runtime 1.0 in int8 with the decoder in PyTorch fp32",
         "the first 100 rows of a", "drawn with seed 7, of b", "all of c", "the language is de",
         "tiny had the language set to de", "tiny had no language set",
-        "for ctc, 2 were too long for one pass, and transcribed in overlapping chunks",
+        "for ctc, 2 were too long for one pass, and transcribed in segments cut at the pauses",
         "for tiny, 1 was too long for one pass, and transcribed window by window",
         "tags (for a and c) and without text normalisation (for b)", "WER is total",
         "unweighted mean",

@@ -12,6 +12,7 @@ from speecheval.cli.tune import _as_text
 from speecheval.execution.sweep import Outcome
 from speecheval.execution.tune.search import Setting, Standing
 from speecheval.execution.tune.tuning import Tuning, _describe
+from speecheval.report.methods import methods
 from speecheval.report.plots import time_by_stage, wer_against_speed
 from speecheval.results.caveats import MISSED_SPEECH, RAN_ELSEWHERE, ran_elsewhere
 from tests.support.cli import read_rows
@@ -60,10 +61,7 @@ def test_the_terminal_says_where_an_earlier_runs_decoder_ran(cli, schema):
     sweep = outcome_table([Outcome({}, split.row, False)], {heading: cell})
     for table in (sweep, cli("runs").out, cli("report").out):
         assert table.count(RAN_ELSEWHERE) > 1
-        assert (
-            f"{RAN_ELSEWHERE} Part of the model ran elsewhere than in onnx int8: {DECODER}."
-            in table
-        )
+        assert f"Under onnx int8, part of the model ran elsewhere: {DECODER}." in table
     assert DECODER in cli("compare", f"baseline={baseline.id}").out
     (found,) = json.loads(cli("compare", f"baseline={baseline.id}", "format=json").out)
     assert (found["baseline_ran_elsewhere"], found["candidate_ran_elsewhere"]) == (None, DECODER)
@@ -84,7 +82,7 @@ def test_every_file_of_a_report_says_where_the_decoder_ran(cli, columns):
         assert markdown.count(RAN_ELSEWHERE) > 1
         assert latex.count(r"$\|$") > 1
         assert "PyTorch" in latex.partition(r"\bottomrule")[2]
-    assert report_file("index.html").count(f"elsewhere than in onnx int8: {DECODER}") == 4
+    assert report_file("index.html").count(f"ran elsewhere: {DECODER}") == 4
     assert f"in int8 with {DECODER}" in report_file("methods.md")
 
 
@@ -159,6 +157,12 @@ def test_the_summary_gives_long_audio_and_number_errors():
     assert "normalizer=whisper" in printed
 
 
+def test_an_adapter_is_named_beside_its_base_model():
+    run = save_released(config={"model": {"adapter": "org/lora"}})
+    for text in (summary(run, STORE), methods(study_of([run]))):
+        assert " with the adapter org/lora under " in text
+
+
 def test_grouped_and_ungrouped_scores_are_told_apart_and_never_paired(cli):
     apart = save_cell("a", "calls", 2, size=4)
     grouped = save_run(
@@ -168,7 +172,7 @@ def test_grouped_and_ungrouped_scores_are_told_apart_and_never_paired(cli):
     assert "0.00% by call" in cli("runs").out
     assert cli("report").status == 0
     titles = [row["test_set"] for row in read_rows("outputs/report/table.csv")]
-    assert titles == ["calls", "calls, grouped by call"]
+    assert titles == ["calls", "calls grouped by call"]
     assert "joined by call and scored whole" in report_file("methods.md")
 
 
