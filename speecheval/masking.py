@@ -129,7 +129,7 @@ def mask_config(node: Any, key: str = "", known: Iterable[str] = ()) -> Any:
         if is_secret(key, node):
             return MASK
         if isinstance(node, str) and not key.endswith("_target_"):
-            return _mask_matches(text := values.sub(MASK, node), _credentials(text))
+            return mask_matches(text := values.sub(MASK, node), _credentials(text))
         return node
 
     return masked(node, key)
@@ -138,12 +138,22 @@ def mask_config(node: Any, key: str = "", known: Iterable[str] = ()) -> Any:
 def mask_message(text: str, known: Iterable[str] = ()) -> str:
     """Mask the secrets in an error message, a traceback or a line of the log."""
     text = _values_pattern(frozenset((*_remembered, *known)), _SHORTEST_IN_MESSAGE).sub(MASK, text)
-    return _mask_matches(text, _credentials(text))
+    return mask_matches(text, _credentials(text))
 
 
 def mask_urls(text: str) -> str:
     """Mask only the logins and signatures of URLs, as suits a cell of the user's corpus."""
-    return _mask_matches(text, _url_credentials(text)) if "://" in text else text
+    return mask_matches(text, _url_credentials(text)) if "://" in text else text
+
+
+def mask_matches(text: str, matches: Iterable[re.Match[str]]) -> str:
+    """Mask the group `value` of each match. The matches may overlap."""
+    pieces, position = [], 0
+    for start, end in sorted(match.span("value") for match in matches):
+        if start >= position:
+            pieces += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join([*pieces, text[position:]])
 
 
 def mask_log_record(record: logging.LogRecord) -> bool:
@@ -177,15 +187,6 @@ def _credentials(text: str) -> Iterator[re.Match[str]]:
     for match in _ASSIGNMENT.finditer(text):
         if is_secret(match["key"], match["value"]):
             yield match
-
-
-def _mask_matches(text: str, matches: Iterable[re.Match[str]]) -> str:
-    pieces, position = [], 0
-    for start, end in sorted(match.span("value") for match in matches):
-        if start >= position:
-            pieces += [text[position:start], MASK]
-        position = max(position, end)
-    return "".join([*pieces, text[position:]])
 
 
 @lru_cache(maxsize=64)

@@ -99,6 +99,8 @@ def test_a_text_with_no_credentials(text):
         ("+model.url=https://ann:${oc.env:PW}@host", None),
         ("+model.headers={a:1,X-Api-Key:'b,c'}", "+model.headers={a:1,X-Api-Key:***}"),
         ("+model.client={login:{password:abc}}", "+model.client={login:{password:***}}"),
+        ("+model.client={a:{auth:{pin:12}},b:2}", "+model.client={a:{auth:***},b:2}"),
+        ("+model.client={api_keys:[a,b]}", "+model.client={api_keys:***}"),
         ("+model.client={token:${oc.env:KEY}}", None),
         ("+model.headers.Authorization=Bearer ${oc.env:KEY}", None),
         ("+model.token=null", None),

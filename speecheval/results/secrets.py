@@ -2,18 +2,38 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from speecheval.masking import MASK, find_secrets, is_secret, mask_config, mask_message, mask_urls
+from speecheval.masking import (
+    MASK,
+    find_secrets,
+    is_secret,
+    mask_config,
+    mask_matches,
+    mask_message,
+    mask_urls,
+)
 
 # An entry of a dictionary in Hydra's syntax, as in `+model.headers={Authorization:abc}`.
-_ENTRY = re.compile(r"""[{,]\s*(?P<key>[\w.-]+)\s*:\s*(?P<value>\$\{.*?\}|'.*?'|".*?"|[^,{}]+)""")
+_ENTRY = re.compile(
+    r"""[{,] \s* (?P<key>[\w.-]+) \s* : \s* (?P<value>
+        \$?\{ ([^{}] | \{[^{}]*\})* \}  # an interpolation, or a nested dictionary
+        | \[.*?\] | '.*?' | ".*?" | [^,{}]+
+    )""",
+    re.VERBOSE,
+)
 _VARIABLE_DEFAULT = re.compile(r"\$\{oc\.env:\s*(?P<key>\w+)\s*,\s*(?P<value>[^}]+)\}")
 # The columns that repeat a value of the config.
 _COLUMNS_FROM_CONFIG = (
-    "model_path", "data_path", "test_set", "label", "provider_options", "inputs", "against",
-)  # fmt: skip
+    "model_path",
+    "data_path",
+    "test_set",
+    "label",
+    "provider_options",
+    "inputs",
+    "against",
+)
 
 
 def override_secrets(overrides: Iterable[str]) -> set[str]:
@@ -24,8 +44,7 @@ def override_secrets(overrides: Iterable[str]) -> set[str]:
         secrets |= find_secrets(value, key)
         listed = (each.strip("'\" ") for each in value.split(","))
         secrets |= {each for each in listed if is_secret(key, each) and not each.startswith("${")}
-        for match in (*_ENTRY.finditer(value), *_VARIABLE_DEFAULT.finditer(value)):
-            secrets |= find_secrets(match["value"].strip("'\" "), match["key"])
+        secrets |= {match["value"].strip("'\" ") for match in _secret_entries(value, 0, len(value))}
     return secrets
 
 
@@ -68,13 +87,15 @@ def _mask_override(override: str, known: list[str]) -> str:
     key, equals, typed = override.partition("=")
     if is_secret(*_split(override)):
         return f"{key}={MASK}"
-    for pattern in (_ENTRY, _VARIABLE_DEFAULT):
-        typed = pattern.sub(_mask_entry, typed)
+    typed = mask_matches(typed, _secret_entries(typed, 0, len(typed)))
     return f"{key}{equals}{mask_config(typed, known=known)}"
 
 
-def _mask_entry(match: re.Match[str]) -> str:
-    if not is_secret(match["key"], match["value"].strip("'\" ")):
-        return match[0]
-    before, _, after = match[0].rpartition(match["value"])
-    return f"{before}{MASK}{after}"
+def _secret_entries(value: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    """Yield the dictionary entries and variables' defaults in a value that are secrets."""
+    for pattern in (_ENTRY, _VARIABLE_DEFAULT):
+        for match in pattern.finditer(value, start, end):
+            if is_secret(match["key"], match["value"].strip("'\" ")):
+                yield match
+            else:
+                yield from _secret_entries(value, *match.span("value"))
