@@ -12,6 +12,7 @@ from speecheval.corpus.corpus import Corpus
 from speecheval.errors import RequestError
 from speecheval.evaluation.evaluator import Evaluator
 from speecheval.evaluation.settings import Settings
+from speecheval.results.migrations import CHUNK_AND_RETRY
 from speecheval.results.run import Run
 
 
@@ -22,6 +23,11 @@ def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple[Evaluator, Corp
     for group in ("model", "data"):
         if "_target_" not in config[group]:
             raise RequestError(f"{run.id} cannot be run again, as its {group} was held in memory.")
+    if row["overflow"] == CHUNK_AND_RETRY:
+        raise RequestError(
+            f"{run.id} cannot be run again, as this release no longer gives a transducer a second "
+            "attempt at long audio. Evaluate it anew."
+        )
     allow_imports_from(run.record["config_dirs"])
     origin = Path(run.record.get("launch_folder") or ".")
     # `device=auto` must not lead to another device than the run's.
@@ -42,4 +48,16 @@ def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple[Evaluator, Corp
             if audio and audio.digest != row["calibration_hash"]:
                 raise RequestError(f"The calibration of {run.id} has changed since. Run it again.")
             with Evaluator(model, parts.backend, target, padding, settings) as evaluator:
+                if row["quantization"]:
+                    _require_same_recipe(run, evaluator)
                 yield evaluator, corpus
+
+
+def _require_same_recipe(run: Run, evaluator: Evaluator) -> None:
+    with evaluator.active() as loaded:
+        recipe = loaded.recognizer.label.quantization
+    if recipe != run.row["quantization"]:
+        raise RequestError(
+            f"{run.id} cannot be run again, as its int8 recipe was {run.row['quantization']} and "
+            f"its settings now give {recipe}. Evaluate it anew."
+        )

@@ -5,10 +5,12 @@ import shutil
 
 import pytest
 
+import speecheval
 from speecheval.config.arguments import Arguments
 from speecheval.config.components import Components
 from speecheval.config.compose import load_config
 from speecheval.config.job import Job
+from speecheval.evaluation.replay import reopen
 from speecheval.report.methods import methods
 from speecheval.report.settings import varying
 from speecheval.results.failures import superseded_runs
@@ -81,6 +83,17 @@ def test_a_transducers_second_attempt_is_no_job_of_today():
     today = repeated_today(run, "padding.overflow=chunk", overflow="chunk")
     assert not is_same_job(run, today)
     assert varying([run, today]) == ["overflow"]
+    with pytest.raises(speecheval.RequestError, match="second attempt"), reopen(run):
+        pass
+
+
+def test_a_run_is_not_timed_again_under_another_int8_recipe(tiny):
+    run = Run.open(speecheval.evaluate([*tiny, "runtime=onnx", "precision=int8"]).folder)
+    with reopen(run) as (_, corpus):
+        assert corpus.digest == run.row["data_hash"]
+    earlier = Run(None, {**run.record, "row": run.row | {"quantization": "dynamic-per-channel"}})
+    with pytest.raises(speecheval.RequestError, match="was dynamic-per-channel"), reopen(earlier):
+        pass
 
 
 def test_the_new_default_makes_no_other_system_of_a_run_on_short_audio():
