@@ -4,10 +4,12 @@ import json
 import logging
 import shutil
 import sys
+import time
 
 import pytest
 import transformers
 
+from speecheval.models.processors import Processor
 from tests.support import generative
 from tests.support.data import read_waveforms, write_corpus
 from tests.support.engines import last_run
@@ -26,14 +28,27 @@ def run(cli, corpus):
     return lambda folder, *overrides: cli(*overrides, f"model.path={folder}", *data)
 
 
+def delay(monkeypatch, owner, name, seconds):
+    method = getattr(owner, name)
+
+    def delayed(*args, **kwargs):
+        time.sleep(seconds)
+        return method(*args, **kwargs)
+
+    monkeypatch.setattr(owner, name, delayed)
+
+
 def test_overlap_changes_no_transcript_and_leaves_the_summary_printed(
     monkeypatch, run, corpus, tmp_path
 ):
     transcribe = generative.save_generative(generative.moonshine, tmp_path / "model")
     wanted = {name: transcribe(audio) for name, audio in read_waveforms(corpus).items()}
     install(monkeypatch)
+    # The upload thread starts on the next batch before `generate` does, and finishes during it.
+    delay(monkeypatch, Processor, "inputs", 0.05)
+    delay(monkeypatch, transformers.GenerationMixin, "generate", 0.1)
     stdout = sys.stdout
-    outcome = run(tmp_path / "model", "model=hf", "runtime=torch", "overlap=true", "repeats=3")
+    outcome = run(tmp_path / "model", "model=hf", "runtime=torch", "overlap=true")
     row, transcripts = last_run(outcome)
     assert (row["device"], transcripts) == ("cuda:0", wanted)
     assert "WER" in outcome.out

@@ -24,7 +24,7 @@ CHECK = runpy.run_path(str(ROOT / "scripts/gpu_check.py"))
 TOY = ["--tiny", "--utterances", "5", "--repeats", "1"]
 ABSENT = (
     "hydra", "omegaconf", "jiwer", "rapidfuzz", "msgspec", "tabulate", "whisper_normalizer",
-    "torchaudio", "librosa", "soundfile", "soxr", "av", "nemo",
+    "torchaudio", "librosa", "soundfile", "soxr", "av", "nemo", "silero_vad", "peft",
 )  # fmt: skip
 
 
