@@ -24,7 +24,6 @@ from speecheval.batching.prefetch import Loader
 from speecheval.batching.segments import LONGEST_KEPT_PAUSE_S, Span
 from speecheval.batching.shards import WHOLE, Shard
 from speecheval.console import progress
-from speecheval.corpus.audio import resample
 from speecheval.io.files import compute_digest
 
 _RATE, _FRAME_SAMPLES = 16_000, 512
@@ -151,6 +150,9 @@ class SpeechDetector:
 
 def _scan_block(waveform: np.ndarray, rate: int) -> np.ndarray:
     """Return `[2, frames]`: each frame's speech probability, and its power."""
+    # The evaluator has to import without an audio library, as on the machine of scripts/gpu.
+    from speecheval.corpus.audio import resample
+
     waveform = resample(waveform, rate, _RATE)
     waveform = waveform - waveform.mean()
     probabilities = _load_model().audio_forward(_at_even_level(waveform))
