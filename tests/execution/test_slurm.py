@@ -120,3 +120,9 @@ def test_an_interrupt_cancels_the_jobs():
         launcher.send_signal(signal.SIGINT)
         launcher.wait(PATIENCE_S)
         assert not queued("PENDING,RUNNING")
+
+
+def test_a_request_that_slurm_rejects_is_refused_with_its_reason(cli):
+    outcome = cli("-m", "batch_size=1,2", *SLURM, "hydra.launcher.partition=nowhere")
+    outcome.refused("cannot run jobs", "invalid partition")
+    assert not Path("outputs/results.csv").exists()
