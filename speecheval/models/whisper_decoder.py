@@ -18,7 +18,7 @@ DECODER_FOLDER = "decoder"
 
 @dataclass(frozen=True)
 class WhisperDecoder:
-    """Whisper's decoder. It has `rules` if it runs under the runtime, and else transformers runs it.
+    """Whisper's decoder. With `rules` it runs under the runtime, and without, in transformers.
 
     `unsupported` names the checkpoint's settings that keep it from running under the runtime,
     although that was asked for.
