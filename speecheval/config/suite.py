@@ -22,6 +22,7 @@ from speecheval.results.identity import flatten
 from speecheval.results.store import new_id
 
 _ON_DISK = ("librispeech", "manifest", "commonvoice", "kaldi", "stm", "lhotse", "files")
+_MMS = re.compile(r"^mms-1b-(all|fl102|l1107)$")
 _PATHS = ("data.path", "data.group_refs", "normalizer.replacements")
 _EXAMPLE = "Write each as NAME: {layout: manifest, path: dev.jsonl}."
 
@@ -119,14 +120,23 @@ def _settings(name: str, entry: Any, folder: Path, base: Config) -> dict[str, st
             raise RequestError(f"language: {language} must be a language's code, such as de.")
         if _takes_language(base["model"]):
             own["model.language"] = code[1]
-        model = base["model"]
-        has_adapters = model.get("target_lang") or "mms" in str(model.get("path")).lower()
-        if has_adapters and "model.target_lang" not in own:
-            log.warning("%s has no target_lang, and its language does not choose an adapter.", name)
+        if "model.target_lang" not in own:
+            _check_mms_adapter(name, code[1], base["model"])
         functions = {own.get("normalizer.function"), _typed_function(base["normalizer"])}
         if own.get("normalizer", base["normalizer"]["name"]) == "basic" and functions == {None}:
             own.setdefault("normalizer.language", language)
     return own
+
+
+def _check_mms_adapter(name: str, language: str, model: Mapping[str, Any]) -> None:
+    """Check a set that has a language and no `target_lang`. MMS is published set to English."""
+    if chosen := model.get("target_lang"):
+        log.warning("%s has no target_lang, so it runs with model.target_lang=%s.", name, chosen)
+    elif language not in ("en", "eng") and _MMS.search(Path(str(model.get("path"))).name):
+        raise RequestError(
+            f"language: {language} does not choose an adapter of MMS. Give this set a target_lang "
+            "too, as an ISO 639-3 code such as deu."
+        )
 
 
 def _takes_language(model: Mapping[str, Any]) -> bool:

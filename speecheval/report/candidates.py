@@ -26,7 +26,7 @@ from speecheval.scoring.formats.recordings import holds_recordings
 from speecheval.scoring.matching import Line, OnMismatch, Texts, match_systems
 from speecheval.scoring.normalizers import Normalizer, built_in, warn_if_not_english
 from speecheval.scoring.pairing import share_ids
-from speecheval.scoring.transcript_files import Reading, warn_if_copied
+from speecheval.scoring.transcript_files import Reading, check_not_copied
 
 Source = Run | Texts
 
@@ -114,7 +114,7 @@ def _score_both(baseline: Source, candidate: Source, rescoring: Rescoring) -> tu
     references = given or (_texts(runs[0], "text") if runs else None)
     for each in sources:
         if references and isinstance(each, Texts):
-            warn_if_copied(references, each)
+            check_not_copied(references, each)
     references, (first, second) = share_ids(references, texts)
     matched = match_systems(references, first, second, rescoring.on_mismatch)
     warn_if_not_english(normalizer, [each.text or each.pred_text for each in matched[0]])

@@ -20,7 +20,10 @@ OnMismatch = Literal["fail", "score"]
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """`meta`, `sclite` and `words` are as a Transcript's. `files` may hold its text."""
+    """`meta`, `sclite` and `words` are as a Transcript's. `files` may hold its text.
+
+    `column` names the cell that the text came from, if the line is a row of a table.
+    """
 
     origin: str
     id: str
@@ -31,6 +34,7 @@ class Line:
     sclite: bool = False
     words: Sequence[Word] | None = field(default=None, hash=False)
     files: Sequence[Path] = ()
+    column: str | None = None
 
 
 @dataclass(frozen=True)

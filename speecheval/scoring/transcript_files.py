@@ -85,7 +85,7 @@ def match_files(ref: Path | None, hyp: Path, reading: Reading, on_mismatch: OnMi
     if references is None:
         raise RequestError(f"There are no references for {hyp}. Give ref=FILE hyp=FILE.")
     reading.warn_if_unused([references], [hypotheses])
-    warn_if_copied(references, hypotheses)
+    check_not_copied(references, hypotheses)
     return match_texts(references, hypotheses, on_mismatch)
 
 
@@ -95,15 +95,22 @@ def match_texts(references: Texts, hypotheses: Texts, on_mismatch: OnMismatch) -
     return replace(matched, files=[*references.files, *hypotheses.files])
 
 
-def warn_if_copied(references: Texts, hypotheses: Texts) -> None:
+def check_not_copied(references: Texts, hypotheses: Texts) -> None:
+    """Refuse to score a table's column against itself, and warn of other identical texts."""
     ours, theirs = (
         {k: line.text for k, line in each.lines.items()} for each in (references, hypotheses)
     )
-    if ours and ours == theirs:
-        log.warning(
-            "Every hypothesis is its reference to the letter. If %s has them in another column, "
-            "set columns.hypothesis.", hypotheses.name,
-        )  # fmt: skip
+    if not ours or ours != theirs:
+        return
+    key, hypothesis = next(iter(hypotheses.lines.items()))
+    is_same_column = hypothesis.column and hypothesis.column == references.lines[key].column
+    if is_same_column and hypothesis.meta:
+        raise RequestError(
+            f"The column {hypothesis.column} of {hypotheses.name} holds the references, and would "
+            "be scored against itself. Name the column of the hypotheses with columns.hypothesis. "
+            f"The other columns are: {', '.join(hypothesis.meta)}."
+        )
+    log.warning("Every hypothesis in %s is its reference to the letter.", hypotheses.name)
 
 
 def read_lines(path: Path, columns: Columns, role: str, given: Format | None = None) -> Texts:

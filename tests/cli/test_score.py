@@ -70,7 +70,7 @@ def test_one_file_may_hold_both_sides_under_any_names(cli):
         "t.csv", "clip,text,ours,who", "a,yes no,yes,=ann", "b,IGNORE_TIME_SEGMENT_IN_SCORING,x,"
     )
     words = ["score", "ref=t.csv", "hyp=t.csv", "columns.id=clip", "columns.speaker=who"]
-    assert "columns.hypothesis" in cli(*words).err
+    cli(*words).refused("scored against itself", "columns.hypothesis", "ours")
     cli(*words, "columns.hypothesis=theirs").refused("no column for the hypothesis")
     done = cli(*words, "columns.hypothesis=ours", "to=out")
     assert "WER   50.00%" in done.out

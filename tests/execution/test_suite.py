@@ -184,3 +184,8 @@ def test_the_shipped_suites_compose():
     assert {(c["normalizer"]["name"], c["normalizer"]["merge_compounds"]) for c in board} == {
         ("whisper", True)
     }
+
+
+def test_a_set_in_another_language_is_not_run_with_mmss_english_adapter(cli):
+    write_text("sets/all.yaml", "german: {layout: manifest, path: c.jsonl, language: de}")
+    cli("model=hf", "model.path=facebook/mms-1b-all", *SUITE).refused("german", "target_lang")

@@ -36,8 +36,9 @@ def row_lines(
         if not name or text is None or isinstance(text, list | dict | bool):
             yield Problem(row.origin, f"it has no {f'{role} ({names[0]})' if name else 'id'}")
             continue
+        column = next(key for key in names if key in row.cells)
         try:
-            content = file_text(next(key for key in names if key in row.cells), text, path.parent)
+            content = file_text(column, text, path.parent)
         except BadRowError as error:
             yield Problem(row.origin, str(error))
             continue
@@ -48,7 +49,15 @@ def row_lines(
         if role == "text" and skip_reason(row):
             text = UNSCORED
         speaker = columns.label(row, "speaker")
-        yield Line(row.origin, name, str(text), speaker, meta=columns.further(row), files=files)
+        yield Line(
+            row.origin,
+            name,
+            str(text),
+            speaker,
+            meta=columns.further(row),
+            files=files,
+            column=column,
+        )
 
 
 def _text_columns(
