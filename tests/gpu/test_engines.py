@@ -50,6 +50,8 @@ def test_a_static_engine_given_as_a_file(prepare, library, static, cuda_graph):
             answer(runtime, target.device, "x", normal(4, 64))
 
 
+# The stand-in's engine refers to the graph's file, so it must not outlast this test in a cache.
+@pytest.mark.usefixtures("empty_cache")
 def test_a_qdq_graph_gives_what_onnx_runtime_does(prepare, tmp_path):
     backend, target = prepare(Route("trt", "int8", {"library": "tensorrt"}))
     graph = read_graph(write_qdq(tmp_path / "qdq.onnx"))
