@@ -24,13 +24,16 @@ _SECRET_NAME = re.compile(
 )
 # These say where a secret is kept or how it is used, as `api_key_env` does.
 _ABOUT_A_SECRET = re.compile(r"_(env|var|file|path|dir|name|url|uri|header|type|method)$")
-# Tokens of a vocabulary, and keys of a dictionary.
+# Tokens of a vocabulary, counts and sizes, and keys of a dictionary.
 _NOT_A_SECRET = re.compile(
     r"(^|_)(blank|pad|padding|unk|unknown|bos|eos|sos|eot|sot|eou|sep|cls|mask|start|end|stop|space"
     r"|silence|delimiter|boundary|special|language|lang|task|timestamp|timestamps|speech|audio|text"
     r"|prompt|prefix|suffix|word|first|last|next|max|min|per)_?token$|^subtoken$"
+    r"|(^|_)(n|num|new|d|dim|top|total|vocab|decoder|target|context)_?token$"
     r"|(^|_)(weights|state|dict|checkpoint|text|transcript|audio|id|speaker|label|language|lang"
     r"|column|group|sort|cache|input|output|result|response|feature|features|logits|public)_key$"
+    r"|(^|_)(model|config|engine|runtime|encoder|decoder|tokenizer|vocab|adapter|layer|tensor"
+    r"|dataset|split|task|metric|target|field|name|path|index|lookup|n|num|d|dim)_key$"
 )
 # The keys under these are the names of tensors and columns.
 _FREE_NAMES = re.compile(r"(^|\.)(dims|values|columns)\.")
@@ -50,6 +53,22 @@ _ASSIGNMENT = re.compile(
     r"(?P<value>(?<=[\"'])[^\"']+|[^\s&#;,)\]'\"]+)"
 )
 _HEADER = re.compile(r"(\bBearer|(?i:authorization\W{1,4}(basic|token))) (?P<value>[\w.~+/=-]{8,})")
+# The patterns below look ahead for their value, so that one that is no secret may still hold one.
+_VALUE = r"(?P<value>(?<=[\"'])[^\"']+|\$\{[^}]*\}|[^\s,\]}'\"]+)"
+_OPTION_NAME = re.compile(r"(?<![\w-])--?(?!no-)(?P<key>[A-Za-z][\w-]*)")
+# `--api-key VALUE`, also as two items of a list that is written out.
+_OPTION = re.compile(rf"{_OPTION_NAME.pattern}(?=([\"']?, *| +)[\"']?(?!-){_VALUE})")
+# `X-Api-Key: VALUE`. A plain word before a colon is usually prose.
+_HEADER_LINE = re.compile(
+    r"(?<![\w.-])(?P<key>\w+(-\w+)+|authorization|cookie|api_?key)"
+    r"(?=: *((bearer|basic|token|key|api-?key) +)?+"
+    r"(?P<value>\$\{[^}]*\}|[^\s,;\]}'\"]+(; ?[\w.-]+=[^\s;'\"]+)*))",
+    re.IGNORECASE,
+)
+# curl's `-u NAME:PASSWORD`.
+_LOGIN_OPTION = re.compile(
+    r"(?<![\w-])(-u|--user)(?=[ =][\"']?[A-Za-z][\w.@-]*:(?!//)(?P<value>[^\s'\"]+))"
+)
 
 # A short secret, such as `test`, also occurs by chance. It is masked only as a whole word of a
 # message, and never within another setting.
@@ -89,7 +108,7 @@ def find_secrets(node: Any, key: str = "") -> set[str]:
     if isinstance(node, Mapping):
         children = [(f"{key}.{name}", value) for name, value in node.items()]
     elif isinstance(node, list | tuple):
-        children = [(key, value) for value in node]
+        children = list(_keyed_items(node, key))
     else:
         found = {str(node)} if is_secret(key, node) else set()
         if isinstance(node, str):
@@ -125,11 +144,11 @@ def mask_config(node: Any, key: str = "", known: Iterable[str] = ()) -> Any:
         if isinstance(node, Mapping):
             return {name: masked(value, f"{key}.{name}") for name, value in node.items()}
         if isinstance(node, list | tuple):
-            return [masked(value, key) for value in node]
+            return [masked(value, name) for name, value in _keyed_items(node, key)]
         if is_secret(key, node):
             return MASK
         if isinstance(node, str) and not key.endswith("_target_"):
-            return mask_matches(text := values.sub(MASK, node), _credentials(text))
+            return mask_credentials(values.sub(MASK, node))
         return node
 
     return masked(node, key)
@@ -138,6 +157,11 @@ def mask_config(node: Any, key: str = "", known: Iterable[str] = ()) -> Any:
 def mask_message(text: str, known: Iterable[str] = ()) -> str:
     """Mask the secrets in an error message, a traceback or a line of the log."""
     text = _values_pattern(frozenset((*_remembered, *known)), _SHORTEST_IN_MESSAGE).sub(MASK, text)
+    return mask_credentials(text)
+
+
+def mask_credentials(text: str) -> str:
+    """Mask the secrets that a text itself gives away, such as those in a shell command."""
     return mask_matches(text, _credentials(text))
 
 
@@ -163,6 +187,15 @@ def mask_log_record(record: logging.LogRecord) -> bool:
     return True
 
 
+def _keyed_items(items: Iterable[Any], key: str) -> Iterator[tuple[str, Any]]:
+    """Pair each item of a list with its key. The item after `--api-key` is that option's value."""
+    option = None
+    for item in items:
+        is_value = not str(item).startswith("-")
+        yield (f"{key}.{option['key']}" if option and is_value else key), item
+        option = _OPTION_NAME.fullmatch(item) if isinstance(item, str) else None
+
+
 def _is_reference(text: str) -> bool:
     return bool(_REFERENCE.fullmatch(_PREFIX.sub("", text)))
 
@@ -180,13 +213,15 @@ def _url_credentials(text: str) -> Iterator[re.Match[str]]:
 
 def _credentials(text: str) -> Iterator[re.Match[str]]:
     """Yield a match for each secret that the text itself gives away, as the group `value`."""
-    if not re.search("[=: ]", text):
+    if not re.search("[=:, ]", text):
         return
     yield from _url_credentials(text)
     yield from _HEADER.finditer(text)
-    for match in _ASSIGNMENT.finditer(text):
-        if is_secret(match["key"], match["value"]):
-            yield match
+    yield from (each for each in _LOGIN_OPTION.finditer(text) if not _is_reference(each["value"]))
+    for pattern in (_ASSIGNMENT, _OPTION, _HEADER_LINE):
+        for match in pattern.finditer(text):
+            if is_secret(match["key"], match["value"]):
+                yield match
 
 
 @lru_cache(maxsize=64)

@@ -5,7 +5,13 @@ from urllib.parse import quote
 
 import pytest
 
-from speecheval.masking import mask_config, mask_message, names_secret, remember_secrets
+from speecheval.masking import (
+    find_secrets,
+    mask_config,
+    mask_message,
+    names_secret,
+    remember_secrets,
+)
 from speecheval.results.identity import flatten
 from speecheval.results.secrets import mask_overrides
 from tests.test_interface import NAMES
@@ -21,6 +27,7 @@ OTHER_KEYS = """
     max_new_tokens max_tokens tokens tokenizer tokenizer_path blank_token pad_token eos_token_id
     word_delimiter_token suppress_tokens token_budget keywords keyword_boost hotkey weights_key
     text_key api_key_env password_file token_url second_pass passes author secretary auth._target_
+    model_key config_key engine_key d_key n_token ntoken num_token new_token
 """
 
 
@@ -69,6 +76,13 @@ def test_a_config_keeps_its_shape_and_all_that_is_no_secret():
         ("run --api-key=k --fast", "run --api-key=*** --fast"),
         ("{'api_key': 'a b', 'n': 'c'}", "{'api_key': '***', 'n': 'c'}"),
         ("Authorization: Bearer abcd.efgh", "Authorization: Bearer ***"),
+        ("run -v --api-key sk-1 --beam 5", "run -v --api-key *** --beam 5"),
+        ("sh -c 'run --password \"a b\"'", "sh -c 'run --password \"***\"'"),
+        ("['--api-key', 'sk-1', '-v']", "['--api-key', '***', '-v']"),
+        ("curl -H 'X-Api-Key: sk-1' -H 'Accept: a'", "curl -H 'X-Api-Key: ***' -H 'Accept: a'"),
+        ("Authorization: Key sk-1", "Authorization: Key ***"),
+        ("Cookie: a=1; b=2", "Cookie: ***"),
+        ("curl -u ann:pw host", "curl -u ann:*** host"),
     ],
 )
 def test_credentials_within_a_text(text, masked):
@@ -82,6 +96,8 @@ def test_credentials_within_a_text(text, masked):
         "hf://datasets/org/name@v2/a.jsonl",
         "/data/ann@example.org/a.wav",
         "Settings are typed as key=value. Set model.api_key=...",
+        "run --use-auth-token --max-tokens 5 --no-auth a.wav --api-key-file k.txt",
+        "Content-Type: audio/wav",
     ],
 )
 def test_a_text_with_no_credentials(text):
@@ -104,6 +120,11 @@ def test_a_text_with_no_credentials(text):
         ("+model.client={token:${oc.env:KEY}}", None),
         ("+model.headers.Authorization=Bearer ${oc.env:KEY}", None),
         ("+model.token=null", None),
+        ("+model.args=[--api-key,sk-1,--beam,5]", "+model.args=[--api-key,***,--beam,5]"),
+        ("+model.args=[--api-key,${oc.env:KEY}]", None),
+        ("+model.args='--api-key sk-1'", "+model.args='--api-key ***'"),
+        ("+model.header='X-Api-Key: sk-1'", "+model.header='X-Api-Key: ***'"),
+        ("+model.header='X-Api-Key: ${oc.env:KEY}'", None),
     ],
 )
 def test_an_override(typed, masked):
@@ -127,3 +148,9 @@ def test_a_variable_that_is_named_like_a_secret(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", "0123456789abcdefgh")
     remember_secrets([])
     assert mask_config("https://host/0123456789abcdefgh/v1") == "https://host/***/v1"
+
+
+def test_the_item_after_an_option_in_a_list_is_its_value():
+    config = {"args": ["--api-key", "sk-1", "--beam", 5, "--auth", "--fast", "--no-auth", "a.wav"]}
+    assert find_secrets(config) == {"sk-1"}
+    assert mask_config(config)["args"] == ["--api-key", "***", *config["args"][2:]]
