@@ -7,6 +7,7 @@ import pytest
 
 import speecheval
 from speecheval.errors import RequestError
+from speecheval.scoring.formats.whisper_json import whisper_text
 from tests.support.corpora import write_text
 
 SAID = "open the gate 42 salt & pepper"
@@ -282,3 +283,45 @@ def test_score_never_overwrites_a_file_that_a_folder_or_a_manifest_holds(cli):
     for ref in (["ref=texts", "ref_format=lines"], ["ref=ref.jsonl"]):
         cli("score", *ref, "hyp=hyp.jsonl", "to=texts").refused("would overwrite the input")
     assert text.read_text() == "yes\n"
+
+
+def pieces(*texts, **fields):
+    return [{"text": text, **fields} for text in texts]
+
+
+PRICE = [" Qu", "il", "ter", "'s", " 1", ",000"]
+
+
+@pytest.mark.parametrize(
+    ("document", "said"),
+    [
+        ({"transcription": pieces("", *PRICE)}, "Quilter's 1,000"),
+        ({"transcription": pieces("今天", "1", "0", "号")}, "今天10号"),
+        ({"transcription": pieces("open", "it")}, "open it"),
+        ({"text": "".join(PRICE), "chunks": pieces(*PRICE)}, "Quilter's 1,000"),
+        ({"chunks": pieces(*PRICE)}, "Quilter's 1,000"),
+        (pieces(*PRICE, timestamp=[0, 1]), "Quilter's 1,000"),
+        (pieces("OPEN", "IT", timestamp=[0, 1]), "OPEN IT"),
+        ({"text": "".join(PRICE), "segments": pieces(*PRICE)}, "Quilter's 1,000"),
+        ({"segments": pieces(" Open it", "Shut it")}, "Open it Shut it"),
+        ({"text": " before an edit", "segments": pieces(" after", " it")}, "after it"),
+    ],
+)
+def test_whispers_pieces_keep_their_word_boundaries(document, said):
+    assert whisper_text(write_text("h.json", document)) == said
+
+
+@pytest.mark.parametrize(
+    "further", [{"channels": 1, "metadata": {}}, {"format": "wav", "job": 1, "results": 2}]
+)
+def test_rows_with_ids_are_a_table_whatever_further_columns_they_have(further):
+    hyp = write_text("h.jsonl", {"id": "u1", "text": "open it", **further})
+    assert counts({"u1": "open that"}, hyp) == (1, 2)
+
+
+def test_seglst_words_with_the_same_times_are_joined_in_file_order():
+    segment = {"session_id": "talk", "speaker": "a", "start_time": 1, "end_time": 1}
+    words = [segment | {"words": "the"}, segment | {"words": "gate"}]
+    hyp = write_text("h.json", [*words, segment | {"start_time": 0, "words": "open"}])
+    assert counts({"talk": "open the gate"}, hyp) == (0, 3)
+    assert counts(hyp, hyp) == (0, 3)

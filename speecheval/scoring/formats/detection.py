@@ -135,12 +135,12 @@ def _json_format(path: Path, first_line: str, ids: Collection[str], key: str) ->
         return None
     if isinstance(document, list) and {"seek", "text"} <= record.keys():
         return "whisper"  # A list of Whisper's segments, whose `id` only numbers them.
+    if any(column_key(name) in ids for name in record):
+        return None
     keys = {*record, *_result_keys(record)}
     for signature, name in _UNREAD_JSON.items():
         if keys.issuperset(signature):
             raise _refusal(path, name, key)
-    if any(column_key(name) in ids for name in record):
-        return None
     if "session_id" in record and not record.keys().isdisjoint(("words", "start_time")):
         return "seglst"
     has_segments = any(isinstance(record.get(name), list) for name in SEGMENT_KEYS)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from speecheval.io.columns import seconds
 from speecheval.io.nist import Segment
@@ -10,25 +11,31 @@ from speecheval.scoring.matching import Line
 
 
 def seglst_lines(rows: Sequence[Row | Problem]) -> list[Line | Problem]:
-    """Return a line for each segment, or for each session where the file has no times."""
+    """Return a line for each segment, or for each session where the file has no times.
+
+    A speaker's segments with the same times, as short words may have, are joined in file order.
+    """
     is_timed = any(isinstance(row, Row) and row.cells.get("start_time") is not None for row in rows)
     lines: list[Line | Problem] = []
-    sessions: dict[str, list[Line]] = defaultdict(list)
+    by_id: dict[str, list[Line]] = defaultdict(list)
     for row in rows:
         if isinstance(row, Problem):
             lines.append(row)
             continue
         try:
             session, words = _session_and_words(row)
-            if is_timed:
-                lines.append(_timed_line(row, session, words))
-            else:
-                sessions[session].append(Line(row.origin, session, words))
+            line = (
+                _timed_line(row, session, words) if is_timed else Line(row.origin, session, words)
+            )
+            by_id[line.id].append(line)
         except BadRowError as error:
             lines.append(Problem(row.origin, str(error)))
-    for session, parts in sessions.items():
-        lines.append(Line(parts[0].origin, session, " ".join(part.text for part in parts)))
-    return lines
+    return [*lines, *map(_joined, by_id.values())]
+
+
+def _joined(parts: Sequence[Line]) -> Line:
+    first, text = parts[0], " ".join(part.text for part in parts)
+    return replace(first, text=text, segment=first.segment and replace(first.segment, text=text))
 
 
 def _session_and_words(row: Row) -> tuple[str, str]:

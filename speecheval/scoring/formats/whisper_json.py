@@ -6,33 +6,54 @@ from typing import Any
 
 from speecheval.errors import RequestError
 from speecheval.io.tables import read_text
+from speecheval.scoring.scripts import count_unspaced
 
 # Where the segments are in OpenAI's and WhisperX's files, whisper.cpp's, and transformers'.
 SEGMENT_KEYS = ("segments", "transcription", "chunks")
 
 
 def whisper_text(path: Path) -> str:
-    """Join the segments' texts, or take the whole text of a file that has no segments."""
+    """Return a recording's transcript, with the word boundaries that its recogniser gave it."""
     try:
         document = json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:
         raise RequestError(f"{path} is not one valid JSON document: {error}.") from error
-    texts = [_text(segment) for segment in _segments(document)]
+    key, segments = _segments(document)
+    texts = [_text(segment) for segment in segments]
     if None in texts:
         raise RequestError(
             f"{path} is not Whisper's JSON, which has a `text`, or `segments` that each have one."
         )
-    return " ".join(" ".join(filter(None, texts)).split())
+    pieces = list(filter(None, texts))
+    joined = " ".join(pieces) if key == "segments" else _join_word_pieces(pieces)
+    # Segments that were edited since, and so differ from the whole text, take its place.
+    whole = _text(document)
+    if whole and (key == "chunks" or "".join(whole.split()) == "".join(joined.split())):
+        joined = whole
+    return " ".join(joined.split())
 
 
-def _segments(document: Any) -> list[Any]:
+def _join_word_pieces(pieces: list[str]) -> str:
+    """Join pieces that may be parts of words, as " Qu", "il" and "ter" are.
+
+    Whisper begins each word with a space, except in scripts that have none. Other text with no
+    such space has been stripped, as a CTC model's words are.
+    """
+    joined = "".join(pieces)
+    has_own_spacing = any(piece[0].isspace() for piece in pieces) or count_unspaced(joined)
+    return joined if has_own_spacing else " ".join(pieces)
+
+
+def _segments(document: Any) -> tuple[str, list[Any]]:
+    """Return the key that a document's segments are under, and the segments."""
     if isinstance(document, list):
-        return document
+        are_chunks = all(isinstance(each, dict) and "timestamp" in each for each in document)
+        return "chunks" if are_chunks else "segments", document
     if isinstance(document, dict):
         for key in SEGMENT_KEYS:
             if isinstance(document.get(key), list) and (document[key] or "text" not in document):
-                return document[key]
-    return [document]
+                return key, document[key]
+    return "segments", [document]
 
 
 def _text(segment: Any) -> str | None:
