@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from speecheval.results.failures import (
     standing_failures,
 )
 from speecheval.results.run import Run
+from speecheval.results.selectors import select_runs
 from speecheval.results.store import Store
 from speecheval.scoring.formats.recordings import holds_recordings
 from speecheval.scoring.matching import Line, OnMismatch, Texts, match_systems
@@ -42,7 +44,7 @@ class Rescoring:
 
 
 def find_source(store: Store, name: str, reading: Reading) -> Source:
-    if file := _transcript_file(name):
+    if file := _transcript_file(store, name):
         return reading.hypotheses(file)
     run = store.find(name)
     run.require_ok()
@@ -53,7 +55,7 @@ def find_candidates(
     store: Store, baseline: Source, name: str | None, reading: Reading, *, rescored: bool
 ) -> tuple[Sequence[Source], list[Run]]:
     """Return the candidates, and the failed runs that have taken the place of others."""
-    if name and (_transcript_file(name) or not isinstance(baseline, Run)):
+    if name and (_transcript_file(store, name) or not isinstance(baseline, Run)):
         return [find_source(store, name, reading)], []
     if not isinstance(baseline, Run):
         raise RequestError("A baseline that is a file needs a candidate. Set candidate=...")
@@ -150,7 +152,21 @@ def _texts(run: Run, key: str) -> Texts:
     return Texts(run.id, {line.id: line for line in lines if line.text is not None})
 
 
-def _transcript_file(name: str) -> Path | None:
-    """Return the file of transcripts, or the folder of subtitles, that a name stands for."""
+def _transcript_file(store: Store, name: str) -> Path | None:
+    """Return the file of transcripts, or the folder of recordings, that a name stands for.
+
+    A stored run's name comes before a folder, since a model's folder has JSON and text files too.
+    """
     path = Path(os.path.expanduser(name))
-    return path if os.path.isfile(path) or holds_recordings(path) else None
+    if os.path.isfile(path):
+        return path
+    return path if holds_recordings(path) and not _names_run(store, name) else None
+
+
+def _names_run(store: Store, name: str) -> bool:
+    runs = store.attempts()
+    if any(name in (run.id, run.row["label"]) for run in runs):
+        return True
+    with suppress(RequestError):  # A folder such as beam=5 need not name a setting.
+        return bool(select_runs(runs, name))
+    return False
