@@ -35,7 +35,7 @@ def open_corpus(
     if options.group_by:
         entries, grouping = form_groups(entries, options)
     entries = [_excluded_if_unscored(entry) for entry in entries]
-    unscored = [entry for entry in entries if isinstance(entry, Excluded)]
+    unscored = [Excluded(e.origin, e.reason, e.id) for e in entries if isinstance(e, Excluded)]
     entries = list(_check_rows([e for e in entries if not isinstance(e, Excluded)], options))
     if not grouping:
         entries = take_sample(entries, options)
@@ -54,6 +54,12 @@ def open_corpus(
                 f"{len(problems)} of the corpus's {len(results)} rows cannot be used:",
                 problems,
                 "Fix them, or go on without them with data.on_error=skip." if clips else "",
+            )
+        if stranded and not clips:
+            raise list_problems(
+                "No group can be scored, as each has one reference and a row that is left out:",
+                unscored,
+                "Give each segment its own reference, or choose other groups.",
             )
         if not clips:
             raise RequestError("The corpus has no utterances.")

@@ -5,11 +5,12 @@ import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from speecheval.console import log
 from speecheval.corpus.options import CorpusOptions
-from speecheval.corpus.utterance import Command, Entry, Utterance
+from speecheval.corpus.utterance import Command, Entry, ExcludedRow, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.columns import seconds
 from speecheval.io.ids import Place, default_ids, plain_id
@@ -22,7 +23,22 @@ _INDEX_COLUMNS = ("chunk_index", "segment_index")
 
 
 def group_names(entries: Sequence[Entry], column: str) -> list[Entry]:
-    """Set each utterance's `group`. One that has no value in the column becomes a bad row."""
+    """Set each utterance's `group`. One that has no value in the column becomes a bad row.
+
+    An excluded row keeps its segments only if the group of each is known.
+    """
+    excluded = [s for each in entries if isinstance(each, ExcludedRow) for s in each.segments]
+    named = _with_groups([*entries, *excluded], column)
+    grouped, pending = named[: len(entries)], iter(named[len(entries) :])
+    for index, entry in enumerate(grouped):
+        if isinstance(entry, ExcludedRow):
+            own = list(islice(pending, len(entry.segments)))
+            placed = tuple(each for each in own if isinstance(each, Utterance))
+            grouped[index] = replace(entry, segments=placed if len(placed) == len(own) else ())
+    return grouped
+
+
+def _with_groups(entries: Sequence[Entry], column: str) -> list[Entry]:
     utterances = [each for each in entries if isinstance(each, Utterance)]
     key = column_key(column)
     names = [_cell(each, key) for each in utterances]

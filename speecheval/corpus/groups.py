@@ -12,7 +12,7 @@ from speecheval.console import counted, log
 from speecheval.corpus.group_keys import audio_key, group_names, in_order
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.sampling import take_sample
-from speecheval.corpus.utterance import Entry, Utterance
+from speecheval.corpus.utterance import Entry, ExcludedRow, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
 from speecheval.io.tables import Problem, list_problems
@@ -43,10 +43,12 @@ class Grouping:
 
     `members` has each group's segments in order. `whole` is None where every segment has its own
     reference; otherwise it has each group's reference, and whether that is in sclite's notation.
+    `incomplete` names the groups of which the corpus itself excludes a row.
     """
 
     members: Mapping[str, Sequence[Utterance]]
     whole: Mapping[str, tuple[str | None, bool]] | None
+    incomplete: Collection[str | None] = ()
 
     def stranded(self, problems: Sequence[Problem]) -> list[Problem]:
         """List the good segments that must be skipped because their group has a bad one.
@@ -59,7 +61,7 @@ class Grouping:
         return [
             Problem(each.origin or each.id, f"another segment of {name} cannot be used", each.id)
             for name, segments in self.members.items()
-            if any(each.id in failed for each in segments)
+            if name in self.incomplete or any(each.id in failed for each in segments)
             for each in segments
             if each.id not in failed
         ]
@@ -99,7 +101,8 @@ def form_groups(entries: Sequence[Entry], options: CorpusOptions) -> tuple[list[
         if isinstance(entry, Utterance) and entry.group is not None:
             members[entry.group].append(entry)
     ordered = in_order({name: members[name] for name in _chosen(members, options)}, options)
-    kept = [each for each in entries if isinstance(each, Problem) or each.group in ordered]
+    not_chosen = members.keys() - ordered.keys()
+    kept = [each for each in entries if not (own := _groups_of(each)) or not own <= not_chosen]
     if options.group_refs is not None:
         whole = _references_from_file(options.group_refs, ordered, members)
     elif options.group_text == "whole":
@@ -107,14 +110,16 @@ def form_groups(entries: Sequence[Entry], options: CorpusOptions) -> tuple[list[
     else:
         _require_own_references(ordered, told=options.group_text == "joined")
         return kept, Grouping(ordered, None)
-    if unplaced := [each for each in kept if isinstance(each, Problem)]:
+    problems = [each for each in kept if isinstance(each, Problem)]
+    if unplaced := [each for each in problems if not _groups_of(each)]:
         raise list_problems(
             "These rows cannot be skipped, because their words would be missing from a group that "
             "has one reference for all of its segments:",
             unplaced,
             "Fix them, or remove every row of their groups.",
         )
-    return list(map(_without_own_text, kept)), Grouping(ordered, whole)
+    incomplete = {name for each in problems for name in _groups_of(each)}
+    return list(map(_without_own_text, kept)), Grouping(ordered, whole, incomplete)
 
 
 def join_transcripts(
@@ -175,6 +180,12 @@ def join_missed_speech(
                 ],
             }
     return joined
+
+
+def _groups_of(entry: Entry) -> set[str | None]:
+    if isinstance(entry, ExcludedRow):
+        return {each.group for each in entry.segments}
+    return set() if isinstance(entry, Problem) else {entry.group}
 
 
 def _starts_s(clips: Sequence["Clip"]) -> list[float]:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from speecheval.errors import RequestError
 from speecheval.io.columns import seconds
-from speecheval.io.tables import BadRowError, Problem, stream_lines
+from speecheval.io.tables import BadRowError, Excluded, Problem, stream_lines
+from speecheval.masking import mask_credentials
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -88,12 +89,24 @@ class Utterance:
 
     @property
     def audio_name(self) -> str:
-        """What messages call the audio."""
+        """What messages and stored runs call the audio. A command's credentials are masked."""
+        if isinstance(self.audio, Command):
+            return mask_credentials(str(self.audio))
         return f"the array of {self.id}" if is_array(self.audio) else str(self.audio)
 
 
 def is_array(audio: object) -> bool:
     return not isinstance(audio, Path | Command)
+
+
+@dataclass(frozen=True)
+class ExcludedRow(Excluded):
+    """An excluded row with the `segments` that it would have given, which tell its group.
+
+    There are none if the row could not be read.
+    """
+
+    segments: tuple[Utterance, ...] = ()
 
 
 Entry = Utterance | Problem

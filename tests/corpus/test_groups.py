@@ -14,6 +14,7 @@ import speecheval
 from speecheval.corpus.checks import open_corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.readers.kaldi import Kaldi
+from speecheval.corpus.readers.lhotse import Lhotse
 from speecheval.corpus.readers.manifest import Manifest
 from speecheval.corpus.readers.stm import Stm
 from tests.support import level_model
@@ -221,3 +222,30 @@ def test_each_side_of_a_call_is_a_recording():
     write_text("wav.scp", "r a.wav")
     write_text("segments", "u r 0.5 0.9", "v r 0 0.5")
     assert groups(Kaldi("."), group_by="recording") == {"r": (["v", "u"], None)}
+
+
+@pytest.mark.parametrize(("group_by", "names"), [("call", "AB"), ("recording", "ab")])
+def test_a_row_with_skipme_strands_only_its_own_group(group_by, names):
+    refs = write_text("refs.txt", f"{names[0]}\tsee his bees", f"{names[1]}\tshe is")
+    rows = [*SEGMENTS, SEGMENTS[1] | {"id": "b3", "start": "unknown", "_skipme": "noisy"}]
+    options = {"group_by": group_by, "group_refs": str(refs)}
+    first = {names[0]: (["a1", "a2"], WHOLE["A"])}
+    assert groups(rows, **options) == groups(rows, **options, limit=1) == first
+    reader = Manifest("m.jsonl", group_by=group_by)
+    for limit, skipped in ((None, ["b1", "b2", "b3"]), (1, [])):
+        with open_corpus(reader, CorpusOptions(**options, limit=limit)) as corpus:
+            assert [each.id for each in corpus.skipped] == skipped
+    assert "cannot be skipped" in refused([*SEGMENTS, {"id": "c", "_skipme": 1}], **options)
+    assert "No group can be scored" in refused([SEGMENTS[1], rows[-1]], **options)
+
+
+def test_a_lhotse_cut_with_skipme_strands_only_its_own_recording():
+    def cut(name, **custom):
+        source = {"type": "file", "channels": [0], "source": f"{name[0]}.wav"}
+        times = {"id": name, "start": 0, "duration": 0.2, "channel": 0}
+        recording = {"id": name[0], "sources": [source]}
+        return times | {"recording": recording, "supervisions": [times], "custom": custom}
+
+    reader = Lhotse(str(write_text("cuts.jsonl", cut("a1"), cut("b1"), cut("b2", _skipme="noisy"))))
+    refs = str(write_text("refs.txt", "a see his", "b she is"))
+    assert groups(reader, group_by="recording", group_refs=refs) == {"a": (["a1"], "see his")}

@@ -8,10 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.corpus.readers.pipes import Source, find_source
-from speecheval.corpus.utterance import Entry, Utterance, existing, locate, require_few_enough
+from speecheval.corpus.utterance import (
+    Entry,
+    ExcludedRow,
+    Utterance,
+    existing,
+    locate,
+    require_few_enough,
+)
 from speecheval.errors import RequestError
 from speecheval.io.columns import plain_cells, seconds
-from speecheval.io.tables import BadRowError, Excluded, Problem, Row, read_records
+from speecheval.io.tables import BadRowError, Problem, Row, read_records
 
 Record = Mapping[str, Any]
 Key = tuple[str, str, str]  # A supervision's id; its recording, channel and start; its text.
@@ -107,7 +114,8 @@ class _Cuts:
         if cut.get("type", "MonoCut") not in ("MonoCut", "MultiCut", "Cut"):
             raise BadRowError(f"it is a {cut['type']}; save its audio with Lhotse first")
         if reason := (cut.get("custom") or {}).get("_skipme"):
-            return [Excluded(row.origin, f"its _skipme is {reason}", str(cut["id"]))]
+            segments = self._excluded_segments(row)
+            return [ExcludedRow(row.origin, f"its _skipme is {reason}", str(cut["id"]), segments)]
         start_s, supervisions = _time(cut["start"], "start"), cut.get("supervisions") or []
         alone, taken = len(supervisions) <= 1, []
         for each in supervisions:
@@ -135,6 +143,25 @@ class _Cuts:
             _utterance(each | whole, cut["recording"], 0.0, row.origin, self._folder)
             for each in (taken if supervisions else [{"channel": cut.get("channel")}])
         ]
+
+    def _excluded_segments(self, row: Row) -> tuple[Utterance, ...]:
+        """Read an excluded cut for the sake of its groups. A damaged one is no error."""
+        cut = row.cells
+        whole = {"id": cut["id"], "start": 0.0, "duration": 0.0}
+        try:
+            supervisions = [
+                each
+                | whole
+                | {"channel": _shared_channels(cut, each)}
+                | {"custom": cut["custom"] | (each.get("custom") or {})}
+                for each in cut.get("supervisions") or [{}]
+            ]
+            return tuple(
+                _utterance(each, cut["recording"], 0.0, row.origin, self._folder)
+                for each in supervisions
+            )
+        except (BadRowError, KeyError, TypeError, AttributeError):
+            return ()
 
     def never_whole(self) -> Iterator[Problem]:
         for key, (origin, fault) in self._outside.items():

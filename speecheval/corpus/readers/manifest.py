@@ -16,6 +16,7 @@ from speecheval.corpus.readers.times import CUT_MARGIN_S, TableTimes
 from speecheval.corpus.utterance import (
     AUDIO_SUFFIXES,
     Entry,
+    ExcludedRow,
     Utterance,
     channel_index,
     existing,
@@ -29,7 +30,6 @@ from speecheval.io.files import packaged
 from speecheval.io.ids import Place, default_ids
 from speecheval.io.tables import (
     BadRowError,
-    Excluded,
     Problem,
     Row,
     filled_lines,
@@ -125,7 +125,13 @@ def _entry(
     if isinstance(row, Problem):
         return row
     if reason := skip_reason(row):
-        return Excluded(row.origin, reason, columns.label(row, "id"))
+        segments: tuple[Utterance, ...] = ()
+        with suppress(BadRowError):
+            audio = locate(columns.value(row, "audio"), folder)
+            segments = (
+                parse_utterance(row, columns, audio=audio, stretch=(None, None), folder=folder),
+            )
+        return ExcludedRow(row.origin, reason, columns.label(row, "id"), segments)
     try:
         audio = _audio(row, columns, folder)
         stretch = times.read(row, columns.source(row), columns)
