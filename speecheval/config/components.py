@@ -70,6 +70,7 @@ class Components:
         if isinstance(source, FunctionModel):
             return cls(_for_function(config, overrides), source, features, None, padding, placement)
         checked(_ModelKeys, config["model"], "model.")
+        config = _with_whisper_decoder(config, source)
         runtime = config["runtime"]
         taken = {"name", "_target_", *keys_taken(resolve_target(runtime, "runtime"), runtime)}
         unused = [("runtime", key) for key in runtime if key not in taken]
@@ -174,6 +175,17 @@ def build_source(node: Mapping[str, Any]) -> "ModelSource | FunctionModel":
         return function
 
     return configured_function(name, arguments, checked_create)
+
+
+def _with_whisper_decoder(config: Config, source: "ModelSource") -> Config:
+    """Record Whisper's decoder where a config leaves it out, as it is part of a job's identity."""
+    if "decoder" in config["model"] or not hasattr(source, "decoder"):
+        return config
+    from speecheval.models.whisper import WhisperModel
+
+    if isinstance(source, WhisperModel):
+        return config | {"model": config["model"] | {"decoder": source.decoder}}
+    return config
 
 
 def _for_function(config: Config, overrides: Sequence[str]) -> Config:

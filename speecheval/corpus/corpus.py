@@ -45,7 +45,7 @@ class Clip:
         own = self.utterance
         optional = {"audio_track": own.track, "group": own.group}
         return {
-            "audio_filepath": None if is_array(own.audio) else str(own.audio),
+            "audio_filepath": None if is_array(own.audio) else own.audio_name,
             "offset": self.start / self.recording.rate,
             "duration": self.duration_s,
             "channel": own.channel,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from speecheval.masking import mask_credentials
 from speecheval.results.caveats import ran_elsewhere
 from speecheval.results.data_columns import data_columns
 from speecheval.results.schema import SCHEMA_VERSION
@@ -11,6 +12,7 @@ from speecheval.results.secrets import mask_corpus_urls, mask_record
 # Before schema 3, a transducer's chunks ended at quiet spots, and it was given any speech that it
 # had skipped a second time. No setting does that now.
 CHUNK_AND_RETRY = "chunk-and-retry"
+_WHISPER = "speecheval.models.whisper.WhisperModel"
 
 
 def migrate(record: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -31,11 +33,13 @@ def former_defaults(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def migrate_utterances(utterances: list[dict[str, Any]], version: int) -> list[dict[str, Any]]:
-    """Mask the signed URLs that were stored with a corpus's further columns before schema 3."""
+    """Mask the credentials that were stored in further columns and commands before schema 3."""
     if version < 3:
         for utterance in utterances:
             if "meta" in utterance:
                 utterance["meta"] = mask_corpus_urls(utterance["meta"])
+            if (audio := utterance.get("audio_filepath")) and audio.endswith("|"):
+                utterance["audio_filepath"] = mask_credentials(audio)
     return utterances
 
 
@@ -49,7 +53,10 @@ def _from_schema_2(record: Mapping[str, Any]) -> Mapping[str, Any]:
             "segment_s": 0.0,
             "dropped_pause_s": 0.0,
         }
-    return mask_record({**record, "row": added | row})
+    config = record["config"]
+    if (model := config.get("model") or {}).get("_target_") == _WHISPER:
+        config = config | {"model": {"decoder": "transformers"} | model}  # The default back then.
+    return mask_record({**record, "row": added | row, "config": config})
 
 
 def _former_overflow(row: Mapping[str, Any]) -> str | None:

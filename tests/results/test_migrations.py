@@ -133,3 +133,24 @@ def test_an_earlier_normaliser_is_named_until_its_run_is_scored_again():
     assert group.normalizer == "basic@3"
     old, new = group.entries
     assert (new.error, new.row["cer"]) == (old.error, old.row["cer"])
+
+
+WHISPER = {"_target_": "speecheval.models.whisper.WhisperModel"}
+
+
+@SCHEMAS
+def test_a_released_whisper_config_with_no_decoder_keeps_its_former_one(schema):
+    for given, decoder in (({}, "transformers"), ({"decoder": "runtime"}, "runtime")):
+        run = save_released(schema, config={"model": WHISPER | given})
+        assert run.record["config"]["model"]["decoder"] == decoder
+    assert "decoder" not in save_released(schema).record["config"]["model"]
+
+
+def test_a_whisper_config_with_no_decoder_is_the_job_of_the_one_that_runs():
+    record = save_released().record
+
+    def identity(*overrides):
+        config = Components.of(load_config("evaluate", Arguments(["model=whisper", *overrides])))
+        return job_identity({**record, "config": config.config})
+
+    assert identity("~model.decoder") == identity() != identity("model.decoder=transformers")
