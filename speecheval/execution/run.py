@@ -19,6 +19,7 @@ from speecheval.results.failures import would_supersede
 from speecheval.results.run import Run
 from speecheval.results.store import complete
 from speecheval.results.warnings import collect_warnings
+from speecheval.scoring.alignment import require_alignable
 
 OpenSession = Callable[[Job], Session]
 
@@ -65,6 +66,7 @@ def _run(job: Job, open_session: OpenSession | None, reader: Reader | None) -> R
             session.target  # noqa: B018 - A device that cannot run this is refused before the data is read.
         spool = sharded.scratch if sharded else None
         corpus, split = stack.enter_context(load_corpus(job.config["data"], reader, spool))
+        require_alignable(corpus.join(corpus.transcripts({})), session.scoring.normalizer)
         padding = session.components.padding
         if padding.overflow == "error" and session.components.backend:
             durations_s = {name: clip.duration_s for name, clip in corpus.clips.items()}

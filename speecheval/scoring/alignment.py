@@ -1,6 +1,6 @@
 """An utterance's normalised words, and how they pair up."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,7 +14,9 @@ from speecheval.scoring.notation import has_notation, plain_words, settle
 from speecheval.scoring.scripts import mixed_units
 
 # kaldialign fills a whole table, at 20 bytes for each pair of words.
-_MOST_MERGED_PAIRS = 10_000**2
+_MOST_MERGED_WORDS = 10_000
+# A reference that was accepted before a run must still be scored if its hypothesis is longer.
+_MOST_MERGED_HYPOTHESIS_WORDS = 15_000
 
 Pair = tuple[str, str]  # A reference word and the hypothesis's; either may be empty.
 
@@ -102,14 +104,30 @@ def error_kind(pair: Pair) -> str:
     return "S" if ref and hyp else "D" if ref else "I"
 
 
+def require_alignable(transcripts: Iterable[Transcript], normalizer: Normalizer) -> None:
+    """Refuse a reference that is too long for `merge_compounds`, before it is transcribed."""
+    if not normalizer.merge_compounds:
+        return
+    for each in transcripts:
+        if len(each.text or "") <= _MOST_MERGED_WORDS:
+            continue
+        if (words := len(normalize(each, normalizer).reference)) > _MOST_MERGED_WORDS:
+            raise _too_long_to_merge(each.id, words)
+
+
+def _too_long_to_merge(name: str, words: int) -> RequestError:
+    return RequestError(
+        f"normalizer.merge_compounds takes utterances of up to {_MOST_MERGED_WORDS:,} words, and "
+        f"{name} has {words:,}. Score it in segments, or set normalizer.merge_compounds=false."
+    )
+
+
 def _align_compounds(reference: list[str], hypothesis: list[str]) -> list[Pair]:
     import kaldialign
 
-    if len(reference) * len(hypothesis) > _MOST_MERGED_PAIRS:
-        raise RequestError(
-            f"normalizer.merge_compounds takes utterances of up to 10,000 words, and one has "
-            f"{max(len(reference), len(hypothesis)):,}. Score it in segments."
-        )
+    is_long = len(reference) > _MOST_MERGED_WORDS or len(hypothesis) > _MOST_MERGED_HYPOTHESIS_WORDS
+    if is_long and len(reference) * len(hypothesis) > _MOST_MERGED_WORDS**2:
+        raise _too_long_to_merge("one", max(len(reference), len(hypothesis)))
     return kaldialign.align(reference, hypothesis, "", merge_compounds=True)
 
 

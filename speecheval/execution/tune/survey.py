@@ -46,10 +46,12 @@ def _survey(jobs: Sequence[Job], baseline: Job) -> Row:
     from speecheval.evaluation.session import Session
     from speecheval.export.network import TorchNetwork
     from speecheval.runtimes.devices import gpu_count
+    from speecheval.scoring.alignment import require_alignable
 
     with closing(Session(baseline)) as session, load_corpus(baseline.config["data"]) as (corpus, _):
-        model, _ = session.components.network_model("tune"), session.target
         scored = corpus.join(corpus.transcripts({}))
+        require_alignable(scored, session.scoring.normalizer)
+        model, _ = session.components.network_model("tune"), session.target
         texts = [each.text for each in scored if each.text is not None]
         if not texts:
             raise RequestError("tune needs references, to tell what a setting costs in accuracy.")
