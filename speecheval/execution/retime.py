@@ -68,7 +68,7 @@ def retime(baseline: Run, candidate: Run, rounds: int, round_s: float) -> Speedu
         # Which process starts first decides where its memory lies, so that alternates too.
         with _start(runs[number % 2], env) as first, _start(runs[1 - number % 2], env) as second:
             sides = (second, first) if number % 2 else (first, second)
-            layouts = [side.receive() for side in sides]
+            layouts = _plan_one_by_one(sides)
             shortest_s = _SHORTEST_TURN_S / min(run.row["rtf"] for run in runs)
             if not turns:
                 turns = plan_turns(layouts[0], layouts[1], shortest_s)
@@ -113,6 +113,20 @@ def plan_turns(first: Layout, second: Layout, shortest_s: float) -> list[Places]
     return turns
 
 
+def _plan_one_by_one(sides: Sequence[Worker]) -> list[Layout]:
+    """Wait until both sides have loaded, and then let each plan and warm up while the other waits.
+
+    Planning runs the speech detector, whose time is part of every turn.
+    """
+    for side in sides:
+        side.receive()
+    layouts = []
+    for side in sides:
+        side.send("plan")
+        layouts.append(side.receive())
+    return layouts
+
+
 def _take_round(
     sides: Sequence[Worker], turns: Sequence[Places], number: int, limit_s: float | None
 ) -> list[Turn]:
@@ -153,7 +167,7 @@ def _start(run: Run, env: Mapping[str, str]) -> AbstractContextManager[Worker]:
 
 
 def _serve(run: Run, descriptor: int, job: Job) -> Row:
-    """Load and warm up, send the plan's layout, and then time whichever batches are asked for."""
+    """Load, plan and warm up when told to, and then time whichever batches are asked for."""
     from speecheval.evaluation.replay import reopen
 
     # Every round would repeat the run's own warnings about its corpus.
@@ -165,6 +179,8 @@ def _serve(run: Run, descriptor: int, job: Job) -> Row:
     ):
         rate = evaluator.model.sample_rate
         load = corpus.loader(rate)
+        parent.send("loaded")
+        parent.recv()
         batches = evaluator.plan(corpus.lengths(rate), load).batches
         evaluator.warm_up(dict(enumerate(batches)), load)
         parent.send(

@@ -1,14 +1,19 @@
 """Which batches run where and in what order. How long they take is for the benchmark."""
 
 import json
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import groupby
+from multiprocessing import Pipe
 from pathlib import Path
+from unittest.mock import MagicMock, Mock
 
 import pytest
 
 import speecheval
-from speecheval.execution.retime import plan_turns
+from speecheval.execution.retime import _plan_one_by_one, _serve, plan_turns
 from tests.support.cli import read_rows
 from tests.support.corpora import write_text
 
@@ -79,3 +84,33 @@ def test_a_report_retimes_and_changed_weights_are_refused(cli, tiny, tiny_parake
     Path("other").rename("weights")
     with pytest.raises(speecheval.RequestError, match=f"The model of {new.run_id} has changed"):
         speecheval.compare(old, new, retime=True)
+
+
+def test_a_side_plans_only_while_the_other_waits():
+    sides = Mock()
+    sides.old.receive.side_effect = ["loaded", layout("a")]
+    sides.new.receive.side_effect = ["loaded", layout("b")]
+    assert _plan_one_by_one([sides.old, sides.new]) == [layout("a"), layout("b")]
+    assert [name for name, *_ in sides.mock_calls] == [
+        *("old.receive", "new.receive"),
+        *("old.send", "old.receive"),
+        *("new.send", "new.receive"),
+    ]
+
+
+def test_a_worker_plans_only_when_it_is_told_to(monkeypatch):
+    evaluator = MagicMock()
+    evaluator.plan.return_value.batches = []
+    opened = nullcontext((evaluator, Mock()))
+    monkeypatch.setattr("speecheval.evaluation.replay.reopen", Mock(return_value=opened))
+    for name in ("gc", "log"):
+        monkeypatch.setattr(f"speecheval.execution.retime.{name}", Mock())
+    ours, theirs = Pipe()
+    with ThreadPoolExecutor(1) as pool, ours, theirs:
+        served = pool.submit(_serve, MagicMock(), os.dup(theirs.fileno()), Mock())
+        theirs.close()
+        assert ours.recv() == "loaded"
+        assert not evaluator.plan.called
+        ours.send("plan")
+        assert ours.recv() == []
+    assert served.result() == {}
