@@ -18,6 +18,17 @@ from speecheval.tensors import TensorSpec
 OPSET = 20
 
 
+class _TupleInput(nn.Module):
+    """Takes a module's inputs as one tuple, which PyTorch exports more reliably than `*inputs`."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: tuple[Tensor, ...]) -> object:
+        return self.module(*inputs)
+
+
 def export_onnx(
     load: Callable[[], nn.Module],
     inputs: Sequence[TensorSpec],
@@ -50,15 +61,14 @@ def _write(
         {axis: size for axis, size in enumerate(spec.shape) if isinstance(size, str)} or None
         for spec in inputs
     )
-    kinds = [each.kind for each in inspect.signature(module.forward).parameters.values()]
-    if inspect.Parameter.VAR_POSITIONAL in kinds:
-        first = kinds.index(inspect.Parameter.VAR_POSITIONAL)
-        free_axes = (*free_axes[:first], free_axes[first:])
+    arguments: tuple[object, ...] = example
+    if inspect.getfullargspec(module.forward).varargs:
+        module, arguments, free_axes = _TupleInput(module).eval(), (example,), (free_axes,)
     try:
         with quiet_libraries():
             program = torch.onnx.export(
                 module,
-                example,
+                arguments,
                 input_names=[spec.name for spec in inputs],
                 output_names=[spec.name for spec in outputs],
                 dynamic_shapes=free_axes,
