@@ -5,6 +5,8 @@ another from the cache. Its two-dimensional convolution keeps channels in blocks
 The arithmetic is the same, in another order.
 """
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -68,7 +70,8 @@ def _twin(value: ir.Value, splice: Splice, blocked: dict[ir.Value, ir.Value]) ->
         if node and _follows_blocked(value, blocked):
             # An activation between two layers need not leave their layout.
             inputs = [_twin(each, splice, blocked) for each in node.inputs if each]
-            blocked[value] = splice.apply(node.op_type, *inputs, **node.attributes)
+            attributes: dict[str, Any] = dict(node.attributes)
+            blocked[value] = splice.apply(node.op_type, *inputs, **attributes)
         else:
             lifted = splice.apply("Unsqueeze", value, splice.integers(1))
             blocked[value] = splice.apply("Transpose", lifted, perm=_CHANNELS_FIRST)

@@ -116,7 +116,9 @@ def real_trials(tiny, monkeypatch, tmp_path):
 
     def make(*words, peaks_mb=()):
         request, names = Request.of(parse_arguments([*tiny, *words])), range(len(DURATIONS_S))
-        survey = SimpleNamespace(durations_s=dict.fromkeys(names, 1), metric="wer")
+        survey = SimpleNamespace(
+            durations_s=dict.fromkeys(names, 1), utterances=len(names), metric="wer"
+        )
         stopwatch = SimpleNamespace(close=lambda: None, peak_memory_mb=Mock(side_effect=peaks_mb))
         return RealTrials(request, survey, request.baseline(), stopwatch, tmp_path / "notes", inf)
 

@@ -126,7 +126,7 @@ def test_audio_of_the_test_set_is_found_under_another_name_and_format(
         soundfile.write(f"own/{n}.aiff", waveform, 16000, "PCM_24")
         soundfile.write(f"own/other-{n}.wav", waveform[::-1], 16000)
     words = [*tiny, "runtime=onnx", "calibration=own"]
-    assert "only to make a graph for precision=int8" in cli(*words).err
+    assert "only to make a graph for precision=int8" in cli(*words, "precision=fp32").err
     assert "calibrated on 2 utterances of this test set" in cli(*words, "precision=int8").err
     assert "Already done" in cli(*words, "precision=int8", "resume=true").err
     soundfile.write("own/more.wav", babble(1.23), 16000)
