@@ -149,7 +149,7 @@ def test_a_race_that_the_budget_cuts_stops_its_workers(tiny, monkeypatch):
     monkeypatch.setattr(workers, "run_in_child", busy)
     request, setting = Request.of(parse_arguments(tiny)), Setting(("runtime=torch",))
     stopwatch = Stopwatch(request, {"u0": 1.0}, set(), inf)
-    monkeypatch.setattr(stopwatch, "_receive", Mock(side_effect=[(), OutOfTimeError]))
+    monkeypatch.setattr(stopwatch, "_receive", Mock(side_effect=[[None], OutOfTimeError]))
     with pytest.raises(OutOfTimeError):
         stopwatch.race(setting, setting)
     stopwatch.close()

@@ -70,9 +70,8 @@ class _OptimumDecoder(torch.nn.Module):
             own.update(*given[:2], 0), cross.update(*given[2:4], 0)
             hidden, position = given[2].transpose(1, 2).flatten(2), given[4][None]
         cache = transformers.EncoderDecoderCache(own, cross)
-        found = self.model.model.decoder(
-            tokens, encoder_hidden_states=hidden, cache=cache, position_ids=position, use_cache=True
-        )
+        decoder = self.model.model.decoder
+        found = decoder(tokens, None, hidden, cache, position_ids=position, use_cache=True)
         layers = [own.layers[0]] if given[1:] else [own.layers[0], cross.layers[0]]
         return self.model.proj_out(found[0]), *(
             t for each in layers for t in (each.keys, each.values)
