@@ -10,7 +10,8 @@ import numpy as np
 
 from speecheval.corpus.audio import Recording, read
 from speecheval.corpus.checks import open_corpus
-from speecheval.corpus.corpus import Clip, Corpus
+from speecheval.corpus.clip import Clip
+from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.readers.files import Files
 from speecheval.corpus.readers.manifest import Manifest

@@ -7,8 +7,9 @@ from itertools import islice
 from pathlib import Path
 
 from speecheval.console import counted, log
-from speecheval.corpus.clips import find_clips
-from speecheval.corpus.corpus import Clip, Corpus
+from speecheval.corpus.clip import Clip
+from speecheval.corpus.corpus import Corpus
+from speecheval.corpus.find_clips import find_clips
 from speecheval.corpus.group_keys import audio_key
 from speecheval.corpus.groups import form_groups
 from speecheval.corpus.options import CorpusOptions

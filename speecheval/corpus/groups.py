@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from speecheval.console import counted, log
+from speecheval.corpus.clip import Clip
 from speecheval.corpus.group_keys import audio_key, group_names, in_order
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.sampling import take_sample
@@ -18,9 +19,6 @@ from speecheval.io.ids import plain_id
 from speecheval.io.tables import Problem, list_problems
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.normalizers import is_unscored
-
-if TYPE_CHECKING:
-    from speecheval.corpus.corpus import Clip
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +64,7 @@ class Grouping:
             if each.id not in failed
         ]
 
-    def groups(self, usable: Mapping[str, "Clip"]) -> dict[str, SegmentGroup]:
+    def groups(self, usable: Mapping[str, Clip]) -> dict[str, SegmentGroup]:
         """Return the groups, each with those of its segments that passed the checks."""
         groups = {}
         for name, members in self.members.items():
@@ -188,7 +186,7 @@ def _groups_of(entry: Entry) -> set[str | None]:
     return set() if isinstance(entry, Problem) else {entry.group}
 
 
-def _starts_s(clips: Sequence["Clip"]) -> list[float]:
+def _starts_s(clips: Sequence[Clip]) -> list[float]:
     if len({audio_key(clip.utterance) for clip in clips}) == 1:
         return [clip.start / clip.recording.rate for clip in clips]
     return list(accumulate((clip.duration_s for clip in clips[:-1]), initial=0.0))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from speecheval.corpus.corpus import Clip, Corpus
+from speecheval.corpus.clip import Clip
+from speecheval.corpus.corpus import Corpus
 from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.scoring.alignment import Transcript, normalize
 from speecheval.scoring.faults import FAULTS, find_faults

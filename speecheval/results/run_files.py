@@ -8,7 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from speecheval.corpus.corpus import Clip, Corpus
+from speecheval.corpus.clip import Clip
+from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.groups import join_missed_speech
 from speecheval.io.ids import plain_id
 from speecheval.io.nist import ctm_line

@@ -12,8 +12,8 @@ from pathlib import Path
 from speecheval.console import counted, progress
 from speecheval.corpus.arrays import inspect_array
 from speecheval.corpus.audio import Recording, inspect
+from speecheval.corpus.clip import Clip
 from speecheval.corpus.compressed import AudioError, require_track
-from speecheval.corpus.corpus import Clip
 from speecheval.corpus.group_keys import audio_key
 from speecheval.corpus.levels import channels_cancel
 from speecheval.corpus.options import CorpusOptions

@@ -1,0 +1,66 @@
+"""The stretch of audio that one utterance covers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from speecheval.corpus.audio import Recording, read, resample
+from speecheval.corpus.compressed import AudioError
+from speecheval.corpus.utterance import Utterance, is_array
+from speecheval.errors import SpeechevalError
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """An utterance's exact place in its recording, in that recording's frames."""
+
+    utterance: Utterance
+    recording: Recording
+    start: int
+    frames: int
+
+    @property
+    def duration_s(self) -> float:
+        return self.frames / self.recording.rate
+
+    @property
+    def is_whole(self) -> bool:
+        return self.frames == self.recording.frames
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.utterance.channel is None and self.recording.channels > 1
+
+    def audio_fields(self) -> dict[str, Any]:
+        """Say where the audio lies, and in which group, as the columns of a manifest."""
+        own = self.utterance
+        optional = {"audio_track": own.track, "group": own.group}
+        return {
+            "audio_filepath": None if is_array(own.audio) else own.audio_name,
+            "offset": self.start / self.recording.rate,
+            "duration": self.duration_s,
+            "channel": own.channel,
+            **{key: value for key, value in optional.items() if value is not None},
+        }
+
+    def samples(self, rate: int) -> int:
+        return (2 * self.frames * rate + self.recording.rate) // (2 * self.recording.rate)
+
+    def load(self, rate: int, start: int, samples: int) -> np.ndarray:
+        """Return exactly `samples` mono samples from `start`, both counted at `rate`."""
+        own_rate, via_rate = self.recording.rate, self.utterance.via_rate
+        first = start * own_rate // rate
+        last = -(-(start + samples) * own_rate // rate)
+        if start + samples == self.samples(rate) or last > self.frames:
+            last = self.frames
+        try:
+            audio = read(self.recording, self.start + first, last - first, self.utterance.channel)
+        except (AudioError, OSError, RuntimeError) as error:
+            raise SpeechevalError(
+                f"{self.utterance.audio_name} can no longer be read: {error}"
+            ) from error
+        if via_rate and via_rate < min(own_rate, rate):
+            audio, own_rate = resample(audio, own_rate, via_rate), via_rate
+        audio = resample(audio, own_rate, rate)[:samples]
+        return audio if len(audio) == samples else np.pad(audio, (0, samples - len(audio)))
