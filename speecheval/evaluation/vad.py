@@ -39,6 +39,9 @@ _CERTAIN = 0.995
 # Noise or distortion makes the detector unsure. So audio with at least this share of the certain
 # speech's power needs less: the first probability at its peak, or the second over a long stretch.
 _LOUD_POWER_SHARE, _LIKELY_PEAK, _MASKED_MEAN = 0.5, 0.9, 0.15
+# A quiet or distant speaker has at least this many times the power of the background within 3 s.
+# Voices in a crowd are part of that background.
+_PROMINENCE, _BACKGROUND_FRAMES = 8.0, 94
 # Where less than this share of a recording is found to be speech, the detector may not know its
 # kind of voice, such as singing. Power alone then tells speech from a pause.
 _UNFAMILIAR_SPEECH_SHARE = 0.1
@@ -67,7 +70,7 @@ class SpeechDetector:
     ) -> Mapping[Chunk, list[Span]]:
         """Return the speech in each stretch, in seconds from the start of its utterance.
 
-        Unless `only_certain` is set, audio that may be speech and is as loud as speech counts too.
+        Unless `only_certain` is set, audio that may be speech counts too, if it is loud enough.
         """
         if not stretches:
             return {}
@@ -185,14 +188,20 @@ def _speech_reaching(peak: float, probabilities: np.ndarray) -> list[slice]:
 def _with_doubtful_speech(
     certain: Sequence[slice], probabilities: np.ndarray, power: np.ndarray
 ) -> list[slice]:
-    """Add to the certain speech whatever is about as loud and may be speech too."""
+    """Add what may be speech, if it is as loud as certain speech or far above the background."""
     speech_power = np.concatenate([power[frames] for frames in certain])
     least_power = _LOUD_POWER_SHARE * speech_power.mean()
     is_unfamiliar = len(speech_power) < _UNFAMILIAR_SPEECH_SHARE * len(power)
+    possible = _speech_reaching(0, probabilities)
+    is_background = np.ones(len(power), bool)
+    for frames in possible:
+        is_background[frames] = False
     speech = [
         frames
-        for frames in _speech_reaching(_LIKELY_PEAK, probabilities)
-        if probabilities[frames].max() >= _CERTAIN or power[frames].mean() >= least_power
+        for frames in possible
+        if (peak := probabilities[frames].max()) >= _CERTAIN
+        or (peak >= _LIKELY_PEAK and power[frames].mean() >= least_power)
+        or _is_prominent(frames, power, is_background)
     ]
     bounded = [slice(0, 0), *speech, slice(len(power), len(power))]
     pauses = (slice(before.stop, after.start) for before, after in pairwise(bounded))
@@ -204,6 +213,13 @@ def _with_doubtful_speech(
         and (is_unfamiliar or probabilities[pause].mean() >= _MASKED_MEAN)
     ]
     return sorted([*speech, *masked], key=lambda frames: frames.start)
+
+
+def _is_prominent(frames: slice, power: np.ndarray, is_background: np.ndarray) -> bool:
+    """Tell whether these frames are far louder than the background around them."""
+    nearby = slice(max(0, frames.start - _BACKGROUND_FRAMES), frames.stop + _BACKGROUND_FRAMES)
+    background = power[nearby][is_background[nearby]]
+    return not background.size or power[frames].mean() > _PROMINENCE * np.median(background)
 
 
 @cache

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import soundfile
 import soxr
 
 from speecheval.batching.plan import Chunk
@@ -69,16 +70,38 @@ def test_a_pause_as_loud_as_speech_may_hide_speech(monkeypatch, probability, lev
     assert find_speech(samples) == (sorted([*certain, Span(4, 8)]) if is_speech else certain)
 
 
-@pytest.mark.parametrize(("level", "is_speech"), [(0.9, True), (0.3, False)])
-def test_a_likely_voice_counts_unless_it_is_in_the_background(monkeypatch, level, is_speech):
-    class Likely:
+@pytest.mark.parametrize(
+    ("probability", "level", "background", "is_speech"),
+    [
+        pytest.param(0.97, 0.9, 0.5, True, id="as loud as the speaker"),
+        pytest.param(0.97, 0.3, 0.2, False, id="in a crowd"),
+        pytest.param(0.97, 0.1, 0.02, True, id="distant"),
+        pytest.param(0.6, 0.1, 0, True, id="quiet, on a silent line"),
+    ],
+)
+def test_a_doubtful_voice_counts_unless_it_is_in_the_background(
+    monkeypatch, probability, level, background, is_speech
+):
+    class Doubtful:
         def audio_forward(self, waveform):
-            return np.repeat([1, 0, 0.97, 0], 125)
+            return np.repeat([1, 0, probability, 0], 125)
 
-    monkeypatch.setattr(vad, "_load_model", Likely)
-    levels = np.repeat([1, 0, level, 0], 4 * RATE)
+    monkeypatch.setattr(vad, "_load_model", Doubtful)
+    levels = np.repeat([1, background, level, background], 4 * RATE)
     speech = find_speech(np.random.default_rng(0).normal(size=len(levels)) * levels)
     assert speech == ([Span(0, 4), Span(8, 12)] if is_speech else [Span(0, 4)])
+
+
+def test_every_phrase_of_a_telephone_call_is_found(corpora):
+    samples, rate = soundfile.read(next(corpora.glob("stm_call/*.sph")), dtype="float32")
+    lines = next(corpora.glob("stm_call/*.stm")).read_text().splitlines()
+    phrases = [line.split() for line in lines if not line.startswith(";;")]
+    agent = [(float(each[3]), float(each[4])) for each in phrases if each[1] == "B"]
+    speech = find_speech(samples[:, 1], rate)
+    assert len(agent) == 7
+    for start_s, end_s in agent:
+        found_s = sum(max(0, min(end_s, s.end_s) - max(start_s, s.start_s)) for s in speech)
+        assert found_s > 0.7 * (end_s - start_s)
 
 
 def test_shards_scan_each_block_once_and_find_the_same_speech(tmp_path):
