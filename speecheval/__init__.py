@@ -9,7 +9,7 @@ from speecheval.api.scoring import compare, score
 from speecheval.corpus.utterance import Utterance
 from speecheval.errors import RequestError, SpeechevalError, UnsupportedError
 from speecheval.io.tables import Problem
-from speecheval.models.ctc_model import CtcModel
+from speecheval.loaders.pytorch.ctc_model import CtcModel
 from speecheval.telemetry import switch_off_telemetry
 
 # The imports above load none of the libraries that report usage.

@@ -131,8 +131,8 @@ def tiny(tiny_parakeet, tiny_corpus):
 @pytest.fixture(scope="session")
 def published():
     """`published(hub_id)` returns the checkpoint's folder, or skips if the hub refuses it."""
-    from speecheval.models.hub import find_checkpoint
-    from speecheval.models.snapshots import HubError
+    from speecheval.loaders.hub import find_checkpoint
+    from speecheval.loaders.snapshots import HubError
 
     def find(name):
         try:

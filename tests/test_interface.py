@@ -16,9 +16,9 @@ import yaml
 
 import speecheval
 from speecheval.bench import store as bench_store
+from speecheval.compare.comparison import Comparison
 from speecheval.features.config import PRESETS
 from speecheval.features.front_end import FrontEnd
-from speecheval.report.comparison import Comparison
 from speecheval.results.identity import flatten
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
 from tests.support.cli import ROOT, read_rows
@@ -152,12 +152,12 @@ from pathlib import Path
 
 import torch
 
-from speecheval.cache import content_digest
-from speecheval.decoding.vocabulary import Vocabulary
+from speecheval.io.cache import content_digest
+from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.features.config import PRESETS
 from speecheval.lengths import LengthRule, measure_rule
-from speecheval.models.base import Card, Model, cached_card
-from speecheval.models.ctc_network import ctc_network
+from speecheval.architectures.base import Card, Model, cached_card
+from speecheval.architectures.ctc.network import ctc_network
 
 
 class Net(torch.nn.Module):

@@ -8,6 +8,7 @@ import soundfile
 import torch
 
 import speecheval
+from speecheval.architectures.profiles import build_profiles
 from speecheval.batching.padding import Padding
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.components import load_corpus
@@ -16,7 +17,6 @@ from speecheval.config.job import Job
 from speecheval.evaluation.session import Session
 from speecheval.export.precision import in_precision
 from speecheval.features.front_end import FrontEnd
-from speecheval.models.profiles import build_profiles
 from speecheval.runtimes.check import TOLERANCES
 from tests.support import families, transducers
 from tests.support.networks import load_model, scorer

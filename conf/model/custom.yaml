@@ -1,5 +1,5 @@
 name: custom
-_target_: speecheval.models.custom.CustomModel
+_target_: speecheval.loaders.pytorch.loader.CustomModel
 path: ??? # A checkpoint, a .safetensors file or a torch.export .pt2 file.
 network: {} # Your module's _target_ and its arguments.
 vocabulary: ???

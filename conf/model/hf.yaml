@@ -1,5 +1,5 @@
 name: hf
-_target_: speecheval.models.hf.HfModel
+_target_: speecheval.loaders.hf.loader.HfModel
 path: ???
 revision: null
 adapter: null # A peft adapter: a subfolder, a folder or a hub id. Or none. By default, the checkpoint's own.

@@ -1,5 +1,5 @@
 name: nemo
-_target_: speecheval.models.nemo.NemoModel
+_target_: speecheval.loaders.nemo.loader.NemoModel
 path: ??? # A .nemo file, a hub id, or a name from NeMo's catalogue.
 revision: null
 head: null # ctc or transducer. A hybrid model runs its CTC head by default.

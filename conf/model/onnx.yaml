@@ -1,5 +1,5 @@
 name: onnx
-_target_: speecheval.models.onnx.OnnxModel
+_target_: speecheval.loaders.onnx.loader.OnnxModel
 default_runtime: onnx
 path: ??? # A folder, an .onnx file or a hub id.
 revision: null

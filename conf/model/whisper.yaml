@@ -1,5 +1,5 @@
 name: whisper
-_target_: speecheval.models.whisper.WhisperModel
+_target_: speecheval.loaders.hf.whisper.WhisperModel
 path: openai/whisper-tiny
 revision: null
 adapter: null # A peft adapter: a subfolder of the checkpoint, a folder or a hub id. Or none. By default, the checkpoint's own.

@@ -25,7 +25,7 @@ import numpy as np
 from tabulate import tabulate
 
 import speecheval
-from speecheval.report.comparison import Comparison
+from speecheval.compare.comparison import Comparison
 
 SPINS = {"speecheval's choice": {}, "OpenMP's default": {"GOMP_SPINCOUNT": "300000"}}
 WIDTH, SAMPLES_PER_FRAME = 1024, 160

@@ -28,10 +28,10 @@ import soundfile
 from tabulate import tabulate
 
 import speecheval
+from speecheval.compare.speedup import batch_seconds
 from speecheval.corpus.readers.librispeech import LibriSpeech
+from speecheval.loaders.hub import find_checkpoint
 from speecheval.measure.machine import cpu_features, cpu_name, library_versions, usable_cores
-from speecheval.models.hub import find_checkpoint
-from speecheval.report.speedup import batch_seconds
 from speecheval.results.run import Run
 from speecheval.runtimes.openvino.backend import has_bf16
 from speecheval.scoring.alignment import Transcript

@@ -67,7 +67,7 @@ def operations(folder: Path, lengths: Sequence[int]) -> float:
     import transformers
     from torch.utils.flop_counter import FlopCounterMode
 
-    from speecheval.models.hf import translate_front_end, wrap_network
+    from speecheval.loaders.hf.loader import translate_front_end, wrap_network
 
     extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
     front_end = translate_front_end(extractor.to_dict())

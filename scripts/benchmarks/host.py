@@ -25,12 +25,12 @@ import soundfile
 import torch
 from tabulate import tabulate
 
+from speecheval.architectures.base import Card, Model
+from speecheval.architectures.ctc.network import ctc_network
+from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.batching.padding import Padding
-from speecheval.decoding.vocabulary import Vocabulary
 from speecheval.features.config import PRESETS
 from speecheval.lengths import LengthRule
-from speecheval.models.base import Card, Model
-from speecheval.models.ctc_network import ctc_network
 from speecheval.runtimes.base import RuntimeLabel, Target
 from speecheval.runtimes.devices import Device
 
@@ -120,8 +120,9 @@ def open_pass(
         recognizer = ctc.CtcRecognizer(Setup(spec, network, device))
         batches = recognizer.plan(lengths, Padding(), BATCH_SIZE).batches
         return lambda: run_pass(batches, load, recognizer)
+    from speecheval.architectures import recognizer as base
+    from speecheval.architectures.ctc import recognizer as ctc
     from speecheval.evaluation.evaluator import Evaluator
-    from speecheval.evaluation.recognizers import base, ctc
     from speecheval.evaluation.settings import Settings
 
     path = torch.from_numpy(np.stack([best, np.zeros(best.shape)])).float()

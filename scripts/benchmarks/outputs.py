@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from speecheval.architectures.frames import FrameRecognizer
+from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.batching.plan import Chunk, Plan
-from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.evaluation.recognizers.frames import FrameRecognizer
 
 
 class Output(NamedTuple):

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from speecheval import Result, load_results
-from speecheval.report.speedup import batch_seconds
+from speecheval.compare.speedup import batch_seconds
 
 ROOT = Path(__file__).parents[2]
 

@@ -23,8 +23,8 @@ from turns import (
     speecheval_contender,
 )
 
+from speecheval.loaders.hub import find_checkpoint
 from speecheval.measure.machine import cpu_features, cpu_name, usable_cores
-from speecheval.models.hub import find_checkpoint
 
 
 def onnx_asr_contender(export: Path, threads: int, size: int) -> Transcribe:

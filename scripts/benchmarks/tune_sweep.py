@@ -21,7 +21,7 @@ from turns import by_length, spread_groups
 import speecheval
 from speecheval.config.arguments import parse_arguments
 from speecheval.errors import UnsupportedError
-from speecheval.execution.tune.request import Request
+from speecheval.tune.request import Request
 
 SIZES, FINALISTS = (1, 4, 16), 2
 

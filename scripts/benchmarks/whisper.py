@@ -16,8 +16,8 @@ from tabulate import tabulate
 from turns import RATE, Transcribe, in_batches, race, read_groups, speecheval_contender
 
 import speecheval
+from speecheval.loaders.hub import find_checkpoint
 from speecheval.measure.machine import cpu_features, cpu_name, usable_cores
-from speecheval.models.hub import find_checkpoint
 
 PROMPT = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
 

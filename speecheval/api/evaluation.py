@@ -12,8 +12,8 @@ from speecheval.config.arguments import Arguments, override_key, parse_arguments
 from speecheval.console import log
 from speecheval.corpus.utterance import Utterance
 from speecheval.errors import RequestError, masking_errors
+from speecheval.loaders.pytorch.ctc_model import CtcModel
 from speecheval.measure.spinning import short_spins
-from speecheval.models.ctc_model import CtcModel
 
 if TYPE_CHECKING:
     import datasets

@@ -12,8 +12,8 @@ from speecheval.config.arguments import Arguments
 from speecheval.errors import RequestError
 
 if TYPE_CHECKING:
-    from speecheval.report.candidates import Source
-    from speecheval.report.comparison import Comparison
+    from speecheval.compare.candidates import Source
+    from speecheval.compare.comparison import Comparison
     from speecheval.scoring.formats.detection import Format
     from speecheval.scoring.matching import Texts
     from speecheval.scoring.normalizers import Normalizer
@@ -102,11 +102,11 @@ def compare(
     transcripts, as a file or a mapping from id to text. `margin` is the rise in error that is
     accepted, as a fraction or as text such as `"0.2%"`. The result's `passed` sums up the gates.
     """
+    from speecheval.compare.candidates import Rescoring, find_source
+    from speecheval.compare.comparing import compare_all
+    from speecheval.compare.criteria import CriteriaKeys
+    from speecheval.compare.retime import RetimeKeys
     from speecheval.config.objects import checked
-    from speecheval.execution.comparing import compare_all
-    from speecheval.execution.retime import RetimeKeys
-    from speecheval.report.candidates import Rescoring, find_source
-    from speecheval.report.criteria import CriteriaKeys
     from speecheval.results.store import Store
     from speecheval.scoring.matching import Texts, as_texts
 

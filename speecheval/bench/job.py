@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from speecheval.bench.against_config import against_config
 from speecheval.bench.options import Options
 from speecheval.bench.store import RUNTIME_KEYS, BenchStore
-from speecheval.config.against import against_config
 from speecheval.config.components import Components
 from speecheval.config.compose import Config, allow_imports_from
 from speecheval.config.job import Job, describe_failure
@@ -75,7 +75,7 @@ def _options(job: Job) -> Options:
 def _side(parts: Components, options: Options) -> "Side":
     from speecheval.bench.runner import Side
     from speecheval.bench.subject import Subject
-    from speecheval.models.onnx import OnnxModel
+    from speecheval.loaders.onnx.loader import OnnxModel
     from speecheval.runtimes.abilities import CapturesGraphs
 
     target = parts.target()

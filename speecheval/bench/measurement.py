@@ -16,10 +16,10 @@ from speecheval.errors import RequestError
 from speecheval.measure.drift import Drift, find_drift, find_growth
 from speecheval.measure.memory import forget_peak, peak_rss_mb, rss_mb
 from speecheval.measure.timings import latency_columns
-from speecheval.profiling.operators import OperatorProfile
-from speecheval.profiling.profilers import profile_runtime
 from speecheval.runtimes.base import implementation_of
 from speecheval.runtimes.check import check_outputs
+from speecheval.runtimes.profiling.operators import OperatorProfile
+from speecheval.runtimes.profiling.profilers import profile_runtime
 
 _PROFILED_INFERENCES = 5
 

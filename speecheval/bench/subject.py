@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from speecheval.architectures.base import ENCODER, Model, ModelSpec
+from speecheval.architectures.input_layout import InputLayout
 from speecheval.bench.audio import AudioLength, stated_length, waveform_length
 from speecheval.bench.options import Options
 from speecheval.bench.sizes import by_name, choose_sizes, dim_key
@@ -13,10 +15,8 @@ from speecheval.bench.workload import Arrays, Workload, from_files, seeded
 from speecheval.errors import RequestError, suggestion
 from speecheval.export.graph import read_graph
 from speecheval.export.network import Network
-from speecheval.models.base import ENCODER, Model, ModelSpec
-from speecheval.models.folder import read_network
-from speecheval.models.input_layout import InputLayout
-from speecheval.models.onnx_files import find_graphs
+from speecheval.loaders.onnx.files import find_graphs
+from speecheval.loaders.onnx.folder import read_network
 
 T = TypeVar("T")
 

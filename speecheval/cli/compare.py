@@ -9,19 +9,19 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from speecheval.cli.summary import subset_lines, text_table
+from speecheval.compare.candidates import Rescoring, Source, find_candidates, find_source
+from speecheval.compare.comparing import compare_all
+from speecheval.compare.comparison import Comparison
+from speecheval.compare.criteria import CriteriaKeys
+from speecheval.compare.divergence import Trace
+from speecheval.compare.retime import RetimeKeys
 from speecheval.config.analysis import listed
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
 from speecheval.config.objects import build, checked, open_store
 from speecheval.console import log
-from speecheval.execution.comparing import compare_all
-from speecheval.execution.retime import RetimeKeys
 from speecheval.io.files import to_json
 from speecheval.measure.contention import is_contended
-from speecheval.report.candidates import Rescoring, Source, find_candidates, find_source
-from speecheval.report.comparison import Comparison
-from speecheval.report.criteria import CriteriaKeys
-from speecheval.report.divergence import Trace
 from speecheval.report.names import short_names
 from speecheval.report.settings import varying
 from speecheval.report.wording import (

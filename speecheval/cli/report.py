@@ -8,14 +8,14 @@ from typing import Annotated
 from msgspec import Meta
 
 from speecheval.bench.table import bench_table
+from speecheval.compare.criteria import CriteriaKeys
+from speecheval.compare.retime import RetimeKeys
 from speecheval.config.analysis import AnalysisKeys, listed
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
 from speecheval.config.objects import checked, open_store
 from speecheval.errors import RequestError
-from speecheval.execution.retime import RetimeKeys
 from speecheval.io.overwrite import refuse_to_overwrite
-from speecheval.report.criteria import CriteriaKeys
 from speecheval.report.files import Contents
 from speecheval.report.folder import FILE_NAMES, TABLES
 from speecheval.report.selection import ReportRequest, make_report

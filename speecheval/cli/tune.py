@@ -7,10 +7,10 @@ from dataclasses import asdict
 from speecheval.cli.summary import text_table
 from speecheval.config.arguments import Arguments
 from speecheval.console import counted
-from speecheval.execution.tune.request import Request
-from speecheval.execution.tune.tuning import Candidate, Tuning, tune
 from speecheval.io.files import to_json
 from speecheval.report.wording import percent, points
+from speecheval.tune.request import Request
+from speecheval.tune.tuning import Candidate, Tuning, tune
 
 _ALWAYS_LISTED = ("chosen", "failed", "over_limit")
 

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
+from speecheval.architectures.function.model import FunctionModel, configured_function
+from speecheval.architectures.generative.model import GenerativeModel
 from speecheval.batching.padding import Padding
 from speecheval.config.compose import Config
 from speecheval.config.job import Placement, overridden_keys
@@ -22,11 +24,9 @@ from speecheval.errors import RequestError, UnsupportedError
 from speecheval.features.config import FeatureChoice
 from speecheval.io.files import packaged
 from speecheval.measure.machine import usable_cores
-from speecheval.models.function import FunctionModel, configured_function
-from speecheval.models.generative import GenerativeModel
 
 if TYPE_CHECKING:
-    from speecheval.models.base import AnyModel, Model, ModelSource
+    from speecheval.architectures.base import AnyModel, Model, ModelSource
     from speecheval.runtimes.base import Backend, Target
 
 # A function uses none of these. The first kind would change a network's transcripts.
@@ -103,8 +103,8 @@ class Components:
         return Target(device, asked.precision, asked.threads or usable_cores())
 
     def model(self) -> "AnyModel":
+        from speecheval.architectures.calibration import with_calibration
         from speecheval.export.network import TorchNetwork
-        from speecheval.models.calibration import with_calibration
 
         model = self.source.load(self.features)
         if isinstance(model, FunctionModel | GenerativeModel):
@@ -181,7 +181,7 @@ def _with_whisper_decoder(config: Config, source: "ModelSource") -> Config:
     """Record Whisper's decoder where a config leaves it out, as it is part of a job's identity."""
     if "decoder" in config["model"] or not hasattr(source, "decoder"):
         return config
-    from speecheval.models.whisper import WhisperModel
+    from speecheval.loaders.hf.whisper import WhisperModel
 
     if isinstance(source, WhisperModel):
         return config | {"model": config["model"] | {"decoder": source.decoder}}

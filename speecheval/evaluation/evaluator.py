@@ -14,31 +14,31 @@ from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from speecheval.architectures.base import AnyModel, Model
+from speecheval.architectures.generative.model import GenerativeModel
+from speecheval.architectures.hypothesis import Hypothesis
+from speecheval.architectures.opening import Loaded, load_recognizer
+from speecheval.architectures.recognizer import Decoding, NotFiniteError
+from speecheval.architectures.words import wordless_spans
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Chunk, Plan
 from speecheval.batching.prefetch import Loader, prefetch
 from speecheval.batching.shards import WHOLE, Shard
 from speecheval.console import log, progress
-from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.decoding.words import wordless_spans
+from speecheval.corpus.vad import SpeechDetector
 from speecheval.errors import UnsupportedError
 from speecheval.evaluation.joining import frame_spec
 from speecheval.evaluation.journal import Journal
 from speecheval.evaluation.probe import probe_padding
-from speecheval.evaluation.recognizers import Loaded, load_recognizer
-from speecheval.evaluation.recognizers.base import Decoding, NotFiniteError
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, Outcome
 from speecheval.evaluation.schedule import open_schedule
 from speecheval.evaluation.settings import Settings
-from speecheval.evaluation.vad import SpeechDetector
 from speecheval.io.files import compute_digest
 from speecheval.measure.clock import HostTimer, StageClock, Timer
 from speecheval.measure.contention import ContentionMeter
 from speecheval.measure.machine import describe_machine, library_versions, usable_cores
 from speecheval.measure.memory import peak_rss_mb
 from speecheval.measure.timings import BatchTiming
-from speecheval.models.base import AnyModel, Model
-from speecheval.models.generative import GenerativeModel
 from speecheval.runtimes.base import Backend, Target, activate
 from speecheval.runtimes.devices import Device
 

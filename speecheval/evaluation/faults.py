@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.corpus.clip import Clip
 from speecheval.corpus.corpus import Corpus
-from speecheval.decoding.hypothesis import Hypothesis
 from speecheval.scoring.alignment import Transcript, normalize
 from speecheval.scoring.faults import FAULTS, find_faults
 from speecheval.scoring.normalizers import Normalizer

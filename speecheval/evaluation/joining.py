@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
+from speecheval.architectures.base import AnyModel, Model, ModelSpec
+from speecheval.architectures.ctc.search import join_hypotheses
+from speecheval.architectures.hypothesis import Hypothesis
+from speecheval.architectures.text_seams import join_in_order, trim_overlap
+from speecheval.architectures.transducer.seams import join_at_seams
+from speecheval.architectures.words import timed_words
 from speecheval.batching.plan import Chunk
 from speecheval.batching.segments import Span
-from speecheval.decoding.ctc import join_hypotheses
-from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.decoding.seams import join_at_seams
-from speecheval.decoding.text_seams import join_in_order, trim_overlap
-from speecheval.decoding.words import timed_words
 from speecheval.evaluation.records import BatchRecord
 from speecheval.io.nist import Word
-from speecheval.models.base import AnyModel, Model, ModelSpec
 
 _Part = tuple[Chunk, Hypothesis]
 

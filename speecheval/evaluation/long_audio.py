@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from speecheval.architectures.base import AnyModel
 from speecheval.batching.segments import Span
 from speecheval.corpus.corpus import Corpus
 from speecheval.evaluation.joining import Joined
 from speecheval.evaluation.missed_speech import find_missed_speech
-from speecheval.models.base import AnyModel
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
+from speecheval.architectures.base import AnyModel
+from speecheval.architectures.words import wordless_spans
 from speecheval.batching.plan import Chunk
 from speecheval.batching.segments import Span
 from speecheval.corpus.corpus import Corpus
-from speecheval.decoding.words import wordless_spans
+from speecheval.corpus.vad import SpeechDetector
 from speecheval.evaluation.joining import Joined, frame_spec
-from speecheval.evaluation.vad import SpeechDetector
 from speecheval.measure.machine import usable_cores
-from speecheval.models.base import AnyModel
 
 # Anything shorter is more likely the edge of a neighbouring word than a word of its own.
 _SHORTEST_SPEECH_S = 0.25

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from speecheval.architectures.frames import FrameRecognizer
+from speecheval.architectures.hypothesis import Hypothesis
+from speecheval.architectures.recognizer import Recognizer
 from speecheval.batching.plan import Batch, Chunk, Plan
 from speecheval.console import log
-from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.evaluation.recognizers.base import Recognizer
-from speecheval.evaluation.recognizers.frames import FrameRecognizer
 from speecheval.export.graph import DYNAMIC_RECIPE
 
 PROBED_UTTERANCES = 3

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from torch import Tensor
 
+from speecheval.architectures.base import ENCODER
+from speecheval.architectures.recognizer import NetworkRecognizer, Recognizer
 from speecheval.batching.plan import Batch
-from speecheval.evaluation.recognizers.base import NetworkRecognizer, Recognizer
-from speecheval.models.base import ENCODER
-from speecheval.profiling.operators import OperatorProfile
-from speecheval.profiling.profilers import profile_runtime
+from speecheval.runtimes.profiling.operators import OperatorProfile
+from speecheval.runtimes.profiling.profilers import profile_runtime
 
 MAX_BATCHES = 8
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from speecheval.decoding.hypothesis import Hypothesis
+from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.measure.timings import BatchTiming
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from speecheval.architectures.base import AnyModel, Model, ModelSource
+from speecheval.architectures.function.model import FunctionModel, Transcribe, live_function
 from speecheval.batching.shards import WHOLE, Shard
 from speecheval.config.components import Components
 from speecheval.config.compose import allow_imports_from
@@ -25,10 +27,8 @@ from speecheval.export.network import TorchNetwork
 from speecheval.export.precision import CONVERSION_VERSIONS
 from speecheval.features.config import FeatureChoice
 from speecheval.io.cache import remembered_sha256
-from speecheval.models.base import AnyModel, Model, ModelSource
-from speecheval.models.ctc_model import CtcModel
-from speecheval.models.function import FunctionModel, Transcribe, live_function
-from speecheval.models.live import describe_live, fingerprint
+from speecheval.loaders.pytorch.ctc_model import CtcModel
+from speecheval.loaders.pytorch.live import describe_live, fingerprint
 from speecheval.results.data_columns import data_columns
 from speecheval.results.failures import superseded_runs
 from speecheval.results.identity import job_identity

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, cast
 
+from speecheval.architectures.base import AnyModel, Model
 from speecheval.console import log
 from speecheval.corpus.audio import RESAMPLER
 from speecheval.corpus.corpus import Corpus
@@ -15,7 +16,6 @@ from speecheval.evaluation.long_audio import describe_long_audio
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement
 from speecheval.io.nist import Word
 from speecheval.measure.timings import Pass, batch_records, covered_s, median_pass, speed_columns
-from speecheval.models.base import AnyModel, Model
 from speecheval.results.run_files import run_files
 from speecheval.results.schema import Row
 from speecheval.scoring.alignment import Transcript

@@ -6,21 +6,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from speecheval.architectures.base import ENCODER, Model
+from speecheval.architectures.profiles import build_profiles
+from speecheval.architectures.targets import plan_targets
+from speecheval.architectures.transducer.fused_step import has_nemos_names, write_fused
+from speecheval.architectures.transducer.steps import FUSED
 from speecheval.config.components import Components
 from speecheval.config.compose import Config
 from speecheval.config.objects import checked
 from speecheval.console import log
 from speecheval.errors import RequestError, SpeechevalError, first_line
-from speecheval.evaluation.targets import plan_targets
 from speecheval.export.network import HasReferences
 from speecheval.export.precision import network_in_precision
 from speecheval.io.files import new_folder
+from speecheval.loaders.onnx.folder import copy_graph, describe_in, graph_path, save_references
 from speecheval.measure.machine import cpu_kind
-from speecheval.models.base import ENCODER, Model
-from speecheval.models.folder import copy_graph, describe_in, graph_path, save_references
-from speecheval.models.fused_step import has_nemos_names, write_fused
-from speecheval.models.profiles import build_profiles
-from speecheval.models.steps import FUSED
 from speecheval.runtimes.abilities import BuildsAhead, BuildsEngines, HasNativeFormat
 from speecheval.runtimes.base import Target
 from speecheval.runtimes.check import TOLERANCES

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from speecheval.compare.systems import why_not_comparable
 from speecheval.console import log
 from speecheval.report.names import short_names
 from speecheval.report.settings import format_setting, varying
-from speecheval.report.systems import why_not_comparable
 from speecheval.results.identity import job_identity
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting

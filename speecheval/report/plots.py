@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from speecheval.compare.speedup import batch_seconds
 from speecheval.report.drawing import (
     WIDTH_IN,
     Point,
@@ -23,7 +24,6 @@ from speecheval.report.drawing import (
     scale,
     shorten,
 )
-from speecheval.report.speedup import batch_seconds
 from speecheval.report.study import Entry, Study, pareto_front
 from speecheval.results.caveats import accuracy_mark, mark_notes, speed_mark
 

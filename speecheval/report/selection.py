@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from speecheval.compare.criteria import Criteria
+from speecheval.compare.speedup import Retimer
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.report.criteria import Criteria
 from speecheval.report.files import Contents, write_report
 from speecheval.report.grid import build_grid, latest_in_each_cell
 from speecheval.report.names import model_names
-from speecheval.report.speedup import Retimer
 from speecheval.report.study import build_study
 from speecheval.results.failures import describe_failed, split_current, standing_failures
 from speecheval.results.run import Run

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from speecheval.compare.comparison import Change, Comparison, compare, list_changes, settle_metric
+from speecheval.compare.criteria import Criteria
+from speecheval.compare.speedup import Retimer, batch_seconds
+from speecheval.compare.systems import System, read_system, scored_row
 from speecheval.measure.contention import is_contended
-from speecheval.report.comparison import Change, Comparison, compare, list_changes, settle_metric
-from speecheval.report.criteria import Criteria
 from speecheval.report.grid import build_grid
-from speecheval.report.speedup import Retimer, batch_seconds
-from speecheval.report.systems import System, read_system, scored_row
 from speecheval.report.wording import numbered, points, speedup
 from speecheval.results.run import Run
 from speecheval.scoring.metrics import UNITS, Metric

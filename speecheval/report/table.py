@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from speecheval.compare.comparison import Comparison
 from speecheval.errors import RequestError, suggestion
 from speecheval.report.cells import OTHER_MACHINE, Cell, Row, Table, as_number, with_placement_mark
-from speecheval.report.comparison import Comparison
 from speecheval.report.names import model_names
 from speecheval.report.settings import format_value
 from speecheval.report.study import Entry, Group, Study

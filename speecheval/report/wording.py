@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from speecheval.compare.comparison import Change, Comparison
 from speecheval.console import counted
-from speecheval.report.comparison import Change, Comparison
 from speecheval.scoring.alignment import Pair, align
 from speecheval.scoring.metrics import Metric, split_units
 from speecheval.scoring.word_times import CLOSE_MS, FARTHEST_S, TimingError

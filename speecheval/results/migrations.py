@@ -12,6 +12,14 @@ from speecheval.results.secrets import mask_corpus_urls, mask_record
 # Before schema 3, a transducer's chunks ended at quiet spots, and it was given any speech that it
 # had skipped a second time. No setting does that now.
 CHUNK_AND_RETRY = "chunk-and-retry"
+# Where the loaders that a stored config names have moved since schema 2.
+MOVED_TARGETS = {
+    "speecheval.models.custom.CustomModel": "speecheval.loaders.pytorch.loader.CustomModel",
+    "speecheval.models.hf.HfModel": "speecheval.loaders.hf.loader.HfModel",
+    "speecheval.models.nemo.NemoModel": "speecheval.loaders.nemo.loader.NemoModel",
+    "speecheval.models.onnx.OnnxModel": "speecheval.loaders.onnx.loader.OnnxModel",
+    "speecheval.models.whisper.WhisperModel": "speecheval.loaders.hf.whisper.WhisperModel",
+}
 _WHISPER = "speecheval.models.whisper.WhisperModel"
 
 
@@ -55,7 +63,9 @@ def _from_schema_2(record: Mapping[str, Any]) -> Mapping[str, Any]:
         }
     config = record["config"]
     if (model := config.get("model") or {}).get("_target_") == _WHISPER:
-        config = config | {"model": {"decoder": "transformers"} | model}  # The default back then.
+        model = {"decoder": "transformers"} | model  # The default back then.
+    if target := MOVED_TARGETS.get(model.get("_target_", "")):
+        config = config | {"model": model | {"_target_": target}}
     return mask_record({**record, "row": added | row, "config": config})
 
 

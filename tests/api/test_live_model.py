@@ -14,7 +14,7 @@ import speecheval
 from speecheval import CtcModel, Evaluator, RequestError, Utterance
 from speecheval.features.config import PRESETS
 from speecheval.features.front_end import FrontEnd
-from speecheval.models.live import fingerprint
+from speecheval.loaders.pytorch.live import fingerprint
 from tests.support.data import RATE, babble
 
 LETTERS = [" ", *"abcdefg"]

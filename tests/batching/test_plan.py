@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from speecheval.architectures.ctc.search import join_chunks
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import ShapeBounds, ShapeRules, build_plan, split
-from speecheval.decoding.ctc import join_chunks
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.lengths import LengthRule
 

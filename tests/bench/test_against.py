@@ -3,8 +3,8 @@ from itertools import groupby
 import numpy as np
 import pytest
 
+from speecheval.bench.against_config import against_config
 from speecheval.bench.agreement import difference
-from speecheval.config.against import against_config
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
 from speecheval.results.identity import flatten

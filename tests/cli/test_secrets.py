@@ -13,8 +13,8 @@ from speecheval.bench.table import bench_table
 from speecheval.config.arguments import Arguments
 from speecheval.config.job import build_job
 from speecheval.config.secrets import config_with_secrets
-from speecheval.execution.tune.search import Setting
-from speecheval.execution.tune.tuning import _command
+from speecheval.tune.search import Setting
+from speecheval.tune.tuning import _command
 from tests.support.cli import ROOT, read_rows
 from tests.support.corpora import write_audio, write_text
 from tests.support.jobs import SUBMITIT

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import speecheval
-from speecheval.models.networks.parakeet import ParakeetNetwork
+from speecheval.architectures.fastconformer import ParakeetNetwork
 from speecheval.runtimes import pytorch
 from speecheval.runtimes.devices import Device
 from tests.support.cli import read_rows

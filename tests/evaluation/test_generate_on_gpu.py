@@ -9,7 +9,7 @@ import time
 import pytest
 import transformers
 
-from speecheval.models.processors import Processor
+from speecheval.architectures.generative.processors import Processor
 from tests.support import generative
 from tests.support.data import read_waveforms, write_corpus
 from tests.support.engines import last_run

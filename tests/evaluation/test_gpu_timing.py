@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import speecheval
+from speecheval.architectures import recognizer as base
+from speecheval.architectures.ctc import recognizer as ctc
 from speecheval.evaluation.journal import Journal
-from speecheval.evaluation.recognizers import base, ctc
 from speecheval.features.front_end import FrontEnd
 from speecheval.runtimes.pytorch import TorchRuntime
 from tests.support import data, level_model

@@ -8,9 +8,9 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 import speecheval
-from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.decoding.vocabulary import Vocabulary
-from speecheval.decoding.words import wordless_spans
+from speecheval.architectures.hypothesis import Hypothesis
+from speecheval.architectures.vocabulary import Vocabulary
+from speecheval.architectures.words import wordless_spans
 from tests.support.cli import read_rows
 from tests.support.data import babble
 from tests.support.speech import RATE, Recording, record

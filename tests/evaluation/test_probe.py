@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import speecheval
-from speecheval.evaluation.recognizers.ctc import CtcRecognizer
+from speecheval.architectures.ctc.recognizer import CtcRecognizer
 from tests.support.families import run, stock_export
 
 WARNING = r"moved by up to ([\d.]+), and \d of 3 probed .* batch_size=1 padding=longest avoids it"

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import speecheval
-from speecheval.decoding.hypothesis import Hypothesis
-from speecheval.decoding.vocabulary import Vocabulary
-from speecheval.decoding.words import timed_words
+from speecheval.architectures.hypothesis import Hypothesis
+from speecheval.architectures.vocabulary import Vocabulary
+from speecheval.architectures.words import timed_words
 from tests.support import level_model
 from tests.support.corpora import write_text
 from tests.support.data import read_waveforms

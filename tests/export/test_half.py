@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 import pytest
 
+from speecheval.architectures.ctc.network import frames_in, noise
 from speecheval.errors import UnsupportedError
 from speecheval.export.graph import read_graph
 from speecheval.export.precision import in_precision
 from speecheval.features.config import FeatureChoice
-from speecheval.models.ctc_network import frames_in, noise
-from speecheval.models.hf import HfModel
+from speecheval.loaders.hf.loader import HfModel
 from tests.support.engines import normal, write_graph
 from tests.support.standin.compute import rounding_session
 

@@ -90,7 +90,7 @@ def test_librosa(speech, preset, window, mels, pad_mode, guard, frames):
 def test_transformers_extractors(speech, extractor, settings, preset):
     import transformers
 
-    from speecheval.models.hf import translate_front_end
+    from speecheval.loaders.hf.loader import translate_front_end
 
     theirs = getattr(transformers, extractor)(**settings)
     config = translate_front_end(theirs.to_dict())

@@ -10,11 +10,11 @@ import speecheval
 from speecheval.cli.summary import error_cells, outcome_table, summary
 from speecheval.cli.tune import _as_text
 from speecheval.execution.sweep import Outcome
-from speecheval.execution.tune.search import Setting, Standing
-from speecheval.execution.tune.tuning import Tuning, _describe
 from speecheval.report.methods import methods
 from speecheval.report.plots import time_by_stage, wer_against_speed
 from speecheval.results.caveats import MISSED_SPEECH, RAN_ELSEWHERE, ran_elsewhere
+from speecheval.tune.search import Setting, Standing
+from speecheval.tune.tuning import Tuning, _describe
 from tests.support.cli import read_rows
 from tests.support.corpora import write_audio, write_text
 from tests.support.runs import STORE, save_cell, save_released, save_run, study_of

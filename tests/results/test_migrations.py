@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 import speecheval
+from speecheval.compare.replay import reopen
 from speecheval.config.arguments import Arguments
 from speecheval.config.components import Components
 from speecheval.config.compose import load_config
 from speecheval.config.job import Job
-from speecheval.evaluation.replay import reopen
 from speecheval.report.methods import methods
 from speecheval.report.settings import varying
 from speecheval.results.failures import superseded_runs

@@ -98,7 +98,7 @@ def test_the_log_tells_what_ran_from_what_failed_or_could_not_run(
 
 @pytest.mark.slow
 def test_a_path_with_wrong_logits_gets_no_speed(benchmark_main, monkeypatch, paths):
-    monkeypatch.setattr("speecheval.models.networks.parakeet._by_key", lambda s: s[..., ::2])
+    monkeypatch.setattr("speecheval.architectures.fastconformer._by_key", lambda s: s[..., ::2])
     assert benchmark_main([*TOY, "--device", "cpu", "--only", "torch precision=fp32"]) == 1
     found = paths()["parakeet runtime=torch precision=fp32"]
     assert (found["note"], found.get("warm_rtfx")) == ("its logits are wrong", None)
@@ -108,7 +108,9 @@ def test_a_path_with_wrong_logits_gets_no_speed(benchmark_main, monkeypatch, pat
 def test_a_transducer_whose_search_loses_its_state_gets_no_speed(
     benchmark_main, monkeypatch, paths
 ):
-    monkeypatch.setattr("speecheval.models.steps.NetworkSteps.advance", lambda self, tokens: None)
+    monkeypatch.setattr(
+        "speecheval.architectures.transducer.steps.NetworkSteps.advance", lambda self, tokens: None
+    )
     chosen = ["--model", "parakeet_tdt", "--only", "torch precision=fp32"]
     assert benchmark_main([*TOY, "--device", "cpu", *chosen]) == 1
     assert paths()["parakeet_tdt runtime=torch precision=fp32"]["note"] == "its logits are wrong"

@@ -71,7 +71,7 @@ def run_sweep(*words):
 
 def model(path, fate):
     """A `model._target_` whose loading misbehaves, or else gives the checkpoint at `path`."""
-    from speecheval.models.hf import HfModel
+    from speecheval.loaders.hf.loader import HfModel
 
     class Source:
         def load(self, features):

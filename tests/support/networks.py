@@ -7,7 +7,7 @@ from speecheval.batching.plan import Batch, Chunk
 from speecheval.evaluation.evaluator import Evaluator
 from speecheval.evaluation.settings import Settings
 from speecheval.features.config import FeatureChoice
-from speecheval.models.hf import HfModel
+from speecheval.loaders.hf.loader import HfModel
 from speecheval.runtimes.base import Target
 from speecheval.runtimes.devices import Device
 from speecheval.runtimes.ort import OrtBackend

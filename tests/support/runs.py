@@ -4,13 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+from speecheval.compare.comparison import compare
+from speecheval.compare.criteria import Criteria
+from speecheval.compare.systems import read_system
 from speecheval.config.job import Job
 from speecheval.io.files import compute_digest
 from speecheval.measure.clock import STAGES
-from speecheval.report.comparison import compare
-from speecheval.report.criteria import Criteria
 from speecheval.report.study import build_study
-from speecheval.report.systems import read_system
 from speecheval.results.csv_file import csv_text
 from speecheval.results.run import Run
 from speecheval.results.run_files import scored_fields

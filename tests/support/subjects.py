@@ -10,20 +10,20 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from speecheval.architectures.base import Model, ModelSpec
+from speecheval.architectures.ctc.network import ctc_network
+from speecheval.architectures.vocabulary import Vocabulary
+from speecheval.architectures.whisper.steps import FixedCache
 from speecheval.batching.padding import Padding
-from speecheval.decoding.vocabulary import Vocabulary
 from speecheval.evaluation.evaluator import Evaluator
 from speecheval.evaluation.settings import Settings
 from speecheval.features.config import PRESETS, FeatureChoice
 from speecheval.lengths import LengthRule
+from speecheval.loaders.hf import transducer as hf_transducer
+from speecheval.loaders.hf.loader import wrap_network
+from speecheval.loaders.hf.whisper import WhisperModel
+from speecheval.loaders.hub import find_checkpoint
 from speecheval.measure.clock import StageClock
-from speecheval.models import hf_transducer
-from speecheval.models.attention_steps import FixedCache
-from speecheval.models.base import Model, ModelSpec
-from speecheval.models.ctc_network import ctc_network
-from speecheval.models.hf import wrap_network
-from speecheval.models.hub import find_checkpoint
-from speecheval.models.whisper import WhisperModel
 from tests.support.data import RATE, babble
 from tests.support.hardware import features_of, mel_filters_of_transformers
 from tests.support.seeded import seeded_checkpoint

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from speecheval.execution.tune.search import RuledOutError, Search, Setting
 from speecheval.scoring.sequential import Paired, Referee
+from speecheval.tune.search import RuledOutError, Search, Setting
 
 UTTERANCES, SPEAKERS, MARGIN = 2620, 40, 0.002
 BASELINE = Setting(("baseline",))

@@ -9,7 +9,7 @@ import pytest
 from onnxruntime.tools.onnx_model_utils import make_dim_param_fixed
 
 from speecheval.features.config import FeatureChoice
-from speecheval.models.hf import HfModel
+from speecheval.loaders.hf.loader import HfModel
 from tests.support.data import DURATIONS_S, read_waveforms
 from tests.support.engines import BANDS, bare_model, last_run, normal, write_graph, write_qdq
 from tests.support.models import Upstream

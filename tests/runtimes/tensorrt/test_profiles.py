@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from speecheval.architectures.input_layout import InputLayout
+from speecheval.architectures.profiles import build_profiles
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import ShapeRules, build_plan
 from speecheval.errors import UnsupportedError
 from speecheval.export import shapes
 from speecheval.export.graph import read_graph
-from speecheval.models.input_layout import InputLayout
-from speecheval.models.profiles import build_profiles
 from speecheval.tensors import ShapeRange
 from tests.support.engines import BANDS, last_run, write_graph
 from tests.support.networks import load_model

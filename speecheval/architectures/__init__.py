@@ -1,0 +1,1 @@
+"""Each kind of model: its networks, its search and its recognizer."""

@@ -1,0 +1,1 @@
+"""Any function from waveforms to texts."""

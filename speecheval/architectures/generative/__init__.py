@@ -1,0 +1,1 @@
+"""Speech-to-text models that run through transformers' `generate`."""

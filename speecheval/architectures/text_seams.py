@@ -1,0 +1,50 @@
+"""Join the texts of a recording's parts, for decoders that give no word times."""
+
+from collections.abc import Iterable
+from difflib import SequenceMatcher
+from math import ceil
+
+import regex
+
+from speecheval.architectures.vocabulary import UNSPACED
+
+# A word, or one character of a script that is written without spaces.
+_WORD = regex.compile(
+    rf"{UNSPACED.pattern}|[[\p{{L}}\p{{M}}\p{{N}}']--{UNSPACED.pattern}]+", regex.V1
+)
+_CHINESE_OR_JAPANESE = regex.compile(r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\uff01-\uff1f]+")
+# Speech in an overlap may be this many times as fast as in the rest of its chunk.
+_RATE_VARIATION = 2
+
+
+def join_in_order(texts: Iterable[str]) -> str:
+    """Join texts that share no speech. Chinese and Japanese get no space between them."""
+    joined: list[str] = []
+    for text in filter(None, texts):
+        if joined and not _CHINESE_OR_JAPANESE.fullmatch(joined[-1][-1] + text[0]):
+            joined.append(" ")
+        joined.append(text)
+    return "".join(joined)
+
+
+def trim_overlap(left: str, right: str, left_share: float, right_share: float) -> tuple[int, int]:
+    """Return where to end `left` and start `right`, so that the words they share appear once.
+
+    The shares say how much of each text's audio is in the overlap. The seam goes in the middle of
+    the longest run of words that both texts have there. If they have none, both are kept whole.
+    """
+    left_words, right_words = list(_WORD.finditer(left)), list(_WORD.finditer(right))
+    tail = left_words[max(0, len(left_words) - _most_words(len(left_words), left_share)) :]
+    head = right_words[: _most_words(len(right_words), right_share)]
+    ends, starts = ([word[0].casefold() for word in words] for words in (tail, head))
+    match = SequenceMatcher(None, ends, starts, autojunk=False).find_longest_match()
+    # A single word in common is chance, unless it ends one text and starts the other.
+    is_at_edges = match.a == len(tail) - 1 and match.b == 0
+    if match.size < (1 if is_at_edges else 2):
+        return len(left), 0
+    middle = match.size // 2
+    return tail[match.a + middle].start(), head[match.b + middle].start()
+
+
+def _most_words(words: int, share: float) -> int:
+    return ceil(words * share * _RATE_VARIATION)

@@ -1,0 +1,1 @@
+"""RNN-T and TDT models."""

@@ -1,0 +1,111 @@
+"""Whisper over transformers' weights, as three networks whose shapes never change."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from speecheval.architectures.layers import attention_bias
+
+
+class Encoder(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.encoder = model.model.encoder
+
+    def forward(self, input_features: Tensor) -> Tensor:
+        return self.encoder(input_features).last_hidden_state.float()
+
+
+class CrossAttention(nn.Module):
+    """Each layer's keys and values of the audio, as `[batch, heads, frames, head size]`."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        own = [layer.encoder_attn for layer in model.model.decoder.layers]
+        self.projections = nn.ModuleList(p for each in own for p in (each.k_proj, each.v_proj))
+        self.heads: int = model.config.decoder_attention_heads
+
+    def forward(self, hidden: Tensor) -> tuple[Tensor, ...]:
+        return tuple(_split(each(hidden), self.heads).contiguous() for each in self.projections)
+
+
+class DecoderStep(nn.Module):
+    """One token for each row. It reads the cache, and returns only what is to be written to it."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        decoder = model.model.decoder
+        self.tokens, self.positions = decoder.embed_tokens.weight, decoder.embed_positions.weight
+        self.layers, self.norm = nn.ModuleList(map(_Layer, decoder.layers)), decoder.layer_norm
+        # Tied to the embedding, it would be transposed at every step, and could not be quantised.
+        self.head = nn.Linear(1, 1, bias=False)
+        self.head.weight = nn.Parameter(model.proj_out.weight.detach().clone())
+        self.head.out_features, self.head.in_features = self.head.weight.shape
+
+    def forward(self, tokens: Tensor, position: Tensor, *caches: Tensor) -> tuple[Tensor, ...]:
+        """`caches` has each layer's own keys and values, and then its two of the audio."""
+        hidden = (self.tokens.index_select(0, tokens) + self.positions.index_select(0, position))[
+            :, None
+        ]
+        written = torch.arange(caches[0].shape[2], device=tokens.device) < position[:, None]
+        bias, new = attention_bias(written), list[Tensor]()
+        for index, layer in enumerate(self.layers):
+            hidden, *own = layer(hidden, bias, *caches[4 * index : 4 * index + 4])
+            new += own
+        return self.head(self.norm(hidden)).float(), *new
+
+
+class _Layer(nn.Module):
+    def __init__(self, source: Any) -> None:
+        super().__init__()
+        own, cross = source.self_attn, source.encoder_attn
+        self.query, self.key, self.value, self.out = (
+            own.q_proj,
+            own.k_proj,
+            own.v_proj,
+            own.out_proj,
+        )
+        self.cross_query, self.cross_out = cross.q_proj, cross.out_proj
+        self.norm, self.cross_norm = source.self_attn_layer_norm, source.encoder_attn_layer_norm
+        self.feed_forward = nn.Sequential(
+            source.final_layer_norm, source.fc1, source.activation_fn, source.fc2
+        )
+        self.heads: int = own.num_heads
+        self.scale: float = own.scaling
+
+    def forward(
+        self,
+        hidden: Tensor,
+        bias: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        audio_keys: Tensor,
+        audio_values: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        normed = self.norm(hidden)
+        query, key, value = (
+            _split(p(normed), self.heads) for p in (self.query, self.key, self.value)
+        )
+        query = query * self.scale
+        # The new token is scored apart, so that the cache is never copied.
+        scores = torch.cat([_scores(query, keys) + bias, _scores(query, key).float()], -1).softmax(
+            -1
+        )
+        hidden = hidden + self.out(_merge(scores[..., :-1] @ values + scores[..., -1:] * value))
+        query = _split(self.cross_query(self.cross_norm(hidden)), self.heads) * self.scale
+        weights = _scores(query, audio_keys).float().softmax(-1)
+        hidden = hidden + self.cross_out(_merge(weights @ audio_values))
+        return hidden + self.feed_forward(hidden), key, value
+
+
+def _scores(query: Tensor, keys: Tensor) -> Tensor:
+    return query @ keys.transpose(2, 3)
+
+
+def _split(hidden: Tensor, heads: int) -> Tensor:
+    return hidden.unflatten(2, (heads, -1)).transpose(1, 2)
+
+
+def _merge(hidden: Tensor) -> Tensor:
+    return hidden.transpose(1, 2).flatten(2)

@@ -1,0 +1,72 @@
+"""From a hypothesis's tokens and frames to its words and their times."""
+
+import math
+from collections.abc import Iterator
+
+import regex
+
+from speecheval.architectures.hypothesis import Hypothesis
+from speecheval.architectures.vocabulary import Vocabulary
+from speecheval.batching.segments import Span
+from speecheval.io.nist import Word
+
+_SPOKEN = regex.compile(r"[^\p{P}\s]")
+# A word's sound can lie this far from its tokens' frames.
+_TOKEN_REACH_S = 0.5
+_SHORTEST_WORDLESS_S = 0.3
+
+
+def timed_words(
+    hypothesis: Hypothesis, vocabulary: Vocabulary, frame_s: float, duration_s: float
+) -> list[Word]:
+    """A word lasts from its first token's first frame to the end of its last token's.
+
+    Punctuation is not spoken, and so does not lengthen its word. The confidence is the lowest
+    probability among the word's tokens.
+    """
+    pieces, words = [vocabulary.piece(token) for token in hypothesis.tokens], []
+    for span in _spans(hypothesis, pieces, vocabulary):
+        spoken = [i for i in span if _SPOKEN.search(pieces[i])]
+        spoken = spoken or [i for i in span if pieces[i].strip()] or list(span)
+        first, last = spoken[0], spoken[-1]
+        frames = hypothesis.frames[first], hypothesis.frames[last] + hypothesis.durations[last]
+        start, end = (round(min(frame * frame_s, duration_s), 3) for frame in frames)
+        confidence = round(math.exp(min(hypothesis.scores[i] for i in spoken)), 4)
+        text = vocabulary.detokenize(hypothesis.tokens[span.start : span.stop])
+        words += [Word(word, start, end, confidence) for word in text.split()]
+    return words
+
+
+def wordless_spans(
+    hypothesis: Hypothesis, vocabulary: Vocabulary, frame_s: float, duration_s: float
+) -> list[Span]:
+    """Return the stretches that no word comes near. Punctuation and spaces are not words."""
+    spans, covered_s = [], 0.0
+    tokens = zip(hypothesis.tokens, hypothesis.frames, hypothesis.durations, strict=True)
+    for token, frame, frames in tokens:
+        if _SPOKEN.search(vocabulary.piece(token)):
+            reached_s = frame * frame_s - _TOKEN_REACH_S
+            if reached_s - covered_s >= _SHORTEST_WORDLESS_S:
+                spans.append(Span(covered_s, reached_s))
+            covered_s = (frame + frames) * frame_s + _TOKEN_REACH_S
+    if duration_s - covered_s >= _SHORTEST_WORDLESS_S:
+        spans.append(Span(covered_s, duration_s))
+    return spans
+
+
+def _spans(hypothesis: Hypothesis, pieces: list[str], vocabulary: Vocabulary) -> Iterator[range]:
+    """Yield the tokens of each word. Words that share a token share a span."""
+
+    def split(start: int, stop: int) -> list[str]:
+        return vocabulary.detokenize(hypothesis.tokens[start:stop]).split()
+
+    # A space parts words unless the vocabulary drops it, as NeMo does before punctuation.
+    spaces = [i for i in range(1, len(pieces)) if " " in pieces[i - 1][-1:] + pieces[i][:1]]
+    start = 0
+    for place in spaces:
+        stop = next((i for i in range(place, len(pieces)) if pieces[i].strip()), place) + 1
+        if split(start, stop) == split(start, place) + split(place, stop):
+            yield range(start, place)
+            start = place
+    if pieces:
+        yield range(start, len(pieces))

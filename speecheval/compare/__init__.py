@@ -1,0 +1,1 @@
+"""Compare two systems: verdicts, gates, interleaved timing and trace."""

@@ -1,0 +1,196 @@
+"""`retime=true`: two stored settings take turns on the same utterances, each in its own process."""
+
+import gc
+import logging
+import math
+import random
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Annotated
+
+from msgspec import Meta
+
+from speecheval.compare.speedup import Retimer, Speedup, Turn, speedup_of_turns
+from speecheval.config.job import Job
+from speecheval.console import NO_PROGRESS, log, progress
+from speecheval.errors import RequestError
+from speecheval.execution.child import Row
+from speecheval.execution.workers import Worker, start_worker
+from speecheval.measure.spinning import spin_setting
+from speecheval.results.run import Run
+
+# Each side's places in its own batch plan, which hold the same utterances.
+Places = tuple[list[int], list[int]]
+# For each batch of a plan, its utterances and its seconds of audio.
+Layout = Sequence[tuple[Sequence[str], float]]
+
+# The kernel accounts for other work in steps of 10 ms.
+_SHORTEST_TURN_S = 0.05
+# A short corpus is gone through again, as far as the time allows.
+_WANTED_TURNS = 12
+_FEWEST_TURNS, _MOST_ATTEMPTS = 3, 3
+
+
+@dataclass(frozen=True)
+class RetimeKeys:
+    """Each round starts new processes, and times up to `retime_s` of the two sides' work."""
+
+    retime: bool = False
+    retime_rounds: Annotated[int, Meta(ge=2)] = 4
+    retime_s: Annotated[float, Meta(gt=0)] = 15.0
+
+    def retimer(self) -> Retimer | None:
+        if not self.retime and self != RetimeKeys():
+            log.warning("retime_rounds and retime_s do nothing without retime=true.")
+        return (
+            partial(retime, rounds=self.retime_rounds, round_s=self.retime_s)
+            if self.retime
+            else None
+        )
+
+
+def retime(baseline: Run, candidate: Run, rounds: int, round_s: float) -> Speedup:
+    runs = baseline, candidate
+    if untimed := [run.id for run in runs if not run.row["rtf"]]:
+        raise RequestError(f"{untimed[0]} has no audio long enough to time.")
+    log.info("Timing %s and %s in turns", baseline.id, candidate.id)
+    if sharded := [run.id for run in runs if (run.row["shards"] or 1) > 1]:
+        log.warning(
+            "%s is timed as one of its shards, as in rtf, and not for throughput.", sharded[0]
+        )
+    env = {NO_PROGRESS: "1", **spin_setting()}  # Both sides spin alike, in every round.
+    turns: list[Places] = []
+    timed: list[list[Turn]] = []
+    for number in range(rounds):
+        # Which process starts first decides where its memory lies, so that alternates too.
+        with _start(runs[number % 2], env) as first, _start(runs[1 - number % 2], env) as second:
+            sides = (second, first) if number % 2 else (first, second)
+            layouts = _plan_one_by_one(sides)
+            shortest_s = _SHORTEST_TURN_S / min(run.row["rtf"] for run in runs)
+            if not turns:
+                turns = plan_turns(layouts[0], layouts[1], shortest_s)
+                turns *= math.ceil(_WANTED_TURNS / len(turns))
+            timed.append(_take_round(sides, turns, number, None if number else round_s))
+            turns = turns[: len(timed[0])]
+            for side in sides:
+                side.connection.close()  # So that the two end at once.
+    speedup = speedup_of_turns(timed)
+    if speedup.contended:
+        log.warning("The machine was busy in most turns, so this speed-up cannot be relied on.")
+    return speedup
+
+
+def plan_turns(first: Layout, second: Layout, shortest_s: float) -> list[Places]:
+    """Find the sets of utterances that are whole batches on both sides, in a seeded order.
+
+    Sets are joined until each has `shortest_s` of audio.
+    """
+    from scipy.cluster.hierarchy import DisjointSet
+
+    batches = {
+        (side, place): batch
+        for side, plan in enumerate((first, second))
+        for place, batch in enumerate(plan)
+    }
+    linked, owners = DisjointSet(batches), dict[str, tuple[int, int]]()
+    for key, (names, _) in batches.items():
+        for name in names:
+            linked.merge(key, owners.setdefault(name, key))
+    # Audio that is too short for one side's model is in none of its batches.
+    shared = [sorted(keys) for keys in linked.subsets() if len({side for side, _ in keys}) == 2]
+    turns: list[Places] = []
+    audio_s = shortest_s
+    for keys in random.Random(0).sample(sorted(shared), len(shared)):
+        if audio_s >= shortest_s:
+            turns.append(([], []))
+            audio_s = 0.0
+        for side, place in keys:
+            turns[-1][side].append(place)
+        audio_s += sum(batches[key][1] for key in keys) / 2
+    return turns
+
+
+def _plan_one_by_one(sides: Sequence[Worker]) -> list[Layout]:
+    """Wait until both sides have loaded, and then let each plan and warm up while the other waits.
+
+    Planning runs the speech detector, whose time is part of every turn.
+    """
+    for side in sides:
+        side.receive()
+    layouts = []
+    for side in sides:
+        side.send("plan")
+        layouts.append(side.receive())
+    return layouts
+
+
+def _take_round(
+    sides: Sequence[Worker], turns: Sequence[Places], number: int, limit_s: float | None
+) -> list[Turn]:
+    """Take the turns that fit `limit_s`, and then again those that other work disturbed."""
+
+    def take(index: int, attempt: int) -> Turn:
+        order = (1, 0) if (number + index + attempt) % 2 else (0, 1)
+        found = {side: _time(sides[side], turns[index][side]) for side in order}
+        return Turn(found[0][0], found[1][0], max(found[0][1], found[1][1]))
+
+    taken: list[Turn] = []
+    spent_s = 0.0
+    with progress(f"Round {number + 1}", total=None if limit_s else len(turns), unit="turn") as bar:
+        for index in range(len(turns)):
+            if limit_s and spent_s >= limit_s and index >= _FEWEST_TURNS:
+                break
+            taken.append(turn := take(index, 0))
+            spent_s += (turn.baseline_s + turn.candidate_s) * (1 - turn.contention)
+            bar.update()
+        for attempt in range(1, _MOST_ATTEMPTS):
+            for index in [index for index, turn in enumerate(taken) if not turn.is_quiet]:
+                taken[index] = min(taken[index], take(index, attempt), key=lambda t: t.contention)
+    return taken
+
+
+def _time(side: Worker, places: Sequence[int]) -> tuple[float, float]:
+    """Return the seconds that these batches take, and the share that was lost."""
+    side.send(places)
+    return side.receive()
+
+
+def _start(run: Run, env: Mapping[str, str]) -> AbstractContextManager[Worker]:
+    serve, job = (
+        partial(_serve, Run(None, run.record)),
+        Job({}, config_dirs=run.record["config_dirs"]),
+    )
+    return start_worker(serve, job, f"Timing {run.id} again: ", env)
+
+
+def _serve(run: Run, descriptor: int, job: Job) -> Row:
+    """Load, plan and warm up when told to, and then time whichever batches are asked for."""
+    from speecheval.compare.replay import reopen
+
+    # Every round would repeat the run's own warnings about its corpus.
+    log.setLevel(logging.ERROR)
+    with (
+        Connection(descriptor) as parent,
+        reopen(run, overlap=bool(run.row["overlap"])) as (evaluator, corpus),
+        evaluator.active(),
+    ):
+        rate = evaluator.model.sample_rate
+        load = corpus.loader(rate)
+        parent.send("loaded")
+        parent.recv()
+        batches = evaluator.plan(corpus.lengths(rate), load).batches
+        evaluator.warm_up(dict(enumerate(batches)), load)
+        parent.send(
+            [([c.id for c in b.chunks], sum(c.samples for c in b.chunks) / rate) for b in batches]
+        )
+        with suppress(EOFError):
+            while True:
+                chosen = {place: batches[place] for place in parent.recv()}
+                meter = evaluator.target.device.contention_meter(warn=False)
+                records = list(evaluator.transcribe(chosen, load, "", meter=meter))
+                parent.send((sum(each.timing.timed_s for each in records), meter.share or 0.0))
+    gc.freeze()  # Collecting torch's modules on the way out would take a second.
+    return {}

@@ -1,0 +1,1 @@
+"""Read each checkpoint format into a model."""

@@ -1,0 +1,1 @@
+"""Load ONNX graphs and folders."""

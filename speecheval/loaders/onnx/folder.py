@@ -1,0 +1,166 @@
+"""The folder that `export` writes and `model=onnx` reads back."""
+
+import json
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from speecheval.architectures.base import Layout, Model
+from speecheval.architectures.transducer.search import SearchRules
+from speecheval.architectures.transducer.steps import FUSED
+from speecheval.errors import RequestError, UnsupportedError
+from speecheval.export.graph import Graph
+from speecheval.export.network import ExportedNetwork, Implementation, OnnxNetwork
+from speecheval.export.reference import Reference
+from speecheval.features.config import PRESETS, FrontEndConfig
+from speecheval.io.cache import content_digest
+from speecheval.io.files import to_json, write_atomically
+from speecheval.io.tables import read_text
+from speecheval.lengths import LengthRule
+from speecheval.measure.machine import cpu_kind
+
+ONNX_ASR_TYPES = ("nemo-conformer-ctc", "nemo-conformer-rnnt", "nemo-conformer-tdt")
+_OUR_KEY = "speecheval"
+_REFERENCES = "reference"
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a folder says of its graph, which may be nothing. `cpu` is the only kind it suits.
+
+    `silent` are the tokens that are left out of the text.
+    """
+
+    front_end: FrontEndConfig | None = None
+    rule: LengthRule | None = None
+    layout: Layout | None = None
+    output: str | None = None
+    unspaced: str | None = None
+    padding_exact: bool = False
+    implementation: Implementation | None = None
+    cpu: str | None = None
+    search: SearchRules | None = None
+    silent: tuple[int, ...] = ()
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / "config.json"
+    try:
+        return dict(json.loads(read_text(path))) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise RequestError(f"{path} is not a JSON object: {error}.") from error
+
+
+def own_description(folder: Path, config: Mapping[str, Any]) -> Description | None:
+    """Return what `describe_in` wrote, if it wrote this folder."""
+    import msgspec
+
+    try:
+        return msgspec.convert(config.get(_OUR_KEY), Description | None)
+    except msgspec.ValidationError as error:
+        raise RequestError(f"{folder / 'config.json'} is damaged: {error}.") from error
+
+
+def graph_path(folder: Path, model: Model, name: str) -> Path:
+    return folder / (f"{name}-model.onnx" if len(model.networks) > 1 else "model.onnx")
+
+
+def copy_graph(graph: Graph, path: Path) -> None:
+    if path.name != "model.onnx" and graph.weights:
+        import onnx_ir as ir
+
+        # Several graphs share this folder, and their weights' files may have one name.
+        ir.save(ir.load(graph.path), path, external_data=f"{path.name}.data")
+        return
+    shutil.copyfile(graph.path, path)
+    for weights in graph.weights:
+        copy = path.parent / weights.relative_to(graph.path.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(weights, copy)
+
+
+def save_references(graph: Path, references: Iterable[Reference]) -> None:
+    """The files are named after the graph, so that they are never held against another."""
+    (folder := graph.parent / _REFERENCES).mkdir()
+    name = content_digest([graph])
+    for number, reference in enumerate(references):
+        reference.save(folder / f"{name}-{number}.npz")
+
+
+def read_network(graph: Graph) -> OnnxNetwork:
+    """Return a graph as a network, with its reference outputs if `export` wrote its folder."""
+    folder = graph.path.parent
+    config = folder / "config.json"
+    if config.is_file() and f'"{_OUR_KEY}"'.encode() in config.read_bytes():
+        files = (folder / _REFERENCES).glob(f"{content_digest([graph.path])}-*.npz")
+        stated = own_description(folder, read_config(folder)) or Description()
+        if stated.cpu not in (None, cpu_kind()):
+            raise UnsupportedError(
+                f"{graph.path} is laid out for one kind of CPU ({stated.cpu}), and could compute "
+                f"wrongly on this one ({cpu_kind()}). Export the model again here."
+            )
+        return ExportedNetwork(graph, sorted(files), stated.implementation, bool(stated.cpu))
+    return OnnxNetwork(graph)
+
+
+def describe_in(folder: Path, model: Model, cpu: str | None = None) -> None:
+    """Write the front end, the vocabulary and the length rule, in onnx-asr's terms if they fit."""
+    spec = model.spec
+    config: dict[str, Any] = {"model_type": "transducer" if spec.search else "ctc"}
+    if model.decoder:
+        config = model.decoder.save(folder)
+    else:
+        write_atomically(folder / "vocab.txt", spec.vocabulary.as_lines())
+    if kind := _onnx_asr_type(folder, model):
+        config = {
+            "model_type": kind,
+            "features_size": spec.front_end.n_mels,
+            "subsampling_factor": spec.rule.stride,
+        } | ({"max_tokens_per_step": spec.search.max_symbols} if spec.search else {})
+    description = Description(
+        spec.front_end,
+        spec.rule,
+        spec.layout,
+        spec.output,
+        spec.vocabulary.unspaced,
+        model.padding_exact,
+        getattr(model.encoder, "implementation", None),
+        cpu,
+        spec.search,
+        tuple(index for index, token in enumerate(spec.vocabulary.tokens) if not token),
+    )
+    config |= {"source": model.path, "source_hash": model.digest, _OUR_KEY: asdict(description)}
+    write_atomically(folder / "config.json", to_json(config))
+
+
+def _onnx_asr_type(folder: Path, model: Model) -> str | None:
+    ctc, rnnt, tdt = ONNX_ASR_TYPES
+    search, outputs = model.spec.search, {spec.name for spec in model.encoder.outputs}
+    if not _fits_onnx_asr(model):
+        return None
+    if not search:
+        return ctc if "logprobs" in outputs else None
+    # onnx-asr takes a duration's place for its value.
+    if graph_path(folder, model, FUSED).is_file() and search.durations == (
+        *range(len(search.durations)),
+    ):
+        return tdt if search.durations else rnnt
+    return None
+
+
+def _fits_onnx_asr(model: Model) -> bool:
+    """onnx-asr computes NeMo's features and lengths itself, whatever the folder says."""
+    front_end, network = model.spec.front_end, model.encoder
+    tensors = [(spec.name, spec.dtype) for spec in network.inputs]
+    return (
+        tensors == [("audio_signal", "float32"), ("length", "int64")]
+        and all(isinstance(size, str) for size in network.inputs[0].shape[::2])
+        and model.spec.rule.span == 1
+        and any(
+            front_end == replace(PRESETS[name], n_mels=n_mels)
+            for name in ("nemo", "nemo_legacy")
+            for n_mels in (80, 128)
+        )
+    )

@@ -1,0 +1,262 @@
+"""A graph exported elsewhere: an onnx-asr, sherpa-onnx or optimum folder, or a bare file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from speecheval.architectures.base import ENCODER, Layout, Model, ModelSpec, cached_spec
+from speecheval.architectures.ctc.network import frames_in, noise
+from speecheval.architectures.input_layout import (
+    InputLayout,
+    choose_output,
+    find_signal,
+    frames_first,
+)
+from speecheval.architectures.transducer.steps import FUSED, StepLayout
+from speecheval.architectures.vocabulary import (
+    Vocabulary,
+    fit_vocabulary,
+    nemo_punctuation,
+    read_tokens,
+)
+from speecheval.architectures.whisper.steps import DECODER
+from speecheval.errors import RequestError, first_line
+from speecheval.export.graph import Graph, cpu_session, read_graph
+from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
+from speecheval.io.cache import cached_value, content_digest
+from speecheval.io.files import compute_digest
+from speecheval.lengths import LengthRule, measure_rule
+from speecheval.loaders.hf import loader as hf
+from speecheval.loaders.hf import whisper
+from speecheval.loaders.hf.checkpoint import Checkpoint, lacking_part
+from speecheval.loaders.onnx.files import VOCABULARIES, check_unread, find_graphs, settings_folder
+from speecheval.loaders.onnx.folder import (
+    ONNX_ASR_TYPES,
+    Description,
+    own_description,
+    read_config,
+    read_network,
+)
+from speecheval.loaders.onnx.sherpa_whisper import require_no_sherpa_whisper
+from speecheval.loaders.onnx.transducer import exporters_rules, joint_width
+
+_NOT_CTC = ("rnnt", "tdt", "aed", "whisper", "transducer", "paraformer")
+_NOT_FOR_WHISPER = (
+    "vocabulary",
+    "blank",
+    "layout",
+    "output",
+    "subsampling",
+    "durations",
+    "max_symbols",
+)
+_SHERPA_NEMO, _ICEFALL = "EncDec", "icefall"
+
+
+@dataclass(frozen=True)
+class OnnxModel:
+    path: str
+    revision: str | None = None
+    vocabulary: str | None = None
+    blank: int | str | None = None
+    layout: Layout | None = None
+    output: str | None = None
+    subsampling: int | None = None
+    durations: tuple[int, ...] | None = None
+    max_symbols: int | None = None
+    language: str | None = None
+    task: whisper.Task | None = None
+
+    def takes_language(self) -> bool:
+        files, _ = find_graphs(self.path, self.revision)
+        return read_config(settings_folder(files[ENCODER])).get("model_type") in whisper.GRAPH_TYPES
+
+    def load(self, features: FeatureChoice) -> Model:
+        files, commit = find_graphs(self.path, self.revision)
+        graphs = {name: read_graph(file) for name, file in files.items()}
+        require_no_sherpa_whisper(self.path, files[ENCODER])
+        check_unread(self.path, graphs.values())
+        steps = {name: each for name, each in graphs.items() if name != ENCODER}
+        graph, folder = graphs[ENCODER], settings_folder(files[ENCODER])
+        config = read_config(folder)
+        kind = str(config.get("model_type") or graph.metadata.get("model_type") or "")
+        prompt = {key: value for key in ("language", "task") if (value := getattr(self, key))}
+        if config.get("model_type") in whisper.GRAPH_TYPES:
+            if unused := [key for key in _NOT_FOR_WHISPER if getattr(self, key) is not None]:
+                raise RequestError(
+                    f"{self.path} is a Whisper model, which does not use model.{unused[0]}."
+                )
+            model = whisper.around_graphs(graphs, folder, config | prompt, features)
+            return replace(model, path=self.path, revision=commit)
+        if prompt or DECODER in steps:
+            raise RequestError(
+                f"model.{min(prompt)} is for Whisper, which {self.path} is not."
+                if prompt
+                else f"{self.path} is an encoder-decoder model with no config.json of Whisper."
+            )
+        if not steps:
+            self._require_ctc(graph, kind)
+        find_signal(graph.inputs)
+        is_icefalls = bool(steps) and not StepLayout.of(steps).states
+        stated, known = _stated(graph, folder, config, _ICEFALL if is_icefalls else kind)
+        front_end = features.resolve(stated.front_end)
+        layout = self.layout or stated.layout
+        output = choose_output(graph.outputs, self.output or stated.output).name
+        rule = stated.rule if self.subsampling is None else LengthRule(1, self.subsampling)
+        input_layout = InputLayout.of(graph.inputs, front_end, layout)
+        if not (steps and rule):
+            key = [
+                graph.digest,
+                input_layout.time_axis,
+                front_end.width,
+                output,
+                rule and asdict(rule),
+            ]
+            observe = partial(_observe, graph, input_layout, front_end, output, rule)
+            width, *measured = cached_value("modules", key, observe)
+            rule = LengthRule(*measured)
+        tokens, search = self._tokens(folder, known), None
+        if steps:
+            search = stated.search or exporters_rules(steps, tokens, config, kind, self.durations)
+            chosen: dict[str, Any] = {"durations": self.durations, "max_symbols": self.max_symbols}
+            search = replace(search, **{k: v for k, v in chosen.items() if v is not None})
+            width = joint_width(steps) - len(search.durations)
+        is_nemos = kind in ONNX_ASR_TYPES or kind.startswith(_SHERPA_NEMO) or FUSED in steps
+        vocabulary = self._vocabulary(tokens, known, width, stated, is_nemos=is_nemos)
+        spec = ModelSpec(front_end, vocabulary, rule, layout, output, search)
+        digest = compute_digest([*(each.digest for each in graphs.values()), spec.as_dict()])
+        networks = {name: read_network(each) for name, each in graphs.items()}
+        return Model(self.path, digest, spec, networks, commit, padding_exact=stated.padding_exact)
+
+    def _require_ctc(self, graph: Graph, kind: str) -> None:
+        if "ctc" not in kind.lower() and any(word in kind.lower() for word in _NOT_CTC):
+            hint = (
+                "Give Whisper as its transformers checkpoint, with model=whisper."
+                if "whisper" in kind
+                else "Give a transducer as its folder, or as its encoder with the rest beside it."
+            )
+            raise RequestError(f"{graph.path} is of the type {kind}, not a CTC model. {hint}")
+        if self.durations is not None or self.max_symbols is not None:
+            raise RequestError(
+                f"model.durations and model.max_symbols are a transducer's, and {graph.path} has "
+                "no predictor and joint beside it."
+            )
+
+    def _tokens(self, folder: Path, known: Vocabulary | None) -> Sequence[str]:
+        if known and not self.vocabulary:
+            return known.tokens
+        beside = (folder / name for name in VOCABULARIES if (folder / name).is_file())
+        file = Path(self.vocabulary).expanduser() if self.vocabulary else next(beside, None)
+        if file is None:
+            names = " or ".join(VOCABULARIES)
+            raise RequestError(f"There is no {names} in {folder}. Set model.vocabulary.")
+        return read_tokens(file)
+
+    def _vocabulary(
+        self,
+        tokens: Sequence[str],
+        known: Vocabulary | None,
+        width: int,
+        stated: Description,
+        *,
+        is_nemos: bool,
+    ) -> Vocabulary:
+        blank, unspaced = self.blank, stated.unspaced
+        if blank is None and known and not self.vocabulary:
+            blank = known.blank
+        if is_nemos:
+            blank = "last" if blank is None and len(tokens) < width else blank
+            unspaced = nemo_punctuation(tokens) if unspaced is None else unspaced
+        tokens = ["" if index in stated.silent else token for index, token in enumerate(tokens)]
+        return replace(fit_vocabulary(tokens, width, blank), unspaced=unspaced or "")
+
+
+def _stated(
+    graph: Graph, folder: Path, config: dict[str, Any], kind: str
+) -> tuple[Description, Vocabulary | None]:
+    if own := own_description(folder, config):
+        return own, None
+    if kind in ONNX_ASR_TYPES:
+        n_mels, factor = config.get("features_size", 80), config.get("subsampling_factor")
+        if type(n_mels) is not int or type(factor) not in (int, type(None)):
+            raise RequestError(
+                f"{folder / 'config.json'}: features_size and subsampling_factor must be integers."
+            )
+        rule = LengthRule(1, factor) if factor else None
+        return Description(replace(PRESETS["nemo"], n_mels=n_mels), rule, "features_first"), None
+    if lacking_part(folder):
+        return _stated_by_sherpa(graph, kind, graph.metadata), None
+    hf.require_ctc(str(folder), config)
+    files = tuple(sorted(folder.glob("*.json")))
+    checkpoint = Checkpoint(folder, files, content_digest(files), config, None, False)
+    spec = cached_spec(checkpoint.digest, lambda: hf.describe(checkpoint))
+    return Description(spec.front_end, spec.rule, "frames_first"), spec.vocabulary
+
+
+def _stated_by_sherpa(graph: Graph, kind: str, metadata: Mapping[str, str]) -> Description:
+    shape = find_signal(graph.inputs).shape
+    if kind in ("zipformer2_ctc", "wenet_ctc", _ICEFALL):
+        scale = 32768.0 if kind == "wenet_ctc" else 1.0
+        n_mels = shape[-1] if isinstance(shape[-1], int) else PRESETS["kaldi"].n_mels
+        front_end = replace(PRESETS["kaldi"], n_mels=n_mels, scale=scale)
+        return Description(front_end, layout="frames_first")
+    if not kind.startswith(_SHERPA_NEMO) or metadata.get("is_giga_am", "0") != "0":
+        return Description()
+    # The metadata leaves out the window, which is 25 ms in NeMo's recipes with these many bins.
+    if shape[1] not in (80, 128) or "normalize_type" not in metadata:
+        return Description(layout="features_first")
+    normalize: Any = metadata["normalize_type"]
+    normalize = normalize if normalize in ("per_feature", "all_features") else "none"
+    front_end = replace(PRESETS["nemo"], n_mels=int(shape[1]), normalize=normalize)
+    return Description(front_end, layout="features_first")
+
+
+def _observe(
+    graph: Graph,
+    input_layout: InputLayout,
+    front_end: FrontEndConfig,
+    output: str,
+    rule: LengthRule | None,
+) -> tuple[int, int, int]:
+    """Return the logits' width and the length rule, running the graph only for what is unstated."""
+    spec = choose_output(graph.outputs, output)
+    (limits,) = input_layout.bounds(())
+    fixed = limits.max_frames if limits.min_frames == limits.max_frames else None
+    lengths = [s.name for s in graph.outputs if len(s.shape) == 1 and "len" in s.name.lower()]
+    session = cache(lambda: cpu_session(graph.path))
+
+    def run(length: int) -> tuple[int, int]:
+        inputs = input_layout.tensors(
+            *noise(front_end, 1, length), limits.min_batch, fixed or length
+        )
+        opened = session()
+        try:
+            arrays = opened.run([output, *lengths], {k: v.numpy() for k, v in inputs.items()})
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
+            shape = list(inputs[input_layout.signal.name].shape)
+            raise RequestError(
+                f"{graph.path} fails on features={front_end.name} of shape {shape}: "
+                f"{first_line(error)}. Check the mel bins (features.n_mels) and model.layout."
+            ) from error
+        if arrays[0].ndim != 3:
+            raise RequestError(
+                f"{graph.path} gives {output} of shape {list(arrays[0].shape)}, where a CTC model "
+                "gives [batch, frames, tokens]."
+            )
+        logits = frames_first({output: torch.from_numpy(arrays[0])}, spec, input_layout.signal)
+        return int(arrays[1][0]) if lengths else logits.shape[1], logits.shape[2]
+
+    start = fixed // 4 if fixed else frames_in(front_end, 1.0)
+    if rule is None:
+        if fixed and not (lengths and (input_layout.lengths or input_layout.masks)):
+            raise RequestError(
+                f"{graph.path} takes one length alone, so its stride cannot be read from it. "
+                "Set model.subsampling to the input frames for each output frame."
+            )
+        rule = measure_rule(lambda length: run(length)[0], start)
+    stated_width = spec.shape[2] if spec.shape else None
+    return stated_width if isinstance(stated_width, int) else run(start)[1], rule.span, rule.stride

@@ -1,0 +1,1 @@
+"""Load the user's own PyTorch modules."""

@@ -1,0 +1,161 @@
+"""The user's own `torch.nn.Module`, or a `torch.export` file."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from speecheval.architectures.base import Layout, Model, ModelSpec
+from speecheval.architectures.ctc.network import ctc_network
+from speecheval.architectures.vocabulary import fit_vocabulary, read_tokens
+from speecheval.console import quiet_libraries
+from speecheval.errors import RequestError, first_line
+from speecheval.export.network import EXPORT_VERSION
+from speecheval.features.config import FeatureChoice, FrontEndConfig
+from speecheval.io.cache import cached_value, content_digest
+from speecheval.io.files import compute_digest
+from speecheval.lengths import LengthRule
+from speecheval.loaders.pytorch.modules import (
+    Behaviour,
+    CustomNetwork,
+    Signature,
+    observe,
+    read_signature,
+)
+from speecheval.loaders.user_code import instantiate, source_digest
+from speecheval.loaders.weights import fill, read_weights, under
+
+
+@dataclass(frozen=True)
+class CustomModel:
+    """`network` is a `_target_` with its arguments, and `path` its checkpoint."""
+
+    path: str
+    vocabulary: str
+    network: Mapping[str, Any] = field(default_factory=dict)
+    blank: int | str | None = None
+    layout: Layout = "features_first"
+    subsampling: int | None = None
+    weights_key: str | None = None
+    weights_prefix: str = ""
+    allow_pickle: bool = False
+
+    @property
+    def _file(self) -> Path:
+        return Path(self.path).expanduser()
+
+    @property
+    def _is_program(self) -> bool:
+        return self._file.suffix == ".pt2"
+
+    def load(self, features: FeatureChoice) -> Model:
+        if not self._file.is_file():
+            raise RequestError(f"model.path={self.path} is not a file.")
+        if self._is_program == bool(self.network.get("_target_")):
+            raise RequestError(
+                "model=custom takes a checkpoint with model.network._target_, or a torch.export "
+                ".pt2 file without it."
+            )
+        self._require_keys_used()
+        front_end = features.resolve(None)
+        tokens = read_tokens(Path(self.vocabulary).expanduser())
+        settings = [self.network, self.layout, self.weights_key, self.weights_prefix]
+        sources = [content_digest([self._file]), source_digest(self.network)]
+        digest = compute_digest([*sources, *settings, front_end.width])
+        key = [digest, self.subsampling, "signature", EXPORT_VERSION]
+        seen = cached_value("modules", key, lambda: self._observe(front_end))
+        takes, gives = Signature(**seen["takes"]), Behaviour(**seen["gives"])
+        vocabulary = fit_vocabulary(tokens, gives.tokens, self.blank)
+        network = ctc_network(
+            digest,
+            front_end,
+            gives.tokens,
+            lambda: CustomNetwork(self._module(), self.layout, gives.axes),
+            takes_lengths=takes.takes_lengths,
+            rows=takes.batch_size,
+            frames=takes.frames,
+        )
+        spec = ModelSpec(
+            front_end, vocabulary, LengthRule(gives.span, gives.stride), "features_first"
+        )
+        return Model(self.path, compute_digest([digest, asdict(vocabulary)]), spec, network)
+
+    def _require_keys_used(self) -> None:
+        if self._is_program:
+            unused = ["network", "weights_key", "weights_prefix"]
+        else:
+            unused = ["weights_key"] if self._file.suffix == ".safetensors" else []
+        if given := [key for key in unused if getattr(self, key)]:
+            raise RequestError(
+                f"A {self._file.suffix} file does not use model.{given[0]}. Leave it out."
+            )
+
+    def _observe(self, front_end: FrontEndConfig) -> dict[str, Any]:
+        module = self._module()
+        takes = read_signature(module, self.layout, exported=self._is_program)
+        gives = observe(module, self.layout, takes, front_end, self.subsampling)
+        return {"takes": asdict(takes), "gives": asdict(gives)}
+
+    def _program(self) -> torch.export.ExportedProgram:
+        if not self.allow_pickle:
+            raise RequestError(
+                f"{self.path} is a torch.export file, and loading one can run code. "
+                "If you trust it, set model.allow_pickle=true."
+            )
+        try:
+            with quiet_libraries():
+                return torch.export.load(self._file)
+        except Exception as error:  # A damaged file can fail in any way at all.
+            raise RequestError(
+                f"{self.path} is no torch.export file: {first_line(error)}"
+            ) from error
+
+    def _module(self) -> nn.Module:
+        if self._is_program:
+            return self._program().module().float()
+        try:
+            module = instantiate(self.network)
+        except Exception as error:  # The user's own class can fail in any way.
+            raise RequestError(
+                f"Cannot build {self.network['_target_']}: {first_line(error)}"
+            ) from error
+        if not isinstance(module, nn.Module):
+            raise RequestError(f"{self.network['_target_']} gave no torch.nn.Module.")
+        fill(module, under(self._weights(), self.weights_prefix), self.path)
+        return module.float().eval()
+
+    def _weights(self) -> Mapping[str, Any]:
+        if self._file.suffix == ".safetensors":
+            from safetensors import SafetensorError
+            from safetensors.torch import load_file
+
+            try:
+                return load_file(self._file)
+            except SafetensorError as error:
+                raise RequestError(f"{self.path} is damaged: {first_line(error)}") from error
+        stored = read_weights(self._file, self.path, allow_pickle=self.allow_pickle)
+        stored = stored.state_dict() if isinstance(stored, nn.Module) else stored
+        if not isinstance(stored, Mapping):
+            raise RequestError(f"{self.path} holds a {type(stored).__name__}, not named weights.")
+        if self.weights_key is None and all(isinstance(v, Tensor) for v in stored.values()):
+            return stored
+        if not isinstance(stored.get(key := self.weights_key or "state_dict"), Mapping):
+            raise RequestError(
+                f"Set model.weights_key to the entry of {self.path} that holds the weights: "
+                f"one of {', '.join(map(str, list(stored)[:12]))}."
+            )
+        weights = dict(stored[key])
+        others = [
+            str(name)
+            for name, entry in stored.items()
+            if name != key and isinstance(entry, Mapping) and entry.keys() & weights.keys()
+        ]
+        if others and self.weights_key is None:
+            raise RequestError(
+                f"{self.path} holds several sets of weights: {', '.join([key, *others])}. "
+                "Set model.weights_key to the one to evaluate."
+            )
+        return weights

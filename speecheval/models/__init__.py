@@ -1,1 +1,0 @@
-"""One module for each model family: front end, network, vocabulary and length rule."""

@@ -1,1 +1,0 @@
-"""PyTorch modules over transformers' weights that are exact under padding and export cleanly."""

@@ -1,0 +1,104 @@
+"""Run inputs under the profiler of whichever runtime holds the network."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from speecheval.console import quiet_libraries
+from speecheval.runtimes.abilities import TimesKernels, TimesLayers, TracesNodes
+from speecheval.runtimes.base import Runtime
+from speecheval.runtimes.devices import Device
+from speecheval.runtimes.profiling.operators import OperatorProfile, Span
+
+Batches = Sequence[Mapping[str, Tensor]]
+Event = Mapping[str, Any]
+
+_LAUNCH_TIMES = (
+    "On a GPU, ONNX Runtime times the launch of a node, and a copy to the host is charged for "
+    "the work that it waits for. The providers are exact."
+)
+
+
+def profile_runtime(runtime: Runtime, device: Device, batches: Batches) -> OperatorProfile:
+    """Profile one inference for each of `batches`. Time nothing with this runtime afterwards."""
+    if isinstance(runtime, TracesNodes):
+        return _onnx_runtime(runtime.trace([batches[0], *batches]), len(batches), device)
+    if isinstance(runtime, TimesLayers):
+        layers = (each for inputs in batches for each in runtime.layer_times(inputs))
+        return _end_to_end([Span(name, "TensorRT", ms) for name, ms in layers], len(batches))
+    if isinstance(runtime, TimesKernels):
+        return _end_to_end([Span(*each) for each in runtime.kernel_times(batches)], len(batches))
+    return _pytorch(runtime, device, batches)
+
+
+def _onnx_runtime(events: Sequence[Event], inferences: int, device: Device) -> OperatorProfile:
+    # The session is new, so its first run is cold. That run stays in the trace alone.
+    warm_from = sorted(event["ts"] for event in events if event["name"] == "model_run")[1]
+    nodes = [
+        event
+        for event in events
+        if event["cat"] == "Node" and "provider" in event["args"] and event["ts"] >= warm_from
+    ]
+    note = _LAUNCH_TIMES if device.is_gpu else ""
+    return OperatorProfile.of(_own_times(nodes), inferences, _trace(events), note)
+
+
+def _own_times(nodes: Iterable[Event]) -> list[Span]:
+    """Take off each If, Loop and Scan the time of the nodes that ran inside it."""
+    nodes = sorted(nodes, key=lambda node: (node["tid"], node["ts"], -node["dur"]))
+    own_us = [node["dur"] for node in nodes]
+    enclosing: list[int] = []
+    for index, node in enumerate(nodes):
+        enclosing = [
+            outer
+            for outer in enclosing
+            if nodes[outer]["tid"] == node["tid"]
+            and node["ts"] < nodes[outer]["ts"] + nodes[outer]["dur"]
+        ]
+        if enclosing:
+            own_us[enclosing[-1]] -= node["dur"]
+        if node["args"]["op_name"] in ("If", "Loop", "Scan", "BeamSearch", "GreedySearch"):
+            enclosing.append(index)
+    return [
+        Span(node["args"]["op_name"], node["args"]["provider"], max(0, microseconds) / 1000)
+        for node, microseconds in zip(nodes, own_us, strict=True)
+    ]
+
+
+def _end_to_end(spans: Sequence[Span], inferences: int) -> OperatorProfile:
+    """TensorRT and OpenVINO give durations alone, so the trace lays the layers end to end."""
+    events, now_us = [], 0.0
+    for span in spans:
+        place = {"ph": "X", "pid": 0, "tid": 0, "ts": now_us, "dur": span.ms * 1000}
+        events.append({"name": span.operator, "cat": "Layer", **place})
+        now_us += span.ms * 1000
+    return OperatorProfile.of(spans, inferences, _trace(events))
+
+
+def _pytorch(runtime: Runtime, device: Device, batches: Batches) -> OperatorProfile:
+    kinds = torch.profiler.ProfilerActivity
+    on_gpu = device.place.type == "cuda"
+    activities = [kinds.CPU, kinds.CUDA] if on_gpu else [kinds.CPU]
+    with quiet_libraries(), tempfile.TemporaryDirectory() as folder:
+        with torch.profiler.profile(activities=activities, record_shapes=True) as profiler:
+            for inputs in batches:
+                runtime(inputs)
+                device.mark()
+        profiler.export_chrome_trace(str(Path(folder, "trace.json")))
+        trace = Path(folder, "trace.json").read_text(encoding="utf-8")
+    spans = []
+    for each in profiler.key_averages():
+        # A kernel is listed twice: as itself, and in the operator that launched it.
+        microseconds = each.self_device_time_total if on_gpu else each.self_cpu_time_total
+        if each.device_type.name == "CPU" and microseconds:
+            spans.append(Span(each.key, device.place.type, microseconds / 1000, each.count))
+    return OperatorProfile.of(spans, len(batches), trace)
+
+
+def _trace(events: Sequence[Event]) -> str:
+    return json.dumps({"traceEvents": events})

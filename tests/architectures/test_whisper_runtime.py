@@ -1,0 +1,206 @@
+"""Whisper's default decoder against transformers' `generate`, and optimum's layout."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import speecheval
+from speecheval.architectures.whisper.rules import unsupported_settings
+from tests.support import families
+from tests.support.data import read_waveforms, write_corpus
+from tests.support.families import run
+from tests.support.standin.gpu import install
+from tests.support.whisper import by_transformers, save_like_optimum, save_variant
+
+
+@pytest.fixture(scope="module")
+def folder(tiny_whisper, tmp_path_factory):
+    return save_variant(tiny_whisper, tmp_path_factory.mktemp("variant") / "whisper")
+
+
+@pytest.fixture(scope="module")
+def wanted(folder, tiny_corpus):
+    texts = by_transformers(folder, read_waveforms(tiny_corpus))
+    assert len(set(map(len, texts.values()))) > 2
+    return texts
+
+
+def named(folder):
+    return ["model=whisper", f"model.path={folder}"]
+
+
+def utterances(result):
+    return [
+        json.loads(line) for line in (result.folder / "utterances.jsonl").read_text().splitlines()
+    ]
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["runtime=torch", "runtime=onnx batch_size=7 profile=true", "runtime=openvino batch_size=4"],
+)
+def test_transcripts_are_transformers_own(folder, tiny_corpus, wanted, words):
+    result = run(tiny_corpus, *named(folder), *words.split())
+    assert result.transcripts == wanted
+    assert result.row["decoder"] == "greedy-attention"
+    assert result.row["networks"] == "encoder=fp32 cross_attention=fp32 decoder=fp32"
+
+
+def test_both_decoders_agree_on_languages_and_faults_and_are_different_jobs(
+    cli, tiny, tiny_whisper, tmp_path
+):
+    folder = save_variant(tiny_whisper, tmp_path / "whisper", seed=0)
+    words = [*tiny, *named(folder), "resume=true"]
+    assert cli(*words, "model.decoder=transformers").status == 0
+    assert cli(*words).status == 0
+    theirs, ours = (
+        [(each["detected_language"], each["faults"]) for each in utterances(result)]
+        for result in speecheval.load_results()
+    )
+    assert ours == theirs
+    assert {language for language, _ in ours} <= {"en", "de"}
+    assert 0 < sum("length_limit" in faults for _, faults in ours) < len(ours)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "generation", "options"),
+    [
+        ({"num_mel_bins": 128, "encoder_layers": 3, "decoder_layers": 2}, {}, {"language": "de"}),
+        ({}, {"forced_decoder_ids": [[1, None], [2, 32]], "max_new_tokens": 9}, {}),
+        ({}, {}, {"task": "translate", "language": "german"}),
+        ({}, {"is_multilingual": False, "lang_to_id": None, "task_to_id": None,
+              "forced_decoder_ids": [[1, 34]]}, {}),
+    ],
+    ids=["turbo or distilled", "forced", "translating", "English-only"],
+)  # fmt: skip
+def test_each_configuration_in_short_and_long_form(
+    tiny_whisper, tmp_path, sizes, generation, options
+):
+    own = save_variant(tiny_whisper, tmp_path / "whisper", sizes, **generation)
+    corpus = write_corpus(tmp_path / "corpus", (2.0, 71.0))
+    short, long = ({name: audio} for name, audio in read_waveforms(corpus).items())
+    texts = by_transformers(own, short, **options)
+    texts |= by_transformers(own, long, return_timestamps=True, **options)
+    words = [f"model.{key}={value}" for key, value in options.items()]
+    assert run(corpus, *named(own), *words).transcripts == texts
+    assert all(texts.values())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "runtime=onnx precision=int8",
+        "runtime=torch precision=bf16",
+    ],
+)
+def test_a_precision_covers_the_decoder_too(tiny_whisper, tmp_path, tiny_corpus, words):
+    folder = save_variant(tiny_whisper, tmp_path / "whisper", {"encoder_layers": 2})
+    result = run(tiny_corpus, *named(folder), *words.split(), "data.limit=2")
+    assert f"decoder={words[-4:]}" in result.row["networks"]
+    assert any(result.transcripts.values())
+
+
+def test_an_export_runs_with_no_pytorch_weights(cli, folder, tiny_corpus, wanted):
+    outcome = cli("export", *named(folder), "to=out")
+    assert outcome.status == 0, outcome.err
+    assert not list(Path("out").rglob("*.safetensors"))
+    assert run(tiny_corpus, "model=onnx", "model.path=out", "batch_size=3").transcripts == wanted
+    Path("suite.yaml").write_text(
+        f"german: {{layout: manifest, path: {tiny_corpus}, language: de}}"
+    )
+    assert cli("model=onnx", "model.path=out", "suite=suite.yaml", "device=cpu").status == 0
+    german = by_transformers(folder, read_waveforms(tiny_corpus), language="de")
+    assert speecheval.load_results()[-1].transcripts == german != wanted
+
+
+def test_optimums_layout(cli, tiny, folder, tiny_corpus, wanted, tmp_path):
+    words = ["model=onnx", f"model.path={save_like_optimum(folder, tmp_path / 'optimum')}"]
+    assert run(tiny_corpus, *words, "batch_size=4").transcripts == wanted
+    german = by_transformers(folder, read_waveforms(tiny_corpus), language="de")
+    assert run(tiny_corpus, *words, "model.language=de").transcripts == german != wanted
+    (tmp_path / "optimum" / "decoder_with_past_model.onnx").unlink()
+    cli(*tiny, *words).refused("automatic-speech-recognition-with-past")
+
+
+def test_on_the_stand_in_finished_rows_leave_the_batch(monkeypatch, folder, tiny_corpus, wanted):
+    gpu = install(monkeypatch)
+    data = ["data=manifest", f"data.path={tiny_corpus}", "threads=1", "warmup=0"]
+    result = speecheval.evaluate([*named(folder), *data, "runtime=trt", "batch_size=7"])
+    assert result.transcripts == wanted
+    steps = [shapes["past_keys_0"] for _, shapes in gpu.runs if "tokens" in shapes]
+    assert {shape[2] for shape in steps} == {448}
+    assert len({shape[0] for shape in steps}) > 2
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_its_graphs_build_under_tensorrt_rtx(cli, folder, tmp_path, precision):
+    families.assert_builds_under_tensorrt_rtx(
+        cli, tmp_path, *named(folder), f"precision={precision}"
+    )
+    assert {f.stem for f in tmp_path.glob("engine/*.engine")} == {
+        "model",
+        "cross_attention",
+        "decoder",
+    }
+
+
+@pytest.mark.parametrize(
+    ("generation", "words", "message"),
+    [
+        ({}, ["model.language=klingon"], "Unsupported language"),
+        ({"is_multilingual": False}, ["model.task=translate"], "English-only"),
+        ({"eos_token_id": None}, [], "lacks a setting"),
+    ],
+)
+def test_what_it_cannot_follow_is_refused(
+    cli, tiny, tiny_whisper, tmp_path, generation, words, message
+):
+    own = save_variant(tiny_whisper, tmp_path / "whisper", **generation)
+    cli(*tiny, *named(own), *words).refused(message)
+
+
+@pytest.mark.parametrize(
+    "generation",
+    [
+        {"no_repeat_ngram_size": 1},
+        {"repetition_penalty": 5.0},
+        {"min_new_tokens": 20},
+        {"watermarking_config": {"bias": 50.0}},
+    ],
+    ids=lambda generation: next(iter(generation)),
+)
+def test_a_setting_that_needs_transformers_runs_under_torch_and_is_refused_elsewhere(
+    cli, tiny, tiny_whisper, tiny_corpus, tmp_path, wanted, generation
+):
+    own = save_variant(tiny_whisper, tmp_path / "whisper", **generation)
+    result = run(tiny_corpus, *named(own), "runtime=torch")
+    assert result.transcripts == by_transformers(own, read_waveforms(tiny_corpus)) != wanted
+    assert result.row["decoder"] == "transformers-greedy-fp32"
+    (setting,) = generation
+    for request in ([*tiny, "runtime=onnx"], [*tiny, "runtime=openvino"], ["export", "to=out"]):
+        cli(*request, *named(own)).refused(setting, "Set model.decoder=transformers")
+    assert not Path("out").exists()
+
+
+def test_the_key_that_a_refusal_names_runs_the_checkpoint(tiny_whisper, tiny_corpus, tmp_path):
+    own = save_variant(tiny_whisper, tmp_path / "whisper", no_repeat_ngram_size=1)
+    result = run(tiny_corpus, *named(own), "runtime=onnx", "model.decoder=transformers")
+    assert result.transcripts == by_transformers(own, read_waveforms(tiny_corpus))
+    assert result.row["networks"] == "encoder=fp32"
+
+
+@pytest.mark.parametrize(
+    ("generation", "unsupported"),
+    [
+        ({"repetition_penalty": 1.0, "min_length": 0, "eos_token_id": [7], "num_beams": 5}, []),
+        ({"guidance_scale": 2, "max_time": 1.5}, ["guidance_scale", "max_time"]),
+        ({"no_speech_threshold": 0.0}, ["no_speech_threshold"]),
+        ({"forced_bos_token_id": 0}, ["forced_bos_token_id"]),
+        ({"eos_token_id": [7, 8]}, ["more than one eos_token_id"]),
+        ({"_from_model_config": True}, []),
+        ({"_from_model_config": True, "lang_to_id": {"<|en|>": 9}}, ["_from_model_config"]),
+    ],
+)
+def test_only_settings_that_change_the_text_need_transformers(generation, unsupported):
+    assert unsupported_settings(generation) == unsupported
