@@ -24,9 +24,13 @@ with contextlib.suppress(ImportError):
     from hypothesis import HealthCheck, settings
 
     settings.register_profile(
-        "seeded", derandomize=True, database=None, deadline=None, max_examples=50,
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=50,
         suppress_health_check=list(HealthCheck),
-    )  # fmt: skip
+    )
     settings.load_profile("seeded")
 
 
@@ -123,9 +127,13 @@ def tiny_corpus(tmp_path_factory):
 def tiny(tiny_parakeet, tiny_corpus):
     """The overrides of a small, quick run."""
     return [
-        "model=hf", f"model.path={tiny_parakeet}", "data=manifest", f"data.path={tiny_corpus}",
-        "device=cpu", "threads=1",
-    ]  # fmt: skip
+        "model=hf",
+        f"model.path={tiny_parakeet}",
+        "data=manifest",
+        f"data.path={tiny_corpus}",
+        "device=cpu",
+        "threads=1",
+    ]
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """The manual's commands run, and its links lead somewhere.
 
-Small seeded models stand behind the hub ids and the Piper voice, so this proves the commands
-and not the figures. A block that cannot run here says why in a comment above it.
+Small seeded models stand in for the hub's models and the Piper voice, so these tests check the
+commands and not the figures. A block that cannot run here says why in a comment above it.
 """
 
 import os
@@ -13,15 +13,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 from speecheval.cli.main import COMMANDS
-from tests.support.cli import ROOT
+from tests.support.cli import ROOT, read_rows
 from tests.support.corpora import write_text
+from tests.support.data import RATE, babble
 from tests.support.graphs import save_graph
 from tests.support.hub_cache import plant
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RELEASED = sorted((ROOT / "tests/released").glob("docs-*/*.md"))
+RELEASED = sorted((ROOT / "tests/released/docs-2").glob("*.md"))
 BLOCK = re.compile(r"(<!-- not run: .+ -->\s*)?^```(\w*)\n((?:.*\n)*?)```$", re.MULTILINE)
 VOICE = """
 voice (int64[batch_size, phonemes] input, int64[batch_size] input_lengths, float[3] scales)
@@ -71,13 +73,15 @@ def title(page):
 
 
 def scripts():
-    """Map pages to commands. Today's page goes on with any of its released page's that it lacks."""
+    """Return the commands to run for each page, of today's manual and of the released one.
+
+    Where both versions of a page begin with the same commands, those run only once.
+    """
     found = {page: blocks(page, "bash") for page in PAGES}
     for page in RELEASED:
         old, today = blocks(page, "bash"), ROOT / "docs" / page.name
         new = found.get(today, [])
         shared = [each for each in old if each in new]
-        # Running once is enough where the released page would start from the same state.
         if (
             today in found
             and set(own_files(page)) <= set(own_files(today))
@@ -92,10 +96,22 @@ def scripts():
 SCRIPTS = scripts()
 
 
+def write_tutorial_inputs(page, checkpoint):
+    """Write the manifest that the tutorial shows, its recordings, and the reader's model."""
+    (manifest,) = blocks(page, "csv")
+    write_text("calls.csv", manifest)
+    Path("calls").mkdir()
+    for seed, row in enumerate(read_rows("calls.csv")):
+        soundfile.write(row["audio"], babble(1.5, seed), RATE)
+    Path("my-model").symlink_to(checkpoint)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", SCRIPTS, ids=title)
-def test_the_commands_of_a_page_run_in_order(page, environment):
+def test_the_commands_of_a_page_run_in_order(page, environment, tiny_parakeet):
     write_own_files(page)
+    if page.name == "tutorial.md":
+        write_tutorial_inputs(page, tiny_parakeet)
     save_graph("piper.onnx", VOICE, wave=np.ones((1, 20000), "float32"), last=np.array([2]))
     # The sample is too small for a verdict, so compare exits with 1 and must say why.
     script = re.sub(

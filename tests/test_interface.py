@@ -1,7 +1,7 @@
 """The two promises: released names keep working, and stored results keep opening.
 
 Each folder under released/ is as a release wrote it, but for shorter paths.
-Each docs-N/ holds the examples of a release's manual, which test_docs.py runs.
+docs-2/ holds the examples of the last release's manual, which test_docs.py runs.
 """
 
 import json

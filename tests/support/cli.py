@@ -34,8 +34,12 @@ def spawn(*words, env=None, prelude=None, **options):
         ]
     done = subprocess.run(
         [sys.executable, *start, *map(str, words)],
-        env=os.environ | (env or {}), capture_output=True, text=True, check=False, **options,
-    )  # fmt: skip
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        check=False,
+        **options,
+    )
     return Outcome(done.returncode, done.stdout, done.stderr)
 
 
