@@ -1,4 +1,4 @@
-"""The errors that reach a user as one message, each with its exit status."""
+"""The errors that are shown to the user as one message, and helpers that word those messages."""
 
 import difflib
 import importlib
@@ -16,10 +16,14 @@ from urllib.parse import unquote, urlparse
 from speecheval.masking import mask_message
 
 INTERRUPTED = 128 + signal.SIGINT
+_MAX_SUGGESTED = 3
+_MAX_LISTED = 16
+_MIN_SIMILARITY = 0.6
+_WRONG_GROUP_FACTOR = 0.9
 
 
 class SpeechevalError(Exception):
-    """A run could not be finished."""
+    """A run could not be finished. Secrets in the message are masked."""
 
     exit_status = 1
 
@@ -34,12 +38,12 @@ class RequestError(SpeechevalError):
 
 
 class UnsupportedError(RequestError):
-    """The request is sound, but this machine or this runtime cannot run it."""
+    """The request is valid, but this machine or this runtime cannot run it."""
 
 
 @contextmanager
 def masking_errors() -> Iterator[None]:
-    """Replace an exception whose traceback would show a secret with one that has it masked."""
+    """Catch any exception whose traceback would show a secret, and raise a masked copy."""
     try:
         yield
     except Exception as error:
@@ -55,7 +59,7 @@ def masking_errors() -> Iterator[None]:
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """Yield an exception, and those that led to it."""
+    """Yield an exception, followed by the exceptions that caused it."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -64,20 +68,45 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def first_line(error: BaseException) -> str:
-    """Return what another library's exception says, without its pages of advice."""
+    """Return the first line of an exception's message, with secrets masked."""
     lines = mask_message(str(error)).strip().splitlines()
     return lines[0] if lines else type(error).__name__
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """Return a sentence naming the nearest choice, or all of them if none is near."""
-    known = sorted(choices)
-    nearest = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """Return a sentence that helps the user to correct an unknown name.
+
+    The sentence gives the choices that closely resemble the name. If none does, it lists all the
+    choices when they are few, and otherwise only the nearest.
+    """
+    similarity = {choice: _similarity(name, choice) for choice in sorted(choices)}
+    nearest = sorted(similarity, key=lambda choice: -similarity[choice])[:_MAX_SUGGESTED]
+    best = max(similarity.values(), default=0)
+    if best >= _MIN_SIMILARITY:
+        tied = [choice for choice in nearest if similarity[choice] == best]
+        return f"Did you mean {' or '.join(tied)}?"
+    if len(similarity) <= _MAX_LISTED:
+        return f"Choose from: {', '.join(similarity)}."
+    return f"The nearest of the {len(similarity)} choices are: {', '.join(nearest)}."
+
+
+def _similarity(name: str, choice: str) -> float:
+    """Rate from 0 to 1 how much two names, which may be dotted keys, resemble each other."""
+
+    def ratio(first: str, second: str) -> float:
+        return difflib.SequenceMatcher(None, first.lower(), second.lower()).ratio()
+
+    group, _, key = name.rpartition(".")
+    choice_group, _, choice_key = choice.rpartition(".")
+    if group in (choice_group, choice):
+        # A shared group would make any two keys look alike, such as padding.foo and padding.mode.
+        return ratio(key, choice_key)
+    # The key may be right and its group wrong or missing, as in max_seconds for data.max_seconds.
+    return max(ratio(name, choice), _WRONG_GROUP_FACTOR * ratio(key, choice_key))
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+    """Import an optional dependency. If that fails, raise an error with the install command."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -88,7 +117,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def install_command(extra: str) -> str:
-    """Return the command that adds an extra to this environment, from where speecheval came."""
+    """Return the pip command that installs an extra from the same source as speecheval itself."""
     from importlib import metadata
 
     pip = [sys.executable, "-m", "pip", "install"]

@@ -1,4 +1,4 @@
-"""A missing extra gets the command that installs it, however speecheval was installed."""
+"""The advice in error messages: the nearest names, and the command that installs an extra."""
 
 import json
 import shlex
@@ -8,7 +8,43 @@ from types import SimpleNamespace
 
 import pytest
 
-from speecheval.errors import UnsupportedError, import_extra
+from speecheval.errors import UnsupportedError, import_extra, suggestion
+
+KEYS = [
+    *["batch_size", "data", "data.max_seconds", "data.min_seconds", "data.path", "data.split"],
+    *["device", "model", "model.path", "padding", "padding.mode", "padding.seconds"],
+    *(f"runtime.option_{number}" for number in range(78)),
+]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("batchsize", "batch_size"),
+        ("BATCH_SIZE", "batch_size"),
+        ("model.batch_size", "batch_size"),
+        ("data.pth", "data.path"),
+        ("dta.path", "data.path"),
+        ("data_path", "data.path"),
+        ("max_seconds", "data.max_seconds"),
+        ("padding.max_seconds", "data.max_seconds"),
+        ("spilt", "data.split"),
+        ("path", "data.path or model.path"),
+    ],
+)
+def test_a_misspelt_or_misplaced_key_finds_its_key(typed, meant):
+    assert suggestion(typed, KEYS) == f"Did you mean {meant}?"
+
+
+@pytest.mark.parametrize("typed", ["zzz", "padding.qux"])
+def test_many_choices_are_never_all_listed(typed):
+    start, _, names = suggestion(typed, KEYS).partition(": ")
+    assert start == "The nearest of the 90 choices are"
+    assert len(names.split(", ")) == 3
+
+
+def test_a_few_choices_are_all_listed_when_none_is_near():
+    assert suggestion("gpu0x", ["cuda", "auto"]) == "Choose from: auto, cuda."
 
 
 @pytest.mark.parametrize(
