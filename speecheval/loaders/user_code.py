@@ -1,26 +1,43 @@
-"""The `_target_` that names a network's class: building it, and finding the code behind it."""
+"""Build the object that a `_target_` names, and identify the user's code behind it.
+
+The code is identified by the content of its files, for `model_hash` and the cache keys. Only the
+user's own modules count: the standard library, installed packages and speecheval do not.
+"""
 
 import ast
+import builtins
 import importlib.util
+import os
 import pkgutil
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import Any, Generic, TypeVar
 
 from speecheval.errors import RequestError, first_line
-from speecheval.io.cache import content_digest
+from speecheval.io.cache import cache_directory, cached_value, content_digest
 
+T = TypeVar("T")
+# The name of a module, and its file. The file is "" where only the name is known.
+ModuleFile = tuple[str, str]
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
-# What each module's source was when this process first met it, by the module's own spec.
+# The digest of each imported module's file when we first saw the module, by the id of its spec.
+# Reloading a module gives it a new spec.
 _first_seen: dict[int, tuple[ModuleSpec, str]] = {}
 
 
 def instantiate(node: Any) -> Any:
-    """Call each `_target_`, inner ones first, with `_args_` and its siblings as keywords."""
+    """Call each `_target_` in a config, innermost first.
+
+    `_args_` holds the positional arguments, and the other keys are keyword arguments.
+    """
     if isinstance(node, list):
         return [instantiate(each) for each in node]
     if not isinstance(node, Mapping):
@@ -36,33 +53,101 @@ def targets_in(node: Any) -> Iterator[str]:
         if "_target_" in node:
             yield str(node["_target_"])
         node = list(node.values())
-    for child in node if isinstance(node, list) else ():
-        yield from targets_in(child)
+    if isinstance(node, list):
+        for child in node:
+            yield from targets_in(child)
 
 
-def source_digest(node: Any) -> str:
-    """Name the targets' modules and all of the user's that they import, by their content."""
+class TracedBuild(Generic[T]):
+    """A function that builds a model once, and records which modules the build used."""
+
+    def __init__(self, build: Callable[[], T]) -> None:
+        self._build = build
+
+    def __call__(self) -> T:
+        return self._traced[0]
+
+    def modules(self) -> set[ModuleFile]:
+        """Return the modules that the build imported, and those whose code it ran."""
+        return self._traced[1]
+
+    @cached_property
+    def _traced(self) -> tuple[T, set[ModuleFile]]:
+        modules: set[ModuleFile] = set()
+        plain_import, earlier_tracer = builtins.__import__, sys.gettrace()
+
+        # An import hook would miss the modules that the caller has already imported.
+        def on_call(frame: FrameType, event: str, argument: object) -> None:
+            spec = frame.f_globals.get("__spec__")
+            if spec is not None:
+                modules.add((spec.name, spec.origin or ""))
+            if frame.f_code is importlib.import_module.__code__:
+                name, package = frame.f_locals["name"], frame.f_locals["package"]
+                with suppress(ImportError):
+                    modules.add((importlib.util.resolve_name(name, package), ""))
+
+        def on_import(
+            name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+        ) -> Any:
+            if level == 0:
+                modules.add((name, ""))
+            return plain_import(name, globals, locals, fromlist, level)
+
+        builtins.__import__ = on_import
+        sys.settrace(on_call)
+        try:
+            return self._build(), modules
+        finally:
+            sys.settrace(earlier_tracer)
+            builtins.__import__ = plain_import
+
+
+def code_digest(node: Any, build: TracedBuild[Any], settings: Any = None) -> str:
+    """Return a digest of the user's files that the `_target_`s in a config depend on.
+
+    The files are those of the targets' modules, of the modules that `build` uses, and of the
+    modules that any of these name in an import statement. What `build` uses is cached, so `build`
+    runs only when the config, the `settings` or one of the files is new.
+    """
     targets = [target.replace(":", ".") for target in targets_in(node)]
     for target in targets:
-        _require_source(target)
-    # The user's own package counts even where it is installed among the libraries.
-    own = {target.partition(".")[0] for target in targets} - {"torch"}
-    pending, files = targets, {}
-    while pending:
-        for spec in _specs(pending.pop(), own):
-            if spec.name not in files and spec.origin and spec.origin.endswith(".py"):
-                files[spec.name] = Path(spec.origin)
-                pending += _imports(files[spec.name], spec.parent)
-    for name, file in files.items():
-        _require_current(name, file)
-    return content_digest(files[name] for name in sorted(files))
+        _require_importable(target)
+    # The package of a target is the user's own, even if it is installed among the libraries.
+    own_packages = {target.partition(".")[0] for target in targets} - {"torch"}
+
+    def find_used() -> list[ModuleFile]:
+        return _user_files(build.modules(), own_packages)
+
+    files = _user_files([(target, "") for target in targets], own_packages)
+    while True:
+        for name, file in files:
+            _require_unchanged(name, file)
+        digest = content_digest(Path(file) for _, file in files)
+        key = [node, settings, digest, sys.path, os.getcwd()]
+        used = cached_value("imports", key, find_used) if _can_cache() else find_used()
+        all_files = _user_files([*files, *used], own_packages)
+        if all_files == files:
+            return digest
+        # The added files join the key, so an edit to one of them makes `build` run again.
+        files = all_files
 
 
-def _require_source(target: str) -> None:
+def _can_cache() -> bool:
+    try:
+        return os.access(cache_directory("imports"), os.W_OK)
+    except RequestError:
+        return False
+
+
+def source_digest(node: Any) -> str:  # TRANSITION: code_digest
+    return code_digest(node, TracedBuild(lambda: None), "not built")
+
+
+def _require_importable(target: str) -> None:
     if target.startswith("__main__."):
         raise RequestError(
-            f"{target} is defined in the running script or notebook, where an edit to it could go "
-            "unseen by the cache. Move it to a module of its own."
+            f"{target} is defined in the running script or notebook, so the cache could not tell "
+            "when you edit it. Move it to a module of its own."
         )
     try:
         pkgutil.resolve_name(target)
@@ -73,42 +158,66 @@ def _require_source(target: str) -> None:
         ) from error
 
 
-def _require_current(name: str, file: Path) -> None:
-    """Old code must not be exported under the name of the new."""
-    if spec := getattr(sys.modules.get(name), "__spec__", None):
-        digest = content_digest([file])
-        if _first_seen.setdefault(id(spec), (spec, digest))[1] != digest:
-            raise RequestError(
-                f"{file} has changed since this process imported it. Restart, or reload {name}."
-            )
+def _require_unchanged(name: str, file: str) -> None:
+    """Refuse a file edited after its import, or the old code would be cached as the new code."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    if spec is None or spec.origin != file:
+        return
+    digest = content_digest([Path(file)])
+    _, first_digest = _first_seen.setdefault(id(spec), (spec, digest))
+    if digest != first_digest:
+        raise RequestError(
+            f"{file} has changed since this process imported it. Restart, or reload {name}."
+        )
 
 
-def _specs(name: str, own: set[str]) -> Iterator[ModuleSpec]:
-    """Yield each module along a dotted name without importing it, unless it is a library's."""
+def _user_files(modules: Collection[ModuleFile], own_packages: set[str]) -> list[ModuleFile]:
+    """Return the name and file of the user's modules among `modules`, and of those they import.
+
+    Import statements are read from the source. A build does not run the statements of a module
+    that was imported earlier, nor those in a function that is first called during the evaluation.
+    """
+    files: set[ModuleFile] = set()
+    pending = [spec for name, _ in modules for spec in _find_specs(name, own_packages)]
+    # A module that was loaded from a path cannot be found by its name.
+    pending += [ModuleSpec(name, None, origin=file) for name, file in modules]
+    while pending:
+        spec = pending.pop()
+        file = spec.origin or ""
+        if (spec.name, file) in files or not file.endswith(".py"):
+            continue
+        if _is_users(spec, own_packages) and Path(file).is_file():
+            files.add((spec.name, file))
+            for name in _imported_names(spec.name, Path(file)):
+                pending += _find_specs(name, own_packages)
+    return sorted(files)
+
+
+def _find_specs(name: str, own_packages: set[str]) -> Iterator[ModuleSpec]:
+    """Yield the user's modules along a dotted name, such as `a` and `a.b`. Nothing is imported."""
     top, *rest = name.split(".")
     spec = None
     with suppress(ImportError, ValueError):
         spec = importlib.util.find_spec(top)
-    if spec is None or (top not in own and _is_library(spec)):
-        return
-    yield spec
-    for part in rest:
-        folders = list(spec.submodule_search_locations or ())
-        if (spec := PathFinder.find_spec(f"{spec.name}.{part}", folders)) is None:
-            return
+    while spec is not None and _is_users(spec, own_packages):
         yield spec
+        if not rest:
+            return
+        folders = list(spec.submodule_search_locations or ())
+        spec = PathFinder.find_spec(f"{spec.name}.{rest.pop(0)}", folders)
 
 
-def _is_library(spec: ModuleSpec) -> bool:
+def _is_users(spec: ModuleSpec, own_packages: set[str]) -> bool:
+    package = spec.name.partition(".")[0]
+    if package in own_packages:
+        return True
     place = Path(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
-    return (
-        spec.name == "speecheval"
-        or place.is_relative_to(sysconfig.get_path("stdlib"))
-        or bool(_LIBRARY_FOLDERS & set(place.parts))
-    )
+    in_library = place.is_relative_to(_STANDARD_LIBRARY) or _LIBRARY_FOLDERS & set(place.parts)
+    return package != "speecheval" and not in_library
 
 
-def _imports(file: Path, package: str | None) -> Iterator[str]:
+def _imported_names(module: str, file: Path) -> Iterator[str]:
+    package = module if file.name == "__init__.py" else module.rpartition(".")[0]
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

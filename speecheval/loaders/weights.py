@@ -1,4 +1,4 @@
-"""PyTorch checkpoints, loaded as weights and never as code unless the user says so."""
+"""Read PyTorch checkpoints. Pickled code runs only if the user allows it."""
 
 import pickle
 import textwrap
@@ -25,13 +25,14 @@ def read_weights(source: Path | IO[bytes], name: object, *, allow_pickle: bool) 
 
 
 def under(weights: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Return the weights whose names start with `prefix`, with the prefix removed."""
     return {
         key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)
     }
 
 
 def fill(module: nn.Module, weights: Mapping[str, Any], name: object) -> None:
-    """Load every weight, or refuse: one left as it was initialised would be random."""
+    """Load the weights into a module. A missing weight is an error, as it would stay random."""
     try:
         module.load_state_dict(weights)
     except RuntimeError as error:

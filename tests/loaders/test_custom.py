@@ -11,8 +11,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from speecheval.features.config import PRESETS
+from speecheval import CtcModel
+from speecheval.features.config import PRESETS, FeatureChoice
 from speecheval.features.front_end import FrontEnd
+from speecheval.loaders.pytorch.live import describe_live
 from speecheval.loaders.pytorch.loader import CustomModel
 from tests.support import families
 from tests.support.cli import ROOT, read_rows
@@ -56,7 +58,7 @@ class Example:
 
 def forget_own_modules():
     importlib.invalidate_caches()
-    for name in ("small_ctc", "wrapper", "helpers", "helpers.sizes"):
+    for name in ("small_ctc", "wrapper", "helpers"):
         sys.modules.pop(name, None)
 
 
@@ -110,20 +112,24 @@ def test_only_new_weights_are_loaded_and_exported_again(example, tiny_corpus, mo
     assert assert_matches(example, tiny_corpus, *words).transcripts != first.transcripts
 
 
-def test_an_edit_to_an_imported_constant_misses_the_cache(example):
-    network = wrap("x, lengths", "super().forward(x, lengths)")
-    Path("mine/helpers").mkdir()
-    Path("mine/helpers/__init__.py").write_text("from .sizes import GAIN\n")
-    Path("mine/helpers/sizes.py").write_text("GAIN = 1\n")
-    with open("mine/wrapper.py", "a") as file:
-        file.write("from helpers import GAIN\n")
-    before = load(source(network=network), "jasper").digest
-    Path("mine/helpers/sizes.py").write_text("GAIN = 2\n")
-    assert "has changed since this process imported it" in refusal(
-        source(network=network), "jasper"
-    )
+def test_an_edit_to_a_module_imported_during_the_build_misses_the_cache(example):
+    result = "super().forward(x * __import__('helpers').GAIN, lengths)"
+    Path("mine/helpers.py").write_text("GAIN = 1\n")
+    edited = source(network=wrap("x, lengths", result))
+    before = load(edited, "jasper")
+    Path("mine/helpers.py").write_text("GAIN = 2\n")
+    assert "has changed since this process imported it" in refusal(edited, "jasper")
     forget_own_modules()
-    assert load(source(network=network), "jasper").digest != before
+    after = load(edited, "jasper")
+    assert after.digest != before.digest
+    assert after.encoder.digest != before.encoder.digest
+
+
+def test_a_live_module_never_shares_a_cache_key_with_an_earlier_description(example):
+    live = CtcModel(example.module, "mine/labels.json", blank="last", features="jasper")
+    first, second = (describe_live(live, FeatureChoice("auto", {})) for _ in range(2))
+    assert first.digest == second.digest
+    assert first.encoder.digest != second.encoder.digest
 
 
 @pytest.mark.parametrize(
@@ -152,10 +158,15 @@ def test_a_torch_export_file(example, tiny_corpus, dynamic, runtime):
     torch.export.save(torch.export.export(example.module, inputs, dynamic_shapes=shapes), "m.pt2")
     assert "model.allow_pickle=true" in refusal(source(path="m.pt2", network={}), "jasper")
     words = [
-        "model=custom", "model.path=m.pt2", "model.allow_pickle=true", "model.blank=last",
-        "model.vocabulary=mine/labels.json", "features=jasper", "batch_size=2",
+        "model=custom",
+        "model.path=m.pt2",
+        "model.allow_pickle=true",
+        "model.blank=last",
+        "model.vocabulary=mine/labels.json",
+        "features=jasper",
+        "batch_size=2",
         f"runtime={runtime}",
-    ]  # fmt: skip
+    ]
     row = assert_matches(example, tiny_corpus, *words).row
     assert row["padding"] == ("longest" if dynamic else "fixed")
 

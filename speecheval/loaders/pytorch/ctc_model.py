@@ -1,4 +1,4 @@
-"""The public handle on a module in memory. Importing it loads no model library."""
+"""`CtcModel`, which wraps a module in memory. Importing this file loads no model library."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -11,11 +11,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class CtcModel:
-    """A live module from `(signal, lengths)`, or from the signal alone, to logits.
+    """A PyTorch module in memory that maps `(signal, lengths)`, or the signal alone, to logits.
 
     `vocabulary` is a list of tokens, a mapping from token to id, or a file. `blank` is an index,
     `"first"` or `"last"`. `features` names a front end, such as `"nemo"` or `"waveform"`.
-    `subsampling` is measured if it is None.
+    `subsampling` is the number of input frames per output frame, and is measured if it is None.
     """
 
     module: "nn.Module"

@@ -1,13 +1,13 @@
-"""A `torch.nn.Module` that the calling program holds, such as the one that it is training."""
+"""Load a `torch.nn.Module` that the calling program holds in memory, as during training."""
 
 import copy
 import hashlib
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,101 +19,94 @@ from speecheval.architectures.vocabulary import fit_vocabulary, order_tokens, re
 from speecheval.errors import RequestError, first_line, suggestion
 from speecheval.features.config import PRESETS, FeatureChoice
 from speecheval.io.files import compute_digest
-from speecheval.lengths import LengthRule
-from speecheval.loaders.pytorch.modules import CustomNetwork, observe, read_signature
+from speecheval.loaders.pytorch.ctc_model import CtcModel
+from speecheval.loaders.pytorch.modules import CustomNetwork, measure_output, read_signature
 
-if TYPE_CHECKING:
-    from speecheval.loaders.pytorch.ctc_model import CtcModel
-
-_PLAIN = (bool, int, float, str, type(None))
-# Enough for a config within a config, and not for all that a trainer or a logger leads to.
+_PLAIN_TYPES = (bool, int, float, str, type(None), Enum, torch.dtype, np.generic)
+# How many nested objects the digest follows from a module's attribute. Three reach a config inside
+# a config, but stop short of everything that a trainer or a logger refers to.
 _MAX_DEPTH = 3
 
 
-def describe_live(source: "CtcModel", features: FeatureChoice) -> Model:
-    """Describe the module as it is now. Only copies of it are ever run."""
+def describe_live(source: CtcModel, features: FeatureChoice) -> Model:
+    """Describe the module as it is now. Only copies of the module are ever run.
+
+    The model's digest covers the weights and attributes, but not the code, which may be in no
+    file. So the digest must not be used to resume a run, or as a cache key.
+    """
     if source.features not in PRESETS:
         raise RequestError(
             f"features={source.features!r} is unknown. {suggestion(str(source.features), PRESETS)}"
         )
-    front_end, layout = features.resolve(PRESETS[source.features]), source.layout
-    module = _copy(_unwrapped(source.module))
-    takes = read_signature(module, layout, exported=False)
-    gives = observe(module, layout, takes, front_end, source.subsampling)
-    vocabulary = fit_vocabulary(_tokens(source.vocabulary), gives.tokens, source.blank)
-    spec = ModelSpec(front_end, vocabulary, LengthRule(gives.span, gives.stride), "features_first")
-    digest = compute_digest([fingerprint(source), spec.as_dict()])
+    front_end = features.resolve(PRESETS[source.features])
+    original = _unwrapped(source.module)
+    module = _copy(original)
+    signature = read_signature(module, source.layout, exported=False)
+    output = measure_output(
+        module,
+        layout=source.layout,
+        signature=signature,
+        front_end=front_end,
+        subsampling=source.subsampling,
+    )
+    vocabulary = fit_vocabulary(_tokens(source.vocabulary), output.tokens, source.blank)
+    spec = ModelSpec(front_end, vocabulary, output.rule, layout="features_first")
     network = ctc_network(
-        digest, front_end, gives.tokens,
-        lambda: CustomNetwork(_copy(_unwrapped(source.module)), layout, gives.axes),
-        takes_lengths=takes.takes_lengths,
-    )  # fmt: skip
+        # A new cache key for every description, so that no earlier graph or engine is reused.
+        digest=uuid.uuid4().hex,
+        front_end=front_end,
+        tokens=output.tokens,
+        load=lambda: CustomNetwork(_copy(original), source.layout, output.axes),
+        takes_lengths=signature.takes_lengths,
+    )
+    digest = compute_digest([_state_digest(original), source.layout, spec.as_dict()])
     return Model(type(module).__qualname__, digest, spec, network)
 
 
-def fingerprint(source: "CtcModel") -> str:
-    """Name the module's weights, attributes and code, none of which need lie in a file."""
-    total = hashlib.sha256(source.layout.encode())
-    for part in _state(_unwrapped(source.module), {}, set()):
+def fingerprint(source: CtcModel) -> str:  # TRANSITION: call describe_live for each evaluation
+    return _state_digest(_unwrapped(source.module))
+
+
+def _state_digest(module: nn.Module) -> str:
+    """Return a digest of the weights and attributes of a module and its submodules."""
+    total = hashlib.sha256()
+    for part in _state_bytes(module, visited={}):
         total.update(part)
     return total.hexdigest()
 
 
-def _state(value: Any, visited: dict[int, Any], seen: set[Any], depth: int = 0) -> Iterator[Any]:
-    """Yield the bytes of all that a value holds. `depth` counts the objects that led to it."""
-    if isinstance(value, (*_PLAIN, Enum, torch.dtype, np.generic)):
+def _state_bytes(value: Any, visited: dict[int, Any], depth: int = 0) -> Iterator[bytes]:
+    if isinstance(value, _PLAIN_TYPES):
         yield repr(value).encode()
         return
     if id(value) in visited:
         return
-    visited[id(value)] = value  # Holding it keeps its id from being used again.
+    visited[id(value)] = value  # Holding the value keeps Python from reusing its id.
     yield type(value).__qualname__.encode()
-    held: Iterable[Any] = ()
+    children: Iterable[Any] = ()
     if isinstance(value, Tensor):
         yield repr((value.dtype, value.shape)).encode()
-        yield value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
+        yield value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().tobytes()
     elif isinstance(value, np.ndarray):
         yield repr((value.dtype, value.shape)).encode() + value.tobytes()
-    elif isinstance(value, FunctionType | MethodType):
-        yield from _code(getattr(value, "__func__", value), seen)
     elif isinstance(value, nn.Module):
-        held, depth = [item for item in value.__getstate__().items() if item[0] != "training"], 0
-        own = (kind for kind in type(value).__mro__ if not kind.__module__.startswith("torch."))
-        for member in (member for kind in own for member in vars(kind).values()):
-            yield from _code(getattr(member, "__func__", member), seen)
+        children = [item for item in value.__getstate__().items() if item[0] != "training"]
+        depth = 0
     elif isinstance(value, Mapping):
-        held = value.items()
+        children = value.items()
     elif isinstance(value, list | tuple):
-        held = value
+        children = value
     elif isinstance(value, set | frozenset):
-        held = sorted(value, key=repr)
+        children = sorted(value, key=repr)
     elif depth < _MAX_DEPTH and not isinstance(value, type | ModuleType):
-        held, depth = getattr(value, "__dict__", {}).items(), depth + 1
-    for each in held:
-        yield from _state(each, visited, seen, depth)
-
-
-def _code(value: Any, seen: set[Any]) -> Iterator[bytes]:
-    """Yield a function's bytecode, and what it uses of its module's functions and constants."""
-    if isinstance(value, FunctionType) and value not in seen:
-        seen.add(value)
-        yield from _code(value.__code__, seen)
-        for used in map(value.__globals__.get, value.__code__.co_names):
-            if isinstance(used, _PLAIN) or getattr(used, "__module__", None) == value.__module__:
-                yield from _code(used, seen)
-    elif isinstance(value, CodeType):
-        yield value.co_code + repr(value.co_names).encode()
-        for constant in value.co_consts:
-            yield from _code(constant, seen)
-    elif isinstance(value, _PLAIN):
-        yield repr(value).encode()
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _code(item, seen)
+        children = getattr(value, "__dict__", {}).items()
+        depth += 1
+    for child in children:
+        yield from _state_bytes(child, visited, depth)
 
 
 def _unwrapped(module: Any) -> nn.Module:
-    """Look inside what training wraps a module in."""
+    """Remove the wrappers that data-parallel training and `torch.compile` add."""
     if not isinstance(module, nn.Module):
         raise RequestError(f"CtcModel takes a torch.nn.Module, not a {type(module).__name__}.")
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
@@ -122,17 +115,16 @@ def _unwrapped(module: Any) -> nn.Module:
 
 
 def _copy(module: nn.Module) -> nn.Module:
-    """Copy a module to the CPU in fp32, without its gradients and using none of its GPU."""
-    on_cpu = partial(Tensor.to, device="cpu", copy=True)
-    # deepcopy takes from this table whatever it finds there.
+    """Copy a module to the CPU in fp32, without its gradients and without using GPU memory."""
+    # deepcopy takes any object that it finds in `memo` from there, instead of copying the object.
     memo: dict[int, Any] = {
-        id(each): nn.Parameter(on_cpu(each.detach()), requires_grad=False)
+        id(each): nn.Parameter(each.detach().to("cpu", copy=True), requires_grad=False)
         for each in module.parameters()
     }
     for part in module.modules():
         for each in (*part._buffers.values(), *vars(part).values()):
-            if isinstance(each, Tensor):
-                memo.setdefault(id(each), on_cpu(each.detach()))
+            if isinstance(each, Tensor) and id(each) not in memo:
+                memo[id(each)] = each.detach().to("cpu", copy=True)
     try:
         return copy.deepcopy(module, memo).float().eval()
     except Exception as error:  # The user's own module can fail in any way.
@@ -144,7 +136,8 @@ def _copy(module: nn.Module) -> nn.Module:
 
 def _tokens(vocabulary: Sequence[str] | Mapping[str, int] | str | Path) -> Sequence[str]:
     if isinstance(vocabulary, str | Path):
-        if not (path := Path(vocabulary).expanduser()).is_file():
+        path = Path(vocabulary).expanduser()
+        if not path.is_file():
             raise RequestError(
                 f"The vocabulary {str(vocabulary)!r} is not a file. Give characters as a list."
             )

@@ -1,4 +1,4 @@
-"""The user's own `torch.nn.Module`, or a `torch.export` file."""
+"""Load `model=custom`: the user's own class with a checkpoint, or a `torch.export` file."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -17,21 +17,20 @@ from speecheval.export.network import EXPORT_VERSION
 from speecheval.features.config import FeatureChoice, FrontEndConfig
 from speecheval.io.cache import cached_value, content_digest
 from speecheval.io.files import compute_digest
-from speecheval.lengths import LengthRule
 from speecheval.loaders.pytorch.modules import (
-    Behaviour,
     CustomNetwork,
+    ModuleOutput,
     Signature,
-    observe,
+    measure_output,
     read_signature,
 )
-from speecheval.loaders.user_code import instantiate, source_digest
+from speecheval.loaders.user_code import TracedBuild, code_digest, instantiate
 from speecheval.loaders.weights import fill, read_weights, under
 
 
 @dataclass(frozen=True)
 class CustomModel:
-    """`network` is a `_target_` with its arguments, and `path` its checkpoint."""
+    """The keys of `model=custom`. `network` holds the `_target_` and its arguments."""
 
     path: str
     vocabulary: str
@@ -56,31 +55,31 @@ class CustomModel:
             raise RequestError(f"model.path={self.path} is not a file.")
         if self._is_program == bool(self.network.get("_target_")):
             raise RequestError(
-                "model=custom takes a checkpoint with model.network._target_, or a torch.export "
-                ".pt2 file without it."
+                "model=custom takes either a checkpoint together with model.network._target_, or "
+                "a torch.export .pt2 file with no model.network."
             )
         self._require_keys_used()
         front_end = features.resolve(None)
         tokens = read_tokens(Path(self.vocabulary).expanduser())
+        weights = content_digest([self._file])
         settings = [self.network, self.layout, self.weights_key, self.weights_prefix]
-        sources = [content_digest([self._file]), source_digest(self.network)]
-        digest = compute_digest([*sources, *settings, front_end.width])
+        measure = TracedBuild(lambda: self._measure(front_end))
+        code = code_digest(self.network, measure, settings=[weights, *settings, front_end.width])
+        digest = compute_digest([weights, code, *settings, front_end.width])
         key = [digest, self.subsampling, "signature", EXPORT_VERSION]
-        seen = cached_value("modules", key, lambda: self._observe(front_end))
-        takes, gives = Signature(**seen["takes"]), Behaviour(**seen["gives"])
-        vocabulary = fit_vocabulary(tokens, gives.tokens, self.blank)
+        measured = cached_value("modules", key, measure)
+        signature, output = Signature(**measured["takes"]), ModuleOutput(**measured["gives"])
+        vocabulary = fit_vocabulary(tokens, output.tokens, self.blank)
         network = ctc_network(
-            digest,
-            front_end,
-            gives.tokens,
-            lambda: CustomNetwork(self._module(), self.layout, gives.axes),
-            takes_lengths=takes.takes_lengths,
-            rows=takes.batch_size,
-            frames=takes.frames,
+            digest=digest,
+            front_end=front_end,
+            tokens=output.tokens,
+            load=lambda: CustomNetwork(self._module(), self.layout, output.axes),
+            takes_lengths=signature.takes_lengths,
+            rows=signature.batch_size,
+            frames=signature.frames,
         )
-        spec = ModelSpec(
-            front_end, vocabulary, LengthRule(gives.span, gives.stride), "features_first"
-        )
+        spec = ModelSpec(front_end, vocabulary, output.rule, layout="features_first")
         return Model(self.path, compute_digest([digest, asdict(vocabulary)]), spec, network)
 
     def _require_keys_used(self) -> None:
@@ -88,16 +87,24 @@ class CustomModel:
             unused = ["network", "weights_key", "weights_prefix"]
         else:
             unused = ["weights_key"] if self._file.suffix == ".safetensors" else []
-        if given := [key for key in unused if getattr(self, key)]:
-            raise RequestError(
-                f"A {self._file.suffix} file does not use model.{given[0]}. Leave it out."
-            )
+        for key in unused:
+            if getattr(self, key):
+                raise RequestError(
+                    f"A {self._file.suffix} file does not use model.{key}. Leave it out."
+                )
 
-    def _observe(self, front_end: FrontEndConfig) -> dict[str, Any]:
+    def _measure(self, front_end: FrontEndConfig) -> dict[str, Any]:
+        """Build and run the module, and return its inputs and output in a form for the cache."""
         module = self._module()
-        takes = read_signature(module, self.layout, exported=self._is_program)
-        gives = observe(module, self.layout, takes, front_end, self.subsampling)
-        return {"takes": asdict(takes), "gives": asdict(gives)}
+        signature = read_signature(module, self.layout, exported=self._is_program)
+        output = measure_output(
+            module,
+            layout=self.layout,
+            signature=signature,
+            front_end=front_end,
+            subsampling=self.subsampling,
+        )
+        return {"takes": asdict(signature), "gives": asdict(output)}
 
     def _program(self) -> torch.export.ExportedProgram:
         if not self.allow_pickle:
@@ -110,7 +117,7 @@ class CustomModel:
                 return torch.export.load(self._file)
         except Exception as error:  # A damaged file can fail in any way at all.
             raise RequestError(
-                f"{self.path} is no torch.export file: {first_line(error)}"
+                f"{self.path} is not a torch.export file: {first_line(error)}"
             ) from error
 
     def _module(self) -> nn.Module:
@@ -123,7 +130,7 @@ class CustomModel:
                 f"Cannot build {self.network['_target_']}: {first_line(error)}"
             ) from error
         if not isinstance(module, nn.Module):
-            raise RequestError(f"{self.network['_target_']} gave no torch.nn.Module.")
+            raise RequestError(f"{self.network['_target_']} did not return a torch.nn.Module.")
         fill(module, under(self._weights(), self.weights_prefix), self.path)
         return module.float().eval()
 
@@ -137,12 +144,14 @@ class CustomModel:
             except SafetensorError as error:
                 raise RequestError(f"{self.path} is damaged: {first_line(error)}") from error
         stored = read_weights(self._file, self.path, allow_pickle=self.allow_pickle)
-        stored = stored.state_dict() if isinstance(stored, nn.Module) else stored
+        if isinstance(stored, nn.Module):
+            stored = stored.state_dict()
         if not isinstance(stored, Mapping):
             raise RequestError(f"{self.path} holds a {type(stored).__name__}, not named weights.")
         if self.weights_key is None and all(isinstance(v, Tensor) for v in stored.values()):
             return stored
-        if not isinstance(stored.get(key := self.weights_key or "state_dict"), Mapping):
+        key = self.weights_key or "state_dict"
+        if not isinstance(stored.get(key), Mapping):
             raise RequestError(
                 f"Set model.weights_key to the entry of {self.path} that holds the weights: "
                 f"one of {', '.join(map(str, list(stored)[:12]))}."

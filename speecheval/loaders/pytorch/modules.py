@@ -1,4 +1,4 @@
-"""The user's module in our calling convention, and what can be learnt of it by running it."""
+"""Call the user's module, and find out what it takes and returns."""
 
 import inspect
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from speecheval.lengths import LengthRule, measure_rule
 
 @dataclass(frozen=True)
 class Signature:
-    """What a module takes. `batch_size` and `frames` are set where it takes that size alone."""
+    """The inputs of a module. `batch_size` and `frames` are set if it takes only that size."""
 
     takes_lengths: bool
     batch_size: int | None = None
@@ -23,16 +23,22 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Behaviour:
-    """What a module gives. `axes` are those of its output's batch, frames and tokens."""
+class ModuleOutput:
+    """The output of a module. `axes` holds the positions of its batch, frame and token axes."""
 
     axes: list[int]
     tokens: int
     span: int
     stride: int
 
+    @property
+    def rule(self) -> LengthRule:
+        return LengthRule(self.span, self.stride)
+
 
 class CustomNetwork(nn.Module):
+    """Wraps the user's module so that it returns `[batch, frames, tokens]`."""
+
     def __init__(self, inner: nn.Module, layout: Layout, axes: list[int]) -> None:
         super().__init__()
         self.inner, self.layout, self.axes = inner, layout, axes
@@ -48,31 +54,41 @@ def read_signature(module: nn.Module, layout: Layout, *, exported: bool) -> Sign
         assert isinstance(module, torch.fx.GraphModule)
         inputs = module.graph.find_nodes(op="placeholder")
         shape = inputs[0].meta["val"].shape
-        sizes = shape[0], shape[1 if layout == "frames_first" else -1]
-        return Signature(len(inputs) > 1, *(n if isinstance(n, int) else None for n in sizes))
-    parameters = list(inspect.signature(module.forward).parameters.values())
-    second = next((p for p in parameters[1:2] if p.kind is p.POSITIONAL_OR_KEYWORD), None)
-    required = second is not None and second.default is second.empty
-    if second and required and "mask" in second.name:
-        raise RequestError(
-            f"The network's forward takes {second.name}, where speecheval passes each row's "
-            "length. Wrap it in a module that takes (signal, lengths)."
+        batch_size, frames = shape[0], shape[1 if layout == "frames_first" else -1]
+        # A dynamic size is a symbol, not an int.
+        return Signature(
+            takes_lengths=len(inputs) > 1,
+            batch_size=batch_size if isinstance(batch_size, int) else None,
+            frames=frames if isinstance(frames, int) else None,
         )
-    return Signature(required or (second is not None and "len" in second.name))
+    parameters = list(inspect.signature(module.forward).parameters.values())
+    if len(parameters) < 2 or parameters[1].kind is not inspect.Parameter.POSITIONAL_OR_KEYWORD:
+        return Signature(takes_lengths=False)
+    second = parameters[1]
+    required = second.default is second.empty
+    if required and "mask" in second.name:
+        raise RequestError(
+            f"The network's forward takes {second.name} as its second argument, but speecheval "
+            "passes lengths there. Wrap the network in a module that takes (signal, lengths)."
+        )
+    return Signature(takes_lengths=required or "len" in second.name)
 
 
-def observe(
+def measure_output(
     module: nn.Module,
+    *,
     layout: Layout,
-    takes: Signature,
+    signature: Signature,
     front_end: FrontEndConfig,
     subsampling: int | None,
-) -> Behaviour:
+) -> ModuleOutput:
     """Run the module on noise, to find the order of its output's axes and its length rule."""
 
     def run(length: int, batch_size: int = 1) -> tuple[Tensor, Tensor | None]:
-        signal, lengths = noise(front_end, takes.batch_size or batch_size, takes.frames or length)
-        given = lengths.fill_(length) if takes.takes_lengths else None
+        signal, lengths = noise(
+            front_end, signature.batch_size or batch_size, signature.frames or length
+        )
+        given = lengths.fill_(length) if signature.takes_lengths else None
         try:
             with torch.no_grad():
                 return _call(module, layout, signal, given)
@@ -82,7 +98,7 @@ def observe(
                 f"{first_line(error)}. Check the mel bins (features.n_mels) and model.layout."
             ) from error
 
-    start = takes.frames // 4 if takes.frames else frames_in(front_end, 1.0)
+    start = signature.frames // 4 if signature.frames else frames_in(front_end, 1.0)
     logits, lengths = run(start)
     if logits.dim() != 3:
         raise RequestError(
@@ -97,24 +113,28 @@ def observe(
 
     if subsampling is not None:
         rule = LengthRule(1, subsampling)
-    elif takes.frames and (lengths is None or not takes.takes_lengths):
+    elif signature.frames and (lengths is None or not signature.takes_lengths):
         raise RequestError(
-            "This network takes one length alone, so its stride cannot be measured. "
-            "Set model.subsampling to the input frames for each output frame."
+            "This network has a fixed input length, so its stride cannot be measured. "
+            "Set model.subsampling to the number of input frames per output frame."
         )
     else:
         rule = measure_rule(count_frames, start)
-    return Behaviour(axes, logits.shape[axes[2]], rule.span, rule.stride)
+    return ModuleOutput(axes, tokens=logits.shape[axes[2]], span=rule.span, stride=rule.stride)
 
 
 def _axes(plain: torch.Size, larger_batch: torch.Size, more_frames: torch.Size) -> list[int]:
-    """An axis is known by what makes it grow. Those that nothing moves keep the usual order."""
+    """Return the positions of the batch, frame and token axes, from three output shapes.
+
+    The batch axis grows with the batch, and the frame axis with the input's length. Axes that do
+    not grow are assumed to be in the usual order.
+    """
     batch, time = (
         next((axis for axis in range(3) if grown[axis] != plain[axis]), None)
         for grown in (larger_batch, more_frames)
     )
-    unmoved = (axis for axis in range(3) if axis not in (batch, time))
-    return [next(unmoved) if axis is None else axis for axis in (batch, time, None)]
+    constant = (axis for axis in range(3) if axis not in (batch, time))
+    return [next(constant) if axis is None else axis for axis in (batch, time, None)]
 
 
 def _call(
