@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from speecheval.console import counted
+from speecheval.io.csv_text import csv_text
 from speecheval.report.cells import MISSING, SIGNIFICANT, Cell, Row, Table, with_placement_mark
 from speecheval.report.grid import given_name
-from speecheval.report.settings import format_setting
 from speecheval.report.significance import ALPHA, holm, permutation_p_value, plain_average
 from speecheval.report.study import Entry, Group, Rate, Study
 from speecheval.report.table import pick_columns
 from speecheval.report.wording import joined, percent, scored_units
 from speecheval.results.caveats import accuracy_mark, mark_notes, speed_mark
-from speecheval.results.csv_file import csv_text
 from speecheval.results.failures import describe_failed
+from speecheval.results.settings import format_setting
 
 AVERAGE, _RTFX = "average", "rtfx"
 

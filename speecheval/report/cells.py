@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from speecheval.report.settings import format_value
 from speecheval.results.caveats import RAN_ELSEWHERE, placement_mark
+from speecheval.results.settings import format_value
 
 OTHER_MACHINE, SIGNIFICANT, MISSING = "\u2020", "*", "\u2013"
 

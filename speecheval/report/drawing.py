@@ -13,8 +13,8 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
-from speecheval.report.names import short_names
 from speecheval.report.study import Entry, Study
+from speecheval.results.names import short_names
 
 WIDTH_IN = 6.3
 MOST_SERIES = 10

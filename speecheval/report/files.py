@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.console import log
+from speecheval.io.csv_text import csv_text
 from speecheval.report.analysis import by_keyword, by_value
 from speecheval.report.by_set import AVERAGE, BySet, left_out_notes, set_names
 from speecheval.report.cells import Table, plain_table, with_titles_as_column
@@ -20,7 +21,6 @@ from speecheval.report.study import Study
 from speecheval.report.table import build_table, pick_columns
 from speecheval.report.tidy import tidy_csv
 from speecheval.report.wording import numbered
-from speecheval.results.csv_file import csv_text
 from speecheval.results.run import Run
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from speecheval.compare.systems import why_not_comparable
 from speecheval.console import log
-from speecheval.report.names import short_names
-from speecheval.report.settings import format_setting, varying
 from speecheval.results.identity import job_identity
+from speecheval.results.names import short_names
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
+from speecheval.results.settings import format_setting, varying
 
 # A suite sets these for each test set, so they tell systems apart only on one and the same set.
 _LANGUAGE = ("model.language", "model.target_lang")

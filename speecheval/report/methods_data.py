@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from speecheval.console import counted
-from speecheval.report.names import model_names
 from speecheval.report.study import Group
 from speecheval.report.wording import joined, scored_units
 from speecheval.results.migrations import CHUNK_AND_RETRY
+from speecheval.results.names import model_names
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
 from speecheval.scoring.normalizers import built_in, merges_compounds

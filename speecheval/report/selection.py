@@ -10,9 +10,9 @@ from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.report.files import Contents, write_report
 from speecheval.report.grid import build_grid, latest_in_each_cell
-from speecheval.report.names import model_names
 from speecheval.report.study import build_study
 from speecheval.results.failures import describe_failed, split_current, standing_failures
+from speecheval.results.names import model_names
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
 from speecheval.results.store import Store

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from speecheval.compare.comparison import Comparison
 from speecheval.errors import RequestError, suggestion
 from speecheval.report.cells import OTHER_MACHINE, Cell, Row, Table, as_number, with_placement_mark
-from speecheval.report.names import model_names
-from speecheval.report.settings import format_value
 from speecheval.report.study import Entry, Group, Study
 from speecheval.report.wording import (
     bounded,
@@ -20,14 +18,24 @@ from speecheval.report.wording import (
 from speecheval.results.caveats import BUSY, accuracy_mark, mark_notes, speed_mark
 from speecheval.results.failures import describe_failed
 from speecheval.results.identity import flatten
-from speecheval.results.schema import COLUMNS, PER_STAGE
+from speecheval.results.names import model_names
+from speecheval.results.schema import COLUMNS, STAGE_COLUMNS
 from speecheval.results.selectors import setting
+from speecheval.results.settings import format_value
 from speecheval.scoring.faults import describe_faults
 
 # With more settings than this to tell runs apart, their names take the place of those columns.
 _MOST_SETTINGS = 4
 _FORMATTING = {"cased_wer": "cased WER %", "punctuation_error_rate": "punctuation ER %"}
-_TIMINGS = ("rtf", "infer_rtf", "wall_rtfx", "wall_s", "first_batch_ms", "segment_s", *PER_STAGE)
+_TIMINGS = (
+    "rtf",
+    "infer_rtf",
+    "wall_rtfx",
+    "wall_s",
+    "first_batch_ms",
+    "segment_s",
+    *STAGE_COLUMNS,
+)
 
 
 @dataclass(frozen=True)

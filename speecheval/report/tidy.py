@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from speecheval.report.settings import format_value
+from speecheval.io.csv_text import csv_text
 from speecheval.report.study import Entry, Study
-from speecheval.results.csv_file import csv_text
 from speecheval.results.selectors import setting
+from speecheval.results.settings import format_value
 
 _COMPARED_IN_METRIC = (
     "error_diff", "error_diff_low", "error_diff_high", "better", "words_needed",

@@ -1,28 +1,19 @@
 """How figures are formatted, the same way on screen, in tables and on the page."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
-from typing import Any
+# TRANSITION: results.formatting, compare.wording and cli.score
+
+from collections.abc import Sequence
 
 from speecheval.compare.comparison import Change, Comparison
-from speecheval.console import counted
+from speecheval.results.formatting import bounded as bounded
+from speecheval.results.formatting import joined as joined
+from speecheval.results.formatting import numbered as numbered
+from speecheval.results.formatting import percent as percent
+from speecheval.results.formatting import points as points
+from speecheval.results.formatting import scored_units as scored_units
 from speecheval.scoring.alignment import Pair, align
 from speecheval.scoring.metrics import Metric, split_units
 from speecheval.scoring.word_times import CLOSE_MS, FARTHEST_S, TimingError
-
-
-def bounded(value: float | None, low: float | None, high: float | None, spec: str) -> str:
-    """Return `value [low, high]`, or as much of it as there is."""
-    if value is None:
-        return ""
-    interval = "" if low is None or high is None else f" [{low:{spec}}, {high:{spec}}]"
-    return f"{value:{spec}}{interval}"
-
-
-def percent(value: float | None, low: float | None, high: float | None, sign: str = "") -> str:
-    """Format fractions as percentages, or as points of one, without the unit."""
-    scaled = [None if each is None else 100 * each for each in (value, low, high)]
-    return bounded(scaled[0], scaled[1], scaled[2], f"{sign}z.2f")
 
 
 def error_difference(found: Comparison) -> str:
@@ -45,32 +36,6 @@ def timing(found: TimingError) -> str:
         f"{found.end_mean_ms:.0f} ms; {found.close:.1%} of {found.words:,} matching words are "
         f"within {CLOSE_MS} ms"
     ) + f", and {found.distant:,} more are over {FARTHEST_S} s away" * bool(found.distant)
-
-
-def scored_units(row: Mapping[str, Any]) -> str:
-    """Write `24 utterances`, or `3 groups` for a run under `data.group_by`."""
-    return counted(row["utterances"], "group" if row["data_group_by"] else "utterance")
-
-
-def points(margin: float) -> str:
-    return f"{100 * margin:g} point{'' if margin == 0.01 else 's'}"
-
-
-def joined(values: Iterable[object], conjunction: str = "and", most: int = 12) -> str:
-    """Write `a, b and c`, each once."""
-    words = [str(value) for value in dict.fromkeys(values) if value is not None]
-    if len(words) > most:
-        words[most - 1 :] = [f"{len(words) - most + 1:,} others"]
-    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-def numbered(numbers: Sequence[int]) -> str:
-    """Write `run 3`, or `runs 1 to 4 and 7`."""
-    spans = ([n for _, n in own] for _, own in groupby(enumerate(numbers), lambda p: p[1] - p[0]))
-    parts = [part for s in spans for part in ([f"{s[0]} to {s[-1]}"] if s[2:] else map(str, s))]
-    if len(parts) > 12:
-        return f"{len(numbers):,} of the runs"
-    return f"run{'s' * bool(numbers[1:])} {joined(parts)}"
 
 
 def unit_pairs(change: Change, metric: Metric) -> list[Pair]:

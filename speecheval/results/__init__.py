@@ -1,1 +1,1 @@
-"""The run folder and results.csv. Nothing here imports torch."""
+"""Stored results: the run folders and results.csv. This package does not import torch."""

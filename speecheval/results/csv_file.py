@@ -1,4 +1,4 @@
-"""A CSV file that many processes add to, and that is safe to open in a spreadsheet."""
+"""results.csv and bench.csv: files that processes share and that users edit in spreadsheets."""
 
 import csv
 import io
@@ -15,88 +15,70 @@ from filelock import FileLock
 
 from speecheval.console import log
 from speecheval.errors import RequestError
+from speecheval.io.csv_text import csv_lines, row_cells
+from speecheval.io.csv_text import csv_text as csv_text  # TRANSITION: io.csv_text
 from speecheval.io.files import write_atomically
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-_IDENTIFYING_COLUMNS, _FEWEST_OWN_COLUMNS, _TOP_LINES = 3, 12, 3
-_ID_HEADER = re.compile(r"schema_version,(run_id|bench_id),")
-# A decimal comma, a separator of thousands, or a fraction that was made a percentage.
+_ID_COLUMNS = {"run_id", "bench_id"}
+# A spreadsheet may put a title above the header, so the header is looked for in this many lines.
+_HEADER_LINES = 3
+# A header with this many of speecheval's columns is taken to be speecheval's.
+_FEWEST_KNOWN_COLUMNS = 12
+# A number that a spreadsheet rewrote with a decimal comma, a thousands separator or a % sign.
 _LOCAL_NUMBER = re.compile(r"-?\d[\d.]*(,[\d.,]+([eE][-+]?\d+)?%?|%)")
-
-
-def cell(value: Any) -> str:
-    """Format a value. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
-        return f"'{value}"
-    return str(value)
-
-
-def csv_text(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> str:
-    body = ([cell(row.get(name)) for name in columns] for row in rows)
-    return _lines([[*map(cell, columns)], *body])
-
-
-def _lines(rows: Iterable[Sequence[str]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue()
+_WHAT_TO_DO = "It was left as it is. Move it, or set output.csv to another file."
 
 
 @dataclass(frozen=True)
 class ResultsCsv:
-    """The second of `columns` is a row's id. `stored_rows` gives every row there is."""
+    """results.csv or bench.csv, which several processes may add rows to at once.
+
+    A new file gets `columns` in that order. An existing file keeps its own order and any columns
+    that the user added. `stored_rows` returns the row of every result folder, to repair the file.
+    """
 
     path: Path
     columns: Sequence[str]
+    id_column: str = "run_id"
     stored_rows: Callable[[], Iterable[Mapping[str, Any]]] = tuple
 
     def check(self) -> None:
-        """Refuse, before any work is done, a file that a row could not be added to."""
+        """Raise an error now, before any work is done, if a row could not be added later."""
         self._parse()
         with self._lock():
             if self.path.exists() and not os.access(self.path, os.W_OK):
                 raise RequestError(f"{self.path} is read-only. Set output.csv to another file.")
 
     def add(self, rows: Iterable[Mapping[str, Any]]) -> int:
-        """Add the rows whose ids are not there yet, and return how many that was.
+        """Add the rows whose ids are not in the file yet, and return how many were added.
 
-        Existing cells are kept as they are, under columns of any release. The file is replaced
-        whole, so a reader or a kill never meets half a row.
+        Existing cells are not changed. Columns that the file lacks are appended and filled in from
+        the stored rows. The file is replaced in one step, so no reader ever sees half a row.
         """
         with self._lock():
-            header, *old = self._read()
-            id_column = self.columns[1]
-            place, lacking = header.index(id_column), [n for n in self.columns if n not in header]
-            old = [cells + [""] * (len(header) - len(cells)) for cells in old]
-            # A column that was deleted, or that an earlier release lacked, is filled in again.
-            stored = {row[id_column]: row for row in self.stored_rows()} if lacking else {}
-            old = [
-                cells + [cell(stored.get(cells[place], {}).get(n)) for n in lacking]
-                for cells in old
-            ]
-            header, present = header + lacking, {cells[place] for cells in old}
-            new = [
-                [cell(row.get(name)) for name in header]
-                for row in rows
-                if row[id_column] not in present
-            ]
-            write_atomically(self.path, _lines([header, *old, *new]))
+            header, *lines = self._read_or_rebuild()
+            id_place = header.index(self.id_column)
+            if missing := [name for name in self.columns if name not in header]:
+                stored = {row[self.id_column]: row for row in self.stored_rows()}
+                header += missing
+                for cells in lines:
+                    cells += row_cells(stored.get(cells[id_place], {}), missing)
+            present = {cells[id_place] for cells in lines}
+            new = [row_cells(row, header) for row in rows if row[self.id_column] not in present]
+            write_atomically(self.path, csv_lines([header, *lines, *new]))
         return len(new)
 
     def ids(self) -> set[str]:
-        header, *rows = self._parse() or [list(self.columns)]
-        return {name for cells in rows for name in cells[header.index(self.columns[1]) :][:1]}
+        header, *lines = self._parse() or [list(self.columns)]
+        id_place = header.index(self.id_column)
+        return {cells[id_place] for cells in lines if cells[id_place]}
 
     def remove(self, ids: Collection[str]) -> None:
         with self._lock():
-            header, *rows = self._read()
-            place = header.index(self.columns[1])
-            kept = [cells for cells in rows if not set(cells[place : place + 1]) & set(ids)]
-            write_atomically(self.path, _lines([header, *kept]))
+            header, *lines = self._read_or_rebuild()
+            id_place = header.index(self.id_column)
+            kept = [cells for cells in lines if cells[id_place] not in ids]
+            write_atomically(self.path, csv_lines([header, *kept]))
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
@@ -108,65 +90,72 @@ class ResultsCsv:
         except OSError as error:
             raise RequestError(f"Cannot write {self.path}: {error.strerror}.") from error
 
-    def _read(self) -> list[list[str]]:
-        """Under the lock. A file that rows cannot join is kept under another name, and rebuilt."""
-        if (rows := self._parse()) is not None:
-            return rows
+    def _read_or_rebuild(self) -> list[list[str]]:
+        """Return the header and the rows. The caller must hold the lock.
+
+        If a spreadsheet reformatted the file, it is copied aside and the stored rows are returned.
+        """
+        if (lines := self._parse()) is not None:
+            return lines
         copies = (self.path.with_stem(f"{self.path.stem}.saved-{number}") for number in count(1))
         copy = next(each for each in copies if not each.exists())
         write_atomically(copy, self.path.read_bytes())
         log.warning(
-            "%s was saved by a spreadsheet in a format of its own. That file is now %s, and this "
-            "one is rebuilt from the run folders.", self.path, copy,
-        )  # fmt: skip
-        stored = ([cell(row.get(name)) for name in self.columns] for row in self.stored_rows())
-        return [list(self.columns), *stored]
+            "A spreadsheet saved %s in its own format. That version is kept as %s, and the file "
+            "is rebuilt from the run folders.",
+            self.path,
+            copy,
+        )
+        return [list(self.columns), *(row_cells(row, self.columns) for row in self.stored_rows())]
 
     def _parse(self) -> list[list[str]] | None:
-        """Return None for a file of ours whose separator, numbers or ids are not as we wrote."""
-        hint = "It was left as it is. Move it, or set output.csv to another file."
+        """Return the header and the rows, each as long as the header.
+
+        Return None if a spreadsheet changed the separator or the numbers, or dropped the ids.
+        """
+        text = self._read_text()
+        if not text.strip():
+            return [list(self.columns)]
+        self._check_header(text.lstrip().splitlines()[:_HEADER_LINES])
         try:
-            text = self.path.read_bytes().decode("utf-8-sig")
+            reader = csv.reader(io.StringIO(text, newline=""), strict=True)
+            header, *lines = (cells for cells in reader if any(cells))
+        except csv.Error:
+            return None
+        if self.id_column not in header or any(len(cells) > len(header) for cells in lines):
+            return None
+        lines = [cells + [""] * (len(header) - len(cells)) for cells in lines]
+        checked = set(self.columns) - {"label"}  # A label such as "50%" is the user's own text.
+        places = [place for place, name in enumerate(header) if name in checked]
+        if any(_LOCAL_NUMBER.fullmatch(cells[place]) for cells in lines for place in places):
+            return None
+        return [header, *lines]
+
+    def _read_text(self) -> str:
+        try:
+            return self.path.read_bytes().decode("utf-8-sig")
         except FileNotFoundError:
-            text = ""
+            return ""
         except UnicodeDecodeError as error:
             raise RequestError(
                 f"{self.path} is not UTF-8 text. It was left as it is. Save it as CSV in UTF-8, or "
                 "move it away and run `speecheval report`, which rebuilds it from the run folders."
             ) from error
         except OSError as error:
-            raise RequestError(f"Cannot read {self.path}: {error.strerror}. {hint}") from error
-        if not text.strip():
-            return [list(self.columns)]
-        top = "\n".join(text.lstrip().splitlines()[:_TOP_LINES])
-        names = set(re.split(r"""[\n\t,;"]""", top)) & set(self.columns)
-        # results.csv and bench.csv share many columns, and differ in the name of their ids.
-        if (ids := _ID_HEADER.match(top)) and ids[1] != self.columns[1]:
+            message = f"Cannot read {self.path}: {error.strerror}. {_WHAT_TO_DO}"
+            raise RequestError(message) from error
+
+    def _check_header(self, first_lines: Sequence[str]) -> None:
+        """Refuse a file that speecheval did not write, or that holds the other kind of result."""
+        names = set(re.split(r'[\n\t,;"]', "\n".join(first_lines)))
+        if self.id_column not in names and (other_ids := names & _ID_COLUMNS):
             raise RequestError(
-                f"{self.path} has rows with a {ids[1]}, and cannot take one with a "
-                f"{self.columns[1]}. {hint}"
+                f"{self.path} has rows with a {min(other_ids)}, and cannot take one with a "
+                f"{self.id_column}. {_WHAT_TO_DO}"
             )
-        if len(names) < _FEWEST_OWN_COLUMNS and not names >= set(
-            self.columns[:_IDENTIFYING_COLUMNS]
-        ):
+        has_key_columns = {"schema_version", self.id_column, "started_at"} <= names
+        if not has_key_columns and len(names & set(self.columns)) < _FEWEST_KNOWN_COLUMNS:
+            header = first_lines[0][:60]
             raise RequestError(
-                f"{self.path}:1: the header {top.splitlines()[0][:60]!r} is not speecheval's. "
-                + hint
+                f"{self.path}:1: the header {header!r} is not speecheval's. {_WHAT_TO_DO}"
             )
-        try:
-            header, *rows = (
-                cells
-                for cells in csv.reader(io.StringIO(text, newline=""), strict=True)
-                if any(cells)
-            )
-        except csv.Error:
-            return None
-        own = [
-            place for place, name in enumerate(header) if name in self.columns and name != "label"
-        ]
-        is_ours = self.columns[1] in header and all(
-            len(cells) <= len(header)
-            and not any(_LOCAL_NUMBER.fullmatch(cells[p]) for p in own if p < len(cells))
-            for cells in rows
-        )
-        return [header, *rows] if is_ours else None

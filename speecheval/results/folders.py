@@ -1,18 +1,45 @@
-"""What evaluations and benchmarks share: a folder for each, and a CSV with a row for each."""
+"""The storage that evaluations and benchmarks share: a folder and a CSV row for each result."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
+from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.files import new_folder, to_json, write_atomically
 from speecheval.results.csv_file import ResultsCsv
+from speecheval.results.formatting import round_measurements
+from speecheval.results.secrets import mask_record
+
+T = TypeVar("T")
+
+
+class DamagedRunError(RequestError):
+    """A file in a result's folder is missing, cut short or wrongly edited."""
+
+
+def read_record(path: Path, *, newest_schema: int, parse: Callable[[dict[str, Any]], T]) -> T:
+    """Read a run.json or bench.json, and return what `parse` makes of its content.
+
+    A file that cannot be read or parsed raises a DamagedRunError.
+    """
+    try:
+        record = json.loads(path.read_bytes())
+        if record["row"]["schema_version"] <= newest_schema:
+            return parse(record)
+    except KeyError as error:
+        raise DamagedRunError(f"{path} is damaged: it has no value for {error}.") from error
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise DamagedRunError(f"{path} is missing or damaged ({error}).") from error
+    raise RequestError(f"{path.parent} was written by a later speecheval. Upgrade to read it.")
 
 
 @dataclass(frozen=True)
 class FolderStore:
-    """The folders are the source of truth. The second of `columns` is a folder's name."""
+    """An output folder. Each result has a folder, from which its row in `csv` can be rebuilt."""
 
     dir: Path
     csv: Path
@@ -20,20 +47,42 @@ class FolderStore:
     subfolder: ClassVar[str]
     record_name: ClassVar[str]
     columns: ClassVar[Sequence[str]]
+    id_column: ClassVar[str] = "bench_id"  # TRANSITION: no default, once BenchStore sets it.
+    schema_version: ClassVar[int]
 
     @property
     def results_csv(self) -> ResultsCsv:
-        return ResultsCsv(self.csv, self.columns, self.rows)
-
-    def rows(self) -> Iterable[Mapping[str, Any]]:
-        """Return the row of every folder, oldest first."""
-        raise NotImplementedError
+        return ResultsCsv(
+            path=self.csv, columns=self.columns, id_column=self.id_column, stored_rows=self.rows
+        )
 
     def folder(self, name: str) -> Path:
         return self.dir / self.subfolder / name
 
+    def folders(self) -> list[Path]:
+        """Return the result folders. Hidden folders are still being written or deleted."""
+        return list(self.dir.glob(f"{self.subfolder}/[!.]*/"))
+
+    def records(self) -> list[dict[str, Any]]:
+        """Return the record of every result, oldest first, with its secrets masked."""
+
+        def parse(record: dict[str, Any]) -> dict[str, Any]:
+            if not isinstance(record["row"]["started_at"], str):
+                raise KeyError("started_at")
+            return mask_record(record | {"row": dict.fromkeys(self.columns) | record["row"]})
+
+        def read(folder: Path) -> dict[str, Any]:
+            path = folder / self.record_name
+            return read_record(path, newest_schema=self.schema_version, parse=parse)
+
+        return sorted(self._read_each(read), key=lambda record: record["row"]["started_at"])
+
+    def rows(self) -> Sequence[Mapping[str, Any]]:
+        """Return the row of every result, oldest first."""
+        return [record["row"] for record in self.records()]
+
     def check(self) -> None:
-        """Refuse, before any work is done, a place that could not take the result."""
+        """Raise an error now, before any work is done, if a result could not be stored later."""
         self.results_csv.check()
         try:
             (self.dir / self.subfolder).mkdir(parents=True, exist_ok=True)
@@ -42,11 +91,33 @@ class FolderStore:
                 f"Cannot write to output.dir={self.dir}: {error.strerror}."
             ) from error
 
+    @classmethod
+    def complete(cls, record: Mapping[str, Any]) -> dict[str, Any]:
+        """Give a new record every column and the schema version, and round its measurements."""
+        row = dict.fromkeys(cls.columns) | round_measurements(record["row"])
+        return {**record, "row": row | {"schema_version": cls.schema_version}}
+
     def write(self, record: Mapping[str, Any], files: Mapping[str, str | bytes]) -> Path:
-        """Write a folder in one step, and then its row."""
-        folder = self.folder(record["row"][self.columns[1]])
+        """Write a result's folder in one step, and then add its row to the CSV."""
+        folder = self.folder(record["row"][self.id_column])
         with new_folder(folder) as draft:
             for name, content in {**files, self.record_name: to_json(record)}.items():
                 write_atomically(draft / name, content)
         self.results_csv.add([record["row"]])
         return folder
+
+    def _read_each(self, read: Callable[[Path], T]) -> list[T]:
+        """Read every result folder. A damaged folder is left out, with one warning."""
+        results = []
+        for folder in self.folders():
+            try:
+                results.append(read(folder))
+            except DamagedRunError as error:
+                if folder not in self._warned_about:
+                    log.warning("%s is left out. %s", folder.name, error)
+                self._warned_about.add(folder)
+        return results
+
+    @cached_property
+    def _warned_about(self) -> set[Path]:
+        return set()

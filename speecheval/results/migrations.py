@@ -1,18 +1,26 @@
-"""Records of earlier releases, brought up to date as they are read. Their files stay unchanged."""
+"""All knowledge of the result formats of earlier releases.
 
-from collections.abc import Mapping
-from typing import Any
+An old record is brought up to date as it is read. Its files are never changed.
+"""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, cast
 
 from speecheval.masking import mask_credentials
 from speecheval.results.caveats import ran_elsewhere
 from speecheval.results.data_columns import data_columns
-from speecheval.results.schema import SCHEMA_VERSION
+from speecheval.results.formatting import round_measurements
+from speecheval.results.schema import SCHEMA_VERSION, DecodingRecord, Row, RunRecord
 from speecheval.results.secrets import mask_corpus_urls, mask_record
 
-# Before schema 3, a transducer's chunks ended at quiet spots, and it was given any speech that it
-# had skipped a second time. No setting does that now.
 CHUNK_AND_RETRY = "chunk-and-retry"
-# Where the loaders that a stored config names have moved since schema 2.
+# The ways of splitting long audio that no longer exist, as the methods paragraph describes them.
+FORMER_OVERFLOWS = {
+    CHUNK_AND_RETRY: "in overlapping chunks cut at quiet spots, with a second attempt at any "
+    "speech that the model skipped",
+}
+# The classes that stored configs name as `_target_`, and where those classes are now.
 MOVED_TARGETS = {
     "speecheval.models.custom.CustomModel": "speecheval.loaders.pytorch.loader.CustomModel",
     "speecheval.models.hf.HfModel": "speecheval.loaders.hf.loader.HfModel",
@@ -20,73 +28,159 @@ MOVED_TARGETS = {
     "speecheval.models.onnx.OnnxModel": "speecheval.loaders.onnx.loader.OnnxModel",
     "speecheval.models.whisper.WhisperModel": "speecheval.loaders.hf.whisper.WhisperModel",
 }
-_WHISPER = "speecheval.models.whisper.WhisperModel"
+_WHISPER_TARGET = "speecheval.models.whisper.WhisperModel"
+_WHISPER_DECODERS = ("transformers-greedy-fp32", "greedy-attention")
+_TRANSDUCER_DECODERS = ("greedy-rnnt", "greedy-tdt")
+# Descriptions of the decoders that did not store one of their own.
+_DECODER_DESCRIPTIONS = {
+    "greedy-ctc": "greedy CTC decoding",
+    "greedy-rnnt": "greedy RNN-T decoding, batched by label looping",
+    "greedy-tdt": "greedy TDT decoding, batched by label looping",
+    "greedy-attention": "greedy decoding, on input padded to 30 s",
+    "transformers-generate": "transformers' own processor and greedy generation",
+    "transformers-greedy-fp32": "transformers' greedy decoding, on input padded to 30 s",
+}
 
 
-def migrate(record: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Fill in the columns that a record lacks. Its `schema_version` still says who wrote it."""
+def migrate(record: Mapping[str, Any]) -> RunRecord:
+    """Fill in what an old record lacks. Its `schema_version` still says which release wrote it."""
     version = record["row"]["schema_version"]
     if version < 2:
         record = _from_schema_1(record)
     if version < 3:
         record = _from_schema_2(record)
-    return record
+    return cast(RunRecord, record)
+
+
+def migrate_utterances(utterances: list[dict[str, Any]], version: int) -> list[dict[str, Any]]:
+    """Mask the credentials that schemas 1 and 2 stored in `meta` and in audio commands."""
+    if version < 3:
+        for utterance in utterances:
+            if "meta" in utterance:
+                utterance["meta"] = mask_corpus_urls(utterance["meta"])
+            audio = utterance.get("audio_filepath")
+            if audio and audio.endswith("|"):
+                utterance["audio_filepath"] = mask_credentials(audio)
+    return utterances
+
+
+def migrate_batches(batches: list[dict[str, float]], version: int) -> list[dict[str, float]]:
+    """Add `segment_s`, and round `audio_s` as it is rounded today, so that batches can match."""
+    if version >= 3:
+        return batches
+    return [
+        {"segment_s": 0.0} | batch | round_measurements({"audio_s": batch["audio_s"]})
+        for batch in batches
+    ]
 
 
 def former_defaults(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the defaults of the release that wrote a record, where today's are different."""
+    """Return the defaults of the release that wrote a record, where they differ from today's."""
     if record["row"].get("schema_version", SCHEMA_VERSION) < 3:
         return {"padding.overflow": "chunk"}
     return {}
 
 
-def migrate_utterances(utterances: list[dict[str, Any]], version: int) -> list[dict[str, Any]]:
-    """Mask the credentials that were stored in further columns and commands before schema 3."""
-    if version < 3:
-        for utterance in utterances:
-            if "meta" in utterance:
-                utterance["meta"] = mask_corpus_urls(utterance["meta"])
-            if (audio := utterance.get("audio_filepath")) and audio.endswith("|"):
-                utterance["audio_filepath"] = mask_credentials(audio)
-    return utterances
+def identity_marks(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the ways in which an old run differs from every job that can run today."""
+    row = record["row"]
+    marks: dict[str, Any] = {}
+    padding = record["config"].get("padding") or {}
+    if (row.get("device") or "").startswith("cuda") and "round_lengths" not in padding:
+        marks["cold_shapes"] = True  # Schema 1 neither rounded lengths nor warmed up every shape.
+    if row.get("overflow") == CHUNK_AND_RETRY:
+        marks["overflow"] = CHUNK_AND_RETRY
+    return marks
+
+
+def stored_decoding(record: RunRecord) -> DecodingRecord | None:
+    """Return how a run describes its decoding. Older runs stored only the decoder's name."""
+    if "decoding" in record:
+        return record["decoding"]
+    decoder = record["row"].get("decoder")
+    if decoder is None:
+        return None
+    return DecodingRecord(
+        description=_DECODER_DESCRIPTIONS.get(decoder, f"{decoder} decoding"),
+        pads_own_input=decoder in (*_WHISPER_DECODERS, "transformers-generate"),
+        detects_language=decoder in _WHISPER_DECODERS,
+    )
+
+
+def stores_normalized_texts(row: Row) -> bool:
+    """Return whether utterances.jsonl has the normalised texts. Schema 1 stored only raw texts."""
+    return row["schema_version"] >= 2
+
+
+def scored_notation_as_words(row: Row) -> bool:
+    """Return whether any sclite notation in the references was scored as words, as in schema 1."""
+    return row["schema_version"] == 1 and not row["with_notation"]
+
+
+def has_unmarked_notation(record: RunRecord) -> bool:
+    """Return whether the references came from an STM file, which schema 1 did not mark."""
+    target = (record["config"].get("data") or {}).get("_target_")
+    return record["row"]["schema_version"] == 1 and str(target).endswith(".Stm")
+
+
+def scored_every_scripts_punctuation(row: Row) -> bool:
+    """Return whether non-Latin punctuation marks were scored. Before schema 3 they were not."""
+    return row["schema_version"] >= 3
+
+
+def unlisted_report_files(folder: Path, names: Iterable[str]) -> set[str]:
+    """Return which of `names` belong to an old report, which kept no list of its files."""
+    page = folder / "index.html"
+    html = page.read_bytes() if page.exists() else b""
+    if b"<title>speecheval report</title>" not in html:
+        return set()
+    optional = ("breakdown", "keywords")
+    absent = tuple(table for table in optional if f'id="{table}"'.encode() not in html)
+    return {name for name in names if not name.startswith(absent)}
 
 
 def _from_schema_2(record: Mapping[str, Any]) -> Mapping[str, Any]:
-    row = record["row"]
-    added: dict[str, Any] = {}
+    row, config = record["row"], record["config"]
+    added: dict[str, Any] = {"decoding": "greedy", "scenario": "offline"}
     if row["status"] == "ok":
-        added = {
+        added |= {
             "ran_elsewhere": ran_elsewhere(row),
             "overflow": _former_overflow(row),
             "segment_s": 0.0,
             "dropped_pause_s": 0.0,
         }
-    config = record["config"]
-    if (model := config.get("model") or {}).get("_target_") == _WHISPER:
-        model = {"decoder": "transformers"} | model  # The default back then.
+    model = config.get("model") or {}
+    if model.get("_target_") == _WHISPER_TARGET:
+        model = {"decoder": "transformers"} | model  # This was the default.
     if target := MOVED_TARGETS.get(model.get("_target_", "")):
         config = config | {"model": model | {"_target_": target}}
     return mask_record({**record, "row": added | row, "config": config})
 
 
 def _former_overflow(row: Mapping[str, Any]) -> str | None:
-    """Say how long audio was split before schema 3, which the kind of model alone decided."""
+    """Return how long audio was split. Before schema 3, that depended only on the kind of model."""
     if not row["chunked"]:
         return None
-    if row["decoder"] in ("transformers-greedy-fp32", "greedy-attention"):
+    if row["decoder"] in _WHISPER_DECODERS:
         return "long-form"
-    return CHUNK_AND_RETRY if row["decoder"] in ("greedy-rnnt", "greedy-tdt") else "chunk"
+    return CHUNK_AND_RETRY if row["decoder"] in _TRANSDUCER_DECODERS else "chunk"
 
 
 def _from_schema_1(record: Mapping[str, Any]) -> Mapping[str, Any]:
-    row, config = record["row"], {"timestamps": False} | record["config"]
+    row = record["row"]
+    config = {"timestamps": False} | record["config"]
     added = data_columns(config.get("data"), row.get("data_split"))
     if row["status"] == "ok":
-        added |= {"padding_rounded": False, "overlap": False, "shards": 1, "resumed": False}
-        added |= {"wall_rtfx": row["audio_s"] / row["wall_s"] if row["rtf"] else None}
-        made_elsewhere = row["model"] == "onnx" or config["runtime"].get("engine")
-        added |= {"implementation": None if made_elsewhere else "tuned"}
-        added |= {"unlabelled": row["utterances"] if row["ref_words"] is None else 0}
+        was_built_elsewhere = row["model"] == "onnx" or config["runtime"].get("engine")
+        added |= {
+            "padding_rounded": False,
+            "overlap": False,
+            "shards": 1,
+            "resumed": False,
+            "wall_rtfx": row["audio_s"] / row["wall_s"] if row["rtf"] else None,
+            "implementation": None if was_built_elsewhere else "tuned",
+            "unlabelled": row["utterances"] if row["ref_words"] is None else 0,
+        }
         if row["runtime"] == "torch":
             config = config | {"runtime": config["runtime"] | {"cuda_graph": False}}
     return {**record, "row": added | row, "config": config}

@@ -1,71 +1,94 @@
-"""One run: its record, and the files beside it."""
+"""One stored run: its run.json, and the files beside it."""
 
 import csv
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 import msgspec
 
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.nist import Word
-from speecheval.results.migrations import migrate, migrate_utterances
-from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
+from speecheval.measure.clock import TIMED_STAGES
+from speecheval.results.folders import DamagedRunError, read_record
+from speecheval.results.migrations import (
+    has_unmarked_notation,
+    migrate,
+    migrate_batches,
+    migrate_utterances,
+)
+from speecheval.results.schema import COLUMNS, SCHEMA_VERSION, STAGE_COLUMNS, Row, RunRecord
 from speecheval.scoring.alignment import Transcript
 
-_NEEDED = ("config", "machine", "run_id", "started_at", "status")
-
-
-class DamagedRunError(RequestError):
-    """A run's folder lacks some of what it should hold."""
+_REQUIRED_ALWAYS = ("run_id", "started_at", "status")
+_REQUIRED_IF_OK = tuple(
+    name for name, kind in Row.__annotations__.items() if type(None) not in get_args(kind)
+)
+# These columns are copied from the config, where YAML reads a name such as 2024 as a number.
+_COPIED_FROM_CONFIG = (
+    "label",
+    "model",
+    "model_path",
+    "data",
+    "data_path",
+    "data_split",
+    "data_group_by",
+    "data_limit",
+    "data_sample_size",
+    "data_seed",
+    "test_set",
+    "language",
+)
 
 
 @dataclass(frozen=True)
 class Run:
-    """`record` is its run.json. A run that was not stored has no folder, and holds its `files`."""
+    """A run. `record` is the content of its run.json.
+
+    A run that was not stored has no `folder`, and keeps the content of its files in `files`.
+    """
 
     folder: Path | None
-    record: Mapping[str, Any]
+    record: RunRecord
     files: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
-        try:
-            record = json.loads((folder / "run.json").read_bytes())
-            if record["row"]["schema_version"] > SCHEMA_VERSION:
-                raise RequestError(
-                    f"{folder} was written by a later speecheval. Upgrade to read it."
-                )
-            if lacking := {*_NEEDED} - {*record, *record["row"]}:
-                raise KeyError(min(lacking))
-            return cls(folder, migrate(record))
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise DamagedRunError(
-                f"{folder / 'run.json'} is missing or damaged ({error})."
-            ) from error
+        """Read a run folder of any release. A damaged run.json raises a DamagedRunError."""
+        record = read_record(folder / "run.json", newest_schema=SCHEMA_VERSION, parse=_parse)
+        return cls(folder, record)
 
     @cached_property
-    def row(self) -> dict[str, Any]:
-        return dict.fromkeys(COLUMNS) | dict(self.record["row"])
+    def row(self) -> Row:
+        return cast(Row, dict.fromkeys(COLUMNS) | self.record["row"])
+
+    def column(self, name: str) -> Any:
+        """Return a column whose name is not a constant. Use `row` for the others."""
+        return cast(Mapping[str, Any], self.row)[name]
 
     @property
     def id(self) -> str:
-        return str(self.record["row"]["run_id"])
+        return self.record["row"]["run_id"]
 
     @property
     def ok(self) -> bool:
-        return bool(self.record["row"]["status"] == "ok")
+        return self.record["row"]["status"] == "ok"
+
+    @property
+    def has_network(self) -> bool:
+        """Whether speecheval ran the network. If not, it could only time whole calls."""
+        return self.row["device"] is not None
 
     def is_whole(self) -> bool:
-        """Read the run's files, and warn if any is damaged."""
+        """Return whether the run's files can be read. If they cannot, log a warning."""
         try:
             if self.ok:
-                self.transcripts(), self.batches()
+                self.transcripts()
+                self.batches()
         except (DamagedRunError, KeyError, TypeError) as error:
             cause = error if isinstance(error, DamagedRunError) else f"Its files lack {error}."
             log.warning("%s is left out. %s", self.id, cause)
@@ -77,49 +100,85 @@ class Run:
             raise RequestError(f"The run {self.id} has no transcripts: it is {self.row['status']}.")
 
     def utterances(self) -> list[dict[str, Any]]:
+        """Return the lines of utterances.jsonl."""
         self.require_ok()
         path = Path(self.folder or "", "utterances.jsonl")
         try:
-            lines = list(map(msgspec.json.decode, self._lines(path)))
+            lines = [msgspec.json.decode(line) for line in self._lines(path)]
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise DamagedRunError(f"{path} is missing or damaged: {error}") from error
-        if len(lines) != self.row["utterances"]:
-            raise DamagedRunError(
-                f"{path} has {len(lines)} of {self.row['utterances']} utterances."
-            )
+        expected = self.row["utterances"]
+        if len(lines) != expected:
+            raise DamagedRunError(f"{path} has {len(lines)} of {expected} utterances.")
         return migrate_utterances(lines, self.row["schema_version"])
 
-    def transcripts(self, rows: Sequence[Mapping[str, Any]] = ()) -> list[Transcript]:
-        """`rows` are its utterances, if they have been read."""
-        # Schema 1 did not mark the references that are in sclite's notation.
-        is_stm = str((self.record["config"].get("data") or {}).get("_target_")).endswith(".Stm")
+    def transcripts(self, utterances: Sequence[Mapping[str, Any]] = ()) -> list[Transcript]:
+        """Return each reference with its hypothesis. Pass `utterances` if they are already read."""
+        sclite_by_default = has_unmarked_notation(self.record)
         return [
             Transcript(
-                each["id"], each["text"], each["pred_text"], each["speaker"], each["duration"],
-                each.get("meta") or {}, each.get("sclite", is_stm),
-                [Word(**word) for word in each["words"]] if "words" in each else None,
-                each.get("faults"), each.get("detected_language"),
+                id=each["id"],
+                text=each["text"],
+                pred_text=each["pred_text"],
+                speaker=each["speaker"],
+                duration_s=each["duration"],
+                meta=each.get("meta") or {},
+                sclite=each.get("sclite", sclite_by_default),
+                words=[Word(**word) for word in each["words"]] if "words" in each else None,
+                faults=each.get("faults"),
+                detected_language=each.get("detected_language"),
             )
-            for each in rows or self.utterances()
-        ]  # fmt: skip
+            for each in utterances or self.utterances()
+        ]
 
     def batches(self) -> list[dict[str, float]]:
-        """Return the batches of the reported pass; none if all the audio was too short."""
+        """Return the rows of batches.csv. There are none if all the audio was too short to run."""
         return self._batches
+
+    def batch_latencies_s(self) -> list[float]:
+        """Return each batch's latency: the time of the stages that count in the RTF."""
+        columns = [f"{stage}_s" for stage in TIMED_STAGES]
+        return [sum(batch[column] for column in columns) for batch in self.batches()]
 
     @cached_property
     def _batches(self) -> list[dict[str, float]]:
-        path, infer_s = Path(self.folder or "", "batches.csv"), self.row["infer_s"]
+        path = Path(self.folder or "", "batches.csv")
+        infer_s = self.column("infer_s")
         if infer_s is None:
             return []
         try:
-            keys, *table = csv.reader(line.decode() for line in self._lines(path) if line)
-            rows = [dict(zip(keys, map(float, row), strict=True)) for row in table]
+            header, *lines = csv.reader(line.decode() for line in self._lines(path) if line)
+            batches = [dict(zip(header, map(float, line), strict=True)) for line in lines]
         except (OSError, ValueError, TypeError) as error:
             raise DamagedRunError(f"{path} is missing or damaged: {error}") from error
-        if not math.isclose(sum(row["infer_s"] for row in rows), infer_s, rel_tol=1e-6):
+        total_s = sum(batch["infer_s"] for batch in batches)
+        rounding_s = 1e-9 * len(batches)
+        if not math.isclose(total_s, infer_s, rel_tol=1e-6, abs_tol=rounding_s):
             raise DamagedRunError(f"{path} lacks some of the run's batches.")
-        return rows
+        return migrate_batches(batches, self.row["schema_version"])
 
     def _lines(self, path: Path) -> list[bytes]:
-        return (path.read_bytes() if self.folder else self.files[path.name].encode()).splitlines()
+        content = path.read_bytes() if self.folder else self.files[path.name].encode()
+        return content.splitlines()
+
+
+def _parse(stored: Mapping[str, Any]) -> RunRecord:
+    """Migrate the content of a run.json, and check that its values have the right types."""
+    record = migrate(stored)
+    row = {name: value for name, value in record["row"].items() if value is not None}
+    is_ok = row.get("status") == "ok"
+    for name in _REQUIRED_IF_OK if is_ok else _REQUIRED_ALWAYS:
+        if name not in row:
+            raise KeyError(name)
+    if is_ok:
+        checked = row.keys() - _COPIED_FROM_CONFIG
+    else:  # The other columns hold what was requested, which may be why the run failed.
+        checked = row.keys() & {*_REQUIRED_ALWAYS, "error", "overrides"}
+    try:
+        msgspec.convert({**record, "row": {name: row[name] for name in checked}}, RunRecord)
+    except msgspec.ValidationError as error:
+        raise ValueError(error) from error
+    for name in checked.intersection(STAGE_COLUMNS):
+        if not isinstance(row[name], int | float):
+            raise ValueError(f"{name} should be a number, but is {row[name]!r}")
+    return record

@@ -11,9 +11,9 @@ from typing import Any
 from speecheval.corpus.clip import Clip
 from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.groups import join_missed_speech
+from speecheval.io.csv_text import csv_text
 from speecheval.io.ids import plain_id
 from speecheval.io.nist import ctm_line
-from speecheval.results.csv_file import csv_text
 from speecheval.results.secrets import mask_corpus_urls
 from speecheval.scoring.alignment import Transcript, normalize
 from speecheval.scoring.normalizers import Normalizer

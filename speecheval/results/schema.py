@@ -1,133 +1,179 @@
-"""The columns of results.csv. They are public: add to them, and never rename or remove one."""
+"""The columns of results.csv and the keys of run.json.
 
-from typing import Literal, TypedDict
+These names are public. Add new ones, but never rename or remove one.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
 
 from speecheval.measure.clock import STAGES
 
 SCHEMA_VERSION = 3
 
+# The top-level config keys that do not change what a run measures.
+INCIDENTAL = ("output", "resume", "timeout_s", "on_unsupported", "profile")
 
-class _Schema1(TypedDict, total=False):
-    schema_version: int
+
+class Row(TypedDict, total=False):
+    """A run's columns, in their order in a new results.csv. docs/results.md explains each.
+
+    A stored row has every column. The types are those of an `ok` run: in a run that failed, the
+    columns that only a measurement can fill are None too. The timings of each stage
+    (`STAGE_COLUMNS`) follow these columns, and are read with `Run.column`.
+    """
+
+    # The main results.
+    label: str | None
+    model: str | None
+    test_set: str | None
+    runtime: str | None
+    precision: str | None
+    wer: float | None
+    wer_low: float | None
+    wer_high: float | None
+    rtfx: float | None
+    # The run.
+    model_path: str | None
+    status: Literal["ok", "failed", "unsupported"]
     run_id: str
     started_at: str
-    status: Literal["ok", "failed", "unsupported"]
+    schema_version: int
     error: str | None
+    overrides: str | None
     # What ran.
-    model: str | None
-    model_path: str | None
-    features: str | None
-    decoder: str | None
-    data: str | None
-    data_split: str | None
-    runtime: str | None
-    runtime_version: str | None
-    provider: str | None
     device: str | None
     device_name: str | None
-    precision: str | None
-    quantization: str | None
     batch_size: int
     threads: int | None
+    runtime_version: str | None
+    provider: str | None
+    quantization: str | None
+    float_precision: str | None
+    networks: str | None
+    ran_elsewhere: str | None
+    implementation: str | None
+    features: str | None
+    decoding: str | None
+    decoder: str | None
+    scenario: str | None
+    timed_apart: str | None
     padding: str | None
     padding_seconds: float | None
-    normalizer: str | None
-    overrides: str | None
+    padding_rounded: bool | None
+    overlap: bool | None
+    shards: int | None
+    resumed: bool | None
+    normalizer: str
     model_hash: str | None
-    data_hash: str
+    calibration_hash: str | None
+    calibration_overlap: int | None
     # The corpus.
+    data: str | None
+    data_split: str | None
+    data_path: str | None
+    language: str | None
+    data_limit: int | None
+    data_sample_size: int | None
+    data_seed: int | None
+    data_group_by: str | None
+    data_hash: str
     utterances: int
+    unlabelled: int | None
+    mixed_down: int | None
     skipped: int
     chunked: int
     cut: int
+    overflow: str | None
+    dropped_pause_s: float | None
     audio_s: float
     padding_share: float | None
     padding_safe: bool | None
     # Accuracy.
-    wer: float | None
-    wer_low: float | None
-    wer_high: float | None
+    metric: Literal["wer", "cer", "mer"] | None
     cer: float | None
-    ref_words: int | None
-    substitutions: int | None
-    deletions: int | None
-    insertions: int | None
-    # Speed. Each stage's columns follow these.
-    rtf: float | None
-    rtfx: float | None
-    infer_rtf: float | None
-    rtf_spread: float | None
-    drift: float | None
-    wall_s: float
-    setup_s: float
-    first_batch_ms: float | None
-    peak_rss_mb: float
-    peak_gpu_mb: float | None
-
-
-class _Schema2(TypedDict, total=False):
-    label: str | None
-    test_set: str | None
-    data_path: str | None
-    data_limit: int | None
-    data_sample_size: int | None
-    data_seed: int | None
-    padding_rounded: bool
-    overlap: bool
-    shards: int
-    resumed: bool
-    wall_rtfx: float | None
-    contention: float | None
-    implementation: str | None
-    unlabelled: int
-    metric: str | None
     cer_low: float | None
     cer_high: float | None
     mer: float | None
     mer_low: float | None
     mer_high: float | None
-    mixed_down: int
-    language: str | None
+    ref_words: int | None
+    substitutions: int | None
+    deletions: int | None
+    insertions: int | None
     cased_wer: float | None
     punctuation_error_rate: float | None
+    number_error_share: float | None
     with_notation: int | None
-    networks: str | None
-    float_precision: str | None
-    calibration_hash: str | None
-    calibration_overlap: int | None
-    timed_apart: str | None
+    missed_speech_s: float | None
     length_limited: int | None
     looped: int | None
     text_on_silence: int | None
     fault_errors: int | None
+    # Speed and memory.
+    rtf: float | None
+    infer_rtf: float | None
+    rtf_spread: float | None
+    drift: float | None
+    contention: float | None
+    wall_s: float | None
+    wall_rtfx: float | None
+    setup_s: float | None
+    first_batch_ms: float | None
+    peak_rss_mb: float | None
+    peak_gpu_mb: float | None
+    segment_s: float | None
 
 
-class _Schema3(TypedDict, total=False):
-    ran_elsewhere: str | None
-    data_group_by: str | None
-    overflow: str | None
-    segment_s: float
-    dropped_pause_s: float
-    missed_speech_s: float | None
-    number_error_share: float | None
-
-
-class Row(_Schema1, _Schema2, _Schema3, total=False):
-    """A run's columns, which docs/results.md explains. One that is left out is empty."""
-
-
-PER_STAGE = tuple(
+STAGE_COLUMNS = tuple(
     f"{stage}_{figure}"
     for stage in STAGES
     for figure in ("s", "mean_ms", "p50_ms", "p90_ms", "p95_ms", "p99_ms", "max_ms")
 )
-# New columns go last, so that none moves under a spreadsheet's formulas.
-COLUMNS = (
-    *_Schema1.__annotations__,
-    *PER_STAGE,
-    *_Schema2.__annotations__,
-    *_Schema3.__annotations__,
-)
+COLUMNS = (*Row.__annotations__, *STAGE_COLUMNS)
 
-# The keys of a config that do not change what is measured.
-INCIDENTAL = ("output", "resume", "timeout_s", "on_unsupported", "profile")
+
+class MachineRecord(TypedDict):
+    host: str
+    cpu: str
+    cores: int
+    memory_gb: float
+    gpus: NotRequired[list[str]]
+
+
+class IntervalRecord(TypedDict):
+    """What the bootstrap resampled (utterances or speakers), and how many there were."""
+
+    drawn_by: str
+    units: int
+
+
+class DecodingRecord(TypedDict):
+    """How a recognizer describes its decoding, for the report's methods paragraph.
+
+    `description` completes the sentence "We ran the model with ...". `pads_own_input` is true if
+    the `padding` settings do not apply. `detects_language` is true if the model picks the language
+    itself unless one is set.
+    """
+
+    description: str
+    pads_own_input: bool
+    detects_language: bool
+
+
+class RunRecord(TypedDict):
+    """The keys of run.json that speecheval reads back. A run that failed has only the required."""
+
+    row: Row
+    config: dict[str, Any]
+    machine: MachineRecord
+    versions: dict[str, str]
+    config_dirs: NotRequired[list[str]]
+    launch_folder: NotRequired[str]
+    decoding: NotRequired[DecodingRecord | None]
+    interval: NotRequired[IntervalRecord | None]
+    passes_s: NotRequired[list[float]]
+    warnings: NotRequired[list[str]]
+    model_revision: NotRequired[str | None]
+    job_hash: NotRequired[str | None]
+    engine_hash: NotRequired[str | None]
+    unordered_data_hash: NotRequired[str]
+    int8_version: NotRequired[int | None]

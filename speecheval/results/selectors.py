@@ -1,4 +1,4 @@
-"""Selectors: `runtime:onnx,precision:int8`, or a name as a sweep or a report prints it."""
+"""Select runs by their settings, as in `runtime:onnx,precision:int8`, or by their short names."""
 
 import re
 import shlex
@@ -10,77 +10,97 @@ from speecheval.results.identity import flatten
 from speecheval.results.run import Run
 from speecheval.results.schema import COLUMNS
 
-# Columns whose values need no key beside them to be understood.
-PLAIN = ("label", "model", "model_path", "data", "data_split", "runtime", "precision", "device")
-# How a run's short name says these settings.
+# The columns whose values stand in a run's short name without their key, such as `onnx int8`.
+SELF_EXPLANATORY = (
+    "label",
+    "model",
+    "model_path",
+    "data",
+    "data_split",
+    "runtime",
+    "precision",
+    "device",
+)
+# How a run's short name writes these settings.
 PHRASES = {"batch_size": "batch {}", "threads": "{}-thread", "shards": "{}-shard"}
-_TERM = re.compile(r"\+{0,2}([\w.]+)[:=](.*)", re.DOTALL)
+_COLUMNS = frozenset(COLUMNS)
+_TERM = re.compile(r"\+{0,2}(?P<key>[\w.]+)[:=](?P<value>.*)", re.DOTALL)
+# A comma or a space separates terms only before a `key:`, because a value may contain either.
+_TERM_SEPARATOR = re.compile(r"(?:,\s*|\s+)(?=\+{0,2}[\w.]+[:=])")
 
 
 def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
-    """Keep the runs that fit every term, by what ran or by what was typed."""
-    keys = {
-        *COLUMNS,
-        *(key for run in runs for key in (*flatten(run.record["config"]), *_typed(run))),
-    }
+    """Return the runs that fit every term. A value may be what ran, or what the user typed."""
+    keys = set(COLUMNS)
+    for run in runs:
+        keys |= {*flatten(run.record["config"]), *_overrides(run)}
     if not any(_is_named(run, selector) for run in runs):
-        for key, phrase in PHRASES.items():
-            pattern = phrase.format(r"(\d+)")
-            selector = re.sub(rf"(?<![^\s,]){pattern}(?![^\s,])", rf"{key}=\1", selector)
-    for term in re.split(r"(?:,\s*|\s+)(?=\+{0,2}[\w.]+[:=])", selector.strip()):
-        found = _TERM.fullmatch(term)
-        if by_name := [run for run in runs if _is_named(run, term)]:
-            runs = by_name
-        elif not found:
+        selector = _phrases_to_terms(selector)
+    for term in _TERM_SEPARATOR.split(selector.strip()):
+        match = _TERM.fullmatch(term)
+        if named := [run for run in runs if _is_named(run, term)]:
+            runs = named
+        elif not match:
             return []
-        elif runs and found[1] not in keys:
-            raise RequestError(f"No run has the setting {found[1]}. {suggestion(found[1], keys)}")
+        elif runs and match["key"] not in keys:
+            key = match["key"]
+            raise RequestError(f"No run has the setting {key}. {suggestion(key, keys)}")
         else:
-            runs = [run for run in runs if _has(run, found[1], found[2])]
+            runs = [run for run in runs if _has_value(run, match["key"], match["value"])]
     return list(runs)
 
 
 def setting(run: Run, key: str) -> Any:
-    """Return a column of the row, or a dotted key of the config."""
-    if key in COLUMNS:
+    """Return a column of the run's row, or the value of a dotted key in its config."""
+    if key in _COLUMNS:
         return run.record["row"].get(key)
-    node = run.record["config"]
+    node: Any = run.record["config"]
     for part in key.split("."):
         node = node.get(part) if isinstance(node, dict) else None
     return node
 
 
 def with_adapter(run: Run) -> str:
-    """Return what follows the model's path where `model.adapter` named an adapter for it."""
+    """Return ` with the adapter NAME` to follow the model's path, or nothing without an adapter."""
     adapter = setting(run, "model.adapter")
     return "" if adapter in (None, "none") else f" with the adapter {adapter}"
 
 
 def path_endings(run: Run) -> list[str]:
-    """Return the ways to shorten the model's path, shortest first."""
-    parts = str(setting(run, "model_path") or "").rstrip("/").split("/")
+    """Return `c`, `b/c` and `a/b/c` for the model path `a/b/c`."""
+    parts = str(run.row["model_path"] or "").rstrip("/").split("/")
     return ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
 
 
-def _is_named(run: Run, words: str) -> bool:
-    names = [*(str(setting(run, key) or "") for key in PLAIN), *path_endings(run)]
-    known = {word for name in names for word in name.lower().split()}
-    return bool(words) and set(words.lower().split()) <= known
+def _phrases_to_terms(selector: str) -> str:
+    """Rewrite the phrases of a short name as terms, such as `batch 8` as `batch_size=8`."""
+    for key, phrase in PHRASES.items():
+        pattern = phrase.format(r"(\d+)")
+        selector = re.sub(rf"(?<![^\s,]){pattern}(?![^\s,])", rf"{key}=\1", selector)
+    return selector
 
 
-def _has(run: Run, key: str, wanted: str) -> bool:
-    found = setting(run, key)
-    if isinstance(found, float):
-        spellings = {str(found), f"{found:g}"}
+def _is_named(run: Run, name: str) -> bool:
+    """Return whether every word of `name` is one that the run's short name could contain."""
+    values = [*(str(setting(run, key) or "") for key in SELF_EXPLANATORY), *path_endings(run)]
+    words = {word for value in values for word in value.lower().split()}
+    return bool(name) and set(name.lower().split()) <= words
+
+
+def _has_value(run: Run, key: str, wanted: str) -> bool:
+    value = setting(run, key)
+    if value is None:
+        spellings = {"", "null"}
+    elif isinstance(value, float):
+        spellings = {str(value), f"{value:g}"}
     else:
-        spellings = {"", "null"} if found is None else {str(found).lower()}
+        spellings = {str(value).lower()}
     if key == "normalizer":
         spellings.add(str(setting(run, "normalizer.name")))
-    return wanted.lower() in spellings or _typed(run).get(key) == wanted
+    return wanted.lower() in spellings or _overrides(run).get(key) == wanted
 
 
-def _typed(run: Run) -> dict[str, str]:
-    words = (
-        word.lstrip("+").partition("=") for word in shlex.split(setting(run, "overrides") or "")
-    )
-    return {key: value for key, _, value in words}
+def _overrides(run: Run) -> dict[str, str]:
+    """Return the overrides that the user typed for a run, by key."""
+    parts = (each.lstrip("+").partition("=") for each in shlex.split(run.row["overrides"] or ""))
+    return {key: value for key, _, value in parts}

@@ -3,9 +3,9 @@ import pytest
 from speecheval.compare.speedup import Speedup
 from speecheval.report.methods import methods
 from speecheval.report.plots import latency_against_length, time_by_stage
-from speecheval.report.settings import varying
 from speecheval.report.study import pareto_front
 from speecheval.report.table import build_table
+from speecheval.results.settings import varying
 from tests.support.runs import REFERENCES, save_large, save_run, study_of
 
 ONNX = {"runtime": "onnx", "provider": "CPU", "runtime_version": "2.0"}

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from speecheval.errors import RequestError
-from speecheval.results.csv_file import ResultsCsv, cell
+from speecheval.io.csv_text import cell
+from speecheval.results.csv_file import ResultsCsv
 from speecheval.results.schema import COLUMNS
 from tests.support.cli import ROOT, read_rows
 from tests.support.runs import STORE, save_run

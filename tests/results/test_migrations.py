@@ -12,11 +12,11 @@ from speecheval.config.components import Components
 from speecheval.config.compose import load_config
 from speecheval.config.job import Job
 from speecheval.report.methods import methods
-from speecheval.report.settings import varying
 from speecheval.results.failures import superseded_runs
 from speecheval.results.identity import job_identity
 from speecheval.results.run import Run
 from speecheval.results.schema import SCHEMA_VERSION
+from speecheval.results.settings import varying
 from tests.support.cli import ROOT, read_rows
 from tests.support.runs import STORE, save_released, study_of
 

@@ -8,10 +8,10 @@ from speecheval.compare.comparison import compare
 from speecheval.compare.criteria import Criteria
 from speecheval.compare.systems import read_system
 from speecheval.config.job import Job
+from speecheval.io.csv_text import csv_text
 from speecheval.io.files import compute_digest
 from speecheval.measure.clock import STAGES
 from speecheval.report.study import build_study
-from speecheval.results.csv_file import csv_text
 from speecheval.results.run import Run
 from speecheval.results.run_files import scored_fields
 from speecheval.results.store import Store, new_id, timestamp
@@ -57,6 +57,7 @@ def save_run(
     result = score(transcripts, normalizer)
     audio_s = sum(each.duration_s for each in transcripts)
     shares = dict.fromkeys(STAGES, 0.0) | {"load": 5, "features": 0.1, "infer": 0.8, "decode": 0.1}
+    shares["segment"] = 0.0
     row = {
         "model": "m", "model_path": "org/m", "data": "sample", "runtime": "torch", "threads": 2,
         "runtime_version": "1.0", "precision": "fp32", "device": "cpu", "device_name": "Chip",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from speecheval.results.csv_file import csv_text
+from speecheval.io.csv_text import csv_text
 
 _SHOWN = 10
 

@@ -1,0 +1,85 @@
+"""Short names for runs, such as `whisper-tiny onnx int8, batch 8`. Each works as a selector."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cache
+
+from speecheval.io.files import packaged
+from speecheval.results.run import Run
+from speecheval.results.selectors import PHRASES, SELF_EXPLANATORY, path_endings
+from speecheval.results.settings import format_setting
+
+_MODEL_KEYS = ("model", "model_path")
+_NETWORK_KEYS = ("runtime", "precision", "device", "threads", "padding")
+
+
+def short_names(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, str]:
+    """Return a name for each run id, made of the run's values for the settings `keys`.
+
+    A run with a label is named by the label alone, unless different runs share that label.
+    """
+    models = model_names(runs)
+    keys = [key for key in keys if key != "label"] or ["runtime", "precision"]
+    with_network = [run for run in runs if run.has_network]
+    if 0 < len(with_network) < len(runs):
+        # A function has no runtime, precision or device. That alone is no reason to put these
+        # settings into the names of the other runs.
+        for key in _NETWORK_KEYS:
+            if key in keys and len({format_setting(run, key) for run in with_network}) == 1:
+                keys.remove(key)
+    described = {run.id: _describe(run, keys, models[run.id]) for run in runs}
+    distinct = {(run.row["label"], described[run.id]) for run in runs}
+    label_uses = Counter(label for label, _ in distinct)
+
+    def name(run: Run) -> str:
+        label = run.row["label"]
+        if not label:
+            return described[run.id] or "defaults"
+        return str(label) if label_uses[label] == 1 else f"{label} {described[run.id]}"
+
+    return {run.id: " ".join(name(run).split()) for run in runs}
+
+
+def model_names(runs: Sequence[Run]) -> dict[str, str]:
+    """Return a model name for each run id.
+
+    A model with the user's own config file takes that file's name. Any other model takes the
+    shortest ending of its path that no other model's path has.
+    """
+    paths_by_config = defaultdict(set)
+    paths_by_ending = defaultdict(set)
+    for run in runs:
+        paths_by_config[run.row["model"]].add(run.row["model_path"])
+        for ending in path_endings(run):
+            paths_by_ending[ending].add(run.row["model_path"])
+
+    def name(run: Run) -> str:
+        config = run.row["model"]
+        if config and config not in _built_in_configs() and len(paths_by_config[config]) == 1:
+            return str(config)
+        endings = path_endings(run)
+        unique = (ending for ending in endings if len(paths_by_ending[ending]) == 1)
+        return next(unique, endings[-1]) or config or ""
+
+    return {run.id: name(run) for run in runs}
+
+
+@cache
+def _built_in_configs() -> set[str]:
+    return {file.stem for file in packaged("conf").glob("model/*.yaml")}
+
+
+def _describe(run: Run, keys: Sequence[str], model: str) -> str:
+    words = [model] if any(key in _MODEL_KEYS for key in keys) else []
+    phrases = []
+    for key in keys:
+        value = format_setting(run, key)
+        if key in _MODEL_KEYS or not value:
+            continue
+        if key in SELF_EXPLANATORY:
+            words.append(value)
+        elif key in PHRASES:
+            phrases.append(PHRASES[key].format(value))
+        else:
+            phrases.append(f"{key}={value}")
+    return ", ".join(filter(None, [" ".join(words), *phrases]))

@@ -1,0 +1,161 @@
+"""Find the settings in which runs differ, for the runs' names and a table's columns."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from speecheval.results.identity import flatten
+from speecheval.results.run import Run
+from speecheval.results.schema import INCIDENTAL
+from speecheval.results.selectors import setting
+from speecheval.scoring.normalizers import current_label
+
+# The settings that users choose directly. Each is shown whenever it differs.
+_CHOSEN = (
+    "label",
+    "model",
+    "data",
+    "runtime",
+    "precision",
+    "device",
+    "batch_size",
+    "threads",
+    "padding",
+    "decoding",
+    "scenario",
+    "normalizer",
+    "warmup",
+    "repeats",
+    "overlap",
+    "shards",
+)
+# Each of these columns usually follows from the settings listed with it. It is shown only if it
+# differs between runs that agree on those settings.
+_IMPLIED_COLUMNS = {
+    "model_path": ("model",),
+    "data_split": ("data",),
+    "features": ("model",),
+    "decoder": ("model", "decoding"),
+    "provider": ("runtime", "device"),
+    "quantization": ("runtime", "precision", "device", "model"),
+    "float_precision": ("runtime", "precision", "device"),
+    "networks": ("precision", "model", "runtime", "device"),
+    "padding_seconds": ("padding", "model"),
+    "padding_rounded": ("padding", "device", "model"),
+    "device_name": ("device",),
+    "runtime_version": ("runtime", "provider"),
+}
+# These come last, so that a hash is shown only where no readable setting explains the difference.
+_IMPLIED_HASHES = {
+    "model_hash": ("model", "features"),
+    "data_hash": ("data",),
+    "calibration_hash": ("calibration",),
+}
+# The config keys and groups that are never shown, because a column says what really ran.
+_COVERED_BY_COLUMNS = {
+    "model.name",
+    "model.path",
+    "model.decoder",
+    "model.implementation",
+    "data.name",
+    "data.split",
+    "runtime.name",
+    "runtime.provider",
+    "runtime.float_precision",
+    "padding.name",
+    "padding.round_lengths",
+    "padding.seconds",
+    "decoding.name",
+    "decoding._target_",
+    "scenario.name",
+    "scenario._target_",
+    "metric",
+    "features",
+    "normalizer",
+}
+
+
+def varying(runs: Sequence[Run]) -> list[str]:
+    """Return the columns and config keys in which the runs differ.
+
+    A setting is left out if another one that is returned already explains its values.
+    """
+    shown = [key for key in _CHOSEN if _varies(runs, key)]
+    if "padding" in shown and not _padding_matters(runs):
+        shown.remove("padding")
+    if {"tuned", "stock"} <= {run.row["implementation"] for run in runs}:
+        shown.append("implementation")
+
+    def show_unless_implied(implied: Mapping[str, tuple[str, ...]]) -> None:
+        for key, causes in implied.items():
+            if _varies(runs, key, given=[name for name in shown if name.startswith(causes)]):
+                shown.append(key)
+
+    show_unless_implied(_IMPLIED_COLUMNS)
+    for key in _other_config_keys(runs):
+        group, dot, _ = key.partition(".")
+        if key not in shown and _varies(runs, key, given=[group] if dot else []):
+            shown.append(key)
+    show_unless_implied(_IMPLIED_HASHES)
+    if "padding.overflow" in shown and not _overflow_matters(runs):
+        shown.remove("padding.overflow")
+    split_audio = [run for run in runs if run.row["overflow"]]
+    if _varies(split_audio, "overflow", given=[*shown, "model_path"]):
+        shown.append("overflow")
+    # A dictionary that is empty in one run is shown through the keys that it has in the others.
+    dictionaries = {key.rpartition(".")[0] for key in shown if key.count(".") > 1}
+    return [key for key in shown if key not in dictionaries]
+
+
+def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return the keys that have more than one value among the dictionaries that hold them."""
+    values = defaultdict(set)
+    for each in settings:
+        for key, value in each.items():
+            values[key].add(str(value))
+    return [key for key, seen in values.items() if len(seen) > 1]
+
+
+def format_setting(run: Run, key: str) -> str:
+    """Return a run's setting as text. All versions of one normaliser get the same text."""
+    value = setting(run, key)
+    return format_value(current_label(value) if key == "normalizer" else value)
+
+
+def format_value(value: Any) -> str:
+    if value is None or value == {}:
+        return ""
+    if isinstance(value, float):
+        return f"{value:g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _other_config_keys(runs: Sequence[Run]) -> list[str]:
+    keys = dict.fromkeys(key for run in runs for key in flatten(run.record["config"]))
+    hidden = {*_COVERED_BY_COLUMNS, *INCIDENTAL}
+    return [key for key in keys if key not in hidden and key.partition(".")[0] not in hidden]
+
+
+def _padding_matters(runs: Sequence[Run]) -> bool:
+    """Return False if the padding differs only because some models do their own padding."""
+    return _varies(runs, "padding.name") or _varies(runs, "padding", given=["model_path"])
+
+
+def _overflow_matters(runs: Sequence[Run]) -> bool:
+    """Return whether the user set `padding.overflow`, or its value changed how audio was split.
+
+    Stored runs may differ in it only because the default changed. They are still one system.
+    """
+    if any("padding.overflow=" in (run.row["overrides"] or "") for run in runs):
+        return True
+    with_long_audio = [run for run in runs if run.row["chunked"] or run.row["cut"]]
+    return _varies(with_long_audio, "padding.overflow") and _varies(with_long_audio, "overflow")
+
+
+def _varies(runs: Sequence[Run], key: str, given: Collection[str] = ()) -> bool:
+    """Return whether `key` differs between any two runs that agree on the settings `given`."""
+    values = defaultdict(set)
+    for run in runs:
+        values[tuple(format_setting(run, name) for name in given)].add(format_setting(run, key))
+    return any(len(seen) > 1 for seen in values.values())
