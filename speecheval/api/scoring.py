@@ -1,4 +1,4 @@
-"""Scoring and comparing from Python."""
+"""The Python functions `score` and `compare`."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -7,13 +7,16 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
+# Python binds a subpackage to its parent's attribute on the first import. That must happen before
+# `speecheval.compare` is bound to the function below, or the subpackage would replace the function.
+import speecheval.compare  # noqa: F401
 from speecheval.api.results import Result, as_run
 from speecheval.config.arguments import Arguments
 from speecheval.errors import RequestError
 
 if TYPE_CHECKING:
-    from speecheval.compare.candidates import Source
     from speecheval.compare.comparison import Comparison
+    from speecheval.compare.sources import Source
     from speecheval.scoring.formats.detection import Format
     from speecheval.scoring.matching import Texts
     from speecheval.scoring.normalizers import Normalizer
@@ -43,9 +46,9 @@ def score(
     """Score hypotheses against references, as the `score` command does.
 
     Each side is a mapping from id to text, or a file or folder in a format that the command reads.
-    With `speakers`, the interval is drawn by speaker. With `on_mismatch="score"`, a missing
+    With `speakers`, the interval is resampled by speaker. With `on_mismatch="score"`, a missing
     hypothesis counts as empty. `keywords` are words and phrases, or a file of them. `by` maps each
-    id to a value, such as an accent, for which to give the error.
+    id to a value, such as an accent, and the error is then also given for each value.
     """
     from speecheval.scoring.keywords import read_keywords
     from speecheval.scoring.score import score as score_transcripts
@@ -96,16 +99,20 @@ def compare(
     ref_format: "Format | None" = None,
     hyp_format: "Format | None" = None,
 ) -> "Comparison":
-    """Set two systems on the same data side by side, as the `compare` command does.
+    """Compare two systems on the same data, as the `compare` command does.
 
-    Each is a `Result`; a run id, a label or a selector under `folder`; a run's own folder; or
-    transcripts, as a file or a mapping from id to text. `margin` is the rise in error that is
-    accepted, as a fraction or as text such as `"0.2%"`. The result's `passed` sums up the gates.
+    Each system is a stored run or a set of transcripts. Give a run as a `Result`, as its folder, or
+    by an id, label or selector to look up under `folder`. Give transcripts as a file, or as a
+    mapping from id to text.
+
+    `margin` is the accepted rise in error, as a fraction or as text such as `"0.2%"`. The result's
+    `passed` is true if the candidate is within the margin and meets every gate.
     """
-    from speecheval.compare.candidates import Rescoring, find_source
-    from speecheval.compare.comparing import compare_all
+    from speecheval.compare.candidates import compare_candidates
     from speecheval.compare.criteria import CriteriaKeys
+    from speecheval.compare.pairing import Rescoring
     from speecheval.compare.retime import RetimeKeys
+    from speecheval.compare.sources import find_source
     from speecheval.config.objects import checked
     from speecheval.results.store import Store
     from speecheval.scoring.matching import Texts, as_texts
@@ -121,13 +128,17 @@ def compare(
         return find_source(Store(path, path / "results.csv"), str(given), reading)
 
     _require_choice("on_mismatch", on_mismatch, _OnMismatch)
-    gates = {
+    given = {
+        "margin": margin,
+        "metric": metric,
         "max_error": max_error,
         "min_speedup": min_speedup,
         "max_disagreement": max_disagreement,
     }
-    typed = {"margin": margin, "metric": metric, **gates}
-    plain = {key: float(v) if isinstance(v, Real) else v for key, v in typed.items()}
+    # NumPy's numbers become plain floats, which validation accepts.
+    plain = {
+        key: float(value) if isinstance(value, Real) else value for key, value in given.items()
+    }
     criteria = checked(CriteriaKeys, plain).read()
     timing = {"retime": retime, "retime_rounds": retime_rounds, "retime_s": retime_s}
     old, new = source("baseline", baseline), source("candidate", candidate)
@@ -142,9 +153,14 @@ def compare(
         on_mismatch=on_mismatch,
         speakers=speakers,
     )
-    retimer = checked(RetimeKeys, timing).retimer()
-    (comparison,) = compare_all(
-        old, [new], criteria, rescoring, retimer, trace=trace, by=[by] if by else []
+    (comparison,) = compare_candidates(
+        old,
+        [new],
+        criteria=criteria,
+        rescoring=rescoring,
+        retimer=checked(RetimeKeys, timing).retimer(),
+        trace=trace,
+        by=[by] if by else [],
     )
     return comparison
 

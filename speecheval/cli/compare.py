@@ -1,4 +1,4 @@
-"""`compare`: did a setting cost accuracy, and how much faster is it?"""
+"""The `compare` command: reads its keys, and prints each comparison as text or JSON."""
 
 import textwrap
 from collections.abc import Mapping
@@ -9,12 +9,13 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from speecheval.cli.summary import subset_lines, text_table
-from speecheval.compare.candidates import Rescoring, Source, find_candidates, find_source
-from speecheval.compare.comparing import compare_all
+from speecheval.compare.candidates import compare_candidates
 from speecheval.compare.comparison import Comparison
 from speecheval.compare.criteria import CriteriaKeys
 from speecheval.compare.divergence import Trace
+from speecheval.compare.pairing import Rescoring
 from speecheval.compare.retime import RetimeKeys
+from speecheval.compare.sources import Source, find_candidates, find_source
 from speecheval.config.analysis import listed
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
@@ -41,7 +42,7 @@ from speecheval.scoring.transcript_files import Reading
 
 
 @dataclass(frozen=True)
-class _Request:
+class _CompareKeys:
     baseline: str
     by: str | None = None
     candidate: str | None = None
@@ -54,32 +55,32 @@ class _Request:
 
 def main(arguments: Arguments) -> int:
     config = load_config("compare", arguments)
-    request, store = checked(_Request, config), open_store(config)
+    keys, store = checked(_CompareKeys, config), open_store(config)
     criteria, retimer = checked(CriteriaKeys, config).read(), checked(RetimeKeys, config).retimer()
     reading = checked(Reading, config)
     rescoring = Rescoring(
-        reading.references(Path(request.ref).expanduser()) if request.ref else None,
+        reading.references(Path(keys.ref).expanduser()) if keys.ref else None,
         build(config["normalizer"], "normalizer") if "normalizer" in config else None,
-        request.on_mismatch,
+        keys.on_mismatch,
     )
-    baseline = find_source(store, request.baseline, reading)
+    baseline = find_source(store, keys.baseline, reading)
     candidates, failures = find_candidates(
-        store, baseline, request.candidate, reading, rescored=rescoring.normalizer is not None
+        store, baseline, keys.candidate, reading, rescored=rescoring.normalizer is not None
     )
     files = [each for each in (baseline, *candidates) if not isinstance(each, Run)]
     reading.warn_if_unused([rescoring.references] if rescoring.references else [], files)
     if not (rescoring.references or isinstance(baseline, Run)):
         rescoring = replace(rescoring, references=reading.own_references(baseline))
-    comparisons = compare_all(
+    comparisons = compare_candidates(
         baseline,
         candidates,
-        criteria,
-        rescoring,
-        retimer,
-        trace=request.trace,
-        by=listed(request.by),
+        criteria=criteria,
+        rescoring=rescoring,
+        retimer=retimer,
+        trace=keys.trace,
+        by=listed(keys.by),
     )
-    if request.format == "json":
+    if keys.format == "json":
         print(to_json([asdict(each) for each in comparisons]), end="")
     else:
         runs = [each for each in (baseline, *candidates) if isinstance(each, Run)]
@@ -87,13 +88,14 @@ def main(arguments: Arguments) -> int:
         lines = _source_lines("baseline", baseline, names)
         for source, comparison in zip(candidates, comparisons, strict=True):
             lines += ["", *_source_lines("candidate", source, names)]
-            lines += _comparison_lines(comparison) + _change_lines(comparison, request.show)
+            lines += _comparison_lines(comparison) + _change_lines(comparison, keys.show)
             lines += subset_lines(comparison.by, comparison.metric)
-            lines += ["", *_trace_lines(comparison.trace, request.show)] if comparison.trace else []
+            if comparison.trace:
+                lines += ["", *_trace_lines(comparison.trace, keys.show)]
         print("\n".join(lines))
     for failure in failures:
         log.warning("A candidate has no result, and does not pass. %s", describe_failed(failure))
-    return int(bool(failures) or not all(each.passed for each in comparisons))
+    return 0 if not failures and all(each.passed for each in comparisons) else 1
 
 
 def _line(title: str, text: str) -> str:
@@ -106,43 +108,41 @@ def _source_lines(role: str, source: Source, names: Mapping[str, str]) -> list[s
     row = source.row
     notes = caveats_in_words(row)
     if is_contended(row["contention"]):
-        notes += [f"timed on a busy machine, which took {row['contention']:.0%} of the pass"]
+        notes.append(f"timed on a busy machine, with {row['contention']:.0%} of the time lost")
     return [_line(role, f"{source.id}  {names[source.id]}"), *(_line("", n) for n in notes)]
 
 
 def _comparison_lines(found: Comparison) -> list[str]:
-    judged = f"{found.verdict}, at a margin of {points(found.margin)}"
-    judged += ", and significantly better" * found.better
+    units = f"{UNITS[found.metric]}s"
+    verdict = f"{found.verdict}, at a margin of {points(found.margin)}"
+    if found.better:
+        verdict += ", and significantly better"
     if found.words_needed:
-        judged += f": about {found.words_needed:,} {UNITS[found.metric]}s in all would settle it"
-    lines = [_line("verdict", judged), _line(found.metric.upper(), _accuracy(found))]
-    if found.disagreement is not None and (
-        found.unlabelled or "max_disagreement" in found.failed_gates
-    ):
-        lines += [
-            _line("disagree", f"{disagreement(found)}% of the baseline's {UNITS[found.metric]}s")
-        ]
+        verdict += f": about {found.words_needed:,} {units} in all would settle it"
+    lines = [_line("verdict", verdict), _line(found.metric.upper(), _accuracy(found))]
+    disagreement_matters = found.unlabelled or "max_disagreement" in found.failed_gates
+    if found.disagreement is not None and disagreement_matters:
+        lines.append(_line("disagree", f"{disagreement(found)}% of the baseline's {units}"))
     if found.timing:
-        lines += [_line("word times", f"{found.timing.moved:.1%} moved: {timing(found.timing)}")]
+        lines.append(_line("word times", f"{found.timing.moved:.1%} moved: {timing(found.timing)}"))
     if found.speedup is not None:
-        lines += [_line("speed-up", f"{speedup(found)}{_timing(found)}")]
-    if found.passed != (found.verdict == "within") or set(found.failed_gates) - {"margin"}:
-        lines += [
-            _line(
-                "gates", "passed" if found.passed else f"not met: {', '.join(found.failed_gates)}"
-            )
-        ]
+        lines.append(_line("speed-up", f"{speedup(found)}, {_how_timed(found)}"))
+    # The gates get a line only where they add something to the verdict.
+    if set(found.failed_gates) - {"margin"}:
+        lines.append(_line("gates", f"not met: {', '.join(found.failed_gates)}"))
+    elif found.passed and found.verdict != "within":
+        lines.append(_line("gates", "passed"))
     return lines
 
 
 def _accuracy(found: Comparison) -> str:
     if found.error_diff is None:
         return "none: the corpus has no reference words"
-    evidence = "too few utterances for an interval"
-    if (p_value := found.error_p_value) is not None:
-        evidence = (
-            f"{'p < 0.01' if p_value < 0.01 else f'p = {p_value:.3f}'}, drawn by {found.drawn_by}"
-        )
+    if found.error_p_value is None:
+        evidence = "too few utterances for an interval"
+    else:
+        p_value = "p < 0.01" if found.error_p_value < 0.01 else f"p = {found.error_p_value:.3f}"
+        evidence = f"{p_value}, resampled by {found.drawn_by}"
     if found.unlabelled:
         evidence += f", on the {found.utterances - found.unlabelled:,} with a reference"
     return (
@@ -151,24 +151,26 @@ def _accuracy(found: Comparison) -> str:
     )
 
 
-def _timing(found: Comparison) -> str:
+def _how_timed(found: Comparison) -> str:
+    warning = " on a busy machine: do not rely on it" if found.contended else ""
     if found.speedup_over == "turns":
-        return ", timed in turns" + " on a busy machine: do not rely on it" * found.contended
-    how = "" if found.same_machine else " across different machines"
-    how += " on a busy machine: do not rely on it" * found.contended
-    return f", from separate runs{how}. retime=true times both in turns"
+        return f"from interleaved timing{warning}"
+    machines = "" if found.same_machine else " across different machines"
+    return f"from separate runs{machines}{warning}. Add retime=true for interleaved timing"
 
 
 def _change_lines(found: Comparison, show: int) -> list[str]:
     count = found.changed_normalized
-    raw = f" ({found.changed:,} before normalising)" * (found.changed != count)
-    lines = [_line("changed", f"{count:,} of {found.utterances:,} transcripts{raw}")]
+    summary = f"{count:,} of {found.utterances:,} transcripts"
+    if found.changed != count:
+        summary += f" ({found.changed:,} before normalising)"
+    lines = [_line("changed", summary)]
     for change in found.changes[:show]:
         errors = "" if change.errors_added is None else f" ({change.errors_added:+d})"
         units = textwrap.shorten(marked(unit_pairs(change, found.metric)), 300, placeholder=" ...")
-        lines += [f"  {change.id}{errors}  {units}"]
+        lines.append(f"  {change.id}{errors}  {units}")
     if 0 < show < count:
-        lines += [f"  and {count - show:,} more: show={count} lists them all"]
+        lines.append(f"  and {count - show:,} more: show={count} lists them all")
     return lines
 
 
@@ -186,9 +188,11 @@ def _trace_lines(trace: Trace, show: int) -> list[str]:
         for each in trace.utterances[:show]
     ]
     headings = ["utterance", "largest difference", "frames flipped", "transcript", "word errors"]
-    return [
+    lines = [
         f"trace      on {batches}: logits differ by up to {trace.largest_difference:.3g}",
         f"           frames flipped {trace.flipped_frames:,} of {trace.frames:,}, "
         f"transcripts changed {trace.changed:,}{errors}",
-        *([textwrap.indent(text_table([headings, *rows]), "  ")] if rows else []),
     ]
+    if rows:
+        lines.append(textwrap.indent(text_table([headings, *rows]), "  "))
+    return lines

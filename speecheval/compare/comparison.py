@@ -1,14 +1,15 @@
-"""Two systems on the same utterances, paired by id."""
+"""Measures how a candidate differs from a baseline on the same utterances."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from speecheval.compare.criteria import Criteria
 from speecheval.compare.divergence import Trace
+from speecheval.compare.gates import failed_gates, require_checkable
 from speecheval.compare.speedup import Retimer, Speedup, speedup_of_runs
 from speecheval.compare.systems import System
-from speecheval.console import log
+from speecheval.compare.verdicts import Verdict, verdict
 from speecheval.errors import RequestError
 from speecheval.results.run import Run
 from speecheval.scoring.bootstrap import Interval
@@ -18,14 +19,14 @@ from speecheval.scoring.outputs import Output, Pairs, error_difference
 from speecheval.scoring.subsets import Subset
 from speecheval.scoring.word_times import TimingError
 
-Verdict = Literal["within", "worse", "inconclusive"]
-
 
 @dataclass(frozen=True)
 class Change:
-    """An utterance whose two transcripts differ after normalising. The first three texts are raw.
+    """An utterance whose two transcripts differ after normalising.
 
-    `errors_diff` counts word errors, and `errors_added` those of the comparison's metric.
+    `text` (the reference), `baseline` and `candidate` are the texts before normalising.
+    `errors_diff` counts the added word errors, and `errors_added` the added errors in the
+    comparison's metric.
     """
 
     id: str
@@ -40,9 +41,10 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """Differences are candidate minus baseline, and a `speedup` above 1 is a faster candidate.
+    """The result of comparing one candidate with the baseline.
 
-    These fields are compare's JSON, which docs/compare.md explains. `changes` come worst first.
+    The fields are the keys of `compare format=json`, which docs/compare.md explains. Differences
+    are candidate minus baseline, and a `speedup` above 1 means that the candidate is faster.
     """
 
     baseline: str
@@ -88,36 +90,53 @@ class Comparison:
     baseline_ran_elsewhere: str | None = None
     candidate_ran_elsewhere: str | None = None
 
+    @property
+    def can_rank_as_fastest(self) -> bool:
+        """Tell whether the candidate is within the margin, with a speed-up that can be ranked.
+
+        A timing from a busy machine is never ranked. A retimed one must be significantly faster.
+        """
+        if self.verdict != "within" or self.contended:
+            return False
+        return not self.speedup_reliable or (self.speedup_low or 0) > 1
+
 
 @dataclass(frozen=True)
-class _Rate:
-    """Errors over a length, both in a metric's units."""
+class _Estimate:
+    """An error rate, or a difference of two, on `length` words or characters of reference."""
 
     value: float | None
     interval: Interval | None
     length: int
 
-    def fields(self, name: str, floor: float = -float("inf")) -> dict[str, Any]:
-        low, high = (
-            (max(floor, self.interval.low), self.interval.high) if self.interval else (None, None)
-        )
-        return {name: self.value, f"{name}_low": low, f"{name}_high": high}
+    @property
+    def low(self) -> float | None:
+        return self.interval.low if self.interval else None
+
+    @property
+    def high(self) -> float | None:
+        return self.interval.high if self.interval else None
+
+    @property
+    def p_value(self) -> float | None:
+        return self.interval.p_value if self.interval else None
 
 
 def settle_metric(criteria: Criteria, baseline: System, others: Sequence[Run] = ()) -> Metric:
-    """Under `auto`, take any metric that the runs were given, or else their script's."""
-    asked, runs = criteria.metric, filter(None, [baseline.run, *others])
-    given: set[Any] = {run.record["config"].get("metric") or "auto" for run in runs} - {"auto"}
-    if asked == "auto" and len(given) > 1:
-        raise RequestError(
-            f"These runs have the metrics {' and '.join(sorted(given))}. Set metric=."
-        )
-    if asked == "auto" and given:
-        asked = given.pop()
-    references = [each.transcript.text or "" for each in baseline.labelled]
-    return choose_metric(
-        asked, references or [o.transcript.pred_text for o in baseline.outputs.values()]
-    )
+    """Resolve `metric=auto` to the metric that the runs were given, or else by writing system."""
+    metric = criteria.metric
+    if metric == "auto":
+        runs = filter(None, [baseline.run, *others])
+        given: set[Any] = {run.record["config"].get("metric") or "auto" for run in runs} - {"auto"}
+        if len(given) > 1:
+            raise RequestError(
+                f"These runs have the metrics {' and '.join(sorted(given))}. Set metric=."
+            )
+        if given:
+            metric = given.pop()
+    references = [output.transcript.text or "" for output in baseline.labelled]
+    hypotheses = [output.transcript.pred_text for output in baseline.outputs.values()]
+    return choose_metric(metric, references or hypotheses)
 
 
 def compare(
@@ -128,74 +147,91 @@ def compare(
     *,
     listed: bool = True,
 ) -> Comparison:
-    """Both systems have the same ids and references. Unless `listed`, changes are only counted."""
+    """Compare two systems that have the same ids and references.
+
+    With `listed=False`, the changed transcripts are counted but not listed.
+    """
     metric, margin = settle_metric(criteria, baseline), criteria.margin
+    require_checkable(criteria, baseline, candidate, retimed=retime is not None)
     pairs = [(output, candidate.outputs[name]) for name, output in baseline.outputs.items()]
-    labelled = [pair for pair in pairs if pair[0].reference is not None]
-    _require_applicable(criteria, baseline, candidate, retimed=retime is not None)
-    in_words = _Rate(*error_difference(labelled, "wer"))
-    difference = in_words if metric == "wer" else _Rate(*error_difference(labelled, metric))
-    bounds, needed = difference.interval, None
-    judged = verdict(bounds.low, bounds.high, margin) if bounds else "inconclusive"
-    if judged == "inconclusive" and difference.value is not None:
+    labelled = [(old, new) for old, new in pairs if old.reference is not None]
+    unlabelled = len(pairs) - len(labelled)
+
+    in_words = _Estimate(*error_difference(labelled, "wer"))
+    difference = in_words if metric == "wer" else _Estimate(*error_difference(labelled, metric))
+    outcome = verdict(difference.low, difference.high, margin)
+    needed = None
+    if outcome == "inconclusive" and difference.value is not None:
         needed = words_needed(
-            difference.value, bounds, margin, difference.length, UNSEEN_ERRORS[metric]
+            difference.value, difference.interval, margin, difference.length, UNSEEN_ERRORS[metric]
         )
-    speed = Speedup()
+    speedup = Speedup()
     if baseline.run and candidate.run:
-        speed = (retime or speedup_of_runs)(baseline.run, candidate.run)
-    found = Comparison(
+        speedup = (retime or speedup_of_runs)(baseline.run, candidate.run)
+    candidate_error = candidate.error(metric)
+    disagreement = _disagreement(pairs, metric)
+    changed_normalized = sum(_differ(old, new, metric) for old, new in pairs)
+    failed = failed_gates(
+        criteria,
+        verdict=outcome,
+        candidate_error=candidate_error,
+        speedup=speedup,
+        disagreement_high=disagreement.high,
+        same_transcripts=changed_normalized == 0,
+        mostly_unlabelled=unlabelled > len(labelled),
+    )
+    return Comparison(
         baseline=baseline.name,
         candidate=candidate.name,
-        verdict=judged,
-        passed=False,
-        failed_gates=(),
-        better=bool(bounds and bounds.high < 0),
+        verdict=outcome,
+        passed=not failed,
+        failed_gates=failed,
+        better=difference.high is not None and difference.high < 0,
         margin=margin,
         words_needed=needed,
         metric=metric,
         baseline_error=baseline.error(metric),
-        candidate_error=candidate.error(metric),
-        **difference.fields("error_diff"),
-        error_p_value=bounds.p_value if bounds else None,
+        candidate_error=candidate_error,
+        error_diff=difference.value,
+        error_diff_low=difference.low,
+        error_diff_high=difference.high,
+        error_p_value=difference.p_value,
         baseline_wer=baseline.error("wer"),
         candidate_wer=candidate.error("wer"),
-        **in_words.fields("wer_diff"),
-        p_value=in_words.interval.p_value if in_words.interval else None,
-        drawn_by=bounds.unit if bounds else None,
-        **_disagreement(pairs, metric).fields("disagreement", floor=0.0),
-        speedup=speed.ratio,
-        speedup_low=speed.low,
-        speedup_high=speed.high,
-        speedup_over=speed.over,
-        speedup_reliable=speed.reliable,
-        contended=speed.contended,
-        same_machine=speed.same_machine,
+        wer_diff=in_words.value,
+        wer_diff_low=in_words.low,
+        wer_diff_high=in_words.high,
+        p_value=in_words.p_value,
+        drawn_by=difference.interval.unit if difference.interval else None,
+        disagreement=disagreement.value,
+        disagreement_low=None if disagreement.low is None else max(0.0, disagreement.low),
+        disagreement_high=disagreement.high,
+        speedup=speedup.ratio,
+        speedup_low=speedup.low,
+        speedup_high=speedup.high,
+        speedup_over=speedup.over,
+        speedup_reliable=speedup.reliable,
+        contended=speedup.contended,
+        same_machine=speedup.same_machine,
         utterances=len(pairs),
-        unlabelled=len(pairs) - len(labelled),
-        changed=sum(a.transcript.pred_text != b.transcript.pred_text for a, b in pairs),
-        changed_normalized=sum(_differ(*pair, metric) for pair in pairs),
+        unlabelled=unlabelled,
+        changed=sum(old.transcript.pred_text != new.transcript.pred_text for old, new in pairs),
+        changed_normalized=changed_normalized,
         changes=list_changes(baseline, candidate, metric) if listed else [],
         baseline_ran_elsewhere=baseline.run.row["ran_elsewhere"] if baseline.run else None,
         candidate_ran_elsewhere=candidate.run.row["ran_elsewhere"] if candidate.run else None,
     )
-    failed = _failed_gates(found, criteria)
-    return replace(found, passed=not failed, failed_gates=failed)
 
 
-def verdict(low: float | None, high: float | None, margin: float) -> Verdict:
-    if low is None or high is None:
-        return "inconclusive"
-    return "within" if high <= margin else "worse" if low > margin else "inconclusive"
-
-
-def _disagreement(pairs: Pairs, metric: Metric) -> _Rate:
-    """The candidate's error rate, with the baseline's transcripts as references."""
-    tallies = [tally(a.hypothesis, b.hypothesis, metric) for a, b in pairs]
-    errors, lengths = [each[0] for each in tallies], [each[1] for each in tallies]
+def _disagreement(pairs: Pairs, metric: Metric) -> _Estimate:
+    """Return the candidate's error rate, with the baseline's transcripts as references."""
+    tallies = [tally(old.hypothesis, new.hypothesis, metric) for old, new in pairs]
+    errors = [count for count, _ in tallies]
+    lengths = [length for _, length in tallies]
     speakers = [old.transcript.speaker for old, _ in pairs]
     interval = difference_interval(errors, lengths, speakers, UNSEEN_ERRORS[metric])
-    return _Rate(sum(errors) / sum(lengths) if any(lengths) else None, interval, sum(lengths))
+    rate = sum(errors) / sum(lengths) if any(lengths) else None
+    return _Estimate(rate, interval, sum(lengths))
 
 
 def list_changes(baseline: System, candidate: System, metric: Metric) -> list[Change]:
@@ -212,47 +248,18 @@ def _differ(old: Output, new: Output, metric: Metric) -> bool:
 
 
 def _change(old: Output, new: Output, metric: Metric) -> Change:
-    in_words, in_metric = (
-        None if old.reference is None else new.tally(each)[0] - old.tally(each)[0]
-        for each in ("wer", metric)
-    )
-    first = old.transcript
+    def errors_added(counted_in: Metric) -> int | None:
+        if old.reference is None:
+            return None
+        return new.tally(counted_in)[0] - old.tally(counted_in)[0]
+
     return Change(
-        first.id, first.text, first.pred_text, new.transcript.pred_text, in_words, in_metric,
-        " ".join(old.hypothesis), " ".join(new.hypothesis),
-    )  # fmt: skip
-
-
-def _require_applicable(criteria: Criteria, *systems: System, retimed: bool) -> None:
-    if criteria.max_error is not None and not systems[0].labelled:
-        raise RequestError("max_error needs references. Give ref=FILE, or use max_disagreement.")
-    untimed = [each.name for each in systems if each.run is None]
-    if untimed and (retimed or criteria.min_speedup):
-        key = "retime" if retimed else "min_speedup"
-        raise RequestError(f"{key} needs two runs, and {untimed[0]} has only transcripts.")
-    if criteria.min_speedup and not retimed:
-        log.warning(
-            "min_speedup is held against separate runs, between which the machine's own speed may "
-            "have changed. retime=true times both in turns."
-        )
-
-
-def _failed_gates(found: Comparison, criteria: Criteria) -> list[str]:
-    """Name the keys that the candidate does not meet. A figure that is missing meets none."""
-
-    def at_most(value: float | None, limit: float | None) -> bool:
-        return limit is None or (value is not None and value <= limit)
-
-    # Where most references are lacking, a gate on disagreement stands in for a settled verdict.
-    excused = 2 * found.unlabelled > found.utterances and criteria.max_disagreement is not None
-    speedup = found.speedup_low if found.speedup_reliable else found.speedup
-    identical = criteria.max_disagreement == 0 and not found.changed_normalized
-    met = {
-        "margin": found.verdict != "worse" if excused else found.verdict == "within",
-        "max_error": at_most(found.candidate_error, criteria.max_error),
-        "min_speedup": not criteria.min_speedup
-        or (not found.contended and (speedup or 0) >= criteria.min_speedup),
-        "max_disagreement": identical
-        or at_most(found.disagreement_high, criteria.max_disagreement),
-    }
-    return [key for key, holds in met.items() if not holds]
+        id=old.transcript.id,
+        text=old.transcript.text,
+        baseline=old.transcript.pred_text,
+        candidate=new.transcript.pred_text,
+        errors_diff=errors_added("wer"),
+        errors_added=errors_added(metric),
+        baseline_normalized=" ".join(old.hypothesis),
+        candidate_normalized=" ".join(new.hypothesis),
+    )

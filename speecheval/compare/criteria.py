@@ -1,4 +1,4 @@
-"""What a candidate is held to: the margin, and any further gates."""
+"""The criteria that a candidate must meet: the margin, and any further gates."""
 
 import math
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from speecheval.errors import RequestError
 from speecheval.scoring.metrics import MetricChoice
 
 # A fraction, or text such as `0.5%`.
-Rate = float | str
-# Nobody accepts ten points more errors, and many take the margin to be in points.
+_RateAsTyped = float | str
+# A limit this large was probably meant in percentage points, so it gets a warning.
 _SUSPECT = 0.1
 
 
@@ -27,24 +27,29 @@ class Criteria:
 
 @dataclass(frozen=True)
 class CriteriaKeys:
-    """The criteria as they are typed."""
+    """The criteria as the user gives them, where a rate may be text such as `0.5%`."""
 
-    margin: Rate = 0.002
+    margin: _RateAsTyped = 0.002
     metric: MetricChoice = "auto"
-    max_error: Rate | None = None
+    max_error: _RateAsTyped | None = None
     min_speedup: Annotated[float, Meta(gt=0)] | None = None
-    max_disagreement: Rate | None = None
+    max_disagreement: _RateAsTyped | None = None
 
     def read(self) -> Criteria:
-        margin = _fraction("margin", self.margin, least=-1)
-        max_error, max_disagreement = (
-            None if (value := getattr(self, key)) is None else _fraction(key, value, least=0)
-            for key in ("max_error", "max_disagreement")
+        return Criteria(
+            margin=_fraction("margin", self.margin, least=-1),
+            metric=self.metric,
+            max_error=_limit("max_error", self.max_error),
+            min_speedup=self.min_speedup,
+            max_disagreement=_limit("max_disagreement", self.max_disagreement),
         )
-        return Criteria(margin, self.metric, max_error, self.min_speedup, max_disagreement)
 
 
-def _fraction(key: str, value: Rate, least: int) -> float:
+def _limit(key: str, value: _RateAsTyped | None) -> float | None:
+    return None if value is None else _fraction(key, value, least=0)
+
+
+def _fraction(key: str, value: _RateAsTyped, least: int) -> float:
     text = str(value).strip()
     try:
         number = float(text[:-1].strip() + "e-2") if text.endswith("%") else float(text)
@@ -57,7 +62,8 @@ def _fraction(key: str, value: Rate, least: int) -> float:
         )
     if key != "max_error" and abs(number) >= _SUSPECT and not text.endswith("%"):
         log.warning(
-            "%s=%g accepts %g points more errors, as it is a fraction. Did you mean %g%%?",
-            key, number, 100 * number, number,
-        )  # fmt: skip
+            "%s",
+            f"{key}={number:g} is read as a fraction, so it accepts {100 * number:g} points more "
+            f"errors. Did you mean {number:g}%?",
+        )
     return number

@@ -13,7 +13,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from speecheval.compare.speedup import Retimer, Speedup, Turn, speedup_of_turns
+from speecheval.compare.interleaving import Timing, speed_ratio, step_contention, time_round
+from speecheval.compare.speedup import Retimer, Speedup
 from speecheval.config.job import Job
 from speecheval.console import NO_PROGRESS, log, progress
 from speecheval.errors import RequestError
@@ -31,7 +32,7 @@ Layout = Sequence[tuple[Sequence[str], float]]
 _SHORTEST_TURN_S = 0.05
 # A short corpus is gone through again, as far as the time allows.
 _WANTED_TURNS = 12
-_FEWEST_TURNS, _MOST_ATTEMPTS = 3, 3
+_FEWEST_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def retime(baseline: Run, candidate: Run, rounds: int, round_s: float) -> Speedu
         )
     env = {NO_PROGRESS: "1", **spin_setting()}  # Both sides spin alike, in every round.
     turns: list[Places] = []
-    timed: list[list[Turn]] = []
+    timed: list[list[list[Timing]]] = []
     for number in range(rounds):
         # Which process starts first decides where its memory lies, so that alternates too.
         with _start(runs[number % 2], env) as first, _start(runs[1 - number % 2], env) as second:
@@ -73,11 +74,14 @@ def retime(baseline: Run, candidate: Run, rounds: int, round_s: float) -> Speedu
             if not turns:
                 turns = plan_turns(layouts[0], layouts[1], shortest_s)
                 turns *= math.ceil(_WANTED_TURNS / len(turns))
-            timed.append(_take_round(sides, turns, number, None if number else round_s))
+            timed.append(_time_one_round(sides, turns, number, None if number else round_s))
             turns = turns[: len(timed[0])]
             for side in sides:
                 side.connection.close()  # So that the two end at once.
-    speedup = speedup_of_turns(timed)
+    found = speed_ratio(timed)
+    speedup = Speedup(
+        ratio=found.ratio, low=found.low, high=found.high, over="turns", contended=found.contended
+    )
     if speedup.contended:
         log.warning("The machine was busy in most turns, so this speed-up cannot be relied on.")
     return speedup
@@ -127,35 +131,27 @@ def _plan_one_by_one(sides: Sequence[Worker]) -> list[Layout]:
     return layouts
 
 
-def _take_round(
-    sides: Sequence[Worker], turns: Sequence[Places], number: int, limit_s: float | None
-) -> list[Turn]:
-    """Take the turns that fit `limit_s`, and then again those that other work disturbed."""
+def _time_one_round(
+    workers: Sequence[Worker], steps: Sequence[Places], number: int, limit_s: float | None
+) -> list[list[Timing]]:
+    """Time the steps in order, until `limit_s` of undisturbed work is done if that is set."""
 
-    def take(index: int, attempt: int) -> Turn:
-        order = (1, 0) if (number + index + attempt) % 2 else (0, 1)
-        found = {side: _time(sides[side], turns[index][side]) for side in order}
-        return Turn(found[0][0], found[1][0], max(found[0][1], found[1][1]))
+    def time_side(side: int, step: Places) -> Timing:
+        workers[side].send(step[side])
+        return Timing(*workers[side].receive())
 
-    taken: list[Turn] = []
-    spent_s = 0.0
-    with progress(f"Round {number + 1}", total=None if limit_s else len(turns), unit="turn") as bar:
-        for index in range(len(turns)):
-            if limit_s and spent_s >= limit_s and index >= _FEWEST_TURNS:
-                break
-            taken.append(turn := take(index, 0))
-            spent_s += (turn.baseline_s + turn.candidate_s) * (1 - turn.contention)
+    total = None if limit_s else len(steps)
+    with progress(f"Round {number + 1}", total=total, unit="step") as bar:
+
+        def is_finished(timed: Sequence[Sequence[Timing]]) -> bool:
             bar.update()
-        for attempt in range(1, _MOST_ATTEMPTS):
-            for index in [index for index, turn in enumerate(taken) if not turn.is_quiet]:
-                taken[index] = min(taken[index], take(index, attempt), key=lambda t: t.contention)
-    return taken
+            if limit_s is None or len(timed) < _FEWEST_STEPS:
+                return False
+            spent_s = sum(t.seconds * (1 - step_contention(step)) for step in timed for t in step)
+            return spent_s >= limit_s
 
-
-def _time(side: Worker, places: Sequence[int]) -> tuple[float, float]:
-    """Return the seconds that these batches take, and the share that was lost."""
-    side.send(places)
-    return side.receive()
+        sides = [partial(time_side, 0), partial(time_side, 1)]
+        return time_round(sides, steps, round_number=number, stop=is_finished)
 
 
 def _start(run: Run, env: Mapping[str, str]) -> AbstractContextManager[Worker]:

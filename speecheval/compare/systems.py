@@ -1,4 +1,4 @@
-"""One side of a comparison: a system's transcripts by id, from a run or from anywhere else."""
+"""Reads one side of a comparison, and checks that two runs can be compared."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,12 +24,15 @@ from speecheval.scoring.score import score
 
 @dataclass(frozen=True)
 class System:
+    """Scored transcripts by utterance id. `run` is None if they did not come from a stored run."""
+
     name: str
     outputs: Mapping[str, Output]
     run: Run | None = None
 
     @cached_property
     def labelled(self) -> list[Output]:
+        """The utterances that have a reference."""
         return [each for each in self.outputs.values() if each.reference is not None]
 
     def with_speakers(self, speakers: Mapping[str, str]) -> "System":
@@ -53,28 +56,29 @@ def score_system(
 
 
 def read_system(run: Run, among: Sequence[Run] = ()) -> System:
-    """Take a run as it was scored. No code that its record names is run.
+    """Read a run's stored scores, without running any user code that its config names.
 
-    If it has older rules than others that it is `among`, it is scored again by today's.
+    `among` are the runs that it will be compared with. If they were scored by other versions of
+    the rules, the run is scored again by the current ones.
     """
     label = run.row["normalizer"]
-    if is_outdated(run, among) and (normalizer := built_in(label)):
+    if _needs_rescoring(run, among) and (normalizer := built_in(label)):
         log.info("Scoring %s again from its raw texts, as %s.", run.id, normalizer.label)
         return score_system(run.id, run.transcripts(), normalizer, run)
     rows, outputs, merges = run.utterances(), {}, merges_compounds(label)
-    words = none if "normalized_pred_text" in rows[0] else _former_normalizer(run)
+    normalize = none if "normalized_pred_text" in rows[0] else _former_normalizer(run)
     for row, transcript in zip(rows, run.transcripts(rows), strict=True):
         text = row.get("normalized_text", row["text"])
-        hypothesis = words(row.get("normalized_pred_text", row["pred_text"])).split()
-        reference = None if text is None else words(text).split()
-        outputs[row["id"]] = Output(transcript, reference, hypothesis, _stored(row), merges)
+        hypothesis = normalize(row.get("normalized_pred_text", row["pred_text"])).split()
+        reference = None if text is None else normalize(text).split()
+        outputs[row["id"]] = Output(transcript, reference, hypothesis, _stored_tallies(row), merges)
     return System(run.id, outputs, run)
 
 
-def is_outdated(run: Run, among: Sequence[Run]) -> bool:
-    """Tell whether a run must be scored again, because others were scored by other rules.
+def _needs_rescoring(run: Run, among: Sequence[Run]) -> bool:
+    """Tell whether a run must be scored again, because the other runs used different rules.
 
-    The rules of `basic` differ between releases, and schema 1 took sclite's notation for words.
+    The rules of `basic` differ between releases, and schema 1 scored sclite's notation as words.
     """
     label = run.row["normalizer"]
     today = current_label(label)
@@ -87,26 +91,27 @@ def is_outdated(run: Run, among: Sequence[Run]) -> bool:
 
 
 def scored_row(run: Run, among: Sequence[Run]) -> Mapping[str, Any]:
-    """Return a run's row, with today's normaliser and scores if `read_system` scores it again."""
-    if not (is_outdated(run, among) and (normalizer := built_in(run.row["normalizer"]))):
+    """Return a run's row, with the new scores if `read_system` scores the run again."""
+    if not (_needs_rescoring(run, among) and (normalizer := built_in(run.row["normalizer"]))):
         return run.row
     scores = score(run.transcripts(), normalizer, run.record["config"].get("metric") or "auto")
     return run.row | (scores.columns() if scores else {}) | {"normalizer": normalizer.label}
 
 
 def _former_normalizer(run: Run) -> Callable[[str], str]:
-    """Schema 1 stored counts, and no normalised texts."""
+    """Return the normaliser for a run of schema 1, which stored no normalised texts."""
     if normalizer := built_in(label := run.row["normalizer"]):
         return normalizer.function
     log.warning(
-        "%s does not store its texts as %s normalised them, so changes, disagreement and the mixed "
-        "error rate are of its raw texts. Give compare that normalizer= to score it again.",
-        run.id, label,
-    )  # fmt: skip
+        "%s has no stored normalised texts, so its changes, disagreement and mixed error rate are "
+        "computed on raw texts. To score it again, give compare the normalizer= that it used (%s).",
+        run.id,
+        label,
+    )
     return none
 
 
-def _stored(row: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
+def _stored_tallies(row: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
     if row["text"] is None:
         return {}
     errors = row["substitutions"] + row["deletions"] + row["insertions"]
@@ -114,6 +119,10 @@ def _stored(row: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
 
 
 def why_not_comparable(first: Run, second: Run, *, rescored: bool = False) -> str | None:
+    """Return the reason why two runs cannot be compared, or None if they can.
+
+    `rescored` means that both will be scored again with one normaliser.
+    """
     a, b = first.row, second.row
     contents = [run.record.get("unordered_data_hash") or run.id for run in (first, second)]
     if a["data_hash"] != b["data_hash"] and contents[0] != contents[1]:
@@ -133,8 +142,8 @@ def why_not_comparable(first: Run, second: Run, *, rescored: bool = False) -> st
             f"they were scored with different normalisers ({a['normalizer']}; {b['normalizer']}). "
             "Give normalizer= to score both again."
         )
-    is_one_way = bool(a["with_notation"]) == bool(b["with_notation"])
-    if not (is_one_way or rescored or built_in(a["normalizer"])):
+    same_notation = bool(a["with_notation"]) == bool(b["with_notation"])
+    if not (same_notation or rescored or built_in(a["normalizer"])):
         return (
             "only one of them was scored with sclite's notation. Give normalizer= to score both "
             "again."

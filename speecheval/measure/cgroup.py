@@ -1,4 +1,4 @@
-"""The limit that a container or a scheduler puts on this process's CPU time."""
+"""Reads the limit that a container or a scheduler puts on this process's CPU time."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,15 +13,17 @@ class Quota:
     folder: Path
 
     def throttled_s(self) -> float:
-        """Return how long the quota has held the group back, summed over the cores."""
+        """Return how long the cgroup has been throttled, summed over the cores."""
         stat = dict(line.split() for line in (self.folder / "cpu.stat").read_text().splitlines())
         return int(stat.get("throttled_usec", 0)) / 1e6 + int(stat.get("throttled_time", 0)) / 1e9
 
 
 def cpu_quota() -> Quota | None:
-    """Return the tightest quota on this process's cgroup or one above it, in cgroup v1 or v2."""
+    """Return the smallest quota of this process's cgroup and its parents, in cgroup v1 or v2."""
+    if not _MEMBERSHIP.exists():
+        return None
     quotas = []
-    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+    for line in _MEMBERSHIP.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
@@ -29,7 +31,7 @@ def cpu_quota() -> Quota | None:
         own = Path(path.lstrip("/"))
         for group in (own, *own.parents):
             folder = _MOUNT / ("cpu" if controllers else "") / group
-            # A container sees only some of these folders, and no limit is written as max or -1.
+            # A container sees only some of these folders. A quota of "max" or -1 means no limit.
             with suppress(OSError, ValueError):
                 quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
                 if quota > 0:

@@ -1,4 +1,4 @@
-"""One clock for every runtime: a stage ends when the device has finished its work."""
+"""Times the stages of a batch. A stage ends when the device has finished that stage's work."""
 
 import time
 from collections.abc import Iterator
@@ -6,20 +6,20 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 STAGES = ("load", "features", "pad", "to_device", "infer", "to_host", "decode")
-# The times that add up to the real-time factor. `segment` is the voice activity detector's, which
-# runs before the batches and so has a total but no latency.
+# The stages that count towards the real-time factor. `segment` is the voice activity detector. It
+# runs before the batches, so it has a total time but no latency percentiles.
 TIMED_STAGES = ("segment", *(stage for stage in STAGES if stage != "load"))
 
 
 class Timer(Protocol):
     def mark(self) -> Any:
-        """Return the moment at which all the work queued so far is done."""
+        """Return a marker of the moment when all the work queued so far will be finished."""
 
     def seconds_between(self, start: Any, end: Any) -> float: ...
 
 
 class HostTimer:
-    """For work that is done when its call returns."""
+    """A timer for synchronous work, which is finished when the call returns."""
 
     def mark(self) -> Any:
         return time.perf_counter()
@@ -29,7 +29,7 @@ class HostTimer:
 
 
 class StageClock:
-    """Adds up the time of each stage. A stage inside another is charged to the inner one alone."""
+    """Adds up the time of each stage. Time in a nested stage counts only for the inner stage."""
 
     def __init__(self, timer: Timer) -> None:
         self._timer = timer
@@ -48,7 +48,7 @@ class StageClock:
             self._open.pop()
 
     def take(self) -> dict[str, float]:
-        """Return the seconds of each stage entered since the last call, once its work is done."""
+        """Wait for the device, and return each stage's seconds since the last call."""
         spans, self._spans = self._spans, []
         seconds: dict[str, float] = {}
         for name, start, end in spans:

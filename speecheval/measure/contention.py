@@ -1,4 +1,4 @@
-"""How much of a timed pass was lost to other work, from the kernel's own accounts."""
+"""Measures how much of a timed pass was lost to other work, from the kernel's counters."""
 
 import os
 import time
@@ -10,17 +10,17 @@ from pathlib import Path
 from speecheval.console import log
 from speecheval.measure.cgroup import Quota, cpu_quota
 
-# Above this share, a timing is marked, and ranked against no other.
+# A timing that lost more than this share is marked, and is left out of speed rankings.
 CONTENDED = 0.05
-# A reading takes a millisecond or more, which a GPU's batches would feel.
+# Reading the counters takes a millisecond or more, too long to do after every GPU batch.
 _READ_EVERY_S = 0.25
-# Before this, one hiccup would be a large share.
+# Earlier than this, one short stall would be a large share of the elapsed time.
 _WARN_AFTER_S = 2.0
 _PROC = Path("/proc")
-_WAITING, _STEAL, _QUOTA, _GPU = (
-    "other processes on its cores", "other guests of this host (steal time)",
-    "the container's CPU quota", "other processes on its GPU, or throttled clocks",
-)  # fmt: skip
+_WAITING = "other processes on its cores"
+_STEAL = "other virtual machines on this host (steal time)"
+_QUOTA = "the container's CPU quota"
+_GPU = "other processes on its GPU, or throttled clocks"
 
 
 def is_contended(contention: float | None) -> bool:
@@ -28,10 +28,11 @@ def is_contended(contention: float | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """Running totals in seconds. `threads` has each one's time on a core, and in wait for one.
+class KernelCounters:
+    """The kernel's running totals at one moment, in seconds.
 
-    `busy_s` and `steal_s` are of the cores that this process may use, and `own_s` is its part.
+    `threads` maps each of our threads to its time running and its time waiting for a core. `busy_s`
+    and `steal_s` are summed over the cores that this process may use. `own_s` is our CPU time.
     """
 
     threads: Mapping[str, tuple[float, float]]
@@ -41,8 +42,8 @@ class Reading:
     throttled_s: float
 
 
-def take_reading(quota: Quota | None) -> Reading | None:
-    """Return None where the kernel keeps no such accounts, as outside Linux."""
+def read_counters(quota: Quota | None) -> KernelCounters | None:
+    """Read the kernel's counters. Return None where there are none, as outside Linux."""
     if not (_PROC / "self/schedstat").exists():
         return None
     threads = {}
@@ -57,21 +58,27 @@ def take_reading(quota: Quota | None) -> Reading | None:
             busy, steal = busy + user + nice + system + irq + softirq, steal + stolen
     tick_s, times = 1 / os.sysconf("SC_CLK_TCK"), os.times()
     own_s = time.process_time() + times.children_user + times.children_system
-    return Reading(
-        threads, own_s, busy * tick_s, steal * tick_s, quota.throttled_s() if quota else 0
+    return KernelCounters(
+        threads=threads,
+        own_s=own_s,
+        busy_s=busy * tick_s,
+        steal_s=steal * tick_s,
+        throttled_s=quota.throttled_s() if quota else 0,
     )
 
 
 class ContentionMeter:
-    """Counts the seconds lost since it was made. `gpu` gives a GPU's share lost of late.
+    """Counts the seconds lost to other work since the meter was created.
 
-    A stage ends with its slowest thread, so the longest wait counts, and not the threads' sum. Our
-    own threads also wait for each other, so no more counts than other processes used.
+    `gpu` returns the share of the GPU that was lost since its last call.
+
+    A stage ends when its slowest thread does, so only the longest wait for a core counts. Our own
+    threads also wait for each other, so the wait is capped at the CPU time of other processes.
     """
 
     def __init__(self, gpu: Callable[[], float] | None = None, *, warn: bool = True) -> None:
         self._gpu, self._quota, self._may_warn = gpu, cpu_quota(), warn
-        self._first = self._last = take_reading(self._quota)
+        self._first = self._last = read_counters(self._quota)
         self._started = self._read_at = time.perf_counter()
         self._causes = dict.fromkeys((_WAITING, _STEAL, _QUOTA, _GPU), 0.0)
         self._waited_s = self._lost_s = 0.0
@@ -81,13 +88,13 @@ class ContentionMeter:
         return self._lost_s / (self._read_at - self._started or 1) if self._first else None
 
     def poll(self, *, last: bool = False) -> float | None:
-        """Return the seconds found lost since the last call, and warn once if many are."""
+        """Return the seconds lost since the last call, and warn once if the machine is busy."""
         if not (self._first and self._last):
             return None
         now = time.perf_counter()
         if not last and now - self._read_at < _READ_EVERY_S:
             return 0.0
-        reading = take_reading(self._quota)
+        reading = read_counters(self._quota)
         assert reading is not None
         self._add(self._last, reading, now - self._read_at)
         others_s = (reading.busy_s - self._first.busy_s) - (reading.own_s - self._first.own_s)
@@ -101,29 +108,25 @@ class ContentionMeter:
             log.warning(
                 "The machine is busy: %.0f%% of the timed pass%s was lost, mostly to %s. Do not "
                 "rely on these timings; accuracy is not affected.",
-                100 * self._lost_s / elapsed_s, "" if last else " so far",
+                100 * self._lost_s / elapsed_s,
+                "" if last else " so far",
                 max(causes, key=causes.__getitem__),
-            )  # fmt: skip
+            )
         return self._lost_s - before_s
 
-    def _add(self, old: Reading, new: Reading, elapsed_s: float) -> None:
-        ran, waited = zip(
-            *(
-                (
-                    ran_s - old.threads.get(name, (0, 0))[0],
-                    waited_s - old.threads.get(name, (0, 0))[1],
-                )
-                for name, (ran_s, waited_s) in new.threads.items()
-            ),
-            strict=True,
-        )
+    def _add(self, old: KernelCounters, new: KernelCounters, elapsed_s: float) -> None:
+        ran, waited = [], []
+        for name, (ran_s, waited_s) in new.threads.items():
+            ran_before_s, waited_before_s = old.threads.get(name, (0, 0))
+            ran.append(ran_s - ran_before_s)
+            waited.append(waited_s - waited_before_s)
         self._waited_s += max(waited)
         steal_s, busy_s = new.steal_s - old.steal_s, new.busy_s - old.busy_s
-        # Both are summed over cores, and `width` is how many of those our threads kept busy.
-        width = max(1.0, sum(ran) / (max(ran) or 1))
+        # Steal and throttling are summed over cores, so divide by the cores that we kept busy.
+        cores_used = max(1.0, sum(ran) / (max(ran) or 1))
         lost = {
-            _STEAL: steal_s * min(1.0, sum(ran) / (busy_s or 1)) / width,
-            _QUOTA: (new.throttled_s - old.throttled_s) / width,
+            _STEAL: steal_s * min(1.0, sum(ran) / (busy_s or 1)) / cores_used,
+            _QUOTA: (new.throttled_s - old.throttled_s) / cores_used,
             _GPU: self._gpu() * elapsed_s if self._gpu else 0.0,
         }
         for cause, lost_s in lost.items():

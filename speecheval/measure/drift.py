@@ -1,8 +1,8 @@
-"""Whether latency or memory moves over a run, told apart from noise and from a single stall.
+"""Tests whether latency or memory has a trend over a run, as opposed to noise or a single stall.
 
-A busy machine only ever adds time, and it does so in spells, so neighbouring iterations are not
-independent. The test therefore cuts the run into a few blocks, takes a low quantile of each, and
-asks that these rise by an amount that matters, and in an order that chance would not give.
+A busy machine only ever adds time, and does so for many iterations in a row, so neighbouring
+iterations are not independent. The test therefore cuts the run into blocks and takes a low quantile
+of each. It reports a trend only if the change in these quantiles is both large and significant.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 MIN_ITERATIONS = 30
 MIN_RISE = 0.055
-# Noise that dies down looks just like a fall, and a fall harms nobody, so it takes more.
+# A fall must be larger than a rise: it is harmless, and noise that dies down looks the same.
 MIN_FALL = 0.15
 MIN_LEAK_MB = 2.0
 STALL_FACTOR, MIN_STALL_S = 3.0, 0.001
@@ -22,15 +22,19 @@ STALL_FACTOR, MIN_STALL_S = 3.0, 0.001
 _BLOCKS, _MIN_BLOCK_SIZE = 20, 3
 _FLOOR_QUANTILE, _LINE_QUANTILE = 0.02, 0.25
 _CONFIDENCE = 0.95
-# "Steady" rules out a rise of this much.
+# The verdict "steady" needs an interval that rules out a rise of this much.
 _MAX_HIDDEN_RISE = 0.1
-# The share of the run's order that sizes may explain before the two cannot be told apart.
+# If input size predicts position in the run better than this R², a trend cannot be told from size.
 _MAX_CONFOUNDING = 0.5
 
 
 @dataclass(frozen=True)
 class Drift:
-    """`change` is the fitted line's end over its start, less 1. `stalls` are indices."""
+    """The trend in latency over a run.
+
+    `change` is the relative change of the fitted line from start to end: 0.1 is 10% slower.
+    `stalls` are the indices of single iterations that took far longer than their neighbours.
+    """
 
     verdict: Literal["rising", "falling", "steady", "unclear", "too short"]
     change: float | None = None
@@ -38,20 +42,20 @@ class Drift:
 
     @property
     def column(self) -> float | None:
-        """The change where there is a trend, 0 where there is none, and None where in doubt."""
+        """The `drift` column: the change if there is a trend, 0 if steady, and None if unsure."""
         return {"rising": self.change, "falling": self.change, "steady": 0.0}.get(self.verdict)
 
 
 @dataclass(frozen=True)
 class Growth:
-    """`growth_mb` is the memory held at the end of the run, less that at its start."""
+    """The trend in memory. `growth_mb` is the memory at the end of the run minus at its start."""
 
     verdict: Literal["leaking", "grew", "steady", "too short"]
     growth_mb: float | None = None
 
 
 def find_drift(seconds: ArrayLike, sizes: ArrayLike | None = None) -> Drift:
-    """Test latencies for a trend. `sizes` `[iterations, k]` holds what else decides their cost."""
+    """Test latencies for a trend. `sizes`, `[iterations, k]`, are the input sizes to allow for."""
     from scipy.stats import theilslopes
 
     seconds = np.maximum(np.asarray(seconds, float), 1e-9)
@@ -73,14 +77,17 @@ def find_drift(seconds: ArrayLike, sizes: ArrayLike | None = None) -> Drift:
         return Drift("rising", change, stalls)
     if change <= -MIN_FALL and high < 0:
         return Drift("falling", change, stalls)
-    # No line sees a jump just before the end.
+    # A fitted line misses a jump just before the end, so check the last two blocks too.
     high = max(high, np.expm1(floors[-2:].min() - np.median(floors)))
     steady = abs(change) < MIN_RISE and high < _MAX_HIDDEN_RISE and low > -MIN_FALL
     return Drift("steady" if steady else "unclear", change, stalls)
 
 
 def at_equal_size(seconds: ArrayLike, sizes: ArrayLike) -> np.ndarray | None:
-    """Return log latencies with the effect of size taken out, or None if size follows the clock."""
+    """Return log latencies with the effect of input size removed.
+
+    Return None if the sizes themselves rise or fall over the run, which would hide a trend.
+    """
     from scipy.optimize import least_squares
 
     logs = np.log(np.maximum(np.asarray(seconds, float), 1e-9))
@@ -91,7 +98,7 @@ def at_equal_size(seconds: ArrayLike, sizes: ArrayLike) -> np.ndarray | None:
     order = np.linspace(-0.5, 0.5, len(logs))
     kinds, kind = np.unique(sizes, axis=0, return_inverse=True)
     if len(kinds) * _MIN_BLOCK_SIZE <= len(logs):
-        # Each shape comes often enough to be compared with itself alone.
+        # Each shape occurs often, so compare only iterations of the same shape.
         def within_kind(values: np.ndarray) -> np.ndarray:
             return values - (np.bincount(kind, values) / np.bincount(kind))[kind]
 
@@ -101,21 +108,25 @@ def at_equal_size(seconds: ArrayLike, sizes: ArrayLike) -> np.ndarray | None:
         level = logs - order * (free_order @ free_logs) / (free_order @ free_order)
         costs = np.array([np.median(level[kind == each]) for each in range(len(kinds))])[kind]
         return logs - costs + np.median(costs)
+    # Otherwise fit a cubic in the sizes, together with a linear trend.
     sizes = (sizes - sizes.mean(0)) / sizes.std(0)
     curve = np.hstack([np.ones((len(logs), 1)), sizes, sizes**2, sizes**3])
     if (curve @ np.linalg.lstsq(curve, order)[0]).var() / order.var() > _MAX_CONFOUNDING:
         return None
     design = np.column_stack([curve, order])
     weights = least_squares(
-        lambda w: design @ w - logs, np.linalg.lstsq(design, logs)[0], lambda _: design.copy(),
-        loss="soft_l1", f_scale=0.03,
-    ).x  # fmt: skip
+        lambda w: design @ w - logs,
+        np.linalg.lstsq(design, logs)[0],
+        lambda _: design.copy(),
+        loss="soft_l1",
+        f_scale=0.03,
+    ).x
     costs = curve @ weights[:-1]
     return logs - costs + np.median(costs)
 
 
 def find_growth(megabytes: ArrayLike) -> Growth:
-    """Tell a leak, which keeps growing, from an allocator that grows and then has enough."""
+    """Test memory readings for a leak. An allocator also grows at first, but then levels off."""
     megabytes = np.asarray(megabytes, float)
     if len(megabytes) < MIN_ITERATIONS:
         return Growth("too short")
@@ -125,13 +136,16 @@ def find_growth(megabytes: ArrayLike) -> Growth:
     growth_mb = float(megabytes[-edge:].min() - megabytes[:edge].min())
     if growth_mb < MIN_LEAK_MB:
         return Growth("steady", growth_mb)
-    real = steps > (floors[-1] - floors[0]) / 20
-    leaking = floors[-1] > floors[0] and real.sum() >= 4 and real[-1]
+    grew = steps > (floors[-1] - floors[0]) / 20
+    leaking = floors[-1] > floors[0] and grew.sum() >= 4 and grew[-1]
     return Growth("leaking" if leaking else "grew", growth_mb)
 
 
 def _slope_beneath(floors: np.ndarray, places: np.ndarray) -> float:
-    """Fit a line under the slow spells: quantile regression, whose best line joins two points."""
+    """Return the slope of a lower-quartile regression, which ignores the slow periods.
+
+    The best such line passes through two of the points, so every pair is tried.
+    """
     first, second = np.triu_indices(len(floors), 1)
     slopes = (floors[second] - floors[first]) / (places[second] - places[first])
     above = floors - floors[first, None] - slopes[:, None] * (places - places[first, None])

@@ -1,4 +1,4 @@
-"""The hardware and the software that a result came from."""
+"""Describes the hardware and the library versions that a result came from."""
 
 import contextlib
 import os
@@ -11,14 +11,14 @@ from speecheval.measure.cgroup import cpu_quota
 from speecheval.measure.nvml import gpu_names
 
 _LIBRARIES = (
-    "speecheval", "torch", "torchaudio", "transformers", "onnx", "onnxruntime", "onnxruntime-gpu",
-    "tensorrt", "tensorrt-rtx", "openvino", "nemo-toolkit", "numpy", "jiwer", "rapidfuzz",
-    "soundfile", "soxr", "av", "regex", "whisper-normalizer", "hydra-core", "silero-vad",
-)  # fmt: skip
-_ARITHMETIC = (
-    "avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_int8",
-    "amx_bf16", "asimddp", "i8mm", "bf16", "sve",
-)  # fmt: skip
+    "speecheval torch torchaudio transformers onnx onnxruntime onnxruntime-gpu tensorrt "
+    "tensorrt-rtx openvino nemo-toolkit numpy jiwer rapidfuzz soundfile soxr av regex "
+    "whisper-normalizer hydra-core silero-vad"
+)
+_MATMUL_FEATURES = (
+    "avx2 avx512f avx_vnni avx512_vnni avx512_bf16 avx512_fp16 amx_int8 amx_bf16 asimddp i8mm bf16 "
+    "sve"
+)
 
 
 def usable_cores() -> int:
@@ -37,7 +37,7 @@ def cpu_features() -> list[str]:
     """List the instruction sets that decide the speed of matmuls."""
     info = _cpuinfo()
     flags = (info.get("flags") or info.get("Features") or "").split()
-    return [flag for flag in _ARITHMETIC if flag in flags]
+    return [flag for flag in _MATMUL_FEATURES.split() if flag in flags]
 
 
 def cpu_kind() -> str:
@@ -58,7 +58,7 @@ def describe_machine() -> dict[str, Any]:
 
 def library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for name in _LIBRARIES:
+    for name in _LIBRARIES.split():
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions

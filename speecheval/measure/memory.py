@@ -1,4 +1,4 @@
-"""The memory that this process holds, and the most that it has held."""
+"""Measures this process's current and peak memory."""
 
 import contextlib
 import ctypes
@@ -32,14 +32,14 @@ def peak_rss_mb() -> float:
 
 
 def release_memory() -> None:
-    """Hand freed memory back to the system, where the C library would sit on it."""
+    """Collect garbage, and make the C library return freed memory to the system."""
     gc.collect()
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def forget_peak() -> None:
-    """Start the peak afresh, so that a run is not charged for an export or for an earlier run."""
+    """Reset the peak, so that a run's figure does not include an export or an earlier run."""
     global _collected_at_mb
     # A collection takes a third of a second, which is worth it only if there is much to free.
     if rss_mb() > _collected_at_mb + _WORTH_COLLECTING_MB:

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver says of its GPUs, with no CUDA context opened on any."""
+"""Queries NVIDIA's driver about the GPUs, without opening a CUDA context."""
 
 import os
 import time
@@ -10,7 +10,7 @@ from typing import Any
 @cache
 def open_nvml() -> Any:
     """Return the NVML bindings, or None on a machine without NVIDIA's driver."""
-    # The GPU check runs on images that have PyTorch and little else.
+    # The GPU tests run on images that have PyTorch but may lack these bindings.
     with suppress(ImportError):
         import pynvml
 
@@ -21,7 +21,7 @@ def open_nvml() -> Any:
 
 
 def gpu_names() -> list[str]:
-    """Name the kinds of GPU in this machine."""
+    """Return the distinct model names of this machine's GPUs."""
     if (nvml := open_nvml()) is None:
         return []
     names = set()
@@ -33,9 +33,10 @@ def gpu_names() -> list[str]:
 
 
 class GpuMonitor:
-    """Each call gives the share of a GPU that was lost since the last one.
+    """A callable that returns the share of a GPU lost since its last call.
 
-    The power cap does not count, as a card at full load meets it on the quietest machine.
+    The share is lost to other processes or to throttling. Throttling by the power cap does not
+    count, because a card at full load reaches that cap even on a quiet machine.
     """
 
     def __init__(self, nvml: Any, uuid: str) -> None:
@@ -48,11 +49,11 @@ class GpuMonitor:
     def _taken_by_others(self) -> float:
         since_us, self._since_us = self._since_us, time.time_ns() // 1000
         by_process: dict[int, int] = {}
-        # NVML reports it as an error that nothing has run.
+        # NVML raises an error if no process has used the GPU.
         with suppress(self._nvml.NVMLError):
             for each in self._nvml.nvmlDeviceGetProcessUtilization(self._handle, since_us):
                 by_process[each.pid] = max(each.smUtil, by_process.get(each.pid, 0))
-        # In a container NVML gives the host's process ids, and the busiest is taken for ours.
+        # In a container NVML gives the host's process ids, so assume that the busiest is ours.
         own = by_process.get(os.getpid(), max(by_process.values(), default=0))
         return min(1.0, (sum(by_process.values()) - own) / 100)
 

@@ -1,4 +1,4 @@
-"""From each batch's stage times to the speed columns of a row."""
+"""Computes a row's speed columns from the stage times of its batches."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class BatchTiming:
 
 @dataclass(frozen=True)
 class Pass:
-    """One trip through the corpus. `transcripts` lacks audio too short for a frame."""
+    """One timed pass over the corpus. `transcripts` omits audio shorter than one frame."""
 
     transcripts: Mapping[str, str]
     timings: Sequence[BatchTiming]
@@ -51,7 +51,7 @@ def covered_s(spans: Iterable[tuple[float, float]]) -> float:
 
 
 def median_pass(passes: Sequence[Pass]) -> int:
-    """Return the index of the median pass: of an even number, the slower of the middle two."""
+    """Return the index of the median pass, or of the slower of the two in the middle."""
     return sorted(range(len(passes)), key=lambda index: passes[index].timed_s)[len(passes) // 2]
 
 
@@ -65,7 +65,7 @@ def latency_columns(seconds: ArrayLike, prefix: str = "") -> dict[str, float]:
 
 
 def drift_over(passes: Sequence[Pass]) -> Drift:
-    """Test the inference times of all passes, end to end, allowing for each batch's shape."""
+    """Test the inference times of all passes for a trend, allowing for each batch's shape."""
     timings = [timing for each in passes for timing in each.timings]
     return find_drift(
         [timing.seconds.get("infer", 0.0) for timing in timings],
@@ -84,17 +84,16 @@ def speed_columns(passes: Sequence[Pass], audio_s: float) -> dict[str, Any]:
     columns["segment_s"] = sum(timing.seconds.get("segment", 0.0) for timing in chosen.timings)
     totals = [each.timed_s for each in passes]
     fed = sum(timing.frames_fed for timing in chosen.timings)
+    real = sum(timing.frames_real for timing in chosen.timings)
     return columns | {
         "rtf": chosen.timed_s / audio_s,
         "rtfx": audio_s / chosen.timed_s,
         "wall_rtfx": audio_s / chosen.wall_s,
         "infer_rtf": columns["infer_s"] / audio_s,
-        "rtf_spread": (max(totals) - min(totals)) / chosen.timed_s if passes[1:] else None,
+        "rtf_spread": (max(totals) - min(totals)) / chosen.timed_s if len(passes) > 1 else None,
         "contention": chosen.contention,
         "drift": drift_over(passes).column,
-        "padding_share": 1 - sum(each.frames_real for each in chosen.timings) / fed
-        if fed
-        else None,
+        "padding_share": 1 - real / fed if fed else None,
     }
 
 

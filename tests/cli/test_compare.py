@@ -9,8 +9,8 @@ from tests.support.corpora import write_text
 from tests.support.runs import REFERENCES, save_large, save_run, with_errors
 
 
-def compared(cli, *words):
-    done = cli("compare", *words, "format=json")
+def compared(cli, *arguments):
+    done = cli("compare", *arguments, "format=json")
     assert done.out, done.err
     return done.status, json.loads(done.out)
 
@@ -22,12 +22,18 @@ def test_the_exit_status_is_0_only_if_every_candidate_is_within(cli):
     status, found = compared(cli, "baseline=runtime:torch")
     assert status == 1
     assert [(each["candidate"], each["verdict"]) for each in found] == [
-        (same.id, "within"), (unsure.id, "inconclusive"), (worse.id, "worse"),
-    ]  # fmt: skip
+        (same.id, "within"),
+        (unsure.id, "inconclusive"),
+        (worse.id, "worse"),
+    ]
     promised = {
-        "baseline": baseline.id, "wer_diff": 0, "changed": 0, "speedup": 2.5, "metric": "wer",
+        "baseline": baseline.id,
+        "wer_diff": 0,
+        "changed": 0,
+        "speedup": 2.5,
+        "metric": "wer",
         "speedup_reliable": False,
-    }  # fmt: skip
+    }
     assert {key: found[0][key] for key in promised} == promised
     statuses = [
         cli("compare", f"baseline={baseline.id}", f"candidate={run.id}").status
@@ -60,7 +66,7 @@ def test_other_data_and_normalisers_are_refused_by_name_and_else_left_out(cli):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("arguments", "message"),
     [
         ([], "Set baseline="),
         (["baseline=r1"], "There is no run r1"),
@@ -74,9 +80,9 @@ def test_other_data_and_normalisers_are_refused_by_name_and_else_left_out(cli):
         (["baseline=runtime:torch", "format=yaml"], "format=yaml"),
     ],
 )
-def test_a_wrong_request(cli, words, message):
+def test_a_wrong_request(cli, arguments, message):
     save_run(), save_run(runtime="onnx")
-    cli("compare", *words).refused(message)
+    cli("compare", *arguments).refused(message)
 
 
 def test_compare_needs_no_torch():
@@ -94,8 +100,8 @@ def damaged(cli, tiny, tiny_parakeet, tmp_path):
     import speecheval
 
     manifest = data.write_corpus(tmp_path / "corpus")
-    words = [*tiny, "data.path=corpus/manifest.jsonl", "warmup=0"]
-    hyps = speecheval.evaluate([*words, "output.dir=first"]).transcripts
+    arguments = [*tiny, "data.path=corpus/manifest.jsonl", "warmup=0"]
+    hyps = speecheval.evaluate([*arguments, "output.dir=first"]).transcripts
     lines = [{"audio_filepath": f"{name}.wav", "text": text} for name, text in hyps.items()]
     manifest.write_text("".join(json.dumps(line) + "\n" for line in lines))
     shutil.copytree(tiny_parakeet, "damaged")
@@ -103,8 +109,8 @@ def damaged(cli, tiny, tiny_parakeet, tmp_path):
     head = weights["ctc_head.weight"]
     head += head.std() * torch.randn(head.shape, generator=torch.Generator().manual_seed(0))
     save_file(weights, "damaged/model.safetensors", {"format": "pt"})
-    runs = [speecheval.evaluate([*words, *more]) for more in ([], ["model.path=damaged"])]
-    return words, *runs
+    runs = [speecheval.evaluate([*arguments, *more]) for more in ([], ["model.path=damaged"])]
+    return arguments, *runs
 
 
 def test_a_damaged_model_is_worse_and_the_trace_agrees_with_transformers(

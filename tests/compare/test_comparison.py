@@ -1,7 +1,8 @@
 import pytest
 
-from speecheval.compare.comparison import Change, verdict
+from speecheval.compare.comparison import Change
 from speecheval.compare.speedup import Speedup
+from speecheval.compare.verdicts import verdict
 from speecheval.report.wording import marked, unit_pairs
 from speecheval.results.run import Run
 from tests.support.runs import (
@@ -40,7 +41,7 @@ def test_pairing_finds_what_two_overlapping_intervals_hide():
     assert (back.verdict, back.wer_diff) == ("within", -24 / 400)
 
 
-def test_speakers_are_drawn_whole_where_there_are_enough():
+def test_speakers_are_resampled_whole_where_there_are_enough():
     speakers = [f"s{index // 2}" for index in range(40)]
     runs = [save_run(hyps, speakers=speakers) for hyps in (REFERENCES, with_errors(4))]
     assert compare_runs(*runs, 0.002).drawn_by == "speaker"
@@ -183,10 +184,10 @@ def test_each_gate_can_fail_alone():
         assert (found.verdict, found.passed, found.failed_gates) == ("within", False, [*gate])
     assert compare_runs(old, busy, min_speedup=2).failed_gates == ["min_speedup"]
 
-    def in_turns(*runs):
+    def retimed(*runs):
         return Speedup(2.2, 1.9, 2.5, "turns")
 
-    assert [compare_runs(old, busy, retime=in_turns, min_speedup=n).passed for n in (1.9, 2)] == [
+    assert [compare_runs(old, busy, retime=retimed, min_speedup=n).passed for n in (1.9, 2)] == [
         True,
         False,
     ]

@@ -13,6 +13,7 @@ from unittest.mock import MagicMock, Mock
 import pytest
 
 import speecheval
+from speecheval.compare import replay, retime
 from speecheval.compare.retime import _plan_one_by_one, _serve, plan_turns
 from tests.support.cli import read_rows
 from tests.support.corpora import write_text
@@ -42,7 +43,7 @@ def test_a_turn_is_the_same_utterances_in_each_sides_own_batches():
 
 @pytest.mark.slow
 def test_both_sides_take_turns_in_processes_of_their_own(cli, tiny, monkeypatch):
-    monkeypatch.setattr("speecheval.compare.retime._SHORTEST_TURN_S", 0)
+    monkeypatch.setattr(retime, "_SHORTEST_TURN_S", 0)
     write_text("mine/logged.py", LOGGED)
     words = [
         "--config-dir",
@@ -102,9 +103,9 @@ def test_a_worker_plans_only_when_it_is_told_to(monkeypatch):
     evaluator = MagicMock()
     evaluator.plan.return_value.batches = []
     opened = nullcontext((evaluator, Mock()))
-    monkeypatch.setattr("speecheval.compare.replay.reopen", Mock(return_value=opened))
+    monkeypatch.setattr(replay, "reopen", Mock(return_value=opened))
     for name in ("gc", "log"):
-        monkeypatch.setattr(f"speecheval.compare.retime.{name}", Mock())
+        monkeypatch.setattr(retime, name, Mock())
     ours, theirs = Pipe()
     with ThreadPoolExecutor(1) as pool, ours, theirs:
         served = pool.submit(_serve, MagicMock(), os.dup(theirs.fileno()), Mock())

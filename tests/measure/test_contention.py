@@ -1,4 +1,4 @@
-"""The kernel's accounts, as files that a test writes, and then a machine that is really busy."""
+"""Contention, from simulated kernel counters and then on a machine that is really busy."""
 
 import os
 import sys
@@ -49,7 +49,7 @@ def kernel(monkeypatch):
     ("totals", "share", "cause"),
     [
         ({"ran": 10}, 0, None),
-        ({"ran": 7, "waited": 3}, 0, None),  # Our own threads took turns.
+        ({"ran": 7, "waited": 3}, 0, None),  # Our own threads waited for each other.
         ({"ran": 2, "others": 8}, 0, None),  # Others used what we left idle.
         ({"ran": 9.7, "waited": 0.3, "others": 0.3}, 0.03, None),
         ({"ran": 4, "waited": 6, "others": 6}, 0.6, "other processes on its cores"),
@@ -74,7 +74,7 @@ def test_the_user_is_told_during_the_pass_and_once(kernel, caplog):
     assert told == [0, 1, 1]
 
 
-def test_without_the_kernels_accounts_nothing_is_claimed(monkeypatch):
+def test_without_the_kernels_counters_nothing_is_claimed(monkeypatch):
     monkeypatch.setattr(contention, "_PROC", Path("nowhere"))
     meter = ContentionMeter()
     assert (meter.poll(last=True), meter.share) == (None, None)
@@ -97,10 +97,12 @@ def test_a_gpu_that_is_shared_or_throttled(kernel, monkeypatch, used, reasons, s
         return [sample(pid=os.getpid() if k == "own" else k, smUtil=v) for k, v in used.items()]
 
     for name, function in {
-        "HandleByUUID": lambda uuid: 1, "ProcessUtilization": utilization,
-        "CurrentClocksEventReasons": lambda handle: reasons, "ClockInfo": lambda *_: 1500,
+        "HandleByUUID": lambda uuid: 1,
+        "ProcessUtilization": utilization,
+        "CurrentClocksEventReasons": lambda handle: reasons,
+        "ClockInfo": lambda *_: 1500,
         "MaxClockInfo": lambda *_: 2000,
-    }.items():  # fmt: skip
+    }.items():
         monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", function)
     meter = ContentionMeter(GpuMonitor(pynvml, "GPU-1"))
     kernel(10, ran=10)

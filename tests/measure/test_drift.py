@@ -48,11 +48,11 @@ def test_a_blip_of_microseconds_is_no_stall():
 
 
 def test_a_slow_spell_is_no_trend_and_a_lasting_step_is():
-    detokenize, step, late = calm(), calm(), calm()
-    detokenize[200:250] *= 1.5
+    spell, step, late = calm(), calm(), calm()
+    spell[200:250] *= 1.5
     step[150:] *= 1.5
     late[270:] *= 2
-    assert not find_drift(detokenize).column
+    assert not find_drift(spell).column
     assert find_drift(step).verdict == "rising"
     assert find_drift(late).verdict == "unclear"
 

@@ -1,8 +1,8 @@
-"""What a name that `compare` is given stands for."""
+"""How `compare` finds the run or the file that a name stands for."""
 
 import pytest
 
-from speecheval.compare.candidates import find_candidates, find_source
+from speecheval.compare.sources import find_candidates, find_source
 from speecheval.scoring.transcript_files import Reading
 from tests.support.corpora import write_text
 from tests.support.runs import STORE, save_run

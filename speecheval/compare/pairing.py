@@ -1,0 +1,93 @@
+"""Scores a baseline and a candidate on the same utterances, with the same normaliser."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from speecheval.compare.sources import Source
+from speecheval.compare.systems import System, read_system, require_comparable, score_system
+from speecheval.errors import RequestError
+from speecheval.results.run import Run
+from speecheval.scoring.matching import Line, OnMismatch, Texts, match_systems
+from speecheval.scoring.normalizers import Normalizer, built_in, warn_if_not_english
+from speecheval.scoring.pairing import share_ids
+from speecheval.scoring.transcript_files import check_not_copied
+
+
+@dataclass(frozen=True)
+class Rescoring:
+    """References, a normaliser and speakers to use in place of those that the runs stored."""
+
+    references: Texts | None = None
+    normalizer: Normalizer | None = None
+    on_mismatch: OnMismatch = "fail"
+    speakers: Mapping[str, str] | None = None
+
+
+def pair_systems(
+    baseline: Source, candidate: Source, rescoring: Rescoring
+) -> tuple[System, System]:
+    """Return the baseline and the candidate, with the same ids and the same references."""
+    old, new = _score_both(baseline, candidate, rescoring)
+    if rescoring.speakers:
+        old = old.with_speakers(rescoring.speakers)
+    return old, new
+
+
+def _score_both(baseline: Source, candidate: Source, rescoring: Rescoring) -> tuple[System, System]:
+    """Use the stored scores of two runs where possible. Otherwise score the raw texts again."""
+    sources = baseline, candidate
+    runs = [source for source in sources if isinstance(source, Run)]
+    if len(runs) == 2:
+        require_comparable(*runs, rescored=rescoring.normalizer is not None)
+        if not (rescoring.references or rescoring.normalizer):
+            return read_system(runs[0], runs), read_system(runs[1], runs)
+
+    normalizer = rescoring.normalizer or _normalizer_of(runs)
+    hypotheses = [
+        _stored_texts(source, "pred_text") if isinstance(source, Run) else source
+        for source in sources
+    ]
+    references = rescoring.references
+    if runs and not references:
+        references = _stored_texts(runs[0], "text")
+    for source in sources:
+        if references and isinstance(source, Texts):
+            check_not_copied(references, source)
+    references, (first, second) = share_ids(references, hypotheses)
+    matched = match_systems(references, first, second, rescoring.on_mismatch)
+    warn_if_not_english(normalizer, [each.text or each.pred_text for each in matched[0]])
+    old, new = (
+        score_system(
+            texts.name, transcripts, normalizer, run=source if isinstance(source, Run) else None
+        )
+        for source, texts, transcripts in zip(sources, hypotheses, matched, strict=True)
+    )
+    return old, new
+
+
+def _normalizer_of(runs: Sequence[Run]) -> Normalizer:
+    label = runs[0].row["normalizer"] if runs else "basic"
+    normalizer = built_in(label)
+    if normalizer is None:
+        raise RequestError(
+            f"{runs[0].id} was scored with your own rules, {label}. Give normalizer= too."
+        )
+    return normalizer
+
+
+def _stored_texts(run: Run, key: Literal["text", "pred_text"]) -> Texts:
+    """Return a run's references (`text`) or its hypotheses (`pred_text`), as if from a file."""
+    lines = (
+        Line(
+            run.id,
+            transcript.id,
+            getattr(transcript, key),
+            speaker=transcript.speaker,
+            meta=transcript.meta,
+            sclite=transcript.sclite and key == "text",
+            words=transcript.words if key == "pred_text" else None,
+        )
+        for transcript in run.transcripts()
+    )
+    return Texts(run.id, {line.id: line for line in lines if line.text is not None})
