@@ -16,6 +16,7 @@ from speecheval.compare.divergence import Trace
 from speecheval.compare.pairing import Rescoring
 from speecheval.compare.retime import RetimeKeys
 from speecheval.compare.sources import Source, find_candidates, find_source
+from speecheval.compare.wording import disagreement, error_difference, marked, speedup, unit_pairs
 from speecheval.config.analysis import listed
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
@@ -23,20 +24,13 @@ from speecheval.config.objects import build, checked, open_store
 from speecheval.console import log
 from speecheval.io.files import to_json
 from speecheval.measure.contention import is_contended
-from speecheval.report.names import short_names
-from speecheval.report.settings import varying
-from speecheval.report.wording import (
-    disagreement,
-    error_difference,
-    marked,
-    points,
-    speedup,
-    timing,
-    unit_pairs,
-)
+from speecheval.report.wording import timing
 from speecheval.results.caveats import caveats_in_words
 from speecheval.results.failures import describe_failed
+from speecheval.results.formatting import points
+from speecheval.results.names import short_names
 from speecheval.results.run import Run
+from speecheval.results.settings import varying
 from speecheval.scoring.metrics import UNITS
 from speecheval.scoring.transcript_files import Reading
 

@@ -82,7 +82,7 @@ def _current_runs_and_failures(
     by_label = {run.row["label"]: run for run in current if run.row["label"] and is_comparable(run)}
     for run in standing_failures(attempts):
         if run.row["status"] == "failed" and run not in failures:
-            same_label = by_label.get(run.row["label"])
+            same_label = by_label.get(run.row["label"] or "")
             if same_label and attempts.index(same_label) < attempts.index(run):
                 failures.append(run)
             else:

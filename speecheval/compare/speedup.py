@@ -38,6 +38,7 @@ class Speedup:
 Retimer = Callable[[Run, Run], Speedup]
 
 
+# TRANSITION: Run.batch_latencies_s
 def batch_seconds(batch: Mapping[str, float]) -> float:
     """Return a batch's latency: the time of every stage but `load`, as in the real-time factor."""
     return sum(batch.get(column, 0.0) for column in _TIMED)  # Schema 2 has no `segment_s`.
@@ -50,24 +51,35 @@ def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:
         contended=any(is_contended(run.row["contention"]) for run in runs),
         same_machine=_same_machine(*runs),
     )
-    if not (baseline.row["rtf"] and candidate.row["rtf"]):
+    old, new = baseline.row, candidate.row
+    if not (old["rtf"] and new["rtf"]):
         return found
-    if (baseline.row["shards"] or 1) != (candidate.row["shards"] or 1):
+    if (old["shards"] or 1) != (new["shards"] or 1):
         # RTF describes one shard, which has only part of the machine, so compare throughput.
-        return replace(found, ratio=candidate.row["wall_rtfx"] / baseline.row["wall_rtfx"])
-    found = replace(found, ratio=baseline.row["rtf"] / candidate.row["rtf"])
-    old, new = (
-        [seconds / run.row["audio_s"] for seconds in run.record["passes_s"]] for run in runs
-    )
-    if len(old) > 1 and len(new) > 1:
-        return replace(found, low=min(old) / max(new), high=max(old) / min(new), over="passes")
-    batches = baseline.batches(), candidate.batches()
-    old_sizes, new_sizes = ([(b["utterances"], b["audio_s"]) for b in each] for each in batches)
+        if not (old["wall_rtfx"] and new["wall_rtfx"]):
+            return found
+        return replace(found, ratio=new["wall_rtfx"] / old["wall_rtfx"])
+    found = replace(found, ratio=old["rtf"] / new["rtf"])
+
+    old_rtfs, new_rtfs = _rtf_of_each_pass(baseline), _rtf_of_each_pass(candidate)
+    if len(old_rtfs) > 1 and len(new_rtfs) > 1:
+        low, high = min(old_rtfs) / max(new_rtfs), max(old_rtfs) / min(new_rtfs)
+        return replace(found, low=low, high=high, over="passes")
+
+    old_sizes, new_sizes = ([(b["utterances"], b["audio_s"]) for b in r.batches()] for r in runs)
     if old_sizes == new_sizes and len(old_sizes) >= _FEWEST_BATCHES:
-        old, new = ([batch_seconds(batch) for batch in each] for each in batches)
-        if interval := bootstrap(old, new, [None] * len(old)):
+        no_speakers = [None] * len(old_sizes)
+        interval = bootstrap(
+            baseline.batch_latencies_s(), candidate.batch_latencies_s(), no_speakers
+        )
+        if interval:
             return replace(found, low=interval.low, high=interval.high, over="batches")
     return found
+
+
+def _rtf_of_each_pass(run: Run) -> list[float]:
+    audio_s = run.row["audio_s"]
+    return [seconds / audio_s for seconds in run.record["passes_s"]] if audio_s else []
 
 
 def _same_machine(first: Run, second: Run) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
+from speecheval.results.migrations import scored_notation_as_words, stores_normalized_texts
 from speecheval.results.run import Run
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.metrics import Metric
@@ -66,7 +67,7 @@ def read_system(run: Run, among: Sequence[Run] = ()) -> System:
         log.info("Scoring %s again from its raw texts, as %s.", run.id, normalizer.label)
         return score_system(run.id, run.transcripts(), normalizer, run)
     rows, outputs, merges = run.utterances(), {}, merges_compounds(label)
-    normalize = none if "normalized_pred_text" in rows[0] else _former_normalizer(run)
+    normalize = none if stores_normalized_texts(run.row) else _former_normalizer(run)
     for row, transcript in zip(rows, run.transcripts(rows), strict=True):
         text = row.get("normalized_text", row["text"])
         hypothesis = normalize(row.get("normalized_pred_text", row["pred_text"])).split()
@@ -78,7 +79,7 @@ def read_system(run: Run, among: Sequence[Run] = ()) -> System:
 def _needs_rescoring(run: Run, among: Sequence[Run]) -> bool:
     """Tell whether a run must be scored again, because the other runs used different rules.
 
-    The rules of `basic` differ between releases, and schema 1 scored sclite's notation as words.
+    The rules of `basic` differ between releases, and old runs scored sclite's notation as words.
     """
     label = run.row["normalizer"]
     today = current_label(label)
@@ -86,8 +87,7 @@ def _needs_rescoring(run: Run, among: Sequence[Run]) -> bool:
         labels = {other.row["normalizer"] for other in among}
         if any(each != label and current_label(each) == today for each in labels):
             return True
-    lacks_notation = run.row["schema_version"] == 1 and not run.row["with_notation"]
-    return lacks_notation and any(other.row["with_notation"] for other in among)
+    return scored_notation_as_words(run.row) and any(other.row["with_notation"] for other in among)
 
 
 def scored_row(run: Run, among: Sequence[Run]) -> Mapping[str, Any]:
@@ -99,7 +99,7 @@ def scored_row(run: Run, among: Sequence[Run]) -> Mapping[str, Any]:
 
 
 def _former_normalizer(run: Run) -> Callable[[str], str]:
-    """Return the normaliser for a run of schema 1, which stored no normalised texts."""
+    """Return the normaliser for an old run, which stored no normalised texts."""
     if normalizer := built_in(label := run.row["normalizer"]):
         return normalizer.function
     log.warning(

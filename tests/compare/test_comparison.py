@@ -3,7 +3,7 @@ import pytest
 from speecheval.compare.comparison import Change
 from speecheval.compare.speedup import Speedup
 from speecheval.compare.verdicts import verdict
-from speecheval.report.wording import marked, unit_pairs
+from speecheval.compare.wording import marked, unit_pairs
 from speecheval.results.run import Run
 from tests.support.runs import (
     PLENTY,

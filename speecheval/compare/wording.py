@@ -1,0 +1,47 @@
+"""Formats a comparison's figures, the same way on screen, in tables and in the report's page."""
+
+from collections.abc import Sequence
+
+from speecheval.compare.comparison import Change, Comparison
+from speecheval.results.formatting import bounded, percent
+from speecheval.scoring.alignment import Pair, align
+from speecheval.scoring.metrics import Metric, split_units
+
+
+def error_difference(found: Comparison) -> str:
+    return percent(found.error_diff, found.error_diff_low, found.error_diff_high, "+")
+
+
+def disagreement(found: Comparison) -> str:
+    return percent(found.disagreement, found.disagreement_low, found.disagreement_high)
+
+
+def speedup(found: Comparison) -> str:
+    """Format the speed-up, with its interval only if that comes from reliable interleaved timing.
+
+    The spread within separate runs would be mistaken for the whole uncertainty.
+    """
+    if found.speedup_reliable:
+        return bounded(found.speedup, found.speedup_low, found.speedup_high, ".2f")
+    return bounded(found.speedup, None, None, ".2f")
+
+
+def unit_pairs(change: Change, metric: Metric) -> list[Pair]:
+    """Align the baseline's normalised words, or characters, with the candidate's."""
+    texts = change.baseline_normalized, change.candidate_normalized
+    old, new = (split_units(text.split(), metric) for text in texts)
+    return align([old], [new])[0]
+
+
+def marked(pairs: Sequence[Pair], context: int = 2) -> str:
+    """Format the differences as `[old -> new]`, with `context` words on each side."""
+    differs = [old != new for old, new in pairs]
+    words: list[str] = []
+    for index, (old, new) in enumerate(pairs):
+        if differs[index]:
+            words.append(f"[{old or '*'} -> {new or '*'}]")
+        elif any(differs[max(0, index - context) : index + context + 1]):
+            words.append(new)
+        elif not words or words[-1] != "...":
+            words.append("...")
+    return " ".join(words)
