@@ -1,7 +1,7 @@
 """Test and time the GPU paths, the most valuable first, until the time is up.
 
-Each step is a process of its own, and logs each result as it gets it, so a crash or the deadline
-loses only what was under way. Other options go to scripts/benchmarks/gpu.py: see its --help.
+Each step runs in its own process and logs every result at once, so a crash or the time limit loses
+only the result in progress. Other options go to scripts/benchmarks/gpu.py: see its --help.
 The exit status is 0 if everything ran and passed, 1 if anything failed, and 3 if nothing failed
 but something was skipped or not reached.
 """
@@ -69,7 +69,7 @@ def read_log(log: Path) -> list[Event]:
 
 
 def results(events: Sequence[Event]) -> list[Event]:
-    """Return each test's and path's last event. One that was only announced was not reached."""
+    """Return the last event of each test, path and step. Each is first logged as not reached."""
     return list({(e["kind"], e["name"]): e for e in events if e["kind"] != "heading"}.values())
 
 
@@ -81,34 +81,52 @@ def verdict(found: Sequence[Event]) -> tuple[str, int]:
 
 
 def render(events: Sequence[Event], only: str) -> str:
-    found, lines = results(events), []
-    for kind in ("test", "path", "step"):
-        counts = Counter(each["outcome"] for each in found if each["kind"] == kind)
-        tally = ", ".join(f"{counts[name]} {name}" for name in OUTCOMES if counts[name])
-        lines += [f"{kind.capitalize()}s: {tally}."] if tally else []
-    lines += [f"Only those whose name holds `{only}`."] if only else []
-    headings = dict.fromkeys(each["text"] for each in events if each["kind"] == "heading")
-    rows = [["path", "result", *(title for title, _ in FIGURES.values())]]
-    rows += [["---", "---", *["---:"] * len(FIGURES)]]
-    for each in (each for each in found if each["kind"] == "path"):
-        result = ": ".join(filter(None, [each["outcome"], each.get("note")])).replace("|", "\\|")
-        figures = [
-            "" if each.get(k) is None else format(each[k], f) for k, (_, f) in FIGURES.items()
-        ]
-        rows += [[f"`{each['name']}`", result, *figures]]
-    notes = Counter(
-        f"{each['outcome']}: {each.get('note')}" if each["outcome"] == "skipped"
-        else f"failed: {each['name']}: {each.get('note')}"
-        for each in found
-        if each["kind"] != "path" and each["outcome"] in ("skipped", "failed")
-    )  # fmt: skip
+    """Return the report in Markdown: the counts, the table of paths, and what failed or skipped."""
+    found = results(events)
     blocks = [
-        f"**{verdict(found)[0]}.** {' '.join(lines)}",
-        *headings,
-        "\n".join(f"| {' | '.join(row)} |" for row in rows),
-        "\n".join(f"- {count} {note}" for note, count in notes.items()),
+        summary_line(found, only),
+        *dict.fromkeys(each["text"] for each in events if each["kind"] == "heading"),
+        path_table([each for each in found if each["kind"] == "path"]),
+        problem_list([each for each in found if each["kind"] != "path"]),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def summary_line(found: Sequence[Event], only: str) -> str:
+    sentences = [f"**{verdict(found)[0]}.**"]
+    for kind in ("test", "path", "step"):
+        counts = Counter(each["outcome"] for each in found if each["kind"] == kind)
+        if tally := ", ".join(f"{counts[name]} {name}" for name in OUTCOMES if counts[name]):
+            sentences.append(f"{kind.capitalize()}s: {tally}.")
+    if only:
+        sentences.append(f"Only those whose name contains `{only}`.")
+    return " ".join(sentences)
+
+
+def path_table(paths: Sequence[Event]) -> str:
+    rows = [
+        ["path", "result", *(title for title, _ in FIGURES.values())],
+        ["---", "---", *("---:" for _ in FIGURES)],
+    ]
+    for path in paths:
+        result = ": ".join(filter(None, [path["outcome"], path.get("note")])).replace("|", "\\|")
+        figures = [
+            "" if path.get(key) is None else format(path[key], spec)
+            for key, (_, spec) in FIGURES.items()
+        ]
+        rows.append([f"`{path['name']}`", result, *figures])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def problem_list(found: Sequence[Event]) -> str:
+    """List each failure, and each reason for a skip with its count."""
+    notes: Counter[str] = Counter()
+    for each in found:
+        if each["outcome"] == "skipped":
+            notes[f"skipped: {each.get('note')}"] += 1
+        elif each["outcome"] == "failed":
+            notes[f"failed: {each['name']}: {each.get('note')}"] += 1
+    return "\n".join(f"- {count} {note}" for note, count in notes.items())
 
 
 def run_steps(steps: dict[str, list[str]], options: argparse.Namespace, deadline: float) -> int:
@@ -128,16 +146,19 @@ def run_steps(steps: dict[str, list[str]], options: argparse.Namespace, deadline
             if time.monotonic() >= deadline:
                 break
             print(f"== {name}", file=sys.stderr)
-            child, size = subprocess.Popen(command, env=env, start_new_session=True), 0
+            child = subprocess.Popen(command, env=env, start_new_session=True)
+            rendered_bytes = 0
             try:
                 while child.poll() is None and time.monotonic() < deadline:
                     time.sleep(0.1)
-                    if size != (size := log.stat().st_size):
+                    if log.stat().st_size != rendered_bytes:
+                        rendered_bytes = log.stat().st_size
                         write_atomically(options.out, render(read_log(log), options.only))
             finally:
-                if ran_out := child.poll() is None:
+                ran_out = child.poll() is None
+                if ran_out:
                     os.killpg(child.pid, signal.SIGKILL)
-            # pytest gives 5 when the filter has left it no test.
+            # pytest exits with 5 when the filter leaves it no test to run.
             if child.wait() in (0, 5):
                 note(name, "passed")
             else:
@@ -154,26 +175,26 @@ def run_steps(steps: dict[str, list[str]], options: argparse.Namespace, deadline
     return verdict(found)[1]
 
 
-def main(words: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
     started = time.monotonic()
     parser = argparse.ArgumentParser("scripts/gpu", description=__doc__, allow_abbrev=False)
-    parser.add_argument("--only", default="", help="run the tests and paths whose name holds this")
+    parser.add_argument("--only", default="", help="run only tests and paths with this in the name")
     parser.add_argument("--minutes", type=float, default=8, help="the time limit (8)")
     parser.add_argument(
         "--out", type=lambda text: Path(text).expanduser(), default="outputs/gpu.md"
     )
-    parser.add_argument("--model", help=f"time this model alone, and not {', '.join(MODELS)}")
-    parser.add_argument("--weights", help="a transformers folder of --model, or else of parakeet")
-    options, others = parser.parse_known_args(words)
+    parser.add_argument("--model", help=f"time only this model; by default {', '.join(MODELS)}")
+    parser.add_argument("--weights", help="a transformers folder of --model (by default parakeet)")
+    options, others = parser.parse_known_args(arguments)
     benchmark, models = [*BENCHMARK, *others, f"--only={options.only}"], list(MODELS)
     if options.weights:
         benchmark.append(f"--weights={options.weights}")
     if options.model or options.weights:
         models = [options.model or MODELS[0]]
-    # With no GPU, every test would only be skipped.
+    # Stop here if there is no GPU, since every test would be skipped.
     if status := subprocess.run([*benchmark, "--model", models[0], "--check"]).returncode:
         return status
-    # A few seconds are kept for the last step to die, and for the table.
+    # Keep a few seconds for stopping the last step and writing the table.
     return run_steps(plan_steps(benchmark, models), options, started + options.minutes * 60 - 5)
 
 

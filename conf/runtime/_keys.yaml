@@ -1,4 +1,4 @@
-# Every runtime accepts every key, so that a sweep over runtimes composes.
+# Every runtime accepts every key, so one sweep can cover several runtimes.
 
 # torch
 compile: false
@@ -7,7 +7,7 @@ compile: false
 cuda_graph: false
 
 # onnx
-provider: null # cpu, cuda, tensorrt, or any provider's full name. By default, the device's.
+provider: null # cpu, cuda, tensorrt, or any provider's full name. By default, `device` decides.
 provider_options: {}
 inter_threads: null # For execution=parallel. By default, as many as `threads`.
 spinning: in_run # Or always, or never.
@@ -18,9 +18,9 @@ memory_pattern: false
 shrink_arena: false
 
 # openvino
-float_precision: fp32 # Or bf16: the layers outside int8.
+float_precision: fp32 # Or bf16. With precision=int8, unquantised layers run in this precision.
 
 # trt
 library: auto # Or tensorrt, or tensorrt_rtx.
 engine: null # Your own engine file.
-workspace_mb: null # A limit on the scratch memory. By default, all that the GPU has.
+workspace_mb: null # A limit on the scratch memory. By default, the GPU's whole memory.

@@ -1,4 +1,4 @@
 defaults: [_keys, _self_]
 
 name: auto
-# torch, or onnx for a model that is an ONNX graph.
+# Uses onnx if the model is an ONNX graph, and torch otherwise.

@@ -1,4 +1,4 @@
-"""What only some backends and runtimes can do. Ask with `isinstance`."""
+"""Optional methods of backends and runtimes. Test for one with `isinstance`."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -15,21 +15,21 @@ from speecheval.runtimes.devices import Device
 
 @runtime_checkable
 class KnowsVersion(Protocol):
-    """A backend that can give its `runtime_version` with no network loaded."""
+    """A backend that can give its `runtime_version` without loading a network."""
 
     def version(self) -> str: ...
 
 
 @runtime_checkable
 class BuildsAhead(Protocol):
-    """A backend whose export or engine build can be done apart from loading."""
+    """A backend that can export a network or build an engine as a step before loading it."""
 
-    def build(self, network: Network, target: Target) -> Any: ...
+    def build(self, network: Network, target: Target) -> object: ...
 
 
 @runtime_checkable
 class BuildsEngines(Protocol):
-    """A backend that compiles a network to a file, perhaps for a device that is not here."""
+    """A backend that compiles a network to an engine file, possibly for another machine's GPU."""
 
     def select_build_device(self, request: str, precision: Precision | None) -> Device: ...
 
@@ -37,71 +37,8 @@ class BuildsEngines(Protocol):
 
 
 @runtime_checkable
-class TakesEngines(Protocol):
-    """A backend that can run the user's engine in place of an encoder."""
-
-    def describe_engine(self) -> Mapping[str, Any] | None:
-        """Return what was stored beside that engine, or None if the user gave no engine."""
-
-
-def calibration_hash(encoder: Network, backend: object) -> str | None:
-    """Name the audio that is calibrated on now, or that an exported graph or engine was."""
-    if isinstance(backend, TakesEngines) and (described := backend.describe_engine()) is not None:
-        return described.get("calibration_hash")
-    if calibration := getattr(encoder, "calibration", None):
-        return str(calibration.digest)
-    is_graph = isinstance(encoder, OnnxNetwork)
-    return encoder.graph().metadata.get(CALIBRATION_KEY) if is_graph else None
-
-
-@runtime_checkable
-class CapturesGraphs(Protocol):
-    """A backend whose runtimes can be captured as CUDA graphs, and whether the user asks for it."""
-
-    @property
-    def cuda_graph(self) -> bool: ...
-
-
-@runtime_checkable
-class PreparesCalls(Protocol):
-    """A runtime that can bind its inputs before the clock starts."""
-
-    def prepare(self, inputs: Mapping[str, Tensor]) -> Call: ...
-
-
-def prepare_call(runtime: Runtime, inputs: Mapping[str, Tensor]) -> Call:
-    """Do all but the inference now, where the runtime can."""
-    if isinstance(runtime, PreparesCalls):
-        return runtime.prepare(inputs)
-    return Call(partial(runtime, inputs))
-
-
-@runtime_checkable
-class TracesNodes(Protocol):
-    """A runtime with a profiler that gives ONNX Runtime's trace events."""
-
-    def trace(self, batches: Sequence[Mapping[str, Tensor]]) -> list[dict[str, Any]]: ...
-
-
-@runtime_checkable
-class TimesLayers(Protocol):
-    """A runtime with a profiler that gives each layer's name and milliseconds."""
-
-    def layer_times(self, inputs: Mapping[str, Tensor]) -> list[tuple[str, float]]: ...
-
-
-@runtime_checkable
-class TimesKernels(Protocol):
-    """A runtime with a profiler that gives each layer's operator, kernel and milliseconds."""
-
-    def kernel_times(
-        self, batches: Sequence[Mapping[str, Tensor]]
-    ) -> list[tuple[str, str, float]]: ...
-
-
-@runtime_checkable
 class HasNativeFormat(Protocol):
-    """A backend that runs ONNX graphs, and can also write them in a format of its own."""
+    """A backend that runs ONNX graphs, and can also save them in its own file format."""
 
     def build(self, network: Network, target: Target) -> Graph: ...
 
@@ -109,7 +46,77 @@ class HasNativeFormat(Protocol):
 
 
 @runtime_checkable
+class TakesEngines(Protocol):
+    """A backend that can run the user's engine file in place of the model's encoder."""
+
+    def describe_engine(self) -> Mapping[str, Any] | None:
+        """Return the metadata stored beside the user's engine, or None if no engine was given."""
+
+
+@runtime_checkable
+class CapturesGraphs(Protocol):
+    """A backend that supports CUDA graphs. `cuda_graph` is true if the user asked for them."""
+
+    @property
+    def cuda_graph(self) -> bool: ...
+
+
+@runtime_checkable
+class PreparesCalls(Protocol):
+    """A runtime that can bind its inputs before the timed part of an inference starts."""
+
+    def prepare(self, inputs: Mapping[str, Tensor]) -> Call: ...
+
+
+@runtime_checkable
 class OwnsInputs(Protocol):
-    """A runtime that copies each input to a buffer, unless it is given that buffer's first rows."""
+    """A runtime that copies each input into a buffer of its own.
+
+    A caller avoids the copy by writing into the buffer and passing its first rows as the input.
+    """
 
     def input_buffers(self) -> Mapping[str, Tensor]: ...
+
+
+@runtime_checkable
+class TracesNodes(Protocol):
+    """A runtime whose profiler gives trace events in ONNX Runtime's format."""
+
+    def trace(self, batches: Sequence[Mapping[str, Tensor]]) -> list[dict[str, Any]]: ...
+
+
+@runtime_checkable
+class TimesLayers(Protocol):
+    """A runtime whose profiler gives each layer's name and milliseconds."""
+
+    def layer_times(self, inputs: Mapping[str, Tensor]) -> list[tuple[str, float]]: ...
+
+
+@runtime_checkable
+class TimesKernels(Protocol):
+    """A runtime whose profiler gives each layer's operator, kernel and milliseconds."""
+
+    def kernel_times(
+        self, batches: Sequence[Mapping[str, Tensor]]
+    ) -> list[tuple[str, str, float]]: ...
+
+
+def prepare_call(runtime: Runtime, inputs: Mapping[str, Tensor]) -> Call:
+    """Set up one inference without running it. Inputs are bound now if the runtime allows it."""
+    if isinstance(runtime, PreparesCalls):
+        return runtime.prepare(inputs)
+    return Call(partial(runtime, inputs))
+
+
+def calibration_hash(encoder: Network, backend: object) -> str | None:
+    """Return the hash of the audio that the encoder's int8 calibration uses, if there is any.
+
+    For an exported graph or engine, the hash comes from the metadata written at export.
+    """
+    if isinstance(backend, TakesEngines) and (metadata := backend.describe_engine()) is not None:
+        return metadata.get("calibration_hash")
+    if calibration := getattr(encoder, "calibration", None):
+        return str(calibration.digest)
+    if isinstance(encoder, OnnxNetwork):
+        return encoder.graph().metadata.get(CALIBRATION_KEY)
+    return None

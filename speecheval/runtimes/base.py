@@ -1,4 +1,4 @@
-"""The seam between a network and whatever runs it."""
+"""The interface that every runtime implements: a `Backend` loads a network as a `Runtime`."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -18,11 +18,12 @@ Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 
 @dataclass(frozen=True)
 class Target:
-    """Where and how to run. `profiles` are the shapes to expect, for runtimes that plan ahead.
+    """The device, precision and threads that a network is to run with.
 
-    `step` names a network that a decoder calls at every step. The decoder then captures any CUDA
-    graph, together with its own work. `shapes_vary` says that the inputs' shapes depend on what is
-    decoded, so a warm-up cannot run each of them.
+    `profiles` are the ranges of input shapes to expect, which TensorRT needs before it builds.
+    `step` is the network's name if a decoder calls it at every step, and None for an encoder.
+    The runtime captures no CUDA graph of such a network, since the decoder captures its whole step.
+    `shapes_vary` means that input shapes depend on the decoded tokens, so no warm-up covers them.
     """
 
     device: Device
@@ -35,7 +36,7 @@ class Target:
 
 @dataclass(frozen=True)
 class RuntimeLabel:
-    """What really runs, as the columns of a result."""
+    """The version, precision and provider that actually run. Each field is a result's column."""
 
     runtime_version: str
     precision: str | None
@@ -46,7 +47,7 @@ class RuntimeLabel:
 
 
 class Runtime(Protocol):
-    """A loaded network. `profiles` bounds its inputs; with none, only their specs do."""
+    """A loaded network. `profiles` lists the shape ranges it accepts, or is empty for any shape."""
 
     label: RuntimeLabel
     inputs: Sequence[TensorSpec]
@@ -57,7 +58,7 @@ class Runtime(Protocol):
         """Queue one inference on the device. The next call may overwrite the outputs."""
 
     def warm_up_key(self, shapes: Mapping[str, Shape]) -> Hashable:
-        """Return a value shared by all the shapes that one inference warms up."""
+        """Return a key for these input shapes. The warm-up runs one batch for each distinct key."""
 
     def close(self) -> None:
         """Free the weights and buffers."""
@@ -65,31 +66,31 @@ class Runtime(Protocol):
 
 @dataclass(frozen=True)
 class Call:
-    """One inference, set up ahead. `outputs` names what `run` returned, outside any clock."""
+    """One prepared inference. Only `run` is timed; `outputs` turns its result into tensors."""
 
     run: Callable[[], Any]
     outputs: Callable[[Any], Mapping[str, Tensor]] = dict
 
 
 class Backend(Protocol):
-    """A runtime's settings: what `runtime=` names. abilities.py has the optional methods."""
+    """The object that `runtime=` selects, with its settings. abilities.py has optional methods."""
 
     def select_device(self, request: str, precision: Precision | None) -> Device:
-        """Open the device, or refuse what cannot run here, before any model is loaded."""
+        """Open the requested device, or raise UnsupportedError. Called before a model loads."""
 
     def open(self, network: Network, target: Target) -> Runtime: ...
 
 
 @contextmanager
 def open_runtime(backend: Backend, network: Network, target: Target) -> Iterator[Runtime]:
-    """Load a network, with torch on the target's device and threads until the block ends."""
+    """Load a network, and keep the target active until the block ends."""
     with activate(target), closing(backend.open(network, target)) as runtime:
         yield runtime
 
 
 @contextmanager
 def activate(target: Target) -> Iterator[None]:
-    """Put torch on the target's device and threads, and explain a lack of memory."""
+    """Make torch use the target's device and thread count, and explain out-of-memory errors."""
     threads_before = torch.get_num_threads()
     torch.set_num_threads(target.threads)
     try:
@@ -105,5 +106,5 @@ def activate(target: Target) -> Iterator[None]:
 
 
 def implementation_of(network: Network, backend: Backend) -> str | None:
-    """Say `tuned` or `stock`, or None for a graph or an engine that was made elsewhere."""
+    """Return `tuned` or `stock`, or None if the user supplied a graph or an engine file."""
     return None if getattr(backend, "engine", None) else getattr(network, "implementation", None)

@@ -1,4 +1,4 @@
-"""Hold what a GPU, or OpenVINO, computes against PyTorch's fp32 output on the CPU."""
+"""Check the outputs of a GPU, or of OpenVINO, against PyTorch's fp32 outputs on the CPU."""
 
 from collections.abc import Mapping
 
@@ -12,15 +12,16 @@ from speecheval.export.network import HasReferences, Network, TorchNetwork
 from speecheval.export.reference import REFERENCE_BATCH_SIZE, as_arrays, with_frames_first
 from speecheval.runtimes.base import Runtime, Target
 
-# The most that `Reference.error` may be. docs/gpu.md sets these beside what rounding causes.
+# The largest `Reference.error` allowed. docs/gpu.md compares these with the error from rounding.
 TOLERANCES = {"fp32": 0.003, "tf32": 0.12, "fp16": 0.12, "bf16": 0.25}
 
 
 def check_outputs(runtime: Runtime, network: Network, target: Target) -> list[float]:
-    """Run once in each profile, and return the errors, or raise if one is beyond the tolerance.
+    """Run the network once in each profile and return the errors. Raise if one is too large.
 
-    On a CPU, ONNX Runtime has checked each export as it was written, so only a runtime that
-    `compiles` it anew is checked. Nor is an engine or a graph that somebody else made.
+    On a CPU, every export was already checked under ONNX Runtime when it was written, so this
+    checks only a runtime that compiles the graph again (its attribute `compiles` is true).
+    Engines and graphs from other tools have no reference outputs, and are not checked.
     """
     compiles = target.device.is_gpu or getattr(runtime, "compiles", False)
     is_checked = compiles and runtime.label.precision in TOLERANCES
@@ -28,47 +29,52 @@ def check_outputs(runtime: Runtime, network: Network, target: Target) -> list[fl
         return []
     if target.step:
         return [_check_step(runtime, network, target)]
-    name = network.inputs[0].name
-    ranges = [profile[name] for profile in runtime.profiles or target.profiles[:1]]
+    signal, main_output = network.inputs[0], network.outputs[0]
+    ranges = [profile[signal.name] for profile in runtime.profiles or target.profiles[:1]]
     errors = []
     for number, reference in enumerate(network.references(ranges)):
         if reference is None:
             log.warning(
                 "Profile %d is not checked against PyTorch, since the model's folder has no "
-                "reference output that fits it. Export the model again, with this padding=.", number
-            )  # fmt: skip
+                "reference output that fits it. Export the model again with this run's padding.",
+                number,
+            )
             continue
         bounds = ranges[number]
         batch_size = bounds.opt[0] if runtime.profiles else min(bounds.opt[0], REFERENCE_BATCH_SIZE)
         reference = reference.resized((max(batch_size, bounds.min[0]), *reference.shape[1:]))
-        outputs, first = _run(runtime, reference.inputs, target), network.outputs[0]
-        error = reference.error(with_frames_first(outputs[first.name], first))
-        if not all(np.array_equal(outputs[key], own) for key, own in reference.counts.items()):
+        outputs = _run(runtime, reference.inputs, target)
+        error = reference.error(with_frames_first(outputs[main_output.name], main_output))
+        if not all(np.array_equal(outputs[name], each) for name, each in reference.counts.items()):
             error = max(error, 1.0)
         where = f"at the shape {list(reference.shape)} (profile {number})"
-        errors.append(_require_close(error, runtime, target, where))
+        _require_close(error, runtime, target, where=where)
+        errors.append(error)
     return errors
 
 
 def _check_step(runtime: Runtime, network: Network, target: Target) -> float:
-    """Check every output of a decoder's network, which is small enough to run on the CPU now."""
+    """Check every output of a decoder's network on random inputs, and return the largest error.
+
+    These networks are small, so the expected outputs are computed now and not stored.
+    """
     random, ranges = np.random.default_rng(0), (runtime.profiles or target.profiles)[0]
-    inputs = {
-        spec.name: random.uniform(
-            *(-1, 1) if spec.is_float else (0, 2), ranges[spec.name].opt
-        ).astype(spec.dtype)
-        for spec in network.inputs
-    }
+    inputs = {}
+    for spec in network.inputs:
+        low, high = (-1, 1) if spec.is_float else (0, 2)
+        inputs[spec.name] = random.uniform(low, high, ranges[spec.name].opt).astype(spec.dtype)
     if isinstance(network, TorchNetwork) and target.device.is_gpu:
-        wanted = as_arrays(network.module()(*map(torch.from_numpy, inputs.values())))
+        expected = as_arrays(network.module()(*map(torch.from_numpy, inputs.values())))
     else:
-        wanted = cpu_session(network.graph().path).run(None, inputs)
+        expected = cpu_session(network.graph().path).run(None, inputs)
     found = _run(runtime, inputs, target)
     errors = [
-        np.sqrt(np.mean((found[spec.name] - own) ** 2)) / max(own.std(), 1e-6)
-        for spec, own in zip(network.outputs, wanted, strict=True)
+        np.sqrt(np.mean((found[spec.name] - values) ** 2)) / max(values.std(), 1e-6)
+        for spec, values in zip(network.outputs, expected, strict=True)
     ]
-    return _require_close(float(np.max(errors)), runtime, target, f"in the {target.step}")
+    error = float(np.max(errors))
+    _require_close(error, runtime, target, where=f"in the {target.step}")
+    return error
 
 
 def _run(
@@ -79,14 +85,14 @@ def _run(
     return {name: tensor.float().cpu().numpy() for name, tensor in outputs.items()}
 
 
-def _require_close(error: float, runtime: Runtime, target: Target, where: str) -> float:
+def _require_close(error: float, runtime: Runtime, target: Target, *, where: str) -> None:
     label = runtime.label
-    if not error <= (tolerance := TOLERANCES[str(label.precision)]):
-        size = f"{error:.2%} of their spread" if np.isfinite(error) else "NaN or infinity"
-        raise SpeechevalError(
-            f"{label.runtime_version} on {target.device.name} computes this model wrongly in "
-            f"{label.precision}: {where}, its outputs differ from PyTorch's by {size}, and "
-            f"{tolerance:.1%} is allowed. Try another precision, runtime, or version of the "
-            "library."
-        )
-    return error
+    tolerance = TOLERANCES[str(label.precision)]
+    if error <= tolerance:
+        return
+    size = f"{error:.2%} of their standard deviation" if np.isfinite(error) else "NaN or infinity"
+    raise SpeechevalError(
+        f"{label.runtime_version} on {target.device.name} computes this model wrongly in "
+        f"{label.precision}: {where}, its outputs differ from PyTorch's by {size}, and "
+        f"{tolerance:.1%} is allowed. Try another precision, runtime, or version of the library."
+    )

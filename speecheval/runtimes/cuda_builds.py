@@ -1,4 +1,4 @@
-"""Which GPUs and drivers a CUDA build of PyTorch can use, and what to install otherwise."""
+"""Explain why a CUDA build of PyTorch cannot use a GPU or its driver, and what to install."""
 
 import re
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def explain_missing_kernels(
 ) -> str | None:
     """Explain that PyTorch has no kernels for this GPU, or return None if it has.
 
-    A build that lists no NVIDIA architecture, such as one for ROCm, is taken to fit.
+    A build that lists no NVIDIA architecture, such as a ROCm build, is assumed to work.
     """
     builds = [match for each in architectures if (match := _ARCHITECTURE.fullmatch(each))]
     if not builds or any(_runs_on(build, capability) for build in builds):
@@ -50,7 +50,7 @@ def _built_for(build: re.Match[str]) -> Capability:
 
 
 def _runs_on(build: re.Match[str], capability: Capability) -> bool:
-    """Apply CUDA's compatibility rules.
+    """Return whether kernels built for an architecture run on a GPU of this compute capability.
 
     Machine code runs on later GPUs of the same major version, and PTX on all later GPUs. The
     suffix `a` limits either to one GPU, and the suffix `f` to one major version.

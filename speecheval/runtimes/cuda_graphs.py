@@ -1,4 +1,4 @@
-"""A PyTorch module replayed from CUDA graphs, one for each shape."""
+"""Capture CUDA graphs of a PyTorch module, a TensorRT engine or a decoder's step."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ MAX_CUDA_GRAPHS = 64
 NO_GRAPH_HINT = "Leave out runtime.cuda_graph=true."
 
 
-def require_room(captured: int) -> None:
+def require_room_for_graph(captured: int) -> None:
     if captured >= MAX_CUDA_GRAPHS:
         raise UnsupportedError(
             "runtime.cuda_graph=true captures each shape, and this run has more than "
@@ -23,15 +23,15 @@ def require_room(captured: int) -> None:
 
 
 def capture(
-    device: CudaDevice, enqueue: Callable[[], object], what: str, pool: Any = None
+    device: CudaDevice, enqueue: Callable[[], object], what: str, *, pool: Any = None
 ) -> Callable[[], None]:
-    """Return the replay of `enqueue`, or explain why `what` cannot be captured."""
+    """Capture `enqueue` and return a function that replays it. `what` names it in an error."""
     try:
         return device.capture(enqueue, pool)
     except torch.OutOfMemoryError:
         raise
     except (RuntimeError, SpeechevalError) as error:
-        # Ending a capture that has failed fails in turn, and says less.
+        # Ending a failed capture raises a second, vaguer error. The first is its context.
         cause = " ".join(str(error.__context__ or error).split()).rstrip(".")
         raise UnsupportedError(
             f"This {what} cannot be captured as a CUDA graph: {cause}. {NO_GRAPH_HINT}"
@@ -39,8 +39,8 @@ def capture(
 
 
 def capture_step(device: CudaDevice, step: Callable[[], None]) -> Callable[[], None]:
-    """Return the replay of a decoder's step, which is run once first, for the libraries to plan."""
-    step()
+    """Capture a decoder's step and return a function that replays it."""
+    step()  # cuBLAS and cuDNN choose their kernels in the first run, which cannot be captured.
     device.mark()
     return capture(device, step, "decoder")
 
@@ -53,7 +53,10 @@ class _Graph:
 
 
 class GraphedForward:
-    """The graphs share their memory, so each call may overwrite the last one's result."""
+    """A module's `forward`, replayed from one CUDA graph for each input shape.
+
+    The graphs share their memory, so each call may overwrite the previous call's result.
+    """
 
     def __init__(self, forward: Callable[..., Any], device: CudaDevice) -> None:
         self._forward, self._device, self._pool = forward, device, device.graph_pool()
@@ -62,7 +65,7 @@ class GraphedForward:
     def __call__(self, *inputs: Tensor) -> Any:
         key = tuple(each.shape for each in inputs)
         if key not in self._graphs:
-            require_room(len(self._graphs))
+            require_room_for_graph(len(self._graphs))
             self._graphs[key] = self._record([each.clone() for each in inputs])
         graph = self._graphs[key]
         for buffer, value in zip(graph.inputs, inputs, strict=True):
@@ -71,10 +74,10 @@ class GraphedForward:
         return graph.result
 
     def _record(self, inputs: Sequence[Tensor]) -> _Graph:
-        # The libraries make their plans in the first run at a shape, and that cannot be captured.
+        # cuBLAS and cuDNN choose kernels in the first run at a shape, which cannot be captured.
         self._forward(*inputs)
         results: list[Any] = []
         replay = capture(
-            self._device, lambda: results.append(self._forward(*inputs)), "network", self._pool
+            self._device, lambda: results.append(self._forward(*inputs)), "network", pool=self._pool
         )
         return _Graph(inputs, replay, results[0])

@@ -1,9 +1,10 @@
-"""Where tensors live, how they get there, and how time is told there."""
+"""The CPU and CUDA devices: memory, copies, streams and timing."""
 
 import copy
 import math
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -24,7 +25,7 @@ from speecheval.runtimes.cuda_builds import explain_missing_kernels, explain_old
 
 
 class Device(HostTimer):
-    """The CPU, and the interface of any device."""
+    """The CPU. Other devices subclass it."""
 
     is_gpu = False
 
@@ -36,20 +37,20 @@ class Device(HostTimer):
 
     @contextmanager
     def activate(self) -> Iterator[None]:
-        """Make this the device on which torch works."""
+        """Make this torch's current device until the block ends."""
         yield
 
     def queue_timer(self) -> Timer:
-        """Return a timer whose marks join the queue of work. The device's own marks wait for it."""
+        """Return a timer whose `mark` returns at once. The device's `mark` awaits queued work."""
         return self
 
     @contextmanager
     def side_stream(self) -> Iterator["Device"]:
-        """Give another thread a stream and host buffers of its own on this device."""
+        """Yield this device with a second stream and separate host buffers, for another thread."""
         yield self
 
     def host_buffer(self, role: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        """Return uninitialised host memory, pinned for a GPU, and reused for the same `role`."""
+        """Return uninitialised host memory, pinned on a GPU. Calls with one `role` share it."""
         size = math.prod(shape)
         buffer = self._host_buffers.get((role, dtype))
         if buffer is None or buffer.numel() < size:
@@ -65,24 +66,28 @@ class Device(HostTimer):
         return tensor.to(self.place, non_blocking=True)
 
     def download(self, role: str, tensor: Tensor) -> Tensor:
-        """Start a copy to the host. It is whole at the next `mark`, and outlasts one more copy."""
+        """Start copying a tensor to the host, and return the copy.
+
+        The copy is complete after the next `mark`. The second later download with the same `role`
+        overwrites it.
+        """
         return tensor
 
     def contention_meter(self, *, warn: bool = True) -> ContentionMeter:
         return ContentionMeter(warn=warn)
 
     def watch_memory(self) -> float | None:
-        """Look at the device's memory, and return the most seen so far in MB."""
+        """Sample the GPU's memory use and return the peak so far in MB, or None on a CPU."""
         return None
 
     @contextmanager
     def watching_memory(self) -> Iterator[None]:
-        """Start the peak afresh, and leave out whatever was taken since the last such block."""
+        """Restart the peak of GPU memory. Memory taken between two such blocks is not counted."""
         yield
 
 
 class CudaDevice(Device):
-    """One GPU with one stream, which torch, ONNX Runtime and TensorRT all work on."""
+    """One GPU, with one CUDA stream that torch, ONNX Runtime and TensorRT share."""
 
     is_gpu = True
 
@@ -97,7 +102,7 @@ class CudaDevice(Device):
         self.stream_handle: int = self._stream.cuda_stream
         self._side_buffers: dict[tuple[str, torch.dtype], Tensor] = {}
         self._side_stream: Any = None
-        self._downloads: dict[str, int] = {}
+        self._download_counts: Counter[str] = Counter()
         with torch.cuda.device(index):
             torch.cuda.empty_cache()
         self._free_at_start = self._least_free = torch.cuda.mem_get_info(index)[0]
@@ -128,12 +133,12 @@ class CudaDevice(Device):
         return float(start.elapsed_time(end)) / 1000
 
     def download(self, role: str, tensor: Tensor) -> Tensor:
-        # The buffer's two ends take turns, so that one can be read while the other is written.
+        # Downloads alternate between the buffer's two ends, so the previous one can still be read.
         size = tensor.numel()
         self.host_buffer(role, (2 * size,), tensor.dtype)
         whole = self._host_buffers[role, tensor.dtype]
-        turn = self._downloads[role] = 1 - self._downloads.get(role, 1)
-        buffer = whole[len(whole) - size :] if turn else whole[:size]
+        buffer = whole[len(whole) - size :] if self._download_counts[role] % 2 else whole[:size]
+        self._download_counts[role] += 1
         return buffer.view(tensor.shape).copy_(tensor, non_blocking=True)
 
     def contention_meter(self, *, warn: bool = True) -> ContentionMeter:
@@ -144,12 +149,12 @@ class CudaDevice(Device):
                     nvml, f"GPU-{torch.cuda.get_device_properties(self.index).uuid}"
                 )
         if warn and not monitor:
-            log.info("NVML cannot watch %s, so contention covers the host alone.", self.label)
+            log.info("NVML cannot watch %s, so contention covers only the CPU.", self.label)
         return ContentionMeter(monitor, warn=warn)
 
     def watch_memory(self) -> float | None:
-        # The driver's figure covers every allocator. All three runtimes keep what they have
-        # taken, so a look after each batch sees the peak.
+        # The driver's free memory reflects every allocator. No runtime frees its GPU memory between
+        # batches, so one sample after each batch finds the peak.
         self._least_free = min(self._least_free, torch.cuda.mem_get_info(self.index)[0])
         return (self._free_at_start - self._least_free) / BYTES_PER_MB
 
@@ -162,9 +167,9 @@ class CudaDevice(Device):
         self._free_at_pause = torch.cuda.mem_get_info(self.index)[0]
 
     def capture(self, enqueue: Callable[[], object], pool: Any = None) -> Callable[[], None]:
-        """Record what `enqueue` puts on the stream as a CUDA graph, and return its replay.
+        """Capture the work that `enqueue` queues as a CUDA graph, and return a function to run it.
 
-        Graphs that never run at once can take their memory from one `graph_pool`.
+        Graphs that never run at the same time can share the memory of one `graph_pool`.
         """
         graphs = _GRAPHS_BY_STREAM.setdefault(self.stream_handle, _StreamGraphs())
         graph = graphs.new_graph()
@@ -177,7 +182,7 @@ class CudaDevice(Device):
 
 
 class _StreamGraphs:
-    """The CUDA graphs of one stream, which all stay alive until none can be replayed.
+    """Keeps all the CUDA graphs of one stream alive for as long as any of them can be replayed.
 
     Destroying a graph frees its stream's cuBLAS workspace, which the other graphs still use
     (https://github.com/pytorch/pytorch/issues/193402). So each replay refers to this object.
@@ -214,10 +219,10 @@ class _EventTimer:
 
 @contextmanager
 def tf32(allowed: bool) -> Iterator[None]:
-    """Let torch's fp32 matmuls and convolutions round to TF32, or forbid it.
+    """Allow or forbid TF32 in torch's fp32 matmuls and convolutions until the block ends.
 
-    torch has old switches and new ones, and refuses to read an old one that a new one contradicts.
-    So this sets both, and gives both back.
+    torch has two APIs for this, `allow_tf32` and `fp32_precision`. Reading the first raises an
+    error when the two disagree, so both are set, and both are restored.
     """
     backends: Any = torch.backends
     on_gpu = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
@@ -246,7 +251,7 @@ def gpu_count() -> int:
 
 
 def gpu_fault(index: int = 0) -> str | None:
-    """Explain why PyTorch cannot use a GPU that is there: an old driver, or no kernels for it."""
+    """Explain why PyTorch cannot use this GPU, or return None if it can or if there is no GPU."""
     with warnings.catch_warnings(action="ignore"):
         try:
             torch.cuda.init()
@@ -259,8 +264,21 @@ def gpu_fault(index: int = 0) -> str | None:
     return explain_missing_kernels(name, capability, torch.cuda.get_arch_list())
 
 
+def require_ampere_for(precision: str | None, device: Device) -> None:
+    """Refuse tf32 and bf16 on a GPU that has no hardware for them."""
+    is_before_ampere = isinstance(device, CudaDevice) and device.capability[0] < 8
+    if is_before_ampere and precision in ("tf32", "bf16"):
+        raise UnsupportedError(
+            f"precision={precision} needs an Ampere GPU or later, which {device.name} is not. "
+            "Use fp16 or fp32."
+        )
+
+
 def open_device(request: str, *, gpu_needed_by: str | None = None) -> Device:
-    """Open `auto`, `cpu`, `cuda` or `cuda:N`. `gpu_needed_by` is a setting that needs a GPU."""
+    """Open `auto`, `cpu`, `cuda` or `cuda:N`.
+
+    `gpu_needed_by` names a setting that cannot run on the CPU, such as `runtime=trt`.
+    """
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", request):
         raise RequestError(f"device={request} is unknown. Choose from: auto, cpu, cuda, cuda:N.")
     if request == "cpu" and gpu_needed_by:
@@ -274,13 +292,9 @@ def open_device(request: str, *, gpu_needed_by: str | None = None) -> Device:
             if fault:
                 log.warning("Using the CPU, since %s.", fault)
             return Device()
-        cause = fault or (
-            "PyTorch finds none: check nvidia-smi and CUDA_VISIBLE_DEVICES"
-            if torch.version.cuda
-            else "this PyTorch was built without CUDA: install CUDA builds of torch and torchaudio"
-        )
+        setting = gpu_needed_by or f"device={request}"
         raise UnsupportedError(
-            f"{gpu_needed_by or f'device={request}'} needs a CUDA GPU, and {cause}. "
+            f"{setting} needs a CUDA GPU, and {fault or _why_no_gpu()}. "
             "To evaluate on the CPU, use runtime=onnx or runtime=torch with device=cpu."
         )
     if index >= gpu_count():
@@ -292,5 +306,11 @@ def open_device(request: str, *, gpu_needed_by: str | None = None) -> Device:
     except RuntimeError as error:
         raise UnsupportedError(
             f"cuda:{index} cannot be used: {first_line(error).rstrip('.')}. Check with nvidia-smi "
-            "that it is free and that its driver fits this PyTorch, or choose another device."
+            "that it is free and that its driver suits this PyTorch, or choose another device."
         ) from error
+
+
+def _why_no_gpu() -> str:
+    if torch.version.cuda:
+        return "PyTorch finds none: check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    return "this PyTorch was built without CUDA: install CUDA builds of torch and torchaudio"

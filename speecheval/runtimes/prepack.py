@@ -1,26 +1,26 @@
-"""Linear layers with their weights laid out once for oneDNN, and not again on every call."""
+"""Convert the weights of linear layers to oneDNN's layout once, instead of on every call."""
 
 import torch
 from torch import Tensor, nn
 
-# Below this a matmul is too quick for its layout to matter.
+# A smaller layer gains nothing from packing.
 _FEWEST_WEIGHTS = 256 * 256
-# Any batch size runs; this one decides the size of the blocks.
+# The batch size that oneDNN tunes the layout for. A packed layer still runs at any batch size.
 _OPT_BATCH = 128
 
 
 def prepack(module: nn.Module) -> None:
-    """Replace the module's large linear layers, where this CPU has kernels for their type."""
+    """Replace the module's large linear layers with packed ones, if this CPU has the kernels."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return
     for parent in [each for each in module.modules() if type(each) is not nn.Linear]:
         for name in [name for name, _ in parent.named_children()]:
             layer = getattr(parent, name)
-            if type(layer) is nn.Linear and _suits(layer.weight):
+            if type(layer) is nn.Linear and _can_pack(layer.weight):
                 setattr(parent, name, _PackedLinear(layer))
 
 
-def _suits(weight: Tensor) -> bool:
+def _can_pack(weight: Tensor) -> bool:
     if weight.numel() < _FEWEST_WEIGHTS or not torch.backends.mkldnn.is_available():
         return False
     if weight.dtype == torch.bfloat16:
@@ -29,7 +29,7 @@ def _suits(weight: Tensor) -> bool:
 
 
 class _PackedLinear(nn.Module):
-    """It calls the two operators that torch.compile uses for frozen weights."""
+    """A linear layer on the oneDNN operators that torch.compile uses for frozen weights."""
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class _PackedLinear(nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        """For the modules that read their layers' weights and do not call them."""
+        """Return the unpacked weight, since some modules read it instead of calling the layer."""
         return self._packed.to_dense()
 
     def forward(self, values: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""PyTorch: eager or compiled, and on a GPU also as CUDA graphs."""
+"""`runtime=torch`: run a PyTorch module eagerly, compiled, or from CUDA graphs."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from speecheval.errors import UnsupportedError, first_line
 from speecheval.export.network import Network
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
 from speecheval.runtimes.cuda_graphs import GraphedForward
-from speecheval.runtimes.devices import CudaDevice, Device, open_device, tf32
+from speecheval.runtimes.devices import CudaDevice, Device, open_device, require_ampere_for, tf32
 from speecheval.runtimes.prepack import prepack
 from speecheval.tensors import Profile, Shape
 
-_HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_HALF_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class TorchBackend:
             raise UnsupportedError("runtime=torch has no int8. Use runtime=onnx on a CPU.")
         needs_gpu = "precision=tf32" if precision == "tf32" else None
         device = open_device(request, gpu_needed_by=needs_gpu)
-        require_arithmetic(device, precision)
+        require_ampere_for(precision, device)
         return device
 
     def open(self, network: Network, target: Target) -> "TorchRuntime":
@@ -40,33 +40,22 @@ class TorchBackend:
         return TorchRuntime(network, target, compiled=self.compile, cuda_graph=self.cuda_graph)
 
 
-def require_arithmetic(device: Device, precision: str | None) -> None:
-    """Refuse a precision that this GPU would only imitate."""
-    if (
-        precision in ("tf32", "bf16")
-        and isinstance(device, CudaDevice)
-        and device.capability[0] < 8
-    ):
-        raise UnsupportedError(
-            f"precision={precision} needs an Ampere GPU or later, which {device.name} is not. "
-            "Use fp16 or fp32."
-        )
-
-
 class TorchRuntime:
-    """In fp16 and bf16, matmuls and convolutions run in that type under autocast."""
+    """A loaded PyTorch module. In fp16 and bf16, it runs under autocast."""
 
     def __init__(
         self, network: Network, target: Target, *, compiled: bool, cuda_graph: bool = False
     ) -> None:
         precision, device = target.precision or "fp32", target.device
         self._graphed = cuda_graph and device.is_gpu
-        provider = "+".join(["inductor"] * compiled + ["cuda-graph"] * self._graphed) or None
-        self.label = RuntimeLabel(str(torch.__version__), precision, provider)
+        providers = ["inductor"] if compiled else []
+        if self._graphed:
+            providers.append("cuda-graph")
+        self.label = RuntimeLabel(str(torch.__version__), precision, "+".join(providers) or None)
         self.inputs, self.outputs = network.inputs, network.outputs
         self.profiles: Sequence[Profile] = ()
         self._place = target.device.place
-        self._half = _HALVES.get(precision)
+        self._half = _HALF_DTYPES.get(precision)
         self._compiled = compiled
         module = network.module()
         if self._half:
@@ -84,7 +73,7 @@ class TorchRuntime:
             self._forward = GraphedForward(self._forward, device)
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        # A graph must hold its own casts, as those that autocast keeps are freed after the call.
+        # Autocast frees its cached weights after the call, so a CUDA graph must not use the cache.
         autocast = torch.autocast(
             self._place.type, self._half, self._half is not None, cache_enabled=not self._graphed
         )
@@ -92,13 +81,13 @@ class TorchRuntime:
             try:
                 result = self._forward(*(inputs[spec.name] for spec in self.inputs))
             except RuntimeError as error:
-                # torch has a class for a GPU's want of memory, and none for the host's.
+                # torch raises OutOfMemoryError on a GPU, but a plain RuntimeError on the host.
                 if "DefaultCPUAllocator" in str(error):
                     raise MemoryError(first_line(error)) from error
                 if self._compiled and isinstance(error, torch._dynamo.exc.TorchDynamoException):
+                    cause = first_line(getattr(error, "inner_exception", error)).rstrip(".")
                     raise UnsupportedError(
-                        f"torch.compile fails here: {_compilers_cause(error)}. "
-                        "Leave out runtime.compile=true."
+                        f"torch.compile fails here: {cause}. Leave out runtime.compile=true."
                     ) from error
                 raise
         tensors = result if isinstance(result, tuple) else (result,)
@@ -109,12 +98,8 @@ class TorchRuntime:
             return tuple(shapes.values())
         if not self._compiled:
             return None
-        # The compiler makes a program of its own wherever a size is 1.
+        # Even with dynamic shapes, torch.compile compiles again when an axis has size 1.
         return tuple(size == 1 for shape in shapes.values() for size in shape)
 
     def close(self) -> None:
         del self._forward
-
-
-def _compilers_cause(error: Exception) -> str:
-    return first_line(getattr(error, "inner_exception", error)).rstrip(".")

@@ -1,4 +1,4 @@
-"""The built-in runtimes. Each is a file of conf/runtime/, which names its backend."""
+"""List and create the built-in runtimes without Hydra, from the files in conf/runtime/."""
 
 import pkgutil
 from functools import cache

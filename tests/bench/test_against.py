@@ -106,7 +106,7 @@ def test_a_model_agrees_with_itself_under_torch_and_onnx(cli, tiny_parakeet):
 
 
 @pytest.mark.parametrize(
-    ("against", "words"),
+    ("against", "overrides"),
     [
         ("onxx", "cannot read 'onxx'"),
         ("dims.frames:3", "cannot read"),
@@ -115,6 +115,6 @@ def test_a_model_agrees_with_itself_under_torch_and_onnx(cli, tiny_parakeet):
         ("other.onnx", "needs the same inputs"),
     ],
 )
-def test_a_wrong_second_side_is_refused(cli, against, words):
+def test_a_wrong_second_side_is_refused(cli, against, overrides):
     save_vocoder(), save_graph("other.onnx", "g (float[9] x) => (float[9] y) { y = Neg (x) }")
-    cli("bench", *VOCODER, f"against={against}").refused(words)
+    cli("bench", *VOCODER, f"against={against}").refused(overrides)

@@ -5,10 +5,10 @@ from tests.support.graphs import bench_json, save_vocoder
 
 
 def test_report_tells_rows_apart_by_the_settings_that_differ(cli):
-    words = ["model.path=vocoder.onnx", "dims.frames=20", "iterations=3"]
+    overrides = ["model.path=vocoder.onnx", "dims.frames=20", "iterations=3"]
     save_vocoder()
-    first = bench_json(cli, *words)
-    bench_json(cli, *words, "runtime.arena=false")
+    first = bench_json(cli, *overrides)
+    bench_json(cli, *overrides, "runtime.arena=false")
     table = bench_table(Path("outputs"))
     assert [(row["model"], row["arena"]) for row in table] == [
         ("vocoder.onnx", "true"),
@@ -20,7 +20,7 @@ def test_report_tells_rows_apart_by_the_settings_that_differ(cli):
     assert Path("outputs/report/bench.md").read_text().count("vocoder.onnx") == 2
 
     save_vocoder(gain=2)
-    bench_json(cli, *words)
+    bench_json(cli, *overrides)
     assert len({row["model"] for row in bench_table(Path("outputs"))}) == 2
 
     Path(first["folder"], "bench.json").write_text("{")

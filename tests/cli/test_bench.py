@@ -70,15 +70,15 @@ def test_finds_a_planted_leak_and_no_other(cli):
 
 
 @pytest.mark.parametrize(
-    ("words", "audio_s"),
+    ("overrides", "audio_s"),
     [
         (["audio_s=1.5", "batch_size=2"], 3),
         (["sample_rate=800", "batch_size=3"], 3 * 100 * HOP / 800),
         (["sample_rate=50", "audio=f0"], 2),
     ],
 )
-def test_rtf(cli, words, audio_s):
-    result = bench_json(cli, *VOCODER, "iterations=3", *words)
+def test_rtf(cli, overrides, audio_s):
+    result = bench_json(cli, *VOCODER, "iterations=3", *overrides)
     assert result["audio_s"] == pytest.approx(audio_s)
     assert result["rtf"] == pytest.approx(result["mean_ms"] / 1000 / audio_s)
 
@@ -87,10 +87,10 @@ def test_real_inputs_of_several_lengths(cli):
     Path("calls (1)").mkdir()
     for frames in (10, 50):
         np.savez(f"calls (1)/{frames}", mel=np.zeros((1, 80, frames)), f0=np.ones((1, frames)))
-    words = ["model.path=vocoder.onnx", "inputs=calls (1)", f"sample_rate={HOP}"]
-    result = bench_json(cli, *words, "iterations=4")
+    overrides = ["model.path=vocoder.onnx", "inputs=calls (1)", f"sample_rate={HOP}"]
+    result = bench_json(cli, *overrides, "iterations=4")
     assert (result["shapes"], result["audio_s"]) == ("mel:1x80x10..50 f0:1x10..50", 30)
-    assert "1 of the 2 input files" in cli("bench", *words, "iterations=1").err
+    assert "1 of the 2 input files" in cli("bench", *overrides, "iterations=1").err
 
 
 def test_a_piper_voice_brings_its_scales_and_sample_rate(cli):
@@ -100,12 +100,12 @@ def test_a_piper_voice_brings_its_scales_and_sample_rate(cli):
     inference = {"noise_scale": 0.667, "length_scale": 1, "noise_w": 0.8}
     config = Path("voice.onnx.json")
     config.write_text(json.dumps({"audio": {"sample_rate": 10}, "inference": inference}))
-    words = ["bench", "model.path=voice.onnx", "dims.phonemes=40", "iterations=2"]
-    printed = cli(*words).out
+    overrides = ["bench", "model.path=voice.onnx", "dims.phonemes=40", "iterations=2"]
+    printed = cli(*overrides).out
     assert "([0.667, 1, 0.8])" in printed
     assert "for 4.00 s of audio" in printed
     config.write_text("{}")
-    cli(*words).refused("voice.onnx.json is not a Piper voice's config")
+    cli(*overrides).refused("voice.onnx.json is not a Piper voice's config")
 
 
 def test_odd_names_empty_tensors_and_outputs_that_are_no_tensors(cli):
@@ -115,14 +115,14 @@ def test_odd_names_empty_tensors_and_outputs_that_are_no_tensors(cli):
         s = SequenceConstruct (y) }"""
     save_graph("odd.onnx", text)
     cli("bench", "model.path=odd.onnx").refused("dims.input_1_1=N dims.past=N")
-    words = ["dims.input_1_1=5", "dims.past=0", "values.input.1=2", "iterations=1"]
-    result = bench_json(cli, "model.path=odd.onnx", *words)
+    overrides = ["dims.input_1_1=5", "dims.past=0", "values.input.1=2", "iterations=1"]
+    result = bench_json(cli, "model.path=odd.onnx", *overrides)
     assert result["first_outputs"] == {"y": [1, 5]}
     assert result["fed"]["input.1"]["values"] == "2"
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("overrides", "message"),
     [
         ([], "Set model.path"),
         (["model.path=vocoder.onnx"], "Set dims.frames=N"),
@@ -135,8 +135,8 @@ def test_odd_names_empty_tensors_and_outputs_that_are_no_tensors(cli):
         (["model.path=vocoder.onnx", "dims.frames=5..9", "audio_s=1"], "shapes vary"),
     ],
 )
-def test_a_wrong_request_gets_one_message_and_no_row(cli, words, message):
-    cli("bench", *words).refused(message)
+def test_a_wrong_request_gets_one_message_and_no_row(cli, overrides, message):
+    cli("bench", *overrides).refused(message)
     assert not Path("outputs/bench.csv").exists()
 
 
@@ -184,8 +184,8 @@ def test_a_foreign_csv_is_left_alone(cli):
 
 @pytest.mark.slow
 def test_a_sweep_gives_a_row_for_each_cell(cli):
-    words = ["model.path=vocoder.onnx", "dims.frames=[5,9]", "iterations=3", "device=cpu"]
-    outcome = cli("bench", "-m", *words, "precision=fp32,fp16", "against=threads:1")
+    overrides = ["model.path=vocoder.onnx", "dims.frames=[5,9]", "iterations=3", "device=cpu"]
+    outcome = cli("bench", "-m", *overrides, "precision=fp32,fp16", "against=threads:1")
     assert outcome.status == 0, outcome.err
     assert "speed-up" in outcome.out
     rows = read_rows("outputs/bench.csv")
@@ -198,7 +198,7 @@ def test_a_sweep_gives_a_row_for_each_cell(cli):
 @pytest.mark.slow
 def test_whispers_encoder_agrees_under_onnx_and_torch(cli, published):
     published("openai/whisper-tiny")
-    words = ["model=whisper", "runtime=onnx", "against=torch", "iterations=1", "warmup=0"]
-    result = bench_json(cli, *words)
+    overrides = ["model=whisper", "runtime=onnx", "against=torch", "iterations=1", "warmup=0"]
+    result = bench_json(cli, *overrides)
     assert (result["shapes"], result["audio_s"]) == ("input_features:1x80x3000", 30)
     assert result["within_tolerance"]

@@ -1,6 +1,6 @@
 """The suite that `scripts/gpu` runs. It imports no Hydra, jiwer or audio library.
 
-So that it works on the day a GPU is at hand, each test that can also runs on the stand-in.
+Most tests also run on the stand-in GPU, so that they keep working on machines without a GPU.
 """
 
 import os

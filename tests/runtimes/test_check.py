@@ -1,4 +1,4 @@
-"""What a GPU computes is held against PyTorch, once in each profile."""
+"""What a GPU computes is compared with PyTorch, once in each profile."""
 
 import json
 import shutil
@@ -38,15 +38,17 @@ def test_a_sound_engine_passes_in_every_profile(gpu, cli, tiny, precision):
 
 
 @pytest.mark.parametrize(
-    ("profile", "words"),
+    ("profile", "overrides"),
     [(0, "warmup=0"), (1, "precision=fp16"), (2, "padding=bucket"), (3, "data.limit=2")],
 )
-def test_an_engine_that_is_wrong_in_one_profile_gives_a_failed_row(gpu, cli, tiny, profile, words):
+def test_an_engine_that_is_wrong_in_one_profile_gives_a_failed_row(
+    gpu, cli, tiny, profile, overrides
+):
     gpu.corrupt = shifted_in(profile)
-    done = cli(*tiny[:4], "runtime=trt", "batch_size=3", words, *BANDS)
+    done = cli(*tiny[:4], "runtime=trt", "batch_size=3", overrides, *BANDS)
     (row,) = read_rows()
     assert (done.status, row["status"], row["wer"]) == (1, "failed", "")
-    for part in ("tensorrt 10.16.1 on Stand-in GPU", f"(profile {profile})", "% of their spread"):
+    for part in ("tensorrt 10.16.1 on Stand-in GPU", f"(profile {profile})", "% of their standard"):
         assert part in row["error"]
 
 
@@ -61,8 +63,8 @@ def test_a_wrong_row_at_the_end_of_a_batch_and_nan_are_found(gpu, cli, tiny):
 
 def test_a_wrong_engine_is_not_excused_by_resume(gpu, cli, tiny):
     gpu.corrupt = shifted_in(1)
-    words = [*tiny[:4], "runtime=trt", "warmup=0", "resume=true", *BANDS]
-    assert [cli(*words).status for _ in range(2)] == [1, 1]
+    overrides = [*tiny[:4], "runtime=trt", "warmup=0", "resume=true", *BANDS]
+    assert [cli(*overrides).status for _ in range(2)] == [1, 1]
 
 
 def test_pytorch_on_a_gpu_is_checked_too(gpu, cli, tiny, monkeypatch):
@@ -84,12 +86,12 @@ def test_an_exported_folder_carries_its_reference_outputs(gpu, cli, tiny):
         cli("export", *tiny[:2], "to=out", "padding.buckets=[1]", "padding.max_seconds=4").status
         == 0
     )
-    words = ["model=onnx", "model.path=out", *tiny[2:4], "runtime=trt", "batch_size=2", *BANDS]
-    assert (cli(*words).status, len(output_errors())) == (0, 4)
+    overrides = ["model=onnx", "model.path=out", *tiny[2:4], "runtime=trt", "batch_size=2", *BANDS]
+    assert (cli(*overrides).status, len(output_errors())) == (0, 4)
     gpu.corrupt = shifted_in(1)
-    assert "(profile 1)" in cli(*words).err
+    assert "(profile 1)" in cli(*overrides).err
     shutil.rmtree("out/reference")
-    assert "Profile 1 is not checked" in cli(*words).err
+    assert "Profile 1 is not checked" in cli(*overrides).err
 
 
 def test_an_odd_frame_is_excused_but_not_a_fifth_of_them():

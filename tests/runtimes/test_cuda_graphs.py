@@ -1,4 +1,4 @@
-"""How long CUDA graphs live. Destroying one spoils the others of its stream."""
+"""The lifetime of CUDA graphs. Destroying one graph breaks the other graphs of its stream."""
 
 import gc
 
@@ -60,9 +60,15 @@ def test_a_transducers_search_may_be_outgrown_by_a_later_batch(monkeypatch, tiny
     """The largest batch is run first, and here it has the shortest utterances."""
     corpus = write_corpus(tmp_path / "corpus", (0.9, 0.9, 0.9, 0.9, 2.4))
     overrides = [
-        "model=hf", f"model.path={tiny_tdt}", "data=manifest", f"data.path={corpus}",
-        "runtime=torch", "batch_size=4", "padding.batch_seconds=4", "threads=1",
-    ]  # fmt: skip
+        "model=hf",
+        f"model.path={tiny_tdt}",
+        "data=manifest",
+        f"data.path={corpus}",
+        "runtime=torch",
+        "batch_size=4",
+        "padding.batch_seconds=4",
+        "threads=1",
+    ]
     on_cpu = speecheval.evaluate([*overrides, "device=cpu"])
     card = install(monkeypatch).card
     graphed = speecheval.evaluate([*overrides, "device=cuda", "runtime.cuda_graph=true"])

@@ -1,9 +1,10 @@
-"""Which GPUs are used, and which are refused because PyTorch has no kernels for them."""
+"""A GPU is used only if PyTorch has kernels for it."""
 
 import pytest
 
+from speecheval.errors import UnsupportedError
 from speecheval.runtimes.cuda_builds import explain_missing_kernels
-from tests.support.engines import last_run
+from speecheval.runtimes.registry import create_backend
 from tests.support.standin.gpu import install
 
 
@@ -15,22 +16,22 @@ def v100(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "overrides", ["runtime=torch device=cuda", "runtime=torch device=cuda:0", "runtime=trt"]
+    ("runtime", "device"), [("torch", "cuda"), ("torch", "cuda:0"), ("trt", "auto")]
 )
-def test_a_gpu_without_kernels_is_refused(v100, cli, tiny, overrides):
-    outcome = cli(*tiny[:4], *overrides.split())
-    outcome.refused("no kernels for the Tesla V100", "capability 7.0", "torch and torchaudio")
+def test_a_gpu_without_kernels_is_refused(v100, runtime, device):
+    message = r"no kernels for the Tesla V100.*capability 7\.0.*torch and torchaudio"
+    with pytest.raises(UnsupportedError, match=message):
+        create_backend(runtime).select_device(device, None)
 
 
-def test_device_auto_passes_over_a_gpu_without_kernels_and_says_why(v100, cli, tiny):
-    outcome = cli(*tiny[:4], "runtime=torch")
-    assert last_run(outcome)[0]["device"] == "cpu"
-    assert "Using the CPU, since this PyTorch has no kernels for the Tesla V100" in outcome.err
+def test_device_auto_skips_a_gpu_without_kernels_and_says_why(v100, caplog):
+    assert create_backend("torch").select_device("auto", None).label == "cpu"
+    assert "Using the CPU, since this PyTorch has no kernels for the Tesla V100" in caplog.text
 
 
-def test_the_same_gpu_is_used_by_a_build_that_has_its_kernels(v100, cli, tiny):
+def test_the_same_gpu_is_used_by_a_build_that_has_its_kernels(v100):
     v100.torch_kernels.append((7, 0))
-    assert last_run(cli(*tiny[:4], "runtime=torch"))[0]["device"] == "cuda:0"
+    assert create_backend("torch").select_device("auto", None).label == "cuda:0"
 
 
 @pytest.mark.parametrize(

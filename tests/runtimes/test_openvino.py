@@ -15,7 +15,7 @@ from speecheval.runtimes.openvino.library import import_openvino
 from tests.support.families import run
 
 OPENVINO = "runtime=openvino"
-# Any use of the network, or a process or thread that might make one, ends the program first.
+# This prelude ends the program before it can use the network or run OpenVINO's telemetry.
 OFFLINE = """
 import os, sys
 
@@ -36,19 +36,19 @@ def named(folder):
 
 @pytest.mark.parametrize("model", ["tiny_parakeet", "tiny_wav2vec2", "tiny_tdt"])
 def test_fp32_gives_pytorchs_transcripts(request, model, tiny_corpus):
-    words = named(request.getfixturevalue(model))
-    result = run(tiny_corpus, *words, OPENVINO, "batch_size=3")
-    assert result.transcripts == run(tiny_corpus, *words).transcripts
+    overrides = named(request.getfixturevalue(model))
+    result = run(tiny_corpus, *overrides, OPENVINO, "batch_size=3")
+    assert result.transcripts == run(tiny_corpus, *overrides).transcripts
     assert (result.row["precision"], result.row["float_precision"]) == ("fp32", None)
     assert result.row["padding_safe"] is True
     assert 0 < max(json.loads((result.folder / "run.json").read_bytes())["output_errors"]) < 1e-4
 
 
 def test_int8_runs_in_int8_and_is_the_same_in_any_batch(tiny_parakeet, tiny_corpus):
-    words = [*named(tiny_parakeet), OPENVINO, "precision=int8"]
+    overrides = [*named(tiny_parakeet), OPENVINO, "precision=int8"]
     alone, batched = (
-        run(tiny_corpus, *words, "profile=true"),
-        run(tiny_corpus, *words, "batch_size=7"),
+        run(tiny_corpus, *overrides, "profile=true"),
+        run(tiny_corpus, *overrides, "batch_size=7"),
     )
     assert alone.row["quantization"] == "qdq-per-frame" + "-7bit" * u8s8_saturates()
     assert (alone.row["float_precision"], batched.row["padding_safe"]) == ("fp32", True)
@@ -56,21 +56,23 @@ def test_int8_runs_in_int8_and_is_the_same_in_any_batch(tiny_parakeet, tiny_corp
     assert any(line.startswith("fullyconnected") and "i8" in line for line in kernels)
 
 
-@pytest.mark.parametrize("words", ["precision=bf16", "precision=int8 runtime.float_precision=bf16"])
-def test_bf16_runs_only_where_the_cpu_has_it(tiny_parakeet, tiny_corpus, words):
-    words = [*named(tiny_parakeet), OPENVINO, *words.split()]
+@pytest.mark.parametrize(
+    "overrides", ["precision=bf16", "precision=int8 runtime.float_precision=bf16"]
+)
+def test_bf16_runs_only_where_the_cpu_has_it(tiny_parakeet, tiny_corpus, overrides):
+    overrides = [*named(tiny_parakeet), OPENVINO, *overrides.split()]
     if backend.has_bf16():
-        row = run(tiny_corpus, *words).row
+        row = run(tiny_corpus, *overrides).row
         assert (row["float_precision"] or row["precision"]) == "bf16"
     else:
         with pytest.raises(UnsupportedError, match="AVX-512 BF16"):
-            run(tiny_corpus, *words)
+            run(tiny_corpus, *overrides)
 
 
 def test_a_graph_that_would_not_run_in_int8_is_refused(cli, tiny_parakeet, tiny_corpus):
     small = ["padding.buckets=[]", "padding.max_seconds=2"]
     assert cli("export", *named(tiny_parakeet), "precision=int8", "to=out", *small).status == 0
-    with pytest.raises(UnsupportedError, match="so int8 would be false"):
+    with pytest.raises(UnsupportedError, match="and not in int8"):
         run(tiny_corpus, "model=onnx", "model.path=out", OPENVINO)
 
 
@@ -82,7 +84,7 @@ def test_int8_is_the_label_only_of_most_matmuls(matmuls, convolutions, ran):
     layers = defaultdict(
         Counter, FullyConnected=Counter(matmuls), Convolution=Counter(convolutions)
     )
-    assert backend._require_precision(layers, SimpleNamespace(), "int8", is_step=True) == ran
+    assert backend._actual_precision(layers, SimpleNamespace(), "int8", is_step=True) == ran
 
 
 def test_weights_that_would_saturate_are_refused(cli, monkeypatch, tiny_parakeet, tiny_corpus):
@@ -95,26 +97,27 @@ def test_weights_that_would_saturate_are_refused(cli, monkeypatch, tiny_parakeet
 
 
 def test_export_writes_openvinos_own_format_too(cli, tiny_parakeet, tiny_corpus):
-    words = [*named(tiny_parakeet), OPENVINO, "precision=int8"]
-    assert "model.xml with INFERENCE_PRECISION_HINT=f32" in cli("export", *words, "to=out").err
+    overrides = [*named(tiny_parakeet), OPENVINO, "precision=int8"]
+    assert "model.xml with INFERENCE_PRECISION_HINT=f32" in cli("export", *overrides, "to=out").err
     model = import_openvino().Core().read_model("out/model.xml")
     assert [port.any_name for port in model.inputs] == ["audio_signal", "length"]
     found = run(tiny_corpus, "model=onnx", "model.path=out", OPENVINO)
-    assert found.transcripts == run(tiny_corpus, *words).transcripts
+    assert found.transcripts == run(tiny_corpus, *overrides).transcripts
 
 
-def test_bench_holds_it_against_pytorch(cli, tiny_parakeet):
-    words = [OPENVINO, "audio_s=1", "iterations=2", "threads=1", "against=torch", "format=json"]
-    found = json.loads(cli("bench", *named(tiny_parakeet), *words).out)
+def test_bench_compares_it_with_pytorch(cli, tiny_parakeet):
+    overrides = [OPENVINO, "audio_s=1", "iterations=2", "threads=1", "against=torch", "format=json"]
+    found = json.loads(cli("bench", *named(tiny_parakeet), *overrides).out)
     assert (found["runtime"], found["within_tolerance"]) == ("openvino", True)
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
-    [("precision=fp16", "has no fp16"), ("device=cuda", "runs on the CPU")],
+    ("device", "precision", "message"),
+    [("auto", "fp16", "has no fp16"), ("cuda", None, "runs on the CPU")],
 )
-def test_what_it_cannot_do_is_refused(cli, words, message):
-    cli(OPENVINO, words).refused(message)
+def test_what_it_cannot_do_is_refused(device, precision, message):
+    with pytest.raises(UnsupportedError, match=message):
+        backend.OpenVinoBackend().select_device(device, precision)
 
 
 def offline(program):
@@ -125,6 +128,6 @@ def offline(program):
 @pytest.mark.slow
 def test_nothing_is_reported_over_the_network(tiny):
     assert offline("import openvino") == (9, ["stopped exec"])
-    words = [*tiny, OPENVINO, "precision=int8"]
-    program = f"import speecheval; print(speecheval.evaluate({words!r}).row['runtime'])"
+    overrides = [*tiny, OPENVINO, "precision=int8"]
+    program = f"import speecheval; print(speecheval.evaluate({overrides!r}).row['runtime'])"
     assert offline(program) == (0, ["openvino"])

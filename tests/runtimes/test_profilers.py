@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from speecheval.runtimes.profiling.operators import OperatorProfile, Span
+from speecheval.runtimes.profiling.operators import OperatorProfile, OperatorTime
 from tests.support.cli import read_rows
 from tests.support.graphs import bench_json, save_graph, save_vocoder
 
@@ -15,8 +15,12 @@ def events_in(folder):
 
 
 def test_operators_are_per_inference_and_say_where_they_ran():
-    spans = [Span("Conv", "CUDA", 2), Span("Conv", "CUDA", 4), Span("STFT", "CPU", 18, calls=4)]
-    assert OperatorProfile.of(spans, 2, "").text().splitlines()[2:] == [
+    times = [
+        OperatorTime("Conv", "CUDA", 2),
+        OperatorTime("Conv", "CUDA", 4),
+        OperatorTime("STFT", "CPU", 18, calls=4),
+    ]
+    assert OperatorProfile.of(times, 2, "").text().splitlines()[2:] == [
         "STFT        CPU               2  9.000    75.0%",
         "Conv        CUDA              1  3.000    25.0%",
         "CPU: 75.0% of the time, 2 of 3 calls",
@@ -25,8 +29,8 @@ def test_operators_are_per_inference_and_say_where_they_ran():
 
 
 def test_a_graph_is_profiled_as_it_is_and_in_a_pass_of_its_own(cli):
-    words = [f"model.path={save_vocoder()}", "dims.frames=50", "runtime.optimization=none"]
-    result = bench_json(cli, *words, "iterations=7", "profile=true")
+    overrides = [f"model.path={save_vocoder()}", "dims.frames=50", "runtime.optimization=none"]
+    result = bench_json(cli, *overrides, "iterations=7", "profile=true")
     calls = {each["operator"]: each["calls"] for each in result["operators"]}
     once = ["Transpose", "Unsqueeze", "Sin", "Add", "Tanh", "Flatten"]
     assert calls == {"MatMul": 2, **dict.fromkeys(once, 1)}

@@ -1,17 +1,17 @@
 """PyTorch on a CPU: its precisions, prepacked weights and the compiler."""
 
 import copy
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
 
 import speecheval
+from speecheval.errors import UnsupportedError
+from speecheval.runtimes.devices import tf32
 from speecheval.runtimes.prepack import prepack
+from speecheval.runtimes.pytorch import TorchBackend
 from tests.support import level_model
-from tests.support.cli import ROOT
 from tests.support.data import babble
 from tests.support.models import Upstream, save_wav2vec2
 from tests.support.networks import scorer
@@ -49,8 +49,9 @@ def test_a_half_precision_really_rounds_and_stays_near(tiny_model, precision):
 
 
 @pytest.mark.parametrize(("precision", "hint"), [("int8", "runtime=onnx"), ("tf32", "CUDA GPU")])
-def test_a_precision_that_torch_lacks_on_a_cpu_is_refused(cli, tiny, precision, hint):
-    cli(*tiny, f"precision={precision}").refused(hint)
+def test_a_precision_that_torch_lacks_on_a_cpu_is_refused(precision, hint):
+    with pytest.raises(UnsupportedError, match=hint):
+        TorchBackend().select_device("cpu", precision)
 
 
 def test_a_missing_compiler_is_named(cli, tiny, monkeypatch):
@@ -71,30 +72,47 @@ def test_a_missing_compiler_is_named(cli, tiny, monkeypatch):
     ],
 )
 def test_the_compiler_changes_no_transcript_and_is_named_in_the_row(tiny, model):
-    words = tiny if model == "parakeet" else [*level_model.as_module(), *tiny[2:]]
-    eager = speecheval.evaluate(words)
-    compiled = speecheval.evaluate([*words, "runtime.compile=true"])
+    overrides = tiny if model == "parakeet" else [*level_model.as_module(), *tiny[2:]]
+    eager = speecheval.evaluate(overrides)
+    compiled = speecheval.evaluate([*overrides, "runtime.compile=true"])
     assert compiled.transcripts == eager.transcripts
     assert (eager.row["provider"], compiled.row["provider"]) == (None, "inductor")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "setting",
-    ["torch.backends.fp32_precision = 'tf32'", "torch.set_float32_matmul_precision('medium')"],
-)
-def test_the_callers_tf32_switches_are_overruled_and_given_back(setting):
-    program = f"""
-import torch
-from speecheval.runtimes.devices import tf32
-b = torch.backends
-def read():
-    return [each.fp32_precision for each in (b.cuda.matmul, b.cudnn.conv, b.mkldnn.matmul)]
-{setting}
-before = read()
-with tf32(False):
-    assert read()[:2] == ["ieee", "ieee"] and not b.cuda.matmul.allow_tf32
-assert read() == before
-assert "medium" not in {setting!r} or torch.get_float32_matmul_precision() == "medium"
-"""
-    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
+@pytest.fixture
+def torch_precision_restored():
+    backends = torch.backends
+    switches = [
+        backends,
+        backends.cuda.matmul,
+        backends.cudnn.conv,
+        backends.cudnn.rnn,
+        backends.mkldnn.matmul,
+    ]
+    before = [each.fp32_precision for each in switches]
+    yield
+    torch.set_float32_matmul_precision("highest")
+    for each, value in zip(switches, before, strict=True):
+        each.fp32_precision = value
+
+
+@pytest.mark.usefixtures("torch_precision_restored")
+@pytest.mark.parametrize("api", ["fp32_precision", "set_float32_matmul_precision"])
+def test_the_callers_tf32_switches_are_overruled_and_restored(api):
+    backends = torch.backends
+
+    def read():
+        switches = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul)
+        return [each.fp32_precision for each in switches]
+
+    if api == "fp32_precision":
+        backends.fp32_precision = "tf32"
+    else:
+        torch.set_float32_matmul_precision("medium")
+    before = read()
+    with tf32(False):
+        assert read()[:2] == ["ieee", "ieee"]
+        assert not backends.cuda.matmul.allow_tf32
+    assert read() == before
+    if api == "set_float32_matmul_precision":
+        assert torch.get_float32_matmul_precision() == "medium"

@@ -23,9 +23,22 @@ BENCHMARK = ROOT / "scripts/benchmarks/gpu.py"
 CHECK = runpy.run_path(str(ROOT / "scripts/gpu_check.py"))
 TOY = ["--tiny", "--utterances", "5", "--repeats", "1"]
 ABSENT = (
-    "hydra", "omegaconf", "jiwer", "rapidfuzz", "msgspec", "tabulate", "whisper_normalizer",
-    "torchaudio", "librosa", "soundfile", "soxr", "av", "nemo", "silero_vad", "peft",
-)  # fmt: skip
+    "hydra",
+    "omegaconf",
+    "jiwer",
+    "rapidfuzz",
+    "msgspec",
+    "tabulate",
+    "whisper_normalizer",
+    "torchaudio",
+    "librosa",
+    "soundfile",
+    "soxr",
+    "av",
+    "nemo",
+    "silero_vad",
+    "peft",
+)
 
 
 @pytest.fixture
@@ -161,12 +174,15 @@ def check(steps, seconds=60):
         ([step("passed", "passed")], 0, "**Passed.** Tests: 2 passed."),
         ([step("passed", "skipped", "skipped")], 3, "**Incomplete.** Tests: 1 passed, 2 skipped."),
         ([step("failed", "skipped")], 1, "**FAILED.** Tests: 1 failed, 1 skipped."),
-        ([step("passed", None, then="os._exit(9)"), step()], 1,
-         "**FAILED.** Tests: 1 passed, 1 not reached. Steps: 1 passed, 1 failed."),
+        (
+            [step("passed", None, then="os._exit(9)"), step()],
+            1,
+            "**FAILED.** Tests: 1 passed, 1 not reached. Steps: 1 passed, 1 failed.",
+        ),
         ([step()], 2, ""),
     ],
     ids=["all", "skips", "a failure", "a crash", "nothing chosen"],
-)  # fmt: skip
+)
 def test_only_a_check_in_which_everything_ran_is_a_pass(steps, status, start):
     found = check(steps)
     assert (found[0], found[1][: len(start) or None]) == (status, start)

@@ -49,9 +49,14 @@ def write_qdq(path, zero_point=0):
     }"""
     weights = normal(80, 32)
     return write_graph(
-        path, text, w=weights, w_scale=np.abs(weights).max(0) / 127, w_zero=np.zeros(32, "int8"),
-        x_scale=np.float32(0.03), x_zero=np.int8(zero_point),
-    )  # fmt: skip
+        path,
+        text,
+        w=weights,
+        w_scale=np.abs(weights).max(0) / 127,
+        w_zero=np.zeros(32, "int8"),
+        x_scale=np.float32(0.03),
+        x_zero=np.int8(zero_point),
+    )
 
 
 def bare_model(graph, tokens=32):

@@ -1,4 +1,4 @@
-"""Where the gpu suite and the GPU benchmark tell `scripts/gpu` of each result, as they get it."""
+"""The log through which the GPU tests and the GPU benchmark report results to `scripts/gpu`."""
 
 import json
 import os

@@ -77,9 +77,14 @@ def mel_filters_of_transformers():
 
     def filters(config):
         bank = mel_filter_bank(
-            config.n_fft // 2 + 1, config.n_mels, config.f_min, config.top_hz, config.sample_rate,
-            norm="slaney", mel_scale="slaney",
-        )  # fmt: skip
+            config.n_fft // 2 + 1,
+            config.n_mels,
+            config.f_min,
+            config.top_hz,
+            config.sample_rate,
+            norm="slaney",
+            mel_scale="slaney",
+        )
         return torch.from_numpy(bank.T.astype("float32")).contiguous()
 
     return mock.patch("speecheval.features.front_end._mel_filters", filters)

@@ -1,4 +1,4 @@
-"""`runtime=openvino`: compile a graph for the CPU, in the precision asked for and no other."""
+"""`runtime=openvino`: compile an ONNX graph for the CPU, and verify the precision it runs in."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -19,14 +19,14 @@ from speecheval.runtimes.devices import Device, open_device
 from speecheval.runtimes.openvino.library import import_openvino
 from speecheval.runtimes.openvino.runtime import OpenVinoRuntime, last_line
 
-_HINTS = {"fp32": "f32", "bf16": "bf16"}
-_LABELS = {"f32": "fp32", "bf16": "bf16", "f16": "fp16", "u8": "int8", "i8": "int8"}
-_WITH_WEIGHTS = ("FullyConnected", "Convolution", "Deconvolution", "MatMul")
+_OPENVINO_TYPES = {"fp32": "f32", "bf16": "bf16"}
+_PRECISIONS = {"f32": "fp32", "bf16": "bf16", "f16": "fp16", "u8": "int8", "i8": "int8"}
+_LAYERS_WITH_WEIGHTS = ("FullyConnected", "Convolution", "Deconvolution")
 
 
 @dataclass(frozen=True)
 class OpenVinoBackend:
-    """`float_precision` is that of the layers outside int8."""
+    """OpenVINO's settings. In an int8 graph, unquantised layers run in `float_precision`."""
 
     float_precision: Literal["fp32", "bf16"] = "fp32"
 
@@ -42,19 +42,20 @@ class OpenVinoBackend:
             raise UnsupportedError(f"runtime=openvino has no {precision}. Use fp32, bf16 or int8.")
         device = open_device("cpu" if request == "auto" else request)
         import_openvino()
-        if self._floats(precision or "int8") == "bf16" and not has_bf16():
+        # With no precision given, the graph may turn out to be int8.
+        if self._float_precision(precision or "int8") == "bf16" and not has_bf16():
             raise UnsupportedError(
-                "OpenVINO needs an x86 CPU with AVX-512 BF16 or AMX for bf16, and would compute it "
-                "in another type on this one. Use fp32."
+                "OpenVINO needs an x86 CPU with AVX-512 BF16 or AMX for bf16. On this CPU it would "
+                "compute in another precision. Use fp32."
             )
         return device
 
     def build(self, network: Network, target: Target) -> Graph:
-        """bf16 is a way to run an fp32 graph."""
+        """Return the graph to compile. For bf16 it is the fp32 graph, which OpenVINO converts."""
         precision = target.precision or network.graph().precision
         if precision == "fp16":
             raise UnsupportedError(
-                f"{network.graph().path} holds fp16, which OpenVINO would compute in another type. "
+                f"{network.graph().path} is an fp16 graph, and OpenVINO cannot compute in fp16. "
                 "Start from the fp32 graph."
             )
         stored = "fp32" if precision == "bf16" else precision
@@ -71,27 +72,34 @@ class OpenVinoBackend:
         precision = target.precision or graph.precision
         if self.float_precision != "fp32" and precision != "int8" and not target.step:
             log.warning("runtime.float_precision is used only with precision=int8.")
-        floats = self._floats(precision)
+        floats = self._float_precision(precision)
         compile_model = partial(_compile, graph, floats, target.threads)
-        compiled = compile_model(False)
-        layers = _layer_types(compiled)
-        ran = _require_precision(layers, graph, precision, is_step=bool(target.step))
+        compiled = compile_model(profiling=False)
+        layers = _count_layer_precisions(compiled)
+        actual = _actual_precision(layers, graph, precision, is_step=bool(target.step))
         by_count = sum(layers.values(), Counter[str]()).most_common()
         floats = next((name for name, _ in by_count if name != "int8"), floats)
         label = RuntimeLabel(
-            self.version(), ran, "CPU", graph.quantization, None, floats if ran == "int8" else None
+            runtime_version=self.version(),
+            precision=actual,
+            provider="CPU",
+            quantization=graph.quantization,
+            float_precision=floats if actual == "int8" else None,
         )
-        return OpenVinoRuntime(compiled, partial(compile_model, True), graph, label)
+        compile_profiled = partial(compile_model, profiling=True)
+        return OpenVinoRuntime(compiled, graph, label, compile_profiled=compile_profiled)
 
     def save_native(self, graph: Graph, path: Path) -> None:
-        """Write OpenVINO's own format, `.xml` and `.bin`, with its weights left as they are."""
-        import_openvino().save_model(_read(graph), path.with_suffix(".xml"), compress_to_fp16=False)
+        """Save the graph as OpenVINO's `.xml` and `.bin`, without compressing its weights."""
+        path = path.with_suffix(".xml")
+        import_openvino().save_model(_read(graph), path, compress_to_fp16=False)
         log.info(
-            "Compile %s with INFERENCE_PRECISION_HINT=%s, which the file cannot hold.",
-            path.with_suffix(".xml").name, _HINTS[self._floats(graph.precision)],
-        )  # fmt: skip
+            "Compile %s with INFERENCE_PRECISION_HINT=%s. The file cannot store this setting.",
+            path.name,
+            _OPENVINO_TYPES[self._float_precision(graph.precision)],
+        )
 
-    def _floats(self, precision: str) -> str:
+    def _float_precision(self, precision: str) -> str:
         return self.float_precision if precision == "int8" else precision
 
 
@@ -106,12 +114,12 @@ def _read(graph: Graph) -> Any:
         raise _refusal(graph, error) from error
 
 
-def _compile(graph: Graph, floats: str, threads: int, profiling: bool) -> Any:
-    """Left to itself, OpenVINO takes bf16 where it can, and quantises activations and caches."""
+def _compile(graph: Graph, floats: str, threads: int, *, profiling: bool) -> Any:
+    # By default OpenVINO uses bf16 where the CPU has it, and quantises activations and caches.
     settings = {
-        "INFERENCE_PRECISION_HINT": _HINTS[floats],
+        "INFERENCE_PRECISION_HINT": _OPENVINO_TYPES[floats],
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-        "KV_CACHE_PRECISION": _HINTS[floats],
+        "KV_CACHE_PRECISION": _OPENVINO_TYPES[floats],
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,
@@ -131,30 +139,31 @@ def _refusal(graph: Graph, error: Exception) -> UnsupportedError:
     )
 
 
-def _layer_types(compiled: Any) -> dict[str, Counter[str]]:
-    """Read off the compiled model what its matmuls and convolutions run in."""
-    found: dict[str, Counter[str]] = {kind: Counter() for kind in _WITH_WEIGHTS}
+def _count_layer_precisions(compiled: Any) -> dict[str, Counter[str]]:
+    """Count the compiled model's matmuls and convolutions, by layer type and then by precision."""
+    found = {kind: Counter[str]() for kind in (*_LAYERS_WITH_WEIGHTS, "MatMul")}
     for layer in (each.get_rt_info() for each in compiled.get_runtime_model().get_ops()):
         if (kind := layer["layerType"].astype(str)) in found:
-            own = layer["runtimePrecision"].astype(str)
-            found[kind][_LABELS.get(own, own)] += 1
+            dtype = layer["runtimePrecision"].astype(str)
+            found[kind][_PRECISIONS.get(dtype, dtype)] += 1
     return found
 
 
-def _require_precision(
+def _actual_precision(
     found: Mapping[str, Counter[str]], graph: Graph, wanted: str, *, is_step: bool
 ) -> str:
-    """A decoder's network that is mostly in another type is listed so. An encoder is refused."""
-    # Attention's matmuls have no weights, and stay in floats. So do convolutions in our int8.
-    counts = sum((found[kind] for kind in _WITH_WEIGHTS[:-1]), Counter()) or found["MatMul"]
+    """Return the precision that most layers run in. Refuse an encoder if it is not `wanted`."""
+    # MatMul layers are attention's, which stay in floats. They count only if there is no other.
+    counts = sum((found[kind] for kind in _LAYERS_WITH_WEIGHTS), Counter()) or found["MatMul"]
+    # speecheval's int8 leaves convolutions in floats, so int8 linear layers alone are enough.
     judged = [counts, found["FullyConnected"]] if wanted == "int8" else [counts]
     if not counts or any(2 * each[wanted] > each.total() for each in judged):
         return wanted
     del counts[wanted]
-    ran = counts.most_common(1)[0][0]
-    if not is_step:
-        raise UnsupportedError(
-            f"OpenVINO would run most of {graph.path} in {ran}, so {wanted} would be false. "
-            + ("It fuses only Q/DQ nodes: start from the fp32 graph." * (wanted == "int8"))
-        )
-    return ran
+    actual = counts.most_common(1)[0][0]
+    if is_step:
+        return actual
+    message = f"OpenVINO would run most of {graph.path} in {actual}, and not in {wanted}."
+    if wanted == "int8":
+        message += " It runs only Q/DQ graphs in int8. Start from the fp32 graph."
+    raise UnsupportedError(message)

@@ -1,4 +1,4 @@
-"""A compiled model, which reads torch's memory and writes to its own."""
+"""Run a model that OpenVINO has compiled. Inputs and outputs are shared, and never copied."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -15,19 +15,24 @@ from speecheval.tensors import Profile, Shape
 
 
 class OpenVinoRuntime:
-    """`compile_profiled` compiles the same again, with a timer on each layer."""
+    """A compiled model. `compile_profiled` compiles it again with OpenVINO's profiler on."""
 
     compiles = True
 
     def __init__(
-        self, compiled: Any, compile_profiled: Callable[[], Any], graph: Graph, label: RuntimeLabel
+        self,
+        compiled: Any,
+        graph: Graph,
+        label: RuntimeLabel,
+        *,
+        compile_profiled: Callable[[], Any],
     ) -> None:
         self.label, self.inputs, self.outputs = label, graph.inputs, graph.outputs
         self.profiles: Sequence[Profile] = ()
         self._request = compiled.create_infer_request()
-        self._compile_profiled: Callable[[], Any] | None = compile_profiled
+        self._compile_profiled, self._profiled_calls = compile_profiled, 0
         self._tensor = import_openvino().Tensor
-        # An input that nothing reads may be dropped.
+        # OpenVINO may drop an input that no node reads.
         taken = {name for port in compiled.inputs for name in port.names}
         self._names = [spec.name for spec in graph.inputs if spec.name in taken]
 
@@ -51,21 +56,21 @@ class OpenVinoRuntime:
     def kernel_times(self, batches: Sequence[Mapping[str, Tensor]]) -> list[tuple[str, str, float]]:
         """Return the operator, the kernel and the milliseconds of each layer in each batch.
 
-        OpenVINO gives a running mean over all inferences, so each is worked out from two means.
+        OpenVINO reports only each layer's mean time over all calls so far. One call's time is
+        therefore the growth of mean x calls. An extra first call gives the starting totals.
         """
-        if self._compile_profiled:
+        if not self._profiled_calls:
             self.close()
             self._request = self._compile_profiled().create_infer_request()
-            self._compile_profiled, self._profiled = None, 0
         found, totals = [], dict[str, float]()
         for index, inputs in enumerate([batches[0], *batches]):
             self(inputs)
-            self._profiled += 1
+            self._profiled_calls += 1
             for layer in self._request.profiling_info:
-                total = layer.real_time.total_seconds() * 1000 * self._profiled
+                total = layer.real_time.total_seconds() * 1000 * self._profiled_calls
                 if index and layer.status == layer.Status.EXECUTED:
-                    own = max(0.0, total - totals[layer.node_name])
-                    found.append((layer.node_type, layer.exec_type, own))
+                    call_ms = max(0.0, total - totals[layer.node_name])
+                    found.append((layer.node_type, layer.exec_type, call_ms))
                 totals[layer.node_name] = total
         return found
 
@@ -73,11 +78,11 @@ class OpenVinoRuntime:
         return None
 
     def close(self) -> None:
-        vars(self).pop("_request", None)
+        self._request = None
 
 
 def last_line(error: Exception) -> str:
-    """OpenVINO puts the cause after a trail of its own source files."""
+    """Return the cause of an OpenVINO error, which comes after a list of its source files."""
     lines = [line.strip() for line in str(error).splitlines()]
     causes = [line for line in lines if line.startswith("-- No conversion rule")] or [
         line for line in lines if line and not line.startswith(("Exception from", "Check '"))

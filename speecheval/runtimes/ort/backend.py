@@ -14,7 +14,13 @@ from speecheval.export.network import ExportedNetwork, Network, TorchNetwork
 from speecheval.export.precision import network_in_precision
 from speecheval.export.shapes import limit_profiles
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
-from speecheval.runtimes.devices import Device, gpu_count, gpu_fault, open_device
+from speecheval.runtimes.devices import (
+    Device,
+    gpu_count,
+    gpu_fault,
+    open_device,
+    require_ampere_for,
+)
 from speecheval.runtimes.ort.providers import (
     CPU,
     CUDA,
@@ -23,7 +29,7 @@ from speecheval.runtimes.ort.providers import (
     TENSORRT,
     configure_providers,
     envelope,
-    require_honest_options,
+    refuse_reserved_options,
     require_installed,
     require_precision,
     resolve_provider,
@@ -32,7 +38,6 @@ from speecheval.runtimes.ort.providers import (
 from speecheval.runtimes.ort.runtime import OrtRuntime
 from speecheval.runtimes.ort.session import SessionSettings, open_session, run_options
 from speecheval.runtimes.ort.trial import require_loadable
-from speecheval.runtimes.pytorch import require_arithmetic
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,10 @@ class OrtBackend(SessionSettings):
         provider = resolve_provider(self.provider, request)
         require_installed(provider)
         require_precision(provider, precision)
-        require_honest_options(self.provider_options, on_cuda=provider in (CUDA, TENSORRT))
+        refuse_reserved_options(self.provider_options, on_cuda=provider in (CUDA, TENSORRT))
         if provider in (CUDA, TENSORRT):
             device = open_device(request, gpu_needed_by=provider)
-            require_arithmetic(device, precision)
+            require_ampere_for(precision, device)
             require_loadable(provider, device)
             return device
         if request.startswith("cuda"):
@@ -64,15 +69,15 @@ class OrtBackend(SessionSettings):
         if provider != CPU:
             require_loadable(provider, device, self.provider_options)
         if short_name(provider) not in ON_THE_CPU:
-            # Tensors stay on the host, and the provider alone knows where it computes.
+            # The tensors stay on the host, but the provider may compute on an accelerator.
             device.label, device.name = short_name(provider), f"{provider}'s device"
         return device
 
     def build(self, network: Network, target: Target) -> tuple[Graph, SessionSettings]:
-        """Return the graph to load, made now or found in the cache, and how to load it."""
+        """Return the graph to load and its session settings. Conversions are cached."""
         provider = resolve_provider(self.provider, target.device.label)
         source = network.graph()
-        precision = _as_run(target.precision or source.precision, provider, target)
+        precision = _actual_precision(target.precision or source.precision, provider, target)
         require_precision(provider, precision)
         is_optimized = isinstance(network, ExportedNetwork) and network.is_optimized
         barely_optimized = self.optimization in ("basic", "none") and not is_optimized
@@ -87,7 +92,7 @@ class OrtBackend(SessionSettings):
                 f"Under runtime.optimization={self.optimization}, Q/DQ nodes are not fused and "
                 "every matmul runs in fp32. Use extended or all."
             )
-        # A user's own graph runs as it is, and so does a stock one.
+        # The user's own graphs and stock implementations are not rewritten for the CPU.
         is_tuned = isinstance(network, TorchNetwork) and network.implementation == "tuned"
         if provider == CPU and is_tuned and self.optimization == "all":
             return optimized_for_cpu(graph), replace(self, optimization="none")
@@ -101,18 +106,27 @@ class OrtBackend(SessionSettings):
         each_run = run_options(self, target.device)
         provider = resolve_provider(self.provider, target.device.label)
         graph, settings = self.build(network, target)
-        precision = _as_run(target.precision or graph.precision, provider, target)
+        precision = _actual_precision(target.precision or graph.precision, provider, target)
         profiles = []
         if provider == TENSORRT:
             profiles = limit_profiles(graph, [envelope(target.profiles)], target.profiles[-1:])
             target = replace(target, profiles=profiles)
-        providers = configure_providers(provider, graph, precision, target, self.provider_options)
-        load = partial(open_session, graph, providers, target.threads, settings)
-        floats = "fp32" if precision == "int8" and provider == CPU else None
-        label = RuntimeLabel(ort.__version__, precision, provider, graph.quantization, None, floats)
-        return OrtRuntime(load, each_run, graph, target.device, label, profiles)
+        providers = configure_providers(
+            provider, graph, target, precision=precision, options=self.provider_options
+        )
+        label = RuntimeLabel(
+            runtime_version=ort.__version__,
+            precision=precision,
+            provider=provider,
+            quantization=graph.quantization,
+            float_precision="fp32" if precision == "int8" and provider == CPU else None,
+        )
+        load = partial(open_session, graph, providers, settings, threads=target.threads)
+        return OrtRuntime(
+            load, graph, label, options=each_run, device=target.device, profiles=profiles
+        )
 
 
-def _as_run(precision: str, provider: str, target: Target) -> str:
-    """A decoder's network that had to stay in fp32 gets TF32 from the TensorRT provider."""
+def _actual_precision(precision: str, provider: str, target: Target) -> str:
+    """Return the precision that runs. The TensorRT provider runs an fp32 decoder in TF32."""
     return "tf32" if target.step and (provider, precision) == (TENSORRT, "fp32") else precision

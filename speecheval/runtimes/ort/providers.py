@@ -13,20 +13,21 @@ from speecheval.io.cache import cache_directory
 from speecheval.io.files import compute_digest
 from speecheval.runtimes.base import Target
 from speecheval.runtimes.devices import CudaDevice, gpu_count, gpu_fault
-from speecheval.tensors import Profile
+from speecheval.tensors import Profile, ShapeRange
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 GPU_HINT = (
     "In a clone, run `scripts/setup gpu`. "
     "Elsewhere, run: pip uninstall -y onnxruntime && pip install onnxruntime-gpu"
 )
-_SHORT_NAMES = {"trt": "tensorrt"}
-# Options that a column of the results stands for, and the key that sets each.
-_OURS = {
+# Provider options that would change the device or the precision, by the key to use instead.
+_RESERVED = {
     "device=": r"^device(_type)?$|dla_enable|backend_(path|type)|compute_?units|load_config",
     "precision=": r"precision|tf32|(b?fp?16|int8|fp8)_enable|(enable|use|allow)_\w*(b?fp?16|int8)",
 }
-_OURS_ON_CUDA = r"|^device_id$|user_compute_stream"
+_RESERVED_ON_CUDA = _RESERVED | {
+    "device=": _RESERVED["device="] + r"|^device_id$|user_compute_stream"
+}
 ON_THE_CPU = ("cpu", "xnnpack", "dnnl", "acl")
 
 Providers = list[tuple[str, dict[str, Any]]]
@@ -34,11 +35,11 @@ Providers = list[tuple[str, dict[str, Any]]]
 
 def short_name(provider: str) -> str:
     name = provider.lower().removesuffix("executionprovider")
-    return _SHORT_NAMES.get(name, name)
+    return "tensorrt" if name == "trt" else name
 
 
 def resolve_provider(asked: str | None, device: str) -> str:
-    """Return the full name of the provider that was asked for, or else of the device's."""
+    """Return the full name of the requested provider. By default, the device decides."""
     if asked is None:
         may_use_gpu = device == "auto" and CUDA in ort.get_available_providers()
         found_gpu = may_use_gpu and gpu_count() and not gpu_fault()
@@ -46,7 +47,7 @@ def resolve_provider(asked: str | None, device: str) -> str:
     known = {short_name(name): name for name in ort.get_all_providers()}
     if short_name(asked) not in known:
         raise RequestError(
-            f"runtime.provider={asked} is no execution provider. "
+            f"runtime.provider={asked} is not an execution provider. "
             + suggestion(short_name(asked), known)
         )
     return str(known[short_name(asked)])
@@ -78,37 +79,33 @@ def require_precision(provider: str, precision: str | None) -> None:
         )
     if precision == "fp32" and provider == TENSORRT:
         raise UnsupportedError(
-            "ONNX Runtime's TensorRT provider has no switch for TF32, so fp32 would be a false "
+            "ONNX Runtime's TensorRT provider cannot turn TF32 off, so fp32 would be a false "
             "label. Use precision=tf32 or fp16, or runtime=trt."
         )
 
 
-def require_honest_options(options: Mapping[str, Any], *, on_cuda: bool) -> None:
-    """Refuse any provider's option that would move the work to another device or precision."""
-    for key, pattern in (_OURS | {"device=": _OURS["device="] + _OURS_ON_CUDA * on_cuda}).items():
+def refuse_reserved_options(options: Mapping[str, Any], *, on_cuda: bool) -> None:
+    """Refuse provider options that would move the work to another device or precision."""
+    for key, pattern in (_RESERVED_ON_CUDA if on_cuda else _RESERVED).items():
         if taken := [name for name in options if re.search(pattern, name, re.IGNORECASE)]:
             raise RequestError(
-                f"runtime.provider_options.{taken[0]} would make the row say what did not run. "
-                f"It follows from {key}."
+                f"runtime.provider_options.{taken[0]} cannot be set, since the result would then "
+                f"be labelled with the wrong {key.rstrip('=')}. Use {key} instead."
             )
 
 
 def configure_providers(
-    provider: str,
-    graph: Graph,
-    precision: str,
-    target: Target,
-    options: Mapping[str, Any] | None = None,
+    provider: str, graph: Graph, target: Target, *, precision: str, options: Mapping[str, Any]
 ) -> Providers:
-    """Return the provider with its options, and then any that may take the nodes it leaves.
+    """Return the provider with its options, followed by any fallback for nodes it cannot run.
 
-    ONNX Runtime passes each value through `str`. The TensorRT provider's switches then take
-    True and False but not 1 and 0; the CUDA provider's take 1 and 0.
+    ONNX Runtime converts each option to a string. The TensorRT provider parses only `True` and
+    `False` as booleans, and the CUDA provider parses `1` and `0`.
     """
-    device, options = target.device, expand_paths(options or {})
+    device, options = target.device, expand_paths(options)
     if not isinstance(device, CudaDevice):
         return [(provider, options)]
-    # On torch's stream, the provider's work is ordered with the stages around it, and timed.
+    # Sharing torch's stream orders the provider's work with the other stages, and times it.
     shared = {"device_id": device.index, "user_compute_stream": str(device.stream_handle)}
     # The default, exhaustive search runs again for every new length.
     cuda = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": int(precision == "tf32")}
@@ -127,12 +124,12 @@ def configure_providers(
 
 
 def expand_paths(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Expand `~`, which a provider would take for the name of a folder."""
+    """Expand `~` in the options' values, since providers do not."""
     return {k: os.path.expanduser(v) if isinstance(v, str) else v for k, v in options.items()}
 
 
 def _bounds(graph: Graph, profiles: Sequence[Profile]) -> dict[str, str]:
-    """Without bounds, the TensorRT provider would build again in the middle of the run."""
+    """Return the TensorRT provider's shape options, which keep it from rebuilding mid-run."""
     if not (names := [spec.name for spec in graph.inputs if not spec.is_static]):
         return {}
     ranges = envelope(profiles)
@@ -145,9 +142,9 @@ def _bounds(graph: Graph, profiles: Sequence[Profile]) -> dict[str, str]:
 
 
 def envelope(profiles: Sequence[Profile]) -> Profile:
-    """Return one profile that holds all of these, tuned for the middle one."""
+    """Return one profile that covers all of these, with the optimal shape of the middle one."""
     return {
-        name: type(shapes)(
+        name: ShapeRange(
             tuple(map(min, zip(*(profile[name].min for profile in profiles), strict=True))),
             shapes.opt,
             tuple(map(max, zip(*(profile[name].max for profile in profiles), strict=True))),

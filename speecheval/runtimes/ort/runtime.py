@@ -1,4 +1,4 @@
-"""A loaded session. On a GPU it runs through IOBinding, so that tensors stay on the device."""
+"""Run an ONNX Runtime session. On a GPU it uses IOBinding, so that tensors stay on the device."""
 
 import json
 import tempfile
@@ -20,21 +20,22 @@ from speecheval.tensors import Profile, Shape
 
 
 class OrtRuntime:
-    """`load` makes the session, which writes a profile if it is given a path for one."""
+    """A loaded session. `load()` creates it, and `load(trace=PATH)` creates it with profiling."""
 
     def __init__(
         self,
-        load: Callable[[Path | None], ort.InferenceSession],
-        options: ort.RunOptions,
+        load: Callable[..., ort.InferenceSession],
         graph: Graph,
-        device: Device,
         label: RuntimeLabel,
+        *,
+        options: ort.RunOptions,
+        device: Device,
         profiles: Sequence[Profile],
     ) -> None:
         self.label, self.profiles = label, profiles
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self._load, self._options, self._device = load, options, device
-        self._session = load(None)
+        self._session = load()
         self._names = [spec.name for spec in graph.outputs]
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
@@ -42,16 +43,16 @@ class OrtRuntime:
         return call.outputs(call.run())
 
     def prepare(self, inputs: Mapping[str, Tensor]) -> Call:
-        return self._bound(inputs) if self._device.is_gpu else self._fed(inputs)
+        return self._bound_call(inputs) if self._device.is_gpu else self._plain_call(inputs)
 
     def trace(self, batches: Sequence[Mapping[str, Tensor]]) -> list[dict[str, Any]]:
         """Run each batch under ONNX Runtime's profiler, and return its trace events.
 
-        A session can be profiled only from its birth, so a new one takes this one's place.
+        Profiling can be turned on only when a session is created, so this replaces the session.
         """
         with tempfile.TemporaryDirectory() as folder:
             self.close()
-            self._session = self._load(Path(folder, "trace"))
+            self._session = self._load(trace=Path(folder, "trace"))
             try:
                 for inputs in batches:
                     self(inputs)
@@ -63,9 +64,9 @@ class OrtRuntime:
         return None
 
     def close(self) -> None:
-        vars(self).pop("_session", None)
+        self._session = None
 
-    def _fed(self, inputs: Mapping[str, Tensor]) -> Call:
+    def _plain_call(self, inputs: Mapping[str, Tensor]) -> Call:
         feed = {spec.name: inputs[spec.name].numpy() for spec in self.inputs}
 
         def run() -> Any:
@@ -75,7 +76,7 @@ class OrtRuntime:
                 raise _failure(error) from error
 
         def outputs(values: Sequence[Any]) -> dict[str, Tensor]:
-            # A graph may also give text, sequences and maps, which are no tensors.
+            # Outputs that are strings, sequences or maps are left out.
             return {
                 name: torch.from_numpy(value)
                 for name, value in zip(self._names, values, strict=True)
@@ -84,9 +85,9 @@ class OrtRuntime:
 
         return Call(run, outputs)
 
-    def _bound(self, inputs: Mapping[str, Tensor]) -> Call:
+    def _bound_call(self, inputs: Mapping[str, Tensor]) -> Call:
         place = (self._device.place.type, self._device.place.index or 0)
-        # A binding keeps its outputs' shapes, so each call takes a new one.
+        # A binding keeps the shapes of its first outputs, so each call needs a new binding.
         binding = self._session.io_binding()
         held = {spec.name: inputs[spec.name].contiguous() for spec in self.inputs}
         try:
@@ -103,7 +104,7 @@ class OrtRuntime:
                 self._session.run_with_iobinding(binding, self._options)
             except Exception as error:
                 raise _failure(error) from error
-            return held  # The binding has only their addresses.
+            return held  # Keep the inputs alive, since the binding has only their addresses.
 
         def outputs(_: Any) -> dict[str, Tensor]:
             return dict(zip(self._names, map(from_dlpack, binding.get_outputs()), strict=True))

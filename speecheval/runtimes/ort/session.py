@@ -1,4 +1,4 @@
-"""ONNX Runtime's settings, and a session that is known to run on the provider asked for."""
+"""Create an ONNX Runtime session, and verify that it runs on the requested provider."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,10 +25,10 @@ _FATAL_ONLY = 4  # Errors come back as exceptions.
 
 @dataclass(frozen=True)
 class SessionSettings:
-    """Two defaults are not ONNX Runtime's own.
+    """The session options under `runtime.`. Two defaults differ from ONNX Runtime's.
 
-    Threads left spinning after a run would slow the next stage, which would get the blame. And a
-    memory pattern is planned anew for every shape, and holds memory for each.
+    `spinning` stops after each run, since spinning threads would slow the pipeline's next stage.
+    `memory_pattern` is off, since it plans and keeps memory for every new input shape.
     """
 
     inter_threads: int | None = None
@@ -49,7 +49,7 @@ def session_options(settings: SessionSettings, threads: int) -> ort.SessionOptio
     options.intra_op_num_threads = threads
     if settings.execution == "parallel":
         options.execution_mode = ort.ExecutionMode.ORT_PARALLEL
-        # Left to itself it would count the host's cores, whatever this process may use.
+        # ONNX Runtime's default counts all the host's cores, even those this process may not use.
         options.inter_op_num_threads = settings.inter_threads or threads
     options.graph_optimization_level = _LEVELS[settings.optimization]
     options.enable_cpu_mem_arena = settings.arena
@@ -66,7 +66,9 @@ def run_options(settings: SessionSettings, device: Device) -> ort.RunOptions:
     options = ort.RunOptions()
     options.log_severity_level = _FATAL_ONLY
     if settings.shrink_arena:
-        arenas = ["cpu:0"] * settings.arena + [f"gpu:{device.place.index or 0}"] * device.is_gpu
+        arenas = ["cpu:0"] if settings.arena else []
+        if device.is_gpu:
+            arenas.append(f"gpu:{device.place.index or 0}")
         if not arenas:
             raise RequestError("runtime.shrink_arena=true needs runtime.arena=true on a CPU.")
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", ";".join(arenas))
@@ -74,17 +76,23 @@ def run_options(settings: SessionSettings, device: Device) -> ort.RunOptions:
 
 
 def open_session(
-    graph: Graph, providers: Providers, threads: int, settings: SessionSettings, trace: Path | None
+    graph: Graph,
+    providers: Providers,
+    settings: SessionSettings,
+    *,
+    threads: int,
+    trace: Path | None = None,
 ) -> ort.InferenceSession:
     options = session_options(settings, threads)
     if trace:
         options.enable_profiling, options.profile_file_prefix = True, str(trace)
     if can_saturate(graph):
-        # This would halve the speed of a CPU that has no need of it.
+        # This option prevents int8 saturation but halves the speed, so it is set only if needed.
         options.add_session_config_entry("session.x64quantprecision", "1")
-    if providers[0][0] != CPU:
+    provider, provider_options = providers[0]
+    if provider != CPU:
         return _provider_session(graph, providers, options)
-    if names := list(providers[0][1]):
+    if names := list(provider_options):
         raise RequestError(
             f"{CPU} takes no options. Leave out runtime.provider_options.{names[0]}."
         )
@@ -96,7 +104,7 @@ def open_session(
 def _provider_session(
     graph: Graph, providers: Providers, options: ort.SessionOptions
 ) -> ort.InferenceSession:
-    """A provider that cannot load only warns, and leaves a session that runs on the CPU."""
+    """Create a session on a provider. Raise where ONNX Runtime would fall back to the CPU."""
     wanted = providers[0][0]
     options.log_severity_level = 3
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -113,6 +121,6 @@ def _provider_session(
         )
     if all(part.ep_name != wanted for part in session.get_provider_graph_assignment_info()):
         raise UnsupportedError(
-            f"{wanted} took no node of {graph.path}, so all of it would run elsewhere."
+            f"{wanted} took no node of {graph.path}, so another provider would run all of it."
         )
     return session

@@ -1,6 +1,6 @@
 """Find out whether a provider loads, before a model is exported for it.
 
-ONNX Runtime lists every provider that it was built with, whether or not its libraries are here.
+ONNX Runtime lists every provider that it was built with, even one whose libraries are missing.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from speecheval.runtimes.devices import CudaDevice, Device
 from speecheval.runtimes.ort.providers import CUDA, GPU_HINT, TENSORRT, expand_paths
 
 _STDERR = 2
+_MISSING_LIBRARY = re.compile(rb"Failed to load library \S+ with error: ([^\n\x1b]*)")
 _HINTS = {
     CUDA: f"It needs the CUDA and cuDNN that it was built for. {GPU_HINT}",
     TENSORRT: "It needs TensorRT 10, and cannot use 11. In a clone, run `scripts/setup gpu`. "
@@ -30,7 +31,7 @@ def require_loadable(
     provider: str, device: Device, options: Mapping[str, Any] | None = None
 ) -> None:
     if provider == TENSORRT:
-        # pip puts TensorRT's libraries where the provider cannot find them, and this loads them.
+        # The provider cannot find TensorRT's libraries where pip puts them. The import loads them.
         with contextlib.suppress(ImportError, OSError):
             importlib.import_module("tensorrt")
     options = {"device_id": device.index} if isinstance(device, CudaDevice) else options or {}
@@ -47,9 +48,7 @@ def require_loadable(
             cause = first_line(error)
         printed.seek(0)
         # The library that is missing is named only in ONNX Runtime's log.
-        if found := re.search(
-            rb"Failed to load library \S+ with error: ([^\n\x1b]*)", printed.read()
-        ):
+        if found := _MISSING_LIBRARY.search(printed.read()):
             cause = found[1].decode(errors="replace")
     raise UnsupportedError(
         f"{provider} cannot load: {cause.rstrip('. ')}. {_HINTS.get(provider, '')}".strip()

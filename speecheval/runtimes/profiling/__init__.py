@@ -1,1 +1,1 @@
-"""Which operators a network spends its time in, by each runtime's own profiler."""
+"""Measure the time that a network spends in each operator, with the runtime's own profiler."""

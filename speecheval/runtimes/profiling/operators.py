@@ -1,4 +1,4 @@
-"""A profile: the cost of each kind of operator, and the trace that it came from."""
+"""Sum a profiler's measurements by operator, and format them as text and files."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,8 +12,8 @@ from speecheval.io.csv_text import csv_text
 _SHOWN = 10
 
 
-class Span(NamedTuple):
-    """Time in an operator itself, without the operators that it calls."""
+class OperatorTime(NamedTuple):
+    """Time spent in an operator, not counting the operators that it calls."""
 
     operator: str
     provider: str
@@ -23,7 +23,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Operator:
-    """`calls` and `ms` are for one inference."""
+    """One kind of operator on one provider, with its mean calls and time in one inference."""
 
     operator: str
     provider: str
@@ -34,7 +34,7 @@ class Operator:
 
 @dataclass(frozen=True)
 class OperatorProfile:
-    """`operators` has the costliest first. `trace` is JSON in Chrome's trace format."""
+    """A network's operators, the costliest first. `trace` is JSON in Chrome's trace format."""
 
     operators: Sequence[Operator]
     inferences: int
@@ -43,13 +43,13 @@ class OperatorProfile:
 
     @classmethod
     def of(
-        cls, spans: Iterable[Span], inferences: int, trace: str, note: str = ""
+        cls, times: Iterable[OperatorTime], inferences: int, trace: str, *, note: str = ""
     ) -> "OperatorProfile":
         ms: dict[tuple[str, str], float] = defaultdict(float)
         calls: Counter[tuple[str, str]] = Counter()
-        for span in spans:
-            ms[span.operator, span.provider] += span.ms
-            calls[span.operator, span.provider] += span.calls
+        for time in times:
+            ms[time.operator, time.provider] += time.ms
+            calls[time.operator, time.provider] += time.calls
         total_ms = sum(ms.values()) or 1.0
         operators = [
             Operator(*key, calls[key] / inferences, ms[key] / inferences, ms[key] / total_ms)
@@ -65,16 +65,20 @@ class OperatorProfile:
             for each in self.operators[:_SHOWN]
         ]
         table = tabulate(
-            rows, ["operator", "provider", "calls", "ms", "share"], "plain", disable_numparse=True,
+            rows,
+            ["operator", "provider", "calls", "ms", "share"],
+            "plain",
+            disable_numparse=True,
             colalign=["left", "left", "right", "right", "right"],
-        )  # fmt: skip
+        )
         lines = [f"Costliest operators in one inference, over {self.inferences} profiled:", table]
         providers = dict.fromkeys(each.provider for each in self.operators)
         total = sum(each.calls for each in self.operators)
-        for provider in list(providers)[:_SHOWN] if len(providers) > 1 else ():
-            own = [each for each in self.operators if each.provider == provider]
-            calls, share = sum(each.calls for each in own), sum(each.share for each in own)
-            lines.append(f"{provider}: {share:.1%} of the time, {calls:g} of {total:g} calls")
+        if len(providers) > 1:
+            for provider in list(providers)[:_SHOWN]:
+                own = [each for each in self.operators if each.provider == provider]
+                calls, share = sum(each.calls for each in own), sum(each.share for each in own)
+                lines.append(f"{provider}: {share:.1%} of the time, {calls:g} of {total:g} calls")
         return "\n".join([*lines, self.note]).rstrip()
 
     def files(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Run inputs under the profiler of whichever runtime holds the network."""
+"""Run a network under its runtime's profiler."""
 
 import json
 import tempfile
@@ -13,31 +13,35 @@ from speecheval.console import quiet_libraries
 from speecheval.runtimes.abilities import TimesKernels, TimesLayers, TracesNodes
 from speecheval.runtimes.base import Runtime
 from speecheval.runtimes.devices import Device
-from speecheval.runtimes.profiling.operators import OperatorProfile, Span
+from speecheval.runtimes.profiling.operators import OperatorProfile, OperatorTime
 
 Batches = Sequence[Mapping[str, Tensor]]
 Event = Mapping[str, Any]
 
 _LAUNCH_TIMES = (
-    "On a GPU, ONNX Runtime times the launch of a node, and a copy to the host is charged for "
-    "the work that it waits for. The providers are exact."
+    "On a GPU, ONNX Runtime times only the launch of each node, and a copy to the host includes "
+    "the time spent waiting for earlier nodes. The provider of each node is still correct."
 )
 
 
 def profile_runtime(runtime: Runtime, device: Device, batches: Batches) -> OperatorProfile:
-    """Profile one inference for each of `batches`. Time nothing with this runtime afterwards."""
+    """Profile one inference for each batch. The runtime may stay slower, so time it beforehand."""
     if isinstance(runtime, TracesNodes):
         return _onnx_runtime(runtime.trace([batches[0], *batches]), len(batches), device)
     if isinstance(runtime, TimesLayers):
         layers = (each for inputs in batches for each in runtime.layer_times(inputs))
-        return _end_to_end([Span(name, "TensorRT", ms) for name, ms in layers], len(batches))
+        return _from_durations(
+            [OperatorTime(name, "TensorRT", ms) for name, ms in layers], len(batches)
+        )
     if isinstance(runtime, TimesKernels):
-        return _end_to_end([Span(*each) for each in runtime.kernel_times(batches)], len(batches))
+        return _from_durations(
+            [OperatorTime(*each) for each in runtime.kernel_times(batches)], len(batches)
+        )
     return _pytorch(runtime, device, batches)
 
 
 def _onnx_runtime(events: Sequence[Event], inferences: int, device: Device) -> OperatorProfile:
-    # The session is new, so its first run is cold. That run stays in the trace alone.
+    # The new session's first run is cold. It appears in the trace, but not in the totals.
     warm_from = sorted(event["ts"] for event in events if event["name"] == "model_run")[1]
     nodes = [
         event
@@ -45,11 +49,11 @@ def _onnx_runtime(events: Sequence[Event], inferences: int, device: Device) -> O
         if event["cat"] == "Node" and "provider" in event["args"] and event["ts"] >= warm_from
     ]
     note = _LAUNCH_TIMES if device.is_gpu else ""
-    return OperatorProfile.of(_own_times(nodes), inferences, _trace(events), note)
+    return OperatorProfile.of(_own_times(nodes), inferences, _trace(events), note=note)
 
 
-def _own_times(nodes: Iterable[Event]) -> list[Span]:
-    """Take off each If, Loop and Scan the time of the nodes that ran inside it."""
+def _own_times(nodes: Iterable[Event]) -> list[OperatorTime]:
+    """Return each node's time. From an If, Loop or Scan, subtract the nodes that ran inside it."""
     nodes = sorted(nodes, key=lambda node: (node["tid"], node["ts"], -node["dur"]))
     own_us = [node["dur"] for node in nodes]
     enclosing: list[int] = []
@@ -65,19 +69,19 @@ def _own_times(nodes: Iterable[Event]) -> list[Span]:
         if node["args"]["op_name"] in ("If", "Loop", "Scan", "BeamSearch", "GreedySearch"):
             enclosing.append(index)
     return [
-        Span(node["args"]["op_name"], node["args"]["provider"], max(0, microseconds) / 1000)
+        OperatorTime(node["args"]["op_name"], node["args"]["provider"], max(0, microseconds) / 1000)
         for node, microseconds in zip(nodes, own_us, strict=True)
     ]
 
 
-def _end_to_end(spans: Sequence[Span], inferences: int) -> OperatorProfile:
-    """TensorRT and OpenVINO give durations alone, so the trace lays the layers end to end."""
+def _from_durations(times: Sequence[OperatorTime], inferences: int) -> OperatorProfile:
+    """Make a profile from durations with no start times. The trace shows them one after another."""
     events, now_us = [], 0.0
-    for span in spans:
-        place = {"ph": "X", "pid": 0, "tid": 0, "ts": now_us, "dur": span.ms * 1000}
-        events.append({"name": span.operator, "cat": "Layer", **place})
-        now_us += span.ms * 1000
-    return OperatorProfile.of(spans, inferences, _trace(events))
+    for time in times:
+        place = {"ph": "X", "pid": 0, "tid": 0, "ts": now_us, "dur": time.ms * 1000}
+        events.append({"name": time.operator, "cat": "Layer", **place})
+        now_us += time.ms * 1000
+    return OperatorProfile.of(times, inferences, _trace(events))
 
 
 def _pytorch(runtime: Runtime, device: Device, batches: Batches) -> OperatorProfile:
@@ -91,13 +95,13 @@ def _pytorch(runtime: Runtime, device: Device, batches: Batches) -> OperatorProf
                 device.mark()
         profiler.export_chrome_trace(str(Path(folder, "trace.json")))
         trace = Path(folder, "trace.json").read_text(encoding="utf-8")
-    spans = []
+    times = []
     for each in profiler.key_averages():
-        # A kernel is listed twice: as itself, and in the operator that launched it.
+        # A GPU kernel is listed both alone and under its operator. Count only the operator.
         microseconds = each.self_device_time_total if on_gpu else each.self_cpu_time_total
         if each.device_type.name == "CPU" and microseconds:
-            spans.append(Span(each.key, device.place.type, microseconds / 1000, each.count))
-    return OperatorProfile.of(spans, len(batches), trace)
+            times.append(OperatorTime(each.key, device.place.type, microseconds / 1000, each.count))
+    return OperatorProfile.of(times, len(batches), trace)
 
 
 def _trace(events: Sequence[Event]) -> str:

@@ -1,1 +1,1 @@
-"""TensorRT 10, TensorRT 11 and TensorRT-RTX through one code path."""
+"""Build and run engines with TensorRT 10, TensorRT 11 or TensorRT-RTX."""

@@ -12,12 +12,17 @@ from speecheval.export.network import Network, TorchNetwork
 from speecheval.export.precision import network_in_precision, no_qdq
 from speecheval.io.cache import remembered_sha256
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
-from speecheval.runtimes.devices import CudaDevice, Device, gpu_count, open_device
-from speecheval.runtimes.pytorch import require_arithmetic
+from speecheval.runtimes.devices import (
+    CudaDevice,
+    Device,
+    gpu_count,
+    open_device,
+    require_ampere_for,
+)
 from speecheval.runtimes.tensorrt.build import (
     MAX_WORKSPACE_MB,
     TURING,
-    Recipe,
+    BuildSettings,
     cached_engine,
     read_description,
 )
@@ -55,13 +60,13 @@ class TensorRtBackend:
         return device
 
     def _open_gpu(self, request: str, precision: Precision | None) -> Device:
-        # The GPU comes first: without one, some builds of TensorRT crash the interpreter.
+        # Look for a GPU first: without one, importing some builds of TensorRT crashes Python.
         device = open_device(request, gpu_needed_by="runtime=trt")
         _require_kernels(find_library(self.library), device, precision)
         return device
 
     def select_build_device(self, request: str, precision: Precision | None) -> Device:
-        """Open the GPU to build for. TensorRT-RTX can do without, and then builds for any."""
+        """Open the GPU to build for. With no GPU, TensorRT-RTX builds for any RTX card."""
         if self.library == "tensorrt" or request not in ("cpu", "auto"):
             return self._open_gpu(request, precision)
         if request == "auto" and gpu_count():
@@ -75,14 +80,11 @@ class TensorRtBackend:
         return Device()
 
     def build(self, network: Network, target: Target) -> Path:
-        """Return the user's engine, or else ours, built now or found in the cache."""
-        if engine := self._users_engine(target):
+        """Return the path of the user's engine, or else of a cached or newly built engine."""
+        if engine := self._users_engine(target.step):
             return engine
-        if (
-            target.precision == "int8"
-            and isinstance(network, TorchNetwork)
-            and not network.calibration
-        ):
+        is_uncalibrated = isinstance(network, TorchNetwork) and not network.calibration
+        if target.precision == "int8" and is_uncalibrated:
             raise no_qdq("a PyTorch model")
         device = target.device
         library = find_library(self.library if device.is_gpu else "tensorrt_rtx")
@@ -91,28 +93,33 @@ class TensorRtBackend:
         if library.is_rtx and precision == "int8":
             log.warning("%s. speecheval builds this engine, but will not evaluate it.", _RTX_INT8)
         graph = network_in_precision(network, precision, on_gpu=True)
-        gpu = (device.name, device.capability) if isinstance(device, CudaDevice) else (None, None)
-        capturable = self.cuda_graph and library.is_rtx
-        recipe = Recipe(precision, target.profiles, self.workspace_mb, capturable, *gpu)
+        settings = BuildSettings(
+            precision=precision,
+            profiles=target.profiles,
+            workspace_mb=self.workspace_mb,
+            capturable=self.cuda_graph and library.is_rtx,
+            gpu=device.name if device.is_gpu else None,
+            capability=device.capability if isinstance(device, CudaDevice) else None,
+        )
         try:
-            return cached_engine(library, graph, recipe)
+            return cached_engine(library, graph, settings)
         except MemoryError as error:
             raise SpeechevalError(self._out_of_memory(str(error), device)) from error
 
     def describe_engine(self) -> Mapping[str, Any] | None:
-        path = self._users_engine(Target(Device()))
+        path = self._users_engine(step=None)
         return read_description(path, _sha256(path)) if path else None
 
-    def _users_engine(self, target: Target) -> Path | None:
-        """`engine` is the encoder's. A decoder's are taken from beside it, if they are there."""
+    def _users_engine(self, step: str | None) -> Path | None:
+        """Return `runtime.engine` for the encoder, or `STEP.engine` beside it for a decoder."""
         if not self.engine:
             return None
         path = Path(self.engine).expanduser()
-        path = path.with_name(f"{target.step}.engine") if target.step else path
+        path = path.with_name(f"{step}.engine") if step else path
         return path if path.is_file() else None
 
     def _out_of_memory(self, cause: str, device: Device) -> str:
-        """Name the limit that stopped a build: the user's, or else the machine's."""
+        """Explain whether `workspace_mb` or the device's memory stopped a build."""
         hint = "Lower batch_size or padding.max_seconds, set padding.batch_seconds, or use fp16."
         asked = re.search(r"Requested size was (\d+) bytes", cause)
         if self.workspace_mb and (not asked or int(asked[1]) > self.workspace_mb << 20):
@@ -125,50 +132,54 @@ class TensorRtBackend:
     def open(self, network: Network, target: Target) -> EngineRuntime:
         device, library = target.device, find_library(self.library)
         assert isinstance(device, CudaDevice)
-        if not self._users_engine(target):
+        if not self._users_engine(target.step):
             _require_true_int8(library, _precision_to_build(network, target))
         path = self.build(network, target)
-        metadata = read_description(path, sha256 := _sha256(path))
-        held = metadata.get("precision")
-        if target.precision not in (None, held):
+        sha256 = _sha256(path)
+        metadata = read_description(path, sha256)
+        precision = metadata.get("precision")
+        if target.precision not in (None, precision):
             raise UnsupportedError(
-                f"{path} was built in {held or 'a precision that it does not record'}, and an "
+                f"{path} was built in {precision or 'a precision that it does not record'}, and an "
                 f"engine cannot be converted. Leave out precision={target.precision}."
             )
-        _require_kernels(library, device, held)
-        _require_true_int8(library, held)
-        engine = _load(library, path, self._hint(library, path, metadata, device))
-        if held is None:
+        _require_kernels(library, device, precision)
+        _require_true_int8(library, precision)
+        hint = self._load_hint(path, metadata, device)
+        if library.is_rtx:
+            hint += " TensorRT-RTX runs only on RTX cards. For other GPUs, install the extra trt."
+        engine = _load(library, path, hint)
+        if precision is None:
             log.warning("%s does not record its precision, so that column will be empty.", path)
-        provider = "cuda-graph" if self.cuda_graph else None
-        recipe = metadata.get("quantization")
-        floats = "fp32" if str(recipe).startswith("qdq-calibrated") else None
-        label = RuntimeLabel(library.version, held, provider, recipe, sha256, floats)
+        quantization = metadata.get("quantization")
+        label = RuntimeLabel(
+            runtime_version=library.version,
+            precision=precision,
+            provider="cuda-graph" if self.cuda_graph else None,
+            quantization=quantization,
+            engine_hash=sha256,
+            float_precision="fp32" if str(quantization).startswith("qdq-calibrated") else None,
+        )
         graphed = self.cuda_graph and not target.step
         return EngineRuntime(
-            library, engine, device, label, cuda_graph=graphed, shapes_vary=target.shapes_vary
+            library, engine, device, label=label, cuda_graph=graphed, shapes_vary=target.shapes_vary
         )
 
-    def _hint(
-        self, library: Library, path: Path, metadata: Mapping[str, Any], device: Device
-    ) -> str:
+    def _load_hint(self, path: Path, metadata: Mapping[str, Any], device: Device) -> str:
         """Say what to do about an engine that does not load."""
-        rtx = " TensorRT-RTX is for RTX cards; others need the extra trt." if library.is_rtx else ""
         if not self.engine or path.parent != Path(self.engine).expanduser().parent:
-            return f"Delete {path.parent} to have it built again.{rtx}"
-        origin = (
-            f", here {metadata.get('library')} and {metadata.get('gpu') or 'any RTX card'}"
-            if metadata
-            else ""
-        )
+            return f"Delete {path.parent} to have it built again."
+        origin = ""
+        if metadata:
+            origin = f" ({metadata.get('library')} and {metadata.get('gpu') or 'any RTX card'})"
         return (
             "An engine runs only under the TensorRT product and version, and on the kind of GPU, "
-            f"that it was built for{origin}. Build it again for {device.name}.{rtx}"
+            f"that it was built for{origin}. Build it again for {device.name}."
         )
 
 
 def _precision_to_build(network: Network, target: Target) -> str:
-    """Return the engine's precision without exporting, as a refusal should not wait for that."""
+    """Return the engine's precision without exporting the model, so that a refusal comes early."""
     if target.precision:
         return target.precision
     return "fp32" if isinstance(network, TorchNetwork) else network.graph().precision
@@ -176,9 +187,9 @@ def _precision_to_build(network: Network, target: Target) -> str:
 
 def _require_kernels(library: Library, device: Device, precision: str | None) -> None:
     """Refuse a precision that this library cannot compute on this GPU."""
-    require_arithmetic(device, precision)
+    require_ampere_for(precision, device)
     is_turing = isinstance(device, CudaDevice) and device.capability == TURING
-    # NVIDIA's support matrix has no fp32 matmuls there, and no INT8 ones.
+    # NVIDIA's support matrix for TensorRT-RTX lists no fp32 or INT8 matmuls on Turing.
     if library.is_rtx and is_turing and precision in ("fp32", "int8"):
         raise UnsupportedError(
             f"TensorRT-RTX has no {precision} matmuls for a Turing GPU such as the {device.name}. "
@@ -203,7 +214,7 @@ def _sha256(path: Path) -> str:
 
 
 def _load(library: Library, path: Path, hint: str) -> Any:
-    """Return the engine, which keeps the runtime that made it alive."""
+    """Deserialise an engine. The engine object keeps its `trt.Runtime` alive."""
     if not library.is_rtx:
         # Engines that trtexec built may use TensorRT's own plugins.
         library.trt.init_libnvinfer_plugins(library.logger, "")

@@ -1,4 +1,4 @@
-"""From an ONNX graph to an engine file and its description. TensorRT-RTX needs no GPU for it."""
+"""Build an engine file from an ONNX graph, and write its description beside it as JSON."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -23,10 +23,11 @@ TURING = (7, 5)
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """All that decides an engine, other than its graph and the library. `gpu` may be unknown.
+class BuildSettings:
+    """The settings of an engine build. With the graph and the library, they are its cache key.
 
-    `capturable` asks TensorRT-RTX for an engine that allocates nothing as it runs.
+    `gpu` is None when TensorRT-RTX builds without a GPU. `capturable` asks TensorRT-RTX for an
+    engine that allocates no memory while it runs, as a CUDA graph requires.
     """
 
     precision: str
@@ -42,7 +43,7 @@ def description_path(engine: Path) -> Path:
 
 
 def read_description(engine: Path, sha256: str) -> dict[str, Any]:
-    """Return the description that lies beside an engine, if it is of these very bytes."""
+    """Return the description beside an engine, or {} if there is none with the engine's hash."""
     try:
         metadata = json.loads(description_path(engine).read_bytes())
     except (OSError, ValueError):
@@ -50,19 +51,20 @@ def read_description(engine: Path, sha256: str) -> dict[str, Any]:
     return metadata if isinstance(metadata, dict) and metadata.get("sha256") == sha256 else {}
 
 
-def cached_engine(library: Library, graph: Graph, recipe: Recipe) -> Path:
-    """Return the engine for a graph that already holds the recipe's precision."""
-    _require_sound(graph, recipe.profiles)
-    recipe = replace(recipe, profiles=limit_profiles(graph, recipe.profiles, recipe.profiles))
-    key = {"graph": graph.digest, "library": library.version, **asdict(recipe)}
+def cached_engine(library: Library, graph: Graph, settings: BuildSettings) -> Path:
+    """Return the engine's path, building it if needed. `graph` must be in the final precision."""
+    _validate_profiles(graph, settings.profiles)
+    profiles = limit_profiles(graph, settings.profiles, settings.profiles)
+    settings = replace(settings, profiles=profiles)
+    key = {"graph": graph.digest, "library": library.version, **asdict(settings)}
 
     def build(draft: Path) -> None:
         engine = draft / ENGINE_NAME
         with working(
-            f"Building the {recipe.precision} engine with {library.version}; "
+            f"Building the {settings.precision} engine with {library.version}; "
             "later runs take it from the cache"
         ):
-            engine.write_bytes(_build(library, graph, recipe))
+            engine.write_bytes(_build(library, graph, settings))
         metadata = {
             "sha256": file_sha256(engine),
             "quantization": graph.quantization,
@@ -75,8 +77,8 @@ def cached_engine(library: Library, graph: Graph, recipe: Recipe) -> Path:
     return cached_folder("engines", key, build) / ENGINE_NAME
 
 
-def _require_sound(graph: Graph, profiles: Sequence[Profile]) -> None:
-    """TensorRT builds a profile with a misspelt name or clashing bounds, and fails only later."""
+def _validate_profiles(graph: Graph, profiles: Sequence[Profile]) -> None:
+    """Refuse wrong input names and conflicting bounds, which TensorRT notices only at run time."""
     if not profiles:
         raise RequestError(
             "An engine needs a profile, and these lengths are too short to give the model a frame. "
@@ -100,7 +102,7 @@ def _require_sound(graph: Graph, profiles: Sequence[Profile]) -> None:
                     raise RequestError(f"A profile gives {spec} the bounds {bounds} for {size}.")
 
 
-def _build(library: Library, graph: Graph, recipe: Recipe) -> Any:
+def _build(library: Library, graph: Graph, settings: BuildSettings) -> Any:
     trt, call = library.trt, library.call
     builder = call(
         "start its builder", trt.Builder, library.logger, hint="Check that it fits the CUDA driver."
@@ -112,27 +114,27 @@ def _build(library: Library, graph: Graph, recipe: Recipe) -> Any:
     parser = trt.OnnxParser(network, library.logger)
     if not parser.parse_from_file(str(graph.path)):
         raise _parse_failure(library, parser, graph)
-    config = _configure(library, builder, recipe)
-    for shapes in recipe.profiles:
+    config = _configure(library, builder, settings)
+    for shapes in settings.profiles:
         profile = builder.create_optimization_profile()
         for name, sizes in shapes.items():
             profile.set_shape(name, sizes.min, sizes.opt, sizes.max)
         call("use a profile", config.add_optimization_profile, profile)
-    with _timing_cache(library, config, recipe), progress_monitor(trt) as monitor:
+    with _timing_cache(library, config, settings), progress_monitor(trt) as monitor:
         config.progress_monitor = monitor
-        hint = _build_hint(library, recipe)
+        hint = _build_hint(library, settings)
         return call(
             f"build {graph.path}", builder.build_serialized_network, network, config, hint=hint
         )
 
 
-def _build_hint(library: Library, recipe: Recipe) -> str:
+def _build_hint(library: Library, settings: BuildSettings) -> str:
     """Say what to try if the build fails."""
     hints = []
-    if recipe.workspace_mb:
-        # TensorRT passes over kernels that need too much workspace, and may be left with none.
-        hints.append(f"runtime.workspace_mb={recipe.workspace_mb} may be too little.")
-    if recipe.precision in ("fp16", "bf16") and library.version.startswith("tensorrt 11."):
+    if settings.workspace_mb:
+        # TensorRT skips kernels that need too much workspace, which may leave a layer with none.
+        hints.append(f"runtime.workspace_mb={settings.workspace_mb} may be too little.")
+    if settings.precision in ("fp16", "bf16") and library.version.startswith("tensorrt 11."):
         # https://github.com/NVIDIA/TensorRT/issues/4838
         hints.append(
             "TensorRT 11 is known to fail on some half-precision convolutions that TensorRT 10 "
@@ -141,15 +143,19 @@ def _build_hint(library: Library, recipe: Recipe) -> str:
     return " ".join([*hints, "runtime=onnx may still run it."])
 
 
-def _configure(library: Library, builder: Any, recipe: Recipe) -> Any:
+def _configure(library: Library, builder: Any, settings: BuildSettings) -> Any:
     trt, config = library.trt, builder.create_builder_config()
-    # TensorRT's own limit is the GPU's memory. With no GPU to ask, it makes one up.
-    if workspace_mb := recipe.workspace_mb or (None if recipe.gpu else MAX_WORKSPACE_MB):
+    # The default limit is the GPU's memory. With no GPU the default is arbitrary, so it is lifted.
+    if settings.workspace_mb or not settings.gpu:
+        workspace_mb = settings.workspace_mb or MAX_WORKSPACE_MB
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb << 20)
-    (config.set_flag if recipe.precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)
-    if recipe.capturable:
+    if settings.precision == "tf32":
+        config.set_flag(trt.BuilderFlag.TF32)
+    else:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    if settings.capturable:
         config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
-    if library.is_rtx and recipe.capability == TURING:
+    if library.is_rtx and settings.capability == TURING:
         # By default an RTX engine is for Ampere and later.
         config.num_compute_capabilities = 1
         library.call("target Turing", config.set_compute_capability, trt.ComputeCapability.SM75, 0)
@@ -159,13 +165,14 @@ def _configure(library: Library, builder: Any, recipe: Recipe) -> Any:
 def _parse_failure(library: Library, parser: Any, graph: Graph) -> Exception:
     error = parser.get_error(0) if parser.num_errors else None
     if error is None or error.node() < 0:
-        library.errors.extend([error.desc()] if error else [])
+        if error:
+            library.errors.append(error.desc())
         return library.failure(f"parse {graph.path}", "runtime=onnx may still run it.")
     hint = (
-        "TensorRT takes symmetric Q/DQ nodes alone: signed int8, with zero points of 0, and "
+        "TensorRT takes only symmetric Q/DQ nodes: signed int8, with zero points of 0, and "
         "biases left in floats."
         if error.node_operator() in ("QuantizeLinear", "DequantizeLinear")
-        else "Export the model without it, at opset 20 or below, or use runtime=onnx."
+        else "Export the model without this operator, at opset 20 or below, or use runtime=onnx."
     )
     return UnsupportedError(
         f"{library.version} cannot parse the operator {error.node_operator()} "
@@ -175,13 +182,13 @@ def _parse_failure(library: Library, parser: Any, graph: Graph) -> Exception:
 
 
 @contextmanager
-def _timing_cache(library: Library, config: Any, recipe: Recipe) -> Iterator[None]:
+def _timing_cache(library: Library, config: Any, settings: BuildSettings) -> Iterator[None]:
     """Reuse kernel timings from earlier builds on this GPU. TensorRT-RTX times no kernels."""
     if library.is_rtx:
         yield
         return
     path = cache_directory("timings") / compute_digest(
-        [library.version, recipe.gpu, recipe.capability]
+        [library.version, settings.gpu, settings.capability]
     )
     stored = path.read_bytes() if path.exists() else b""
     purpose, hint = "use its timing cache", f"Delete {path}."

@@ -1,4 +1,4 @@
-"""Execution contexts. Only one runs at a time, so an engine's contexts share one scratch area."""
+"""TensorRT's execution contexts."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +14,8 @@ from speecheval.tensors import Shape, TensorSpec
 
 
 class ContextFactory:
+    """Creates an engine's contexts. Only one runs at a time, so they share their scratch memory."""
+
     def __init__(
         self, library: Library, engine: Any, device: CudaDevice, *, shapes_vary: bool
     ) -> None:
@@ -33,15 +35,15 @@ class ContextFactory:
         return Context(self._library, context, self._device)
 
     def _rtx_settings(self, allocation: Any) -> tuple[Any, Any]:
-        """TensorRT-RTX compiles kernels as it runs. One cache of them serves every context."""
+        """Return TensorRT-RTX's runtime config, and the kernel cache that all contexts share."""
         call, purpose = self._library.call, "set up its kernel cache"
         settings = call(purpose, self._engine.create_runtime_config)
         settings.set_execution_context_allocation_strategy(allocation)
         kernels = call(purpose, settings.create_runtime_cache)
         call(purpose, settings.set_runtime_cache, kernels)
-        # By default a general kernel runs while one for the shape compiles in the background, which
-        # would go on into the timed pass. EAGER compiles at once, in the warm-up. Shapes that no
-        # warm-up can foresee would still compile while timed, so they keep the general kernels.
+        # TensorRT-RTX compiles kernels for each new shape, by default in the background, where the
+        # work could overlap the timed pass. EAGER finishes it during the warm-up. If the warm-up
+        # cannot cover every shape, NONE uses generic kernels and compiles nothing.
         strategies = self._library.trt.DynamicShapesKernelSpecializationStrategy
         strategy = strategies.NONE if self._shapes_vary else strategies.EAGER
         settings.dynamic_shapes_kernel_specialization_strategy = strategy
@@ -49,33 +51,32 @@ class ContextFactory:
 
 
 class Context:
-    """A context that stays on one profile. Once captured, it stays on one shape too."""
+    """An execution context for one profile. After `capture`, its input shapes cannot change."""
 
     def __init__(self, library: Library, context: Any, device: CudaDevice) -> None:
         self._library, self._context, self._device = library, context, device
         self._graph: Any = None
 
     def bind(self, buffers: Mapping[str, Tensor]) -> None:
+        set_address = self._context.set_tensor_address
         for name, buffer in buffers.items():
-            self._library.call(
-                f"take the buffer of {name}",
-                self._context.set_tensor_address, name, buffer.data_ptr(),
-            )  # fmt: skip
+            self._library.call(f"take the buffer of {name}", set_address, name, buffer.data_ptr())
 
     def resize(
         self, shapes: Mapping[str, Shape], outputs: Sequence[TensorSpec]
     ) -> dict[str, Shape]:
-        """Set the inputs' shapes, and return the outputs'."""
+        """Set the input shapes, and return the output shapes that follow from them."""
         call, context = self._library.call, self._context
         for name, shape in shapes.items():
             call(f"give {name} the shape {list(shape)}", context.set_input_shape, name, shape)
         found = {}
         for spec in outputs:
-            # Shapes that clash give a Dims of rank -1, and taking its length raises.
+            # Conflicting input shapes give a Dims of rank -1, which raises in `tuple`.
             found[spec.name] = call(
                 f"work out the shape of {spec.name} from {dict(shapes)}",
-                lambda name: tuple(context.get_tensor_shape(name)), spec.name,
-            )  # fmt: skip
+                lambda name: tuple(context.get_tensor_shape(name)),
+                spec.name,
+            )
             if min(found[spec.name], default=0) < 0:
                 raise UnsupportedError(
                     f"The shape of the engine's output {spec.name} depends on the data, so its "
@@ -91,20 +92,21 @@ class Context:
             self._graph()
 
     def capture(self) -> None:
-        """Make `enqueue` replay a CUDA graph. The first run at a shape cannot be captured."""
+        """Make `enqueue` replay a CUDA graph. Call this after one ordinary run at this shape."""
         if self._graph is not None:
             return
         self._device.mark()
         if self._library.is_rtx:
             self._library.call(
-                "capture this engine", self._context.is_stream_capturable,
+                "capture this engine",
+                self._context.is_stream_capturable,
                 self._device.stream_handle,
-                hint=f"{NO_GRAPH_HINT} Or export the engine again, with that key.",
-            )  # fmt: skip
+                hint=f"{NO_GRAPH_HINT} Or export the engine again with that setting.",
+            )
         self._graph = capture(self._device, self.enqueue, "engine")
 
     def record_layers(self) -> list[tuple[str, float]]:
-        """Return a list that gains each layer's name and milliseconds in every later run."""
+        """Turn on profiling. Later runs append each layer's name and milliseconds to the list."""
         trt, layers = self._library.trt, []
 
         class Profiler(trt.IProfiler):  # type: ignore[name-defined,misc]

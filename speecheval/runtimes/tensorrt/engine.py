@@ -1,4 +1,4 @@
-"""Run an engine through the tensor-name API, in buffers that torch owns."""
+"""Run a TensorRT engine, with inputs and outputs in buffers that torch allocates."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from speecheval.runtimes.base import RuntimeLabel
-from speecheval.runtimes.cuda_graphs import require_room
+from speecheval.runtimes.cuda_graphs import require_room_for_graph
 from speecheval.runtimes.devices import CudaDevice
 from speecheval.runtimes.tensorrt.contexts import Context, ContextFactory
 from speecheval.runtimes.tensorrt.interface import read_profiles, read_tensors, tightest_profile
@@ -19,7 +19,7 @@ from speecheval.tensors import Shape
 
 @dataclass
 class _Slot:
-    """A context, and what it was last set up for."""
+    """A context, with the input shapes and output views of its latest run."""
 
     context: Context
     shapes: Mapping[str, Shape] = field(default_factory=dict)
@@ -28,9 +28,9 @@ class _Slot:
 
 
 class EngineRuntime:
-    """One context for each profile, and one buffer for each tensor, which the contexts share.
+    """A loaded engine, with one context for each profile and one shared buffer for each tensor.
 
-    A CUDA graph freezes its context, so with `cuda_graph` each shape gets a context of its own.
+    A captured context cannot change shape, so with `cuda_graph` each shape gets its own context.
     """
 
     def __init__(
@@ -38,8 +38,8 @@ class EngineRuntime:
         library: Library,
         engine: Any,
         device: CudaDevice,
-        label: RuntimeLabel,
         *,
+        label: RuntimeLabel,
         cuda_graph: bool,
         shapes_vary: bool,
     ) -> None:
@@ -59,7 +59,7 @@ class EngineRuntime:
         key = self.warm_up_key(shapes)
         if key not in self._slots:
             if self._cuda_graph:
-                require_room(len(self._slots))
+                require_room_for_graph(len(self._slots))
             self._slots[key] = self._new_slot(tightest_profile(self.profiles, shapes))
         slot = self._slots[key]
         self._enqueue(slot, inputs)
@@ -70,8 +70,8 @@ class EngineRuntime:
     def layer_times(self, inputs: Mapping[str, Tensor]) -> list[tuple[str, float]]:
         """Run once, and return each layer's name and milliseconds, in order of execution.
 
-        A profiler slows its context for good, so it gets one that no other call uses. The first
-        run at a shape is slow, so that one is made twice.
+        A profiler slows its context permanently, so profiling uses separate contexts. The first
+        run at a new shape is slow, so it is repeated and only the second run counts.
         """
         shapes = self._shapes(inputs)
         profile = tightest_profile(self.profiles, shapes)
@@ -94,7 +94,7 @@ class EngineRuntime:
         return tightest_profile(self.profiles, shapes)
 
     def close(self) -> None:
-        # Queued work still uses the buffers, and contexts must go before their engine.
+        # Wait for queued work, which uses the buffers. Then free the contexts before their engine.
         self._device.mark()
         for contexts in (self._slots, self._profiled, self._unused):
             contexts.clear()
@@ -126,7 +126,8 @@ class EngineRuntime:
             slot.outputs = {name: self._view(name, shape) for name, shape in outputs.items()}
             slot.shapes = shapes
         for name, shape in shapes.items():
-            if (buffer := self._view(name, shape)).data_ptr() != inputs[name].data_ptr():
+            buffer = self._view(name, shape)
+            if buffer.data_ptr() != inputs[name].data_ptr():
                 buffer.copy_(inputs[name])
         slot.context.enqueue()
 

@@ -1,4 +1,4 @@
-"""What a loaded engine says of its tensors and their bounds."""
+"""Read the tensors and the optimisation profiles of a loaded engine."""
 
 from collections.abc import Mapping, Sequence
 from math import prod
@@ -7,11 +7,17 @@ from typing import Any
 from speecheval.errors import UnsupportedError
 from speecheval.tensors import Profile, Shape, ShapeRange, TensorSpec
 
-# By name, since trt.nptype has no answer for BF16.
+# trt.nptype cannot be used here, since it fails on BF16.
 _DTYPES = {
-    "FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "INT8": "int8", "UINT8": "uint8",
-    "INT32": "int32", "INT64": "int64", "BOOL": "bool",
-}  # fmt: skip
+    "FLOAT": "float32",
+    "HALF": "float16",
+    "BF16": "bfloat16",
+    "INT8": "int8",
+    "UINT8": "uint8",
+    "INT32": "int32",
+    "INT64": "int64",
+    "BOOL": "bool",
+}
 
 
 def read_tensors(trt: Any, engine: Any, mode: Any) -> list[TensorSpec]:
@@ -32,7 +38,7 @@ def read_profiles(engine: Any, inputs: Sequence[TensorSpec]) -> list[Profile]:
 
 
 def tightest_profile(profiles: Sequence[Profile], shapes: Mapping[str, Shape]) -> int:
-    """Return the index of the smallest profile that holds these shapes."""
+    """Return the index of the smallest profile whose ranges include these shapes."""
     holding = [
         (sum(prod(sizes.max) for sizes in profile.values()), index)
         for index, profile in enumerate(profiles)

@@ -9,13 +9,13 @@ from typing import Any, Literal
 from speecheval.errors import SpeechevalError, UnsupportedError, first_line, install_command
 
 Choice = Literal["auto", "tensorrt", "tensorrt_rtx"]
-# The first with set_device_memory and device_memory_size_v2.
+# The first version that has set_device_memory and device_memory_size_v2.
 _OLDEST_TENSORRT = (10, 1)
 
 
 @dataclass(frozen=True)
 class Library:
-    """The module, its logger, and the errors logged since the last `call`."""
+    """The imported TensorRT module, its logger, and the errors logged since the last `call`."""
 
     trt: Any
     logger: Any
@@ -37,9 +37,10 @@ class Library:
         hint: str = "",
         kind: type[SpeechevalError] = UnsupportedError,
     ) -> Any:
-        """Call into TensorRT, which logs a failure and then returns False, None or -1.
+        """Call a TensorRT function, and raise "could not PURPOSE" if it fails.
 
-        Its bindings turn a few of those into exceptions, such as a TypeError from a constructor.
+        TensorRT reports most failures by logging them and returning False, None or -1. Its bindings
+        turn a few into exceptions, such as a TypeError from a constructor.
         """
         self.errors.clear()
         try:
@@ -54,7 +55,7 @@ class Library:
     def failure(
         self, purpose: str, hint: str = "", kind: type[SpeechevalError] = UnsupportedError
     ) -> Exception:
-        """Explain a failed call by the first error logged: later ones are often unrelated."""
+        """Return an exception that quotes the first logged error. Later errors often mislead."""
         cause = " ".join(self.errors[0].split()).rstrip(".") if self.errors else "it gave no reason"
         if any("outofmemory" in text.lower().replace(" ", "") for text in self.errors):
             return MemoryError(cause)
@@ -62,7 +63,7 @@ class Library:
 
 
 def find_library(choice: Choice) -> Library:
-    """`auto` is TensorRT where that is installed, and else TensorRT-RTX."""
+    """Import the chosen library. `auto` means TensorRT if it is installed, else TensorRT-RTX."""
     faults = []
     for name in ("tensorrt", "tensorrt_rtx") if choice == "auto" else (choice,):
         try:
@@ -71,7 +72,7 @@ def find_library(choice: Choice) -> Library:
             faults.append(first_line(error))
             if isinstance(error, ModuleNotFoundError) and error.name == name:
                 continue
-            break  # It is installed and broken, and its sibling must not hide that.
+            break  # Report a broken installation, instead of using the other library.
         release = tuple(map(int, trt.__version__.split(".")[:2]))
         if name == "tensorrt" and release < _OLDEST_TENSORRT:
             raise UnsupportedError(
@@ -90,7 +91,7 @@ def _hint(choice: Choice) -> str:
 
 @cache
 def _library(trt: Any) -> Library:
-    """The logger must outlive every object of TensorRT's, so it is kept for good."""
+    """Wrap the module. The result is cached, as its logger must outlive every TensorRT object."""
     errors: list[str] = []
 
     class Logger(trt.ILogger):  # type: ignore[misc]

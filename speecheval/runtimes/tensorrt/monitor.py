@@ -40,18 +40,18 @@ def progress_monitor(trt: Any) -> Iterator[Any]:
 
 @contextmanager
 def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Raise KeyboardInterrupt at the end of the block: TensorRT swallows one in a callback."""
+    """Delay Ctrl-C until the block ends, since TensorRT ignores exceptions in its callbacks."""
     interrupted = threading.Event()
-    ours = (
+    can_handle = (
         threading.current_thread() is threading.main_thread()
         and signal.getsignal(signal.SIGINT) is signal.default_int_handler
     )
-    if ours:
+    if can_handle:
         signal.signal(signal.SIGINT, lambda *_: interrupted.set())
     try:
         yield interrupted
     finally:
-        if ours:
+        if can_handle:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         if interrupted.is_set():
             raise KeyboardInterrupt

@@ -1,4 +1,4 @@
-"""What ONNX Runtime's GPU providers are told, with the CPU provider computing in their place."""
+"""The options passed to ONNX Runtime's GPU providers. The CPU provider computes for them."""
 
 import os
 from types import SimpleNamespace
@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import onnxruntime as ort
 import pytest
 
+from speecheval.errors import RequestError, UnsupportedError
+from speecheval.runtimes.ort import OrtBackend
 from speecheval.runtimes.ort.providers import CPU, CUDA, TENSORRT
 from tests.support.engines import BANDS, last_run
 from tests.support.standin.compute import rounding_session
@@ -14,7 +16,7 @@ from tests.support.standin.gpu import install
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """A GPU, and an onnxruntime-gpu whose sessions note their options as the C++ side gets them."""
+    """Install a stand-in GPU, and record each session's provider options in `gpu.options`."""
     gpu, real = install(monkeypatch), ort.InferenceSession
     available = [TENSORRT, CUDA, CPU]
 
@@ -37,7 +39,9 @@ def gpu(monkeypatch):
 
 @pytest.fixture
 def onnx(cli, tiny, gpu):
-    return lambda *words: cli(*tiny[:4], "runtime=onnx", "threads=1", "batch_size=3", *words)
+    return lambda *overrides: cli(
+        *tiny[:4], "runtime=onnx", "threads=1", "batch_size=3", *overrides
+    )
 
 
 def test_the_cuda_provider_shares_torchs_stream_and_has_tf32_off(gpu, onnx):
@@ -48,10 +52,13 @@ def test_the_cuda_provider_shares_torchs_stream_and_has_tf32_off(gpu, onnx):
     (stream,) = gpu.card.streams
     assert gpu.options == {
         CUDA: {
-            "device_id": "0", "user_compute_stream": str(stream), "use_tf32": "0",
-            "cudnn_conv_algo_search": "HEURISTIC", "prefer_nhwc": "1",
+            "device_id": "0",
+            "user_compute_stream": str(stream),
+            "use_tf32": "0",
+            "cudnn_conv_algo_search": "HEURISTIC",
+            "prefer_nhwc": "1",
         }
-    }  # fmt: skip
+    }
 
 
 def test_a_gpu_that_torch_has_no_kernels_for_is_left_unused_with_a_warning(gpu, onnx):
@@ -77,26 +84,20 @@ def test_the_tensorrt_provider_gets_bounds_and_switches_that_it_can_parse(gpu, o
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("settings", "device", "precision", "message"),
     [
-        (["precision=bf16"], "has no bf16"),
-        (["precision=int8"], "would compute int8 in floats"),
-        (["runtime.provider=tensorrt"], "fp32 would be a false label"),
-        (["+runtime.provider_options.use_tf32=1"], "It follows from precision="),
-        (["+runtime.provider_options.device_id=1"], "It follows from device="),
-        (
-            [
-                "runtime.provider=trt",
-                "precision=fp16",
-                "runtime.provider_options.trt_dla_enable=True",
-            ],
-            "from device=",
-        ),
-        (["runtime.provider=cuda", "device=cpu"], "needs a CUDA GPU"),
+        ({}, "auto", "bf16", "has no bf16"),
+        ({}, "auto", "int8", "would compute int8 in floats"),
+        ({"provider": "cuda"}, "cpu", None, "needs a CUDA GPU"),
     ],
 )
-def test_what_would_make_the_row_false_is_refused(onnx, words, message):
-    onnx(*words).refused(message)
+def test_what_the_cuda_provider_cannot_do_is_refused(gpu, settings, device, precision, message):
+    with pytest.raises(UnsupportedError, match=message):
+        OrtBackend(**settings).select_device(device, precision)
+
+
+def test_the_tensorrt_provider_refuses_a_graph_that_turns_out_to_be_fp32(onnx):
+    onnx("runtime.provider=tensorrt").refused("fp32 would be a false label")
 
 
 def test_a_provider_whose_library_is_missing_is_refused_before_any_export(
@@ -113,16 +114,23 @@ def test_a_provider_whose_library_is_missing_is_refused_before_any_export(
 
 
 @pytest.mark.parametrize(
-    ("option", "key"),
+    ("provider", "option", "key"),
     [
-        ("device_type=GPU", "device="), ("precision=FP16", "precision="),
-        ("MLComputeUnits=ALL", "device="), ("migraphx_fp16_enable=1", "precision="),
-        ("enable_htp_fp16_precision=1", "precision="),
+        (None, "use_tf32", "precision"),
+        (None, "device_id", "device"),
+        ("trt", "trt_dla_enable", "device"),
+        ("openvino", "device_type", "device"),
+        ("openvino", "precision", "precision"),
+        ("openvino", "MLComputeUnits", "device"),
+        ("openvino", "migraphx_fp16_enable", "precision"),
+        ("openvino", "enable_htp_fp16_precision", "precision"),
     ],
-)  # fmt: skip
-def test_no_other_provider_can_make_the_row_false(gpu, onnx, option, key):
+)
+def test_an_option_that_changes_the_device_or_precision_is_refused(gpu, provider, option, key):
     ort.get_available_providers().append("OpenVINOExecutionProvider")
-    onnx("runtime.provider=openvino", f"runtime.provider_options.{option}").refused(f"from {key}")
+    backend = OrtBackend(provider=provider, provider_options={option: 1})
+    with pytest.raises(RequestError, match=f"{option} cannot be set.*Use {key}= instead"):
+        backend.select_device("auto", None)
 
 
 def test_an_accelerators_provider_is_not_recorded_as_the_cpu(gpu, onnx):

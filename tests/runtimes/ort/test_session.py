@@ -77,7 +77,7 @@ def test_gives_what_a_bare_session_gives_at_every_shape(graph, bound):
 )
 def test_each_setting_reaches_the_session(graph, changes, read, default, changed):
     for settings, expected in ((SessionSettings(), default), (SessionSettings(**changes), changed)):
-        session = open_session(graph, [(CPU, {})], 2, settings, None)
+        session = open_session(graph, [(CPU, {})], settings, threads=2)
         options = session.get_session_options()
         assert (read(options), options.intra_op_num_threads) == (expected, 2)
 
@@ -99,7 +99,7 @@ def test_settings_that_cannot_act_are_refused(graph):
     with pytest.raises(RequestError, match="inter_threads"):
         replace(SessionSettings(), inter_threads=0)
     with pytest.raises(RequestError, match="takes no options"):
-        open_session(graph, [(CPU, {"use_tf32": 1})], 1, SessionSettings(), None)
+        open_session(graph, [(CPU, {"use_tf32": 1})], SessionSettings(), threads=1)
 
 
 @pytest.mark.skipif(CUDA in ort.get_available_providers(), reason="the CUDA provider may load")
@@ -107,7 +107,7 @@ def test_a_provider_that_did_not_load_is_an_error_and_no_cpu_run(graph):
     with pytest.warns(UserWarning, match=CUDA):
         assert ort.InferenceSession(graph.path, providers=[CUDA]).get_providers() == [CPU]
     with pytest.raises(UnsupportedError, match=f"{CUDA} did not load.*would have used {CPU}"):
-        open_session(graph, [(CUDA, {})], 1, SessionSettings(), None)
+        open_session(graph, [(CUDA, {})], SessionSettings(), threads=1)
 
 
 def test_a_provider_that_took_no_node_is_an_error(graph, monkeypatch):
@@ -116,9 +116,9 @@ def test_a_provider_that_took_no_node_is_an_error(graph, monkeypatch):
         get_providers=lambda: [CUDA, CPU],
         get_provider_graph_assignment_info=lambda: [SimpleNamespace(ep_name=CPU)],
     )
-    monkeypatch.setattr(ort, "InferenceSession", lambda *words, **options: session)
+    monkeypatch.setattr(ort, "InferenceSession", lambda *overrides, **options: session)
     with pytest.raises(UnsupportedError, match=f"{CUDA} took no node"):
-        open_session(graph, [(CUDA, {})], 1, SessionSettings(), None)
+        open_session(graph, [(CUDA, {})], SessionSettings(), threads=1)
 
 
 def test_int8_that_would_saturate_is_refused(graph, monkeypatch):
@@ -129,8 +129,8 @@ def test_int8_that_would_saturate_is_refused(graph, monkeypatch):
 
 def test_evaluation_takes_the_settings_and_transcribes_the_same(cli, tiny):
     settings = ["runtime.optimization=basic", "runtime.arena=false", "runtime.spinning=never"]
-    for words in ([], settings):
-        assert cli(*tiny, "runtime=onnx", *words).status == 0
+    for overrides in ([], settings):
+        assert cli(*tiny, "runtime=onnx", *overrides).status == 0
     plain, changed = read_rows()
     assert plain["cer"] == changed["cer"]
     assert "runtime.arena=false" in changed["overrides"]

@@ -1,4 +1,4 @@
-"""The engine's runtime, and that the stand-in is as strict as these tests need it to be."""
+"""Test EngineRuntime on the stand-in, and check that the stand-in rejects what TensorRT does."""
 
 import numpy as np
 import pytest
@@ -46,8 +46,10 @@ def opened(gpu, tmp_path):
 def test_tensors_and_bounds_are_read_from_the_engine(opened):
     with opened(rows_between(1, 4), rows_between(5, 9)) as runtime:
         assert [str(spec) for spec in (*runtime.inputs, *runtime.outputs)] == [
-            "x float32[x_0, 8]", "scale int64[scale_0]", "y float32[y_0, 4]",
-        ]  # fmt: skip
+            "x float32[x_0, 8]",
+            "scale int64[scale_0]",
+            "y float32[y_0, 4]",
+        ]
         assert runtime.profiles[1]["x"] == ShapeRange((5, 8), (9, 8), (9, 8))
 
 
@@ -143,7 +145,7 @@ def test_tensors_that_are_no_plain_arrays(gpu, opened, tmp_path):
 class TestTheStandInRejects:
     @pytest.fixture(autouse=True)
     def ready(self, gpu, tmp_path):
-        """A context that would run, until a test spoils it."""
+        """Set up a context that runs. Each test then breaks one thing."""
         self.library, self.device = find_library("auto"), open_device("cuda")
         trt = self.library.trt
         trt.init_libnvinfer_plugins(self.library.logger, "")

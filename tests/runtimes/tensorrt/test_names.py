@@ -1,4 +1,4 @@
-"""Hold the stand-in against the real bindings, so that it cannot drift from them."""
+"""Compare the stand-in's names and parameters with those of the real bindings."""
 
 import inspect
 import re
@@ -11,10 +11,19 @@ from tests.support.standin import builder, common, context, cuda, engine
 from tests.support.standin.gpu import Gpu
 
 CLASSES = [
-    common.ILogger, common.IProfiler, common.IProgressMonitor, builder.Builder, builder.OnnxParser,
-    builder.IBuilderConfig, builder.IOptimizationProfile, builder.ITimingCache, engine.Runtime,
-    engine.IRuntimeConfig, engine.ICudaEngine, context.IExecutionContext,
-]  # fmt: skip
+    common.ILogger,
+    common.IProfiler,
+    common.IProgressMonitor,
+    builder.Builder,
+    builder.OnnxParser,
+    builder.IBuilderConfig,
+    builder.IOptimizationProfile,
+    builder.ITimingCache,
+    engine.Runtime,
+    engine.IRuntimeConfig,
+    engine.ICudaEngine,
+    context.IExecutionContext,
+]
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +65,11 @@ def test_the_modules_names_and_enumerations_are_the_real_ones(real):
 
 def test_the_stand_in_for_cuda_takes_what_torch_takes():
     pairs = [
-        (cuda.Cuda, torch.cuda), (cuda.Event, torch.cuda.Event), (cuda.Stream, torch.cuda.Stream),
+        (cuda.Cuda, torch.cuda),
+        (cuda.Event, torch.cuda.Event),
+        (cuda.Stream, torch.cuda.Stream),
         (cuda.CUDAGraph, torch.cuda.CUDAGraph),
-    ]  # fmt: skip
+    ]
     for ours, theirs in pairs:
         for name, member in public(ours).items():
             taken = set(inspect.signature(member).parameters) - {"self"}

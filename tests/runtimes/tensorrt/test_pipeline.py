@@ -30,10 +30,10 @@ def graph_of(folder):
 def run(cli, tiny):
     """Evaluate the tiny Parakeet, unless told otherwise, and return the row and transcripts."""
 
-    def run(*words):
-        changed = {word.partition("=")[0] for word in words} | {"device"}
-        kept = [word for word in tiny if word.partition("=")[0] not in changed]
-        row, hyps = last_run(cli(*kept, *words))
+    def run(*overrides):
+        changed = {override.partition("=")[0] for override in overrides} | {"device"}
+        kept = [override for override in tiny if override.partition("=")[0] not in changed]
+        row, hyps = last_run(cli(*kept, *overrides))
         return row, list(hyps.values())
 
     return run
@@ -44,17 +44,25 @@ pytestmark = pytest.mark.usefixtures("own_engines")
 
 def test_a_dynamic_engine_gives_pytorchs_transcripts(gpu, run, tiny_model, tiny_corpus):
     row, hyps = run(
-        "runtime=trt", f"model.path={tiny_model}", "batch_size=3", "padding.buckets=[]",
+        "runtime=trt",
+        f"model.path={tiny_model}",
+        "batch_size=3",
+        "padding.buckets=[]",
         "padding.max_seconds=4",
-    )  # fmt: skip
+    )
     assert hyps == upstream(tiny_model, tiny_corpus)
     assert all(hyps)
     (build,) = gpu.builds
     assert (len(build["profiles"]), build["flags"], build["workspace"]) == (1, [], None)
     labels = ("runtime", "runtime_version", "device", "device_name", "precision", "provider")
     assert [row[key] for key in labels] == [
-        "trt", "tensorrt 10.16.1", "cuda:0", "Stand-in GPU", "fp32", "",
-    ]  # fmt: skip
+        "trt",
+        "tensorrt 10.16.1",
+        "cuda:0",
+        "Stand-in GPU",
+        "fp32",
+        "",
+    ]
     assert row["padding_safe"].lower() == "true"
     assert set(gpu.card.pinned) == {True}
 
@@ -121,12 +129,12 @@ def test_an_engine_with_one_input(gpu, run, jasper_like, tmp_path, bounds, chunk
 
 def test_audio_beyond_the_engine_follows_overflow(gpu, cli, run, jasper_like, tiny, tmp_path):
     engine = gpu.write_engine(tmp_path / "e", jasper_like, {"FEATURES": [(1, 80, 200)] * 3})
-    words = [*bare_model(jasper_like), "runtime=trt", f"runtime.engine={engine}"]
-    row, _ = run(*words, "padding.overflow=cut")
+    overrides = [*bare_model(jasper_like), "runtime=trt", f"runtime.engine={engine}"]
+    row, _ = run(*overrides, "padding.overflow=cut")
     assert int(row["cut"]) == 2
     assert float(row["audio_s"]) == pytest.approx(sum(min(s, 2.01) for s in DURATIONS_S), abs=1e-3)
-    cli(*words, *tiny[2:4], "padding.overflow=error").refused("u2: 2.40 s", "u5: 3.10 s")
-    cli(*words, *tiny[2:4], "batch_size=2").refused("batch_size=2 is outside", "at most 1")
+    cli(*overrides, *tiny[2:4], "padding.overflow=error").refused("u2: 2.40 s", "u5: 3.10 s")
+    cli(*overrides, *tiny[2:4], "batch_size=2").refused("batch_size=2 is outside", "at most 1")
 
 
 @pytest.mark.parametrize("library", ["gpu", "rtx_gpu"])
@@ -176,16 +184,16 @@ def test_a_qdq_graph_runs_as_int8(gpu, run, tmp_path):
 
 
 def test_an_exported_engine_runs_and_keeps_its_label(gpu, cli, run, tiny, tmp_path):
-    words = ["runtime=trt", "batch_size=2", *BANDS]
-    assert cli("export", *tiny[:2], *words, "precision=fp16", "to=out").status == 0
-    _, built = run(*words, "precision=fp16")
-    row, hyps = run(*words, "runtime.engine=out/model.engine")
+    overrides = ["runtime=trt", "batch_size=2", *BANDS]
+    assert cli("export", *tiny[:2], *overrides, "precision=fp16", "to=out").status == 0
+    _, built = run(*overrides, "precision=fp16")
+    row, hyps = run(*overrides, "runtime.engine=out/model.engine")
     assert (row["precision"], hyps, len(gpu.builds)) == ("fp16", built, 1)
-    cli(*tiny[:4], *words, "runtime.engine=out/model.engine", "precision=fp32").refused(
+    cli(*tiny[:4], *overrides, "runtime.engine=out/model.engine", "precision=fp32").refused(
         "was built in fp16", "Leave out precision=fp32"
     )
-    # A description of other bytes says nothing of these.
+    # Once the engine's bytes change, its description no longer applies.
     shutil.copytree("out", "edited")
     with open("edited/model.engine", "a") as stream:
         stream.write(" ")
-    assert run(*words, "runtime.engine=edited/model.engine")[0]["precision"] == ""
+    assert run(*overrides, "runtime.engine=edited/model.engine")[0]["precision"] == ""

@@ -35,9 +35,12 @@ def test_each_band_gets_the_batch_size_that_can_occur_in_it(model):
 
 
 @given(
-    st.lists(st.floats(0.1, 45), min_size=1, max_size=60), st.integers(1, 40),
-    st.sampled_from(["longest", "bucket"]), st.none() | st.floats(1, 300), st.booleans(),
-)  # fmt: skip
+    st.lists(st.floats(0.1, 45), min_size=1, max_size=60),
+    st.integers(1, 40),
+    st.sampled_from(["longest", "bucket"]),
+    st.none() | st.floats(1, 300),
+    st.booleans(),
+)
 def test_profiles_never_change_the_plan(model, durations_s, batch_size, name, budget_s, rounded):
     padding, spec = Padding(name, batch_seconds=budget_s, round_lengths=rounded), model.spec
     layout = InputLayout.of(model.encoder.inputs, spec.front_end, spec.layout)
@@ -100,16 +103,18 @@ def test_the_planner_uses_every_profile_of_a_limited_engine(gpu, cli, tiny, monk
 
 
 @pytest.mark.parametrize(
-    ("words", "needed_mb", "named"),
+    ("overrides", "needed_mb", "named"),
     [
         (["runtime.workspace_mb=64"], 65, "runtime.workspace_mb=64 allows"),
         (["runtime.workspace_mb=64"], 32, "No memory is left on cuda:0"),
         ([], 65, "No memory is left on cuda:0"),
     ],
 )
-def test_a_build_that_runs_out_of_memory_names_the_limit(gpu, cli, tiny, words, needed_mb, named):
+def test_a_build_that_runs_out_of_memory_names_the_limit(
+    gpu, cli, tiny, overrides, needed_mb, named
+):
     gpu.build_error = f"OutOfMemory (Requested size was {needed_mb << 20} bytes.)"
-    done = cli(*tiny[:4], "runtime=trt", *words)
+    done = cli(*tiny[:4], "runtime=trt", *overrides)
     assert (done.status, named in done.err) == (1, True)
     assert ("workspace_mb" in done.err) == ("workspace_mb" in named)
 
@@ -133,13 +138,13 @@ def test_a_home_folder_can_be_written_as_a_tilde_in_every_path(
     shutil.copytree(tiny[3].partition("=")[2].rpartition("/")[0], home / "corpus")
     model = ["model=hf", "model.path=~/model", "runtime=trt", *BANDS]
     assert cli("export", *model, "to=~/out").status == 0
-    words = [
+    overrides = [
         "runtime.engine=~/out/model.engine",
         "data=manifest",
         "data.path=~/corpus",
         "resume=true",
     ]
-    assert cli(*model, *words, "output.dir=~/results").status == 0
+    assert cli(*model, *overrides, "output.dir=~/results").status == 0
     (run,) = (home / "results/runs").iterdir()
     assert cli("score", f"run=~/results/runs/{run.name}").status == 0
     assert not (tmp_path / "~").exists()

@@ -13,7 +13,7 @@ from speecheval.export.precision import in_precision
 from speecheval.runtimes.base import Target
 from speecheval.runtimes.devices import Device
 from speecheval.runtimes.tensorrt.backend import TensorRtBackend
-from speecheval.runtimes.tensorrt.build import Recipe, cached_engine
+from speecheval.runtimes.tensorrt.build import BuildSettings, cached_engine
 from speecheval.runtimes.tensorrt.library import find_library
 from speecheval.tensors import ShapeRange
 from tests.support.engines import bare_model, normal, write_graph, write_qdq
@@ -51,8 +51,8 @@ def test_both_architectures_build_with_their_profiles(cli, tiny_model, precision
 
 def test_a_symmetric_qdq_graph_builds(cli, tmp_path):
     model = bare_model(write_qdq(tmp_path / "qdq.onnx"))
-    words = ["precision=int8", "padding=fixed", "padding.seconds=5", "runtime.cuda_graph=true"]
-    _, metadata = exported(cli(*EXPORT, *model, *words))
+    overrides = ["precision=int8", "padding=fixed", "padding.seconds=5", "runtime.cuda_graph=true"]
+    _, metadata = exported(cli(*EXPORT, *model, *overrides))
     assert (metadata["precision"], metadata["quantization"]) == ("int8", "qdq-per-channel")
     assert metadata["capturable"]
 
@@ -74,9 +74,9 @@ def test_an_operator_that_does_not_parse_is_named(tmp_path):
 def test_a_build_that_fails_gives_tensorrts_own_reason(tmp_path):
     text = "g (float[n] x) => (float[2, 3] y) { y = Reshape(x, shape) }"
     graph = read_graph(write_graph(tmp_path / "bad.onnx", text, shape=np.array([2, 3])))
-    recipe = Recipe("fp32", [{"x": ShapeRange((7,), (8,), (9,))}], 64)
+    settings = BuildSettings("fp32", [{"x": ShapeRange((7,), (8,), (9,))}], 64)
     with pytest.raises(UnsupportedError, match=r"(?i)could not build .*reshape"):
-        cached_engine(find_library("tensorrt_rtx"), graph, recipe)
+        cached_engine(find_library("tensorrt_rtx"), graph, settings)
 
 
 def test_static_and_scalar_inputs_build_for_turing(tmp_path):
@@ -84,8 +84,8 @@ def test_static_and_scalar_inputs_build_for_turing(tmp_path):
     graph = read_graph(write_graph(tmp_path / "static.onnx", text, w=normal(8, 4)))
     graph = in_precision(graph, "fp16", on_gpu=True)  # For Turing, it has no fp32 matmuls.
     profile = {"x": ShapeRange(*[(2, 8)] * 3), "gain": ShapeRange((), (), ())}
-    recipe = Recipe("fp16", [profile], 64, gpu="a Turing card", capability=(7, 5))
-    assert cached_engine(find_library("tensorrt_rtx"), graph, recipe).read_bytes()[:4] == MAGIC
+    settings = BuildSettings("fp16", [profile], 64, gpu="a Turing card", capability=(7, 5))
+    assert cached_engine(find_library("tensorrt_rtx"), graph, settings).read_bytes()[:4] == MAGIC
 
 
 @pytest.mark.weights
@@ -99,27 +99,29 @@ def test_the_default_model_in_fp16_is_half_the_size_of_its_weights(cli, publishe
 def test_a_workspace_limit_that_stops_a_build_is_named_and_there_is_none_by_default(
     cli, tiny_wav2vec2
 ):
-    words = [
+    overrides = [
         *EXPORT,
         "model=hf",
         f"model.path={tiny_wav2vec2}",
         "padding.buckets=[]",
         "batch_size=256",
     ]
-    assert "runtime.workspace_mb=4096 allows" in cli(*words, "runtime.workspace_mb=4096").err
-    assert exported(cli(*words))[1]["workspace_mb"] is None
+    assert "runtime.workspace_mb=4096 allows" in cli(*overrides, "runtime.workspace_mb=4096").err
+    assert exported(cli(*overrides))[1]["workspace_mb"] is None
 
 
 @pytest.mark.weights
 @pytest.mark.parametrize(
-    ("words", "batch_sizes"),
+    ("overrides", "batch_sizes"),
     [
         ("precision=fp16 batch_size=256 padding.batch_seconds=600", [256, 149, 74, 37, 24]),
         ("precision=fp16 model=wav2vec2 batch_size=16", [16] * 5),
         ("batch_size=32", [32] * 5),
     ],
 )
-def test_the_published_models_build_at_real_batch_sizes(cli, published, words, batch_sizes):
-    published("facebook/wav2vec2-base-960h" if "wav2vec2" in words else "nvidia/parakeet-ctc-0.6b")
-    _, metadata = exported(cli("export", "runtime=trt", "to=out", *words.split()))
+def test_the_published_models_build_at_real_batch_sizes(cli, published, overrides, batch_sizes):
+    published(
+        "facebook/wav2vec2-base-960h" if "wav2vec2" in overrides else "nvidia/parakeet-ctc-0.6b"
+    )
+    _, metadata = exported(cli("export", "runtime=trt", "to=out", *overrides.split()))
     assert [profile["length"]["max"][0] for profile in metadata["profiles"]] == batch_sizes

@@ -1,4 +1,4 @@
-"""Each refusal is one message with its cause and its cure, and nothing runs on the CPU instead."""
+"""Each refusal gives its cause and a fix in one message, and nothing falls back to the CPU."""
 
 import sys
 from pathlib import Path
@@ -19,11 +19,11 @@ def no_row_is_ok():
 
 @pytest.fixture
 def trt(cli, tiny, tmp_path, empty_cache):
-    """Run a small graph under runtime=trt, and see that no good row comes of it."""
+    """Run a small graph under runtime=trt, and check that no row with status ok is written."""
     model = bare_model(write_qdq(tmp_path / "graph.onnx"))
 
-    def run(*words):
-        outcome = cli(*model, *tiny[2:4], "runtime=trt", *BANDS, *words)
+    def run(*overrides):
+        outcome = cli(*model, *tiny[2:4], "runtime=trt", *BANDS, *overrides)
         assert no_row_is_ok()
         return outcome
 
@@ -37,7 +37,7 @@ def test_no_gpu_is_said_before_any_model_or_tensorrt_is_touched():
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("overrides", "message"),
     [
         (["device=cpu"], "cannot use device=cpu"),
         (["device=cuda:1"], "the GPUs here are cuda:0 to cuda:0"),
@@ -50,8 +50,8 @@ def test_no_gpu_is_said_before_any_model_or_tensorrt_is_touched():
         (["precision=fp16"], "cannot be made fp16"),
     ],
 )
-def test_wrong_requests(gpu, trt, words, message):
-    trt(*words).refused(message)
+def test_wrong_requests(gpu, trt, overrides, message):
+    trt(*overrides).refused(message)
 
 
 def test_int8_needs_a_qdq_graph(gpu, cli, tiny):
@@ -125,7 +125,7 @@ def test_an_engine_from_elsewhere(gpu, trt, monkeypatch, tmp_path, fault):
     elif fault == "card":
         gpu.card.name = "Another GPU"
     else:
-        engine.write_bytes(b"\x00\xffftrt" * (fault == "bytes"))
+        engine.write_bytes(b"\x00\xffftrt" if fault == "bytes" else b"")
     cause = {"version": "not compatible with this version", "card": "incompatible device"}
     trt(f"runtime.engine={engine}").refused(cause.get(fault, "magicTag"), "Build it again for")
 

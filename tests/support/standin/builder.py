@@ -1,4 +1,4 @@
-"""The stand-in TensorRT's building half. Its plan is JSON that names the ONNX file."""
+"""The stand-in TensorRT's builder. Its serialised engine is JSON that names the ONNX file."""
 
 import json
 from types import SimpleNamespace

@@ -20,9 +20,12 @@ DynamicShapesKernelSpecializationStrategy = IntEnum(
     "DynamicShapesKernelSpecializationStrategy", {"LAZY": 0, "EAGER": 1, "NONE": 2}
 )
 TORCH_TYPES = {
-    DataType.FLOAT: torch.float32, DataType.HALF: torch.float16, DataType.INT32: torch.int32,
-    DataType.BOOL: torch.bool, DataType.INT64: torch.int64,
-}  # fmt: skip
+    DataType.FLOAT: torch.float32,
+    DataType.HALF: torch.float16,
+    DataType.INT32: torch.int32,
+    DataType.BOOL: torch.bool,
+    DataType.INT64: torch.int64,
+}
 
 
 class ILogger:

@@ -12,7 +12,7 @@ _LARGE_BYTES = 100_000_000
 def rounding_session(path, *, peaks=False):
     """Compute each half-precision node in fp32, and round its result.
 
-    Left alone, the provider has no bf16 matmuls, and skips fp16's rounding and overflow.
+    The CPU provider has no bf16 matmuls, and would skip fp16's rounding and overflow.
     With `peaks`, the largest magnitude of every such result is one more output.
     """
     model = ir.load(path)

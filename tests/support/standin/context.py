@@ -1,4 +1,4 @@
-"""The stand-in TensorRT's execution context: it checks at once, and computes late."""
+"""The stand-in's execution context. It checks a call at once, and computes on synchronisation."""
 
 import time
 from math import prod
@@ -92,7 +92,7 @@ class IExecutionContext(Bound):
         buffers = {name: gpu.card.allocations[self._addresses[name]] for name in shapes}
         if not is_capturing(stream):
             for name in outputs:
-                buffers[name].bytes()[:] = 0xFF  # NaN, for whoever reads too early.
+                buffers[name].bytes()[:] = 0xFF  # An output that is read too early is NaN.
         self._specialize()
         self._ran_at = setting = self._setting
         frozen = is_capturing(stream)

@@ -192,7 +192,7 @@ class CUDAGraph:
 
 
 class _Capture(TorchDispatchMode):
-    """Notes torch's operators, to be run again on the very same tensors."""
+    """Records torch's operators, so that a replay can run them again on the same tensors."""
 
     def __init__(self, work):
         super().__init__()
@@ -218,7 +218,7 @@ class _Capture(TorchDispatchMode):
 
 
 class Cuda:
-    """What stands in the place of the module `torch.cuda`."""
+    """The stand-in for the module `torch.cuda`."""
 
     def __init__(self, card):
         self._card = card
@@ -296,7 +296,7 @@ class Cuda:
 
 
 class Torch:
-    """torch as devices.py sees it: the GPU is `placement.DEVICE`, and its memory the card's."""
+    """The stand-in for `torch` in devices.py. Its GPU is `placement.DEVICE`."""
 
     def __init__(self, card):
         self._card, self.cuda, self._pinned = card, Cuda(card), pinned_type(card)

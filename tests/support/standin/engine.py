@@ -21,10 +21,12 @@ from tests.support.standin.context import IExecutionContext
 
 WEIGHTS_BYTES = 50_000_000
 _TYPES = {
-    "tensor(float)": (DataType.FLOAT, "float32"), "tensor(float16)": (DataType.HALF, "float16"),
-    "tensor(int32)": (DataType.INT32, "int32"), "tensor(int64)": (DataType.INT64, "int64"),
+    "tensor(float)": (DataType.FLOAT, "float32"),
+    "tensor(float16)": (DataType.HALF, "float16"),
+    "tensor(int32)": (DataType.INT32, "int32"),
+    "tensor(int64)": (DataType.INT64, "int64"),
     "tensor(bool)": (DataType.BOOL, "bool"),
-}  # fmt: skip
+}
 
 
 class Program:

@@ -38,8 +38,11 @@ class Gpu:
         """
         plan = {
             "library": [self.module.__name__, self.module.__version__],
-            "gpu": self.card.name, "path": str(graph), "profiles": profiles, "flags": [],
-        }  # fmt: skip
+            "gpu": self.card.name,
+            "path": str(graph),
+            "profiles": profiles,
+            "flags": [],
+        }
         path.write_text(json.dumps(plan))
         return path
 

@@ -10,8 +10,13 @@ from torch.overrides import TorchFunctionMode
 DEVICE, HOST = torch.device("cpu", 0), torch.device("cpu")
 # These take tensors from both sides, or read only their shapes.
 _MAY_MIX = {
-    "copy_", "__set__", "_has_compatible_shallow_copy_type", "expand_as", "view_as", "reshape_as",
-}  # fmt: skip
+    "copy_",
+    "__set__",
+    "_has_compatible_shallow_copy_type",
+    "expand_as",
+    "view_as",
+    "reshape_as",
+}
 _READ_ON_HOST = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__"}
 
 
