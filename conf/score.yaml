@@ -8,10 +8,10 @@ hyp: null
 run: null
 metric: auto
 on_mismatch: fail
-ref_format: null # Such as text, lines, trn or srt. By default the suffix or the content tells.
+ref_format: null # Such as text, lines, trn or srt. By default it is detected.
 hyp_format: null
 columns: {id: null, text: null, hypothesis: null, speaker: null}
 by: null # A column of the references, such as gender or speaker.
-keywords: null # A file with a word or phrase on each line.
+keywords: null # A file with one word or phrase per line.
 to: null
 format: text

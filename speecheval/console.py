@@ -1,4 +1,4 @@
-"""What the user sees while a run works: notes and progress, all on standard error."""
+"""Log messages and progress bars, which all go to standard error."""
 
 import contextlib
 import io
@@ -17,13 +17,13 @@ from speecheval.masking import mask_log_record
 log = logging.getLogger("speecheval")
 log.addFilter(mask_log_record)
 
-# Set for a process that shares its terminal with another's progress bar.
+# This environment variable hides the progress bars of a child that shares its parent's terminal.
 NO_PROGRESS = "SPEECHEVAL_NO_PROGRESS"
 _LIBRARIES = r"(torch|torchaudio|transformers|huggingface_hub|nemo|onnxscript|hydra)\b"
 
 
 def progress(description: str, **options: Any) -> tqdm:
-    """Return a bar that draws on a terminal and stays out of logs and pipes."""
+    """Return a progress bar that is shown only on a terminal."""
     hidden = True if os.environ.get(NO_PROGRESS) else None
     return tqdm(desc=description, disable=hidden, leave=False, dynamic_ncols=True, **options)
 
@@ -49,10 +49,10 @@ def working(description: str) -> Iterator[None]:
 
 
 class _Silence:
-    """Switches off standard output, Python's warnings and logging while any thread is inside.
+    """A context manager that suppresses standard output, Python's warnings and logging.
 
-    All three belong to the whole process. So the first thread to enter switches them off, and the
-    last to leave restores them.
+    All three are global to the process. So the first thread to enter suppresses them, and the last
+    thread to leave restores them.
     """
 
     def __init__(self) -> None:
@@ -84,12 +84,12 @@ _SILENCE = _Silence()
 
 
 def quiet_libraries() -> contextlib.AbstractContextManager[None]:
-    """Hold back the prints and warnings of a library call whose result is checked afterwards."""
+    """Suppress the prints and warnings of a library call. The caller must check its result."""
     return _SILENCE
 
 
 class _OwnLogger(logging.Logger):
-    """speecheval's logger. One thread's `quiet_libraries` must not hide another's warning."""
+    """speecheval's logger, which keeps working while any thread is in `quiet_libraries`."""
 
     def isEnabledFor(self, level: int) -> bool:
         if _SILENCE.is_on:
@@ -102,7 +102,8 @@ log.__class__ = _OwnLogger
 
 
 def counted(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{ending * (count != 1)}"
+    """Format a count with its noun, as in "1 word" or "1,200 words"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}{ending}"
 
 
 class _Notes(logging.Handler):
@@ -112,9 +113,9 @@ class _Notes(logging.Handler):
 
 
 def show_notes() -> None:
-    """Print our own notes and warnings on standard error, above any progress bar.
+    """Print speecheval's log messages on standard error, above any progress bar.
 
-    What the libraries warn of concerns code that the user cannot change; `python -W` shows it.
+    Python warnings from libraries are hidden, as users cannot act on them. `python -W` shows them.
     """
     if not sys.warnoptions:
         warnings.filterwarnings("ignore", module=_LIBRARIES)

@@ -22,9 +22,9 @@ _SECRET_NAME = re.compile(
     r"|(access|private|subscription|account|license)_?keys?(_|$)"
     r"|(^|_)([a-z]*token|key|auth|bearer|cookies?|jwt|pwd|sas)$|^pass$"
 )
-# These say where a secret is kept or how it is used, as `api_key_env` does.
+# Keys with these endings describe a secret but do not hold it, as in `api_key_env`.
 _ABOUT_A_SECRET = re.compile(r"_(env|var|file|path|dir|name|url|uri|header|type|method)$")
-# Tokens of a vocabulary, counts and sizes, and keys of a dictionary.
+# Harmless uses of "token" and "key": vocabulary tokens, counts, sizes and dictionary keys.
 _NOT_A_SECRET = re.compile(
     r"(^|_)(blank|pad|padding|unk|unknown|bos|eos|sos|eot|sot|eou|sep|cls|mask|start|end|stop|space"
     r"|silence|delimiter|boundary|special|language|lang|task|timestamp|timestamps|speech|audio|text"
@@ -35,12 +35,12 @@ _NOT_A_SECRET = re.compile(
     r"|(^|_)(model|config|engine|runtime|encoder|decoder|tokenizer|vocab|adapter|layer|tensor"
     r"|dataset|split|task|metric|target|field|name|path|index|lookup|n|num|d|dim)_key$"
 )
-# The keys under these are the names of tensors and columns.
+# Keys in these groups are the names of tensors and columns, and never secrets.
 _FREE_NAMES = re.compile(r"(^|\.)(dims|values|columns)\.")
 _SPECIAL_TOKEN = re.compile(r"<[^<>]*>|\[[A-Z]+\]")
-# A reference to another key or to a variable holds no secret, unless it gives a default.
+# An interpolation such as ${oc.env:KEY} is not itself a secret, unless it has a default value.
 _REFERENCE = re.compile(r"\$\{(oc\.env:)?[\w.]+\}")
-# What stands before the secret in an Authorization header, or before the password in a login.
+# The scheme in an Authorization header, or the user name in `name:password`.
 _PREFIX = re.compile(r"^((Bearer|Basic|Token) |[\w.@%-]*:)")
 
 _URL_LOGIN = re.compile(
@@ -53,12 +53,13 @@ _ASSIGNMENT = re.compile(
     r"(?P<value>(?<=[\"'])[^\"']+|[^\s&#;,)\]'\"]+)"
 )
 _HEADER = re.compile(r"(\bBearer|(?i:authorization\W{1,4}(basic|token))) (?P<value>[\w.~+/=-]{8,})")
-# The patterns below look ahead for their value, so that one that is no secret may still hold one.
+# The patterns below match their value in a lookahead, so that the value is searched again:
+# in `--command 'run --api-key X'`, a harmless value contains a secret.
 _VALUE = r"(?P<value>(?<=[\"'])[^\"']+|\$\{[^}]*\}|[^\s,\]}'\"]+)"
 _OPTION_NAME = re.compile(r"(?<![\w-])--?(?!no-)(?P<key>[A-Za-z][\w-]*)")
-# `--api-key VALUE`, also as two items of a list that is written out.
+# `--api-key VALUE`, or `'--api-key', 'VALUE'` in a printed list.
 _OPTION = re.compile(rf"{_OPTION_NAME.pattern}(?=([\"']?, *| +)[\"']?(?!-){_VALUE})")
-# `X-Api-Key: VALUE`. A plain word before a colon is usually prose.
+# `X-Api-Key: VALUE`. Most single words are excluded, since `key: ...` is usually prose.
 _HEADER_LINE = re.compile(
     r"(?<![\w.-])(?P<key>\w+(-\w+)+|authorization|cookie|api_?key)"
     r"(?=: *((bearer|basic|token|key|api-?key) +)?+"
@@ -70,16 +71,17 @@ _LOGIN_OPTION = re.compile(
     r"(?<![\w-])(-u|--user)(?=[ =][\"']?[A-Za-z][\w.@-]*:(?!//)(?P<value>[^\s'\"]+))"
 )
 
-# A short secret, such as `test`, also occurs by chance. It is masked only as a whole word of a
-# message, and never within another setting.
-_SHORTEST_IN_MESSAGE, _SHORTEST_ANYWHERE, _SHORTEST_IN_ENVIRONMENT = 4, 8, 16
+# A short secret, such as `test`, also occurs by chance. These minimum lengths limit false matches.
+_SHORTEST_IN_MESSAGE = 4  # To be masked where it is a whole word of a message.
+_SHORTEST_ANYWHERE = 8  # To be masked inside longer words and other settings too.
+_SHORTEST_IN_ENVIRONMENT = 16  # For an environment variable's value to count as a secret.
 
 _remembered: set[str] = set()
 
 
 @lru_cache(maxsize=4096)
 def names_secret(key: str) -> bool:
-    """Tell whether a dotted key, or a group that holds it, is named like a secret."""
+    """Tell whether any part of a dotted key is named like a secret."""
     if _FREE_NAMES.search(key) or key.endswith("_target_"):
         return False
     for part in key.split("."):
@@ -118,7 +120,7 @@ def find_secrets(node: Any, key: str = "") -> set[str]:
 
 
 def remember_secrets(secrets: Iterable[str]) -> None:
-    """Mask these values from now on, and those of variables such as HF_TOKEN."""
+    """Mask these values from now on, and also the values of variables such as HF_TOKEN."""
     _remembered.update(secrets)
     _remembered.update(
         value
@@ -129,14 +131,14 @@ def remember_secrets(secrets: Iterable[str]) -> None:
 
 
 def holds_secret(text: str) -> bool:
-    """Tell whether a text is a remembered secret, however short, or has any secret in it."""
+    """Tell whether a text contains a secret, or equals a remembered secret of any length."""
     return text in _remembered or mask_message(text) != text
 
 
 def mask_config(node: Any, key: str = "", known: Iterable[str] = ()) -> Any:
     """Return a copy of a config, or of one key's value, with its secrets masked.
 
-    `known` are further values to mask, beside the remembered ones.
+    `known` lists secrets to mask in addition to the remembered secrets.
     """
     values = _values_pattern(frozenset((*_remembered, *known)), _SHORTEST_ANYWHERE)
 
@@ -161,12 +163,12 @@ def mask_message(text: str, known: Iterable[str] = ()) -> str:
 
 
 def mask_credentials(text: str) -> str:
-    """Mask the secrets that a text itself gives away, such as those in a shell command."""
+    """Mask the secrets that are recognisable from their context, as in `--api-key VALUE`."""
     return mask_matches(text, _credentials(text))
 
 
 def mask_urls(text: str) -> str:
-    """Mask only the logins and signatures of URLs, as suits a cell of the user's corpus."""
+    """Mask only the credentials in URLs. Use this for corpus data, which must stay intact."""
     return mask_matches(text, _url_credentials(text)) if "://" in text else text
 
 
@@ -181,14 +183,16 @@ def mask_matches(text: str, matches: Iterable[re.Match[str]]) -> str:
 
 
 def mask_log_record(record: logging.LogRecord) -> bool:
-    """A logging filter that masks a record's message, and lets every record through."""
-    if (masked := mask_message(message := record.getMessage())) != message:
+    """Mask the secrets in a log record. This is a logging filter that passes every record."""
+    message = record.getMessage()
+    masked = mask_message(message)
+    if masked != message:
         record.msg, record.args = masked, ()
     return True
 
 
 def _keyed_items(items: Iterable[Any], key: str) -> Iterator[tuple[str, Any]]:
-    """Pair each item of a list with its key. The item after `--api-key` is that option's value."""
+    """Yield each list item with its key. An item that follows `--api-key` gets `key.api-key`."""
     option = None
     for item in items:
         is_value = not str(item).startswith("-")
@@ -212,7 +216,7 @@ def _url_credentials(text: str) -> Iterator[re.Match[str]]:
 
 
 def _credentials(text: str) -> Iterator[re.Match[str]]:
-    """Yield a match for each secret that the text itself gives away, as the group `value`."""
+    """Yield a match for each secret that its context identifies, as the group `value`."""
     if not re.search("[=:, ]", text):
         return
     yield from _url_credentials(text)
@@ -236,7 +240,7 @@ def _values_pattern(secrets: frozenset[str], shortest: int) -> re.Pattern[str]:
 
 @cache
 def _spellings(secret: str) -> frozenset[str]:
-    """Return a secret as a message may quote it: escaped, by line, or without its prefix."""
+    """Return the forms in which a message may quote a secret: escaped, by line, or unprefixed."""
     parts = {secret, _PREFIX.sub("", secret), *(line.strip() for line in secret.splitlines())}
     spellings = set(parts)
     for part in parts:

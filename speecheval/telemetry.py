@@ -14,13 +14,13 @@ _OPT_OUTS = {
 
 
 def switch_off_telemetry() -> None:
-    """Opt out for this process and its children, in libraries that are already imported too."""
+    """Disable telemetry in this process and its children, even in libraries already imported."""
     os.environ.update(_OPT_OUTS)
-    # Without this module, OpenVINO uses a stub that sends nothing.
+    # Block the import of this module. OpenVINO then uses a stub that sends nothing.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     if onnxruntime := sys.modules.get("onnxruntime"):
         onnxruntime.disable_telemetry_events()
     if hub_constants := sys.modules.get("huggingface_hub.constants"):
-        vars(hub_constants)["HF_HUB_DISABLE_TELEMETRY"] = True
+        hub_constants.HF_HUB_DISABLE_TELEMETRY = True  # type: ignore[attr-defined]
     if datasets_config := sys.modules.get("datasets.config"):
-        vars(datasets_config)["HF_UPDATE_DOWNLOAD_COUNTS"] = False
+        datasets_config.HF_UPDATE_DOWNLOAD_COUNTS = False  # type: ignore[attr-defined]

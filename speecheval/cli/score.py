@@ -1,4 +1,4 @@
-"""`score`: transcripts against references, with no model and no torch."""
+"""The `score` command: score transcripts against references, without a model or torch."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,47 +11,47 @@ from speecheval.config.compose import load_config
 from speecheval.config.objects import build, checked, open_store
 from speecheval.console import counted
 from speecheval.errors import RequestError
+from speecheval.io.csv_text import csv_text
 from speecheval.io.files import to_json, write_atomically
 from speecheval.io.overwrite import refuse_to_overwrite
-from speecheval.report.wording import timing
-from speecheval.results.csv_file import csv_text
 from speecheval.results.run_files import breakdown_files
-from speecheval.scoring.matching import Matched
+from speecheval.scoring.matching import Matched, OnMismatch
 from speecheval.scoring.metrics import MetricChoice
-from speecheval.scoring.score import score
+from speecheval.scoring.score import Score, score
 from speecheval.scoring.totals import Scores, total_scores
 from speecheval.scoring.transcript_files import Reading, match_files
 
-_MOST_MISSED = 10
+_MAX_MISSED_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class _Request(AnalysisKeys):
+class _ScoreKeys(AnalysisKeys):
     ref: str | None = None
     hyp: str | None = None
     run: str | None = None
     metric: MetricChoice = "auto"
-    on_mismatch: Literal["fail", "score"] = "fail"
+    on_mismatch: OnMismatch = "fail"
     to: str | None = None
     format: Literal["text", "json"] = "text"
 
 
 def main(arguments: Arguments) -> int:
     config = load_config("score", arguments)
-    request, reading = checked(_Request, config), checked(Reading, config)
+    request, reader = checked(_ScoreKeys, config), checked(Reading, config)
     normalizer, metric = build(config["normalizer"], "normalizer"), request.metric
     keywords = request.read_keywords()
     if request.run and not (request.ref or request.hyp):
-        reading.warn_if_unused([], [])
+        reader.warn_if_unused([], [])
         store = open_store(config)
         run = store.find(request.run)
         run_folder = run.folder or store.folder(run.id)
-        matched = Matched(run.transcripts(), [], [], [], files=list(run_folder.glob("*")))
+        matched = Matched(run.transcripts(), files=list(run_folder.glob("*")))
         if metric == "auto":
             metric = run.record["config"].get("metric") or metric
     elif request.hyp and not request.run:
         ref = Path(request.ref).expanduser() if request.ref else None
-        matched = match_files(ref, Path(request.hyp).expanduser(), reading, request.on_mismatch)
+        hyp = Path(request.hyp).expanduser()
+        matched = match_files(ref, hyp, reader=reader, on_mismatch=request.on_mismatch)
     else:
         raise RequestError("score takes either ref=FILE hyp=FILE, or run=RUN_ID.")
     result = score(matched.transcripts, normalizer, metric)
@@ -60,32 +60,27 @@ def main(arguments: Arguments) -> int:
             f"The run {request.run} has no references. "
             "Give them as ref=FILE, with the run's hyp.txt as hyp=."
         )
-    scores = total_scores(matched, result, request.by_columns(), keywords)
-    metadata = asdict(scores)
+    scores = total_scores(matched, result, by=request.by_columns(), keywords=keywords)
     if request.to:
-        folder, files = Path(request.to).expanduser(), breakdown_files(result)
-        for name, rows in {
-            "by": metadata["by"],
-            "keywords_missed": metadata["keywords_missed"],
-        }.items():
-            if rows or (folder / f"{name}.csv").exists():
-                files[f"{name}.csv"] = csv_text(rows, list(rows[0])) if rows else ""
         inputs = list(matched.files)
         if request.keywords:
             inputs.append(Path(request.keywords).expanduser())
         if normalizer.replacements:
             inputs.append(normalizer.replacements.path)
-        refuse_to_overwrite(inputs, [folder / name for name in files])
-        _write(folder, files)
+        _write(Path(request.to).expanduser(), result, scores, inputs=inputs)
     if request.format == "json":
-        print(to_json(metadata), end="")
+        print(to_json(asdict(scores)), end="")
     else:
-        title = f"{counted(metadata['utterances'], 'utterance')}, normalizer={normalizer.label}"
-        lines = [title, *accuracy_lines(metadata)]
-        lines += [f"Times {timing(scores.timing)}"] if scores.timing else []
-        lines += subset_lines(scores.by, scores.metric)
-        print("\n".join(lines + _keyword_lines(scores)))
+        print("\n".join(_summary_lines(scores)))
     return 0
+
+
+def _summary_lines(scores: Scores) -> list[str]:
+    lines = [f"{counted(scores.utterances, 'utterance')}, normalizer={scores.normalizer}"]
+    lines += accuracy_lines(asdict(scores))
+    if scores.timing:
+        lines.append(f"Times {scores.timing.describe()}")
+    return lines + subset_lines(scores.by, scores.metric) + _keyword_lines(scores)
 
 
 def _keyword_lines(scores: Scores) -> list[str]:
@@ -99,15 +94,20 @@ def _keyword_lines(scores: Scores) -> list[str]:
     lines = ["", f"Keywords   recall {recall} of {occurrences}, precision {precision}"]
     rows = [
         [each.keyword, each.recognized_as or "*", f"{each.missed} of {each.occurrences}"]
-        for each in scores.keywords_missed[:_MOST_MISSED]
+        for each in scores.keywords_missed[:_MAX_MISSED_SHOWN]
     ]
     if rows:
         lines.append(text_table([["keyword", "recognized as", "missed"], *rows], 2))
     return lines
 
 
-def _write(folder: Path, files: dict[str, str]) -> None:
-    """Write empty files too, so that none is left over from an earlier scoring."""
+def _write(folder: Path, result: Score, scores: Scores, *, inputs: list[Path]) -> None:
+    """Write the files of `to=`. A table from an earlier scoring is never left in place."""
+    files = breakdown_files(result)
+    for name, rows in (("by.csv", scores.by), ("keywords_missed.csv", scores.keywords_missed)):
+        if rows or (folder / name).exists():
+            files[name] = csv_text(asdict(row) for row in rows)
+    refuse_to_overwrite(inputs, [folder / name for name in files])
     try:
         for name, content in files.items():
             write_atomically(folder / name, content)

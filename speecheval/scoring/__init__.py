@@ -1,1 +1,1 @@
-"""Normalisers, error counts and intervals. Nothing here imports torch."""
+"""Normalise texts, count errors and compute confidence intervals. Nothing here imports torch."""

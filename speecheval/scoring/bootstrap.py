@@ -1,4 +1,4 @@
-"""Seeded bootstrap intervals for a ratio of sums, such as a WER or the difference of two."""
+"""Seeded bootstrap confidence intervals for a ratio of sums, such as a WER."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,63 +6,75 @@ from functools import lru_cache
 from math import sqrt
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 RESAMPLES = 4000
 SEED = 0
 LEVEL = 0.95
-FEWEST_SPEAKERS = 20
-_MOST_KEPT = 3000
+MIN_SPEAKERS = 20
+_MAX_CACHED_UNITS = 3000
 
 
 @dataclass(frozen=True)
 class Interval:
-    """`unit` is what was drawn, `speaker` or `utterance`. `p_value` is two-sided, against zero."""
+    """A confidence interval, with the two-sided p-value of the hypothesis that the ratio is 0."""
 
     low: float
     high: float
     p_value: float
-    unit: str
-    units: int
+    unit: str  # What was resampled: "speaker" or "utterance".
+    units: int  # How many speakers or utterances there are.
 
 
 def bootstrap(
-    errors: Sequence[float], words: Sequence[float], speakers: Sequence[str | None]
+    errors: ArrayLike, words: ArrayLike, speakers: Sequence[str | None]
 ) -> Interval | None:
-    """Bound sum(errors) / sum(words). With under two units or no words there is no interval.
+    """Return the confidence interval of sum(errors) / sum(words), given both per utterance.
 
-    A speaker's errors go together, so whole speakers are drawn where there are enough.
+    One speaker's errors are correlated, so whole speakers are resampled if there are enough.
+    The result is None if there are no words, or fewer than two utterances.
     """
-    table = np.column_stack([errors, words]).astype(float)
-    unit = "utterance"
-    if None not in speakers and len(set(speakers)) >= FEWEST_SPEAKERS:
-        unit, owner = "speaker", np.unique(np.array(speakers), return_inverse=True)[1]
-        table = np.column_stack([np.bincount(owner, column) for column in table.T])
+    table, unit = np.column_stack([errors, words]).astype(float), "utterance"
+    if has_enough_speakers(speakers):
+        table, unit = sum_by_speaker(table, speakers), "speaker"
     units = len(table)
     if units < 2 or not table[:, 1].any():
         return None
-    # Drawing how often each distinct row comes up is the same as drawing rows, and far quicker.
+    # Drawing a count for each distinct row is equivalent to drawing rows, and much faster.
     rows, repeats = np.unique(table, axis=0, return_counts=True)
-    if len(rows) == units <= _MOST_KEPT:
-        sums = _draws_of_distinct(units) @ rows
+    if len(rows) == units <= _MAX_CACHED_UNITS:
+        sums = _draw_counts_of_distinct_rows(units) @ rows
     else:
-        sums = np.concatenate([counts @ rows for counts in _draws(repeats)])
-    ratios = sums[sums[:, 1] > 0, 0] / sums[sums[:, 1] > 0, 1]
-    return Interval(*_expanded_percentiles(ratios, units), unit, units)
+        sums = np.concatenate([counts @ rows for counts in _draw_counts(repeats)])
+    drawn_errors, drawn_words = sums[sums[:, 1] > 0].T
+    return _expanded_percentiles(drawn_errors / drawn_words, unit, units)
 
 
-def _draws(repeats: np.ndarray) -> Iterator[np.ndarray]:
+def has_enough_speakers(speakers: Sequence[str | None]) -> bool:
+    """Tell whether every utterance has a speaker, and there are enough speakers to resample."""
+    return None not in speakers and len(set(speakers)) >= MIN_SPEAKERS
+
+
+def sum_by_speaker(values: np.ndarray, speakers: Sequence[str | None]) -> np.ndarray:
+    """Sum `[utterances, ...]` into `[speakers, ...]`."""
+    speaker_index = np.unique(np.array(speakers), return_inverse=True)[1]
+    return np.apply_along_axis(lambda column: np.bincount(speaker_index, column), 0, values)
+
+
+def _draw_counts(repeats: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield how often each row is drawn in each resample, in blocks of 100 to save memory."""
     random, units = np.random.default_rng(SEED), repeats.sum()
     return (random.multinomial(units, repeats / units, 100) for _ in range(RESAMPLES // 100))
 
 
 @lru_cache(maxsize=2)
-def _draws_of_distinct(units: int) -> np.ndarray:
-    """Batches' times are all distinct, and a report draws as many for each of its runs."""
-    return np.concatenate(list(_draws(np.ones(units, int)))).astype(float)
+def _draw_counts_of_distinct_rows(units: int) -> np.ndarray:
+    """Cache the draws for rows with no repeats. A report reuses them for each run's batch times."""
+    return np.concatenate(list(_draw_counts(np.ones(units, int)))).astype(float)
 
 
-def _expanded_percentiles(ratios: np.ndarray, units: int) -> tuple[float, float, float]:
-    """Plain percentiles are too narrow for a few dozen units; these widen as Student's t does."""
+def _expanded_percentiles(ratios: np.ndarray, unit: str, units: int) -> Interval:
+    """Return the percentile interval, widened by Student's t to stay valid with few units."""
     from scipy import special
 
     widening = sqrt(units / (units - 1))
@@ -70,4 +82,4 @@ def _expanded_percentiles(ratios: np.ndarray, units: int) -> tuple[float, float,
     low, high = np.quantile(ratios, [tail, 1 - tail])
     beyond_zero = (min((ratios <= 0).sum(), (ratios >= 0).sum()) + 1) / (len(ratios) + 1)
     p_value = 2 * special.stdtr(units - 1, special.ndtri(beyond_zero) / widening)
-    return float(low), float(high), min(1.0, float(p_value))
+    return Interval(float(low), float(high), min(1.0, float(p_value)), unit=unit, units=units)

@@ -1,4 +1,4 @@
-"""STM, CTM and SegLST files, matched by time where both sides have it, and else by recording."""
+"""Match STM, CTM and SegLST files: by segment where their times allow, and else by recording."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -8,145 +8,147 @@ from itertools import accumulate, pairwise
 
 from speecheval.console import log
 from speecheval.io.nist import Segment, Word
-from speecheval.scoring.matching import Line, Texts
+from speecheval.scoring.formats.texts import Line, Texts
 from speecheval.scoring.normalizers import is_unscored
 
-Side = tuple[str, str]  # A recording and a channel.
-Timed = Mapping[Side, Sequence[tuple[Segment, Line]]]
+_Channel = tuple[str, str]  # A recording's name and one of its channels.
+_ByChannel = Mapping[_Channel, Sequence[tuple[Segment, Line]]]
+_OVERLAP_TOLERANCE_S = 0.1
 
 
-def share_times(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, Sequence[Texts]]:
-    """Bring the references and the hypotheses to the same utterances."""
-    every = [each for each in (ref, *hyps) if each]
-    if not any(map(_is_timed, every)):
-        return ref, hyps
-    if ref and _is_timed(ref) and ref.format != "ctm":
-        matched = [_in_segments(ref, hyp) for hyp in hyps]
-        if None not in matched:
-            return ref, [each for each in matched if each]
-    elif all(each.format != "ctm" and each.lines.keys() & every[0].lines.keys() for each in every):
-        return ref, hyps
+def match_by_time(files: list[Texts], *, has_reference: bool) -> list[Texts]:
+    """Regroup timed texts into the same utterances. The references, if any, are the first file."""
+    if not any(map(_is_timed, files)):
+        return files
+    first = files[0]
+    if has_reference and _is_timed(first) and first.format != "ctm":
+        hypotheses = [_in_reference_segments(first, hyp) for hyp in files[1:]]
+        if all(hypotheses):
+            return [first, *filter(None, hypotheses)]
+    elif all(each.format != "ctm" and each.lines.keys() & first.lines.keys() for each in files):
+        return files
     log.info("Scoring each recording as one utterance, since the files share no segments.")
-    timed = [_by_side(each) for each in every]
-    if ref:
-        _warn_of_overlap(timed[0])
-    sides = {side for each in timed for side in each}
+    timed = [_by_channel(each) for each in files]
+    references = timed[0] if has_reference else {}
+    _warn_of_overlapping_speakers(references)
     ignored = {
-        side: [segment for segment, line in entries if is_unscored(line.text)]
-        for side, entries in (_by_side(ref) if ref else {}).items()
+        channel: [segment for segment, line in entries if is_unscored(line.text)]
+        for channel, entries in references.items()
     }
-    if any(ignored.values()) and any(hyp.format != "ctm" for hyp in hyps):
+    if any(ignored.values()) and any(hyp.format != "ctm" for hyp in files[1:]):
         log.warning(
-            "Only a CTM file's word times can leave out exactly the stretches to be ignored."
+            "The references mark segments to ignore. Only a CTM file has the word times that are "
+            "needed to leave exactly those segments out of a hypothesis."
         )
-    joined = [
-        _joined(each, own, sides, ignored) if own else each
-        for each, own in zip(every, timed, strict=True)
+    channel_counts = Counter(recording for recording, _ in set().union(*timed))
+    return [
+        _join_recordings(each, channel_counts, ignored) if own else each
+        for each, own in zip(files, timed, strict=True)
     ]
-    return (joined[0], joined[1:]) if ref else (None, joined)
 
 
 def _is_timed(texts: Texts) -> bool:
     return texts.format in ("stm", "ctm") or any(line.segment for line in texts.lines.values())
 
 
-def _warn_of_overlap(references: Timed) -> None:
-    overlapped = [
-        recording
-        for (recording, _), entries in references.items()
-        for (earlier, _), (later, _) in pairwise(entries)
-        if later.speaker != earlier.speaker and later.start_s < earlier.end_s - 0.1
-    ]
-    if overlapped:
-        log.warning(
-            "Speakers overlap in %s. Their segments are joined in order of start time, so this is "
-            "the plain WER, which can exceed MeetEval's cpWER or ORC-WER.",
-            overlapped[0],
-        )
+def _overlap(earlier: Segment, later: Segment) -> bool:
+    return later.start_s < earlier.end_s - _OVERLAP_TOLERANCE_S
 
 
-def _by_side(texts: Texts) -> Timed:
-    sides = defaultdict(list)
-    from_zero = any(line.segment and line.segment.channel == "0" for line in texts.lines.values())
-    letters = {"0": "A", "1": "B"} if from_zero else {"1": "A", "2": "B"}
-    for line in texts.lines.values():
-        if segment := line.segment:
-            channel = segment.channel.upper()
-            sides[segment.recording, letters.get(channel, channel)].append((segment, line))
-    return {side: sorted(entries, key=lambda e: e[0].start_s) for side, entries in sides.items()}
+def _warn_of_overlapping_speakers(references: _ByChannel) -> None:
+    for (recording, _), entries in references.items():
+        if any(a.speaker != b.speaker and _overlap(a, b) for (a, _), (b, _) in pairwise(entries)):
+            log.warning(
+                f"Speakers overlap in {recording}. Their segments are joined in order of start "
+                "time, so this is the plain WER, which can exceed MeetEval's cpWER or ORC-WER."
+            )
+            return
 
 
-def _in_segments(ref: Texts, hyp: Texts) -> Texts | None:
-    """Give each of the reference's segments its hypothesis, or return None if none fits."""
+def _by_channel(texts: Texts) -> _ByChannel:
+    """Group timed lines by channel, in order of time. Numbered channels are renamed A and B."""
+    timed = [(line.segment, line) for line in texts.lines.values() if line.segment]
+    counts_from_zero = any(segment.channel == "0" for segment, _ in timed)
+    letters = {"0": "A", "1": "B"} if counts_from_zero else {"1": "A", "2": "B"}
+    channels = defaultdict(list)
+    for segment, line in timed:
+        channel = segment.channel.upper()
+        channels[segment.recording, letters.get(channel, channel)].append((segment, line))
+    return {key: sorted(own, key=lambda entry: entry[0].start_s) for key, own in channels.items()}
+
+
+def _in_reference_segments(ref: Texts, hyp: Texts) -> Texts | None:
+    """Regroup a hypothesis into the reference's segments, or return None if they do not fit."""
     if not _is_timed(hyp):
         return hyp if hyp.lines.keys() & ref.lines.keys() else None
-    references, lines = _by_side(ref), {}
-    for side, entries in _by_side(hyp).items():
-        if side not in references:
-            lines["-".join(side)] = replace(entries[0][1], id="-".join(side))
+    references, lines, is_ctm = _by_channel(ref), {}, hyp.format == "ctm"
+    for channel, entries in _by_channel(hyp).items():
+        if channel not in references:  # One line is kept, so that the mismatch is reported.
+            name = "-".join(channel)
+            lines[name] = replace(entries[0][1], id=name)
             continue
-        segments = [segment for segment, _ in references[side]]
-        places = (
-            _by_midpoint(segments, entries) if hyp.format == "ctm" else _by_span(segments, entries)
-        )
-        if places is None:
+        segments = [segment for segment, _ in references[channel]]
+        parts = [segment for segment, _ in entries]
+        indices = _assign_words(segments, parts) if is_ctm else _assign_segments(segments, parts)
+        if indices is None:
             return None
-        found = defaultdict(list)
-        for place, (segment, _) in zip(places, entries, strict=True):
-            found[place].append(segment)
-        for place, (_, line) in enumerate(references[side]):
-            if hyp.format == "ctm" or place in found:
-                text = " ".join(segment.text for segment in found[place])
-                words = _words(found[place]) if hyp.format == "ctm" else None
-                lines[line.id] = Line(hyp.name, line.id, text, words=words)
+        assigned = defaultdict(list)
+        for index, part in zip(indices, parts, strict=True):
+            assigned[index].append(part)
+        for index, (_, line) in enumerate(references[channel]):
+            if is_ctm or index in assigned:
+                lines[line.id] = _join(Line(hyp.name, line.id, ""), assigned[index], is_ctm)
     return Texts(hyp.name, lines)
 
 
-def _by_midpoint(segments: Sequence[Segment], words: Sequence[tuple[Segment, Line]]) -> list[int]:
-    """As in sclite, a word goes to the first segment to end after its midpoint, or the last."""
-    if any(later.start_s < earlier.end_s - 0.1 for earlier, later in pairwise(segments)):
+def _assign_words(segments: Sequence[Segment], words: Sequence[Segment]) -> list[int]:
+    """Return, for each word, the first segment that ends after its midpoint, as sclite does."""
+    if any(_overlap(earlier, later) for earlier, later in pairwise(segments)):
         log.warning(
-            "Segments of %s overlap, and words there go to the earlier.", segments[0].recording
+            f"Segments of {segments[0].recording} overlap. A word in an overlap is assigned to "
+            "the earlier segment."
         )
     ends = list(accumulate((segment.end_s for segment in segments), max))
-    return [min(bisect_right(ends, _midpoint(word)), len(ends) - 1) for word, _ in words]
+    return [min(bisect_right(ends, _midpoint(word)), len(ends) - 1) for word in words]
 
 
-def _by_span(
-    segments: Sequence[Segment], others: Sequence[tuple[Segment, Line]]
-) -> list[int] | None:
-    def span(segment: Segment) -> tuple[float, float]:
+def _assign_segments(segments: Sequence[Segment], others: Sequence[Segment]) -> list[int] | None:
+    """Return, for each of `others`, the segment with the same times, or None if any lacks one."""
+
+    def times(segment: Segment) -> tuple[float, float]:
         return round(segment.start_s, 2), round(segment.end_s, 2)
 
-    places = {span(segment): place for place, segment in enumerate(segments)}
-    places_by_speaker = {(span(s), s.speaker): place for place, s in enumerate(segments)}
-    if any(span(segment) not in places for segment, _ in others):
+    by_times = {times(each): index for index, each in enumerate(segments)}
+    by_speaker = {(times(each), each.speaker): index for index, each in enumerate(segments)}
+    if any(times(each) not in by_times for each in others):
         return None
-    return [places_by_speaker.get((span(s), s.speaker), places[span(s)]) for s, _ in others]
+    return [by_speaker.get((times(each), each.speaker), by_times[times(each)]) for each in others]
 
 
-def _joined(
-    texts: Texts, timed: Timed, sides: set[Side], ignored: Mapping[Side, Sequence[Segment]]
+def _join_recordings(
+    texts: Texts, channel_counts: Counter[str], ignored: Mapping[_Channel, Sequence[Segment]]
 ) -> Texts:
-    """A recording is named by its file, and with its channel if it has several."""
-    channels = Counter(recording for recording, _ in sides)
+    """Join each channel into one utterance, named `file`, or `file-channel` if it has several."""
     lines = {}
-    for side, entries in timed.items():
-        name = side[0] if channels[side[0]] == 1 else "-".join(side)
+    for (recording, channel), entries in _by_channel(texts).items():
+        name = recording if channel_counts[recording] == 1 else f"{recording}-{channel}"
+        gaps = ignored.get((recording, channel), ())
         kept = [
             segment
             for segment, line in entries
             if not is_unscored(line.text)
-            and not any(s.start_s <= _midpoint(segment) < s.end_s for s in ignored.get(side, ()))
+            and not any(gap.start_s <= _midpoint(segment) < gap.end_s for gap in gaps)
         ]
-        first, text = entries[0][1], " ".join(segment.text for segment in kept)
-        words = _words(kept) if texts.format == "ctm" else None
-        lines[name] = Line(first.origin, name, text, sclite=first.sclite, words=words)
+        first = entries[0][1]
+        empty = Line(first.origin, name, "", sclite=first.sclite)
+        lines[name] = _join(empty, kept, texts.format == "ctm")
     return replace(texts, lines=lines)
 
 
-def _words(segments: Sequence[Segment]) -> list[Word]:
-    return [Word(each.text, each.start_s, each.end_s) for each in segments]
+def _join(line: Line, parts: Sequence[Segment], are_words: bool) -> Line:
+    """Give a line the joined text of `parts`, and their times if they are single words."""
+    words = [Word(part.text, part.start_s, part.end_s) for part in parts] if are_words else None
+    return replace(line, text=" ".join(part.text for part in parts), words=words)
 
 
 def _midpoint(segment: Segment) -> float:

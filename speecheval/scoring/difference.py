@@ -1,28 +1,38 @@
-"""An interval for the difference of two error rates that holds when differences are few or none.
+"""A confidence interval for the difference of two error rates, valid even if few utterances differ.
 
-A plain bootstrap can only redraw the differences that it saw, so with none it is sure of zero.
-Here each unit gets an exponential weight instead, and each bound also counts one unit that was not
-seen: as adverse as the worst that was, and at least `unseen` errors. For rare differences that is
-the gamma interval of Fay and Feuer (1997), and for many it tends to the bootstrap's.
+A plain bootstrap can only resample the differences that it has seen. If two systems agree on every
+utterance, it claims that their difference is exactly zero. Here each unit (an utterance or a
+speaker) gets a random exponential weight instead, and each bound also includes one unseen unit.
+That unit is as unfavourable as the worst observed unit, and has at least `unseen` errors.
+
+For rare differences this gives the gamma interval of Fay and Feuer (1997). For frequent
+differences it approaches the plain bootstrap interval.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 from math import ceil, log, sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from speecheval.scoring.bootstrap import FEWEST_SPEAKERS, LEVEL, RESAMPLES, SEED, Interval
+from speecheval.scoring.bootstrap import (
+    LEVEL,
+    RESAMPLES,
+    SEED,
+    Interval,
+    has_enough_speakers,
+    sum_by_speaker,
+)
 
 TAIL = (1 - LEVEL) / 2
-# The draws resolve no smaller chance than this.
-LEAST_TAIL = 1 / RESAMPLES
-# A speaker who is harmed at all is seldom harmed just once.
-_PER_SPEAKER = 2
-# Evenly spaced quantiles of the exponential leave no noise in the bound for no differences.
+LEAST_TAIL = 1 / RESAMPLES  # The smallest probability that the resamples can resolve.
+# An unseen speaker is assumed to have this many times the errors of an unseen utterance.
+_SPEAKER_FACTOR = 2
+# Evenly spaced quantiles, not random draws, so that identical systems get a noise-free bound.
 _UNSEEN_WEIGHTS = -np.log((np.arange(RESAMPLES) + 0.5) / RESAMPLES)
-_MOST_KEPT = 512
+_MAX_CACHED_UNITS = 512
 
 
 def difference_interval(
@@ -32,76 +42,85 @@ def difference_interval(
     unseen: float,
     tail: float = TAIL,
 ) -> Interval | None:
-    """Bound sum(added) / sum(words). With under two utterances or no words there is no interval.
+    """Return the confidence interval of sum(added) / sum(words), given both per utterance.
 
-    Where speakers are known, it holds both the interval over utterances and that over speakers.
-    `tail` is the chance left beyond each end.
+    `added` is the candidate's errors minus the baseline's. `tail` is the probability beyond each
+    bound. If speakers are known, the result spans the intervals by utterance and by speaker.
+    The result is None if there are no words, or fewer than two utterances.
     """
     table = np.column_stack([added, words]).astype(float)
     if len(table) < 2 or not table[:, 1].any():
         return None
-    low, high, p_value = _bounds(table, unseen, tail)
+    by_utterance = _interval(table, "utterance", unseen=unseen, tail=tail)
     if None in speakers or len(set(speakers)) < 2:
-        return Interval(low, high, p_value, "utterance", len(table))
-    owner = np.unique(np.array(speakers), return_inverse=True)[1]
-    by_speaker = np.column_stack([np.bincount(owner, column) for column in table.T])
-    other = _bounds(by_speaker, _PER_SPEAKER * unseen, tail)
-    decides = len(by_speaker) >= FEWEST_SPEAKERS or other[1] > high
-    unit = ("speaker", len(by_speaker)) if decides else ("utterance", len(table))
-    return Interval(min(low, other[0]), max(high, other[1]), max(p_value, other[2]), *unit)
+        return by_utterance
+    table = sum_by_speaker(table, speakers)
+    by_speaker = _interval(table, "speaker", unseen=_SPEAKER_FACTOR * unseen, tail=tail)
+    speakers_decide = has_enough_speakers(speakers) or by_speaker.high > by_utterance.high
+    return replace(
+        by_speaker if speakers_decide else by_utterance,
+        low=min(by_utterance.low, by_speaker.low),
+        high=max(by_utterance.high, by_speaker.high),
+        p_value=max(by_utterance.p_value, by_speaker.p_value),
+    )
 
 
 def words_needed(
     difference: float, interval: Interval | None, margin: float, words: int, unseen: float
 ) -> int | None:
-    """Estimate how many words would settle a verdict, if the difference stayed as it is."""
+    """Estimate how many reference words would give a verdict, if the difference stayed the same."""
     if difference == margin:
         return None
-    reach = -log(TAIL) * unseen / words
+    half_width = -log(TAIL) * unseen / words
     if interval:
-        unseen *= _PER_SPEAKER if interval.unit == "speaker" else 1
-        reach = interval.high - difference if difference < margin else difference - interval.low
-    # The unseen unit's part of the interval shrinks with the words, and the rest with their root.
-    fixed = min(reach, -log(TAIL) * unseen / words)
-    sampling, room = sqrt(reach**2 - fixed**2), abs(margin - difference)
-    factor = (sampling**2 + sqrt(sampling**4 + 4 * (fixed * room) ** 2)) / (2 * room**2)
-    step = 10 ** max(0, len(str(ceil(words * factor))) - 2)
+        if interval.unit == "speaker":
+            unseen *= _SPEAKER_FACTOR
+        half_width = (
+            interval.high - difference if difference < margin else difference - interval.low
+        )
+    # The unseen unit's part of the width falls as 1/words, and the sampling part as 1/sqrt(words).
+    unseen_part = min(half_width, -log(TAIL) * unseen / words)
+    sampling, gap = sqrt(half_width**2 - unseen_part**2), abs(margin - difference)
+    factor = (sampling**2 + sqrt(sampling**4 + 4 * (unseen_part * gap) ** 2)) / (2 * gap**2)
+    step = 10 ** max(0, len(str(ceil(words * factor))) - 2)  # Round up to two significant digits.
     return ceil(words * factor / step) * step
 
 
-def _bounds(table: np.ndarray, unseen: float, tail: float) -> tuple[float, float, float]:
-    """Return the interval's ends over these units, and the two-sided p-value against zero."""
+def _interval(table: np.ndarray, unit: str, *, unseen: float, tail: float) -> Interval:
+    """Compute the interval from `[units, 2]`: each unit's added errors and reference words."""
     from scipy import special
 
     (total, words), units = table.sum(0), len(table)
-    errors, weighed = _weighted_sums(table)
-    # As Student's t does, this allows for a spread that was judged from few units.
+    drawn_errors, drawn_words = _weighted_sums(table)
+    # Widen by Student's t, since the variance may be estimated from few units.
     widening = (
         special.stdtrit(units - 1, tail) / special.ndtri(tail) * sqrt((units + 1) / (units - 1))
     )
-    drawn = total / words + widening * (errors / weighed - total / words)
+    drawn = total / words + widening * (drawn_errors / drawn_words - total / words)
     extra = _UNSEEN_WEIGHTS / words
     upper = drawn + extra * max(unseen, table[:, 0].max())
     lower = drawn - extra * max(unseen, -table[:, 0].min())
     beyond_zero = (min((lower <= 0).sum(), (upper >= 0).sum()) + 1) / (RESAMPLES + 1)
-    rank = int(tail * RESAMPLES + 1e-9)  # The first draw beyond a tail, counted from its end.
-    low, high = np.partition(lower, rank)[rank], np.partition(upper, ~rank)[~rank]
-    return float(low), float(high), min(1.0, 2 * float(beyond_zero))
+    rank = int(tail * RESAMPLES + 1e-9)  # How many resamples lie beyond each bound.
+    low, high = np.partition(lower, rank)[rank], np.partition(upper, -1 - rank)[-1 - rank]
+    return Interval(
+        float(low), float(high), min(1.0, 2 * float(beyond_zero)), unit=unit, units=units
+    )
 
 
 def _weighted_sums(table: np.ndarray) -> np.ndarray:
-    """Return `[2, RESAMPLES]`: both columns' sums, with an exponential weight for each unit."""
+    """Give each unit a random exponential weight, and return the column sums `[2, RESAMPLES]`."""
     agrees = table[:, 0] == 0
     differing = table[~agrees]
-    if len(differing) <= _MOST_KEPT:
+    if len(differing) <= _MAX_CACHED_UNITS:
         in_order = differing[np.lexsort(differing.T)].astype(np.float32)
         sums = (in_order.T @ _exponential_weights()[: len(differing)]).astype(float)
     else:
-        # The weights of equal rows add up to one gamma variable.
+        # Equal rows share one draw, as a sum of exponential weights has a gamma distribution.
         rows, repeats = np.unique(differing, axis=0, return_counts=True)
         weights = np.random.default_rng(SEED).standard_gamma(repeats, (RESAMPLES, len(rows)))
         sums = (weights @ rows).T
-    # Units that agree add nothing but their words, so they are weighed as one.
+    # Units with no difference contribute only their words, so they too share one draw.
     if agrees.any():
         sums[1] += table[agrees, 1].mean() * _summed_weights(int(agrees.sum()))
     return np.asarray(sums)
@@ -109,9 +128,9 @@ def _weighted_sums(table: np.ndarray) -> np.ndarray:
 
 @cache
 def _exponential_weights() -> np.ndarray:
-    """Drawn once, as a report may compare thousands of runs."""
+    """Draw the weights once, since a report may compare thousands of runs."""
     return np.random.default_rng([SEED, 1]).standard_exponential(
-        (_MOST_KEPT, RESAMPLES), np.float32
+        (_MAX_CACHED_UNITS, RESAMPLES), np.float32
     )
 
 

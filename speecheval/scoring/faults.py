@@ -1,44 +1,54 @@
-"""The faults that only a generative model has, and the words that name them."""
+"""Detect and describe the typical faults of generative models, such as repetition loops."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from speecheval.scoring.scripts import mixed_units
+from speecheval.scoring.text.writing_systems import mixed_units
 
-# Each fault, with the column that counts it and what a sentence says of it.
+# Each fault's name, its column in results.csv, and its wording in the summary.
 FAULTS = {
     "length_limit": ("length_limited", "hit the length limit"),
     "loop": ("looped", "looped"),
     "text_on_silence": ("text_on_silence", "had text on silence"),
 }
-# People say "no no no no". A loop has this many repeats, over this many words.
-_FEWEST_REPEATS, _FEWEST_UNITS, _LONGEST_PHRASE = 4, 10, 40
+# People do say "no no no no", so a loop needs both enough repeats and enough words in total.
+_MIN_REPEATS = 4
+_MIN_LOOP_UNITS = 10
+_MAX_PHRASE_UNITS = 40
 
 
 def find_faults(
     hypothesis: list[str], reference: list[str] | None, *, truncated: bool, is_silent: bool
 ) -> list[str]:
-    """Take normalised words. Repeats that the reference has too are no loop."""
-    looped, spoken = (longest_loop(mixed_units(each)) for each in (hypothesis, reference or []))
-    found = (truncated, looped > 2 * spoken, is_silent and bool(hypothesis))
-    return [name for name, applies in zip(FAULTS, found, strict=True) if applies]
+    """Return the names of a hypothesis's faults, given the normalised words of both texts.
+
+    A repetition counts as a loop only if it is over twice as long as any in the reference.
+    """
+    has_fault = {
+        "length_limit": truncated,
+        "loop": _longest_loop(hypothesis) > 2 * _longest_loop(reference or []),
+        "text_on_silence": is_silent and bool(hypothesis),
+    }
+    return [name for name in FAULTS if has_fault[name]]
 
 
-def longest_loop(units: Sequence[str]) -> int:
-    """Count the units in the longest run of one repeated phrase; 0 if none is long enough."""
+def _longest_loop(words: Sequence[str]) -> int:
+    """Return the length of the longest run of one repeated phrase, or 0 if no run is a loop."""
+    units = mixed_units(words)
     longest = 0
-    for period in range(1, min(_LONGEST_PHRASE, len(units) // _FEWEST_REPEATS) + 1):
+    for period in range(1, min(_MAX_PHRASE_UNITS, len(units) // _MIN_REPEATS) + 1):
         run = period
         for earlier, unit in zip(units, units[period:], strict=False):
             run = run + 1 if unit == earlier else period
-            if run >= max(_FEWEST_UNITS, _FEWEST_REPEATS * period):
+            if run >= max(_MIN_LOOP_UNITS, _MIN_REPEATS * period):
                 longest = max(longest, run)
     return longest
 
 
 def describe_faults(row: Mapping[str, Any]) -> str | None:
-    """Say how many utterances have each fault, and how much of the WER they hold."""
-    if not (counts := [f"{row[key]:,} {said}" for key, said in FAULTS.values() if row[key]]):
+    """Describe how many utterances have each fault, and how much they contribute to the WER."""
+    counts = [f"{row[column]:,} {wording}" for column, wording in FAULTS.values() if row[column]]
+    if not counts:
         return None
     text = f"Of {row['utterances']:,} utterances, {', '.join(counts)}."
     if row["wer"] is None:

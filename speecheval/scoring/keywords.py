@@ -1,28 +1,29 @@
-"""Recall and precision of chosen words and phrases."""
+"""Compute the recall and precision of keywords, which may be words or phrases."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
-from speecheval.console import log
+from speecheval.console import counted, log
 from speecheval.errors import RequestError
 from speecheval.io.tables import Problem, filled_lines, list_problems
-from speecheval.scoring.affixes import AffixSplitter
-from speecheval.scoring.alignment import Pair, error_kind
+from speecheval.scoring.alignment import Pair, wrong_pairs
 from speecheval.scoring.normalizers import Normalizer
 from speecheval.scoring.outputs import Output
-from speecheval.scoring.scripts import characters, mixed_units
+from speecheval.scoring.text.affixes import AffixSplitter
+from speecheval.scoring.text.writing_systems import Phrase, join_words, mixed_units
 
-Phrase = tuple[str, ...]
-_SEVERAL = re.compile(r"[\t,;|]|(?<!\d):\s*-?[\d.]+$")
+_REFERENCE, _HYPOTHESIS = 0, 1  # The sides of an aligned pair.
+_SEPARATOR_OR_WEIGHT = re.compile(r"[\t,;|]|(?<!\d):\s*-?[\d.]+$")
 
 
 @dataclass(frozen=True)
 class Missed:
-    """`recognized_as` is what most often stood in its place."""
+    """A keyword that was missed, and what it was most often recognised as."""
 
     keyword: str
     missed: int
@@ -32,12 +33,12 @@ class Missed:
 
 @dataclass(frozen=True)
 class KeywordScore:
-    """`occurrences` are in the references. `missed` comes most often missed first."""
+    """How well the keywords were recognised."""
 
-    occurrences: int
+    occurrences: int  # In the references.
     hits: int
     false_alarms: int
-    missed: Sequence[Missed]
+    missed: Sequence[Missed]  # The most often missed keyword is first.
 
     @property
     def recall(self) -> float | None:
@@ -45,24 +46,25 @@ class KeywordScore:
 
     @property
     def precision(self) -> float | None:
-        given = self.hits + self.false_alarms
-        return self.hits / given if given else None
+        predicted = self.hits + self.false_alarms
+        return self.hits / predicted if predicted else None
 
 
 def read_keywords(path: Path) -> list[str]:
-    """Read one word or phrase to a line."""
+    """Read a file that has one word or phrase per line."""
     keywords, problems = [], []
     for origin, line in filled_lines(path):
         if line.startswith("# ") or line == "#":
             continue
         # A spreadsheet may add empty columns, and quotes a cell that has a comma.
-        quoted = re.fullmatch(r'"((?:[^"]|"")*)"', line := line.strip("\t,; "))
-        if not quoted and _SEVERAL.search(line):
+        line = line.strip("\t,; ")
+        quoted = re.fullmatch(r'"((?:[^"]|"")*)"', line)
+        if not quoted and _SEPARATOR_OR_WEIGHT.search(line):
             problems.append(Problem(origin, "it seems to hold several keywords, or a weight"))
         elif line:
             keywords.append(quoted[1].replace('""', '"') if quoted else line)
     if problems:
-        hint = 'Give one word or phrase to a line. Put one that has a comma in "quotes".'
+        hint = 'Give one word or phrase per line. Put a phrase that has a comma in "quotes".'
         raise list_problems(f"{path} has lines that cannot be used as keywords:", problems, hint)
     if not keywords:
         raise RequestError(f"{path} holds no keywords.")
@@ -70,49 +72,51 @@ def read_keywords(path: Path) -> list[str]:
 
 
 class Keywords:
-    """Keywords as a normaliser writes them. Those that it writes alike are one."""
+    """A list of normalised keywords. Keywords that normalise to the same words count once."""
 
     def __init__(self, keywords: Iterable[str], normalizer: Normalizer) -> None:
-        words = {keyword: normalizer.words(keyword) for keyword in keywords}
-        if vanished := [keyword for keyword, own in words.items() if not own]:
+        phrases = {keyword: tuple(mixed_units(normalizer.words(keyword))) for keyword in keywords}
+        if empty := [keyword for keyword, phrase in phrases.items() if not phrase]:
             log.warning(
-                "%s leaves nothing of %d keywords, such as %s, so they cannot be found.",
-                normalizer.label, len(vanished), vanished[0],
-            )  # fmt: skip
-        self._by_first: dict[str, set[Phrase]] = defaultdict(set)
-        phrases = [tuple(mixed_units(own)) for own in words.values() if own]
-        for phrase in phrases:
-            self._by_first[phrase[0]].add(phrase)
-        units = (unit for phrase in phrases for unit in phrase)
-        self._splitter = AffixSplitter(units, normalizer.language)
+                f"{normalizer.label} leaves nothing of {counted(len(empty), 'keyword')}, such as "
+                f"{empty[0]}. An empty keyword cannot be found."
+            )
+        self._by_first_unit: dict[str, set[Phrase]] = defaultdict(set)
+        for phrase in filter(None, phrases.values()):
+            self._by_first_unit[phrase[0]].add(phrase)
+        self._splitter = AffixSplitter(chain(*phrases.values()), normalizer.language)
 
     def score(self, outputs: Iterable[Output]) -> KeywordScore:
-        """An occurrence is a hit if the alignment has all its words right, and none between."""
+        """Count hits and false alarms. A hit has all its words correct, with none inserted."""
         occurrences: Counter[Phrase] = Counter()
         misses: Mapping[Phrase, Counter[str]] = defaultdict(Counter)
         false_alarms = 0
         for output in outputs:
             pairs = self._align(output)
-            for phrase, span in self._find(pairs, 0):
+            for phrase, span in self._find(pairs, _REFERENCE):
                 occurrences[phrase] += 1
-                if any(map(error_kind, span)):
-                    misses[phrase][characters(hyp for _, hyp in span if hyp)] += 1
-            false_alarms += sum(any(map(error_kind, span)) for _, span in self._find(pairs, 1))
+                if wrong_pairs(span):
+                    misses[phrase][join_words(hyp for _, hyp in span if hyp)] += 1
+            false_alarms += sum(
+                1 for _, span in self._find(pairs, _HYPOTHESIS) if wrong_pairs(span)
+            )
         missed = [
             Missed(
-                characters(phrase), found.total(), occurrences[phrase], found.most_common()[0][0]
+                keyword=join_words(phrase),
+                missed=heard.total(),
+                occurrences=occurrences[phrase],
+                recognized_as=heard.most_common()[0][0],
             )
-            for phrase, found in misses.items()
+            for phrase, heard in misses.items()
         ]
         missed.sort(key=lambda each: (-each.missed, each.keyword))
         hits = occurrences.total() - sum(each.missed for each in missed)
-        return KeywordScore(occurrences.total(), hits, false_alarms, missed)
+        return KeywordScore(
+            occurrences.total(), hits=hits, false_alarms=false_alarms, missed=missed
+        )
 
     def _align(self, output: Output) -> list[Pair]:
-        """Align the texts with unspaced scripts in characters, and keywords without affixes.
-
-        So a keyword is a hit if it is right itself, whatever became of the particle after it.
-        """
+        """Align an utterance after removing the keywords' affixes, so affix errors do not count."""
         reference, hypothesis = (
             [self._splitter.split(unit).word for unit in mixed_units(words)]
             for words in (output.reference or [], output.hypothesis)
@@ -120,16 +124,17 @@ class Keywords:
         return replace(output, reference=reference, hypothesis=hypothesis).pairs("wer")
 
     def _find(self, pairs: Sequence[Pair], side: int) -> Iterator[tuple[Phrase, Sequence[Pair]]]:
-        """Yield each occurrence on one side, with the pairs that it spans."""
-        places = [place for place, pair in enumerate(pairs) for _ in pair[side].split()]
-        words = [word for pair in pairs for word in pair[side].split()]
-        for start, word in enumerate(words):
-            for phrase in self._by_first.get(word, ()):
+        """Yield each keyword on one side of an alignment, with the pairs that it spans."""
+        pair_indices = [index for index, pair in enumerate(pairs) for _ in pair[side].split()]
+        units = [unit for pair in pairs for unit in pair[side].split()]
+        for start, unit in enumerate(units):
+            for phrase in self._by_first_unit.get(unit, ()):
                 end = start + len(phrase)
-                if tuple(words[start:end]) == phrase and not _is_mark(words[end : end + 1]):
-                    yield phrase, pairs[places[start] : places[end - 1] + 1]
+                splits_a_letter = end < len(units) and _is_combining_mark(units[end])
+                if tuple(units[start:end]) == phrase and not splits_a_letter:
+                    yield phrase, pairs[pair_indices[start] : pair_indices[end - 1] + 1]
 
 
-def _is_mark(following: Sequence[str]) -> bool:
-    """Tell whether the next unit is a vowel or tone mark, which belongs to the letter before it."""
-    return any(len(unit) == 1 and unicodedata.category(unit) == "Mn" for unit in following)
+def _is_combining_mark(unit: str) -> bool:
+    """Tell whether a unit is a vowel or tone mark, which belongs to the letter before it."""
+    return len(unit) == 1 and unicodedata.category(unit) == "Mn"

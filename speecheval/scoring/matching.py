@@ -1,16 +1,18 @@
-"""References and hypotheses, paired by id."""
+"""Match references and hypotheses by id."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
-from speecheval.io.nist import Segment, Word
+from speecheval.io.nist import Word
 from speecheval.io.tables import Problem, list_problems
 from speecheval.scoring.alignment import Transcript
+from speecheval.scoring.formats.texts import Line as Line  # TRANSITION: scoring.formats.texts
+from speecheval.scoring.formats.texts import Texts as Texts  # TRANSITION: scoring.formats.texts
 from speecheval.scoring.normalizers import is_unscored
 from speecheval.scoring.notation import tell_of_notation
 from speecheval.scoring.wer import MAX_CHARACTERS
@@ -18,57 +20,20 @@ from speecheval.scoring.wer import MAX_CHARACTERS
 OnMismatch = Literal["fail", "score"]
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
-    """`meta`, `sclite` and `words` are as a Transcript's. `files` may hold its text.
-
-    `column` names the cell that the text came from, if the line is a row of a table.
-    """
-
-    origin: str
-    id: str
-    text: str
-    speaker: str | None = None
-    segment: Segment | None = None
-    meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    sclite: bool = False
-    words: Sequence[Word] | None = field(default=None, hash=False)
-    files: Sequence[Path] = ()
-    column: str | None = None
-
-
-@dataclass(frozen=True)
-class Texts:
-    """The references, or one system's hypotheses, by id. `name` says where they are from.
-
-    `files` are those that were read. `key_to_settle_ids` is set if the lines' first words were
-    taken as ids but do not look like ids.
-    """
-
-    name: str
-    lines: Mapping[str, Line]
-    format: str | None = None
-    files: Sequence[Path] = ()
-    is_folder: bool = False
-    key_to_settle_ids: str | None = None
-
-
 @dataclass(frozen=True)
 class Matched:
-    """`missing` had no hypothesis, `extra` no reference, and `unscored` ask to be left out.
-
-    `files` are those that the texts were read from.
-    """
+    """The matched utterances, and the ids that were not matched or not scored."""
 
     transcripts: list[Transcript]
-    missing: list[str]
-    extra: list[str]
-    unscored: list[str]
-    reference_words: Mapping[str, Sequence[Word]] = field(default_factory=dict)
-    files: Sequence[Path] = ()
+    missing: list[str] = field(default_factory=list)  # Ids with no hypothesis.
+    extra: list[str] = field(default_factory=list)  # Ids with no reference.
+    unscored: list[str] = field(default_factory=list)  # Ids whose reference says to ignore them.
+    reference_words: Mapping[str, Sequence[Word]] = field(default_factory=dict)  # With times.
+    files: Sequence[Path] = ()  # Every file that was read.
 
 
 def as_texts(name: str, texts: Mapping[str, str]) -> Texts:
+    """Check and convert a mapping from id to text that was passed in from Python."""
     if not isinstance(texts, Mapping):
         raise RequestError(f"{name} must map each id to its text, not be a {type(texts).__name__}.")
     for key, text in texts.items():
@@ -76,59 +41,44 @@ def as_texts(name: str, texts: Mapping[str, str]) -> Texts:
             raise RequestError(
                 f"{name}[{key!r}] must be text of at most {MAX_CHARACTERS:,} characters."
             )
-    return Texts(name, {k: Line(name, k, text) for k, text in texts.items()})
+    return Texts(name, {key: Line(name, key, text) for key, text in texts.items()})
 
 
 def match(ref: Texts, hyp: Texts, on_mismatch: OnMismatch) -> Matched:
-    """With `score`, a missing hypothesis is empty, and an extra one is listed."""
-    references, hypotheses = dict(ref.lines), dict(hyp.lines)
-    unscored = [name for name, line in references.items() if is_unscored(line.text)]
-    for name in unscored:
-        del references[name]
-        hypotheses.pop(name, None)
+    """Match one system with the references. `on_mismatch="score"` allows unmatched ids."""
+    references, unscored = _scored_references(ref.lines)
     if not references:
         raise RequestError(f"{ref.name} has no utterances.")
-    tell_of_notation((line.text, line.sclite) for line in references.values())
-    missing = [name for name in references if name not in hypotheses]
-    extra = [name for name in hypotheses if name not in references]
-    if (missing or extra) and (on_mismatch == "fail" or len(missing) == len(references)):
+    missing = [name for name in references if name not in hyp.lines]
+    extra = [name for name in hyp.lines if name not in ref.lines]
+    is_unrelated = len(missing) == len(references)
+    if (missing or extra) and (on_mismatch == "fail" or is_unrelated):
         problems = [
-            Problem(references[name].origin, f"{name} has no hypothesis") for name in missing
+            Problem(ref.lines[name].origin, f"{name} has no hypothesis") for name in missing
         ]
-        problems += [Problem(hypotheses[name].origin, f"{name} has no reference") for name in extra]
-        raise list_problems(
-            f"The ids of {ref.name} and {hyp.name} do not match:",
-            problems,
-            "on_mismatch=score takes a missing hypothesis as empty, and lists the extra ones."
-            if len(missing) < len(references)
-            else "",
-        )
-    transcripts = [
-        Transcript(
-            name,
-            line.text,
-            hypotheses[name].text if name in hypotheses else "",
-            line.speaker,
-            meta=line.meta,
-            sclite=line.sclite,
-            words=hypotheses[name].words if name in hypotheses else None,
-        )
-        for name, line in references.items()
-    ]
-    timed = {name: line.words for name, line in references.items() if line.words}
-    return Matched(transcripts, missing, extra, unscored, timed)
+        problems += [Problem(hyp.lines[name].origin, f"{name} has no reference") for name in extra]
+        hint = "on_mismatch=score takes a missing hypothesis as empty, and lists the extra ones."
+        heading = f"The ids of {ref.name} and {hyp.name} do not match:"
+        raise list_problems(heading, problems, "" if is_unrelated else hint)
+    return Matched(
+        [_transcript(name, line, hyp.lines.get(name)) for name, line in references.items()],
+        missing=missing,
+        extra=extra,
+        unscored=unscored,
+        reference_words={name: line.words for name, line in references.items() if line.words},
+    )
 
 
 def match_systems(
     ref: Texts | None, first: Texts, second: Texts, on_mismatch: OnMismatch
 ) -> list[list[Transcript]]:
-    """Give two systems the same utterances. Those that `ref` lacks have no reference."""
+    """Return both systems' transcripts for the same ids. Ids not in `ref` have no reference."""
     first, second = _by_plain_id(first), _by_plain_id(second)
     references = _by_plain_id(ref).lines if ref else {}
     every = {**second.lines, **first.lines, **references}
-    unscored = [name for name, line in references.items() if is_unscored(line.text)]
+    _, unscored = _scored_references(references)
     if unscored:
-        log.warning("%d ids ask to be ignored: %s", len(unscored), " ".join(unscored))
+        log.warning("%d ids are marked to be ignored: %s", len(unscored), " ".join(unscored))
     for name in unscored:
         del every[name]
     if not every:
@@ -145,33 +95,52 @@ def match_systems(
             )
         if missing:
             log.warning("%s lacks %d ids, which count as empty.", system.name, len(missing))
-    if ref and (extra := [name for name in every if name not in references]):
+    extra = [name for name in every if name not in references]
+    if ref and extra:
         log.warning(
-            "%s has no reference for %d of %d ids, such as %s. The verdict is of the others alone; "
-            "max_disagreement covers them all.", ref.name, len(extra), len(every), extra[0],
-        )  # fmt: skip
-    tell_of_notation((line.text, line.sclite) for line in references.values())
-    return [
-        [
-            Transcript(
-                str((first.lines.get(name) or line).id),
-                references[name].text if name in references else None,
-                system.lines[name].text if name in system.lines else "",
-                line.speaker or (first.lines.get(name) or line).speaker,
-                meta=line.meta or (first.lines.get(name) or line).meta,
-                sclite=line.sclite,
-                words=system.lines[name].words if name in system.lines else None,
-            )
-            for name, line in every.items()
-        ]
-        for system in (first, second)
-    ]
+            f"{ref.name} has no reference for {len(extra)} of {len(every)} ids, such as "
+            f"{extra[0]}. The verdict leaves those ids out, but max_disagreement includes them."
+        )
+
+    def transcript(name: str, system: Texts) -> Transcript:
+        line, in_first = every[name], first.lines.get(name, every[name])
+        return replace(
+            _transcript(str(in_first.id), line, system.lines.get(name)),
+            text=line.text if name in references else None,
+            speaker=line.speaker or in_first.speaker,
+            meta=line.meta or in_first.meta,
+        )
+
+    return [[transcript(name, system) for name in every] for system in (first, second)]
+
+
+def _scored_references(lines: Mapping[str, Line]) -> tuple[dict[str, Line], list[str]]:
+    """Return the references to score and the ids to ignore, and log any use of sclite notation."""
+    scored = {name: line for name, line in lines.items() if not is_unscored(line.text)}
+    tell_of_notation((line.text, line.sclite) for line in scored.values())
+    return scored, [name for name in lines if name not in scored]
+
+
+def _transcript(name: str, reference: Line, hypothesis: Line | None) -> Transcript:
+    return Transcript(
+        id=name,
+        text=reference.text,
+        pred_text=hypothesis.text if hypothesis else "",
+        speaker=reference.speaker,
+        meta=reference.meta,
+        sclite=reference.sclite,
+        words=hypothesis.words if hypothesis else None,
+    )
 
 
 def _by_plain_id(texts: Texts) -> Texts:
-    """Key ids as a file of `id text` lines has to write them."""
+    """Key the lines by their ids with spaces replaced, as a file of `id text` lines writes them."""
     lines: dict[str, Line] = {}
     for line in texts.lines.values():
-        if (other := lines.setdefault(plain_id(str(line.id)), line)) is not line:
-            raise RequestError(f"{texts.name} has both {other.id!r} and {line.id!r}. Rename one.")
+        key = plain_id(str(line.id))
+        if key in lines:
+            raise RequestError(
+                f"{texts.name} has both {lines[key].id!r} and {line.id!r}. Rename one."
+            )
+        lines[key] = line
     return Texts(texts.name, lines)

@@ -1,4 +1,4 @@
-"""Which error rate suits a corpus: words, characters, or each where the script calls for it."""
+"""The three error rates: over words (WER), characters (CER) and a mixture of both (MER)."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -6,49 +6,63 @@ from typing import Literal
 from rapidfuzz.distance import Levenshtein
 
 from speecheval.console import log
-from speecheval.scoring.scripts import VISIBLE_SPACE, characters, count_unspaced, mixed_units
+from speecheval.scoring.text.writing_systems import (
+    VISIBLE_SPACE,
+    count_unspaced,
+    join_words,
+    mixed_units,
+)
 
 Metric = Literal["wer", "cer", "mer"]
 MetricChoice = Literal["auto", "wer", "cer", "mer"]
+Tally = tuple[int, int]  # The errors and the reference's length, in one metric's units.
 
 UNITS = {"wer": "word", "cer": "character", "mer": "token"}
-# What one difference that a corpus did not show may cost, in each metric's units.
+# The errors that `difference_interval` assumes in one utterance that the test set did not include.
 UNSEEN_ERRORS = {"wer": 5, "cer": 10, "mer": 10}
-# Below this share of the tokens, a few foreign words do not make a corpus code-switched.
-_MINORITY = 0.03
+# A corpus is code-switched if spaced and unspaced scripts each make up this share of its tokens.
+_CODE_SWITCHED_SHARE = 0.03
 _REASONS = {
     "cer": "the text is in a script written without spaces",
-    "mer": "the text is code-switched: each character of a script without spaces, and each other "
-    "word, is a token",
+    "mer": "the text is code-switched: it mixes scripts written with and without spaces",
 }
 
 
 def choose_metric(choice: MetricChoice, texts: Iterable[str]) -> Metric:
-    """Settle `auto` by the texts' script, and say so unless that gives WER."""
+    """Resolve `auto` to the metric that suits the texts' script, and log any choice but WER."""
     if choice != "auto":
         return choice
-    if (metric := _suited(list(texts))) != "wer":
-        log.info("Using metric=%s, since %s.", metric, _REASONS[metric])
+    share = _unspaced_share(list(texts))
+    if share < _CODE_SWITCHED_SHARE:
+        return "wer"
+    metric: Metric = "cer" if share > 1 - _CODE_SWITCHED_SHARE else "mer"
+    log.info("Using metric=%s, since %s.", metric, _REASONS[metric])
     return metric
 
 
-def _suited(texts: Sequence[str]) -> Metric:
-    if not (unspaced := sum(count_unspaced(text) for text in texts if not text.isascii())):
-        return "wer"
+def _unspaced_share(texts: Sequence[str]) -> float:
+    unspaced = sum(count_unspaced(text) for text in texts if not text.isascii())
+    if not unspaced:
+        return 0
     units = (unit for text in texts for unit in mixed_units(text.split()))
-    others = sum(any(map(str.isalpha, unit)) and not count_unspaced(unit) for unit in units)
-    share = unspaced / (unspaced + others)
-    return "wer" if share < _MINORITY else "cer" if share > 1 - _MINORITY else "mer"
+    spaced = sum(any(map(str.isalpha, unit)) and not count_unspaced(unit) for unit in units)
+    return unspaced / (unspaced + spaced)
 
 
 def split_units(words: list[str], metric: Metric) -> list[str]:
-    """Split normalised words into what a metric counts."""
+    """Split normalised words into the units that a metric counts."""
     if metric == "cer":
-        return list(characters(words).replace(" ", VISIBLE_SPACE))
+        return list(join_words(words).replace(" ", VISIBLE_SPACE))
     return words if metric == "wer" else mixed_units(words)
 
 
-def tally(reference: list[str], hypothesis: list[str], metric: Metric) -> tuple[int, int]:
-    """Return the errors and the reference's length, both in the metric's units."""
+def tally(reference: list[str], hypothesis: list[str], metric: Metric) -> Tally:
     ref, hyp = split_units(reference, metric), split_units(hypothesis, metric)
-    return 0 if ref == hyp else Levenshtein.distance(ref, hyp, score_hint=1), len(ref)
+    errors = 0 if ref == hyp else Levenshtein.distance(ref, hyp, score_hint=1)
+    return errors, len(ref)
+
+
+def pooled_rate(tallies: Sequence[Tally]) -> float | None:
+    """Return the summed errors over the summed lengths, or None if all references are empty."""
+    length = sum(length for _, length in tallies)
+    return sum(errors for errors, _ in tallies) / length if length else None

@@ -1,7 +1,7 @@
 """sclite's notation in references: `{ ok / okay }`, an optional `(uh)`, `@` and `word;tag`.
 
-A reference in it stands for several texts. It is settled to the one nearest to the hypothesis, and
-then scored like any other.
+A reference with this notation has several possible readings. The reading nearest to the hypothesis
+is chosen, and is then scored like a plain reference.
 """
 
 import re
@@ -20,22 +20,24 @@ _NOTATION = re.compile(r"\{[^{}/]*+/|(?<!\S)(@|\([^\s()]+\);?)(?!\S)|[^\s;];[^\s
 _ALTERNATIVES = re.compile(r"\{[^{}/]*+/[^{}]*+\}")
 _TAG = re.compile(r"(?<=[^\s;]);[^\s;]\S*")
 _OPTIONAL = re.compile(r"\(([^\s()]+)\);?")
-_DEEPEST, _MOST_TRIED = 20, 64
-# The fewest errors decide. Among such alignments, sclite's own weights do.
+_MAX_NESTING = 20
+_MAX_READINGS_TRIED = 64
+# Alignment costs. The number of errors dominates, and sclite's weights (4, 3 and 2) break ties.
 _ERROR = 1 << 32
 _SUBSTITUTION, _GAP, _LEFT_OUT = _ERROR + 4, _ERROR + 3, 2
+_FORWARD, _BACKWARD = 1, -1
 
 
 @dataclass(frozen=True)
 class _Text:
-    """Words in a row. `left_out` stands for an optional word that the hypothesis does without."""
+    """A run of plain words, or an optional word that is `left_out` of a reading."""
 
     text: str
     left_out: bool = False
 
 
 Split = Callable[[str], list[str]]
-_Item = _Text | tuple[Sequence["_Item"], ...]
+_Item = _Text | tuple[Sequence["_Item"], ...]  # A tuple holds alternatives.
 
 
 def has_notation(reference: str) -> bool:
@@ -48,92 +50,98 @@ def require_well_formed(reference: str) -> None:
 
 
 def tell_of_notation(references: Iterable[tuple[str, bool]]) -> None:
-    """Each reference comes with whether its format has the notation."""
-    taken = plain = 0
+    """Log how many references use the notation, and warn if their format does not allow it.
+
+    Each item is a reference's text, and whether its file format allows the notation.
+    """
+    allowed = not_allowed = 0
     for text, sclite in references:
-        taken += sclite and has_notation(text)
-        plain += not sclite and "{" in text and bool(_ALTERNATIVES.search(text))
-    if taken:
-        log.info("References in sclite's notation, scored as by sclite -D: %d", taken)
-    if plain:
+        if sclite and has_notation(text):
+            allowed += 1
+        elif not sclite and "{" in text and _ALTERNATIVES.search(text):
+            not_allowed += 1
+    if allowed:
+        log.info("References in sclite's notation, scored as by sclite -D: %d", allowed)
+    if not_allowed:
         log.warning(
-            "%d references hold sclite's `{ this / that }`, which only trn and STM files have. "
-            "Both choices count as words here.", plain,
-        )  # fmt: skip
+            f"{not_allowed} references contain sclite's `{{ this / that }}`, which only trn and "
+            "STM files support. Both alternatives are scored as ordinary words."
+        )
 
 
-def plain_words(hypothesis: str, split: Split) -> str:
-    """Drop a hypothesis's null words and tags, as sclite does, and its words' parentheses.
+def strip_notation(hypothesis: str, split: Split) -> str:
+    """Remove `@`, `;tag` and the parentheses around single words from a hypothesis.
 
-    A remark such as (laughs) stays one if the normaliser drops it.
+    If the normaliser drops a remark such as (laughs), the parentheses stay so that it still does.
     """
-    words = (_TAG.sub("", word) for word in hypothesis.split() if word != _NULL)
-    return " ".join(m[1] if (m := _OPTIONAL.fullmatch(w)) and split(w) else w for w in words)
+    words = [_TAG.sub("", word) for word in hypothesis.split() if word != _NULL]
+    return " ".join(
+        _OPTIONAL.sub(r"\1", word) if _OPTIONAL.fullmatch(word) and split(word) else word
+        for word in words
+    )
 
 
-def settle(
-    reference: str, hypothesis: Sequence[str], split: Split, errors: Callable[[str], int]
+def resolve_notation(
+    reference: str, hypothesis: Sequence[str], *, split: Split, count_errors: Callable[[str], int]
 ) -> tuple[str, list[str]]:
-    """Return the text nearest to a hypothesis, and the optional words that it leaves out.
+    """Return the reading nearest to the hypothesis, and the optional words that it leaves out.
 
-    `split` gives a text's normalised units, as `hypothesis` has them. The search splits each
-    choice alone, though a normaliser may look at its neighbours. So where the ways are few,
-    `errors` counts those of each whole text.
+    `split` turns a text into normalised units, like those of `hypothesis`. The search normalises
+    each alternative on its own, but a normaliser may depend on the neighbouring words. So if there
+    are few readings, each whole reading is also checked with `count_errors`.
     """
-    search = _Search(hypothesis, split)
-    edge = _GAP * np.arange(len(hypothesis) + 1)
-    path: list[_Text] = []
-    search.choose(items := _parse(reference), edge, edge, path)
 
-    def kept(way: Sequence[_Text]) -> str:
-        return " ".join(each.text for each in way if not each.left_out)
+    def text_of(reading: Sequence[_Text]) -> str:
+        return " ".join(each.text for each in reading if not each.left_out)
 
-    if 1 < _count_ways(items) <= _MOST_TRIED and errors(kept(path)):
-        path = min([path, *_ways(items)], key=lambda way: errors(kept(way)))
-    return kept(path), [each.text for each in path if each.left_out]
+    items = _parse(reference)
+    best = _Search(hypothesis, split).best_reading(items)
+    if 1 < _count_readings(items) <= _MAX_READINGS_TRIED and count_errors(text_of(best)):
+        best = min([best, *_readings(items)], key=lambda reading: count_errors(text_of(reading)))
+    return text_of(best), [each.text for each in best if each.left_out]
 
 
-def _count_ways(items: Sequence[_Item]) -> int:
-    return prod(1 if isinstance(item, _Text) else sum(map(_count_ways, item)) for item in items)
+def _count_readings(items: Sequence[_Item]) -> int:
+    return prod(sum(map(_count_readings, item)) for item in items if not isinstance(item, _Text))
 
 
-def _ways(items: Sequence[_Item]) -> list[list[_Text]]:
+def _readings(items: Sequence[_Item]) -> list[list[_Text]]:
     choices = (
-        [[item]] if isinstance(item, _Text) else [way for option in item for way in _ways(option)]
-        for item in items
+        [[item]] if isinstance(item, _Text) else chain(*map(_readings, item)) for item in items
     )
     return [list(chain(*parts)) for parts in product(*choices)]
 
 
 def _parse(reference: str) -> list[_Item]:
-    stack: list[list[list[_Item]]] = [[[]]]
+    stack: list[list[list[_Item]]] = [[[]]]  # The alternatives read so far for each open brace.
     for token in _tokens(reference):
-        items = stack[-1][-1]
+        items, word = stack[-1][-1], _TAG.sub("", token)
         if token == "{":
             stack.append([[]])
-            if len(stack) > _DEEPEST:
-                raise BadRowError(f"its alternatives are nested over {_DEEPEST} deep")
-        elif token == "/" and stack[1:]:
+            if len(stack) > _MAX_NESTING:
+                raise BadRowError(f"its alternatives are nested over {_MAX_NESTING} deep")
+        elif token == "/" and len(stack) > 1:
             stack[-1].append([])
         elif token == "}":
-            if not stack[1:]:
+            if len(stack) == 1:
                 raise BadRowError("its reference has a } that no { opens")
-            if not all(options := stack.pop()):
+            options = stack.pop()
+            if not all(options):
                 raise BadRowError("one of its alternatives is empty. Write @ for no word")
             stack[-1][-1].append(tuple(options))
-        elif found := _OPTIONAL.fullmatch(word := _TAG.sub("", token)):
+        elif found := _OPTIONAL.fullmatch(word):
             items.append(([_Text(found[1])], [_Text(found[1], left_out=True)]))
         elif items and isinstance(last := items[-1], _Text):
             items[-1] = _Text(last.text if word == _NULL else f"{last.text} {word}")
         else:
             items.append(_Text("" if word == _NULL else word))
-    if stack[1:]:
+    if len(stack) > 1:
         raise BadRowError("its reference has a { that no } closes")
     return stack[0][0]
 
 
 def _tokens(reference: str) -> Iterator[str]:
-    """A slash parts words only between braces."""
+    """Split a reference into words and braces. Inside braces, a slash is a token too."""
     depth = 0
     for token in re.findall(r"[{}]|[^\s{}]+", reference):
         depth += (token == "{") - (token == "}")
@@ -141,9 +149,10 @@ def _tokens(reference: str) -> Iterator[str]:
 
 
 class _Search:
-    """A row holds the least cost of the reference so far against each prefix of the hypothesis.
+    """Finds the cheapest reading of a reference by dynamic programming over the hypothesis.
 
-    Going backward, it is the rest of the reference against each suffix, shortest first.
+    A forward row holds the cost of the reference so far against each prefix of the hypothesis.
+    A backward row holds the cost of the remaining reference against each suffix, shortest first.
     """
 
     def __init__(self, hypothesis: Sequence[str], split: Split) -> None:
@@ -152,20 +161,27 @@ class _Search:
         self._insertions = _GAP * np.arange(len(hypothesis) + 1)
         self._split = split
 
-    def choose(
-        self, items: Sequence[_Item], row: np.ndarray, end: np.ndarray, path: list[_Text]
+    def best_reading(self, items: Sequence[_Item]) -> list[_Text]:
+        reading: list[_Text] = []
+        self._choose(items, row=self._insertions, end=self._insertions, reading=reading)
+        return reading
+
+    def _choose(
+        self, items: Sequence[_Item], *, row: np.ndarray, end: np.ndarray, reading: list[_Text]
     ) -> np.ndarray:
-        """Add the cheapest way through `items` to `path`. `end` is the cost of what follows."""
+        """Append the cheapest reading of `items`. `end` is the backward row of what follows."""
         rests = [end]
-        for item in items[:0:-1]:
-            rests.append(self._advance(rests[-1], [item], -1))
+        for item in reversed(items[1:]):
+            rests.append(self._advance(rests[-1], [item], _BACKWARD))
         for item, rest in zip(items, reversed(rests), strict=False):
             if isinstance(item, _Text):
-                path.append(item)
-                row = self._advance(row, [item], 1)
+                reading.append(item)
+                row = self._advance(row, [item], _FORWARD)
             else:
-                costs = [(self._advance(row, option, 1) + rest[::-1]).min() for option in item]
-                row = self.choose(item[int(np.argmin(costs))], row, rest, path)
+                costs = [
+                    (self._advance(row, option, _FORWARD) + rest[::-1]).min() for option in item
+                ]
+                row = self._choose(item[int(np.argmin(costs))], row=row, end=rest, reading=reading)
         return row
 
     def _advance(self, row: np.ndarray, items: Sequence[_Item], step: int) -> np.ndarray:

@@ -1,43 +1,43 @@
-"""How many word errors come from a number in digits on one side and in words on the other."""
+"""Find the word errors caused by a number in digits on one side and in words on the other."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from typing import cast
+from collections.abc import Sequence
 
 import regex
 from rapidfuzz.distance import Levenshtein
 
-from speecheval.scoring.alignment import Pair, Transcript, error_kind
-from speecheval.scoring.normalizers import Normalizer, basic, whisper
+from speecheval.scoring.alignment import Pair, Transcript, error_kind, wrong_pairs
+from speecheval.scoring.normalizers import Normalizer, basic, whisper, whisper_rules
 from speecheval.scoring.outputs import score_output
+from speecheval.scoring.wer import Counts
 
-NOTICEABLE_SHARE = 0.05
+_NOTICEABLE_SHARE = 0.05
 # Errors this close may belong to one number, as in "$5 million" and "five million dollars".
-_MOST_CORRECT_WORDS_BETWEEN = 2
+_MAX_CORRECT_WORDS_BETWEEN = 2
 _DIGIT = regex.compile(r"[0-9]")
 _DIGIT_SEPARATOR = regex.compile(r"(?<=\d)[,:-](?=\d)")
 
 
 def number_error_share(
-    transcripts: Sequence[Transcript], errors: Sequence[int], normalizer: Normalizer
+    transcripts: Sequence[Transcript], counts: Sequence[Counts], normalizer: Normalizer
 ) -> float | None:
-    """Return the share of the word errors that go away once English numbers are all in digits.
+    """Return the share of word errors that disappear if English numbers are written as digits.
 
-    `errors` has each transcript's word errors. Whisper's normaliser leaves none of this kind.
+    The result is None if there are no errors, or if the normaliser already writes digits.
     """
-    if normalizer.function is whisper or not any(errors):
+    errors = sum(each.errors for each in counts)
+    if normalizer.function is whisper or not errors:
         return None
     explained = 0
-    for transcript, count in zip(transcripts, errors, strict=True):
-        if count and _DIGIT.search(f"{transcript.text}{transcript.pred_text}"):
+    for transcript, own in zip(transcripts, counts, strict=True):
+        if own.errors and _DIGIT.search(f"{transcript.text}{transcript.pred_text}"):
             pairs = score_output(transcript, normalizer).pairs("wer")
             explained += sum(map(_errors_explained, _stretches_with_errors(pairs)))
-    return explained / sum(errors)
+    return explained / errors
 
 
 def describe_number_errors(share: float | None) -> str | None:
-    """Return the summary's sentence about that share, or None if the share is small."""
-    if share is None or share < NOTICEABLE_SHARE:
+    """Describe `number_error_share` for a run's summary, or return None if the share is small."""
+    if share is None or share < _NOTICEABLE_SHARE:
         return None
     return (
         f"{share:.0%} of the word errors come from numbers written as digits on one side and as "
@@ -45,30 +45,24 @@ def describe_number_errors(share: float | None) -> str | None:
     )
 
 
-def _stretches_with_errors(pairs: Sequence[Pair]) -> Iterator[Sequence[Pair]]:
-    wrong = [index for index, pair in enumerate(pairs) if error_kind(pair)]
-    start = 0
-    for position, index in enumerate(wrong, 1):
-        if position == len(wrong) or wrong[position] - index > _MOST_CORRECT_WORDS_BETWEEN + 1:
-            yield pairs[wrong[start] : index + 1]
-            start = position
+def _stretches_with_errors(pairs: Sequence[Pair]) -> list[Sequence[Pair]]:
+    """Return the stretches of an alignment in which the errors lie close together."""
+    spans: list[slice] = []
+    for index, pair in enumerate(pairs):
+        if error_kind(pair):
+            is_near = spans and index - spans[-1].stop <= _MAX_CORRECT_WORDS_BETWEEN
+            spans.append(slice(spans.pop().start if is_near else index, index + 1))
+    return [pairs[span] for span in spans]
 
 
 def _errors_explained(stretch: Sequence[Pair]) -> int:
-    """Count the errors of a stretch that go away when its numbers are written in digits."""
-    if not any(_DIGIT.search("".join(pair)) for pair in stretch if error_kind(pair)):
+    """Count the errors in a stretch that disappear if its numbers are written as digits."""
+    if not any(_DIGIT.search(ref + hyp) for ref, hyp in wrong_pairs(stretch)):
         return 0
-    texts = [basic(" ".join(side)) for side in zip(*stretch, strict=True)]
-    plain = [_DIGIT_SEPARATOR.sub("", text) for text in texts]
-    before, after = (
-        Levenshtein.distance(reference.split(), hypothesis.split())
-        for reference, hypothesis in (plain, map(_write_digits(), plain))
+    ref, hyp = (
+        _DIGIT_SEPARATOR.sub("", basic(" ".join(side))) for side in zip(*stretch, strict=True)
     )
+    to_digits = whisper_rules().standardize_numbers
+    before = Levenshtein.distance(ref.split(), hyp.split())
+    after = Levenshtein.distance(to_digits(ref).split(), to_digits(hyp).split())
     return max(0, before - after)
-
-
-@cache
-def _write_digits() -> Callable[[str], str]:
-    from whisper_normalizer.english import EnglishNumberNormalizer
-
-    return cast("Callable[[str], str]", EnglishNumberNormalizer())

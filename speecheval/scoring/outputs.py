@@ -1,89 +1,96 @@
-"""Utterances as they were scored: what comparisons and error analysis work on."""
+"""Scored utterances, and the error rates and differences that are computed from them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from speecheval.scoring.alignment import Pair, Transcript, align, error_kind, normalize
-from speecheval.scoring.bootstrap import FEWEST_SPEAKERS, Interval, bootstrap
+from speecheval.scoring.alignment import Pair, Transcript, align_words, normalize, wrong_pairs
+from speecheval.scoring.bootstrap import Interval, bootstrap, has_enough_speakers, sum_by_speaker
 from speecheval.scoring.difference import difference_interval
-from speecheval.scoring.metrics import UNSEEN_ERRORS, Metric, split_units, tally
+from speecheval.scoring.metrics import UNSEEN_ERRORS, Metric, Tally, pooled_rate, split_units, tally
 from speecheval.scoring.normalizers import Normalizer
 
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """`reference` and `hypothesis` are the normalised words. `stored` has tallies already made."""
+    """One utterance with the normalised words of its reference and its hypothesis."""
 
     transcript: Transcript
     reference: list[str] | None
     hypothesis: list[str]
-    stored: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    stored: Mapping[str, Tally] = field(default_factory=dict)  # Known tallies, by metric.
     merge_compounds: bool = False
 
-    def tally(self, metric: Metric) -> tuple[int, int]:
+    def tally(self, metric: Metric) -> Tally:
         return self.stored.get(metric) or tally(self.reference or [], self.hypothesis, metric)
 
     def pairs(self, metric: Metric) -> list[Pair]:
-        """Return the alignment behind `tally`."""
-        ref, hyp = (split_units(side, metric) for side in (self.reference or [], self.hypothesis))
+        """Align the reference with the hypothesis, in the metric's units."""
+        ref, hyp = split_units(self.reference or [], metric), split_units(self.hypothesis, metric)
         if ref == hyp:
             return list(zip(ref, hyp, strict=True))
-        return align([ref], [hyp], self.merge_compounds and metric == "wer")[0]
+        return align_words(ref, hyp, self.merge_compounds and metric == "wer")
 
 
+# Each utterance as the baseline recognised it, and as the candidate did.
 Pairs = Sequence[tuple[Output, Output]]
 
 
 def score_output(transcript: Transcript, normalizer: Normalizer) -> Output:
-    words = normalize(transcript, normalizer)
+    reference, hypothesis, omitted = normalize(transcript, normalizer)
     if transcript.text is None:
-        return Output(transcript, None, words.hypothesis)
-    stored: dict[str, tuple[int, int]] = {}
-    output = Output(transcript, *words[:2], stored, normalizer.merge_compounds)
-    if words.forgiven or normalizer.merge_compounds:
-        errors = sum(bool(error_kind(pair)) for pair in output.pairs("wer"))
-        stored["wer"] = errors, len(words.reference) + words.forgiven
+        return Output(transcript, None, hypothesis)
+    stored: dict[str, Tally] = {}
+    output = Output(
+        transcript, reference, hypothesis, stored=stored, merge_compounds=normalizer.merge_compounds
+    )
+    if omitted or normalizer.merge_compounds:  # Then the WER is not a plain edit distance.
+        stored["wer"] = len(wrong_pairs(output.pairs("wer"))), len(reference) + omitted
     return output
 
 
 def error_rate(outputs: Sequence[Output], metric: Metric) -> float | None:
-    tallies = [each.tally(metric) for each in outputs]
-    length = sum(length for _, length in tallies)
-    return sum(errors for errors, _ in tallies) / length if length else None
+    return pooled_rate([each.tally(metric) for each in outputs])
 
 
 def error_interval(outputs: Sequence[Output], metric: Metric) -> Interval | None:
-    tallies = [each.tally(metric) for each in outputs]
-    speakers = [each.transcript.speaker for each in outputs]
-    return bootstrap([each[0] for each in tallies], [each[1] for each in tallies], speakers)
+    errors, lengths = _errors_and_lengths(outputs, metric)
+    return bootstrap(errors, lengths, [each.transcript.speaker for each in outputs])
 
 
 def error_difference(pairs: Pairs, metric: Metric) -> tuple[float | None, Interval | None, int]:
-    """Return the second system's error rate minus the first's, its interval, and the length."""
-    added, lengths = _errors_added(pairs, metric)
+    """Return the candidate's error rate minus the baseline's, with its confidence interval.
+
+    The third value is the total length of the references.
+    """
+    added, lengths = _added_errors(pairs, metric)
     if not lengths.any():
         return None, None, 0
-    speakers = [each.transcript.speaker for each, _ in pairs]
+    speakers = [baseline.transcript.speaker for baseline, _ in pairs]
     interval = difference_interval(added, lengths, speakers, UNSEEN_ERRORS[metric])
     return float(added.sum() / lengths.sum()), interval, int(lengths.sum())
 
 
 def unit_differences(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, int]:
-    """Return the errors added for each speaker, if there are enough, or else for each utterance.
+    """Return the non-zero differences in error count, and the total length of the references.
 
-    The references' length comes with them.
+    The differences are per speaker if there are enough speakers, and otherwise per utterance.
     """
-    added, lengths = _errors_added(pairs, metric)
-    speakers = [each.transcript.speaker for each, _ in pairs]
-    if None not in speakers and len(set(speakers)) >= FEWEST_SPEAKERS:
-        added = np.bincount(np.unique(np.array(speakers), return_inverse=True)[1], added)
+    added, lengths = _added_errors(pairs, metric)
+    speakers = [baseline.transcript.speaker for baseline, _ in pairs]
+    if has_enough_speakers(speakers):
+        added = sum_by_speaker(added, speakers)
     return added[added != 0], int(lengths.sum())
 
 
-def _errors_added(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
-    tallies = np.reshape([(*a.tally(metric), *b.tally(metric)) for a, b in pairs], (-1, 4))
-    old, lengths, new, new_lengths = tallies.T
-    # Each system may have settled a reference's alternatives to another length.
-    return new * (lengths.sum() / max(1, new_lengths.sum())) - old, lengths
+def _added_errors(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+    """Return each utterance's candidate errors minus baseline errors, and its reference length."""
+    old_errors, lengths = _errors_and_lengths([baseline for baseline, _ in pairs], metric)
+    new_errors, new_lengths = _errors_and_lengths([candidate for _, candidate in pairs], metric)
+    # With sclite's alternatives, the two systems may be scored on references of different lengths.
+    return new_errors * (lengths.sum() / max(1, new_lengths.sum())) - old_errors, lengths
+
+
+def _errors_and_lengths(outputs: Sequence[Output], metric: Metric) -> np.ndarray:
+    return np.reshape([each.tally(metric) for each in outputs], (-1, 2)).T

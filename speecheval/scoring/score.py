@@ -1,21 +1,34 @@
-"""A corpus's accuracy, in sum and broken down."""
+"""Score a corpus: its error rates, and their breakdown by speaker, duration and word."""
 
 import heapq
 import unicodedata
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from speecheval.scoring.alignment import Pair, Transcript, error_kind, settled_texts
+from speecheval.scoring.alignment import (
+    Pair,
+    Transcript,
+    error_kind,
+    texts_without_notation,
+    wrong_pairs,
+)
+from speecheval.scoring.analysis.case_and_punctuation import (
+    cased_wer,
+    is_cased,
+    is_punctuated,
+    punctuation_error_rate,
+)
 from speecheval.scoring.bootstrap import Interval, bootstrap
-from speecheval.scoring.formatting import formatting_rates
 from speecheval.scoring.metrics import (
     UNITS,
     Metric,
     MetricChoice,
+    Tally,
     choose_metric,
+    pooled_rate,
 )
 from speecheval.scoring.normalizers import (
     Normalizer,
@@ -26,31 +39,32 @@ from speecheval.scoring.numbers import number_error_share
 from speecheval.scoring.outputs import score_output
 from speecheval.scoring.wer import Counts, count_errors, total
 
-_BANDS_S = (2, 5, 10, 20, 40)
+_DURATION_EDGES_S = (2, 5, 10, 20, 40)
+_MAX_CONFUSIONS = 200
 _LINE_WIDTH = 100
 
 
 @dataclass(frozen=True)
 class Scoring:
+    """The settings that decide how transcripts are scored."""
+
     normalizer: Normalizer
     metric: MetricChoice = "auto"
 
 
 @dataclass(frozen=True)
 class Score:
-    """`transcripts` are those with a reference. `tallies` has their errors and lengths.
+    """The accuracy of a corpus. `counts` and `tallies` have one entry for each transcript."""
 
-    Confusions and alignments are in the units of `metric`.
-    """
-
-    transcripts: Sequence[Transcript]
+    transcripts: Sequence[Transcript]  # Only those that have a reference.
     counts: Sequence[Counts]
-    tallies: Mapping[Metric, Sequence[tuple[int, int]]]
-    confusions: Counter[Pair]
+    tallies: Mapping[Metric, Sequence[Tally]]
+    confusions: Counter[Pair]  # In the units of `metric`.
     intervals: Mapping[Metric, Interval | None]
     normalizer: Normalizer
     metric: Metric
-    formatting: Mapping[str, float | None]
+    cased_wer: float | None
+    punctuation_error_rate: float | None
     number_error_share: float | None
 
     @property
@@ -58,98 +72,93 @@ class Score:
         return self.intervals["wer"]
 
     def columns(self) -> dict[str, Any]:
+        """Return the accuracy columns of results.csv."""
         columns = self._accuracy(range(len(self.counts))) | {"metric": self.metric}
-        for metric, bounds in self.intervals.items():
-            columns |= {
-                f"{metric}_low": bounds and bounds.low,
-                f"{metric}_high": bounds and bounds.high,
-            }
-        with_notation = sum(each.uses_notation for each in self.transcripts)
-        return {
-            **columns,
-            **self.formatting,
-            "with_notation": with_notation,
+        for metric, interval in self.intervals.items():
+            columns[f"{metric}_low"] = interval.low if interval else None
+            columns[f"{metric}_high"] = interval.high if interval else None
+        return columns | {
+            "cased_wer": self.cased_wer,
+            "punctuation_error_rate": self.punctuation_error_rate,
+            "with_notation": sum(each.uses_notation for each in self.transcripts),
             "number_error_share": self.number_error_share,
         }
 
     def by_speaker(self) -> list[dict[str, Any]]:
-        return [{"speaker": name, **row} for name, row in self._grouped(lambda each: each.speaker)]
+        groups = self._accuracy_by(each.speaker for each in self.transcripts)
+        return [{"speaker": speaker, **row} for speaker, row in groups]
 
     def by_length(self) -> list[dict[str, Any]]:
-        edges = (0, *_BANDS_S, None)
-        bands = self._grouped(
-            lambda each: (
-                None if each.duration_s is None else bisect_right(_BANDS_S, each.duration_s)
-            )
+        edges = (0, *_DURATION_EDGES_S, None)
+        groups = self._accuracy_by(
+            None if each.duration_s is None else bisect_right(_DURATION_EDGES_S, each.duration_s)
+            for each in self.transcripts
         )
-        return [{"from_s": edges[band], "below_s": edges[band + 1], **row} for band, row in bands]
+        return [{"from_s": edges[band], "below_s": edges[band + 1], **row} for band, row in groups]
 
-    def commonest_confusions(self, most: int = 200) -> list[dict[str, Any]]:
+    def commonest_confusions(self) -> list[dict[str, Any]]:
         return [
             {"reference": ref, "hypothesis": hyp, "count": count}
-            for (ref, hyp), count in self.confusions.most_common(most)
+            for (ref, hyp), count in self.confusions.most_common(_MAX_CONFUSIONS)
         ]
 
-    def worst(self, most: int = 25) -> str:
-        """Return the utterances with the most errors, aligned."""
-        pairs = zip(self.transcripts, self.tallies[self.metric], strict=True)
+    def worst(self, limit: int = 25) -> str:
+        """Format the alignments of the utterances that have the most errors."""
+        tallies, unit = self.tallies[self.metric], UNITS[self.metric]
         blocks = []
-        for each, (errors, length) in heapq.nlargest(most, pairs, key=lambda pair: pair[1][0]):
+        for index in heapq.nlargest(limit, range(len(tallies)), key=lambda i: tallies[i][0]):
+            transcript, (errors, length) = self.transcripts[index], tallies[index]
             if errors:
-                title = f"{each.id}: {errors} wrong, of {length} reference {UNITS[self.metric]}s"
-                aligned = score_output(each, self.normalizer).pairs(self.metric)
-                blocks.append("\n".join([title, *_aligned_lines(aligned, self.metric)]) + "\n")
+                title = f"{transcript.id}: {errors} wrong, of {length} reference {unit}s"
+                pairs = score_output(transcript, self.normalizer).pairs(self.metric)
+                blocks.append("\n".join([title, *_format_alignment(pairs, unit)]) + "\n")
         return "\n".join(blocks)
 
-    def _grouped(self, key: Callable[[Transcript], Any]) -> list[tuple[Any, dict[str, Any]]]:
+    def _accuracy_by(self, keys: Iterable[Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """Group the transcripts by their keys, skipping None, and yield each group's accuracy."""
         groups = defaultdict(list)
-        for index, each in enumerate(self.transcripts):
-            if (name := key(each)) is not None:
-                groups[name].append(index)
-        return [
-            (name, {"utterances": len(members), **self._accuracy(members)})
-            for name, members in sorted(groups.items())
-        ]
+        for index, key in enumerate(keys):
+            if key is not None:
+                groups[key].append(index)
+        for key, indices in sorted(groups.items()):
+            yield key, {"utterances": len(indices), **self._accuracy(indices)}
 
-    def _accuracy(self, members: Sequence[int]) -> dict[str, Any]:
-        counts = total(self.counts[index] for index in members)
+    def _accuracy(self, indices: Sequence[int]) -> dict[str, Any]:
+        counts = total(self.counts[index] for index in indices)
         names = ("wer", "cer", "ref_words", "substitutions", "deletions", "insertions")
         columns = {name: getattr(counts, name) for name in names}
-        if tallies := self.tallies.get("mer"):
-            errors, length = (sum(tallies[index][part] for index in members) for part in (0, 1))
-            columns["mer"] = errors / length if length else None
+        if "mer" in self.tallies:
+            columns["mer"] = pooled_rate([self.tallies["mer"][index] for index in indices])
         return columns
 
 
 def score(
     transcripts: Sequence[Transcript], normalizer: Normalizer, metric: MetricChoice = "auto"
 ) -> Score | None:
-    """Score the utterances that have a reference, or return None if none has."""
-    if not (labelled := [each for each in transcripts if each.text is not None]):
+    """Score the utterances that have a reference. Return None if no utterance has one."""
+    labelled = [each for each in transcripts if each.text is not None]
+    if not labelled:
         return None
     references = [each.text or "" for each in labelled]
     warn_if_not_english(normalizer, references)
     warn_of_idle_or_doubtful_rules(normalizer, references + [each.pred_text for each in labelled])
-    chosen = choose_metric(metric, references)
+    metric = choose_metric(metric, references)
     counts, confusions = count_errors(labelled, normalizer)
-    tallies: dict[Metric, list[tuple[int, int]]] = {
+    tallies: dict[Metric, list[Tally]] = {
         "wer": [(each.errors, each.ref_words) for each in counts],
         "cer": [(each.char_errors, each.ref_chars) for each in counts],
     }
-    if chosen != "wer":
-        aligned = (score_output(each, normalizer).pairs(chosen) for each in labelled)
-        confusions = Counter(pair for pairs in aligned for pair in pairs if pair[0] != pair[1])
-    if chosen == "mer":
+    if metric != "wer":
+        alignments = (score_output(each, normalizer).pairs(metric) for each in labelled)
+        confusions = Counter(pair for pairs in alignments for pair in wrong_pairs(pairs))
+    if metric == "mer":
         tallies["mer"] = [score_output(each, normalizer).tally("mer") for each in labelled]
     speakers = [each.speaker for each in labelled]
     intervals = {
         name: bootstrap([errors for errors, _ in rows], [length for _, length in rows], speakers)
         for name, rows in tallies.items()
     }
-    formatting = formatting_rates([settled_texts(each, normalizer)[:2] for each in labelled])
-    if chosen != "wer":
-        formatting["cased_wer"] = None
-    errors = [each.errors for each in counts]
+    texts = [texts_without_notation(each, normalizer)[:2] for each in labelled]
     return Score(
         transcripts=labelled,
         counts=counts,
@@ -157,34 +166,34 @@ def score(
         confusions=confusions,
         intervals=intervals,
         normalizer=normalizer,
-        metric=chosen,
-        formatting=formatting,
-        number_error_share=number_error_share(labelled, errors, normalizer),
+        metric=metric,
+        cased_wer=cased_wer(texts) if metric == "wer" and is_cased(texts) else None,
+        punctuation_error_rate=punctuation_error_rate(texts) if is_punctuated(texts) else None,
+        number_error_share=number_error_share(labelled, counts, normalizer),
     )
 
 
-def _aligned_lines(pairs: Sequence[Pair], metric: Metric) -> Iterator[str]:
-    """Yield the reference, the hypothesis and S, D or I beneath, but no line without an error."""
-    lines = ["", "", ""]
-    for index, (ref, hyp) in enumerate(pairs, 1):
-        width = max(_width(ref), _width(hyp), 1)
-        mark = error_kind((ref, hyp))
-        for row, word in enumerate((ref or "*" * width, hyp or "*" * width, mark)):
-            lines[row] += word + " " * (width + 1 - _width(word))
-        if len(lines[2]) > _LINE_WIDTH or index == len(pairs):
-            if lines[2].strip():
-                titles = ("ref: ", "hyp: ", "     ")
-                yield from (f"{t}{line}".rstrip() for t, line in zip(titles, lines, strict=True))
+def _format_alignment(pairs: Sequence[Pair], unit: str) -> Iterator[str]:
+    """Yield rows of reference, hypothesis and S/D/I marks. An error-free row becomes a count."""
+    refs = hyps = marks = ""
+    for number, (ref, hyp) in enumerate(pairs, 1):
+        width = max(_display_width(ref), _display_width(hyp), 1)
+        refs += _pad(ref or "*" * width, width + 1)
+        hyps += _pad(hyp or "*" * width, width + 1)
+        marks += _pad(error_kind((ref, hyp)), width + 1)
+        if len(marks) > _LINE_WIDTH or number == len(pairs):
+            if marks.strip():
+                yield from map(str.rstrip, (f"ref: {refs}", f"hyp: {hyps}", f"     {marks}"))
             else:
-                yield f"     ({len(lines[0].split())} {UNITS[metric]}s right)"
-            lines = ["", "", ""]
+                yield f"     ({len(refs.split())} {unit}s right)"
+            refs = hyps = marks = ""
 
 
-def _width(word: str) -> int:
-    """Count the cells that a word takes in a terminal."""
-    return sum(
-        0
-        if unicodedata.category(c) in ("Mn", "Cf")
-        else 1 + (unicodedata.east_asian_width(c) in "WF")
-        for c in word
-    )
+def _pad(text: str, width: int) -> str:
+    return text + " " * (width - _display_width(text))
+
+
+def _display_width(text: str) -> int:
+    """Count the columns that a text occupies in a terminal."""
+    visible = (char for char in text if unicodedata.category(char) not in ("Mn", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(char) in ("W", "F") else 1 for char in visible)

@@ -1,34 +1,40 @@
-"""Verdicts on several candidates, each on as much data as it needs, at the risk of one comparison.
+"""A sequential accuracy test for several candidates, which stops as soon as a verdict is clear.
 
-A first sample screens each candidate. It can drop one, and it plans the later looks, but it never
-counts towards a pass. So every candidate's share of the risk and every look's is fixed before the
-data that it is spent on is seen, and the shares sum to `compare`'s 2.5%.
+Each candidate is first screened on a small sample. Screening can drop the candidate, and it sets
+the sample sizes of the later checks, but its utterances never count towards a pass.
+
+The probability of a false pass, 2.5% as in `compare`, is divided among the candidates and their
+checks. Each share is fixed before the data for that check is seen, so the total stays at 2.5%.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal, NamedTuple
 
 from speecheval.scoring.bootstrap import Interval
 from speecheval.scoring.difference import LEAST_TAIL, TAIL, difference_interval, words_needed
 
-_SCREENED_SHARE, _FEWEST_SCREENED, _MOST_SCREENED = 0.08, 40, 400
-# Dropping a candidate risks no false pass, so it takes less evidence.
+_SCREENING_SHARE = 0.08
+_MIN_SCREENED = 40
+_MAX_SCREENED = 400
+# Dropping a candidate cannot cause a false pass, so screening needs less evidence.
 _SCREENING_TAIL = 0.2
-# The first candidates to pass the screen get most of the risk. The others divide the rest.
-_SHARES = (0.7, 0.15)
-_MOST_OTHERS = round((1 - sum(_SHARES)) * TAIL / LEAST_TAIL)
-_SAFETY = 2
-# A look runs the earlier ones' utterances again, so each is this many times the last, or more.
-_GROWTH = 3
+# The shares of the false-pass probability for the first two candidates that pass screening.
+# Later candidates divide the remainder equally.
+_FIRST_SHARES = (0.7, 0.15)
+_MAX_LATER_CANDIDATES = round((1 - sum(_FIRST_SHARES)) * TAIL / LEAST_TAIL)
+# The first check uses this many times the data that screening predicts it will need.
+_SAFETY_FACTOR = 2
+# Each check runs the earlier checks' utterances again, so the sample grows at least this much.
+_GROWTH_FACTOR = 3
 
 
 class Paired(NamedTuple):
-    """One utterance: the errors that a candidate added, and the reference's length."""
+    """How a candidate did on one utterance, compared with the baseline."""
 
-    added: int
-    length: int
+    added: int  # The candidate's errors minus the baseline's.
+    length: int  # The length of the reference.
     speaker: str | None
 
 
@@ -37,9 +43,10 @@ Sample = Mapping[str, Paired]
 
 @dataclass(frozen=True)
 class Judgement:
-    """`screened` means that the first sample dropped it, and `unjudged` that no risk was left.
+    """A candidate's verdict, with the difference in error rate and the sample size behind it.
 
-    The difference is over so many `utterances`.
+    `screened` means that screening dropped the candidate. `unjudged` means that it was not
+    checked, because earlier candidates had used up the allowed probability of a false pass.
     """
 
     verdict: Literal["within", "worse", "inconclusive", "screened", "unjudged"]
@@ -49,51 +56,65 @@ class Judgement:
 
 
 class Referee:
-    """It judges up to `candidates` in turn, on a corpus of `utterances`."""
+    """Tests candidates one after another, and divides the false-pass probability among them."""
 
     def __init__(self, margin: float, unseen: float, utterances: int, candidates: int) -> None:
         self._margin, self._unseen, self.utterances = margin, unseen, utterances
-        screened = min(_MOST_SCREENED, int(_SCREENED_SHARE * utterances))
-        self.screened = screened if screened >= _FEWEST_SCREENED else 0
-        others = min(max(0, candidates - len(_SHARES)), _MOST_OTHERS)
-        shares = [*_SHARES[:candidates], *[(1 - sum(_SHARES)) / (others or 1)] * others]
+        screened = min(_MAX_SCREENED, int(_SCREENING_SHARE * utterances))
+        self.screened = screened if screened >= _MIN_SCREENED else 0
+        shares = list(_FIRST_SHARES[:candidates])
+        later = min(candidates - len(shares), _MAX_LATER_CANDIDATES)
+        shares += [(1 - sum(_FIRST_SHARES)) / later for _ in range(later)]
         self._tails = [TAIL * share / sum(shares) for share in shares]
 
     def judge(self, sample: Callable[[int], Sample]) -> Judgement:
-        """`sample` runs so many utterances, drawn alike. Each must hold every smaller one."""
-        seen = sample(self.screened) if self.screened else {}
-        _, interval = self._estimate(seen, _SCREENING_TAIL)
-        if interval and interval.low > self._margin:
-            return Judgement("screened", len(seen), *self._estimate(seen, TAIL))
-        if not self._tails:
-            return Judgement("unjudged", len(seen), *self._estimate(seen, TAIL))
-        sizes = self._plan_looks(seen)[-max(1, int(self._tails[0] / LEAST_TAIL)) :]
-        # A candidate that cannot run as far as its first look has spent nothing.
-        first, tail = sample(sizes[0]), max(self._tails.pop(0) / len(sizes), LEAST_TAIL)
-        for drawn in chain([first], map(sample, sizes[1:])):
-            fresh = {name: each for name, each in drawn.items() if name not in seen}
-            difference, interval = self._estimate(fresh, tail)
-            if interval and interval.high <= self._margin:
-                return Judgement("within", len(fresh), difference, interval)
-            if interval and interval.low > self._margin:
-                return Judgement("worse", len(fresh), difference, interval)
-        return Judgement("inconclusive", len(fresh), difference, interval)
+        """Test one candidate.
 
-    def _plan_looks(self, seen: Sample) -> list[int]:
-        difference, interval = self._estimate(seen, TAIL)
-        length, sizes = sum(each.length for each in seen.values()), []
-        if difference is not None and (
-            needed := words_needed(max(difference, 0), interval, self._margin, length, self._unseen)
-        ):
-            size = len(seen) + max(len(seen), _SAFETY * needed * len(seen) // length)
-            while size * _GROWTH <= self.utterances:
+        `sample(n)` runs the candidate on n utterances, which must include every smaller sample.
+        """
+        screening = sample(self.screened) if self.screened else {}
+        interval = self._estimate(screening, _SCREENING_TAIL).interval
+        estimate = self._estimate(screening, TAIL)
+        if interval and interval.low > self._margin:
+            return replace(estimate, verdict="screened")
+        if not self._tails:
+            return replace(estimate, verdict="unjudged")
+        max_checks = max(1, int(self._tails[0] / LEAST_TAIL))
+        sizes = self._sample_sizes(screening, estimate)[-max_checks:]
+        # Run first: a candidate that fails to run must not use up its share.
+        first = sample(sizes[0])
+        tail = max(self._tails.pop(0) / len(sizes), LEAST_TAIL)
+        for drawn in chain([first], map(sample, sizes[1:])):
+            fresh = {name: each for name, each in drawn.items() if name not in screening}
+            estimate = self._estimate(fresh, tail)
+            if estimate.interval and estimate.interval.high <= self._margin:
+                return replace(estimate, verdict="within")
+            if estimate.interval and estimate.interval.low > self._margin:
+                return replace(estimate, verdict="worse")
+        return estimate
+
+    def _sample_sizes(self, screening: Sample, estimate: Judgement) -> list[int]:
+        """Plan the number of utterances for each check. The last check uses the whole corpus."""
+        if estimate.difference is None:
+            return [self.utterances]
+        words, count = sum(each.length for each in screening.values()), len(screening)
+        difference = max(estimate.difference, 0)
+        needed = words_needed(
+            difference, estimate.interval, margin=self._margin, words=words, unseen=self._unseen
+        )
+        sizes = []
+        if needed:
+            size = count + max(count, _SAFETY_FACTOR * needed * count // words)
+            while size * _GROWTH_FACTOR <= self.utterances:
                 sizes.append(size)
-                size *= _GROWTH
+                size *= _GROWTH_FACTOR
         return [*sizes, self.utterances]
 
-    def _estimate(self, sample: Sample, tail: float) -> tuple[float | None, Interval | None]:
-        if not any(each.length for each in sample.values()):
-            return None, None
-        added, lengths, speakers = zip(*sample.values(), strict=True)
-        interval = difference_interval(added, lengths, speakers, self._unseen, tail)
-        return sum(added) / sum(lengths), interval
+    def _estimate(self, sample: Sample, tail: float) -> Judgement:
+        """Return a sample's difference and interval, with the verdict still `inconclusive`."""
+        difference, interval = None, None
+        if any(each.length for each in sample.values()):
+            added, lengths, speakers = zip(*sample.values(), strict=True)
+            difference = sum(added) / sum(lengths)
+            interval = difference_interval(added, lengths, speakers, unseen=self._unseen, tail=tail)
+        return Judgement("inconclusive", len(sample), difference=difference, interval=interval)

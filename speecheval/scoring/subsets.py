@@ -1,5 +1,6 @@
-"""`by=`: the error rate for each value of one of the corpus's columns."""
+"""Break the error rate down by the values of a corpus column, such as `by=accent`."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,6 @@ from typing import Any
 from speecheval.errors import RequestError, suggestion
 from speecheval.io.tables import column_key
 from speecheval.scoring.alignment import Transcript
-from speecheval.scoring.bootstrap import Interval
 from speecheval.scoring.metrics import Metric
 from speecheval.scoring.outputs import Output, error_difference, error_interval, error_rate
 
@@ -18,32 +18,29 @@ NO_VALUE = "(none)"
 
 @dataclass(frozen=True)
 class Subset:
-    """The utterances that have one value, which is None for those that have none.
-
-    `length` is their references', in the metric's units. `error_diff` is from a baseline.
-    """
+    """The error rate of the utterances that have the same value in one column."""
 
     column: str
-    value: str | None
+    value: str | None  # None for the utterances that have no value.
     utterances: int
-    length: int
+    length: int  # The total length of the references, in the metric's units.
     error: float | None
     error_low: float | None
     error_high: float | None
-    error_diff: float | None = None
+    error_diff: float | None = None  # The error rate minus a baseline's, if there is a baseline.
     error_diff_low: float | None = None
     error_diff_high: float | None = None
 
 
 def further_columns(transcript: Transcript) -> dict[str, str]:
-    """Return the speaker and the further columns as text, without the empty ones."""
+    """Return an utterance's speaker and further corpus columns as text, omitting empty values."""
     cells = {"speaker": transcript.speaker, **transcript.meta}
     texts = {column_key(key): _as_text(value) for key, value in cells.items()}
     return {key: text for key, text in texts.items() if text}
 
 
 def _as_text(value: Any) -> str:
-    if value is None or (isinstance(value, float) and value != value):
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     text = str(value).lower() if isinstance(value, bool) else str(value)
     return text.strip().encode(errors="backslashreplace").decode()
@@ -63,19 +60,32 @@ def split_by(
     cells: Mapping[str, Mapping[str, str]],
     baseline: Mapping[str, Output] | None = None,
 ) -> list[Subset]:
-    """`cells` has each id's further columns."""
+    """Return one Subset per value of `column`. `cells` maps each utterance id to its columns."""
     members = defaultdict(list)
     for output in outputs:
         members[cells[output.transcript.id].get(column_key(column))].append(output)
     subsets = []
     for value in sorted(members, key=_natural_order):
         own = members[value]
-        figures = _bounded(error_rate(own, metric), error_interval(own, metric))
+        interval = error_interval(own, metric)
+        difference, diff_interval = None, None
         if baseline:
             pairs = [(baseline[each.transcript.id], each) for each in own]
-            figures += _bounded(*error_difference(pairs, metric)[:2])
-        length = sum(each.tally(metric)[1] for each in own)
-        subsets.append(Subset(column, value, len(own), length, *figures))
+            difference, diff_interval, _ = error_difference(pairs, metric)
+        subsets.append(
+            Subset(
+                column=column,
+                value=value,
+                utterances=len(own),
+                length=sum(each.tally(metric)[1] for each in own),
+                error=error_rate(own, metric),
+                error_low=interval.low if interval else None,
+                error_high=interval.high if interval else None,
+                error_diff=difference,
+                error_diff_low=diff_interval.low if diff_interval else None,
+                error_diff_high=diff_interval.high if diff_interval else None,
+            )
+        )
     return subsets
 
 
@@ -85,7 +95,7 @@ def break_down(
     metric: Metric,
     baseline: Mapping[str, Output] | None = None,
 ) -> list[Subset]:
-    """Split by each of `columns`, which may come with either system."""
+    """Return the subsets for each of `columns`. A value may come from either system's corpus."""
     cells = {each.transcript.id: further_columns(each.transcript) for each in outputs}
     if baseline:
         cells = {k: further_columns(baseline[k].transcript) | own for k, own in cells.items()}
@@ -93,11 +103,9 @@ def break_down(
     return [each for name in columns for each in split_by(name, outputs, metric, cells, baseline)]
 
 
-def _bounded(value: float | None, interval: Interval | None) -> tuple[float | None, ...]:
-    return (value, interval.low, interval.high) if interval else (value, None, None)
-
-
 def _natural_order(value: str | None) -> tuple[bool, list[str]]:
-    """Put 9 before 10, and no value last."""
+    """Return a sort key that puts 9 before 10, and None last."""
     parts = re.split(r"(\d+)", value or "")
-    return value is None, [p.zfill(20) if p.isdecimal() else p.casefold() for p in parts]
+    return value is None, [
+        part.zfill(20) if part.isdecimal() else part.casefold() for part in parts
+    ]

@@ -1,8 +1,7 @@
-"""What `score` gives, on the command line and in Python."""
+"""The result of the `score` command and of `speecheval.score`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from speecheval.console import log
 from speecheval.scoring.keywords import Keywords, Missed
@@ -15,7 +14,10 @@ from speecheval.scoring.word_times import TimingError, timing_error
 
 @dataclass(frozen=True)
 class Scores:
-    """These fields are score's JSON. Rates are fractions, and None with no reference words."""
+    """The result of scoring, with the same fields as `score format=json`.
+
+    Rates are fractions, not percentages. They are None if the references have no words.
+    """
 
     normalizer: str
     utterances: int
@@ -52,38 +54,38 @@ class Scores:
 def total_scores(
     matched: Matched, score: Score, by: Sequence[str] = (), keywords: Sequence[str] = ()
 ) -> Scores:
-    """Sum up a scoring, and warn of the ids that were not paired."""
-    lists: dict[str, Any] = {
-        "missing": matched.missing,
-        "extra": matched.extra,
-        "unscored": matched.unscored,
-    }
-    fates = ("have no hypothesis and count as empty", "have no reference", "ask to be ignored")
-    for names, fate in zip(lists.values(), fates, strict=True):
-        if names:
-            log.warning("%d ids %s: %s", len(names), fate, " ".join(map(str, names)))
-    drawn_by = score.interval.unit if score.interval else None
-    timed = ((matched.reference_words.get(t.id), t.words) for t in score.transcripts)
-    return Scores(
-        score.normalizer.label,
-        len(score.transcripts),
-        drawn_by=drawn_by,
+    """Collect the result, with any requested error analysis, and warn of unmatched ids."""
+    for ids, problem in (
+        (matched.missing, "have no hypothesis and count as empty"),
+        (matched.extra, "have no reference"),
+        (matched.unscored, "are marked to be ignored"),
+    ):
+        if ids:
+            log.warning("%d ids %s: %s", len(ids), problem, " ".join(map(str, ids)))
+    word_times = ((matched.reference_words.get(each.id), each.words) for each in score.transcripts)
+    outputs = []
+    if by or keywords:
+        outputs = [score_output(each, score.normalizer) for each in score.transcripts]
+    scores = Scores(
+        normalizer=score.normalizer.label,
+        utterances=len(score.transcripts),
+        drawn_by=score.interval.unit if score.interval else None,
+        missing=matched.missing,
+        extra=matched.extra,
+        unscored=matched.unscored,
+        by=break_down(by, outputs, score.metric) if outputs else (),
+        timing=timing_error(word_times, score.normalizer),
         **score.columns(),
-        timing=timing_error(timed, score.normalizer),
-        **lists,
-        **_analysis(score, by, keywords),
     )
-
-
-def _analysis(score: Score, by: Sequence[str], keywords: Sequence[str]) -> dict[str, Any]:
-    if not (by or keywords):
-        return {}
-    outputs = [score_output(each, score.normalizer) for each in score.transcripts]
-    fields: dict[str, Any] = {"by": break_down(by, outputs, score.metric)}
-    if keywords:
-        found = Keywords(keywords, score.normalizer).score(outputs)
-        if not found.occurrences:
-            log.warning("No keyword occurs in the references.")
-        fields |= {"keyword_recall": found.recall, "keyword_precision": found.precision}
-        fields |= {"keyword_occurrences": found.occurrences, "keywords_missed": found.missed}
-    return fields
+    if not keywords:
+        return scores
+    found = Keywords(keywords, score.normalizer).score(outputs)
+    if not found.occurrences:
+        log.warning("No keyword occurs in the references.")
+    return replace(
+        scores,
+        keyword_recall=found.recall,
+        keyword_precision=found.precision,
+        keyword_occurrences=found.occurrences,
+        keywords_missed=found.missed,
+    )

@@ -1,21 +1,20 @@
-"""Error counts. Rates are derived from summed counts, and never averaged."""
+"""Count word and character errors. Rates are computed from summed counts, and never averaged."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from speecheval.scoring.alignment import Pair, Transcript, Words, align, error_kind, normalize
+from speecheval.scoring.alignment import Pair, Transcript, align_words, normalize, wrong_pairs
 from speecheval.scoring.normalizers import Normalizer
-from speecheval.scoring.scripts import characters
+from speecheval.scoring.text.writing_systems import join_words
 
-MAX_CHARACTERS = 5_000_000
-_PAIRS_AT_ONCE = 500
+MAX_CHARACTERS = 5_000_000  # The longest reference or hypothesis that is accepted.
 
 
 class Counts(NamedTuple):
-    """Characters include the single spaces between words, in scripts that are written so."""
+    """The errors and reference length of an utterance or a corpus, in words and in characters."""
 
     ref_words: int = 0
     substitutions: int = 0
@@ -42,31 +41,25 @@ def total(counts: Iterable[Counts]) -> Counts:
 
 
 def count_errors(
-    transcripts: Sequence[Transcript], normalizer: Normalizer
+    transcripts: Iterable[Transcript], normalizer: Normalizer
 ) -> tuple[list[Counts], Counter[Pair]]:
-    """Return each utterance's counts, and how often each word was taken for another."""
-    counts: list[Counts] = []
+    """Return each utterance's error counts, and how often each wrong pair of words occurs."""
+    counts = []
     confusions: Counter[Pair] = Counter()
-    for first in range(0, len(transcripts), _PAIRS_AT_ONCE):
-        group = [normalize(t, normalizer) for t in transcripts[first : first + _PAIRS_AT_ONCE]]
-        sides = [each.reference for each in group], [each.hypothesis for each in group]
-        for words, pairs in zip(group, align(*sides, normalizer.merge_compounds), strict=True):
-            wrong = [pair for pair in pairs if pair[0] != pair[1] and error_kind(pair)]
-            confusions.update(wrong)
-            counts.append(_count(words, wrong))
+    for transcript in transcripts:
+        reference, hypothesis, omitted = normalize(transcript, normalizer)
+        wrong = wrong_pairs(align_words(reference, hypothesis, normalizer.merge_compounds))
+        confusions.update(wrong)
+        ref_text, hyp_text = join_words(reference), join_words(hypothesis)
+        counts.append(
+            Counts(
+                ref_words=len(reference) + omitted,
+                substitutions=sum(1 for ref, hyp in wrong if ref and hyp),
+                deletions=sum(1 for _, hyp in wrong if not hyp),
+                insertions=sum(1 for ref, _ in wrong if not ref),
+                ref_chars=len(ref_text),
+                # The hint does not change the result. It makes long transcripts much faster.
+                char_errors=Levenshtein.distance(ref_text, hyp_text, score_hint=2 * len(wrong)),
+            )
+        )
     return counts, confusions
-
-
-def _count(words: Words, wrong: Sequence[Pair]) -> Counts:
-    deletions = sum(not hyp for _, hyp in wrong)
-    insertions = sum(not ref for ref, _ in wrong)
-    ref_chars = characters(words.reference)
-    # jiwer's own engine, asked for the distance alone. With a hint it searches a band around the
-    # diagonal and widens it as needed, so a long transcript stays cheap.
-    char_errors = Levenshtein.distance(
-        ref_chars, characters(words.hypothesis), score_hint=2 * len(wrong)
-    )
-    return Counts(
-        len(words.reference) + words.forgiven, len(wrong) - deletions - insertions, deletions,
-        insertions, len(ref_chars), char_errors,
-    )  # fmt: skip

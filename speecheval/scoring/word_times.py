@@ -1,25 +1,25 @@
-"""How far two sets of word times lie apart."""
+"""Measure how far two sets of word timestamps differ."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from speecheval.console import log
 from speecheval.io.nist import Word
-from speecheval.scoring.alignment import align
+from speecheval.scoring.alignment import align_words
 from speecheval.scoring.normalizers import Normalizer
 
-CLOSE_MS, FARTHEST_S = 100, 2
+CLOSE_MS = 100
+FARTHEST_S = 2  # Equal words that are further apart are taken as two separate occurrences.
 
 
 @dataclass(frozen=True)
 class TimingError:
-    """Over the `words` that both sides have alike. Means and medians are of absolute errors.
+    """The timestamp differences of the words that both transcripts have in common.
 
-    A bias is positive where the second side is later. `close` is the share whose start and end are
-    both within CLOSE_MS, and `moved` the share with any change. `distant` pairs lie over
-    FARTHEST_S apart, and are left out as two occurrences of a word.
+    The means and medians are of absolute differences. A bias is the signed mean, and is positive
+    if the second transcript's times are later.
     """
 
     words: int
@@ -29,42 +29,64 @@ class TimingError:
     end_median_ms: float
     start_bias_ms: float
     end_bias_ms: float
-    close: float
-    moved: float
-    distant: int
+    close: float  # The share of words whose start and end are both within CLOSE_MS.
+    moved: float  # The share of words whose start or end differs at all.
+    distant: int  # How many words were left out for being over FARTHEST_S apart.
+
+    def describe(self) -> str:
+        text = (
+            f"starts are {self.start_mean_ms:.0f} ms off on average and ends "
+            f"{self.end_mean_ms:.0f} ms; {self.close:.1%} of {self.words:,} matching words are "
+            f"within {CLOSE_MS} ms"
+        )
+        if self.distant:
+            text += f", and {self.distant:,} more are over {FARTHEST_S} s away"
+        return text
 
 
 def timing_error(
     utterances: Iterable[tuple[Sequence[Word] | None, Sequence[Word] | None]],
     normalizer: Normalizer,
 ) -> TimingError | None:
-    """Pair words by aligning their normalised texts. Return None if none is paired."""
-    shifts_s, distant, has_times = [], 0, False
-    for sides in utterances:
-        has_times |= bool(sides[0])
-        first, second = (
-            [(text, w) for w in side or () if (text := "".join(normalizer.words(w.word)))]
-            for side in sides
-        )
-        if not (first and second):
-            continue
-        ours, theirs = (iter(word for _, word in side) for side in (first, second))
-        for ref, hyp in align([[text for text, _ in first]], [[text for text, _ in second]])[0]:
-            old, new = next(ours) if ref else None, next(theirs) if hyp else None
-            if old and new and ref == hyp:
-                shift_s = new.start - old.start, new.end - old.end
-                distant += (is_distant := min(map(abs, shift_s)) > FARTHEST_S)
-                shifts_s += [shift_s] * (not is_distant)
-    if not shifts_s:
-        if has_times:
-            log.info("There is no timing error, as no word has like times on both sides.")
+    """Compare the times of matching words in each utterance. Return None if no words match."""
+    timed = [(first, second or ()) for first, second in utterances if first]
+    all_shifts_s = [
+        shift for first, second in timed for shift in _shifts_s(first, second, normalizer)
+    ]
+    near_s = [shift for shift in all_shifts_s if min(map(abs, shift)) <= FARTHEST_S]
+    if not near_s:
+        if timed:
+            log.info("There is no timing error, as no word has similar times on both sides.")
         return None
-    sizes = np.abs(shifts := np.round(1000 * np.array(shifts_s), 3))
-    means, medians, biases = (
-        m.tolist() for m in (sizes.mean(0), np.median(sizes, 0), shifts.mean(0))
-    )
-    close, moved = float((sizes.max(1) <= CLOSE_MS).mean()), float(sizes.any(1).mean())
+    shifts_ms = np.round(1000 * np.array(near_s), 3)  # [words, 2]: the start and the end.
+    sizes_ms = np.abs(shifts_ms)
+    means, medians, biases = sizes_ms.mean(0), np.median(sizes_ms, 0), shifts_ms.mean(0)
     return TimingError(
-        len(shifts), means[0], means[1], medians[0], medians[1], biases[0], biases[1], close, moved,
-        distant,
-    )  # fmt: skip
+        words=len(near_s),
+        start_mean_ms=float(means[0]),
+        end_mean_ms=float(means[1]),
+        start_median_ms=float(medians[0]),
+        end_median_ms=float(medians[1]),
+        start_bias_ms=float(biases[0]),
+        end_bias_ms=float(biases[1]),
+        close=float((sizes_ms.max(1) <= CLOSE_MS).mean()),
+        moved=float(sizes_ms.any(1).mean()),
+        distant=len(all_shifts_s) - len(near_s),
+    )
+
+
+def _shifts_s(
+    first: Sequence[Word], second: Sequence[Word], normalizer: Normalizer
+) -> Iterator[tuple[float, float]]:
+    """Align two transcripts, and yield the change in start and end time of each matching word."""
+
+    def text(word: Word) -> str:
+        return "".join(normalizer.words(word.word))
+
+    first, second = list(filter(text, first)), list(filter(text, second))
+    old_words, new_words = iter(first), iter(second)
+    for ref, hyp in align_words(list(map(text, first)), list(map(text, second))):
+        old = next(old_words) if ref else None
+        new = next(new_words) if hyp else None
+        if old and new and ref == hyp:
+            yield new.start - old.start, new.end - old.end

@@ -69,12 +69,12 @@ def test_one_file_may_hold_both_sides_under_any_names(cli):
     write_text(
         "t.csv", "clip,text,ours,who", "a,yes no,yes,=ann", "b,IGNORE_TIME_SEGMENT_IN_SCORING,x,"
     )
-    words = ["score", "ref=t.csv", "hyp=t.csv", "columns.id=clip", "columns.speaker=who"]
-    cli(*words).refused("scored against itself", "columns.hypothesis", "ours")
-    cli(*words, "columns.hypothesis=theirs").refused("no column for the hypothesis")
-    done = cli(*words, "columns.hypothesis=ours", "to=out")
+    overrides = ["score", "ref=t.csv", "hyp=t.csv", "columns.id=clip", "columns.speaker=who"]
+    cli(*overrides).refused("scored against itself", "columns.hypothesis", "ours")
+    cli(*overrides, "columns.hypothesis=theirs").refused("no column for the hypothesis")
+    done = cli(*overrides, "columns.hypothesis=ours", "to=out")
     assert "WER   50.00%" in done.out
-    assert "1 ids ask to be ignored: b" in done.err
+    assert "1 ids are marked to be ignored: b" in done.err
     assert read_rows("out/speakers.csv")[0]["speaker"] == "'=ann"
     assert "ref: yes no" in Path("out/worst.txt").read_text()
 
@@ -112,7 +112,7 @@ def test_a_run_is_scored_again_without_torch(cli, tiny, tiny_corpus):
 def test_output_is_utf_8_under_any_locale():
     Path("ref.txt").write_text("u1 yes\n", encoding="utf-8")
     Path("hyp.txt").write_text("u1 yes\n\u00e9 no\n", encoding="utf-8")
-    words = ["ref=ref.txt", "hyp=hyp.txt", "on_mismatch=score", "format=json"]
-    done = spawn("score", *words, env={"PYTHONIOENCODING": "ascii"})
+    overrides = ["ref=ref.txt", "hyp=hyp.txt", "on_mismatch=score", "format=json"]
+    done = spawn("score", *overrides, env={"PYTHONIOENCODING": "ascii"})
     assert done.status == 0, done.err
     assert '"\u00e9"' in done.out

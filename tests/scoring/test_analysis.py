@@ -11,10 +11,7 @@ import speecheval
 from tests.support.cli import read_rows
 from tests.support.corpora import write_text
 from tests.support.runs import save_run
-
-
-def keywords(reference, hypothesis, *listed, **keys):
-    return speecheval.score({"u": reference}, {"u": hypothesis}, keywords=listed, **keys)
+from tests.support.scoring import score_pair
 
 
 @pytest.mark.parametrize(
@@ -30,12 +27,13 @@ def keywords(reference, hypothesis, *listed, **keys):
     ],
 )
 def test_an_occurrence_counts_where_it_is_aligned(reference, hypothesis, listed, recall, precision):
-    found = keywords(reference, hypothesis, *listed)
+    found = score_pair(reference, hypothesis, listed)
     assert (found.keyword_recall, found.keyword_precision) == (recall, precision)
 
 
 def test_a_merged_compound_is_a_hit():
-    found = keywords("the whitepaper", "the white paper", "whitepaper", merge_compounds=True)
+    texts = {"u": "the whitepaper"}, {"u": "the white paper"}
+    found = speecheval.score(*texts, keywords=["whitepaper"], merge_compounds=True)
     assert (found.wer, found.keyword_recall, found.keyword_precision) == (0, 1, 1)
 
 
@@ -45,7 +43,7 @@ def test_the_command_lists_the_most_often_missed(cli):
     write_text("words.txt", "# names", "Ann", "", '"Zoe, too"', "Zoe", "[noise]")
     done = cli("score", "ref=ref.txt", "hyp=hyp.txt", "keywords=words.txt", "to=out")
     assert "recall 25.00% of 4 occurrences, precision 100.00%" in done.out
-    assert "nothing of 1 keywords, such as [noise]" in done.err
+    assert "nothing of 1 keyword, such as [noise]" in done.err
     missed = [list(row.values()) for row in read_rows("out/keywords_missed.csv")]
     assert missed == [["zoe", "2", "3", "zoo"], ["ann", "1", "1", "an"]]
 
@@ -59,15 +57,15 @@ def test_a_file_that_is_no_list_of_keywords_is_refused(cli, text):
 
 @pytest.mark.parametrize(("system", "missed"), [("baseline", 811), ("biased", 542)])
 def test_the_published_errors_on_rare_words(cli, real_data, system, missed):
-    words = [f"{key}={real_data}/systems/{name}.txt" for key, name in
-             (("ref", "ref"), ("hyp", system), ("keywords", "keywords"))]  # fmt: skip
-    found = json.loads(cli("score", *words, "format=json").out)
+    files = {"ref": "ref", "hyp": system, "keywords": "keywords"}
+    overrides = [f"{key}={real_data}/systems/{name}.txt" for key, name in files.items()]
+    found = json.loads(cli("score", *overrides, "format=json").out)
     assert (found["keyword_occurrences"], found["keyword_recall"]) == (5761, (5761 - missed) / 5761)
 
 
 def test_the_merged_wer_of_a_published_system(cli, real_data):
-    words = [f"ref={real_data}/systems/ref.txt", f"hyp={real_data}/systems/baseline.txt"]
-    done = cli("score", *words, "normalizer=whisper", "normalizer.merge_compounds=true")
+    files = [f"ref={real_data}/systems/ref.txt", f"hyp={real_data}/systems/baseline.txt"]
+    done = cli("score", *files, "normalizer=whisper", "normalizer.merge_compounds=true")
     assert "normalizer=whisper+compounds\nWER   3.25%" in done.out
 
 
@@ -105,9 +103,8 @@ def test_each_value_has_the_error_and_the_interval_of_its_utterances_alone(cli):
     for each in found:
         own = [row for row in rows if str(row["Age group"]) == (each["value"] or "")]
         alone = speecheval.score(*({r["id"]: r[k] for r in own} for k in ("text", "pred_text")))
-        assert (each["error"], each["error_low"], each["error_high"], each["length"]) == (
-            alone.wer, alone.wer_low, alone.wer_high, alone.ref_words,
-        )  # fmt: skip
+        assert (each["error"], each["length"]) == (alone.wer, alone.ref_words)
+        assert (each["error_low"], each["error_high"]) == (alone.wer_low, alone.wer_high)
     cli("score", "ref=all.jsonl", "hyp=all.jsonl", "by=age_grup").refused("mean age_group")
 
 
@@ -123,9 +120,11 @@ def test_the_paired_difference_for_each_value(cli):
     assert cli("report", "by=accent", "keywords=words.txt").status == 0
     rows = read_rows("outputs/report/breakdown.csv")
     assert [(row["name"], row["value"], row["error"], row["error_diff"]) for row in rows] == [
-        ("old", "'=x", "0.0", ""), ("old", "y", "0.0", ""),
-        ("new", "'=x", "0.25", "0.25"), ("new", "y", "0.0", "0.0"),
-    ]  # fmt: skip
+        ("old", "'=x", "0.0", ""),
+        ("old", "y", "0.0", ""),
+        ("new", "'=x", "0.25", "0.25"),
+        ("new", "y", "0.0", "0.0"),
+    ]
     recalls = [row["keyword_recall"] for row in read_rows("outputs/report/keywords.csv")]
     assert recalls == ["1.0", "0.5"]
     assert "d (100/200)" in Path("outputs/report/index.html").read_text()

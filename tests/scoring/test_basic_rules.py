@@ -3,8 +3,8 @@
 import pytest
 import regex
 
-import speecheval
-from speecheval.scoring.normalizers import basic, cased
+from speecheval.scoring.text.basic import basic, cased
+from tests.support.scoring import score_pair
 
 
 def test_every_emoji_is_dropped_in_spaced_and_unspaced_text():
@@ -63,7 +63,7 @@ def test_other_marks_beside_a_number_make_no_difference(first, second):
 @pytest.mark.parametrize("bar", ["|", " |", "||", "｜", "¦", "৷"])
 @pytest.mark.parametrize("sentence", ["आज बारिश है", "আমি যাব", "ਮੈਂ ਆਇਆ", "यह है problem", "कीमत 100"])
 def test_a_bar_typed_for_a_danda_is_punctuation(sentence, bar):
-    found = speecheval.score({"u": f"{sentence}। {sentence}।"}, {"u": f"{sentence}{bar} " * 2})
+    found = score_pair(f"{sentence}। {sentence}।", f"{sentence}{bar} " * 2)
     assert (found.wer, found.punctuation_error_rate) == (0, 0)
 
 
@@ -110,10 +110,10 @@ def test_the_transcript_is_never_taken_for_a_tag(text, wanted):
 
 
 def test_a_missing_space_token_is_an_error():
-    found = speecheval.score({"u": "O K <space> G O"}, {"u": "O K G O"})
+    found = score_pair("O K <space> G O", "O K G O")
     assert (found.deletions, found.ref_words) == (1, 5)
 
 
 def test_a_dropped_word_that_is_no_known_annotation_is_named(caplog):
-    speecheval.score({"u": "[noise] open [the] gate"}, {"u": "open the gate"})
+    score_pair("[noise] open [the] gate", "open the gate")
     assert "such as [the]. If these words were spoken" in caplog.text

@@ -14,7 +14,7 @@ def corpus(random, speakers, each):
     owner = np.repeat(np.arange(speakers), each)
     words = random.integers(5, 30, len(owner))
     errors = random.binomial(words, random.beta(4, 36, speakers)[owner])
-    # The second system mends a tenth of the errors, and spoils words by the speaker: 2% in all.
+    # The second system fixes a tenth of the errors, and adds 2% at a rate that varies by speaker.
     spoilt = random.binomial(words, random.beta(2, 98, speakers)[owner])
     return errors, errors - random.binomial(errors, 0.1) + spoilt, words, [f"s{n}" for n in owner]
 
@@ -36,16 +36,19 @@ def test_intervals_cover_the_truth_when_errors_cluster_by_speaker(speakers, pair
     assert coverage(speakers, 30, paired) == pytest.approx(0.95, abs=SLACK)
 
 
-def test_drawing_utterances_would_not():
+def test_resampling_utterances_would_not_cover_the_truth():
     assert coverage(20, 20, False, by_speaker=False, trials=30) < 0.8
 
 
 def test_a_large_corpus_gets_scipys_percentile_interval():
     errors, _, words, _ = corpus(np.random.default_rng(0), 500, 1)
     theirs = stats.bootstrap(
-        (errors, words), lambda e, w, axis: e.sum(axis) / w.sum(axis), paired=True,
-        method="percentile", random_state=0,
-    ).confidence_interval  # fmt: skip
+        (errors, words),
+        lambda e, w, axis: e.sum(axis) / w.sum(axis),
+        paired=True,
+        method="percentile",
+        random_state=0,
+    ).confidence_interval
     ours = bootstrap(errors, words, [None] * 500)
     assert (ours.low, ours.high) == pytest.approx(theirs, abs=0.04 * (theirs.high - theirs.low))
 
@@ -74,7 +77,7 @@ def test_the_interval_is_seeded_and_ignores_the_order_of_utterances():
         ([None, *(f"s{n}" for n in range(39))], "utterance", 40),
     ],
 )
-def test_speakers_are_drawn_from_twenty_on(names, unit, units):
+def test_speakers_are_resampled_if_there_are_twenty_or_more(names, unit, units):
     found = bootstrap(range(40), [50] * 40, names)
     assert (found.unit, found.units) == (unit, units)
 

@@ -4,6 +4,7 @@ import pytest
 
 import speecheval
 from tests.support.corpora import write_text
+from tests.support.scoring import score_pair
 
 # A name, the name with something attached, and a misspelling of both.
 ATTACHED = [
@@ -33,22 +34,19 @@ ATTACHED = [
 
 
 def keyword_score(reference, hypothesis, *keywords, **keys):
-    found = speecheval.score({"u": reference}, {"u": hypothesis}, keywords=keywords, **keys)
+    found = score_pair(reference, hypothesis, keywords=keywords, **keys)
     return found.keyword_occurrences, found.keyword_recall, found.keyword_precision
 
 
 @pytest.mark.parametrize(("name", "attached", "_", "misspelt"), ATTACHED)
 def test_a_keyword_counts_with_what_is_attached_to_it(name, attached, _, misspelt):
-    assert keyword_score(f"{attached} a {attached}", f"{attached} a {misspelt}", name) == (
-        2,
-        0.5,
-        1,
-    )
+    reference, hypothesis = f"{attached} a {attached}", f"{attached} a {misspelt}"
+    assert keyword_score(reference, hypothesis, name) == (2, 0.5, 1)
     assert keyword_score(misspelt, attached, name) == (0, None, 0)
 
 
 @pytest.mark.parametrize("hypothesis", ["부산에 갔다", "부산 에서 갔다", "부산 갔다"])
-def test_a_keyword_is_a_hit_whatever_became_of_its_particle(hypothesis):
+def test_a_keyword_is_a_hit_even_if_its_particle_is_wrong(hypothesis):
     assert keyword_score("부산에서 갔다", hypothesis, "부산") == (1, 1, 1)
 
 
@@ -80,13 +78,18 @@ def test_suffixes_in_latin_letters_need_the_language(language, keyword, text):
 
 def replaced(reference, hypothesis, *rules):
     path = write_text("rules.txt", *rules)
-    return speecheval.score({"u": reference}, {"u": hypothesis}, replacements=path)
+    return score_pair(reference, hypothesis, replacements=path)
 
 
 @pytest.mark.parametrize(("name", "attached", "wrong", "misspelt"), ATTACHED)
 def test_a_replacement_applies_beside_what_is_attached(name, attached, wrong, misspelt):
     found = replaced(attached, misspelt, f"{wrong} => {name}")
     assert (found.wer, found.cer) == (0, 0)
+
+
+def test_the_python_function_takes_replacements():
+    path = write_text("rules.txt", "grey => gray")
+    assert speecheval.score({"u": "gray"}, {"u": "grey"}, replacements=path).wer == 0
 
 
 def test_replacements_in_unspaced_text_take_the_longest_match_once():
@@ -122,7 +125,7 @@ def test_replacements_that_change_nothing_are_reported(cli, rule, is_idle):
 
 
 def punctuation_error_rate(reference, hypothesis):
-    return speecheval.score({"u": reference}, {"u": hypothesis}).punctuation_error_rate
+    return score_pair(reference, hypothesis).punctuation_error_rate
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_a_loop_is_a_long_repeat_that_the_reference_lacks(hypothesis, reference,
     found = find_faults(
         hypothesis.split(), reference and reference.split(), truncated=False, is_silent=False
     )
-    assert found == ["loop"] * looped
+    assert found == (["loop"] if looped else [])
 
 
 def test_text_on_silence_by_the_reference_or_else_by_the_audio(tiny_whisper):
@@ -39,11 +39,9 @@ def test_text_on_silence_by_the_reference_or_else_by_the_audio(tiny_whisper):
     data = [
         speecheval.Utterance(k, audio, text, sample_rate=RATE) for k, (audio, text) in cases.items()
     ]
-    words = ["model=whisper", f"model.path={tiny_whisper}", "device=cpu", "warmup=0"]
-    result = speecheval.evaluate(words, data=data)
+    overrides = ["model=whisper", f"model.path={tiny_whisper}", "device=cpu", "warmup=0"]
+    result = speecheval.evaluate(overrides, data=data)
     rows = map(json.loads, (result.folder / "utterances.jsonl").read_text().splitlines())
-    assert [each["id"] for each in rows if "text_on_silence" in each["faults"]] == [
-        "empty",
-        "quiet",
-    ]
+    flagged = [each["id"] for each in rows if "text_on_silence" in each["faults"]]
+    assert flagged == ["empty", "quiet"]
     assert result.row["text_on_silence"] == 2

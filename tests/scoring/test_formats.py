@@ -1,4 +1,4 @@
-"""A transcript file's format is stated, plain from its content, or asked about."""
+"""A transcript file's format is given or detected, and an ambiguous file is refused."""
 
 import json
 
@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from speecheval.errors import RequestError
 from tests.support.corpora import write_text
+from tests.support.scoring import errors_and_words, score_files
 
 STM = ["c1 A s1 0.0 2.0 <o,f0,male> hello big world", "c2 A s2 0.0 2.0 <o,f0,male> good day"]
 CTM = [
@@ -38,16 +40,26 @@ def counts(done):
     return sum(found[k] for k in ("substitutions", "deletions", "insertions")), found["ref_words"]
 
 
+def file_counts(ref, hyp, **keys):
+    """Count errors and words without the command line. Each side is a file name and its lines."""
+    return errors_and_words(score_files(write_text(*ref), write_text(*hyp), **keys))
+
+
 FORMS = {"stm": STM, "ctm": CTM, "text": TEXT, "trn": ["hello big world (c1)", "good day (c2)"]}
 
 
 @pytest.mark.parametrize("hyp", FORMS)
 @pytest.mark.parametrize("ref", FORMS)
-def test_any_format_against_any_other_by_suffix_or_by_key(score, ref, hyp):
-    assert counts(score([f"r.{ref}", *FORMS[ref]], [f"h.{hyp}", *FORMS[hyp]])) == (0, 5)
+def test_any_format_against_any_other_by_suffix_or_by_key(ref, hyp):
+    assert file_counts([f"r.{ref}", *FORMS[ref]], [f"h.{hyp}", *FORMS[hyp]]) == (0, 5)
     wrong = [line.replace("day", "bay").replace("world", "word") for line in FORMS[hyp]]
-    keys = f"ref_format={ref}", f"hyp_format={hyp}"
-    assert counts(score(["r.csv", *FORMS[ref]], ["h.csv", *wrong], *keys)) == (2, 5)
+    keys = {"ref_format": ref, "hyp_format": hyp}
+    assert file_counts(["r.csv", *FORMS[ref]], ["h.csv", *wrong], **keys) == (2, 5)
+
+
+def test_the_command_takes_the_format_keys(score):
+    done = score(["r.csv", *STM], ["h.csv", *CTM], "ref_format=stm", "hyp_format=ctm")
+    assert counts(done) == (0, 5)
 
 
 @pytest.mark.parametrize(
@@ -66,11 +78,12 @@ def test_any_format_against_any_other_by_suffix_or_by_key(score, ref, hyp):
         (['{"id": "c1", "text": "open \\ud83d gate"}'], "r.txt:1: its text is not valid Unicode"),
     ],
 )
-def test_what_would_be_scored_wrongly_as_text_is_refused(score, lines, advice):
-    score(["r.txt", *lines], ["h.txt", *TEXT]).refused(advice)
+def test_what_would_be_scored_wrongly_as_text_is_refused(lines, advice):
+    with pytest.raises(RequestError, match=advice):
+        file_counts(["r.txt", *lines], ["h.txt", *TEXT])
 
 
-def test_the_advice_leads_to_the_right_result_and_a_key_of_no_use_is_told(score):
+def test_the_advice_leads_to_the_right_result_and_an_unused_key_gets_a_warning(score):
     ref = ["r.tsv", "id\tgold\tduration", "c1\thello big world\t1.5", "c2\tgood day\t2"]
     hyp = ["h.tsv", ref[1].replace("gold", "asr"), *ref[2:]]
     assert counts(score(ref, hyp, "columns.text=gold", "columns.hypothesis=asr")) == (0, 5)
@@ -88,8 +101,8 @@ def test_the_advice_leads_to_the_right_result_and_a_key_of_no_use_is_told(score)
         ["hello big world (c1)", "good day (c2)"],
     ],
 )
-def test_what_is_plain_needs_no_key(score, lines):
-    assert counts(score(["r.txt", *lines], ["h.txt", *TEXT])) == (0, 5)
+def test_an_unambiguous_file_needs_no_format_key(lines):
+    assert file_counts(["r.txt", *lines], ["h.txt", *TEXT]) == (0, 5)
 
 
 @settings(max_examples=15)
@@ -99,7 +112,7 @@ def test_what_is_plain_needs_no_key(score, lines):
     ),
     st.randoms(),
 )
-def test_words_go_to_the_segment_of_their_time_and_channel(score, segments, random):
+def test_words_go_to_the_segment_of_their_time_and_channel(segments, random):
     stm, ctm, words = ["r A s 100 101 end"], ["r A 100.2 0.2 end"], 1
     for place, (side, count, ignored) in enumerate(segments):
         said = [f"w{place}{n}" for n in range(count)]
@@ -108,7 +121,7 @@ def test_words_go_to_the_segment_of_their_time_and_channel(score, segments, rand
         ctm += [f"r {side} {5 * place + n + 0.1} 0.8 {word}" for n, word in enumerate(said)]
         words += 0 if ignored else count
     random.shuffle(ctm)
-    assert counts(score(["r.stm", *stm], ["h.ctm", *ctm], "on_mismatch=score")) == (0, words)
+    assert file_counts(["r.stm", *stm], ["h.ctm", *ctm], on_mismatch="score") == (0, words)
 
 
 def test_a_word_at_the_wrong_time_is_wrong_and_other_segments_are_joined(score, cli):

@@ -4,7 +4,7 @@ import pytest
 
 import speecheval
 from speecheval.errors import RequestError
-from speecheval.scoring.alignment import align
+from speecheval.scoring.alignment import align_words
 from tests.support.corpora import write_audio, write_text
 
 
@@ -26,7 +26,7 @@ def test_a_long_group_is_refused_before_the_model_runs():
 
 
 def test_an_accepted_reference_is_scored_against_a_longer_hypothesis(monkeypatch):
-    monkeypatch.setattr("speecheval.scoring.alignment._MOST_MERGED_WORDS", 4)
-    assert len(align([["a"] * 4], [["a"] * 5], merge_compounds=True)[0]) == 5
+    monkeypatch.setattr("speecheval.scoring.alignment._MAX_MERGED_WORDS", 4)
+    assert len(align_words(["a"] * 4, ["a"] * 5, merge_compounds=True)) == 5
     with pytest.raises(RequestError, match="one has 5"):
-        align([["a"] * 5], [["a"] * 5], merge_compounds=True)
+        align_words(["a"] * 5, ["a"] * 5, merge_compounds=True)

@@ -7,6 +7,7 @@ import speecheval
 from speecheval.scoring.metrics import choose_metric
 from speecheval.scoring.normalizers import whisper_multilingual
 from tests.support.corpora import write_text
+from tests.support.data import RATE, babble
 
 
 @pytest.mark.parametrize(
@@ -69,18 +70,12 @@ def test_whispers_multilingual_rules_are_transformers_own():
 
 
 def test_a_partly_labelled_corpus_runs_whole_and_scores_what_it_can():
-    from tests.support.data import RATE, babble
-
     texts = {"a": "yes sir", "b": None, "c": "no"}
     data = [
         speecheval.Utterance(k, babble(0.5), text, sample_rate=RATE) for k, text in texts.items()
     ]
     result = speecheval.evaluate(model=lambda audio: ["yes"] * len(audio), data=data)
     assert list(result.transcripts) == list(texts)
-    assert [result.row[key] for key in ("utterances", "unlabelled", "ref_words", "wer")] == [
-        3,
-        1,
-        3,
-        2 / 3,
-    ]
+    expected = {"utterances": 3, "unlabelled": 1, "ref_words": 3, "wer": 2 / 3}
+    assert {key: result.row[key] for key in expected} == expected
     assert speecheval.compare(result, result).unlabelled == 1

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speecheval.errors import RequestError, SpeechevalError
-from speecheval.scoring.normalizers import _whisper_rules, basic, make_normalizer, whisper
+from speecheval.scoring.normalizers import basic, make_normalizer, whisper, whisper_rules
 from tests.support.corpora import write_text
 
 BASIC = "speecheval.scoring.normalizers.basic"
@@ -77,7 +77,7 @@ def test_whisper_agrees_with_transformers(librispeech, published):
     files = sorted(librispeech.rglob("*.trans.txt"))
     texts = [line.partition(" ")[2] for file in files for line in file.read_text().splitlines()]
     assert len(texts) >= 120
-    assert _whisper_rules().replacers == theirs.replacers
+    assert whisper_rules().replacers == theirs.replacers
     assert [whisper(text).split() for text in texts] == [theirs(text).split() for text in texts]
 
 
@@ -87,9 +87,14 @@ def replacing(*lines):
 
 def test_replacements_take_whole_words_longest_first_and_once():
     normalizer = replacing(
-        "\ufeff# spelling", "OK => okay", "", "all right -> alright\r", "all\teach", "uh =>",
+        "\ufeff# spelling",
+        "OK => okay",
+        "",
+        "all right -> alright\r",
+        "all\teach",
+        "uh =>",
         "okay => fine",
-    )  # fmt: skip
+    )
     assert normalizer.words("Uh, OK: all right, all took") == ["okay", "alright", "each", "took"]
 
 

@@ -130,9 +130,13 @@ def test_runs_on_an_stm_file_are_stored_rescored_and_compared_with_their_own_len
     write_text("a.stm", "a 1 s 0 1 { alright / all right } (uh)", "a 1 s 1 2 alright")
     for word in ("alright", "all right"):
         cli(
-            "model=function", "model._target_=tests.support.functions.Counted",
-            f"+model.word={word}", "data=stm", "data.path=a.stm", f"label={word}",
-        )  # fmt: skip
+            "model=function",
+            "model._target_=tests.support.functions.Counted",
+            f"+model.word={word}",
+            "data=stm",
+            "data.path=a.stm",
+            f"label={word}",
+        )
     rows = [(row["wer"], row["ref_words"], row["with_notation"]) for row in read_rows()]
     assert rows == [("0.0", "3", "1"), ("0.5", "4", "1")]
     assert json.loads(cli("score", "run=all right", "format=json").out)["wer"] == 0.5

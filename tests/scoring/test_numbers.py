@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import soundfile
 
-import speecheval
 from tests.support.cli import read_rows
 from tests.support.corpora import write_text
+from tests.support.scoring import score_pair
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ from tests.support.corpora import write_text
 )
 def test_only_the_same_number_written_in_two_ways_counts(words, digits, share):
     for reference, hypothesis in ((words, digits), (digits, words)):
-        assert speecheval.score({"u": reference}, {"u": hypothesis}).number_error_share == share
+        assert score_pair(reference, hypothesis).number_error_share == share
 
 
 @pytest.mark.parametrize(

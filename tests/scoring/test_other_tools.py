@@ -9,6 +9,7 @@ import speecheval
 from speecheval.errors import RequestError
 from speecheval.scoring.formats.whisper_json import whisper_text
 from tests.support.corpora import write_text
+from tests.support.scoring import errors_and_words, score_files
 
 SAID = "open the gate 42 salt & pepper"
 SRT = """1
@@ -88,8 +89,9 @@ RECORDINGS = {
 
 
 def counts(ref, hyp, **keys):
-    found = speecheval.score(ref, hyp, **keys)
-    return found.substitutions + found.deletions + found.insertions, found.ref_words
+    if isinstance(ref, dict):
+        ref = write_text("references.jsonl", *({"id": k, "text": text} for k, text in ref.items()))
+    return errors_and_words(score_files(ref, hyp, **keys))
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
@@ -108,13 +110,16 @@ def test_the_commands_read_them(cli):
     assert "0.00% -> 14.29%" in done.out
 
 
+def test_the_python_function_reads_them():
+    found = speecheval.score({"talk": SAID}, write_text("h.txt", SRT), hyp_format="srt")
+    assert errors_and_words(found) == (0, 7)
+
+
 def test_words_that_are_really_repeated_stay():
     cues = [f"{n}\n00:00:0{n},000 --> 00:00:0{n},500\n{{0}}\n" for n in (1, 2)]
     for text in ("no", "<u>no</u>"):
-        assert counts({"u": "no no"}, write_text("h.srt", *(c.format(text) for c in cues))) == (
-            0,
-            2,
-        )
+        hyp = write_text("h.srt", *(cue.format(text) for cue in cues))
+        assert counts({"u": "no no"}, hyp) == (0, 2)
 
 
 def test_a_folder_has_a_file_for_each_recording(cli):
@@ -178,9 +183,9 @@ def test_recogs_are_read_from_one_file_or_two(cli):
         ["5 cats sat", "dogs ran off"],
     ],
 )
-def test_first_words_are_never_taken_for_ids_in_silence(cli, lines):
-    files = f"ref={write_text('r.txt', *lines)}", f"hyp={write_text('h.txt', *lines)}"
-    cli("score", *files).refused("ref_format=lines")
+def test_first_words_are_never_taken_for_ids_in_silence(lines):
+    with pytest.raises(RequestError, match="ref_format=lines"):
+        counts(write_text("r.txt", *lines), write_text("h.txt", *lines))
     words = len(" ".join(lines).split())
     assert counts("r.txt", "h.txt", ref_format="lines", hyp_format="lines") == (0, words)
 
@@ -188,7 +193,8 @@ def test_first_words_are_never_taken_for_ids_in_silence(cli, lines):
 def test_ids_that_are_words_are_settled_by_a_key_or_by_the_other_side():
     hyp = write_text("h.txt", "monday open it", "tuesday yes")
     assert counts(hyp, hyp, ref_format="text") == (0, 3)
-    assert counts({"monday": "open it", "tuesday": "no"}, hyp) == (1, 3)
+    found = speecheval.score({"monday": "open it", "tuesday": "no"}, hyp)
+    assert errors_and_words(found) == (1, 3)
 
 
 def test_lines_pair_in_order_and_a_blank_one_is_an_empty_transcript():
@@ -199,7 +205,7 @@ def test_lines_pair_in_order_and_a_blank_one_is_an_empty_transcript():
     with pytest.raises(RequestError, match=r"h\.txt has 2 lines"):
         counts(ref, write_text("h.txt", "a b", "d e"), on_mismatch="score", **keys)
     with pytest.raises(RequestError, match="have no ids"):
-        counts(ref, {"1": "a b", "2": "c", "3": "d e"}, ref_format="lines")
+        speecheval.score(ref, {"1": "a b", "2": "c", "3": "d e"}, ref_format="lines")
 
 
 def test_lines_beside_one_recording_are_its_whole_text():

@@ -49,9 +49,13 @@ def test_an_empty_hypothesis_is_all_deletions():
 
 @pytest.mark.parametrize(
     ("refs", "hyps", "cer"),
-    [("今天天气很好", "今天天气很冷", 1 / 6), ("今天 天气， 很好。", "今天天气很冷", 1 / 6),
-     ("to day", "today", 1 / 6), ("좋은 날", "좋은날", 1 / 4)],
-)  # fmt: skip
+    [
+        ("今天天气很好", "今天天气很冷", 1 / 6),
+        ("今天 天气， 很好。", "今天天气很冷", 1 / 6),
+        ("to day", "today", 1 / 6),
+        ("좋은 날", "좋은날", 1 / 4),
+    ],
+)
 def test_cer_counts_spaces_only_in_scripts_that_write_them(refs, hyps, cer):
     assert counts((refs, hyps)).cer == cer
 
@@ -82,6 +86,14 @@ def test_many_pairs_and_a_long_one_equal_kaldialigns_and_jiwers():
     pairs = zip(refs, hyps, strict=True)
     assert found.errors == sum(kaldialign.edit_distance(*pair)["total"] for pair in pairs)
     assert (found.wer, found.cer) == pytest.approx((jiwer.wer(*texts), jiwer.cer(*texts)))
+
+
+@given(WORDS, WORDS)
+def test_the_kinds_of_error_equal_jiwers(reference, hypothesis):
+    texts = " ".join(reference), " ".join(hypothesis)
+    ours, theirs = counts(texts), jiwer.process_words(*texts)
+    for kind in ("substitutions", "deletions", "insertions"):
+        assert getattr(ours, kind) == getattr(theirs, kind)
 
 
 def test_the_breakdowns():

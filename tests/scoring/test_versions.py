@@ -1,4 +1,4 @@
-"""Runs that earlier rules of `basic` scored keep their figures, unless they meet other rules."""
+"""A run of an older version of `basic` is scored again only if compared with another version."""
 
 import json
 
@@ -14,7 +14,7 @@ UNSIGNED = ["it is 5 now"] * 4
 
 @pytest.fixture
 def save(monkeypatch):
-    """Save a run as the release with that label scored it: the earlier ones dropped a minus."""
+    """Save a run as scored by the given version of `basic`. Older versions dropped minus signs."""
 
     def save_run(name, hypotheses, label):
         def rules(text):

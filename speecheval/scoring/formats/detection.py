@@ -1,4 +1,4 @@
-"""Recognise a transcript file's format, and name the well-known formats that are not read."""
+"""Detect a transcript file's format, and refuse well-known unsupported formats by name."""
 
 import json
 import re
@@ -99,10 +99,10 @@ _UNREAD_JSON = {
 
 
 def detect_format(path: Path, id_columns: Collection[str], key: str) -> Format | None:
-    """Return the format that the suffix or a signature shows, or None if neither does.
+    """Detect the format from a file's suffix or its first lines, or return None.
 
-    A well-known format that is not read is refused. JSON that has one of `id_columns` is a table
-    of utterances, whatever else it holds.
+    A well-known but unsupported format raises an error that points to the config key `key`.
+    JSON that has one of `id_columns` is always taken as a table of utterances.
     """
     suffix = format_suffix(path)
     for suffixes, name in _UNREAD_SUFFIXES.items():
@@ -115,7 +115,7 @@ def detect_format(path: Path, id_columns: Collection[str], key: str) -> Format |
         return "seglst"
     head = [line for _, line in islice(filled_lines(path), _HEAD_LINES)]
     if head and re.match(r'\{\s*("|$)|\[\s*(\{|$)', head[0]):
-        return _json_format(path, head[0], id_columns, key) or by_suffix
+        return _json_format(path, head[0], ids=id_columns, key=key) or by_suffix
     if head and head[0].startswith("WEBVTT"):
         return "vtt"
     if any(map(TIMING_LINE.match, head)):
@@ -128,7 +128,7 @@ def detect_format(path: Path, id_columns: Collection[str], key: str) -> Format |
     return by_suffix
 
 
-def _json_format(path: Path, first_line: str, ids: Collection[str], key: str) -> Format | None:
+def _json_format(path: Path, first_line: str, *, ids: Collection[str], key: str) -> Format | None:
     document = _parse_json(first_line) or _parse_json(read_text(path))
     record = document[0] if isinstance(document, list) and document else document
     if not isinstance(record, dict):
@@ -158,7 +158,7 @@ def _result_keys(record: dict[str, Any]) -> Collection[str]:
 
 
 def _parse_json(text: str) -> Any:
-    """Return None for text that is not one JSON value. The format's own reader says why."""
+    """Parse JSON, or return None. The format's own reader reports any syntax error later."""
     try:
         return json.loads(text)
     except (json.JSONDecodeError, RecursionError):
@@ -168,5 +168,5 @@ def _parse_json(text: str) -> Any:
 def _refusal(path: Path, name: str, key: str) -> RequestError:
     return RequestError(
         f"{path} holds {name}, which speecheval does not read. Convert it to `id text` lines, CSV, "
-        f"SRT or STM. If it is in a format that is read, set {key}."
+        f"SRT or STM. If it is really in a supported format, set {key}."
     )

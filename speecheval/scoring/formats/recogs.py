@@ -1,4 +1,4 @@
-"""icefall's recogs files, which have lines such as `id:  ref=['A', 'B']` and `id:  hyp=['A']`."""
+"""Read icefall's recogs files, with lines such as `id:  ref=['A', 'B']` and `id:  hyp=['A']`."""
 
 import ast
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from speecheval.errors import RequestError
 from speecheval.io.tables import Problem, filled_lines
-from speecheval.scoring.matching import Line
+from speecheval.scoring.formats.texts import Line
 
 RECOGS_LINE = re.compile(r"(?P<id>\S.*?):\s+(?P<field>(?:timestamp_)?(?:ref|hyp))=(?P<value>.*)")
 

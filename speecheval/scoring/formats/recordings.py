@@ -1,4 +1,4 @@
-"""Formats with one recording to a file, as single files and as folders of them."""
+"""Read the formats that have one file per recording, and folders of such files."""
 
 import os
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from pathlib import Path
 from speecheval.errors import RequestError
 from speecheval.io.tables import read_text
 from speecheval.scoring.formats.subtitles import srt_text, vtt_text
+from speecheval.scoring.formats.texts import Line
 from speecheval.scoring.formats.whisper_json import whisper_text
-from speecheval.scoring.matching import Line
 
 READERS: dict[str, Callable[[Path], str]] = {
     "srt": srt_text,
@@ -41,7 +41,7 @@ def holds_recordings(path: Path) -> bool:
 
 
 def recording_files(folder: Path, given: str | None, key: str) -> tuple[str, list[Path]]:
-    """Return the format of a folder's transcripts, and their files. `key` sets that format."""
+    """Return the format and the files of a folder's transcripts. `given` is the value of `key`."""
     if given and given not in _SUFFIXES:
         raise RequestError(f"{folder} is a folder, and {key}={given} reads one file.")
     present = {name: files for name in _SUFFIXES if (files := _files(folder, name))}
@@ -54,7 +54,7 @@ def recording_files(folder: Path, given: str | None, key: str) -> tuple[str, lis
     if len(present) > 1 or "lines" in present:
         choices = " or ".join(f"{key}={name} for {_SUFFIXES[name]}" for name in present)
         raise RequestError(
-            f"Say which files in {folder} to read, each as one recording: set {choices}."
+            f"Choose which files in {folder} to read, each as one recording: set {choices}."
         )
     return present.popitem()
 

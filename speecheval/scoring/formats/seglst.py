@@ -1,20 +1,25 @@
-"""SegLST, the JSON list of segments that MeetEval and the CHiME challenges use."""
+"""Read SegLST, the JSON list of segments that MeetEval and the CHiME challenges use."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from speecheval.errors import RequestError
 from speecheval.io.columns import seconds
 from speecheval.io.nist import Segment
-from speecheval.io.tables import BadRowError, Problem, Row
-from speecheval.scoring.matching import Line
+from speecheval.io.tables import BadRowError, Problem, Row, read_records
+from speecheval.scoring.formats.texts import Line
 
 
-def seglst_lines(rows: Sequence[Row | Problem]) -> list[Line | Problem]:
+def seglst_lines(path: Path) -> list[Line | Problem]:
     """Return a line for each segment, or for each session where the file has no times.
 
-    A speaker's segments with the same times, as short words may have, are joined in file order.
+    Segments with the same speaker and the same times are joined in file order.
     """
+    records = read_records(path, ["session_id"])
+    if records is None:
+        raise RequestError(f"{path} is not SegLST, which is a JSON list of segments.")
+    rows = list(records)
     is_timed = any(isinstance(row, Row) and row.cells.get("start_time") is not None for row in rows)
     lines: list[Line | Problem] = []
     by_id: dict[str, list[Line]] = defaultdict(list)
@@ -23,36 +28,35 @@ def seglst_lines(rows: Sequence[Row | Problem]) -> list[Line | Problem]:
             lines.append(row)
             continue
         try:
-            session, words = _session_and_words(row)
-            line = (
-                _timed_line(row, session, words) if is_timed else Line(row.origin, session, words)
-            )
+            line = _timed_line(row) if is_timed else _untimed_line(row)
             by_id[line.id].append(line)
         except BadRowError as error:
             lines.append(Problem(row.origin, str(error)))
     return [*lines, *map(_joined, by_id.values())]
 
 
-def _joined(parts: Sequence[Line]) -> Line:
+def _joined(parts: list[Line]) -> Line:
     first, text = parts[0], " ".join(part.text for part in parts)
     return replace(first, text=text, segment=first.segment and replace(first.segment, text=text))
 
 
-def _session_and_words(row: Row) -> tuple[str, str]:
+def _untimed_line(row: Row) -> Line:
     session, words = row.cells.get("session_id"), row.cells.get("words")
     if session in (None, ""):
         raise BadRowError("it has no session_id")
     if not isinstance(words, str):
         raise BadRowError("it has no text under words")
-    return str(session).strip(), words
+    return Line(row.origin, str(session).strip(), words)
 
 
-def _timed_line(row: Row, session: str, words: str) -> Line:
+def _timed_line(row: Row) -> Line:
+    line = _untimed_line(row)
     start_s, end_s = (seconds(row.cells.get(key), key) for key in ("start_time", "end_time"))
     if start_s is None:
         raise BadRowError("it has no start_time, though other segments do")
     if end_s is not None and end_s < start_s:
         raise BadRowError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
     speaker = None if row.cells.get("speaker") is None else str(row.cells["speaker"])
-    segment = Segment(session, "A", speaker, start_s, start_s if end_s is None else end_s, words)
-    return Line(row.origin, segment.id, words, speaker, segment)
+    end_s = start_s if end_s is None else end_s
+    segment = Segment(line.id, "A", speaker, start_s=start_s, end_s=end_s, text=line.text)
+    return replace(line, id=segment.id, speaker=speaker, segment=segment)

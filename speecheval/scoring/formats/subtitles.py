@@ -1,4 +1,4 @@
-"""The spoken text of an SRT or WebVTT file."""
+"""Read the spoken text of an SRT or WebVTT file."""
 
 import html
 import re
@@ -12,7 +12,7 @@ from speecheval.io.tables import read_text
 TIMING_LINE = re.compile(r"\s*\d+(:\d+){1,2}[,.]\d+\s*-[- ]?>\s*\d")
 _SRT_TIMES = re.compile(r"\d+:\d+:\d+[,.]\d+ *--> *\d+:\d+:\d+")
 _VTT_BLOCK_WITHOUT_SPEECH = ("WEBVTT", "NOTE", "STYLE", "REGION")
-# Styles, voices, ruby readings, word times, positions, and the >> of a new speaker.
+# Styles, voices, ruby readings, word times and positions.
 _MARKUP = re.compile(
     r"<rt>.*?(</rt>|(?=</ruby>))"
     r"|</?([bciusv]|font|lang|ruby|span)([ .][^<>]*)?>|<\d[\d:.]+>|\{\\[^{}]*\}",
@@ -60,7 +60,7 @@ def vtt_text(path: Path) -> str:
     content = content.lstrip()
     if not content.startswith("WEBVTT"):
         raise RequestError(f"{path} is not WebVTT: its first line must be WEBVTT.")
-    # A player skips a block that it cannot read. Here that would drop words.
+    # The parser skips any block that it cannot read, which would silently drop words.
     for block in re.split(r"\n\n+", content):
         lines = block.strip().split("\n")
         is_cue = any(re.match(r"[\d:]+\.\d+\s*-->\s*[\d:]+\.\d", line) for line in lines[:2])
@@ -83,7 +83,7 @@ def _without_edge_spaces(content: str) -> str:
 
 
 def _spoken_text(path: Path, cues: Sequence[_Cue]) -> str:
-    """Join the cues in order of time, with each line once though it is shown several times."""
+    """Join the cues in order of time. A line that is displayed several times counts once."""
     texts = [cue.text for cue in sorted(cues, key=lambda cue: cue.start_s)]
     lines = [line for text in _without_highlight_repeats(texts) for line in text.split("\n")]
     if damaged := [line for line in lines if "-->" in line or TIMING_LINE.match(line)]:
@@ -98,14 +98,16 @@ def _without_highlight_repeats(texts: Sequence[str]) -> Iterator[str]:
     previous, underlined_at = None, -1
     for text in texts:
         plain, position = _plain_text(text), text.find("<u>")
-        is_copy = plain == previous and underlined_at >= 0 and not 0 <= position <= underlined_at
-        if not is_copy:
+        starts_again = 0 <= position <= underlined_at
+        if plain == previous and underlined_at >= 0 and not starts_again:
+            underlined_at = max(position, underlined_at)
+        else:
             yield text
-        previous, underlined_at = plain, max(position, underlined_at) if is_copy else position
+            previous, underlined_at = plain, position
 
 
 def _without_rolling_repeats(lines: Sequence[str]) -> Iterator[str]:
-    """Drop the copies that YouTube's captions show of a line, without word times, as it scrolls."""
+    """Drop the copies of a line that YouTube's rolling captions show while the text scrolls."""
     previous = None
     for line in lines:
         if plain := _plain_text(line):

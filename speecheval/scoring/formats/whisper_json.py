@@ -1,4 +1,4 @@
-"""The JSON that Whisper and its reimplementations write for one recording."""
+"""Read the JSON that Whisper and its reimplementations write for one recording."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,9 @@ from typing import Any
 
 from speecheval.errors import RequestError
 from speecheval.io.tables import read_text
-from speecheval.scoring.scripts import count_unspaced
+from speecheval.scoring.text.writing_systems import count_unspaced
 
-# Where the segments are in OpenAI's and WhisperX's files, whisper.cpp's, and transformers'.
+# The key of the segment list in the files of OpenAI and WhisperX, whisper.cpp, and transformers.
 SEGMENT_KEYS = ("segments", "transcription", "chunks")
 
 
@@ -26,7 +26,7 @@ def whisper_text(path: Path) -> str:
         )
     pieces = list(filter(None, texts))
     joined = " ".join(pieces) if key == "segments" else _join_word_pieces(pieces)
-    # Segments that were edited since, and so differ from the whole text, take its place.
+    # The whole text has the most reliable spacing, but segments that were edited take priority.
     whole = _text(document)
     if whole and (key == "chunks" or "".join(whole.split()) == "".join(joined.split())):
         joined = whole
@@ -36,8 +36,8 @@ def whisper_text(path: Path) -> str:
 def _join_word_pieces(pieces: list[str]) -> str:
     """Join pieces that may be parts of words, as " Qu", "il" and "ter" are.
 
-    Whisper begins each word with a space, except in scripts that have none. Other text with no
-    such space has been stripped, as a CTC model's words are.
+    Whisper starts each word with a space, except in scripts written without spaces. If no piece
+    starts with a space, the pieces are whole words, such as those of a CTC model.
     """
     joined = "".join(pieces)
     has_own_spacing = any(piece[0].isspace() for piece in pieces) or count_unspaced(joined)

@@ -1,6 +1,6 @@
-"""Find a known word inside a longer one that only adds a particle, a prefix or a case ending.
+"""Find a known word that has a particle, a prefix or a case ending attached to it.
 
-English attaches none of these, so `ann` is never found in `annual` or in `ann's`.
+No English affixes are listed, so `ann` is never found in `annual` or in `ann's`.
 """
 # The affixes of other scripts look like Latin letters to the linter.
 # ruff: noqa: RUF001
@@ -28,11 +28,11 @@ _TURKISH_SUFFIX = (
     r"(?:l[ae]r)?(?:s?[ıiuü])?"
     r"(?:[ny]?[aeıiuü]|n?[ıiuü]n|n?[dt][ae](?:n|ki)?|y?l[ae]|l[ıiuü]|[dt][ıiuü]r|y?[dt][ıiuü])?"
 )
-# Each of these is in a script of its own, or follows an apostrophe, and so needs no language.
+# These suffixes always apply. Each is in a non-Latin script or follows an apostrophe.
 _SUFFIXES = (
     rf"{_KOREAN_PARTICLE}{{0,3}}(?:{_KOREAN_VERB}|[인일한할된될])?",
     rf"'(?!(?:n|t|d|s)$){_TURKISH_SUFFIX}(?<!')",
-    # Arabic's pronouns, and the endings of Persian, whose yeh and kaf `basic` writes as Arabic's.
+    # Arabic pronouns and Persian endings. `basic` writes Persian yeh and kaf as Arabic letters.
     _any_of("ه ها هم هما هن ك كم نا ي ی") + r"|\u200c\p{Arabic}+",
     # Marathi and Nepali, Bengali, and Gujarati.
     "ा?"
@@ -58,7 +58,7 @@ _PREFIXES = (
     _any_of("የ በ ለ ከ እንደ ስለ ወደ"),  # Amharic
     r"(?:[cdjlmnst]|\w*qu|un|(?:a|da|de|ne|su|que)ll)'",  # French, Italian and Catalan
 )
-# These endings are in plain Latin letters, so they would be found in English words too.
+# These suffixes apply only if the language is set, since they would also match English words.
 LANGUAGE_SUFFIXES = {
     "tr": _TURKISH_SUFFIX,
     "az": _TURKISH_SUFFIX.replace("[ae", "[aeə"),
@@ -77,7 +77,7 @@ _LONGEST_SUFFIX = 16
 
 
 class AffixedWord(NamedTuple):
-    """`word` is the known word, and `stem` its spelling between `prefix` and `suffix`."""
+    """A known `word` with its affixes. `stem` is how the word is spelled between those affixes."""
 
     prefix: str
     word: str
@@ -86,15 +86,16 @@ class AffixedWord(NamedTuple):
 
     def with_word(self, other: str) -> str:
         """Return another word with the same prefix and suffix."""
-        if self.stem != self.word and self.word.startswith(_ARABIC_ARTICLE):
-            other = other.removeprefix(_ARABIC_ARTICLE) if self.prefix.endswith("لل") else other
+        has_merged_article = self.prefix.endswith("لل") and self.word.startswith(_ARABIC_ARTICLE)
+        if has_merged_article and self.stem != self.word:
+            other = other.removeprefix(_ARABIC_ARTICLE)
         if self.suffix and not self.word.endswith(self.stem):
             other = _stem_before_suffix(other)
         return f"{self.prefix}{other}{self.suffix}"
 
 
 class AffixSplitter:
-    """Splits words into one of the `known` words and what is attached to it."""
+    """Splits a word into a prefix, one of the `known` words, and a suffix."""
 
     def __init__(self, known: Iterable[str], language: str | None = None) -> None:
         self._known = set(known)
@@ -105,9 +106,10 @@ class AffixSplitter:
         self._found: dict[str, AffixedWord] = {}
 
     def split(self, word: str) -> AffixedWord:
-        """Return the longest known word in `word` with its affixes, or else `word` with none."""
+        """Find the longest known word inside `word`. If there is none, `word` stays whole."""
         if word not in self._found:
-            self._found[word] = self._search(word) or AffixedWord("", word, "", word)
+            whole = AffixedWord(prefix="", word=word, suffix="", stem=word)
+            self._found[word] = self._search(word) or whole
         return self._found[word]
 
     def _search(self, word: str) -> AffixedWord | None:
@@ -117,7 +119,7 @@ class AffixSplitter:
         starts = range(min(_LONGEST_PREFIX, len(word)) + 1)
         ends = range(max(0, len(word) - _LONGEST_SUFFIX), len(word) + 1)
         splits = [
-            AffixedWord(word[:start], known, word[end:], word[start:end])
+            AffixedWord(prefix=word[:start], word=known, suffix=word[end:], stem=word[start:end])
             for start in starts
             if _PREFIX.fullmatch(word[:start])
             for end in ends

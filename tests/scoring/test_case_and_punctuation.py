@@ -4,7 +4,7 @@ import jiwer
 import pytest
 
 import speecheval
-from speecheval.scoring.formatting import punctuation_error_rate
+from speecheval.scoring.analysis.case_and_punctuation import punctuation_error_rate
 
 
 def rates(*pairs):

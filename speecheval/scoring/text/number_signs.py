@@ -4,11 +4,11 @@ import unicodedata
 
 import regex
 
-from speecheval.scoring.scripts import UNSPACED
+from speecheval.scoring.text.writing_systems import UNSPACED
 
 _DIGIT = regex.compile(r"[\p{Nd}\u00bc-\u00be\u2150-\u215e]")
 _FRACTION = regex.compile(r"(\d)?([\u00bc-\u00be\u2150-\u215e])")
-# Other ways to type a minus, a fraction's stroke, a range, and Arabic's separators and percent.
+# Variants of the minus, the fraction slash, the range sign, and Arabic's separators and percent.
 _SAME_SIGN = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2212\ufe63", "-")
     | dict.fromkeys("\u2044\u2215", "/")
@@ -29,7 +29,7 @@ NUMBER_SIGN = "|".join(_SIGNS)
 
 
 def standard_signs(text: str) -> str:
-    """Write each sign in one way, and a fraction such as \u00bd with a slash."""
+    """Replace variants of number signs with their ASCII forms, and write fractions as 1/2."""
     if not _DIGIT.search(text):
         return text
     return _FRACTION.sub(_spell_fraction, text).translate(_SAME_SIGN)

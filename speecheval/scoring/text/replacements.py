@@ -8,18 +8,17 @@ import regex
 from speecheval.errors import RequestError
 from speecheval.io.files import compute_digest
 from speecheval.io.tables import Problem, filled_lines, list_problems
-from speecheval.scoring.affixes import AffixedWord, AffixSplitter
-from speecheval.scoring.scripts import characters, mixed_units
+from speecheval.scoring.text.affixes import AffixedWord, AffixSplitter
+from speecheval.scoring.text.writing_systems import Phrase, join_words, mixed_units
 
-Phrase = tuple[str, ...]
-# Raise it whenever the same rules would change a text differently. It enters their digest.
+# Increase this whenever the same rules would give a different result. It is part of their digest.
 _MATCHING_VERSION = 2
 _COMMENT = regex.compile(r"\s#+\s.*")
 _ARROW = regex.compile(r"\s*(?:=>|->|\t)\s*")
 
 
 class Replacements:
-    """Rules from old units to new words. A unit is a word, or a character of an unspaced script."""
+    """A set of replacement rules. In scripts without spaces, a rule can match inside a word."""
 
     def __init__(self, path: Path, rules: Mapping[Phrase, Phrase], language: str | None) -> None:
         self.path = path
@@ -29,7 +28,7 @@ class Replacements:
         self._splitter = AffixSplitter((unit for old in rules for unit in old), language)
 
     def apply(self, words: Sequence[str]) -> list[str]:
-        """Replace the longest match first, and once. Spaces and attached affixes stay in place."""
+        """Apply the rules in one pass, longest match first. Spaces and affixes stay in place."""
         units, spaces = [], []
         for word in words:
             for index, unit in enumerate(mixed_units([word])):
@@ -54,7 +53,7 @@ class Replacements:
                 continue
             first, last = span[0], span[-1]
             if not new and (first.prefix or last.suffix):
-                continue  # A filler takes no affix, so this is another word.
+                continue  # Deleted words are fillers, which take no affixes.
             text = last._replace(prefix="").with_word(" ".join(new))
             return len(span), first._replace(suffix="").with_word(text)
         return None
@@ -75,7 +74,7 @@ def read_replacements(
             continue
         old, new = tuple(mixed_units(sides[0])), tuple(sides[1])
         if rules.setdefault(old, new) != new:
-            problems.append(Problem(origin, f"{characters(old)!r} is replaced in two ways"))
+            problems.append(Problem(origin, f"{join_words(old)!r} is replaced in two ways"))
     if problems:
         raise list_problems("These replacements cannot be used:", problems)
     if not rules:

@@ -1,4 +1,4 @@
-"""One text in two encodings or conventions is no error, and two texts stay two."""
+"""`basic` unifies different encodings of the same text, and keeps different texts apart."""
 
 import json
 import unicodedata
@@ -52,11 +52,15 @@ def test_two_ways_to_write_one_text(one, other):
 @pytest.mark.parametrize(
     ("one", "other", "language"),
     [
-        ("quý", "qúy", None), ("hoàn", "hòan", None), ("می\u200cروم", "میروم", None),
-        ("the letter 's' is", "the letter's is", None), ("سړ\u06cc", "سړ\u064a", "ps"),
-        ("kom 's morgens", "kom's morgens", "nl"), ("SIK", "sik", "tr"),
+        ("quý", "qúy", None),
+        ("hoàn", "hòan", None),
+        ("می\u200cروم", "میروم", None),
+        ("the letter 's' is", "the letter's is", None),
+        ("سړ\u06cc", "سړ\u064a", "ps"),
+        ("kom 's morgens", "kom's morgens", "nl"),
+        ("SIK", "sik", "tr"),
     ],
-)  # fmt: skip
+)
 def test_two_texts_stay_two(one, other, language):
     assert basic(one, language) != basic(other, language)
 
@@ -88,8 +92,5 @@ def test_a_run_of_the_first_rules_is_scored_again_beside_a_new_one(cli):
     done = cli("compare", f"baseline={old.id}", "format=json")
     (found,) = json.loads(done.out)
     assert (old.row["wer"], new.row["wer"]) == (2 / 3, 0)
-    assert (found["baseline_wer"], found["wer_diff"], "again from its raw texts" in done.err) == (
-        0,
-        0,
-        True,
-    )
+    assert (found["baseline_wer"], found["wer_diff"]) == (0, 0)
+    assert "again from its raw texts" in done.err

@@ -1,4 +1,4 @@
-"""Tell an annotation such as [noise] or <unk> from a transcript's own words in brackets."""
+"""Distinguish tags, such as [noise] or <unk>, from spoken words in brackets."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,15 +6,15 @@ from collections.abc import Iterable
 import regex
 
 from speecheval.console import log
-from speecheval.scoring.scripts import VISIBLE_SPACE, count_unspaced
+from speecheval.scoring.text.writing_systems import VISIBLE_SPACE, count_unspaced
 
 _BRACKETED = regex.compile(r"\[[^\[\]]*\]|<[^\s<>]+>")
 _UNKNOWN_IN_WORD = regex.compile(r"(?<=[\p{L}\p{M}])(?:<unk>|\[unk\])+(?=\p{L})", regex.I)
 # Switchboard writes th[e]- and -[a]bout, with the unspoken part of a broken word in brackets.
 _UNSPOKEN_PART = regex.compile(r"(?<=\w)\[[\w']+\](?=-(?!\w))|(?<=(?<!\w)-)\[[\w']+\](?=\w)")
-# It also writes [laughter-yes] for a word that is said while laughing.
+# Switchboard also writes [laughter-yes] for a word that is said while laughing.
 _LAUGHED_WORD = regex.compile(r"\[laughter-([\w']+)\]", regex.I)
-# The space of a text that is spelled out. <sp> is one only between letters, and else a short pause.
+# The word boundary in spelled-out text. <sp> counts only between letters; elsewhere it is a pause.
 _SPACE_TOKEN = regex.compile(
     r"[<\[](?:space|spc)[>\]]|(?<=(?<!\S)\S )<sp>(?= \S(?!\S))", regex.IGNORECASE
 )
@@ -26,9 +26,8 @@ _SPEECH = regex.compile(
     r"""^\s*["'\u2018\u201c]|[?!\uff1f\uff01\u3002]|\b(?:i|you|we)\b""", regex.I
 )
 _ABBREVIATED_TAGS = ("[pad]", "[sil]", "[spk]", "[spn]", "[nsn]", "[lipsmack]")
-_MOST_WORDS_IN_TAG = 6
-_MOST_UNSPACED_IN_TAG = 6
-# How the words begin that name a sound, a speaker or a gap in the transcript.
+_MAX_WORDS_IN_TAG = 6
+# The beginnings of words that describe a sound, a speaker or a gap in the transcript.
 _ANNOTATION_WORDS = """
     applau audien background bark beep bell blank breath buzz chatter cheer chirp chuckl clap clear
     click cough cross.?talk crowd crying door.(?:open|clos) exhal foreign footstep gasp giggl groan
@@ -51,7 +50,7 @@ _ANNOTATION = regex.compile(
 
 
 def replace_tags(text: str, replacement: str) -> str:
-    """Replace each tag. Other text in brackets stays."""
+    """Replace each tag with `replacement`, and keep any other text in brackets."""
     if "[" not in text and "<" not in text:
         return text
 
@@ -69,7 +68,7 @@ def replace_tags(text: str, replacement: str) -> str:
 
 
 def warn_of_unknown_tags(texts: Iterable[str], normalizer_label: str) -> None:
-    """Name the words in square brackets that were dropped though they are no known annotation."""
+    """Warn of single words in square brackets that are dropped but are not known annotations."""
     unknown = Counter(
         bracketed
         for text in texts
@@ -91,7 +90,7 @@ def warn_of_unknown_tags(texts: Iterable[str], normalizer_label: str) -> None:
 
 
 def _resolve_conventions(text: str) -> str:
-    """Rewrite the brackets whose meaning depends on a corpus's convention or on their context."""
+    """Rewrite special uses of brackets, such as na[unk]ve, th[e]-, [laughter-yes] and <space>."""
     text = _UNSPOKEN_PART.sub("", _UNKNOWN_IN_WORD.sub("", text))
     return _SPACE_TOKEN.sub(f" {VISIBLE_SPACE} ", _LAUGHED_WORD.sub(r" \1 ", text))
 
@@ -111,5 +110,5 @@ def _is_annotation(content: str) -> bool:
     """Tell whether a few words describe a sound, as in [door slams] or [噪音]."""
     # Thai spells a word with about three times as many characters as Chinese.
     unspaced = count_unspaced(content) // (3 if regex.search(r"\p{Thai}", content) else 1)
-    is_short = len(content.split()) <= _MOST_WORDS_IN_TAG and unspaced <= _MOST_UNSPACED_IN_TAG
+    is_short = max(len(content.split()), unspaced) <= _MAX_WORDS_IN_TAG
     return is_short and bool(_ANNOTATION.search(content)) and not _SPEECH.search(content)

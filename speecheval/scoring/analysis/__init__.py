@@ -1,0 +1,1 @@
+"""Error analysis beyond the error rate: keywords, subsets, punctuation, numbers and times."""

@@ -1,0 +1,81 @@
+"""Read transcripts from the rows of a CSV, TSV or JSON file."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from speecheval.io.columns import Columns, file_text, seconds, skip_reason
+from speecheval.io.ids import Place, default_ids
+from speecheval.io.tables import BadRowError, Problem, Row
+from speecheval.scoring.formats.texts import Line
+from speecheval.scoring.normalizers import UNSCORED
+
+# Columns with these names never hold a hypothesis.
+_REFERENCE_COLUMNS = ("reference", "ref", "ground_truth", "text_filepath")
+
+
+def table_lines(
+    path: Path, rows: Sequence[Row | Problem], *, columns: Columns, role: str
+) -> Iterator[Line | Problem]:
+    """Yield each row's reference if `role` is "text", or its hypothesis if it is "hypothesis"."""
+    names = _text_columns(path, rows, columns=columns, role=role)
+    audio_ids = _ids_from_audio(rows, columns, path.parent)
+    for row in rows:
+        if isinstance(row, Problem):
+            yield row
+            continue
+        name, cell = columns.label(row, "id") or audio_ids.get(row.origin), row.first(names)
+        if not name:
+            yield Problem(row.origin, "it has no id")
+            continue
+        if cell is None or isinstance(cell, list | dict | bool):
+            yield Problem(row.origin, f"it has no {role} ({names[0]})")
+            continue
+        column = next(key for key in names if key in row.cells)
+        try:
+            content = file_text(column, cell, path.parent)
+        except BadRowError as error:
+            yield Problem(row.origin, str(error))
+            continue
+        text, files = str(cell), []
+        if content is not None:
+            text, files = content, [path.parent / text.strip(), Path(text.strip())]
+        yield Line(
+            origin=row.origin,
+            id=name,
+            text=UNSCORED if role == "text" and skip_reason(row) else text,
+            speaker=columns.label(row, "speaker"),
+            meta=columns.further(row),
+            files=files,
+            column=column,
+        )
+
+
+def _ids_from_audio(
+    rows: Sequence[Row | Problem], columns: Columns, folder: Path
+) -> dict[str, str]:
+    """Map the origin of each row that has no id to the id that a run would give its audio."""
+    places = {}
+    for row in rows:
+        if isinstance(row, Row) and not columns.label(row, "id") and columns.label(row, "audio"):
+            offset_s = None
+            with suppress(BadRowError):  # At worst two ids are then equal, which is reported.
+                offset_s = seconds(columns.value(row, "offset"), "offset")
+            audio = Path(str(columns.label(row, "audio")).replace("\\", "/"))
+            places[row.origin] = Place(audio, columns.label(row, "channel"), offset_s)
+    return dict(zip(places, default_ids(list(places.values()), folder), strict=True))
+
+
+def _text_columns(
+    path: Path, rows: Sequence[Row | Problem], *, columns: Columns, role: str
+) -> Sequence[str]:
+    """Choose the text columns once per file, so that no row's reference is read as a hypothesis."""
+    if role == "text":
+        Columns({**columns.chosen, "hypothesis": None}, columns.key).require(path, rows, role)
+        return columns.names(role)
+    if not columns.chosen.get(role) and not columns.has(rows, role):
+        for name in columns.names("text"):
+            if name not in _REFERENCE_COLUMNS and Columns({role: name}, "").has(rows, role):
+                return [name]
+    Columns({role: columns.chosen.get(role)}, columns.key).require(path, rows, role)
+    return columns.names(role)

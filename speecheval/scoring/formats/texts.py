@@ -1,0 +1,37 @@
+"""The texts that are read from a transcript file, before they are matched with another file's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from speecheval.io.nist import Segment, Word
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """One reference or one hypothesis. `meta`, `sclite` and `words` are as in `Transcript`."""
+
+    origin: str  # Where it was read, as `file:line`.
+    id: str
+    text: str
+    speaker: str | None = None
+    segment: Segment | None = None  # Its recording and times, in a format that has them.
+    meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    sclite: bool = False
+    words: Sequence[Word] | None = field(default=None, hash=False)
+    files: Sequence[Path] = ()  # The files that may hold its text, if a table cell names one.
+    column: str | None = None  # The table column that holds its text.
+
+
+@dataclass(frozen=True)
+class Texts:
+    """All the references, or all of one system's hypotheses, by id."""
+
+    name: str  # The file or run that they come from.
+    lines: Mapping[str, Line]
+    format: str | None = None
+    files: Sequence[Path] = ()  # Every file that was read.
+    is_folder: bool = False
+    # If the ids may really be each line's first word, this is `ref_format` or `hyp_format`.
+    key_to_confirm_ids: str | None = None

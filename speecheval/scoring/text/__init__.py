@@ -1,0 +1,1 @@
+"""The text rules behind the normalisers, replacements and keyword matching."""
