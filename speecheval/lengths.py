@@ -1,4 +1,4 @@
-"""How many frames come out of a stage for a given number going in."""
+"""The number of frames that a front end or a network returns for a given input length."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ _LARGEST_STRIDE = 4096
 
 @dataclass(frozen=True)
 class LengthRule:
-    """`(n - span) // stride + 1` frames for n inputs.
+    """The rule that n inputs give `(n - span) // stride + 1` output frames.
 
     Any stack of convolutions, poolings and framings reduces to one such rule: wav2vec2's
     seven convolutions to (400, 320), a FastConformer's subsampling to (1, 8).
@@ -32,19 +32,20 @@ class LengthRule:
         return (lengths - self.span) // self.stride + 1
 
     def then(self, later: "LengthRule") -> "LengthRule":
+        """Return the rule for this stage followed by a later stage."""
         return LengthRule(self.span + (later.span - 1) * self.stride, self.stride * later.stride)
 
     def shortest(self, frames: int) -> int:
-        """Return the least input that gives this many frames."""
+        """Return the shortest input length that gives this many frames."""
         return max(1, self.span + (frames - 1) * self.stride)
 
     def longest(self, frames: int) -> int:
-        """Return the most input that gives no more than this many frames."""
+        """Return the longest input length that gives no more than this many frames."""
         return self.span + frames * self.stride - 1
 
 
 def measure_rule(count_frames: Callable[[int], int], start: int) -> LengthRule:
-    """Read a network's rule off the lengths at which its output grows, then check it elsewhere."""
+    """Find a network's rule from the lengths at which its output grows, and check it at others."""
     first = _next_step(count_frames, start)
     stride = _next_step(count_frames, first) - first
     rule = LengthRule(first - (count_frames(first) - 1) * stride, stride)
@@ -58,15 +59,19 @@ def measure_rule(count_frames: Callable[[int], int], start: int) -> LengthRule:
 
 
 def _next_step(count_frames: Callable[[int], int], start: int) -> int:
+    """Return the first length after `start` that gives more frames than `start` does."""
     frames, low, reach = count_frames(start), start, 1
     while count_frames(start + reach) <= frames:
         if reach > _LARGEST_STRIDE:
             raise RequestError(
-                "The network's output does not grow with its input, so it is no encoder."
+                "The network's output does not grow with its input, so it is not an encoder."
             )
         low, reach = start + reach, reach * 2
     high = start + reach
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if count_frames(middle) <= frames else (low, middle)
+        if count_frames(middle) <= frames:
+            low = middle
+        else:
+            high = middle
     return high

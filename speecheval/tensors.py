@@ -1,4 +1,4 @@
-"""What a network takes and gives, in terms that every runtime shares."""
+"""Descriptions of a network's inputs and outputs, shared by all runtimes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """A named tensor. A size that is a string is free, and equal strings are equal sizes."""
+    """A tensor's name, dtype and shape. A string names a dynamic size, such as `"batch"`."""
 
     name: str
     dtype: str
@@ -28,7 +28,7 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class ShapeRange:
-    """The shapes that one input may take, and the shape to tune for, as TensorRT names them."""
+    """The smallest and largest shape of one input, and the shape to optimise for (`opt`)."""
 
     min: Shape
     opt: Shape

@@ -1,1 +1,1 @@
-"""Which audio goes through the network together, and in what shape."""
+"""Group utterances into batches, pad them, and split long audio."""

@@ -11,8 +11,9 @@ _FINEST_STEP_S, _STEPS_PER_DOUBLING = 0.5, 8
 
 @dataclass(frozen=True)
 class Padding:
-    """All lengths are in seconds. `buckets` also cut a TensorRT engine's profiles.
+    """How batches are padded and long audio is split. All lengths are in seconds.
 
+    `buckets` also set the length ranges of a TensorRT engine's profiles.
     `overflow="auto"` means `vad` for CTC models and transducers, long-form decoding for Whisper,
     and no limit for other models.
     """
@@ -31,7 +32,8 @@ class Padding:
         if self.name == "fixed" and self.seconds is None:
             raise RequestError("padding=fixed needs a length, such as padding.seconds=20.")
         for key in ("seconds", "max_seconds", "chunk_seconds", "batch_seconds"):
-            if (value := getattr(self, key)) is not None and not 0 < value < inf:
+            value = getattr(self, key)
+            if value is not None and not 0 < value < inf:
                 raise RequestError(f"padding.{key} must be above 0, not {value:g}.")
         if not all(0 < edge < inf for edge in self.buckets):
             raise RequestError(f"padding.buckets must all be above 0, not {list(self.buckets)}.")
@@ -46,18 +48,18 @@ class Padding:
 
     @property
     def limit_s(self) -> float:
-        """The longest audio that goes through the network whole."""
+        """The length above which audio is split, cut or refused."""
         return self.seconds if self.name == "fixed" and self.seconds else self.max_seconds
 
     @property
     def edges_s(self) -> list[float]:
-        """The upper end of each length band."""
+        """The upper end of each bucket."""
         if self.name == "fixed":
             return [self.limit_s]
         return [*sorted({edge for edge in self.buckets if edge < self.limit_s}), self.limit_s]
 
 
 def round_up(seconds: float) -> float:
-    """Round a length up to the next half second or, beyond 8 s, by an eighth at most."""
+    """Round a length up to the next half second. Beyond 8 s, it grows by at most an eighth."""
     step_s = max(_FINEST_STEP_S, 2.0 ** floor(log2(seconds)) / _STEPS_PER_DOUBLING)
     return ceil(seconds / step_s) * step_s

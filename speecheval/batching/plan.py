@@ -1,4 +1,4 @@
-"""Batches, planned before the model runs: from lengths, and from pauses in long recordings."""
+"""Plan the batches before the model runs, from the audio's lengths and the pauses in it."""
 
 import random
 from bisect import bisect_left
@@ -17,10 +17,10 @@ UNBOUNDED = maxsize
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """An utterance, or one of its `parts` chunks. Positions are samples at the model's rate.
+    """A whole utterance, or one of its `parts` pieces. Positions are samples at the model's rate.
 
-    `segment` numbers the segments of an utterance that was cut at pauses, and is None for others.
-    Chunks of one utterance overlap unless their segments differ.
+    If the utterance was cut at pauses, `segment` is the number of the chunk's segment. Otherwise it
+    is None. Neighbouring chunks with the same `segment` overlap.
     """
 
     id: str
@@ -43,9 +43,9 @@ class Chunk:
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """The network gets `[size, frames]`. Rows beyond the chunks are padding rows.
+    """Chunks that run together, padded to `size` rows of `frames` input frames.
 
-    `segment_s` is this batch's share of the time that finding the pauses took.
+    `segment_s` is this batch's share of the time spent on finding pauses.
     """
 
     chunks: tuple[Chunk, ...]
@@ -66,12 +66,27 @@ class ShapeBounds:
 
 @dataclass(frozen=True)
 class ShapeRules:
-    """The rules from samples to input frames and on to output frames, and the shapes on offer."""
+    """How a model's lengths relate, and which shapes its runtime accepts.
+
+    `to_input` maps samples to input frames, and `to_output` maps input frames to output frames.
+    """
 
     sample_rate: int
     to_input: LengthRule
     to_output: LengthRule
     bounds: Sequence[ShapeBounds] = (ShapeBounds(),)
+
+    @property
+    def samples_to_output(self) -> LengthRule:
+        return self.to_input.then(self.to_output)
+
+    @property
+    def max_frames(self) -> int:
+        return max(limits.max_frames for limits in self.bounds)
+
+    @property
+    def has_static_length(self) -> bool:
+        return all(limits.min_frames == self.max_frames for limits in self.bounds)
 
     def samples(self, seconds: float) -> int:
         return round(seconds * self.sample_rate)
@@ -80,7 +95,7 @@ class ShapeRules:
         return self.to_input(self.samples(seconds))
 
     def fit(self, size: int, frames: int) -> tuple[int, int] | None:
-        """Return the smallest accepted shape that holds this one."""
+        """Return the smallest accepted shape that holds this many rows and frames."""
         shapes = [
             (max(size, limits.min_batch), max(frames, limits.min_frames))
             for limits in self.bounds
@@ -91,9 +106,11 @@ class ShapeRules:
 
 @dataclass(frozen=True)
 class Plan:
-    """`padding` and `padding_seconds` say what will happen, which a static shape can decide.
+    """The batches of an evaluation, and how its audio is padded and split.
 
-    `overflow` says how the `chunked` utterances were split: `vad`, `chunk` or `long-form`.
+    `padding` and `padding_seconds` are those in effect: a static shape overrides the user's.
+    `chunked` names the utterances that were split, and `overflow` the method: `vad`, `chunk` or
+    `long-form`. `cut` maps each truncated utterance to the seconds that were kept.
     """
 
     batches: Sequence[Batch]
@@ -105,7 +122,7 @@ class Plan:
     overflow: str | None = None
 
     def with_segment_time(self, segment_s: float) -> "Plan":
-        """Share the detector's time among the batches, by the segments' audio that each holds."""
+        """Share the detector's time among the batches, in proportion to their segmented audio."""
         samples = [
             sum(chunk.samples for chunk in batch.chunks if chunk.segment is not None)
             for batch in self.batches
@@ -118,7 +135,7 @@ class Plan:
         return replace(self, batches=batches)
 
 
-# Gives the speech in each of several whole utterances.
+# Takes whole utterances, and returns the spans of speech in each.
 SpeechFinder = Callable[[Sequence[Chunk]], Mapping[Chunk, Sequence[Span]]]
 
 
@@ -129,42 +146,26 @@ def build_plan(
     shape_rules: ShapeRules,
     find_speech: SpeechFinder | None = None,
 ) -> Plan:
-    """Plan utterances, given as id and samples. One too short for a frame is in no batch.
+    """Plan the batches for utterances, given as a mapping from id to number of samples.
 
-    Without `find_speech`, long audio goes into overlapping chunks in place of segments.
+    An utterance that is too short for one output frame is in no batch. Without `find_speech`, long
+    audio is split into overlapping chunks instead of at its pauses.
     """
-    usable = shape_rules.bounds
-    if all(
-        limits.max_batch < _wanted(batch_size, limits.max_frames, padding, shape_rules)
-        for limits in usable
-    ):
-        most = max(limits.max_batch for limits in shape_rules.bounds)
-        raise UnsupportedError(
-            f"batch_size={batch_size} is outside every shape that this graph or engine takes: "
-            f"it holds at most {most}. Lower batch_size, or build it for more."
-        )
-    if padding.batch_seconds is not None and batch_size == 1:
-        log.warning("padding.batch_seconds does nothing at batch_size=1. Raise batch_size.")
-    widest = max(limits.max_frames for limits in usable)
-    static = {(limits.min_frames, limits.max_frames) for limits in usable} == {(widest, widest)}
-    limit = shape_rules.to_input.longest(widest) if static else shape_rules.samples(padding.limit_s)
-    if padding.name == "fixed" and (asked := shape_rules.frames(padding.limit_s)) > widest:
-        raise UnsupportedError(
-            f"padding.seconds={padding.limit_s:g} makes {asked} frames, and this graph or engine "
-            f"takes at most {widest}. Lower it, or build for that length."
-        )
-    limit = min(limit, shape_rules.to_input.longest(widest))
-    rule = shape_rules.to_input.then(shape_rules.to_output)
-    if not rule(limit):
-        raise RequestError(f"{limit} samples of padding are too few to give this model one frame.")
+    _check_batch_size(batch_size, padding, shape_rules)
+    rate, rule = shape_rules.sample_rate, shape_rules.samples_to_output
+    limit = _longest_whole_audio(padding, shape_rules)
     too_long = {name: samples for name, samples in lengths.items() if samples > limit}
     if padding.overflow == "error":
-        refuse_overflow({name: n / shape_rules.sample_rate for name, n in too_long.items()},
-                        limit / shape_rules.sample_rate)  # fmt: skip
-    fixed = static or padding.name == "fixed"
-    chunk_samples = limit if fixed else min(limit, shape_rules.samples(padding.chunk_seconds))
+        refuse_overflow({name: samples / rate for name, samples in too_long.items()}, limit / rate)
+
+    fixed_s = None
+    if shape_rules.has_static_length:
+        fixed_s = shape_rules.max_frames * shape_rules.to_input.stride / rate
+    elif padding.name == "fixed":
+        fixed_s = padding.limit_s
+    chunk_samples = limit if fixed_s else min(limit, shape_rules.samples(padding.chunk_seconds))
     overlap = shape_rules.samples(padding.overlap_seconds)
-    cutting, speech = padding.overflow == "cut", None
+    speech = None
     if find_speech and padding.overflow in ("auto", "vad"):
         speech = find_speech([Chunk(name, 0, samples) for name, samples in too_long.items()])
     chunks: list[Chunk] = []
@@ -174,55 +175,79 @@ def build_plan(
             chunks += _split_at_pauses(
                 whole, speech[whole], shape_rules, chunk_samples=chunk_samples, overlap=overlap
             )
-        elif name in too_long and not cutting:
-            chunks += split(name, samples, chunk_samples, overlap, rule)
+        elif name in too_long and padding.overflow != "cut":
+            chunks += split(name, samples, chunk_samples=chunk_samples, overlap=overlap, rule=rule)
         elif rule(samples):
             chunks.append(Chunk(name, 0, min(samples, limit)))
-    edges = [min(shape_rules.frames(edge_s), widest) for edge_s in padding.edges_s]
-    rounded = bool(padding.round_lengths) and padding.name == "longest" and not static
-    edges = [widest] if static else edges
-    batches = _batches(chunks, batch_size, edges, padding, shape_rules, rounded)
-    fixed_s = (
-        widest * shape_rules.to_input.stride / shape_rules.sample_rate
-        if static
-        else padding.limit_s
+
+    rounded = bool(padding.round_lengths) and padding.name == "longest" and not fixed_s
+    plan = Plan(
+        batches=_batches(
+            chunks, batch_size=batch_size, padding=padding, shape_rules=shape_rules, rounded=rounded
+        ),
+        padding="fixed" if fixed_s else padding.name,
+        padding_seconds=fixed_s,
+        rounded=rounded,
     )
-    method = "vad" if speech else "chunk"
-    return Plan(
-        batches,
-        "fixed" if fixed else padding.name,
-        fixed_s if fixed else None,
-        frozenset() if cutting else frozenset(too_long),
-        dict.fromkeys(too_long, limit / shape_rules.sample_rate) if cutting else None,
-        rounded,
-        overflow=method if too_long and not cutting else None,
-    )
+    if padding.overflow == "cut":
+        return replace(plan, cut=dict.fromkeys(too_long, limit / rate))
+    if too_long:
+        return replace(plan, chunked=frozenset(too_long), overflow="vad" if speech else "chunk")
+    return plan
+
+
+def _check_batch_size(batch_size: int, padding: Padding, rules: ShapeRules) -> None:
+    def wanted(frames: int) -> int:
+        if frames == UNBOUNDED:
+            return batch_size
+        return padding.batch_limit(batch_size, rules.to_input.shortest(frames), rules.sample_rate)
+
+    if all(limits.max_batch < wanted(limits.max_frames) for limits in rules.bounds):
+        most = max(limits.max_batch for limits in rules.bounds)
+        raise UnsupportedError(
+            f"batch_size={batch_size} is outside every shape that this graph or engine takes: "
+            f"it holds at most {most}. Lower batch_size, or build it for larger batches."
+        )
+    if padding.batch_seconds is not None and batch_size == 1:
+        log.warning("padding.batch_seconds does nothing at batch_size=1. Raise batch_size.")
+
+
+def _longest_whole_audio(padding: Padding, rules: ShapeRules) -> int:
+    """Return the most samples that can go through the network in one piece."""
+    frames = rules.frames(padding.limit_s)
+    if padding.name == "fixed" and frames > rules.max_frames:
+        raise UnsupportedError(
+            f"padding.seconds={padding.limit_s:g} makes {frames} frames, and this graph or engine "
+            f"takes at most {rules.max_frames}. Lower padding.seconds, or build for that length."
+        )
+    limit = rules.to_input.longest(rules.max_frames)
+    if not rules.has_static_length:
+        limit = min(limit, rules.samples(padding.limit_s))
+    if not rules.samples_to_output(limit):
+        raise RequestError(f"{limit} samples of padding are too few to give this model one frame.")
+    return limit
 
 
 def refuse_overflow(durations_s: Mapping[str, float], limit_s: float) -> None:
-    if too_long := [f"  {name}: {s:.2f} s" for name, s in durations_s.items() if s > limit_s]:
+    too_long = "".join(f"  {name}: {s:.2f} s\n" for name, s in durations_s.items() if s > limit_s)
+    if too_long:
         raise RequestError(
-            "\n".join(
-                [
-                    f"Longer than the limit of {limit_s:g} s:",
-                    *too_long,
-                    "Use padding.overflow=vad, chunk or cut, or raise the limit "
-                    "(padding.max_seconds, padding.seconds, or the engine's shape).",
-                ]
-            )
+            f"Longer than the limit of {limit_s:g} s:\n{too_long}"
+            "Use padding.overflow=vad, chunk or cut, or raise the limit "
+            "(padding.max_seconds, padding.seconds, or the engine's shape)."
         )
 
 
 def split(
-    name: str, samples: int, chunk_samples: int, overlap: int, rule: LengthRule
+    name: str, samples: int, *, chunk_samples: int, overlap: int, rule: LengthRule
 ) -> list[Chunk]:
-    """Cover an utterance with chunks that each begin on one of its output frames."""
+    """Split an utterance into overlapping chunks, each starting on an output frame's boundary."""
     if not rule(chunk_samples):
         raise RequestError(
             f"padding.chunk_seconds gives {chunk_samples} samples, too few for one frame."
         )
     overlap = min(overlap, chunk_samples // 2)
-    # A chunk may step no further than its own frames reach, or some would be missing.
+    # The step must not exceed a chunk's own output frames, or frames would be lost between chunks.
     step = max(1, min((chunk_samples - overlap) // rule.stride, rule(chunk_samples))) * rule.stride
     starts = [
         start
@@ -237,9 +262,9 @@ def split(
 def _split_at_pauses(
     whole: Chunk, speech: Sequence[Span], rules: ShapeRules, *, chunk_samples: int, overlap: int
 ) -> list[Chunk]:
-    """Return an utterance's segments. One with no pause to cut at becomes overlapping chunks."""
-    rule, rate = rules.to_input.then(rules.to_output), rules.sample_rate
-    # Each cut moves back to the start of an output frame, which can lengthen a segment by one.
+    """Cut an utterance at its pauses. A segment that is still too long is split with overlap."""
+    rule, rate = rules.samples_to_output, rules.sample_rate
+    # Each cut moves back to the start of an output frame, so a segment can grow by one frame.
     longest_s = (chunk_samples - rule.stride) / rate
     chunks = []
     for number, span in enumerate(choose_segments(speech, whole.samples / rate, longest_s)):
@@ -248,29 +273,27 @@ def _split_at_pauses(
         if end < whole.samples:
             end -= end % rule.stride
         if end - start > chunk_samples:
-            overlapping = split(whole.id, end - start, chunk_samples, overlap, rule)
+            overlapping = split(
+                whole.id, end - start, chunk_samples=chunk_samples, overlap=overlap, rule=rule
+            )
             chunks += [replace(c, start=start + c.start, segment=number) for c in overlapping]
         elif rule(end - start):
             chunks.append(Chunk(whole.id, start, end - start, segment=number))
     return [replace(chunk, parts=len(chunks)) for chunk in chunks]
 
 
-def _wanted(batch_size: int, frames: int, padding: Padding, shape_rules: ShapeRules) -> int:
-    """Return the batch size that the user's settings ask for at this many frames."""
-    if frames == UNBOUNDED:
-        return batch_size
-    samples = shape_rules.to_input.shortest(frames)
-    return padding.batch_limit(batch_size, samples, shape_rules.sample_rate)
-
-
 def _batches(
     chunks: list[Chunk],
+    *,
     batch_size: int,
-    edges: list[int],
     padding: Padding,
     shape_rules: ShapeRules,
     rounded: bool,
 ) -> list[Batch]:
+    """Batch chunks of similar length together, and pad each batch as `padding` asks."""
+    edges = [shape_rules.max_frames]
+    if not shape_rules.has_static_length:
+        edges = [min(shape_rules.frames(s), shape_rules.max_frames) for s in padding.edges_s]
     chunks.sort(key=lambda chunk: -chunk.samples)
     rate, to_input = shape_rules.sample_rate, shape_rules.to_input
     groups: dict[int, list[Batch]] = {}
@@ -293,16 +316,18 @@ def _batches(
     if smaller:
         log.warning(
             "%d batches hold fewer utterances than batch_size=%d, as this graph or engine takes no "
-            "more at their length.", smaller, batch_size,
-        )  # fmt: skip
+            "more at their length.",
+            smaller,
+            batch_size,
+        )
     return _in_order(list(groups.values()), shuffle_groups=rounded)
 
 
 def _in_order(groups: list[list[Batch]], *, shuffle_groups: bool) -> list[Batch]:
-    """Put the largest batch first, so that memory is claimed once and runs out at once if at all.
+    """Order the batches. The largest runs first, so that a lack of memory shows at once.
 
-    The rest are shuffled, the same way each time, so that a trend over the run cannot pass for an
-    effect of length. Batches padded to one length stay together, as a change of shape costs time.
+    The rest are shuffled with a fixed seed, so that a drift in speed is not mistaken for an effect
+    of length. Batches of the same padded length stay together, because a new shape costs time.
     """
     by_size = [sorted(group, key=_size, reverse=True) for group in groups]
     by_size.sort(key=lambda group: _size(group[0]), reverse=True)

@@ -1,4 +1,4 @@
-"""Decode audio ahead of the model, a bounded distance."""
+"""Decode the audio of the next few batches while the model runs."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -18,7 +18,7 @@ def prefetch(
 ) -> Generator[list[np.ndarray], None, None]:
     """Yield each batch's waveforms in order.
 
-    Two more batches are under way meanwhile, or as many as give every worker two chunks.
+    The workers decode two batches ahead, or further if that gives each worker two chunks.
     """
     queue: deque[list[Future[np.ndarray]]] = deque()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="speecheval-audio")

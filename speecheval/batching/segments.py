@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 # A longer pause is left out, because a model can skip the speech that follows it.
 LONGEST_KEPT_PAUSE_S = 2.0
-# The audio that is kept before and after speech, where the detector may be late or early.
+# The audio that is kept before and after speech, in case the detector is late or early.
 MARGIN_S = 0.3
-# Segments aim for at most this length, which is about that of the utterances models are trained on.
+# Segments are kept below this length if possible, since models are trained on such utterances.
 PREFERRED_LENGTH_S = 20.0
 
 
@@ -54,7 +54,7 @@ def choose_segments(speech: Sequence[Span], duration_s: float, longest_s: float)
 
 
 def _cut_at_pauses(passage: Span, pauses: Sequence[Span], longest_s: float) -> list[Span]:
-    """Cut a passage at the longest pause within reach, again and again. No audio is left out."""
+    """Cut a passage into segments, each ending at the longest pause in reach. All audio is kept."""
     preferred_s = min(PREFERRED_LENGTH_S, longest_s)
     # Most of a pause goes to the segment before it: Parakeet-TDT can give no words at all for
     # audio that starts with half a second of silence.

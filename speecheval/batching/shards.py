@@ -1,4 +1,4 @@
-"""One batch plan, split over processes. Batches stay whole, so no transcript can change."""
+"""Split a batch plan over processes. Batches stay whole, so no transcript can change."""
 
 import heapq
 from collections.abc import Callable, Sequence
@@ -10,10 +10,11 @@ from speecheval.batching.plan import Batch
 
 @dataclass(frozen=True)
 class Shard:
-    """`wait_for_others` is called with the number of a timed pass before it starts.
+    """One of the `count` processes that share an evaluation.
 
-    It is called once more after the last, so that no shard's checks run beside another's timing.
-    In `shared_folder` the shards exchange the work that each would otherwise repeat.
+    Call `wait_for_others` with a timed pass's number before that pass, and again after the last
+    pass, so that no shard runs its checks while another is being timed. Shards exchange results in
+    `shared_folder`, to avoid repeating each other's work.
     """
 
     index: int = 0
@@ -22,9 +23,9 @@ class Shard:
     shared_folder: Path | None = None
 
     def share(self, batches: Sequence[Batch]) -> dict[int, Batch]:
-        """Return this shard's batches in the plan's order, keyed by their place in it.
+        """Return this shard's batches in the plan's order, keyed by their position in the plan.
 
-        Largest first, each batch goes to the shard with the fewest frames so far.
+        Starting with the largest, each batch is assigned to the shard with the fewest frames so far.
         """
         costs = [batch.size * batch.frames for batch in batches]
         loads, own = [(0, index) for index in range(self.count)], []

@@ -1,1 +1,1 @@
-"""ONNX graphs: exporting, reading and converting them."""
+"""Export networks to ONNX, and read and convert ONNX graphs."""

@@ -1,4 +1,4 @@
-"""A cached copy of one of our exports, already optimised for this CPU, which loads at once."""
+"""Optimise an exported graph for this CPU, and cache the result so that it loads quickly."""
 
 import platform
 from dataclasses import replace
@@ -15,26 +15,26 @@ from speecheval.measure.memory import release_memory
 
 # Raise this whenever a change to cpu_layout.py changes its result.
 _LAYOUT_VERSION = 2
-# Its kernel takes three times as long as the sum and the norm that it replaces.
+# The fused kernel takes three times as long as the separate sum and layer norm.
 _SLOWER_FUSED = ["SkipLayerNormFusion"]
 
 
 def u8s8_saturates() -> bool:
-    """Tell whether this CPU's fast u8s8 matmul can overflow in silence."""
+    """Tell whether this CPU's fast uint8 x int8 matmul can overflow, which raises no error."""
     features = set(cpu_features())
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     return is_x86 and not features & {"avx512_vnni", "avx_vnni", "amx_int8"}
 
 
 def can_saturate(graph: Graph) -> bool:
-    """Tell whether that matmul could overflow on this graph's weights."""
+    """Tell whether this CPU's fast int8 matmul could overflow on this graph's weights."""
     if graph.precision != "int8" or not u8s8_saturates():
         return False
     return not (str(graph.quantization).startswith("qdq") and has_seven_bit_weights(graph))
 
 
 def optimized_for_cpu(graph: Graph) -> Graph:
-    """Return a graph to load with optimisation off. It suits this kind of CPU alone."""
+    """Return the graph optimised for this kind of CPU. Load it with optimisation turned off."""
     key = [graph.digest, ort.__version__, platform.machine(), cpu_features(), _LAYOUT_VERSION]
     folder = cached_folder("cpu-graphs", key, lambda draft: _write(graph, draft / "model.onnx"))
     return replace(graph, path=folder / "model.onnx", weights=tuple(folder.glob("*.data")))
@@ -50,7 +50,8 @@ def _write(graph: Graph, path: Path) -> None:
         model = ir.load(graph.path)
         if "avx2" in cpu_features():
             lay_out_for_cpu(model.graph)
-        save(model, laid_out := path.with_name("laid-out.onnx"))
+        laid_out = path.with_name("laid-out.onnx")
+        save(model, laid_out)
         del model
         release_memory()
         options = ort.SessionOptions()
@@ -58,11 +59,11 @@ def _write(graph: Graph, path: Path) -> None:
         for name, value in {
             "optimized_model_external_initializers_file_name": f"{path.name}.data",
             "disable_prepacking": "1",
-            # The exact kernel halves the speed of a CPU that has no need of it.
+            # The kernel that cannot overflow runs at half the speed, so use it only if needed.
             "x64quantprecision": str(int(can_saturate(graph))),
         }.items():
             options.add_session_config_entry(f"session.{name}", value)
-        cpu_session(laid_out, options, unfused=_SLOWER_FUSED)
+        cpu_session(laid_out, options, disabled_optimizers=_SLOWER_FUSED)
         for file in path.parent.glob(f"{laid_out.name}*"):
             file.unlink()
         release_memory()

@@ -1,8 +1,8 @@
 """Rewrite a graph's layers as the operators that ONNX Runtime runs fastest on x86.
 
-Its matmul reads a dozen rows at once, and rows that lie a power of two apart evict one
-another from the cache. Its two-dimensional convolution keeps channels in blocks, which do not.
-The arithmetic is the same, in another order.
+ONNX Runtime's matmul reads a dozen rows at once, and rows that lie a power of two apart evict one
+another from the CPU's cache. Its 2-D convolution stores channels in blocks, which avoids that.
+The rewritten graph does the same arithmetic in another order.
 """
 
 from typing import Any
@@ -21,9 +21,9 @@ _ONNX_RUNTIME_DOMAIN = "com.microsoft"
 def lay_out_for_cpu(graph: ir.Graph) -> None:
     for node in list(graph):
         if node.op_type == "Conv" and node.attributes.get_int("group", 1) > 1:
-            _in_two_dimensions(node)
+            _as_2d_convolution(node)
         elif node.op_type == "ReduceL2":
-            _through_gram_matrix(node)
+            _norm_from_gram_matrix(node)
         elif node.op_type == "MatMulInteger":
             _fuse_with_scales(node, graph)
     blocked: dict[ir.Value, ir.Value] = {}
@@ -36,40 +36,42 @@ def _suits_a_convolution(matmul: Matmul, graph: ir.Graph) -> bool:
     shape, output = matmul.source.shape, graph.outputs[0].shape
     if shape is None or output is None or len(shape) != 3 or len(output) != 3:
         return False
-    # The kernel passes over all frames for each block of channels, so the thousands of frames
-    # of a layer that comes before the subsampling would not stay in the cache.
+    # The convolution passes over all frames for each block of channels. Before the subsampling
+    # there are thousands of frames, too many to stay in the cache.
     is_short = shape[1] in output[1:] or shape[0] == 1
-    # And it would read the weights again for each row of a decoder's step.
-    return (
-        is_short
-        and shape[1] != 1
-        and all(size % _BLOCK == 0 for size in matmul.weight.shape.numpy())
-    )
+    # In a decoder step, the convolution would read the weights again for each row of the batch.
+    is_decoder_step = shape[1] == 1
+    fills_blocks = all(size % _BLOCK == 0 for size in matmul.weight.shape.numpy())
+    return is_short and not is_decoder_step and fills_blocks
 
 
 def _as_convolution(matmul: Matmul, blocked: dict[ir.Value, ir.Value]) -> None:
-    """`blocked` holds the values that already have a `[batch, channels, 1, frames]` twin."""
-    splice, (inputs, outputs) = Splice(matmul.node), matmul.weight.shape.numpy()
+    """Replace a matmul by a 1x1 convolution.
+
+    `blocked` maps a value to its copy in the convolution's layout, `[batch, channels, 1, frames]`.
+    """
+    splice = Splice(matmul.node)
+    inputs, outputs = matmul.weight.shape.numpy()
     filters = ir.LazyTensor(
         lambda: ir.tensor(np.ascontiguousarray(matmul.weight.numpy().T)[:, :, None, None]),
         ir.DataType.FLOAT,
         ir.Shape([outputs, inputs, 1, 1]),
     )
-    twin = _twin(matmul.source, splice, blocked)
+    source = _to_blocked(matmul.source, splice, blocked)
     bias = [matmul.bias] if matmul.bias else []
-    result = splice.apply("Conv", twin, splice.constant(filters), *bias)
+    result = splice.apply("Conv", source, splice.constant(filters), *bias)
     frames_first = splice.apply("Transpose", result, perm=_CHANNELS_LAST)
     plain = splice.apply("Squeeze", frames_first, splice.integers(1))
     splice.finish(matmul.result, plain)
     blocked[plain] = result
 
 
-def _twin(value: ir.Value, splice: Splice, blocked: dict[ir.Value, ir.Value]) -> ir.Value:
+def _to_blocked(value: ir.Value, splice: Splice, blocked: dict[ir.Value, ir.Value]) -> ir.Value:
     if value not in blocked:
         node = value.producer()
         if node and _follows_blocked(value, blocked):
-            # An activation between two layers need not leave their layout.
-            inputs = [_twin(each, splice, blocked) for each in node.inputs if each]
+            # An activation between two layers can stay in the convolution's layout.
+            inputs = [_to_blocked(each, splice, blocked) for each in node.inputs if each]
             attributes: dict[str, Any] = dict(node.attributes)
             blocked[value] = splice.apply(node.op_type, *inputs, **attributes)
         else:
@@ -79,15 +81,18 @@ def _twin(value: ir.Value, splice: Splice, blocked: dict[ir.Value, ir.Value]) ->
 
 
 def _follows_blocked(value: ir.Value | None, blocked: dict[ir.Value, ir.Value]) -> bool:
-    if value is None or value in blocked:
-        return value is not None
+    """Tell whether a value comes from blocked values through elementwise operators alone."""
+    if value is None:
+        return False
+    if value in blocked:
+        return True
     node = value.producer()
     if node is None or node.op_type not in _ELEMENTWISE:
         return False
     return all(_follows_blocked(each, blocked) for each in node.inputs)
 
 
-def _in_two_dimensions(node: ir.Node) -> None:
+def _as_2d_convolution(node: ir.Node) -> None:
     source, weight, *bias = node.inputs
     filters = get_constant(weight)
     if filters is None or len(filters.shape) != 3:
@@ -107,10 +112,10 @@ def _in_two_dimensions(node: ir.Node) -> None:
     splice.finish(node.outputs[0], splice.apply("Squeeze", result, splice.integers(2)))
 
 
-def _through_gram_matrix(node: ir.Node) -> None:
-    """Take the norms of the rows of `W @ X` from `X @ X.T`, which is tiny where X has few rows.
+def _norm_from_gram_matrix(node: ir.Node) -> None:
+    """Compute the row norms of `W @ X` from `X @ X.T`, which is tiny when X has few rows.
 
-    The terms of that sum can all but cancel, so it is done in doubles.
+    The terms of the sum can nearly cancel, so it is computed in float64.
     """
     source, *axes = node.inputs
     matmul = source.producer() if source else None
@@ -134,9 +139,9 @@ def _through_gram_matrix(node: ir.Node) -> None:
 
 
 def _fuse_with_scales(node: ir.Node, graph: ir.Graph) -> None:
-    """Join one of our int8 matmuls with the cast and the scaling that follow it.
+    """Fuse one of our int8 matmuls with the cast and the scaling that follow it.
 
-    That saves two passes over the output. ONNX Runtime does it only for scales that are not fixed.
+    This saves two passes over the output. ONNX Runtime fuses them only when the scale is dynamic.
     """
     values, weight, zero_point, weight_zero_points = node.inputs
     (cast,) = node.outputs[0].consumers()

@@ -1,4 +1,4 @@
-"""From a PyTorch module to an ONNX file that has been seen to compute the same."""
+"""Export a PyTorch module to ONNX, and check that the graph gives the same output."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -31,19 +31,20 @@ class _TupleInput(nn.Module):
 
 def export_onnx(
     load: Callable[[], nn.Module],
+    *,
     inputs: Sequence[TensorSpec],
     outputs: Sequence[TensorSpec],
     examples: Sequence[tuple[Tensor, ...]],
     path: Path,
 ) -> None:
-    """Trace the first example, and hold the graph against PyTorch on the others."""
+    """Trace the first example, and compare the graph with PyTorch on the other examples."""
     traced, *unseen = examples
     module = load()
     with working("Exporting the model to ONNX; later runs take it from the cache"):
         with torch.no_grad():
             expected = [as_arrays(module(*example))[: len(outputs)] for example in unseen]
         save_checks(path.parent, [[t.numpy() for t in example] for example in unseen], expected)
-        _write(module, inputs, outputs, traced, path)
+        _write(module, inputs=inputs, outputs=outputs, example=traced, path=path)
     del module
     release_memory()
     with working("Checking the graph against PyTorch at other shapes"):
@@ -52,6 +53,7 @@ def export_onnx(
 
 def _write(
     module: nn.Module,
+    *,
     inputs: Sequence[TensorSpec],
     outputs: Sequence[TensorSpec],
     example: tuple[Tensor, ...],
@@ -63,7 +65,8 @@ def _write(
     )
     arguments: tuple[object, ...] = example
     if inspect.getfullargspec(module.forward).varargs:
-        module, arguments, free_axes = _TupleInput(module).eval(), (example,), (free_axes,)
+        module = _TupleInput(module).eval()
+        arguments, free_axes = (example,), (free_axes,)
     try:
         with quiet_libraries():
             program = torch.onnx.export(
@@ -89,7 +92,7 @@ def _write(
         # Stack traces would put this machine's paths into a file that gets shared.
         node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)
     program.save(path, external_data=True)
-    # The optimiser's rules are globals that keep the last graph they matched, and through it every
-    # weight, those folded away too. The run that follows would hold two copies of the model.
+    # The optimiser's rules are global objects that refer to the last graph they matched. Unless
+    # its weights are dropped here, the run that follows holds two copies of the model in memory.
     for value in (*weights, *program.model.graph.initializers.values()):
         value.const_value = None

@@ -1,4 +1,4 @@
-"""An ONNX file, and what can be read from it without running it."""
+"""Read an ONNX file's inputs, outputs and precision without running it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,23 +17,39 @@ if TYPE_CHECKING:
 
 # ONNX's element types, by their number in TensorProto.
 _DTYPES = {
-    1: "float32", 2: "uint8", 3: "int8", 5: "int16", 6: "int32", 7: "int64", 9: "bool",
-    10: "float16", 11: "float64", 16: "bfloat16",
-}  # fmt: skip
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    16: "bfloat16",
+}
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _DYNAMIC_INT8 = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulInteger", "ConvInteger"}
+# The input of each operator that holds the weights' scales, or zero points of the same shape.
+_WEIGHT_SCALE_INPUT = {
+    "MatMulInteger": 3,
+    "DynamicQuantizeMatMul": 2,
+    "QLinearMatMul": 4,
+    "QLinearConv": 4,
+    "DequantizeLinear": 1,
+}
 _READER_VERSION = 2
-# Where our own int8 graphs name their recipe, which their operators do not show.
+# The metadata key under which our int8 graphs name their recipe, which the operators do not show.
 RECIPE_KEY = "speecheval.quantization"
 DYNAMIC_RECIPE = "dynamic-per-frame"
 CALIBRATION_KEY = "speecheval.calibration"
-# The largest weight whose products with two bytes still sum to 16 bits.
+# With weights up to this size, the sum of two products with uint8 values fits in an int16.
 SEVEN_BITS = 64
 
 
 @dataclass(frozen=True)
 class Graph:
-    """`digest` names the graph together with its external `weights`."""
+    """An ONNX file. `digest` covers the file and its external `weights`."""
 
     path: Path
     weights: tuple[Path, ...]
@@ -50,7 +66,7 @@ def element_type(dtype: str) -> int:
 
 
 def read_graph(path: Path, digest: str | None = None) -> Graph:
-    """Describe an ONNX file. A file of the cache is named by its `digest` and not hashed again."""
+    """Describe an ONNX file. Pass `digest` for a cached file, to avoid hashing its weights."""
     if not path.is_file():
         raise RequestError(f"There is no ONNX file at {path}.")
     metadata = cached_value(
@@ -58,26 +74,34 @@ def read_graph(path: Path, digest: str | None = None) -> Graph:
     )
     weights = tuple(path.parent / name for name in metadata["weights"])
     if missing := [str(file) for file in weights if not file.is_file()]:
+        more = " and more" if len(missing) > 5 else ""
         raise RequestError(
             f"{path} keeps its weights in other files, which must lie beside it. "
-            f"Missing: {', '.join(missing[:5])}{' and more' if missing[5:] else ''}."
+            f"Missing: {', '.join(missing[:5])}{more}."
         )
     inputs, outputs = (
         tuple(TensorSpec(name, dtype, tuple(shape)) for name, dtype, shape in metadata[side])
         for side in ("inputs", "outputs")
     )
-    digest = digest or content_digest([path, *weights])
     return Graph(
-        path, weights, digest, inputs, outputs,
-        metadata["precision"], metadata["quantization"], metadata["metadata"],
-    )  # fmt: skip
+        path=path,
+        weights=weights,
+        digest=digest or content_digest([path, *weights]),
+        inputs=inputs,
+        outputs=outputs,
+        precision=metadata["precision"],
+        quantization=metadata["quantization"],
+        metadata=metadata["metadata"],
+    )
 
 
 def has_seven_bit_weights(graph: Graph) -> bool:
     def read() -> bool:
         import onnx_ir as ir
 
-        tensors = (ir.convenience.get_const_tensor(value) for value in _values(ir.load(graph.path)))
+        nodes = ir.load(graph.path).graph.all_nodes()
+        values = {value for node in nodes for value in node.inputs if value}
+        tensors = map(ir.convenience.get_const_tensor, values)
         weights = [t for t in tensors if t and len(t.shape) > 1 and t.dtype.name.endswith("INT8")]
         return bool(weights) and all(
             t.numpy().min() >= -SEVEN_BITS and t.numpy().max() <= SEVEN_BITS for t in weights
@@ -86,12 +110,11 @@ def has_seven_bit_weights(graph: Graph) -> bool:
     return bool(cached_value("graph-metadata", [graph.digest, "seven bits"], read))
 
 
-def _values(model: Any) -> set[Any]:
-    return {value for node in model.graph.all_nodes() for value in node.inputs if value}
-
-
 def cpu_session(
-    path: Path, options: "onnxruntime.SessionOptions | None" = None, *, unfused: Sequence[str] = ()
+    path: Path,
+    options: "onnxruntime.SessionOptions | None" = None,
+    *,
+    disabled_optimizers: Sequence[str] = (),
 ) -> "onnxruntime.InferenceSession":
     import onnxruntime
 
@@ -99,7 +122,7 @@ def cpu_session(
     options.log_severity_level = 4  # Errors come back as exceptions.
     try:
         return onnxruntime.InferenceSession(
-            path, options, ["CPUExecutionProvider"], disabled_optimizers=list(unfused)
+            path, options, ["CPUExecutionProvider"], disabled_optimizers=list(disabled_optimizers)
         )
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
         raise RequestError(f"ONNX Runtime cannot load {path}: {first_line(error)}") from error
@@ -119,13 +142,14 @@ def _read_metadata(path: Path) -> dict[str, Any]:
     tensors = [*model.graph.initializer]
     tensors += [item.t for node in nodes for item in node.attribute if item.HasField("t")]
     weights = {
-        entry.value for tensor in tensors for entry in tensor.external_data
+        entry.value
+        for tensor in tensors
+        for entry in tensor.external_data
         if entry.key == "location"
-    }  # fmt: skip
-    if outside := [
-        name for name in weights if Path(name).is_absolute() or ".." in Path(name).parts
-    ]:
-        raise RequestError(f"{path} names weights outside its own folder: {outside[0]}.")
+    }
+    for name in weights:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise RequestError(f"{path} names weights outside its own folder: {name}.")
     constants = {tensor.name for tensor in model.graph.initializer}
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     quantization = _quantization(nodes, tensors)
@@ -168,15 +192,11 @@ def _quantization(nodes: list["onnx.NodeProto"], tensors: list["onnx.TensorProto
         return "weights-only"
     else:
         return None
-    # Every one of these operators takes zero points, shaped as its scales are.
     vectors = {t.name for t in tensors if len(t.dims) == 1 and t.dims[0] > 1}
-    slots = {"MatMulInteger": 3, "DynamicQuantizeMatMul": 2, "QLinearMatMul": 4, "QLinearConv": 4,
-             "DequantizeLinear": 1}  # fmt: skip
     per_channel = any(
-        name in vectors
+        name in vectors and slot == _WEIGHT_SCALE_INPUT.get(node.op_type)
         for node in nodes
-        if (slot := slots.get(node.op_type)) is not None
-        for name in node.input[slot : slot + 1]
+        for slot, name in enumerate(node.input)
     )
     return f"{kind}-per-{'channel' if per_channel else 'tensor'}"
 
@@ -187,7 +207,7 @@ def _precision(
     """Return the type of the graph's matmuls: int8, or else the type of most of its weights."""
     if quantization and quantization != "weights-only":
         return "int8"
-    # Weights that are stored small and cast up before use say nothing of the arithmetic.
+    # A weight that is cast before use counts as the type that it is cast to.
     cast_to = {
         node.input[0]: attribute.i
         for node in nodes
@@ -195,7 +215,7 @@ def _precision(
         for attribute in node.attribute
         if attribute.name == "to"
     }
-    # Nor does an embedding, of which a step reads one row.
+    # Embedding tables do not count, because a decoder step reads only one row of them.
     tables = {node.input[0] for node in nodes if node.op_type == "Gather"}
     tables -= {name for node in nodes if node.op_type != "Gather" for name in node.input}
     sizes: Counter[str] = Counter()

@@ -1,32 +1,39 @@
-"""Write fp16 or bf16 into an fp32 graph, the way autocast runs a PyTorch module.
+"""Convert an fp32 graph to fp16 or bf16, the way autocast runs a PyTorch module.
 
-Matmuls and convolutions take the half type, and so do the reshapes, biases, masks and
-activations that follow them, and the sums that make attention scores: those are the largest
-tensors. Norms, softmax, residual sums, and the graph's inputs and outputs stay in fp32.
-ONNX Runtime's converter has no bf16, and halves hand-written norms, which then overflow.
+Matmuls and convolutions run in half precision. So do the reshapes, biases, masks and activations
+that follow them, and the sums that form the attention scores, which are the largest tensors.
+Norms, softmax, residual sums, and the graph's inputs and outputs stay in fp32.
+
+ONNX Runtime's converter is not used. It has no bf16, and it converts hand-written norms, which
+then overflow.
 """
 
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import (
-    RemoveInitializersFromInputsPass,
-    RemoveUnusedNodesPass,
-    ShapeInferencePass,
-)
+from onnx_ir.passes.common import RemoveInitializersFromInputsPass, ShapeInferencePass
 
 from speecheval.console import working
 from speecheval.errors import UnsupportedError
 from speecheval.export.graph import Graph
+from speecheval.export.rewrite import save
 
 _TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 _MATMULS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"}
-# These only move or clip their first input, so they work in whichever type it has.
+# These operators only move or clip the values of their first input, so they work in any type.
 _MOVES = {
-    "Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Flatten", "Relu",
+    "Identity",
+    "Transpose",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Slice",
+    "Split",
+    "Flatten",
+    "Relu",
     "Gather",
-}  # fmt: skip
+}
 _FLOAT = ir.DataType.FLOAT
 _FP16_LARGEST = 65504
 
@@ -39,8 +46,7 @@ def write_half(source: Graph, precision: str, path: Path) -> None:
         if any(node.outputs[0].dtype is None for node in model.graph if node.op_type in _MATMULS):
             ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
         _Converter(model.graph, _TYPES[precision]).convert()
-        RemoveUnusedNodesPass()(model)
-        ir.save(model, path, external_data=f"{path.name}.data")
+        save(model, path)
 
 
 class _Converter:
@@ -57,6 +63,7 @@ class _Converter:
                     self._restore_after(node, output)
 
     def _slots_to_halve(self, node: ir.Node) -> list[int]:
+        """Return the inputs to convert, or an empty list if the node stays in fp32."""
         inputs = node.inputs
         if node.domain not in ("", "ai.onnx"):
             return []
@@ -76,7 +83,7 @@ class _Converter:
         return [0, 1] if is_score or any(map(_is_bias, others)) else []
 
     def _was_halved(self, value: ir.Value | None) -> bool:
-        """Tell whether a value was computed in the half type, and is fp32 by a cast alone."""
+        """Tell whether a value was computed in half precision, and then cast back to fp32."""
         producer = value and value.producer()
         return producer is not None and "restores" in producer.meta
 
@@ -89,7 +96,7 @@ class _Converter:
                 half.shape = ir.Shape(constant.shape.numpy())
                 self._graph.register_initializer(half)
             elif move := _move_of_weights(value):
-                # The weights themselves are halved, so that the file shrinks and says its type.
+                # Convert the stored weights, so the file shrinks and shows its precision.
                 inputs = [self._cast_to_half(move.inputs[0], user), *move.inputs[1:]]
                 moved = ir.Node("", move.op_type, inputs, move.attributes.values(), outputs=[half])
                 self._graph.insert_before(user, moved)
@@ -107,7 +114,7 @@ class _Converter:
         return ir.Tensor(weights.astype(self._half.numpy()), self._half, name=f"{value.name}/half")
 
     def _restore_after(self, node: ir.Node, half: ir.Value) -> None:
-        """Give the value's users an fp32 copy, under its own name."""
+        """Cast a node's output back to fp32 for its users. The cast takes the output's name."""
         restored = ir.Value(name=half.name, type=ir.TensorType(_FLOAT), shape=half.shape)
         half.name, half.type = f"{half.name}/half", ir.TensorType(self._half)
         half.replace_all_uses_with(restored, replace_graph_outputs=True)
@@ -134,7 +141,7 @@ def _is_bias(value: ir.Value | None) -> bool:
 
 
 def _origin(value: ir.Value | None) -> ir.Node | None:
-    """Return the node that computes a value, looking through those that only move it."""
+    """Return the node that computes a value, skipping nodes that only move values."""
     node = value.producer() if value else None
     return _origin(node.inputs[0]) if node is not None and node.op_type in _MOVES else node
 
@@ -147,7 +154,7 @@ def _is_mask(value: ir.Value | None) -> bool:
 
 
 def _is_attention_bias(value: ir.Value | None) -> bool:
-    """Tell whether a value chooses between constants that leave room in fp16 for a score."""
+    """Tell whether a value selects between constants small enough to add a score to in fp16."""
     node = _origin(value)
     if node is None or node.op_type != "Where":
         return False

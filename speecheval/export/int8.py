@@ -1,7 +1,7 @@
-"""Write dynamic int8 into an fp32 graph: weights scaled by column, activations by frame.
+"""Convert an fp32 graph to dynamic int8, with a scale for each weight column and each frame.
 
-ONNX Runtime's own quantiser gives a whole tensor one scale. That makes an utterance's output depend
-on the rest of its batch, and multiplies wav2vec2's errors. Here no two frames share a scale.
+ONNX Runtime's own quantiser uses one scale for a whole tensor of activations. That makes an
+utterance's output depend on the rest of its batch, and multiplies wav2vec2's errors.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from speecheval.export.rewrite import Matmul, Splice, find_matmuls, save
 
 _LARGEST = 127
 _SMALLEST_PEAK = 1e-12
-_FEWEST_TO_SPARE_ONE = 5
+_MIN_MATMULS_TO_SKIP_LAST = 5
 _DYNAMIC_SINCE_OPSET, _QDQ_SINCE_OPSET = 11, 13
 # A frame that was divided by its peak lies within [-1, 1], so one fixed scale suits every frame.
 _FRAME_SCALE = np.array(1 / _LARGEST, np.float32)
@@ -55,7 +55,7 @@ class _QuantizedFrames:
 
 
 def write_int8(source: Graph, path: Path, qdq: Int8Form | None = None) -> None:
-    """Use ONNX's integer operators, or for a runtime that fuses only Q/DQ nodes, that form."""
+    """Write the graph with ONNX's integer operators, or with Q/DQ nodes if `qdq` is given."""
     model = ir.load(source.path)
     matmuls = choose_matmuls(source, model, _QDQ_SINCE_OPSET if qdq else _DYNAMIC_SINCE_OPSET)
     with working("Converting the graph to int8"):
@@ -64,7 +64,7 @@ def write_int8(source: Graph, path: Path, qdq: Int8Form | None = None) -> None:
             splice = Splice(matmul.node)
             if matmul.source not in quantized:
                 quantized[matmul.source] = _quantize_frames(matmul.source, splice)
-            _replace_matmul(matmul, quantized[matmul.source], splice, qdq)
+            _replace_matmul(matmul, quantized[matmul.source], splice=splice, qdq=qdq)
         model.metadata_props[RECIPE_KEY] = qdq.label("per-frame") if qdq else DYNAMIC_RECIPE
         save(model, path)
 
@@ -72,12 +72,13 @@ def write_int8(source: Graph, path: Path, qdq: Int8Form | None = None) -> None:
 def choose_matmuls(source: Graph, model: ir.Model, opset: int = _QDQ_SINCE_OPSET) -> list[Matmul]:
     """Return the matmuls to quantise, or refuse a graph that would mostly stay in floats."""
     matmuls = list(find_matmuls(model.graph))
-    # The last layer decides the close calls, and costs little but in a decoder's step.
-    if len(matmuls) >= _FEWEST_TO_SPARE_ONE:
+    # The last layer stays in fp32, since its rounding decides between close tokens and it costs
+    # little. The exception is a decoder step, where the last layer can be much of the work.
+    if len(matmuls) >= _MIN_MATMULS_TO_SKIP_LAST:
         is_large = 5 * matmuls[-1].weight.size > sum(each.weight.size for each in matmuls)
         if not (is_large and _is_step(matmuls[-1].source)):
             matmuls.pop()
-    # A step reads one row of an embedding, however many it has.
+    # Embedding tables do not count, because a decoder step reads only one row of them.
     constants = [
         value.const_value
         for value in model.graph.initializers.values()
@@ -86,11 +87,12 @@ def choose_matmuls(source: Graph, model: ir.Model, opset: int = _QDQ_SINCE_OPSET
     weights = sum(tensor.size for tensor in constants if tensor and len(tensor.shape) > 1)
     if 2 * sum(matmul.weight.size for matmul in matmuls) <= weights or not matmuls:
         raise UnsupportedError(
-            f"int8 applies to matmuls, and most weights of {source.path} lie elsewhere, "
-            "so it would be a false label. Bring a graph quantised by other means as model=onnx."
+            f"int8 applies to matmuls, and most weights of {source.path} are in other "
+            "operators, so int8 would be a false label. Quantise the graph with another tool, "
+            "and run it as model=onnx."
         )
     if model.opset_imports.get("", 0) < opset:
-        raise UnsupportedError(f"{source.path} is of an opset too old for int8. Export it again.")
+        raise UnsupportedError(f"{source.path} has an opset too old for int8. Export it again.")
     return matmuls
 
 
@@ -117,7 +119,7 @@ def _quantize_frames(source: ir.Value, splice: Splice) -> _QuantizedFrames:
 
 
 def _replace_matmul(
-    matmul: Matmul, frames: _QuantizedFrames, splice: Splice, qdq: Int8Form | None
+    matmul: Matmul, frames: _QuantizedFrames, *, splice: Splice, qdq: Int8Form | None
 ) -> None:
     """Round the weights with a scale for each column, and multiply the frames by them."""
     weight = matmul.weight.numpy()

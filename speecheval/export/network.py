@@ -16,7 +16,7 @@ from speecheval.io.cache import cached_folder
 from speecheval.io.files import compute_digest
 from speecheval.tensors import ShapeRange, TensorSpec
 
-# Raise this whenever a change to the exporter or to a module under models/ changes a graph.
+# Raise this whenever a change to the exporter or to a network's module changes a graph.
 EXPORT_VERSION = 3
 
 Implementation = Literal["tuned", "stock"]
@@ -38,17 +38,17 @@ class Network(Protocol):
 @runtime_checkable
 class HasReferences(Protocol):
     def references(self, ranges: Sequence[ShapeRange]) -> Sequence[Reference | None]:
-        """Return PyTorch's output for a signal within each range, or None where it is unknown."""
+        """Return a test input with PyTorch's output for each range, or None if there is none."""
 
 
 @dataclass(frozen=True)
 class TorchNetwork:
-    """Weights in PyTorch, exported on first use.
+    """A PyTorch module, which is exported to ONNX on first use.
 
-    `examples` gives inputs of different shapes: the first is traced, and the rest check the
-    result. `digest` names everything that decides what the module computes. `speech` gives the
-    first input for a batch size and a number of frames, and reference outputs are computed on it.
-    With the `implementation` `stock`, runtimes leave the module and its graph as they are.
+    `digest` is the cache key, and must cover everything that affects the module's output.
+    `examples` returns inputs of several shapes. The first is traced, and the rest check the graph.
+    `speech(batch_size, frames)` returns the features of real speech, for reference outputs.
+    With `implementation="stock"`, runtimes do not optimise the module or its graph.
     """
 
     digest: str
@@ -71,22 +71,28 @@ class TorchNetwork:
             "graphs",
             key,
             lambda draft: export_onnx(
-                self.module, self.inputs, self.outputs, self.examples(), draft / "model.onnx"
+                self.module,
+                inputs=self.inputs,
+                outputs=self.outputs,
+                examples=self.examples(),
+                path=draft / "model.onnx",
             ),
         )
         return read_graph(folder / "model.onnx", folder.name)
 
     def references(self, ranges: Sequence[ShapeRange]) -> list[Reference | None]:
+        speech = self.speech
+        if speech is None:
+            return [None for _ in ranges]
         module, fixed = cache(self.module), self.inputs[0].shape[0]
         batch_size = fixed if isinstance(fixed, int) else REFERENCE_BATCH_SIZE
 
-        def stored(frames: int) -> Reference | None:
-            if (speech := self.speech) is None:
-                return None
-
+        def stored(frames: int) -> Reference:
             def write(draft: Path) -> None:
                 signal = speech(batch_size, frames)
-                reference = compute_reference(module(), self.inputs, self.outputs, signal)
+                reference = compute_reference(
+                    module(), signal, inputs=self.inputs, outputs=self.outputs
+                )
                 reference.save(draft / "reference.npz")
 
             key = [self.digest, [str(spec) for spec in self.inputs], frames, EXPORT_VERSION]
@@ -95,14 +101,14 @@ class TorchNetwork:
         return [stored(each.opt[-1]) for each in ranges]
 
     def as_stock(self, load: Callable[[], nn.Module] | None = None) -> "TorchNetwork":
-        """Return this network untouched. `load` gives the library's module, if ours is another."""
+        """Return the network without our optimisations. `load` gives the library's own module."""
         digest = compute_digest([self.digest, "stock"]) if load else self.digest
         return replace(self, digest=digest, load=load or self.load, implementation="stock")
 
 
 @dataclass(frozen=True)
 class OnnxNetwork:
-    """A graph that the user brought."""
+    """A network that exists only as an ONNX graph, as with `model=onnx`."""
 
     source: Graph
     calibration: Calibration | None = field(default=None, kw_only=True)
@@ -127,9 +133,9 @@ class OnnxNetwork:
 
 @dataclass(frozen=True)
 class ExportedNetwork(OnnxNetwork):
-    """A graph that `export` wrote, with the files of PyTorch's outputs that it stored.
+    """A graph that `export` wrote, with the reference outputs that it stored.
 
-    `is_optimized` says that it has already been optimised for this kind of CPU.
+    `is_optimized` says that the graph has already been optimised for this kind of CPU.
     """
 
     reference_files: Sequence[Path] = ()

@@ -1,4 +1,4 @@
-"""Cached copies of a graph in another precision."""
+"""Convert a graph to another precision, and cache the result."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -13,8 +13,8 @@ from speecheval.export.graph import Graph, read_graph
 from speecheval.export.network import Network, OnnxNetwork
 from speecheval.io.cache import cached_folder
 
-# Raise a version whenever a change to its conversion changes the result. That of int8 is also part
-# of a run's identity.
+# Raise a version whenever a change to its conversion changes the result. The int8 version is also
+# part of a run's identity.
 CONVERSION_VERSIONS = {"int8": 3, "fp16": 2, "bf16": 2}
 
 
@@ -33,14 +33,15 @@ def in_precision(
     qdq: bool = False,
     calibration: Calibration | None = None,
 ) -> Graph:
-    """Return the graph with `precision` written into it. TF32 is a way to run an fp32 graph.
+    """Return the graph converted to `precision`. TF32 uses the fp32 graph unchanged.
 
-    int8 is static with a `calibration`. Without, it is dynamic, and `qdq` asks for Q/DQ nodes.
+    int8 is static if there is a `calibration`, and dynamic if not. `qdq` asks for dynamic int8 in
+    the form of Q/DQ nodes.
     """
     has_qdq = calibration or (graph.quantization or "").startswith("qdq")
     if precision == "int8" and on_gpu and not has_qdq:
         raise no_qdq(f"a {graph.quantization or graph.precision} graph")
-    if graph.precision == {"tf32": "fp32"}.get(precision, precision):
+    if graph.precision == ("fp32" if precision == "tf32" else precision):
         return graph
     if graph.precision != "fp32" or graph.quantization:
         raise UnsupportedError(
@@ -51,14 +52,14 @@ def in_precision(
     write: Callable[[Path], None]
     if precision == "int8":
         from speecheval.export.int8 import Int8Form, write_int8
-        from speecheval.export.static_int8 import write_static_int8
+        from speecheval.export.static_int8 import SMOOTHING, write_static_int8
 
         form = Int8Form(symmetric=on_gpu, seven_bits=not on_gpu and u8s8_saturates())
         if qdq or calibration:
             key.append(asdict(form))
         if calibration:
-            key += [calibration.key, asdict(calibration.recipe)]
-            write = partial(write_static_int8, graph, calibration, form)
+            key += [calibration.key, {"smoothing": SMOOTHING, "levelled": "unnormed"}]
+            write = partial(write_static_int8, graph, calibration=calibration, form=form)
         else:
             write = partial(write_int8, graph, qdq=form if qdq else None)
     else:
@@ -76,10 +77,15 @@ def in_precision(
 
 
 def step_precision(network: Network, precision: str | None, *, on_gpu: bool) -> str | None:
-    """Return the precision of a decoder's network: the run's, unless it has no such form."""
-    # PyTorch's modules and OpenVINO narrow floats as they run, and need no graph for it.
-    halves = ("fp16", "bf16")[: 1 + on_gpu] if isinstance(network, OnnxNetwork) else ()
-    if precision is None or precision not in ("int8", *halves):
+    """Return the precision in which a network of the decoder runs.
+
+    This is the run's precision, unless the network's graph cannot be converted to it.
+    """
+    needs_conversion = {"int8"}
+    # PyTorch modules run in half precision as they are, and so does a graph under OpenVINO's bf16.
+    if isinstance(network, OnnxNetwork):
+        needs_conversion |= {"fp16", "bf16"} if on_gpu else {"fp16"}
+    if precision is None or precision not in needs_conversion:
         return precision
     graph = network.graph()
     try:

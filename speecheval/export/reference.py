@@ -1,4 +1,4 @@
-"""Inputs with PyTorch's fp32 output for them, to hold a GPU's output against."""
+"""Test inputs with PyTorch's fp32 output, against which a GPU's output is checked."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,10 +17,11 @@ _INPUT, _COUNT = "input:", "count:"
 
 @dataclass(frozen=True)
 class Reference:
-    """`inputs` begin with the signal. `frames` counts the output frames of each row's speech.
+    """A batch of inputs, and PyTorch's output for it.
 
-    `paddable` says that the signal can be padded without a change to those frames. `output` has
-    its frames first. `counts` are any further outputs, which hold a whole number for each row.
+    The first of `inputs` is the signal. `output` is `[batch, frames, width]`, and `frames` is the
+    number of output frames in each row that are not padding. `paddable` says that more padding
+    would not change those frames. `counts` holds further outputs with one integer for each row.
     """
 
     inputs: Mapping[str, np.ndarray]
@@ -34,7 +35,7 @@ class Reference:
         return next(iter(self.inputs.values())).shape
 
     def fitted(self, bounds: ShapeRange) -> "Reference | None":
-        """Return this reference at a length within the bounds, padded if need be and if it may."""
+        """Return this reference, padded to fit the bounds if need be, or None if it cannot fit."""
         time = self.shape[-1]
         if time > bounds.max[-1] or (time < bounds.min[-1] and not self.paddable):
             return None
@@ -43,25 +44,24 @@ class Reference:
     def resized(self, shape: Shape) -> "Reference":
         """Repeat the rows to fill this batch size, and pad the signal to the other sizes."""
         rows = np.arange(shape[0]) % self.shape[0]
-        (name, signal), *others = ((name, array[rows]) for name, array in self.inputs.items())
-        spare = [(0, new - old) for old, new in zip(signal.shape, shape, strict=True)]
-        padded = np.pad(signal, spare)
-        inputs, counts = (
-            {name: padded, **dict(others)},
-            {k: v[rows] for k, v in self.counts.items()},
-        )
+        inputs = {name: array[rows] for name, array in self.inputs.items()}
+        name, signal = next(iter(inputs.items()))
+        margins = [(0, new - old) for old, new in zip(signal.shape, shape, strict=True)]
+        inputs[name] = np.pad(signal, margins)
+        counts = {name: array[rows] for name, array in self.counts.items()}
         return replace(self, inputs=inputs, frames=self.frames[rows], counts=counts)
 
     def error(self, output: np.ndarray) -> float:
-        """Return the worst row's mean error in a frame, as a share of the reference's spread.
+        """Return the error of the worst row, relative to the reference's standard deviation.
 
-        A frame's error is its root mean square. The worst tenth of the frames is left out, as a
-        network can magnify rounding at an odd frame. NaN or infinity in any frame counts.
+        A row's error is the mean over its frames of the RMS difference. The worst tenth of the
+        frames is left out, because a network can magnify rounding at a few frames. A NaN or an
+        infinity in any frame makes the error infinite.
         """
         errors = []
         for row, frames in enumerate(self.frames):
             expected = self.output[row % len(self.output), :frames]
-            # A token that the network rules out for good is at -inf, on a GPU as well.
+            # A token that the network masks out is -inf in both outputs.
             compared = ~np.isneginf(expected)
             if output.shape[0] != len(self.frames) or output[row, :frames].shape != expected.shape:
                 return np.inf
@@ -78,9 +78,14 @@ class Reference:
         inputs = {_INPUT + name: array for name, array in self.inputs.items()}
         counts = {_COUNT + name: array for name, array in self.counts.items()}
         np.savez(
-            path, allow_pickle=False, output=self.output, frames=self.frames,
-            paddable=self.paddable, **inputs, **counts,
-        )  # fmt: skip
+            path,
+            allow_pickle=False,
+            output=self.output,
+            frames=self.frames,
+            paddable=self.paddable,
+            **inputs,
+            **counts,
+        )
 
     @classmethod
     def load(cls, path: Path) -> "Reference":
@@ -91,7 +96,9 @@ class Reference:
                     for kind in (_INPUT, _COUNT)
                 )
                 paddable = bool(stored["paddable"])
-                return cls(inputs, stored["output"], stored["frames"], paddable, counts)
+                return cls(
+                    inputs, stored["output"], stored["frames"], paddable=paddable, counts=counts
+                )
         except Exception as error:  # A damaged archive can fail in any way.
             raise RequestError(f"{path} is damaged: {first_line(error)}") from error
 
@@ -101,30 +108,34 @@ def as_arrays(result: Tensor | tuple[Tensor, ...]) -> list[np.ndarray]:
 
 
 def with_frames_first(output: np.ndarray, spec: TensorSpec) -> np.ndarray:
-    """A transducer's encoder gives `[batch, width, frames]`."""
+    """Return `[batch, frames, width]`. A transducer's encoder puts the frames last."""
     is_last = [type(size) for size in spec.shape[1:]] == [int, str]
     return output.swapaxes(1, 2) if is_last else output
 
 
 def compute_reference(
-    module: nn.Module, specs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], signal: Tensor
+    module: nn.Module,
+    signal: Tensor,
+    *,
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
 ) -> Reference:
-    """Run a module from (signal, any length): on one full row, and shorter ones after it.
+    """Run a module on a signal whose last axis is time.
 
-    Time is the signal's last axis.
+    If the module takes lengths, every row but the first is shortened by a quarter.
     """
     batch_size, time = len(signal), signal.shape[-1]
     lengths = torch.full((batch_size,), time)
-    if specs[1:]:
+    if len(inputs) > 1:
         lengths[1:] -= time // 4
     for row, length in zip(signal, lengths, strict=True):
         row[..., length:] = 0
-    inputs = dict(zip((spec.name for spec in specs), (signal, lengths), strict=False))
+    tensors = dict(zip((spec.name for spec in inputs), (signal, lengths), strict=False))
     with torch.no_grad():
-        output, *others = as_arrays(module(*inputs.values()))
+        output, *others = as_arrays(module(*tensors.values()))
     output = with_frames_first(output, outputs[0])
     counts = dict(zip((spec.name for spec in outputs[1:]), others, strict=False))
-    # The frame at the edge may be speech or padding, by the network's own rounding.
+    # Leave out the last frame of a shortened row, which the network may count as padding.
     frames = np.maximum(1, output.shape[1] * lengths.numpy() // time - (lengths < time).numpy())
-    arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
     return Reference(arrays, output, frames, counts=counts)

@@ -1,4 +1,4 @@
-"""What the rewrites of a graph share."""
+"""Helpers for rewriting an ONNX graph."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -51,11 +51,12 @@ def get_constant(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 class Splice:
-    """Writes nodes ahead of one that they replace, and names them after it."""
+    """Inserts the nodes that replace an existing node, and names them after its output."""
 
     def __init__(self, replaced: ir.Node) -> None:
         assert replaced.graph is not None
-        self._replaced, self._graph, self._count = replaced, replaced.graph, 0
+        self._replaced, self._graph = replaced, replaced.graph
+        self._count = 0
         self._stem = replaced.outputs[0].name
         self.opset = self._graph.opset_imports[""]
 
@@ -85,7 +86,8 @@ class Splice:
 
     def finish(self, old: ir.Value, new: ir.Value) -> None:
         """Give `new` the name and the users of `old`."""
-        new.name, new.type, new.shape, old.name = old.name, old.type, old.shape, self._name("old")
+        name, old.name = old.name, self._name("old")
+        new.name, new.type, new.shape = name, old.type, old.shape
         old.replace_all_uses_with(new, replace_graph_outputs=True)
 
     def _name(self, kind: str) -> str:

@@ -1,4 +1,4 @@
-"""How large a graph's tensors grow, read from their symbolic shapes with nothing run."""
+"""Keep a graph's tensors within TensorRT's size limit, using only their symbolic shapes."""
 
 import ast
 import operator
@@ -16,15 +16,19 @@ from speecheval.tensors import Profile, Shape
 # TensorRT counts a tensor's elements in a signed 32-bit integer.
 MAX_ELEMENTS = 2**31 - 1
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow,
-}  # fmt: skip
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+}
 
 
 def limit_profiles(
     graph: Graph, profiles: Sequence[Profile], wanted: Sequence[Profile]
 ) -> list[Profile]:
-    """Fit profiles to the element limit. Refuse now if no batch could have the size `wanted`."""
+    """Fit profiles to the element limit. Refuse if none of them keeps its `wanted` batch size."""
     limited = [within_element_limit(graph, profile) for profile in profiles]
     if limited != list(profiles):
         name = next(iter(profiles[0]))
@@ -40,7 +44,7 @@ def limit_profiles(
 
 
 def within_element_limit(graph: Graph, profile: Profile) -> Profile:
-    """Lower a profile's batch size until no tensor passes TensorRT's limit, and say so."""
+    """Lower a profile's batch size until no tensor exceeds TensorRT's limit, with a warning."""
     batched = [spec.name for spec in graph.inputs if spec.shape and isinstance(spec.shape[0], str)]
 
     def capped(batch_size: int) -> Profile:
@@ -52,10 +56,11 @@ def within_element_limit(graph: Graph, profile: Profile) -> Profile:
             for name, each in profile.items()
         }
 
-    def elements(of: Profile) -> int:
-        return largest_tensor(graph, {name: each.max for name, each in of.items()})
+    def elements(ranges: Profile) -> int:
+        return largest_tensor(graph, {name: each.max for name, each in ranges.items()})
 
-    if (asked := elements(profile)) <= MAX_ELEMENTS:
+    asked = elements(profile)
+    if asked <= MAX_ELEMENTS:
         return profile
     name = (batched or list(profile))[0]
     shape, least = profile[name].max, profile[name].min[0]
@@ -73,7 +78,7 @@ def within_element_limit(graph: Graph, profile: Profile) -> Profile:
 
 
 def largest_tensor(graph: Graph, shapes: Mapping[str, Shape]) -> int:
-    """Count the elements of the largest tensor whose shape follows from these inputs' shapes."""
+    """Return the number of elements in the graph's largest tensor, for these input shapes."""
     symbols = {
         symbol: size
         for spec in graph.inputs
@@ -88,19 +93,20 @@ def largest_tensor(graph: Graph, shapes: Mapping[str, Shape]) -> int:
 
 @lru_cache(4)
 def _shapes(path: Path, digest: str) -> set[tuple[int | str, ...]]:
-    """`digest` is there for the cache, as another graph may come to lie at the same path."""
+    """Return the shapes of a graph's tensors. `digest` only keeps `lru_cache` from going stale."""
     import onnx
 
     model = onnx.load(path, format="protobuf", load_external_data=False)
-    graph = (model if model.graph.value_info else onnx.shape_inference.infer_shapes(model)).graph
+    if not model.graph.value_info:
+        model = onnx.shape_inference.infer_shapes(model)
     return {
         tuple(dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim)
-        for value in (*graph.value_info, *graph.output)
+        for value in (*model.graph.value_info, *model.graph.output)
     }
 
 
 def _size(dim: int | str, symbols: Mapping[str, int]) -> int:
-    """Work out a size such as `(frames - 1)//8 + 1`. One that cannot be known counts as 1."""
+    """Evaluate a symbolic size such as `(frames - 1)//8 + 1`. An unknown size counts as 1."""
 
     def value(node: ast.expr) -> int:
         match node:

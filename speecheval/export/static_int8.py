@@ -1,8 +1,8 @@
-"""Write calibrated int8 into an fp32 graph, as Q/DQ nodes around its matmuls.
+"""Convert an fp32 graph to calibrated int8, with Q/DQ nodes around its matmuls.
 
-Outliers are smoothed here (SmoothQuant, arXiv 2211.10438), and ONNX Runtime's quantiser then finds
-the ranges and rounds. NNCF would do both, but it holds smoothed weights inside one protobuf, which
-ends at 2 GB.
+This module smooths the outliers (SmoothQuant, arXiv 2211.10438). ONNX Runtime's quantiser then
+finds the ranges and rounds the weights. NNCF could do both, but it keeps the smoothed weights
+inside one protobuf, which is limited to 2 GB.
 """
 
 import tempfile
@@ -22,19 +22,23 @@ from speecheval.export.int8 import Int8Form, choose_matmuls, level_frames
 from speecheval.export.rewrite import Matmul, Splice, save
 from speecheval.measure.memory import release_memory
 
-# A channel that the sample never reached must not be scaled up without bound.
+# SmoothQuant's alpha: the share of a channel's range that moves from activations to weights.
+SMOOTHING = 0.3
+# Limits the scaling of a channel that stayed near zero on the calibration audio.
 _LEAST_SHARE = 1e-3
 
 
-def write_static_int8(source: Graph, calibration: Calibration, form: Int8Form, path: Path) -> None:
+def write_static_int8(
+    source: Graph, path: Path, *, calibration: Calibration, form: Int8Form
+) -> None:
     with (
         working("Calibrating int8; later runs take it from the cache"),
         tempfile.TemporaryDirectory(dir=path.parent) as scratch,
     ):
-        smoothed = Path(scratch, "smoothed.onnx")
+        smoothed, rounded = Path(scratch, "smoothed.onnx"), Path(scratch, "rounded.onnx")
         names = _write_smoothed(source, calibration, smoothed)
         release_memory()
-        _quantize(smoothed, names, calibration, form, rounded := Path(scratch, "rounded.onnx"))
+        _quantize(smoothed, rounded, names=names, calibration=calibration, form=form)
         release_memory()
         model = ir.load(rounded)
         model.metadata_props[RECIPE_KEY] = form.label("calibrated")
@@ -43,24 +47,26 @@ def write_static_int8(source: Graph, calibration: Calibration, form: Int8Form, p
 
 
 def _write_smoothed(source: Graph, calibration: Calibration, path: Path) -> list[str]:
-    """Return the names of the matmuls to quantise."""
+    """Write the graph with its outliers smoothed, and return the matmuls to quantise, by name."""
     peaks = _channel_peaks(source, calibration, path.with_name("observed.onnx"))
-    model, recipe = ir.load(source.path), calibration.recipe
+    model = ir.load(source.path)
     by_input, names = defaultdict(list), []
     for matmul in choose_matmuls(source, model):
         by_input[matmul.source].append(matmul)
     for value, matmuls in by_input.items():
-        factors = _factors(peaks[str(value.name)], matmuls, recipe.smoothing)
+        factors = _factors(peaks[str(value.name)], matmuls)
         splices = [Splice(matmul.node) for matmul in matmuls]
-        scaled, frame_peaks = splices[0].apply("Mul", value, splices[0].constant(1 / factors)), None
-        if recipe.levelled == "all" or (recipe.levelled == "unnormed" and not _follows_norm(value)):
+        scaled = splices[0].apply("Mul", value, splices[0].constant(1 / factors))
+        frame_peaks = None
+        if not _follows_norm(value):  # After a layer norm, all frames already have a similar level.
             scaled, frame_peaks = level_frames(scaled, splices[0])
         scaled.type, scaled.shape = ir.TensorType(ir.DataType.FLOAT), value.shape
         for matmul, splice in zip(matmuls, splices, strict=True):
             weight = splice.constant(_scaled_rows(matmul.weight, factors))
             result = splice.apply("MatMul", scaled, weight)
             names.append(str(result.name))
-            result = splice.apply("Mul", result, frame_peaks) if frame_peaks else result
+            if frame_peaks:
+                result = splice.apply("Mul", result, frame_peaks)
             splice.finish(matmul.node.outputs[0], result)
     save(model, path)
     return names
@@ -79,17 +85,17 @@ def _scaled_rows(weight: ir.TensorProtocol, factors: np.ndarray) -> ir.LazyTenso
     )
 
 
-def _factors(peaks: np.ndarray, matmuls: Sequence[Matmul], smoothing: float) -> np.ndarray:
-    """Return what each input channel is divided by, and its weights multiplied by."""
+def _factors(peaks: np.ndarray, matmuls: Sequence[Matmul]) -> np.ndarray:
+    """Return a factor per input channel, which divides the input and multiplies the weights."""
     weights = np.max([np.abs(each.weight.numpy()).max(1) for each in matmuls], axis=0)
     peaks, weights = (
         np.maximum(each / (each.max() or 1), _LEAST_SHARE) for each in (peaks, weights)
     )
-    return np.asarray(peaks**smoothing / weights ** (1 - smoothing), np.float32)
+    return np.asarray(peaks**SMOOTHING / weights ** (1 - SMOOTHING), np.float32)
 
 
 def _channel_peaks(source: Graph, calibration: Calibration, path: Path) -> Mapping[str, np.ndarray]:
-    """Return the largest size that each channel of each matmul's input reaches, by its name."""
+    """Return the peak of each channel on the calibration audio, for each matmul input by name."""
     model = ir.load(source.path)
     matmuls = {str(each.source.name): each for each in choose_matmuls(source, model)}
     model.graph.outputs.clear()
@@ -111,7 +117,7 @@ def _channel_peaks(source: Graph, calibration: Calibration, path: Path) -> Mappi
 
 
 def _quantize(
-    source: Path, names: Sequence[str], calibration: Calibration, form: Int8Form, path: Path
+    source: Path, path: Path, *, names: Sequence[str], calibration: Calibration, form: Int8Form
 ) -> None:
     from onnxruntime.quantization import QuantType, quantize_static
 
@@ -123,11 +129,17 @@ def _quantize(
     try:
         with quiet_libraries():
             quantize_static(
-                source, path, SimpleNamespace(get_next=lambda: next(inputs, None)),
-                op_types_to_quantize=["MatMul"], nodes_to_quantize=names, per_channel=True,
+                source,
+                path,
+                SimpleNamespace(get_next=lambda: next(inputs, None)),
+                op_types_to_quantize=["MatMul"],
+                nodes_to_quantize=names,
+                per_channel=True,
                 activation_type=QuantType.QInt8 if form.symmetric else QuantType.QUInt8,
-                reduce_range=form.seven_bits, use_external_data_format=True, extra_options=options,
-            )  # fmt: skip
+                reduce_range=form.seven_bits,
+                use_external_data_format=True,
+                extra_options=options,
+            )
     except (OSError, MemoryError):
         raise
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base.

@@ -1,4 +1,4 @@
-"""Hold a graph against what PyTorch gave at shapes that the export did not see."""
+"""Compare a graph with PyTorch's output, at shapes other than the one that was traced."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ TOLERANCE = 1e-3
 def save_checks(
     folder: Path, examples: Sequence[Sequence[np.ndarray]], expected: Sequence[Sequence[np.ndarray]]
 ) -> None:
-    """Keep inputs and PyTorch's outputs beside a graph, for it and for every rewrite of it."""
+    """Store inputs and PyTorch's outputs beside a graph, to check the graph and its rewrites."""
     for number, (inputs, outputs) in enumerate(zip(examples, expected, strict=True)):
         np.savez(folder / f"check-{number}.npz", *inputs, *outputs)
 
@@ -52,8 +52,8 @@ def _difference(name: str, found: np.ndarray, wanted: np.ndarray) -> str | None:
         return f"its output {name} is {list(found.shape)}, not {list(wanted.shape)}"
     if not np.isfinite(wanted).all():
         return "PyTorch's own output is not finite"
-    worst, allowed = np.abs(found - wanted).max(), TOLERANCE * max(1.0, np.abs(wanted).max())
-    allowed *= wanted.dtype.kind == "f"
-    return (
-        None if worst <= allowed else f"in {name} they differ by {worst:.3g}, beyond {allowed:.3g}"
-    )
+    worst = np.abs(found - wanted).max()
+    allowed = TOLERANCE * max(1.0, np.abs(wanted).max()) if wanted.dtype.kind == "f" else 0
+    if worst <= allowed:
+        return None
+    return f"in {name} they differ by {worst:.3g}, beyond {allowed:.3g}"

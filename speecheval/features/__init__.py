@@ -1,1 +1,1 @@
-"""Front ends: (waveforms, lengths) to (features, lengths)."""
+"""Front ends, which turn waveforms into a network's input features."""

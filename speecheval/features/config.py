@@ -1,4 +1,4 @@
-"""A front end's settings, the presets, and the user's choice among them."""
+"""The settings of a front end, the presets, and the user's `features=` choice."""
 
 from dataclasses import dataclass, field, replace
 from math import inf
@@ -10,7 +10,7 @@ from speecheval.lengths import LengthRule
 
 @dataclass(frozen=True)
 class FrontEndConfig:
-    """Everything that decides a model's input. docs/models.md explains each setting."""
+    """The settings of a front end. docs/models.md explains each one."""
 
     name: str = "nemo"
     kind: Literal["mel", "waveform"] = "mel"
@@ -49,7 +49,7 @@ class FrontEndConfig:
                 f"features.win_length={self.win_length} exceeds features.n_fft={self.n_fft}."
             )
         if self.n_fft % 2:
-            # torchaudio would place the mel bands as if its last bin lay at half the sample rate.
+            # torchaudio assumes that the last FFT bin is at half the sample rate.
             raise RequestError(f"features.n_fft must be even, not {self.n_fft}.")
         if self.mel_scale == "kaldi" and (self.n_mels < 4 or self.mel_norm != "none"):
             raise RequestError("features.mel_scale=kaldi needs n_mels above 3 and mel_norm=none.")
@@ -61,17 +61,17 @@ class FrontEndConfig:
 
     @property
     def top_hz(self) -> float:
-        """As in Kaldi, an `f_max` of zero or less counts back from half the sample rate."""
+        """The top of the mel bands. As in Kaldi, an `f_max` <= 0 is an offset from Nyquist."""
         return self.f_max if self.f_max > 0 else self.sample_rate / 2 + self.f_max
 
     @property
     def width(self) -> int | None:
-        """The values in one frame; None for a waveform."""
+        """The number of values in one frame, or None for a waveform."""
         return None if self.kind == "waveform" else self.n_mels * self.stack
 
     @property
     def spectrum_rule(self) -> LengthRule:
-        """From samples to frames, before any are stacked."""
+        """The rule from samples to frames, before frames are stacked."""
         hop = self.hop_length
         if self.framing == "centered":
             return LengthRule({"floor": hop, "floor_plus_one": 0, "ceil": 1}[self.frames], hop)
@@ -79,7 +79,7 @@ class FrontEndConfig:
 
     @property
     def rule(self) -> LengthRule:
-        """From samples to the frames that the network gets."""
+        """The rule from samples to the frames that the network gets."""
         if self.kind == "waveform":
             return LengthRule()
         return self.spectrum_rule.then(LengthRule(self.stack, self.stack))
@@ -87,43 +87,67 @@ class FrontEndConfig:
 
 _NEMO = FrontEndConfig()
 _KALDI = FrontEndConfig(
-    "kaldi", window="povey", framing="kaldi", f_min=20.0, f_max=-400.0, mel_scale="kaldi",
-    mel_norm="none", log="clamp", log_guard=2.0**-23, normalize="none",
-)  # fmt: skip
+    "kaldi",
+    window="povey",
+    framing="kaldi",
+    f_min=20.0,
+    f_max=-400.0,
+    mel_scale="kaldi",
+    mel_norm="none",
+    log="clamp",
+    log_guard=2.0**-23,
+    normalize="none",
+)
 PRESETS = {
     preset.name: preset
     for preset in (
         _NEMO,
         replace(_NEMO, name="nemo_legacy", edges="reflect", frames="floor_plus_one"),
         replace(
-            _NEMO, name="jasper", win_length=320, n_mels=64, edges="reflect", frames="ceil",
+            _NEMO,
+            name="jasper",
+            win_length=320,
+            n_mels=64,
+            edges="reflect",
+            frames="ceil",
             log_guard=1e-20,
         ),
         FrontEndConfig(
-            "whisper", preemphasis=0.0, n_fft=400, window="hann_periodic", edges="reflect",
-            log="whisper", log_guard=1e-10, normalize="none",
+            "whisper",
+            preemphasis=0.0,
+            n_fft=400,
+            window="hann_periodic",
+            edges="reflect",
+            log="whisper",
+            log_guard=1e-10,
+            normalize="none",
         ),
         _KALDI,
         replace(
-            _KALDI, name="w2v_bert", scale=32768.0, framing="kaldi_snip", f_max=0.0,
-            normalize="variance", stack=2,
+            _KALDI,
+            name="w2v_bert",
+            scale=32768.0,
+            framing="kaldi_snip",
+            f_max=0.0,
+            normalize="variance",
+            stack=2,
         ),
         FrontEndConfig("waveform", kind="waveform", normalize="variance"),
     )
-}  # fmt: skip
-# These differ in their framing alone, so a model keeps its other settings under either.
+}
+# These presets differ only in framing, so switching between them keeps a model's other settings.
 _NEMO_VARIANTS = {"nemo", "nemo_legacy"}
 
 
 @dataclass(frozen=True)
 class FeatureChoice:
-    """What `features=` asked for: a preset or `auto`, and single settings on top."""
+    """The user's `features=`: a preset or `auto`, and any settings that override it."""
 
     preset: str = "auto"
     changes: dict[str, Any] = field(default_factory=dict)
 
     def resolve(self, own: FrontEndConfig | None) -> FrontEndConfig:
-        """Apply this choice to the model's own front end, which is None if it names none."""
+        """Apply this choice to the model's own front end, which is None if it is unknown."""
         if self.preset == "auto":
             if own is None:
                 raise RequestError(

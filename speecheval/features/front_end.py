@@ -1,4 +1,4 @@
-"""The one front end. An utterance gets the same features alone and in any batch."""
+"""Compute features from waveforms. An utterance gets the same features in any batch."""
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ _WHISPER_RANGE_LOG10 = 8.0
 
 
 class FrontEnd:
-    """Computes in fp32 on one device, with no dither."""
+    """Computes features in fp32 on one device, with no dither."""
 
     def __init__(self, config: FrontEndConfig, place: torch.device | str = "cpu") -> None:
         self.config = config
@@ -54,13 +54,18 @@ class FrontEnd:
         else:
             padded = _mirror(waveforms, lengths, margin, repeat_edge=False)
         spectrum = torch.stft(
-            padded, config.n_fft, config.hop_length, config.win_length, self._window,
-            center=False, return_complex=True,
-        )  # fmt: skip
+            padded,
+            config.n_fft,
+            hop_length=config.hop_length,
+            win_length=config.win_length,
+            window=self._window,
+            center=False,
+            return_complex=True,
+        )
         return spectrum[:, :, : config.spectrum_rule(samples)]
 
     def _kaldi(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
-        """Kaldi removes the mean and applies pre-emphasis within each frame."""
+        """Return the spectrum as Kaldi does, with mean removal and pre-emphasis in each frame."""
         config = self.config
         size, count = config.win_length, config.spectrum_rule(waveforms.shape[1])
         if config.framing == "kaldi":
@@ -104,12 +109,12 @@ class FrontEnd:
 
 
 def valid_frames(lengths: Tensor, frames: int) -> Tensor:
-    """Return `[batch, frames]`, true before each row's length."""
+    """Return a `[batch, frames]` mask that is false on padding."""
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
 def _mirror(waveforms: Tensor, lengths: Tensor, margin: int, *, repeat_edge: bool) -> Tensor:
-    """Add margins that reflect each row at its own ends, not at the batch's."""
+    """Pad each row by reflecting it at its own two ends, which may be inside the batch's length."""
     length = lengths[:, None]
     steps = torch.arange(-margin, margin, device=waveforms.device)
     outside = torch.where(steps < 0, steps, steps + length)
@@ -129,17 +134,28 @@ def _window(config: FrontEndConfig) -> Tensor:
 
 
 def _mel_filters(config: FrontEndConfig) -> Tensor:
-    """Return `[mels, n_fft // 2 + 1]`."""
+    """Return the mel filter bank, `[mels, n_fft // 2 + 1]`."""
     import torchaudio
 
     if config.mel_scale == "kaldi":
         banks, _ = torchaudio.compliance.kaldi.get_mel_banks(
-            config.n_mels, config.n_fft, config.sample_rate, config.f_min, config.top_hz,
-            vtln_low=100.0, vtln_high=-500.0, vtln_warp_factor=1.0,
-        )  # fmt: skip
+            num_bins=config.n_mels,
+            window_length_padded=config.n_fft,
+            sample_freq=config.sample_rate,
+            low_freq=config.f_min,
+            high_freq=config.top_hz,
+            vtln_low=100.0,
+            vtln_high=-500.0,
+            vtln_warp_factor=1.0,
+        )
         return functional.pad(banks, (0, 1))
     filters: Tensor = torchaudio.functional.melscale_fbanks(
-        config.n_fft // 2 + 1, config.f_min, config.top_hz, config.n_mels, config.sample_rate,
-        norm=None if config.mel_norm == "none" else "slaney", mel_scale=config.mel_scale,
-    )  # fmt: skip
+        n_freqs=config.n_fft // 2 + 1,
+        f_min=config.f_min,
+        f_max=config.top_hz,
+        n_mels=config.n_mels,
+        sample_rate=config.sample_rate,
+        norm=None if config.mel_norm == "none" else "slaney",
+        mel_scale=config.mel_scale,
+    )
     return filters.T.contiguous()

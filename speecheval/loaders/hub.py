@@ -1,4 +1,4 @@
-"""A transformers checkpoint on disk: the user's folder, or a download from the hub."""
+"""Find the files of a transformers checkpoint, in the user's folder or on the hub."""
 
 import fnmatch
 import glob
@@ -28,7 +28,8 @@ _WEIGHTS = (
     ["pytorch_model.bin", "pytorch_model-*-of-*.bin"],
 )
 _ADAPTER_WEIGHTS = tuple([name] for name in adapters.WEIGHTS)
-# Files that are read together. An adapter that has one of a kind replaces its base's whole kind.
+# Groups of files that belong together. If an adapter has its own front end or vocabulary, none of
+# the base model's files in that group are used.
 _FRONT_END = {"preprocessor_config.json", "processor_config.json"}
 _VOCABULARY = {"tokenizer.json", "vocab.json", "vocab.txt", "tekken.json", "tokenizer.model"}
 _TOKENIZER = {*_VOCABULARY, "merges.txt", "added_tokens.json", "special_tokens_map.json"}
@@ -44,22 +45,22 @@ def find_checkpoint(
     adapter: str | None = None,
     quiet: bool = False,
 ) -> Checkpoint:
-    """Find a folder or a hub id, with its adapter if it has one or `adapter` names one.
+    """Find the checkpoint in a folder or under a hub id, together with any adapter.
 
-    `advice` ends the message if the hub does not deliver. `quiet` is for a look at a checkpoint
-    that is not about to run, and logs nothing about which weights are used.
+    `advice` is added to the error if the download fails. `quiet` turns off the messages about which
+    weights are used, for a checkpoint that is only being inspected.
     """
     settings = [*_SETTINGS, "*.py"] if trust_remote_code else _SETTINGS
     language = [f"adapter.{glob.escape(target_lang)}.safetensors"] if target_lang else []
-    given = base = _fetch(path, revision, settings, language, advice)
+    given = base = _fetch(path, revision, settings=settings, language=language, advice=advice)
     chosen = _choose_adapter(given, adapter, settings)
     warnings = []
     if chosen and chosen.folder.is_relative_to(given.folder) and not _base_weights(given.folder):
         base = _fetch_base(chosen, settings, language)
         warnings += check_unread(given, [chosen.weights], adapter_is_settled=True)
     elif chosen and chosen.folder != given.folder:
-        apart = Repository(chosen.name, chosen.folder)
-        warnings += check_unread(apart, [chosen.weights], adapter_is_settled=True)
+        separate = Repository(chosen.name, chosen.folder)
+        warnings += check_unread(separate, [chosen.weights], adapter_is_settled=True)
     config = _read_config(base.name, base.folder)
     weights = _base_weights(base.folder)
     if not weights:
@@ -86,7 +87,13 @@ def find_checkpoint(
     if target_lang:
         digest = compute_digest([digest, target_lang])
     checkpoint = Checkpoint(
-        base.folder, files, digest, config, given.commit, trust_remote_code, target_lang
+        folder=base.folder,
+        files=files,
+        digest=digest,
+        config=config,
+        revision=given.commit,
+        trust_remote_code=trust_remote_code,
+        target_lang=target_lang,
     )
     if chosen:
         return _with_adapter(_linked(checkpoint, path), chosen)
@@ -94,17 +101,20 @@ def find_checkpoint(
 
 
 def _fetch(
-    path: str, revision: str | None, settings: list[str], language: list[str], advice: str = ""
+    path: str, revision: str | None, *, settings: list[str], language: list[str], advice: str = ""
 ) -> Repository:
-    """Return a folder, or else download a checkpoint or an adapter."""
-    if (folder := Path(path).expanduser()).exists():
+    """Return the folder `path` if it exists, and otherwise download it from the hub."""
+    folder = Path(path).expanduser()
+    if folder.exists():
         if revision:
             raise RequestError(f"model.revision applies to a hub id, and {path} is on this disk.")
         return Repository(path, folder)
 
     def lacking(cached: Path) -> list[str]:
-        names = [name for name in language if not matching(cached, [name])]
-        names = _lacking_files(cached) + names if _base_weights(cached) else []
+        names = []
+        if _base_weights(cached):
+            names += _lacking_files(cached)
+            names += [name for name in language if not matching(cached, [name])]
         if matching(cached, adapters.FILES):
             parts = ([adapters.CONFIG], adapters.WEIGHTS)
             names += [part[0] for part in parts if not matching(cached, part)]
@@ -112,14 +122,26 @@ def _fetch(
 
     patterns = [*settings, *language, *adapters.WEIGHTS]
     folder = download(
-        path, revision, patterns, (*_WEIGHTS, *_ADAPTER_WEIGHTS), advice, lacking=lacking
+        path,
+        revision,
+        settings=patterns,
+        weights=(*_WEIGHTS, *_ADAPTER_WEIGHTS),
+        advice=advice,
+        lacking=lacking,
     )
     repository = Repository(path, folder, folder.name)
     base_patterns = [pattern for choice in _WEIGHTS for pattern in choice]
     listed = repository.weight_files()
     if not _base_weights(folder) and any(fnmatch.filter(listed, each) for each in base_patterns):
-        # An earlier download stopped after the adapter, and before the weights beside it.
-        download(path, repository.commit, patterns, _WEIGHTS, advice, lacking=lacking)
+        # An earlier download stopped after the adapter, before it reached the base weights.
+        download(
+            path,
+            repository.commit,
+            settings=patterns,
+            weights=_WEIGHTS,
+            advice=advice,
+            lacking=lacking,
+        )
     return repository
 
 
@@ -134,28 +156,29 @@ def _choose_adapter(given: Repository, asked: str | None, settings: list[str]) -
         if given.commit:
             patterns = [f"{glob.escape(subfolder)}/{each}" for each in settings]
             choices = [[f"{glob.escape(subfolder)}/{name}"] for name in adapters.WEIGHTS]
-            download(given.name, given.commit, patterns, choices)
+            download(given.name, given.commit, settings=patterns, weights=choices)
         folder = given.folder / subfolder
     else:
         try:
-            folder = _fetch(asked, None, settings, []).folder
+            folder = _fetch(asked, None, settings=settings, language=[]).folder
         except RequestError as error:
             raise RequestError(f"Cannot find model.adapter={asked}. {error}") from error
-    if not (adapter := read_adapter(asked, folder)):
-        raise RequestError(f"model.adapter={asked} is no folder with an {adapters.CONFIG}.")
+    adapter = read_adapter(asked, folder)
+    if adapter is None:
+        raise RequestError(f"model.adapter={asked} is not a folder with an {adapters.CONFIG}.")
     return adapter
 
 
 def _fetch_base(adapter: Adapter, settings: list[str], language: list[str]) -> Repository:
-    """Fetch the model that an adapter names, at the revision that it names."""
+    """Fetch an adapter's base model, at the revision in the adapter's config."""
     advice = f"Give the base as model.path, and set model.adapter={adapter.name}."
     try:
         name = adapter.base()
         is_local = Path(name).expanduser().exists()
         revision = None if is_local else adapter.settings.get("revision")
-        base = _fetch(name, revision, settings, language)
+        base = _fetch(name, revision, settings=settings, language=language)
     except RequestError as error:
-        # The same class, so that a failure of the hub is still a HubError.
+        # Keep the error's class, so that a failure of the hub is still a HubError.
         raise type(error)(f"Cannot find the base of {adapter.name}. {error} {advice}") from error
     if matching(base.folder, adapters.FILES):
         raise RequestError(
@@ -171,18 +194,22 @@ def _base_weights(folder: Path) -> list[Path]:
 def _loaded_weights(folder: Path, config: dict[str, Any]) -> list[Path]:
     """Return the files that transformers will load, by its own order of preference."""
     names = [f"{choice[0]}{ending}" for choice in _WEIGHTS for ending in ("", ".index.json")]
-    names = [str(config["transformers_weights"])] if config.get("transformers_weights") else names
+    if config.get("transformers_weights"):
+        names = [str(config["transformers_weights"])]
     file = next((folder / name for name in names if (folder / name).is_file()), None)
-    if file is None or file.suffix != ".json":
-        return [file] if file else []
-    with suppress(ValueError, LookupError, TypeError, AttributeError):  # transformers reports it.
+    if file is None:
+        return []
+    if file.suffix != ".json":
+        return [file]
+    # transformers reports a damaged index when it loads the model.
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
         shards = sorted(set(json.loads(file.read_bytes())["weight_map"].values()))
         return [folder / name for name in shards if (folder / name).is_file()]
     return []
 
 
 def _settings(folder: Path, patterns: Sequence[str], adapter: Adapter | None) -> list[Path]:
-    """Return the files of settings. Those saved beside an adapter take the place of its base's."""
+    """Return the settings files. Files saved beside an adapter replace those of the base model."""
     files = {file.name: file for file in matching(folder, patterns)}
     if adapter:
         own = {file.name: file for file in matching(adapter.folder, patterns)}
@@ -194,9 +221,9 @@ def _settings(folder: Path, patterns: Sequence[str], adapter: Adapter | None) ->
 
 
 def _linked(checkpoint: Checkpoint, name: str) -> Checkpoint:
-    """Gather links to a checkpoint's files in a folder of the cache.
+    """Link the checkpoint's files into a cache folder, and return the checkpoint in that folder.
 
-    transformers reads one folder, and would by itself load any adapter that it finds there.
+    transformers reads from a single folder, and applies any adapter that it finds there.
     """
     targets = [file.absolute() for file in checkpoint.files]
 
@@ -215,10 +242,15 @@ def _with_adapter(checkpoint: Checkpoint, adapter: Adapter) -> Checkpoint:
 
 
 def find_settings(folder: Path) -> Checkpoint:
-    """Return a folder that has a checkpoint's settings, and whose weights are in graphs."""
+    """Return a checkpoint with settings but no weights, for a folder of ONNX graphs."""
     files = tuple(matching(folder, _SETTINGS))
     return Checkpoint(
-        folder, files, content_digest(files), _read_config(folder, folder), None, False
+        folder=folder,
+        files=files,
+        digest=content_digest(files),
+        config=_read_config(folder, folder),
+        revision=None,
+        trust_remote_code=False,
     )
 
 
@@ -233,7 +265,7 @@ def _read_config(path: object, folder: Path) -> dict[str, Any]:
 
 
 def _lacking_files(folder: Path) -> list[str]:
-    """Name the files without which transformers would fail, or would quietly take its defaults."""
+    """Return the missing files without which transformers would fail or silently use defaults."""
     lacking = [" or ".join(names) for names in PARTS if not matching(folder, names)]
     needed = ["tokenizer_config.json"]
     with suppress(OSError, ValueError, AttributeError):

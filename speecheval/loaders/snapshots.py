@@ -1,4 +1,4 @@
-"""Downloads from the hub, and whether a copy in its cache is whole.
+"""Download models from the hub, and check that a copy in the hub's cache is complete.
 
 Other programs share that cache, so only the hub's own client ever changes it.
 """
@@ -28,22 +28,25 @@ def matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
 def download(
     repo: str,
     revision: str | None,
+    *,
     settings: list[str],
     weights: Sequence[list[str]],
     advice: str = "",
-    *,
     lacking: Callable[[Path], list[str]] = lambda folder: [],
 ) -> Path:
-    """Fetch the settings and the first kind of weights that the repository has.
+    """Download the `settings` files, and the first choice of `weights` that the repository has.
 
-    A cached copy is taken without asking the hub if the hub's cached listing shows it whole or,
-    with no listing, if `lacking` names no file. So a sweep stays on one commit, and a machine with
-    no network does not wait. Any other copy is completed, at its own commit.
+    A complete copy in the cache is used without contacting the hub, so a sweep stays on one commit
+    and an offline machine does not wait. The hub's cached file list tells whether a copy is
+    complete. If there is no such list, `lacking` returns the missing files. An incomplete copy is
+    completed at its own commit.
     """
     from huggingface_hub.errors import IncompleteSnapshotError
 
     if not _HUB_ID.fullmatch(repo):
-        raise RequestError(f"model.path={repo} does not exist, and is no hub id such as org/name.")
+        raise RequestError(
+            f"model.path={repo} does not exist, and is not a hub id such as org/name."
+        )
     missing = ""
     for choice in weights:
         try:
@@ -54,7 +57,8 @@ def download(
         except (OSError, ValueError):  # It is not in the cache.
             continue
         if matching(folder, choice):
-            if _is_listed(folder) or not (names := lacking(folder)):
+            names = [] if _is_listed(folder) else lacking(folder)
+            if not names:
                 _repair(repo, folder, settings + choice)
                 return folder
             revision, missing = folder.name, f"Its cached copy lacks {', '.join(names)}. "
@@ -67,7 +71,8 @@ def download(
             raise HubError(f"{_why_not(repo, error)} {missing}{advice}".strip()) from error
         if matching(folder, choice):
             # With no network, the hub's client gives back the copy that it has.
-            if not _is_listed(folder) and (names := lacking(folder)):
+            names = [] if _is_listed(folder) else lacking(folder)
+            if names:
                 raise HubError(
                     f"The hub is out of reach, and the copy of {repo} lacks {', '.join(names)}."
                 )
@@ -83,7 +88,7 @@ def _is_listed(folder: Path) -> bool:
 
 
 def _repair(repo: str, folder: Path, patterns: list[str]) -> None:
-    """Have the client download again each file that differs from the hub's checksum."""
+    """Download again each file that does not match the hub's checksum."""
     from huggingface_hub import hf_hub_download
 
     damaged = [file for file in matching(folder, patterns) if _is_damaged(file)]
@@ -116,7 +121,7 @@ def _is_damaged(file: Path) -> bool:
     """Compare a file of a snapshot with the checksum that its link is named after.
 
     The link leads to `blobs/<checksum>`: SHA-256 for a large file, and git's SHA-1 for a small one.
-    That may be a second link, whose target is named by a Xet hash and says nothing of either.
+    The blob may itself link to a file named by a Xet hash, so only the first link is followed.
     """
     checksum = file.readlink().name if file.is_symlink() else ""
     if re.fullmatch("[0-9a-f]{64}", checksum):
@@ -130,7 +135,7 @@ def _is_damaged(file: Path) -> bool:
 
 
 def _progress_bar() -> Any:
-    """Return a class of progress bar that draws on a terminal, and stays out of logs and pipes."""
+    """Return a progress bar class that draws only on a terminal."""
     from huggingface_hub.utils.tqdm import tqdm
 
     class Bar(tqdm):
@@ -151,7 +156,7 @@ def _snapshot(
             revision=revision,
             cache_dir=hub_cache_dir(),
             allow_patterns=patterns,
-            # The hub's * crosses folders.
+            # In the hub's patterns, * also matches files in subfolders.
             ignore_patterns=None if any("/" in pattern for pattern in patterns) else "*/*",
             local_files_only=local_files_only,
             tqdm_class=_progress_bar(),
@@ -160,6 +165,7 @@ def _snapshot(
 
 
 def _why_not(repo: str, error: BaseException) -> str:
+    """Explain why a download failed, and what to do about it."""
     cause: BaseException | None = error
     while cause is not None:
         if status := getattr(getattr(cause, "response", None), "status_code", None):

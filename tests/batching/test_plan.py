@@ -31,15 +31,23 @@ def static(rows, frames):
 
 @pytest.mark.parametrize(
     ("padding", "wanted"),
-    [({}, [(1, 1), (2, 3), (2, 25)]), ({"name": "bucket"}, [(1, 4), (2, 4), (2, 40)]),
-     ({"name": "fixed", "seconds": 30}, [(1, 30), (2, 30), (2, 30)])],
-)  # fmt: skip
+    [
+        ({}, [(1, 1), (2, 3), (2, 25)]),
+        ({"name": "bucket"}, [(1, 4), (2, 4), (2, 40)]),
+        ({"name": "fixed", "seconds": 30}, [(1, 30), (2, 30), (2, 30)]),
+    ],
+)
 def test_batches_hold_neighbours_in_length(padding, wanted):
     assert shapes(plan([3, 25, 1, 9, 2], 2, **padding)) == wanted
 
 
-@given(DURATIONS, st.integers(1, 5), GEOMETRIES, st.sampled_from(["longest", "bucket", "fixed"]),
-       st.none() | st.floats(1, 100))  # fmt: skip
+@given(
+    DURATIONS,
+    st.integers(1, 5),
+    GEOMETRIES,
+    st.sampled_from(["longest", "bucket", "fixed"]),
+    st.none() | st.floats(1, 100),
+)
 def test_all_audio_is_planned_once_within_its_limits(
     durations_s, size, shape_rules, name, budget_s
 ):
@@ -67,11 +75,15 @@ def test_all_audio_is_planned_once_within_its_limits(
         assert (len(own) > 1) == (f"u{index}" in found.chunked)
 
 
-@given(st.sampled_from([(400, 320), (160, 1280), (1, 640), (512, 160), (900, 80)]),
-       st.integers(1000, 9000), st.integers(0, 9000), st.integers(1, 40_000))  # fmt: skip
+@given(
+    st.sampled_from([(400, 320), (160, 1280), (1, 640), (512, 160), (900, 80)]),
+    st.integers(1000, 9000),
+    st.integers(0, 9000),
+    st.integers(1, 40_000),
+)
 def test_chunks_join_into_exactly_the_frames_of_the_whole(numbers, window, overlap, beyond):
     rule, samples = LengthRule(*numbers), window + beyond
-    chunks = split("u", samples, window, overlap, rule)
+    chunks = split("u", samples, chunk_samples=window, overlap=overlap, rule=rule)
     assert all(chunk.start % rule.stride == 0 and chunk.samples <= window for chunk in chunks)
     starts = [chunk.start // rule.stride for chunk in chunks]
     hyps = [start + np.arange(rule(p.samples)) for start, p in zip(starts, chunks, strict=True)]
@@ -106,9 +118,11 @@ def test_a_static_shape_is_filled_and_sets_the_chunk():
 
 @pytest.mark.parametrize(
     ("padding", "wanted"),
-    [({}, [(1, 30), (2, 10), (4, 1), (4, 5)]),
-     ({"name": "bucket"}, [(1, 16), (1, 16), (1, 40), (2, 4), (2, 8), (4, 4)])],
-)  # fmt: skip
+    [
+        ({}, [(1, 30), (2, 10), (4, 1), (4, 5)]),
+        ({"name": "bucket"}, [(1, 16), (1, 16), (1, 40), (2, 4), (2, 8), (4, 4)]),
+    ],
+)
 def test_a_budget_counts_padded_seconds_and_always_takes_one(padding, wanted):
     durations_s = [30, 10, 10, 5, 5, 1, 1, 1, 1, 1, 1]
     found = shapes(plan(durations_s, 4, batch_seconds=20, **padding))
@@ -130,9 +144,16 @@ def test_buckets_run_together_and_other_batches_in_no_order_of_length():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"name": "fixed"}, {"max_seconds": 0}, {"batch_seconds": -1}, {"buckets": (4, 0)},
-     {"overlap_seconds": -1}, {"chunk_seconds": 0.001}, {"chunk_seconds": float("nan")}],
-)  # fmt: skip
+    [
+        {"name": "fixed"},
+        {"max_seconds": 0},
+        {"batch_seconds": -1},
+        {"buckets": (4, 0)},
+        {"overlap_seconds": -1},
+        {"chunk_seconds": 0.001},
+        {"chunk_seconds": float("nan")},
+    ],
+)
 def test_a_setting_that_makes_no_sense_is_named(settings):
     with pytest.raises(RequestError, match=r"padding\."):
         plan([100], **settings)

@@ -11,7 +11,8 @@ import speecheval
 from speecheval.config.components import load_corpus
 from speecheval.corpus.calibration import EXCERPTS, load_calibration
 from speecheval.errors import RequestError
-from speecheval.export.calibration import Calibration, Recipe
+from speecheval.export import static_int8
+from speecheval.export.calibration import Calibration
 from speecheval.export.cpu_graph import u8s8_saturates
 from speecheval.export.graph import read_graph
 from speecheval.export.precision import in_precision
@@ -44,7 +45,8 @@ def test_it_runs_in_int8_and_padding_changes_only_its_rounding(
     # A last bit can tip an int8 rounding, and a seeded model's tokens are all but tied.
     probe = json.loads((padded.folder / "run.json").read_bytes())["padding_probe"]
     assert probe["largest_difference"] < 0.1
-    assert alone.row["quantization"] == "qdq-calibrated" + "-7bit" * u8s8_saturates()
+    recipe = "qdq-calibrated-7bit" if u8s8_saturates() else "qdq-calibrated"
+    assert alone.row["quantization"] == recipe
     assert alone.row["calibration_hash"] == load_calibration(str(audio), 16000).digest
     assert (alone.row["calibration_overlap"], alone.row["float_precision"]) == (0, "fp32")
     kernel = {"onnx": "matmulintegertofloat", "openvino": "i8"}[runtime]
@@ -52,7 +54,7 @@ def test_it_runs_in_int8_and_padding_changes_only_its_rounding(
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])
-def test_smoothing_rescues_the_channels_beside_an_outlier(tmp_path, on_gpu):
+def test_smoothing_rescues_the_channels_beside_an_outlier(tmp_path, monkeypatch, on_gpu):
     random, sizes = np.random.default_rng(0), np.where(np.arange(64) == 5, 300, 1)
     weight = (random.normal(size=(64, 32)) / sizes[:, None]).astype("float32")
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 20]>
@@ -61,15 +63,18 @@ def test_smoothing_rescues_the_channels_beside_an_outlier(tmp_path, on_gpu):
     onnx.save(model, tmp_path / "model.onnx")
     seen, unseen = (random.uniform(-1, 1, (2, 1, 400, 64)) * sizes).astype("float32")
 
-    def error(recipe):
-        calibration = Calibration("", "outlier", lambda: iter([{"x": seen}]), recipe)
+    def error():
+        calibration = Calibration("", "outlier", lambda: iter([{"x": seen}]))
         source = read_graph(tmp_path / "model.onnx")
         graph = in_precision(source, "int8", on_gpu=on_gpu, calibration=calibration)
         (found,) = rounding_session(graph.path).run(None, {"x": unseen})
         return np.std(found - unseen @ weight) / np.std(unseen @ weight)
 
-    assert error(Recipe(0.5, "none")) < 0.02
-    assert error(Recipe()) < 0.02
+    assert error() < 0.02
+    # Smoothing also suffices alone, as after a norm, where frames are not divided by their peaks.
+    monkeypatch.setattr(static_int8, "SMOOTHING", 0.5)
+    monkeypatch.setattr(static_int8, "_follows_norm", lambda value: True)
+    assert error() < 0.02
     dynamic = in_precision(read_graph(tmp_path / "model.onnx"), "int8", on_gpu=False)
     assert np.std(rounding_session(dynamic.path).run(None, {"x": unseen})[0] - unseen @ weight) > 1
 

@@ -25,9 +25,12 @@ class TracedWrongly(torch.nn.Module):
 def test_a_graph_that_is_right_at_the_traced_shape_alone_is_refused(empty_cache):
     spec = TensorSpec("x", "float32", ("batch", "frames"))
     network = TorchNetwork(
-        "wrong", (spec,), (TensorSpec("y", "float32", spec.shape),), lambda: TracedWrongly().eval(),
+        "wrong",
+        (spec,),
+        (TensorSpec("y", "float32", spec.shape),),
+        lambda: TracedWrongly().eval(),
         lambda: [(torch.ones(shape),) for shape in ((2, 100), (1, 37), (3, 250))],
-    )  # fmt: skip
+    )
     with pytest.raises(SpeechevalError, match=r"does not match PyTorch .* shape \[1, 37\]"):
         network.graph()
     assert list(empty_cache.rglob("*.onnx")) == []

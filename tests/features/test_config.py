@@ -37,10 +37,18 @@ def test_a_front_end_is_never_guessed():
 
 @pytest.mark.parametrize(
     "changes",
-    [{"hop_length": 0}, {"win_length": 513}, {"f_max": 9000.0}, {"f_min": 8000.0},
-     {"n_fft": 401}, {"log_guard": 0.0}, {"power": -1.0}, {"scale": float("nan")},
-     {"mel_scale": "kaldi"}],
-)  # fmt: skip
+    [
+        {"hop_length": 0},
+        {"win_length": 513},
+        {"f_max": 9000.0},
+        {"f_min": 8000.0},
+        {"n_fft": 401},
+        {"log_guard": 0.0},
+        {"power": -1.0},
+        {"scale": float("nan")},
+        {"mel_scale": "kaldi"},
+    ],
+)
 def test_impossible_settings_are_named(changes):
     with pytest.raises(RequestError, match=f"features.{min(changes)}"):
         FeatureChoice("nemo", changes).resolve(None)

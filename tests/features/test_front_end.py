@@ -53,9 +53,15 @@ def by_librosa(audio, *, window, mels, pad_mode, guard, frames):
     """NeMo's recipe and DeepLearningExamples', in double precision."""
     audio = audio.astype("float64")
     power = librosa.feature.melspectrogram(
-        y=np.append(audio[0], audio[1:] - 0.97 * audio[:-1]), sr=RATE, n_fft=512, hop_length=160,
-        win_length=window, window=np.hanning(window), n_mels=mels, pad_mode=pad_mode,
-    )  # fmt: skip
+        y=np.append(audio[0], audio[1:] - 0.97 * audio[:-1]),
+        sr=RATE,
+        n_fft=512,
+        hop_length=160,
+        win_length=window,
+        window=np.hanning(window),
+        n_mels=mels,
+        pad_mode=pad_mode,
+    )
     logs = np.log(power + guard)[:, : frames(len(audio))]
     return (logs - logs.mean(1, keepdims=True)) / (logs.std(1, ddof=1, keepdims=True) + 1e-5)
 
@@ -128,15 +134,31 @@ def test_kaldi(speech, snip):
 
 def test_htk_bands_of_a_magnitude_spectrum(speech):
     config = replace(
-        PRESETS["whisper"], n_mels=40, mel_scale="htk", mel_norm="none",
-        f_min=60.0, f_max=7000.0, power=1.0, log="add", log_guard=1e-3,
-    )  # fmt: skip
+        PRESETS["whisper"],
+        n_mels=40,
+        mel_scale="htk",
+        mel_norm="none",
+        f_min=60.0,
+        f_max=7000.0,
+        power=1.0,
+        log="add",
+        log_guard=1e-3,
+    )
 
     def oracle(audio):
         mels = librosa.feature.melspectrogram(
-            y=audio, sr=RATE, n_fft=400, hop_length=160, n_mels=40, htk=True, norm=None, fmin=60,
-            fmax=7000, power=1, pad_mode="reflect",
-        )  # fmt: skip
+            y=audio,
+            sr=RATE,
+            n_fft=400,
+            hop_length=160,
+            n_mels=40,
+            htk=True,
+            norm=None,
+            fmin=60,
+            fmax=7000,
+            power=1,
+            pad_mode="reflect",
+        )
         return np.log(mels + 1e-3)[:, : len(audio) // 160]
 
     assert_matches(config, oracle, speech)

@@ -89,10 +89,14 @@ def test_a_hub_out_of_reach_is_named(hub, monkeypatch):
 
 
 WHISPER = {
-    "config.json": b'{"model_type": "whisper"}', "generation_config.json": b"{}\n",
-    "merges.txt": b"m", "added_tokens.json": b"{}\t", "model.safetensors.index.json": b"{}\r",
-    "model-00001-of-00002.safetensors": b"1", "model-00002-of-00002.safetensors": b"2",
-}  # fmt: skip
+    "config.json": b'{"model_type": "whisper"}',
+    "generation_config.json": b"{}\n",
+    "merges.txt": b"m",
+    "added_tokens.json": b"{}\t",
+    "model.safetensors.index.json": b"{}\r",
+    "model-00001-of-00002.safetensors": b"1",
+    "model-00002-of-00002.safetensors": b"2",
+}
 
 
 @pytest.mark.parametrize("left_out", SETTINGS | WHISPER)

@@ -1,6 +1,6 @@
-"""Adapters saved by peft, which are merged into the base weights as a model is loaded.
+"""Read an adapter saved by peft, and merge it into the base model's weights.
 
-The merged model has the base architecture, so it is tuned, exported and quantised like any other.
+The merged model has the base architecture, so it is optimised, exported and quantised as usual.
 """
 
 import importlib.util
@@ -25,7 +25,7 @@ WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 FILES = (CONFIG, *WEIGHTS)
 # The value of model.adapter that runs the base weights alone.
 NO_ADAPTER = "none"
-# The methods whose merged model is tested against peft's own forward pass. DoRA is a LORA.
+# The methods whose merged model is tested against peft's own forward pass. LORA includes DoRA.
 METHODS = ("LORA", "ADALORA", "LOHA", "LOKR", "IA3")
 
 
@@ -47,18 +47,18 @@ class Adapter:
         named = str(self.settings.get("base_model_name_or_path") or "")
         if not named:
             raise RequestError(f"The {CONFIG} of {self.name} names no base model.")
-        # peft takes a relative path from the working folder, which may have been another then.
+        # A relative path refers to the working folder of the training run, which may have differed.
         beside = self.folder / named
         return str(beside) if not Path(named).exists() and beside.is_dir() else named
 
     def merge_into(self, model: Any) -> Any:
-        """Return one of transformers' models with this adapter in its weights."""
+        """Return a transformers model with this adapter merged into its weights."""
         peft = import_extra("peft", "peft", f"The adapter {self.name}")
         try:
             with quiet_libraries():
                 config = peft.PeftConfig.from_peft_type(**self.settings)
                 self._require_known_settings(config.to_dict())
-                # The plain PeftModel, since peft's classes for text tasks do not fit speech models.
+                # Use the plain PeftModel: peft's classes for text tasks do not fit speech models.
                 adapted = peft.PeftModel(model, config)
                 report = adapted.load_adapter(str(self.folder), "default", torch_device="cpu")
                 self._require_fit(report.missing_keys, report.unexpected_keys)
@@ -82,7 +82,7 @@ class Adapter:
         return {key.removeprefix("base_model.model.").replace(".base_layer", "") for key in stored}
 
     def _require_fit(self, missing: Collection[str], unexpected: Collection[str]) -> None:
-        """Refuse an adapter that was loaded only in part, of which peft would only warn."""
+        """Refuse an adapter that was only partly loaded. peft itself would only warn."""
         # With bias="all", peft saves the bias of a retrained layer a second time, under this name.
         unused = [key for key in unexpected if not key.endswith(".modules_to_save.bias")]
         for problem, keys in (("lacks", missing), ("has no layer for", unused)):
@@ -102,27 +102,29 @@ class Adapter:
 
 
 def read_adapter(name: str, folder: Path) -> Adapter | None:
-    """Return the adapter in a folder, if there is one. Refuse one that cannot be applied."""
+    """Return the adapter in a folder, or None. Refuse an adapter that cannot be applied."""
     weights = next((folder / file for file in WEIGHTS if (folder / file).is_file()), None)
     has_config = (folder / CONFIG).is_file()
     if not weights and not has_config:
         return None
     if not weights or not has_config:
+        missing = WEIGHTS[0] if has_config else CONFIG
         raise RequestError(
-            f"{name} holds part of an adapter, and lacks its {WEIGHTS[0] if has_config else CONFIG}"
-            f". Add that file, or set model.adapter={NO_ADAPTER} to run without the adapter."
+            f"{name} holds part of an adapter, and lacks its {missing}. Add that file, or set "
+            f"model.adapter={NO_ADAPTER} to run without the adapter."
         )
     try:
         settings = dict(json.loads((folder / CONFIG).read_bytes()))
     except (ValueError, TypeError) as error:
         raise RequestError(f"{folder / CONFIG} is not a JSON object: {error}.") from error
-    if (method := settings.get("peft_type")) not in METHODS:
+    method = settings.get("peft_type")
+    if method not in METHODS:
         raise RequestError(
             f"The adapter {name} has peft_type={method}, and speecheval applies only "
             f"{', '.join(METHODS)}. Merge the adapter with peft and save the model, or wrap it as "
             "model=function."
         )
-    # Checked without importing peft, which is slow and which a cached export does not need.
+    # Do not import peft here: the import is slow, and a cached export does not need it.
     if importlib.util.find_spec("peft") is None:
         raise UnsupportedError(
             f"{name} has a {method} adapter, which needs the 'peft' extra. "

@@ -1,4 +1,4 @@
-"""Loading a transformers checkpoint, with every one of its weights accounted for."""
+"""Load a transformers checkpoint, and refuse it if any weight is missing or left over."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from speecheval.errors import RequestError, first_line
 from speecheval.loaders.hf.adapters import Adapter
 from speecheval.loaders.snapshots import matching
 
-# A checkpoint has one file of each kind besides its weights.
+# Besides its weights, a checkpoint needs one file from each of these lists.
 PARTS = (
     ["config.json"],
     ["preprocessor_config.json", "processor_config.json"],
@@ -20,7 +20,7 @@ PARTS = (
 )
 # A weight that only training uses, which checkpoints often leave out.
 _TRAINING_ONLY = "masked_spec_embed"
-# What a checkpoint may hold beyond its model: the heads of pretraining, and computed buffers.
+# Tensors that may be left unused: the pretraining heads, and buffers that the model recomputes.
 _HARMLESS_EXTRA = re.compile(
     r"(^|\.)(masked_spec_embed|quantizer|project_q|project_hid|label_embeddings_concat"
     r"|position_ids|inv_freq|num_batches_tracked)($|\.)"
@@ -29,9 +29,10 @@ _HARMLESS_EXTRA = re.compile(
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model's files. `digest` names `files`, which are the weights, the settings and any adapter.
+    """The files of a transformers model: its weights, its settings and any adapter.
 
-    `folder` is what transformers reads. If it holds only links, `origin` is the user's model.path.
+    `digest` covers all `files`. `folder` is the folder that transformers reads. If that is a cache
+    folder of links, `origin` is the user's model.path.
     """
 
     folder: Path
@@ -52,26 +53,27 @@ class Checkpoint:
         """Call `from_pretrained` of one of transformers' classes, quietly and with no network."""
         with _quiet_transformers() as transformers:
             try:
-                own: Any = class_name
-                return (
-                    getattr(transformers, own) if isinstance(own, str) else own
-                ).from_pretrained(
+                loader: Any = (
+                    getattr(transformers, class_name) if isinstance(class_name, str) else class_name
+                )
+                return loader.from_pretrained(
                     self.folder,
                     local_files_only=True,
                     trust_remote_code=self.trust_remote_code,
                     **options,
                 )
             except Exception as error:  # A damaged folder can fail in any way at all.
-                raise RequestError(self.explain(getattr(own, "__name__", own), error)) from error
+                name = class_name if isinstance(class_name, str) else class_name.__name__
+                raise RequestError(self.explain(name, error)) from error
 
     def load_weights(self, class_name: str | type, dtype: Any = "float32", **changes: Any) -> Any:
-        """Load the model with its adapter, by default in fp32 whatever type its config names.
+        """Load the model and merge its adapter. The dtype in the checkpoint's config is ignored.
 
-        `changes` to the config may leave out layers, such as `encoder_layers=0`.
+        `changes` overrides the config, for example `encoder_layers=0` to leave out layers.
         """
         model = self._load_base(class_name, dtype, changes)
         if self.adapter and changes:
-            # The adapter is checked against the whole model, so that no tensor of it goes astray.
+            # Merge into the whole model first, so that every tensor of the adapter is checked.
             merged = self.load_weights(class_name, dtype).state_dict()
             model.load_state_dict({key: merged[key] for key in model.state_dict()}, assign=True)
         elif self.adapter:
@@ -84,7 +86,7 @@ class Checkpoint:
             dtype=dtype,
             weights_only=True,
             output_loading_info=True,
-            ignore_mismatched_sizes=bool(self.adapter),  # It may bring a head of another size.
+            ignore_mismatched_sizes=bool(self.adapter),  # An adapter may resize the head.
             **changes,
         )
         missing = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
@@ -109,7 +111,7 @@ class Checkpoint:
         return model
 
     def require_parts(self) -> None:
-        """Refuse a folder without its processor, for which transformers would make one up."""
+        """Refuse a folder with no processor files, for which transformers would use defaults."""
         if lacking := lacking_part(self.folder):
             raise RequestError(
                 f"{self.name} has no {' or '.join(lacking)}. Save the model's processor in the "
@@ -131,6 +133,7 @@ class Checkpoint:
 
 
 def lacking_part(folder: Path) -> list[str] | None:
+    """Return the first list in `PARTS` from which the folder has no file."""
     return next((names for names in PARTS if not matching(folder, names)), None)
 
 

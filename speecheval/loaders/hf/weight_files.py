@@ -1,7 +1,8 @@
-"""The files of weights in a transformers checkpoint that are not loaded.
+"""Check the weight files in a transformers checkpoint that will not be loaded.
 
-One that shows that the user may mean other weights is refused. The rest are named in a warning,
-except for copies of the loaded weights, other frameworks' formats and a trainer's state.
+The checkpoint is refused if such a file may hold the weights that the user meant to evaluate.
+Any other file gets a warning, unless it is a copy of the loaded weights, another framework's
+format or a trainer's state.
 """
 
 import json
@@ -33,14 +34,14 @@ _MOST_NAMED = 6
 
 @dataclass(frozen=True)
 class Repository:
-    """A folder of the user's, or a download from the hub, which has a `commit`."""
+    """A local folder, or a download from the hub. Only a download has a `commit`."""
 
     name: str
     folder: Path
     commit: str | None = None
 
     def weight_files(self) -> list[str]:
-        """Return the relative path of each file of PyTorch weights, downloaded or not."""
+        """Return the relative path of each PyTorch weight file, downloaded or not."""
         patterns = ["*", "*/*", *(f"*/*/{name}" for name in adapters.WEIGHTS)]
         found = (file for pattern in patterns for file in self.folder.glob(pattern))
         paths = {file.relative_to(self.folder).as_posix() for file in found}
@@ -68,7 +69,7 @@ class Repository:
 def check_unread(
     repository: Repository, loaded: Sequence[Path], *, adapter_is_settled: bool
 ) -> list[str]:
-    """Refuse a file of weights that is not among `loaded`, or return warnings that name it.
+    """Return warnings about the weight files that are not in `loaded`, or refuse the checkpoint.
 
     `adapter_is_settled` says that an adapter is applied, or that the user asked for none.
     """
@@ -104,7 +105,7 @@ def check_unread(
 
 
 def _relation(repository: Repository, path: str, loaded: Sequence[Path]) -> Relation:
-    """Tell how an unread file relates to the loaded weights. A hub's file is judged by its name."""
+    """Tell how an unread file relates to the loaded weights. On the hub, only names are used."""
     if _TRAINERS_SNAPSHOT.match(path):
         return "unknown"
     relation: Relation = "unknown"
@@ -129,7 +130,7 @@ def _explain_adapter(repository: Repository, path: str) -> str:
 
 
 def _require_tokenizers_language(repository: Repository, loaded: Sequence[Path]) -> None:
-    """Refuse MMS weights that are not those of the language that the tokenizer is set to."""
+    """Refuse an MMS checkpoint whose weights and tokenizer are for different languages."""
     default = None
     with suppress(OSError, ValueError, AttributeError):
         settings = json.loads((repository.folder / "tokenizer_config.json").read_bytes())
@@ -143,7 +144,7 @@ def _require_tokenizers_language(repository: Repository, loaded: Sequence[Path])
 
 
 def _compare(file: Path, loaded: Sequence[Path]) -> Relation:
-    """Compare a file's tensors with the loaded ones of the same names, once for each content."""
+    """Compare a file's tensors with the loaded tensors of the same names. The result is cached."""
     if not file.is_file():
         return "unknown"
 
@@ -164,7 +165,7 @@ def _compare(file: Path, loaded: Sequence[Path]) -> Relation:
 
 
 def _tensors(file: Path) -> Mapping[str, Callable[[], "Tensor"]]:
-    """Return a reader for each tensor of a file, and nothing for a file of another kind."""
+    """Return a function that reads each tensor of a file, by name. Other files give no tensors."""
     import torch
     from safetensors import safe_open
 
@@ -174,7 +175,7 @@ def _tensors(file: Path) -> Mapping[str, Callable[[], "Tensor"]]:
             return {name: partial(opened.get_tensor, name) for name in opened.keys()}  # noqa: SIM118
         stored = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
         return {name: each.detach for name, each in stored.items() if torch.is_tensor(each)}
-    except Exception:  # It may be anything, such as a language model or a pointer of Git LFS.
+    except Exception:  # The file may be anything, such as a language model or a Git LFS pointer.
         return {}
 
 

@@ -1,4 +1,4 @@
-"""Where a `.nemo` archive is, and what it holds. It is read in place and never unpacked."""
+"""Find a `.nemo` archive, and read its members without unpacking it."""
 
 import gzip
 import io
@@ -28,7 +28,7 @@ def find_archive(path: str, revision: str | None) -> tuple[Path, str | None]:
     if not local.is_file() and (local.is_dir() or path.endswith(".nemo")):
         raise RequestError(f"model.path={path} is not a .nemo file.")
     if "/" in path and not local.is_file():
-        folder = snapshots.download(path, revision, [], (["*.nemo"],))
+        folder = snapshots.download(path, revision, settings=[], weights=[["*.nemo"]])
         archives = sorted(folder.glob("*.nemo"))
         if len(archives) > 1:
             names = ", ".join(map(str, archives))
@@ -50,8 +50,8 @@ def _from_catalogue(name: str, folder: Path) -> None:
         }
     if name not in catalogue:
         raise RequestError(
-            f"model.path={name} is no file, and no model in NeMo's catalogue; a model on the hub "
-            f"is named as nvidia/{name}. {suggestion(name, catalogue)}"
+            f"model.path={name} is no file, and no model in NeMo's catalogue. For a model on the "
+            f"hub, write nvidia/{name}. {suggestion(name, catalogue)}"
         )
     partial_file = cache_directory("downloads") / f"{name}.nemo"
     download.download(catalogue[name], None, partial_file)
@@ -65,10 +65,11 @@ def open_member(archive: Path, name: str) -> Iterator[IO[bytes]]:
             # Listing every member finds a truncated archive, whichever member was cut.
             files = [member for member in members.getmembers() if member.isfile()]
             found = (member for member in files if PurePosixPath(member.name).name == name)
-            stream = (member := next(found, None)) and members.extractfile(member)
-            if not stream:
+            member = next(found, None)
+            stream = members.extractfile(member) if member else None
+            if stream is None:
                 raise RequestError(f"{archive} is no .nemo archive: it has no {name}.")
-            # PyTorch seeks back and forth, and each step back would unzip the file anew.
+            # PyTorch seeks back and forth, and each backward seek would unzip the file again.
             zipped = isinstance(members.fileobj, gzip.GzipFile)
             yield io.BytesIO(stream.read()) if zipped else stream
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -76,7 +77,7 @@ def open_member(archive: Path, name: str) -> Iterator[IO[bytes]]:
 
 
 def other_weights(archive: Path) -> list[str]:
-    """Return the archive's files of weights besides the one that NeMo loads."""
+    """Return the archive's weight files, other than the one that NeMo loads."""
     with tarfile.open(archive) as members:
         names = [PurePosixPath(each.name).name for each in members if each.isfile()]
     if names.count(WEIGHTS) > 1:
@@ -90,7 +91,7 @@ def read_config(archive: Path) -> dict[str, Any]:
     with open_member(archive, "model_config.yaml") as stream:
         try:
             loaded = yaml.safe_load(stream)
-            config = _modern(loaded.get("model", loaded))
+            config = _with_targets(loaded.get("model", loaded))
         except (yaml.YAMLError, AttributeError) as error:
             raise RequestError(f"{archive} has a damaged config: {first_line(error)}") from error
     if not all(isinstance(config.get(part), dict) for part in ("preprocessor", "encoder")):
@@ -98,10 +99,12 @@ def read_config(archive: Path) -> dict[str, Any]:
     return dict(config)
 
 
-def _modern(node: Any) -> Any:
-    """Rewrite the `cls` and `params` of NeMo's first checkpoints as `_target_` and its keys."""
+def _with_targets(node: Any) -> Any:
+    """Convert the `cls` and `params` keys of early NeMo configs to `_target_` and its arguments."""
     if not isinstance(node, dict):
         return node
-    node = {"_target_" if key == "cls" else key: _modern(value) for key, value in node.items()}
+    node = {
+        "_target_" if key == "cls" else key: _with_targets(value) for key, value in node.items()
+    }
     params = node.pop("params", {}) if "_target_" in node else {}
     return node | params

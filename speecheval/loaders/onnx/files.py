@@ -1,4 +1,4 @@
-"""The graphs that a file, a folder or a hub id stands for."""
+"""Find the ONNX graphs that `model.path` refers to: a file, a folder or a hub id."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -14,15 +14,13 @@ from speecheval.loaders.onnx.sherpa_whisper import require_no_sherpa_whisper
 from speecheval.loaders.snapshots import download, matching
 
 VOCABULARIES = ("vocab.txt", "tokens.txt", "vocab.json")
-# What stands in the place of "encoder" in the names of a transducer's other files: in our own
-# exports, in NeMo's and onnx-asr's, and in sherpa-onnx's and icefall's. Then the same for Whisper,
-# in ours and in optimum's.
+# For each exporter, the word that replaces "encoder" in the file name of each other network.
 _PARTNERS = (
-    {PREDICTOR: "predictor", JOINT: "joint"},
-    {FUSED: "decoder_joint"},
-    {PREDICTOR: "decoder", JOINT: "joiner"},
-    {CROSS_ATTENTION: "cross_attention", DECODER: "decoder"},
-    {PREFILL: "decoder", DECODER: "decoder_with_past"},
+    {PREDICTOR: "predictor", JOINT: "joint"},  # speecheval's transducers
+    {FUSED: "decoder_joint"},  # NeMo and onnx-asr
+    {PREDICTOR: "decoder", JOINT: "joiner"},  # sherpa-onnx and icefall
+    {CROSS_ATTENTION: "cross_attention", DECODER: "decoder"},  # speecheval's Whisper
+    {PREFILL: "decoder", DECODER: "decoder_with_past"},  # optimum's Whisper
 )
 _ON_THE_HUB = (
     ["model.onnx*"],
@@ -42,7 +40,13 @@ def find_graphs(path: str, revision: str | None = None) -> tuple[dict[str, Path]
     """Return the file of each network, and the commit if they come from the hub."""
     found, commit = Path(path).expanduser(), None
     if not found.exists() and found.suffix != ".onnx":
-        found = download(path, revision, ["*.json", "*.txt"], _ON_THE_HUB, lacking=_lacking_files)
+        found = download(
+            path,
+            revision,
+            settings=["*.json", "*.txt"],
+            weights=_ON_THE_HUB,
+            lacking=_lacking_files,
+        )
         commit = found.name
     elif revision:
         raise RequestError(f"model.revision applies to a hub id, which {path} is not.")
@@ -51,7 +55,7 @@ def find_graphs(path: str, revision: str | None = None) -> tuple[dict[str, Path]
 
 
 def check_unread(path: str, graphs: Collection[Graph]) -> None:
-    """Refuse an adapter that lies beside the graphs, and name a folder's other graphs."""
+    """Refuse an adapter that lies beside the graphs, and warn of graphs that are not used."""
     files = [graph.path for graph in graphs]
     folders = {files[0].parent, settings_folder(files[0])}
     names = [*adapters.WEIGHTS, "*.onnx_adapter"]
@@ -76,6 +80,7 @@ def check_unread(path: str, graphs: Collection[Graph]) -> None:
 
 
 def _choose(path: str, folder: Path) -> Path:
+    """Return a folder's main graph. Prefer the usual file names, and fp32 to other precisions."""
     files = sorted(folder.glob("*.onnx")) or sorted(folder.glob("onnx/*.onnx"))
     encoders = [file for file in files if _partners(file)]
     unconverted = [file for file in encoders if file == _unconverted(file)]
@@ -95,12 +100,19 @@ def _choose(path: str, folder: Path) -> Path:
 
 
 def _partners(encoder: Path) -> dict[str, Path]:
-    """An int8 encoder is often shipped with a predictor that was left in fp32."""
-    for words in _PARTNERS if ENCODER in encoder.name else ():
-        files = {
-            n: encoder.with_name(encoder.name.replace(ENCODER, w, 1)) for n, w in words.items()
-        }
-        files = {n: file if file.is_file() else _unconverted(file) for n, file in files.items()}
+    """Return the files of the networks that go with an encoder, by network name.
+
+    An int8 encoder often comes with an fp32 predictor, so a missing file falls back to fp32.
+    """
+    if ENCODER not in encoder.name:
+        return {}
+
+    def partner(word: str) -> Path:
+        file = encoder.with_name(encoder.name.replace(ENCODER, word, 1))
+        return file if file.is_file() else _unconverted(file)
+
+    for words in _PARTNERS:
+        files = {network: partner(word) for network, word in words.items()}
         if all(file.is_file() for file in files.values()):
             return files
     return {}
@@ -111,12 +123,12 @@ def _unconverted(file: Path) -> Path:
 
 
 def _lacking_files(folder: Path) -> list[str]:
-    """A graph alone is what another program may have fetched of a repository."""
+    """Return what a cached copy is missing. Another program may have fetched only the graph."""
     return [] if matching(folder, VOCABULARIES) else ["a vocabulary"]
 
 
 def settings_folder(file: Path) -> Path:
-    """The hub keeps a model's graphs in onnx/, and its settings one folder up."""
+    """Return the folder with a graph's settings. On the hub, they are one level above onnx/."""
     folder = file.absolute().parent
     nested = folder.name == "onnx" and not (folder / "config.json").is_file()
     return folder.parent if nested and (folder.parent / "config.json").is_file() else folder

@@ -1,4 +1,4 @@
-"""Recognition of sherpa-onnx's export of Whisper, which no model family reads."""
+"""Recognise and refuse sherpa-onnx's export of Whisper, which speecheval cannot read."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from speecheval.errors import RequestError
 
 
 def require_no_sherpa_whisper(name: object, path: Path) -> None:
-    """Refuse a folder, or a graph in one, whose encoder has sherpa-onnx's metadata for Whisper."""
+    """Refuse a folder or a graph if its encoder has sherpa-onnx's metadata for Whisper."""
     if path.is_dir():
         encoders = sorted(path.glob("*encoder*.onnx"))
     else:
