@@ -37,10 +37,18 @@ def model(request, published):
 
 @pytest.mark.parametrize(("runtime", "utterances"), [("onnx", 120), ("torch", 16)])
 def test_transcripts_are_transformers_own(model, librispeech, expected, runtime, utterances):
-    result = speecheval.evaluate([
-        f"model={model}", f"runtime={runtime}", "device=cpu", "batch_size=8", "warmup=0",
-        "data=librispeech", f"data.path={librispeech}", f"data.limit={utterances}",
-    ])  # fmt: skip
+    result = speecheval.evaluate(
+        [
+            f"model={model}",
+            f"runtime={runtime}",
+            "device=cpu",
+            "batch_size=8",
+            "warmup=0",
+            "data=librispeech",
+            f"data.path={librispeech}",
+            f"data.limit={utterances}",
+        ]
+    )
     wanted = expected(HUB_IDS[model].partition("/")[2])
     assert len(result.transcripts) == utterances
     assert result.transcripts == {name: wanted[name] for name in result.transcripts}
@@ -52,10 +60,18 @@ def test_the_tdts_transcripts_are_transformers_own(
     published, librispeech, expected, runtime, size, utterances
 ):
     published(TDT)
-    result = speecheval.evaluate([
-        "model=parakeet_tdt", f"runtime={runtime}", "device=cpu", f"batch_size={size}", "warmup=0",
-        "data=librispeech", f"data.path={librispeech}", f"data.limit={utterances}",
-    ])  # fmt: skip
+    result = speecheval.evaluate(
+        [
+            "model=parakeet_tdt",
+            f"runtime={runtime}",
+            "device=cpu",
+            f"batch_size={size}",
+            "warmup=0",
+            "data=librispeech",
+            f"data.path={librispeech}",
+            f"data.limit={utterances}",
+        ]
+    )
     wanted = expected(TDT.partition("/")[2])
     assert len(result.transcripts) == utterances
     assert result.transcripts == {name: wanted[name] for name in result.transcripts}
@@ -79,10 +95,18 @@ def test_onnx_asr_reads_the_tdts_export(cli, published, librispeech, expected):
 def test_the_tdt_on_the_stand_in(published, librispeech, expected, monkeypatch):
     published(TDT)
     install(monkeypatch)
-    result = speecheval.evaluate([
-        "model=parakeet_tdt", "runtime=trt", "data=librispeech", f"data.path={librispeech}",
-        "data.limit=16", "batch_size=4", "padding.buckets=[]", "padding.round_lengths=false",
-    ])  # fmt: skip
+    result = speecheval.evaluate(
+        [
+            "model=parakeet_tdt",
+            "runtime=trt",
+            "data=librispeech",
+            f"data.path={librispeech}",
+            "data.limit=16",
+            "batch_size=4",
+            "padding.buckets=[]",
+            "padding.round_lengths=false",
+        ]
+    )
     _program.cache_clear()
     wanted = expected(TDT.partition("/")[2])
     assert result.transcripts == {name: wanted[name] for name in result.transcripts} != {}
@@ -90,10 +114,24 @@ def test_the_tdt_on_the_stand_in(published, librispeech, expected, monkeypatch):
 
 def test_the_tdts_german_text_and_token_times_are_transformers_own(published, corpora):
     folder, german = published(TDT), corpora / "common_voice" / "de"
-    job = Job(load_config("evaluate", parse_arguments([
-        "model=parakeet_tdt", "runtime=onnx", "device=cpu", "batch_size=4", "timestamps=true",
-        "data=commonvoice", f"data.path={german}", "data.split=validated",
-    ])), [])  # fmt: skip
+    job = Job(
+        load_config(
+            "evaluate",
+            parse_arguments(
+                [
+                    "model=parakeet_tdt",
+                    "runtime=onnx",
+                    "device=cpu",
+                    "batch_size=4",
+                    "timestamps=true",
+                    "data=commonvoice",
+                    f"data.path={german}",
+                    "data.split=validated",
+                ]
+            ),
+        ),
+        [],
+    )
     with Session(job).evaluator as evaluator, load_corpus(job.config["data"]) as (corpus, _):
         (batch,), load = evaluator.plan(corpus.lengths(16000)).batches, corpus.loader(16000)
         (record,) = evaluator.transcribe({0: batch}, load, "")
@@ -136,10 +174,15 @@ def test_tensorrt_at_a_real_batch_size_on_the_stand_in(
 ):
     published(HUB_IDS["parakeet"])
     gpu = install(monkeypatch)
-    result = speecheval.evaluate([
-        "runtime=trt", "data=librispeech", f"data.path={librispeech}", "batch_size=32",
-        "padding.batch_seconds=200",
-    ])  # fmt: skip
+    result = speecheval.evaluate(
+        [
+            "runtime=trt",
+            "data=librispeech",
+            f"data.path={librispeech}",
+            "batch_size=32",
+            "padding.batch_seconds=200",
+        ]
+    )
     _program.cache_clear()
     assert result.transcripts == expected("parakeet-ctc-0.6b")
     assert {profile for profile, _ in gpu.runs} == set(range(5))

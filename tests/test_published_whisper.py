@@ -29,10 +29,17 @@ def theirs(model, audio, **options):
 
 
 def ours(name, audio, *words):
-    return speecheval.evaluate([
-        "model=whisper", f"model.path={name}", "device=cpu", "warmup=0",
-        "data=files", f"data.path={audio}", *words,
-    ])  # fmt: skip
+    return speecheval.evaluate(
+        [
+            "model=whisper",
+            f"model.path={name}",
+            "device=cpu",
+            "warmup=0",
+            "data=files",
+            f"data.path={audio}",
+            *words,
+        ]
+    )
 
 
 @pytest.mark.parametrize("size", [1, 8])

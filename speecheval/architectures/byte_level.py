@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 
 _SPACE = "\u2581"
 _SPECIAL = re.compile(r"<.*>|\[.*\]|#\d+")
-# icefall keeps printable ASCII, and takes the other bytes' characters in order from U+0100 on,
-# passing over those that NFKC would change.
+# icefall writes a printable ASCII byte as itself. Each other byte gets the next character from
+# U+0100 upwards, skipping the characters that NFKC would change.
 _STAND_INS = (c for c in map(chr, range(0x100, 0x200)) if unicodedata.normalize("NFKC", c) == c)
 _ICEFALL = {chr(byte) if 32 <= byte < 127 else next(_STAND_INS): byte for byte in range(256)}
 _FIRST_OF_THREE_BYTES = 0xE0
 
 
 def byte_level_decoder(tokens: Sequence[str]) -> Callable[[list[str]], str] | None:
-    """Return the decoder of a byte-level vocabulary, or None for any other."""
+    """Return the decoder of a byte-level vocabulary, or None if the tokens are plain text."""
     plain = [token for token in tokens if not _SPECIAL.fullmatch(token)]
     characters = set("".join(plain))
     if any(len(token) > 1 and token[0] == "\u0120" for token in plain) and _SPACE not in characters:
@@ -22,7 +22,8 @@ def byte_level_decoder(tokens: Sequence[str]) -> Callable[[list[str]], str] | No
 
         if characters <= set(pre_tokenizers.ByteLevel.alphabet()):
             return decoders.ByteLevel().decode
-    # A language with the letters that begin icefall's three-byte characters has others too.
+    # Some languages use a few of icefall's stand-in characters as letters. But their vocabularies
+    # also hold other letters, which are not stand-ins.
     has_pieces = any(len(token) > 1 and token[0] == _SPACE for token in plain)
     characters -= {_SPACE, "\u2047"}
     is_icefall = characters <= _ICEFALL.keys() and sum(not c.isascii() for c in characters) >= 3
@@ -32,7 +33,10 @@ def byte_level_decoder(tokens: Sequence[str]) -> Callable[[list[str]], str] | No
 
 
 def _decode_icefall(tokens: list[str]) -> str:
-    """As in sherpa-onnx, keep a space only after ASCII: Chinese was split into characters."""
+    """Decode icefall's tokens as sherpa-onnx does, keeping a space only after an ASCII character.
+
+    icefall puts spaces between Chinese characters before training, and this removes them.
+    """
     decoded = bytearray()
     for character in "".join(tokens):
         if character in _ICEFALL:

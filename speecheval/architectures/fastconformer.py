@@ -1,7 +1,8 @@
 """Parakeet's FastConformer over transformers' weights, in NeMo's calling convention.
 
-It computes what `ParakeetEncoder` does with less work: positions are projected once for the
-batch, pointwise convolutions are matmuls, and batch norm is folded away.
+It gives the same output as transformers' `ParakeetEncoder` with less work. Positions are projected
+once for the whole batch, pointwise convolutions are matmuls, and batch norm is folded into the
+convolution before it.
 """
 
 from typing import Any
@@ -26,7 +27,7 @@ class _Encoder(nn.Module):
         self.head = head
 
     def encode(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
-        """Take `[batch, mels, frames]` and `[batch]`; return the head's frames and their counts."""
+        """Return the head's output and its lengths, given `[batch, mels, frames]` and lengths."""
         hidden, length = self._subsample(audio_signal, length)
         frames = hidden.shape[1]
         valid = valid_frames(length, frames)
@@ -76,7 +77,7 @@ class _Block(nn.Module):
         self.attention_norm = layer.norm_self_att
         self.attention = _Attention(layer.self_attn)
         self.convolution_norm = layer.norm_conv
-        self.convolution = _Convolution(layer.conv)
+        self.convolution = _ConformerConvolution(layer.conv)
         self.second = nn.Sequential(layer.norm_feed_forward2, layer.feed_forward2)
         self.norm = layer.norm_out
 
@@ -100,7 +101,7 @@ class _Attention(nn.Module):
         self.groups: int = source.num_key_value_groups
 
     def forward(self, hidden: Tensor, positions: Tensor, bias: Tensor) -> Tensor:
-        hidden = in_matmul_dtype(hidden)  # Once for the three projections.
+        hidden = in_matmul_dtype(hidden)  # Cast once, and not in each of the projections.
         query, key, value = (
             self._heads(layer(hidden)) for layer in (self.query, self.key, self.value)
         )
@@ -119,19 +120,19 @@ class _Attention(nn.Module):
 
 
 def _by_key(scores: Tensor) -> Tensor:
-    """Turn `[.., query, distance]` into `[.., query, key]` by sliding each row along."""
+    """Turn `[.., query, distance]` into `[.., query, key]`: Transformer-XL's relative shift."""
     batch, heads, frames, distances = scores.shape
     shifted = functional.pad(scores, (1, 0)).reshape(batch, heads, distances + 1, frames)
     return shifted[:, :, 1:].reshape(batch, heads, frames, distances)[..., :frames]
 
 
-class _Convolution(nn.Module):
+class _ConformerConvolution(nn.Module):
     def __init__(self, source: Any) -> None:
         super().__init__()
         self.expand = as_linear(source.pointwise_conv1)
         self.activation = source.activation
         self.contract = as_linear(source.pointwise_conv2)
-        # ONNX Runtime has a fast depthwise kernel for two dimensions only.
+        # This is a Conv2d because ONNX Runtime has no fast depthwise kernel for one dimension.
         fused = fuse_conv_bn_eval(source.depthwise_conv, source.norm)
         channels, size = fused.out_channels, fused.kernel_size[0]
         self.depthwise = nn.Conv2d(

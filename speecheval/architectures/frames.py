@@ -1,78 +1,207 @@
-"""What CTC models and transducers share: scores for every frame, for the probe and `trace`."""
+"""What CTC models and transducers share: they score every frame, so their tokens have times."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
+from speecheval.architectures.ctc.search import join_chunks
 from speecheval.architectures.hypothesis import Hypothesis
-from speecheval.architectures.recognizer import Decoding, NetworkRecognizer, Padded
-from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Plan, SpeechFinder, build_plan
-from speecheval.errors import RequestError
+from speecheval.architectures.input_layout import choose_output
+from speecheval.architectures.network_model import NetworkModel
+from speecheval.architectures.network_recognizer import (
+    LoadedNetworks,
+    NetworkRecognizer,
+    Padded,
+    Tensors,
+)
+from speecheval.architectures.recognizer import FrameScores, PendingBatch
+from speecheval.architectures.search import Search
+from speecheval.architectures.vocabulary import Vocabulary
+from speecheval.architectures.words import timed_words, wordless_spans
+from speecheval.batching.plan import Batch, Chunk
+from speecheval.batching.segments import Span
+from speecheval.errors import RequestError, SpeechevalError
+from speecheval.io.nist import Word
 from speecheval.measure.clock import StageClock
 
-Encoded = Mapping[str, Tensor]
-# A graph that rounds its own input up may give a frame or two more than its lengths account for.
-_SPARE_FRAMES = 2
+# A graph that pads its own input may output up to this many frames more than expected.
+_MAX_EXTRA_FRAMES = 2
 
 
-class FrameRecognizer(NetworkRecognizer, ABC):
-    def plan(
-        self,
-        lengths: Mapping[str, int],
-        padding: Padding,
-        batch_size: int,
-        find_speech: SpeechFinder | None = None,
-    ) -> Plan:
-        return build_plan(lengths, padding, batch_size, self.shape_rules, find_speech)
+@dataclass(frozen=True)
+class FrameFormat:
+    """The meaning of a model's log-probabilities. Only equal formats can be compared.
+
+    `depends_on_tokens` is true if a frame's scores depend on the tokens that were emitted before.
+    """
+
+    vocabulary: Vocabulary
+    frame_s: float
+    depends_on_tokens: bool
+    sample_rate: int = field(compare=False)
+
+    def join(self, chunks: Mapping[Chunk, np.ndarray]) -> np.ndarray:
+        """Join the `[frames, tokens]` of an utterance's chunks. Frames in no chunk are NaN."""
+        stride = round(self.frame_s * self.sample_rate)
+        ordered = sorted(chunks, key=lambda chunk: chunk.start)
+        last = chunks[ordered[-1]]
+        shape = (ordered[-1].start // stride + len(last), last.shape[1])
+        joined = np.full(shape, np.nan, last.dtype)
+        for _, members in groupby(ordered, key=lambda chunk: chunk.segment):
+            by_start = {chunk.start // stride: chunks[chunk] for chunk in members}
+            first = min(by_start)
+            starts = [start - first for start in by_start]
+            segment = _join_overlapping(list(by_start.values()), starts)
+            destination = joined[first : first + len(segment)]
+            destination[:] = segment[: len(destination)]
+        return joined
+
+
+def _join_overlapping(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
+    """Take each frame from the last chunk whose best token there is that of the joined path."""
+    path = join_chunks([chunk.argmax(1) for chunk in chunks], starts)
+    joined = np.zeros((len(path), chunks[0].shape[1]), chunks[0].dtype)
+    for chunk, start in zip(chunks, starts, strict=True):
+        destination = joined[start : start + len(chunk)]
+        frames = chunk[: len(destination)]
+        agrees = frames.argmax(1) == path[start : start + len(destination)]
+        destination[agrees] = frames[agrees]
+    return joined
+
+
+class FrameModel(NetworkModel):
+    """A model that gives word times and per-frame log-probabilities."""
+
+    gives_word_times = True
+    depends_on_tokens: ClassVar[bool] = False
+
+    @property
+    def frame_format(self) -> FrameFormat:
+        return FrameFormat(
+            vocabulary=self.spec.vocabulary,
+            frame_s=self.spec.frame_s,
+            depends_on_tokens=self.depends_on_tokens,
+            sample_rate=self.sample_rate,
+        )
+
+    def words(self, hypothesis: Hypothesis, duration_s: float) -> list[Word]:
+        return timed_words(hypothesis, self.spec.vocabulary, self.spec.frame_s, duration_s)
+
+    def wordless_spans(self, hypothesis: Hypothesis, duration_s: float) -> list[Span]:
+        return wordless_spans(hypothesis, self.spec.vocabulary, self.spec.frame_s, duration_s)
+
+    def join(self, parts: Sequence[tuple[Chunk, Hypothesis]]) -> Hypothesis:
+        first_chunk, _ = parts[0]
+        stride = self.spec.rule_from_samples.stride
+        starts = [(chunk.start - first_chunk.start) // stride for chunk, _ in parts]
+        return self.join_at_frames([hypothesis for _, hypothesis in parts], starts)
 
     @abstractmethod
-    def decode(
-        self, batch: Batch, audio: Padded, features: Padded, encoded: Encoded, clock: StageClock
-    ) -> Decoding: ...
+    def join_at_frames(self, parts: Sequence[Hypothesis], starts: Sequence[int]) -> Hypothesis:
+        """Join the hypotheses of overlapping chunks that begin at the frames `starts`."""
+
+    def require_exportable(self) -> None:
+        """`model=onnx` reads both CTC models and transducers."""
+
+
+class FrameRecognizer(NetworkRecognizer):
+    """Runs the encoder, and passes its frames to the search that `decoding=` chose."""
+
+    def __init__(self, loaded: LoadedNetworks, search: Search) -> None:
+        super().__init__(loaded)
+        self._output = choose_output(self.encoder.outputs, self.spec.output)
+        self._search = search
+        self.decoder = search.label
 
     @abstractmethod
-    def rows(
-        self, batch: Batch, encoded: Encoded, along: Sequence[Hypothesis] = ()
+    def frames(self, batch: Batch, encoded: Tensors) -> Tensor:
+        """Return the encoder output that the search reads, as `[chunks, frames, width]`."""
+
+    @abstractmethod
+    def log_probabilities_along(
+        self, frames: Tensor, paths: Sequence[Hypothesis]
     ) -> list[np.ndarray]:
-        """Return each chunk's log-probabilities as `[frames, tokens]`, on the host.
+        """Return `[frames, tokens]` for each chunk, given its path's tokens. Padding may remain."""
 
-        A transducer's depend on its earlier tokens, which are those of `along`, or else its own.
+    def recognize(self, batch: Batch, audio: Padded, clock: StageClock) -> PendingBatch:
+        frames = self.frames(batch, self.encode(batch, audio, clock))
+        lengths = self.frame_counts(batch)
+        finish_search = self._search.start(frames, lengths, clock)
+
+        def finish() -> list[Hypothesis]:
+            hypotheses, failed = [], []
+            for chunk, found, length in zip(batch.chunks, finish_search(), lengths, strict=True):
+                if found is None:
+                    failed.append(chunk.id)
+                else:
+                    self._require_times(found, length)
+                    hypotheses.append(found)
+            if failed:
+                raise self.not_finite(failed)
+            return hypotheses
+
+        return self.pending(batch, finish)
+
+    def score_frames(
+        self, batch: Batch, waveforms: Sequence[np.ndarray], along: Mapping[Chunk, Hypothesis]
+    ) -> list[FrameScores]:
+        frames = self.frames(batch, self.encode_waveforms(batch, waveforms))
+        lengths = self.frame_counts(batch)
+        found = self._search.start(frames, lengths, StageClock(self.device))()
+        # A chunk with NaN scores gets no text here. The caller sees the NaN and reports it.
+        own = [each or Hypothesis("", length=n) for each, n in zip(found, lengths, strict=True)]
+        paths = [along.get(chunk, each) for chunk, each in zip(batch.chunks, own, strict=True)]
+        rows = self.log_probabilities_along(frames, paths)
+        return [FrameScores(each, row[: each.length]) for each, row in zip(own, rows, strict=True)]
+
+    def require_shape(self, batch: Batch, output: Tensor, width: int, width_source: str) -> Tensor:
+        """Check that `output` is `[batch, frames, width]`, and drop its padding rows.
+
+        `width_source` names what `width` was taken from, for the error message.
         """
-
-    @abstractmethod
-    def hypotheses(self, batch: Batch, encoded: Encoded) -> Sequence[Hypothesis]:
-        """Decode these frames and no others, outside the timed pass."""
-
-    def encode_waveforms(self, batch: Batch, waveforms: Sequence[np.ndarray]) -> Encoded:
-        audio = self.upload(batch, waveforms, self.device, StageClock(self.device))
-        encoded = self.encode(self.pad(batch, self.features(audio)))
-        self.device.mark()
-        return encoded
-
-    def log_probabilities(self, batch: Batch, waveforms: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return self.rows(batch, self.encode_waveforms(batch, waveforms))
-
-    def frame_counts(self, batch: Batch) -> list[int]:
-        rule = self.spec.rule_from_samples
-        return [rule(chunk.samples) for chunk in batch.chunks]
-
-    def frames_real(self, batch: Batch) -> int:
-        return sum(self.shape_rules.to_input(chunk.samples) for chunk in batch.chunks)
-
-    def require_shape(self, batch: Batch, output: Tensor, width: int, of: str) -> Tensor:
-        """Return the chunks' rows of `[batch, frames, width]`. `of` is what decides the width."""
-        shape, wanted = tuple(output.shape), (batch.size, self.spec.rule(batch.frames), width)
+        shape = list(output.shape)
+        expected = [batch.size, self.spec.rule(batch.frames), width]
         if (
             len(shape) == 3
-            and shape[::2] == wanted[::2]
-            and 0 <= shape[1] - wanted[1] <= _SPARE_FRAMES
+            and (shape[0], shape[2]) == (batch.size, width)
+            and 0 <= shape[1] - expected[1] <= _MAX_EXTRA_FRAMES
         ):
             return output[: len(batch.chunks)]
-        wrong = of if shape[-1:] != wanted[-1:] else "subsampling"
+        cause = "subsampling" if shape[-1:] == [width] else width_source
         raise RequestError(
-            f"The network's output is {list(shape)}, where [batch, frames, width] = "
-            f"{list(wanted)} was expected. The {wrong} that model= gives does not fit this network."
+            f"The network's output is {shape}, where [batch, frames, width] = {expected} was "
+            f"expected. The {cause} that model= gives does not fit this network."
         )
+
+    def _require_times(self, hypothesis: Hypothesis, length: int) -> None:
+        """Refuse a hypothesis without frames, whose words would be lost when chunks are joined."""
+        per_token = (hypothesis.frames, hypothesis.durations, hypothesis.scores)
+        is_complete = all(len(values) == len(hypothesis.tokens) for values in per_token)
+        lacks_tokens = hypothesis.text and not hypothesis.tokens
+        if hypothesis.length != length or lacks_tokens or not is_complete:
+            raise SpeechevalError(
+                f"The search {self._search.label.name} must give each hypothesis its tokens, "
+                "their frames, durations and scores, and its length in frames."
+            )
+
+    # TRANSITION: score_frames.
+    def log_probabilities(self, batch: Batch, waveforms: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [each.log_probabilities for each in self.score_frames(batch, waveforms, {})]
+
+    # TRANSITION: score_frames.
+    def hypotheses(self, batch: Batch, encoded: Tensors) -> list[Hypothesis]:
+        frames, lengths = self.frames(batch, encoded), self.frame_counts(batch)
+        return list(filter(None, self._search.start(frames, lengths, StageClock(self.device))()))
+
+    # TRANSITION: score_frames.
+    def rows(
+        self, batch: Batch, encoded: Tensors, along: Sequence[Hypothesis] = ()
+    ) -> list[np.ndarray]:
+        paths = along or self.hypotheses(batch, encoded)
+        rows = self.log_probabilities_along(self.frames(batch, encoded), paths)
+        return [row[:n] for row, n in zip(rows, self.frame_counts(batch), strict=True)]

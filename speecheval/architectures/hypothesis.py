@@ -1,4 +1,4 @@
-"""What a decoder gives for one utterance, or for one chunk of a long one."""
+"""A decoder's result for one utterance, or for one chunk of a long utterance."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Hypothesis:
-    """A decoder leaves empty what it does not know: a function gives text alone.
+    """A text, with whatever else the decoder knows. A function, for example, gives only the text.
 
-    For each of `tokens`, `frames` has the encoder frame at which it starts, `durations` its number
-    of frames, and `scores` its log-probability at that start. `length` counts all the frames.
-    A generative decoder says whether it was `truncated` at its limit, and any `language` that it
-    detected.
+    `frames`, `durations` and `scores` have one entry for each of `tokens`: the encoder frame at
+    which the token starts, its number of frames, and its log-probability at that first frame.
+    `length` is the number of encoder frames in the whole chunk.
+
+    A decoder that generates text token by token sets `truncated` to whether it hit its token
+    limit, and `language` to the language that it detected, if any.
     """
 
     text: str

@@ -1,4 +1,4 @@
-"""Which of a network's tensors is which, read from their types and shapes."""
+"""Work out the role of each of an encoder's tensors from its name, dtype and shape."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ _USUAL_OUTPUTS = ("logprobs", "log_probs", "logits")
 
 @dataclass(frozen=True)
 class InputLayout:
-    """A signal, and any lengths or masks that go with it. `time_axis` is the signal's."""
+    """An encoder's inputs: the signal (waveform or features), and any lengths or masks.
+
+    `time_axis` is an axis of the signal. `width` is its number of features, or None for a waveform.
+    """
 
     signal: TensorSpec
     time_axis: int
@@ -40,14 +43,19 @@ class InputLayout:
                 f"The network takes {takes} ({signal}), which features={front_end.name} does not "
                 "give. Choose the front end that it was trained with."
             )
-        return cls(signal, _time_axis(signal, front_end, layout), front_end.width, lengths, masks)
+        time_axis = _time_axis(signal, front_end, layout)
+        return cls(signal, time_axis, width=front_end.width, lengths=lengths, masks=masks)
 
     def shapes(self, batch_size: int, frames: int) -> dict[str, Shape]:
-        signal = [batch_size, frames]
-        if self.width:
-            signal.insert(3 - self.time_axis, self.width)
+        signal: Shape
+        if not self.width:
+            signal = (batch_size, frames)
+        elif self.time_axis == 1:
+            signal = (batch_size, frames, self.width)
+        else:
+            signal = (batch_size, self.width, frames)
         return {
-            self.signal.name: tuple(signal),
+            self.signal.name: signal,
             **{spec.name: (batch_size,) for spec in self.lengths},
             **{spec.name: (batch_size, frames) for spec in self.masks},
         }
@@ -55,13 +63,12 @@ class InputLayout:
     def tensors(
         self, features: Tensor, lengths: Tensor, batch_size: int, frames: int
     ) -> dict[str, Tensor]:
-        """Pad features, whose last axis is time, to this shape, and name them for the network."""
-        padding_rows, spare = batch_size - len(features), frames - features.shape[-1]
-        if padding_rows or spare:
-            features = functional.pad(
-                features, [0, spare, *[0, 0] * (features.dim() - 2), 0, padding_rows]
-            )
-            # A padding row of no length would divide by zero somewhere.
+        """Return the encoder's inputs, padded to this shape. Time is the features' last axis."""
+        padding_rows, padding_frames = batch_size - len(features), frames - features.shape[-1]
+        if padding_rows or padding_frames:
+            feature_axis = (0, 0) if features.dim() == 3 else ()
+            features = functional.pad(features, (0, padding_frames, *feature_axis, 0, padding_rows))
+            # Padding rows get the full length, since a length of zero could cause division by zero.
             lengths = functional.pad(lengths, (0, padding_rows), value=frames)
         tensors = {self.signal: features.movedim(-1, self.time_axis)}
         tensors |= dict.fromkeys(self.lengths, lengths)
@@ -72,7 +79,7 @@ class InputLayout:
         }
 
     def bounds(self, profiles: Sequence[Profile]) -> list[ShapeBounds]:
-        """Read the accepted shapes off the runtime's profiles or, with none, off the signal."""
+        """Return the accepted shapes: those of the runtime's profiles, or else the signal's own."""
         if not profiles:
             batch_size, frames = (self.signal.shape[axis] for axis in (0, self.time_axis))
             return [ShapeBounds(*_bounds(batch_size), *_bounds(frames))]
@@ -88,7 +95,7 @@ class InputLayout:
 
 
 def find_signal(inputs: Sequence[TensorSpec]) -> TensorSpec:
-    """Find the input that takes the audio, and refuse a network that needs more than its length."""
+    """Return the input that takes the audio. Refuse any other input but lengths and masks."""
     masks = [s for s in inputs if len(s.shape) == 2 and "mask" in s.name.lower()]
     lengths = [s for s in inputs if len(s.shape) == 1 and "len" in s.name.lower()]
     lengths = lengths or [s for s in inputs if len(s.shape) == 1 and not s.is_float][:1]
@@ -120,11 +127,14 @@ def choose_output(outputs: Sequence[TensorSpec], name: str | None) -> TensorSpec
 
 
 def frames_first(outputs: Mapping[str, Tensor], spec: TensorSpec, signal: TensorSpec) -> Tensor:
-    """Return the logits as `[batch, frames, tokens]`, where the graph shows another order."""
+    """Return the logits as `[batch, frames, tokens]`, transposed if the graph's axes differ."""
     logits, shape = outputs[spec.name], spec.shape
-    if len(shape) == 3 and shape[1] == signal.shape[0] != shape[0]:
+    if len(shape) != 3:
+        return logits
+    batch = signal.shape[0]
+    if shape[1] == batch and shape[0] != batch:  # [frames, batch, tokens]
         return logits.transpose(0, 1)
-    if len(shape) == 3 and isinstance(shape[1], int) and isinstance(shape[2], str):
+    if isinstance(shape[1], int) and isinstance(shape[2], str):  # [batch, tokens, frames]
         return logits.transpose(1, 2)
     return logits
 
@@ -136,17 +146,18 @@ def _bounds(size: int | str) -> tuple[int, int]:
 def _time_axis(signal: TensorSpec, front_end: FrontEndConfig, layout: Layout | None) -> int:
     if front_end.width is None:
         return 1
-    allowed = {"features_first": [1], "frames_first": [2], None: [1, 2]}[layout]
-    fixed = [axis for axis in allowed if isinstance(signal.shape[axis], int)]
+    feature_axes = {"features_first": [1], "frames_first": [2], None: [1, 2]}[layout]
+    fixed = [axis for axis in feature_axes if isinstance(signal.shape[axis], int)]
     matching = [axis for axis in fixed if signal.shape[axis] == front_end.width]
     if fixed and not matching:
         raise RequestError(
             f"The front end gives {front_end.width} mel bins, but the network takes {signal}. "
             "Set features.n_mels, or the features= that it was trained with."
         )
-    if len(axes := matching or allowed) > 1:
+    feature_axes = matching or feature_axes
+    if len(feature_axes) > 1:
         raise RequestError(
             f"Cannot tell which axis of {signal} is time. "
             "Set model.layout to features_first or frames_first."
         )
-    return 3 - axes[0]
+    return 2 if feature_axes == [1] else 1

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-# Low enough that exp() gives exactly zero, and small enough for fp16 to hold.
+# Low enough that exp() gives exactly zero, but within the range of fp16.
 _MASKED_SCORE = -30000.0
 
 
@@ -13,14 +13,17 @@ def attention_bias(valid: Tensor) -> Tensor:
 
 
 def in_matmul_dtype(tensor: Tensor) -> Tensor:
-    """Cast to autocast's type, if it is on. An fp32 operand would promote a large half tensor."""
+    """Cast to autocast's dtype, if autocast is on.
+
+    Otherwise an fp32 operand would promote a large half-precision tensor to fp32.
+    """
     kind = tensor.device.type
     is_on = kind != "meta" and torch.is_autocast_enabled(kind)
     return tensor.to(torch.get_autocast_dtype(kind)) if is_on else tensor
 
 
 def as_linear(convolution: nn.Conv1d) -> nn.Linear:
-    """Return the convolution as a matmul with its input's frames end to end, channels last."""
+    """Return a linear layer that computes the convolution from one window of flattened frames."""
     weight = convolution.weight.detach().transpose(1, 2).flatten(1)
     linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
     linear.weight = nn.Parameter(weight.contiguous())

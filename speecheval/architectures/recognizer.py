@@ -1,50 +1,90 @@
-"""What the evaluator asks of a model under a runtime, and what the networks' recognizers share."""
+"""`Recognizer`: a loaded model, as the evaluator and the scenarios see it.
 
+A batch goes through three steps, so that a scenario can overlap the steps of different batches:
+
+    recognize = recognizer.upload(batch, waveforms, device, clock)   # host to device
+    pending = recognize(clock)                                       # work on the device
+    hypotheses = pending.finish()                                    # text, on the host
+
+The protocols at the end are optional abilities. Test for them with `isinstance`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from speecheval.architectures.base import ENCODER, ModelSpec
-from speecheval.architectures.hypothesis import Hypothesis
-from speecheval.architectures.input_layout import InputLayout
-from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Plan, ShapeRules, SpeechFinder
 from speecheval.errors import SpeechevalError
-from speecheval.features.front_end import FrontEnd
-from speecheval.io.files import compute_digest
 from speecheval.measure.clock import StageClock
-from speecheval.runtimes.base import Runtime, RuntimeLabel
-from speecheval.runtimes.devices import Device
 
-# Zero-padded values whose last axis is time, and each row's length. Both are on the device.
-Padded = tuple[Tensor, Tensor]
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
+
+    from speecheval.architectures.hypothesis import Hypothesis
+    from speecheval.architectures.input_layout import InputLayout
+    from speecheval.architectures.model import SpeechModel
+    from speecheval.batching.padding import Padding
+    from speecheval.batching.plan import Batch, Chunk, Plan, ShapeRules, SpeechFinder
+    from speecheval.runtimes.base import Runtime, RuntimeLabel
+    from speecheval.runtimes.devices import Device
+
+
+class NotFiniteError(SpeechevalError):
+    """A network's output holds NaN or infinity."""
 
 
 @dataclass(frozen=True)
-class Decoding:
-    """A batch whose work on the device is queued. Once that is done, `finish` gives its text.
+class PendingBatch:
+    """A batch whose work on the device has been queued.
 
-    Of the `frames_fed` to the encoder, `frames_real` were speech.
+    Once that work is done, `finish` returns a hypothesis for each chunk, and is timed as `decode`.
+    The encoder was given `frames_fed` frames, and `frames_real` of them were not padding. Both are
+    0 for a model that pads its own input.
     """
 
     finish: Callable[[], Sequence[Hypothesis]]
-    frames_fed: int
-    frames_real: int
+    frames_fed: int = 0
+    frames_real: int = 0
 
 
-class Recognizer(Protocol):
-    """The stages of a batch, in order. `decoder` names, for the row, what gives the text."""
+Recognize = Callable[[StageClock], PendingBatch]
 
-    @property
-    def label(self) -> RuntimeLabel: ...
 
-    @property
-    def decoder(self) -> str | None: ...
+@dataclass(frozen=True)
+class DecoderLabel:
+    """How a decoder is described in the results.
 
+    `name` is the row's `decoder` column. `description` goes into a report's methods paragraph,
+    where it ends the sentence "We ran this model under PyTorch in fp32, with ...".
+    `pads_own_input` is true if the `padding` keys do not decide the padding. `detects_language` is
+    true if the model picks the language itself when none is set.
+    """
+
+    name: str
+    description: str
+    pads_own_input: bool = False
+    detects_language: bool = False
+
+
+class Recognizer(ABC):
+    """A loaded model that turns batches of waveforms into text, and times its own stages.
+
+    The attributes say what really runs, and are stored in the row. `timed_apart` lists the stages
+    that have times of their own, if some stages cannot be separated. `ran_elsewhere` names any
+    part of the model that does not run under the runtime and precision of `label`.
+    """
+
+    label: RuntimeLabel
+    decoder: DecoderLabel | None = None
+    implementation: str | None = None
+    network_precisions: str | None = None
+    timed_apart: str | None = None
+    ran_elsewhere: str | None = None
+
+    @abstractmethod
     def plan(
         self,
         lengths: Mapping[str, int],
@@ -52,85 +92,81 @@ class Recognizer(Protocol):
         batch_size: int,
         find_speech: SpeechFinder | None = None,
     ) -> Plan:
-        """Batch utterances, given as id and samples at the model's rate."""
+        """Group utterances into batches. `lengths` maps each id to its number of samples."""
 
+    @abstractmethod
     def upload(
         self, batch: Batch, waveforms: Sequence[np.ndarray], device: Device, clock: StageClock
-    ) -> Any: ...
+    ) -> Recognize:
+        """Copy a batch's audio to `device`, and return the function that runs the model on it.
 
-    def features(self, audio: Any) -> Any: ...
-
-    def pad(self, batch: Batch, features: Any) -> Any: ...
-
-    def encode(self, inputs: Any) -> Any: ...
-
-    def decode(
-        self, batch: Batch, audio: Any, features: Any, encoded: Any, clock: StageClock
-    ) -> Decoding: ...
+        With `overlap=true` this is called in another thread, and `device` is a second stream.
+        """
 
     def warm_up_key(self, batch: Batch) -> Hashable:
-        """Return a value shared by all the batches that one of them warms up."""
+        """Return a key such that running one batch warms up all the batches with the same key."""
+        return None
+
+    def check_outputs(self) -> list[float]:
+        """Compare the networks' outputs with reference outputs, and return the errors found.
+
+        An error that is too large raises an exception.
+        """
+        return []
+
+    def close(self) -> None:  # noqa: B027 (most recognizers have nothing to close)
+        """Free the weights and buffers."""
+
+    def not_finite(self, ids: Sequence[str]) -> NotFiniteError:
+        """Return the error to raise when the outputs for these utterances are NaN or infinite."""
+        if self.label.precision == "fp16":
+            advice = "fp16 may have overflowed: try bf16 or fp32."
+        else:
+            advice = "Check its weights."
+        names = ", ".join(dict.fromkeys(ids))
+        return NotFiniteError(f"The network gave NaN or infinite values for {names}. {advice}")
 
 
-class NetworkRecognizer:
-    """The stages up to the encoder's output, which are the same for every decoder."""
+@dataclass(frozen=True)
+class FrameScores:
+    """A chunk's hypothesis, and its log-probabilities as `[frames, tokens]`."""
 
-    def __init__(self, spec: ModelSpec, runtimes: Mapping[str, Runtime], device: Device) -> None:
-        self.spec, self.encoder, self.device = spec, runtimes[ENCODER], device
-        self.runtimes, self.label = runtimes, self.encoder.label
-        if runtimes.keys() != {ENCODER} and self.label.engine_hash:
-            engines = compute_digest([each.label.engine_hash for each in runtimes.values()])
-            self.label = replace(self.label, engine_hash=engines)
-        self.input_layout = InputLayout.of(self.encoder.inputs, spec.front_end, spec.layout)
-        self.shape_rules = ShapeRules(
-            spec.front_end.sample_rate, spec.front_end.rule, spec.rule,
-            self.input_layout.bounds(self.encoder.profiles),
-        )  # fmt: skip
-        self._front_end = FrontEnd(spec.front_end, device.place)
-
-    def padded_samples(self, batch: Batch) -> int:
-        """On a GPU the waveforms follow the batch's shape, as cuFFT plans for each new length."""
-        longest = max(chunk.samples for chunk in batch.chunks)
-        return self.shape_rules.to_input.longest(batch.frames) if self.device.is_gpu else longest
-
-    def upload(
-        self, batch: Batch, waveforms: Sequence[np.ndarray], device: Device, clock: StageClock
-    ) -> Padded:
-        with clock.stage("pad"):
-            shape = (len(waveforms), self.padded_samples(batch))
-            samples = device.host_buffer("waveforms", shape, torch.float32)
-            lengths = device.host_buffer("lengths", shape[:1], torch.int64)
-            for row, waveform in zip(samples.numpy(), waveforms, strict=True):
-                row[: len(waveform)], row[len(waveform) :] = waveform, 0
-            lengths.numpy()[:] = [len(waveform) for waveform in waveforms]
-        with clock.stage("to_device"):
-            return device.upload(samples), device.upload(lengths)
-
-    def features(self, audio: Padded) -> Padded:
-        return self._front_end(*audio)
-
-    def pad(self, batch: Batch, features: Padded) -> Mapping[str, Tensor]:
-        return self.input_layout.tensors(*features, batch.size, batch.frames)
-
-    def encode(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        return self.encoder(inputs)
-
-    def warm_up_key(self, batch: Batch) -> Hashable:
-        if self.device.is_gpu:
-            return len(batch.chunks), self.padded_samples(batch), batch.size, batch.frames
-        return self.encoder.warm_up_key(self.input_layout.shapes(batch.size, batch.frames))
-
-    def step_inputs(self, batch: Batch) -> Mapping[str, Tensor]:
-        """Return inputs for one step of any networks besides the encoder, to profile them."""
-        return {}
-
-    def not_finite(self, names: Sequence[str]) -> "NotFiniteError":
-        overflows = self.label.precision == "fp16"
-        return NotFiniteError(
-            f"The network gave NaN or infinite values for {', '.join(dict.fromkeys(names))}. "
-            + ("fp16 may have overflowed: try bf16 or fp32." if overflows else "Check its weights.")
-        )
+    hypothesis: Hypothesis
+    log_probabilities: np.ndarray
 
 
-class NotFiniteError(SpeechevalError):
-    """A network's output holds NaN or infinity."""
+@runtime_checkable
+class ScoresFrames(Protocol):
+    """A recognizer that gives log-probabilities, for the padding probe and for `trace=true`."""
+
+    shape_rules: ShapeRules
+    input_layout: InputLayout
+
+    def score_frames(
+        self, batch: Batch, waveforms: Sequence[np.ndarray], along: Mapping[Chunk, Hypothesis]
+    ) -> list[FrameScores]:
+        """Run a batch without timing it, and return each chunk's scores.
+
+        A transducer's scores depend on the tokens emitted so far. Those tokens are taken from
+        `along` for the chunks that it has, and from their own hypotheses for the others.
+        """
+
+
+@runtime_checkable
+class RunsNetworks(Protocol):
+    """A recognizer whose networks are under a runtime, which `profile=true` can look into."""
+
+    runtimes: Mapping[str, Runtime]
+
+    def network_inputs(
+        self, batch: Batch, waveforms: Sequence[np.ndarray]
+    ) -> Mapping[str, Mapping[str, Tensor]]:
+        """Return the inputs for one call of each network, by the network's name."""
+
+
+@runtime_checkable
+class TakesPrompt(Protocol):
+    """A recognizer that can change its language or prompt without loading the weights again."""
+
+    def change_prompt(self, model: SpeechModel) -> None:
+        """Use the language and prompt of `model`, which has the same weights."""

@@ -1,4 +1,4 @@
-"""A model's tokens, and the files that people keep them in."""
+"""A model's tokens: turning them into text, and reading them from vocabulary files."""
 
 import json
 import re
@@ -24,15 +24,16 @@ UNSPACED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Hangul}]"
 )
 _FEWEST_LETTERS = 20
-# icefall ends its token lists with #0, #1 and so on, for its decoding graphs alone.
+# icefall ends its token lists with #0, #1 and so on, which only its decoding graphs use.
 _DISAMBIGUATION = re.compile(r"#\d+")
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """One token for each column of the logits. U+2581 in a token is a space, whatever the model.
+    """A model's tokens, one for each column of its logits, and the index of the blank.
 
-    A character in `unspaced` loses the space before it. An empty token is left out of the text.
+    U+2581 in a token always stands for a space. An empty token is left out of the text. A space
+    is removed if it comes before one of the characters in `unspaced`.
     """
 
     tokens: tuple[str, ...]
@@ -57,13 +58,11 @@ class Vocabulary:
         return " ".join(text.split())
 
     def piece(self, index: int) -> str:
-        """Return a token's own text, with its spaces. A part of a character is U+FFFD."""
+        """Return one token's text, with its spaces. An incomplete character becomes U+FFFD."""
         if self._byte_level:
-            # icefall's decoder keeps a space only after ASCII.
+            # icefall's decoder keeps a space only after an ASCII character, hence the "a".
             return self._byte_level(["a", self.tokens[index]])[1:]
         return self._encoded[index].decode(errors="replace").replace(SPACE, " ")
-
-    spell = detokenize  # Its name in release 0.1, which model families of users may call.
 
     def as_lines(self) -> str:
         """Return the `token id` lines that onnx-asr and sherpa-onnx read."""
@@ -73,13 +72,14 @@ class Vocabulary:
 
 
 def _token_bytes(token: str) -> bytes:
-    """SentencePiece encodes a character that it lacks as bytes, each a token such as <0xE4>."""
-    byte = _BYTE.fullmatch(token)
-    return bytes.fromhex(byte[1]) if byte else b"" if token == BLANK else token.encode()
+    """Return a token as UTF-8. In SentencePiece, a token such as <0xE4> stands for one byte."""
+    if byte := _BYTE.fullmatch(token):
+        return bytes.fromhex(byte[1])
+    return b"" if token == BLANK else token.encode()
 
 
 def from_wordpieces(pieces: Sequence[str]) -> list[str]:
-    """Convert BERT's pieces, where ## marks the absence of a space."""
+    """Convert WordPiece tokens, in which ## means that no space comes before the token."""
     return [piece[2:] if piece.startswith("##") else SPACE + piece for piece in pieces]
 
 
@@ -90,9 +90,10 @@ def nemo_punctuation(tokens: Sequence[str]) -> str:
 
 
 def fit_vocabulary(tokens: Sequence[str], width: int, blank: int | str | None) -> Vocabulary:
-    """Match tokens to logits that are `width` wide. `blank` is an index, `first`, `last` or None.
+    """Return the vocabulary for logits that have `width` columns, or raise if it does not fit.
 
-    A blank that the tokens leave out must be placed by `blank`: it is never guessed.
+    `blank` is an index, `first`, `last` or None. If `tokens` has no entry for the blank, then
+    `blank` must say where it goes, because its place is never guessed.
     """
     tokens = list(tokens)
     while len(tokens) > width and _DISAMBIGUATION.fullmatch(tokens[-1]):
@@ -124,14 +125,14 @@ def fit_vocabulary(tokens: Sequence[str], width: int, blank: int | str | None) -
 
 def _named_blank(tokens: Sequence[str]) -> int | None:
     name = next((name for name in _BLANK_NAMES if name in tokens), None)
-    # In fairseq's order the blank may be either of these two.
+    # A fairseq vocabulary starts with <s> and <pad>, and either may be the blank.
     if name is None or (name == "<pad>" and list(tokens[:2]) == ["<s>", "<pad>"]):
         return None
     return tokens.index(name)
 
 
 def with_spaces(tokens: Sequence[str]) -> Sequence[str]:
-    """Mark word boundaries with U+2581, whatever the vocabulary marks them with."""
+    """Return the tokens with U+2581 in place of the vocabulary's own mark for word boundaries."""
     if any(SPACE in token and token != SPACE for token in tokens) or byte_level_decoder(tokens):
         return tokens
     if any(re.match(r"##\w", token) for token in tokens):
@@ -147,12 +148,15 @@ def with_spaces(tokens: Sequence[str]) -> Sequence[str]:
 
 
 def _require_no_need_of_spaces(tokens: Sequence[str]) -> None:
-    """A vocabulary of Chinese characters may hold a few Latin words, and needs no spaces."""
+    """Refuse a vocabulary with no word boundaries, unless its script is written without spaces.
+
+    A vocabulary of Chinese characters passes even if it also holds a few Latin words.
+    """
     letters = [token for token in tokens if len(token) == 1 and token.isalpha()]
     if len(letters) >= _FEWEST_LETTERS and not any(map(UNSPACED.search, tokens)):
         raise RequestError(
             "The vocabulary is an alphabet with no token for the space, so it cannot be decoded "
-            f"for certain. Write {SPACE} in the place of the token that parts words."
+            f"for certain. Write {SPACE} in place of the token that separates words."
         )
     longer = [token for token in tokens if _SEVERAL_LETTERS.fullmatch(token)]
     if len(longer) > len(tokens) / 10 and not any(map(UNSPACED.search, longer)):
@@ -181,15 +185,17 @@ def read_tokens(path: Path) -> list[str]:
     if path.suffix == ".vocab":
         return [row[0] for row in rows]
     if all(len(row) == 1 for row in rows):
-        # A line that holds a space alone is the space.
+        # A line that holds only a space is the token for the space.
         return [line.strip() or " " for line in lines if line]
     for number, line in enumerate(lines, 1):
-        if (row := line.split()) and (len(row) > 2 or not row[-1].isdecimal()):
+        row = line.split()
+        if row and (len(row) > 2 or not row[-1].isdecimal()):
             raise RequestError(
                 f"{path}:{number}: {line.strip()!r} is not `token id`. Give every line in that "
                 "form, or one token on each."
             )
-    return order_tokens(path, [(row[0] if row[1:] else " ", int(row[-1])) for row in rows])
+    # A line with only an id had a space as its token.
+    return order_tokens(path, [(row[0] if len(row) == 2 else " ", int(row[-1])) for row in rows])
 
 
 def _json_tokens(path: Path, text: str) -> list[str]:

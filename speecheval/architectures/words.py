@@ -1,4 +1,4 @@
-"""From a hypothesis's tokens and frames to its words and their times."""
+"""Compute word times from the frames of a hypothesis's tokens."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from speecheval.batching.segments import Span
 from speecheval.io.nist import Word
 
 _SPOKEN = regex.compile(r"[^\p{P}\s]")
-# A word's sound can lie this far from its tokens' frames.
+# A word may be spoken this long before or after the frames of its tokens.
 _TOKEN_REACH_S = 0.5
 _SHORTEST_WORDLESS_S = 0.3
 
@@ -19,12 +19,13 @@ _SHORTEST_WORDLESS_S = 0.3
 def timed_words(
     hypothesis: Hypothesis, vocabulary: Vocabulary, frame_s: float, duration_s: float
 ) -> list[Word]:
-    """A word lasts from its first token's first frame to the end of its last token's.
+    """Return the words, each lasting from the start of its first token to the end of its last.
 
-    Punctuation is not spoken, and so does not lengthen its word. The confidence is the lowest
-    probability among the word's tokens.
+    Punctuation is not spoken, so it does not lengthen a word. A word's confidence is the lowest
+    probability among its tokens.
     """
-    pieces, words = [vocabulary.piece(token) for token in hypothesis.tokens], []
+    pieces = [vocabulary.piece(token) for token in hypothesis.tokens]
+    words = []
     for span in _spans(hypothesis, pieces, vocabulary):
         spoken = [i for i in span if _SPOKEN.search(pieces[i])]
         spoken = spoken or [i for i in span if pieces[i].strip()] or list(span)
@@ -40,7 +41,7 @@ def timed_words(
 def wordless_spans(
     hypothesis: Hypothesis, vocabulary: Vocabulary, frame_s: float, duration_s: float
 ) -> list[Span]:
-    """Return the stretches that no word comes near. Punctuation and spaces are not words."""
+    """Return the stretches of audio that are far from any word, ignoring punctuation."""
     spans, covered_s = [], 0.0
     tokens = zip(hypothesis.tokens, hypothesis.frames, hypothesis.durations, strict=True)
     for token, frame, frames in tokens:
@@ -55,12 +56,12 @@ def wordless_spans(
 
 
 def _spans(hypothesis: Hypothesis, pieces: list[str], vocabulary: Vocabulary) -> Iterator[range]:
-    """Yield the tokens of each word. Words that share a token share a span."""
+    """Yield the range of tokens in each word. Words that share a token are in the same range."""
 
     def split(start: int, stop: int) -> list[str]:
         return vocabulary.detokenize(hypothesis.tokens[start:stop]).split()
 
-    # A space parts words unless the vocabulary drops it, as NeMo does before punctuation.
+    # A space separates words unless detokenizing drops it, as NeMo does before punctuation.
     spaces = [i for i in range(1, len(pieces)) if " " in pieces[i - 1][-1:] + pieces[i][:1]]
     start = 0
     for place in spaces:

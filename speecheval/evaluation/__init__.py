@@ -1,1 +1,1 @@
-"""A model under a runtime over a corpus, from the batch plan to the row."""
+"""Run a model on a corpus, from planning the batches to computing the row of results."""

@@ -1,102 +1,84 @@
-"""One evaluation, from top to bottom.
+"""One evaluation, from top to bottom:
 
-    find pauses in long audio -> plan batches
-    -> for each: load -> features -> pad -> encoder -> decoder -> a journal record
-    -> summarize -> row
-
-Resuming, shards, `trace` and `profile` all use this one loop.
+find the pauses in long audio -> plan the batches -> warm up
+-> the scenario feeds the recognizer, and each batch gives a record -> summarize -> row
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, astuple, dataclass, replace
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, astuple, replace
+from types import MappingProxyType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
-from speecheval.architectures.base import AnyModel, Model
-from speecheval.architectures.generative.model import GenerativeModel
+import numpy as np
+
+from speecheval.architectures.decoding import Greedy
 from speecheval.architectures.hypothesis import Hypothesis
-from speecheval.architectures.opening import Loaded, load_recognizer
-from speecheval.architectures.recognizer import Decoding, NotFiniteError
-from speecheval.architectures.words import wordless_spans
-from speecheval.batching.padding import Padding
+from speecheval.architectures.model import SpeechModel
+from speecheval.architectures.recognizer import (
+    DecoderLabel,
+    FrameScores,
+    NotFiniteError,
+    Recognizer,
+    RunsNetworks,
+    ScoresFrames,
+    TakesPrompt,
+)
 from speecheval.batching.plan import Batch, Chunk, Plan
-from speecheval.batching.prefetch import Loader, prefetch
+from speecheval.batching.prefetch import Loader
 from speecheval.batching.shards import WHOLE, Shard
 from speecheval.console import log, progress
 from speecheval.corpus.vad import SpeechDetector
 from speecheval.errors import UnsupportedError
-from speecheval.evaluation.joining import frame_spec
 from speecheval.evaluation.journal import Journal
-from speecheval.evaluation.probe import probe_padding
-from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, Outcome
-from speecheval.evaluation.schedule import open_schedule
-from speecheval.evaluation.settings import Settings
+from speecheval.evaluation.probe import Probe, probe_padding
+from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, ShardOutcome
+from speecheval.evaluation.scenarios.base import Feed
+from speecheval.evaluation.scenarios.offline import Offline
+from speecheval.evaluation.settings import EvaluationSettings
 from speecheval.io.files import compute_digest
-from speecheval.measure.clock import HostTimer, StageClock, Timer
 from speecheval.measure.contention import ContentionMeter
-from speecheval.measure.machine import describe_machine, library_versions, usable_cores
+from speecheval.measure.machine import describe_machine, library_versions
 from speecheval.measure.memory import peak_rss_mb
-from speecheval.measure.timings import BatchTiming
+from speecheval.results.schema import DecodingRecord
 from speecheval.runtimes.base import Backend, Target, activate
-from speecheval.runtimes.devices import Device
 
 if TYPE_CHECKING:
     from speecheval.corpus.corpus import Corpus
     from speecheval.evaluation.summary import Summary
     from speecheval.scoring.score import Scoring
 
-# Sees each batch with the encoder's inputs and outputs, outside the timed stages.
-Observer = Callable[[Batch, Any, Any], None]
 
-# A core decodes FLAC at about 3,700 times real time, so this many outrun any GPU.
-_MAX_AUDIO_WORKERS = 32
+class ModelEvaluator:
+    """Runs one model on any number of corpora. It loads the weights on first use, and keeps them.
 
-
-@dataclass
-class _InFlight:
-    """A batch between its upload and its text. It keeps `audio` alive for the device."""
-
-    batch: Batch
-    audio: Any
-    clocks: list[StageClock]
-    decoding: Decoding | None = None
-
-
-class Evaluator:
-    """A model under a runtime, loaded on first use and then kept, for any number of corpora."""
+    In its methods, `lengths` maps each utterance's id to its number of samples at the model's
+    rate, and `load` reads the samples of a chunk.
+    """
 
     def __init__(
         self,
-        model: AnyModel,
+        model: SpeechModel,
         backend: Backend | None,
         target: Target,
-        padding: Padding,
-        settings: Settings,
+        settings: EvaluationSettings,
     ) -> None:
-        on_gpu = target.device.is_gpu
-        if settings.timestamps and (not isinstance(model, Model) or model.decoder):
-            raise UnsupportedError(
-                f"timestamps=true needs a CTC model or a transducer, which {model.path} is not."
-            )
-        if settings.profile and isinstance(model, GenerativeModel):
-            raise UnsupportedError(
-                f"profile=true needs a network, and {model.path} has none apart."
-            )
+        _require_abilities(model, settings)
+        on_gpu, padding = target.device.is_gpu, settings.padding
         if padding.round_lengths is None:
             padding = replace(padding, round_lengths=on_gpu and model.padding_exact)
         if settings.overlap and not on_gpu:
-            log.warning("overlap=true does nothing without a GPU to work beside.")
-        self.model, self.target, self.padding = model, target, padding
-        self.settings = replace(settings, overlap=settings.overlap and on_gpu)
-        self._backend, self._resources = backend, ExitStack()
-        self._loaded: Loaded | None = None
+            log.warning("overlap=true does nothing without a GPU.")
+        self.model, self.target = model, target
+        self.settings = replace(settings, padding=padding, overlap=settings.overlap and on_gpu)
+        self._backend = backend
+        self._recognizer: Recognizer | None = None
 
     def evaluate(
         self, corpus: "Corpus", scoring: "Scoring", journal: Journal, since: float
     ) -> "Summary":
-        """Transcribe, time and score a corpus. `since` is when its set-up began."""
+        """Transcribe, time and score a corpus. `since` is when the job's set-up began."""
         from speecheval.evaluation.summary import summarize
 
         rate = self.model.sample_rate
@@ -111,51 +93,49 @@ class Evaluator:
         shard: Shard = WHOLE,
         since: float | None = None,
     ) -> Measurement:
-        """Plan the batches, warm up, and time whatever the journal lacks of this shard's share."""
-        since, settings = since or time.perf_counter(), self.settings
-        with self.target.device.watching_memory(), self.active() as loaded, closing(journal):
+        """Plan the batches, warm up, and time this shard's batches that the journal lacks."""
+        since = since or time.perf_counter()
+        settings, device = self.settings, self.target.device
+        with device.watching_memory(), self.opened() as recognizer, closing(journal):
             detector = self._detector(load, shard)
             plan = self._plan(lengths, detector)
-            share = shard.share(plan.batches)
-            conditions = self._conditions(plan)
+            conditions = self.conditions(plan)
             journal.open(conditions)
-            earlier = {(record.repeat, record.index) for record in journal.records}
-            passes = [
-                {index: batch for index, batch in share.items() if (repeat, index) not in earlier}
-                for repeat in range(settings.repeats)
-            ]
+            resumed = len(journal.records)
+            passes = _remaining_passes(shard.share(plan.batches), journal, settings.repeats)
 
-            def verify() -> tuple[list[float], Mapping[str, Any] | None]:
-                errors = loaded.check_outputs()
-                if shard.index:
+            def run_checks() -> tuple[list[float], Probe | None]:
+                errors = recognizer.check_outputs()
+                if shard.index != 0:
                     return errors, None
                 exact = self.model.padding_exact
-                probe = probe_padding(loaded.recognizer, plan, load, padding_exact=exact)
-                return errors, probe.as_record() if probe else None
+                return errors, probe_padding(recognizer, plan, load, padding_exact=exact)
 
-            warm = self.warm_up(passes[-1], load)
-            # With no warm-up the timed pass has to be the cold one, so the checks wait for it.
-            verified = verify() if settings.warmup else None
+            warm_up_records = self.warm_up(passes[-1], load)
+            # The checks would warm the model up, so with warmup=0 they wait until after the timing.
+            checks = run_checks() if settings.warmup else None
             setup_s = time.perf_counter() - since - detector.wall_s
-            for repeat, pending in enumerate(passes):
+            for repeat, batches in enumerate(passes):
                 shard.wait_for_others(repeat)
-                meter = self.target.device.contention_meter()
-                for record in self.transcribe(pending, load, "Evaluating", None, repeat, meter):
+                meter = device.contention_meter()
+                for record in self.transcribe(
+                    batches, load, "Evaluating", repeat=repeat, meter=meter
+                ):
                     journal.add(record)
-            peaks = peak_rss_mb(), self.target.device.watch_memory()
+            rss_mb, gpu_mb = peak_rss_mb(), device.watch_memory()
             shard.wait_for_others(settings.repeats)
-            errors, probe = verified or verify()
-            files = self._profile(plan, load) if settings.profile and not shard.index else {}
-        first = [record.timing for record in (*warm, *journal.records[len(earlier) :])][:1]
-        outcome = Outcome(
-            device=loaded.device,
-            threads=loaded.threads,
+            output_errors, probe = checks or run_checks()
+            files = self._profile(plan, load) if settings.profile and shard.index == 0 else {}
+        ran = [*warm_up_records, *journal.records[resumed:]]
+        outcome = ShardOutcome(
+            device=device.label if self.model.uses_runtime else None,
+            threads=self.target.threads if self.model.uses_runtime else None,
             setup_s=setup_s,
-            first_batch_ms=first[0].seconds["infer"] * 1000 if first else None,
-            peak_rss_mb=peaks[0],
-            peak_gpu_mb=peaks[1],
-            padding_probe=probe,
-            output_errors=errors,
+            first_batch_ms=ran[0].timing.seconds.get("infer", 0.0) * 1000 if ran else None,
+            peak_rss_mb=rss_mb,
+            peak_gpu_mb=gpu_mb,
+            padding_probe=probe.as_record() if probe else None,
+            output_errors=output_errors,
             chunked=sorted(plan.chunked),
             cut=plan.cut or {},
             machine=describe_machine(),
@@ -164,191 +144,252 @@ class Evaluator:
             overflow=plan.overflow,
             segment_wall_s=detector.wall_s,
         )
-        return Measurement(conditions, journal.records, outcome, len(earlier))
+        return Measurement(conditions, journal.records, outcome, resumed_batches=resumed)
 
     def plan(self, lengths: Mapping[str, int], load: Loader | None = None) -> Plan:
-        """Batch utterances, given as id and samples at the model's rate.
-
-        Long audio is cut at its pauses only if `load` is there to read it.
-        """
+        """Group utterances into batches. Long audio is cut at pauses only if `load` is given."""
         return self._plan(lengths, self._detector(load, WHOLE) if load else None)
 
-    def _detector(self, load: Loader, shard: Shard) -> SpeechDetector:
-        return SpeechDetector(load, self.model.sample_rate, self.target.threads, shard)
+    def conditions(self, plan: Plan) -> Conditions:
+        """Describe what will really run, and how `plan` batches and pads the corpus."""
+        batches = [[b.size, b.frames, [astuple(c) for c in b.chunks]] for b in plan.batches]
+        with self.opened() as recognizer:
+            label, decoder = recognizer.label, recognizer.decoder
+            return Conditions(
+                **asdict(label) | {"runtime_version": label.runtime_version or None},
+                device_name=self.target.device.name if self.model.uses_runtime else None,
+                implementation=recognizer.implementation,
+                networks=recognizer.network_precisions,
+                decoder=decoder.name if decoder else None,
+                decoding=_decoding_record(decoder) if decoder else None,
+                ran_elsewhere=recognizer.ran_elsewhere,
+                timed_apart=recognizer.timed_apart,
+                padding=plan.padding,
+                padding_seconds=plan.padding_seconds,
+                padding_rounded=plan.rounded,
+                overlap=self.settings.overlap,
+                batches=len(plan.batches),
+                plan_hash=compute_digest(batches),
+            )
 
-    def _plan(self, lengths: Mapping[str, int], detector: SpeechDetector | None) -> Plan:
-        batch_size, find_speech = (
-            self.settings.batch_size,
-            detector.find_speech if detector else None,
-        )
-        with self.active() as loaded:
-            plan = loaded.recognizer.plan(lengths, self.padding, batch_size, find_speech)
-        if detector and plan.overflow == "vad":
-            plan = plan.with_segment_time(detector.detector_s)
-        if plan.cut:
-            log.warning("Cutting %d utterances, whose references are scored whole.", len(plan.cut))
-        if (size := max((batch.size for batch in plan.batches), default=0)) > batch_size:
-            log.warning(
-                "The network takes batches of %d, so padding rows fill them up. batch_size=%d "
-                "would use those.", size, size,
-            )  # fmt: skip
-        return plan
+    def warm_up(self, batches: Mapping[int, Batch], load: Loader) -> list[BatchRecord]:
+        """Run the first batch, which is the largest, and the `warmup - 1` smallest batches.
+
+        Also run one batch for each `warm_up_key` that those do not cover. On a GPU that means one
+        batch of every shape, because the libraries choose their kernels for each shape.
+        """
+        if not (batches and self.settings.warmup):
+            return []
+        first, *rest = batches
+        rest.sort(key=lambda index: batches[index].size * batches[index].frames)
+        chosen = [first, *rest[: self.settings.warmup - 1]]
+        with self.opened() as recognizer:
+            # The chosen batches come last, so they take the place of others with the same key.
+            by_key = {recognizer.warm_up_key(batches[i]): i for i in [*batches, *chosen]}
+        selected = {index: batches[index] for index in [*chosen, *by_key.values()]}
+        return list(self.transcribe(selected, load, "Warming up"))
 
     def transcribe(
         self,
         batches: Mapping[int, Batch],
         load: Loader,
         title: str,
-        observe: Observer | None = None,
+        *,
         repeat: int = 0,
         meter: ContentionMeter | None = None,
     ) -> Iterator[BatchRecord]:
-        """Run batches, keyed by their place in the plan, and yield a record as each is done."""
-        device = self.target.device
-        workers = min(_MAX_AUDIO_WORKERS, max(1, usable_cores() - 1)) if device.is_gpu else 1
-        with (
-            self.active() as loaded,
-            closing(prefetch(batches.values(), load, workers)) as audio,
-            open_schedule(device, overlap=self.settings.overlap) as schedule,
-            progress(title, total=sum(len(b.chunks) for b in batches.values()), unit="utt") as bar,
-        ):
+        """Run batches, keyed by their index in the plan, and yield a record as each one ends."""
+        utterances = sum(len(batch.chunks) for batch in batches.values())
+        final_index = next(reversed(list(batches)), None)
+        with self.opened() as recognizer, progress(title, total=utterances, unit="utt") as bar:
+            feed = Feed(
+                recognizer=recognizer,
+                device=self.target.device,
+                load=load,
+                overlap=self.settings.overlap,
+                needs_details=self._needs_details,
+            )
             epoch = time.time() - time.perf_counter()
-            last_end = epoch + time.perf_counter()
-            uploaded = schedule.before(partial(self._upload, loaded, audio), batches.values())
-            queued = (self._recognize(loaded, each, schedule.timer, observe) for each in uploaded)
-            finished = schedule.after(self._finish, queued)
-            final = next(reversed([*batches]), None)
+            start = epoch + time.perf_counter()
             try:
-                for index, (timing, texts, parts) in zip(batches, finished, strict=True):
-                    span = last_end, (last_end := epoch + time.perf_counter())
-                    lost_s = meter.poll(last=index == final) if meter else None
-                    yield BatchRecord(repeat, index, timing, span, texts, parts, lost_s)
-                    bar.update(len(texts))
+                with closing(self.settings.scenario.run(list(batches.values()), feed)) as results:
+                    for index, result in zip(batches, results, strict=True):
+                        end = epoch + time.perf_counter()
+                        yield BatchRecord(
+                            repeat=repeat,
+                            index=index,
+                            timing=result.timing,
+                            span=(start, end),
+                            texts=result.texts,
+                            parts=result.parts,
+                            lost_s=meter.poll(last=index == final_index) if meter else None,
+                        )
+                        bar.update(len(result.texts))
+                        start = end
             except NotFiniteError:
-                schedule.close()
-                loaded.check_outputs()  # If the GPU is to blame, this says so.
+                recognizer.check_outputs()  # Raises a better error if the GPU is at fault.
                 raise
 
-    @staticmethod
-    def _upload(loaded: Loaded, audio: Iterator[Any], batch: Batch, device: Device) -> _InFlight:
-        clock = StageClock(device)
-        with clock.stage("load"):
-            waveforms = next(audio)
-        return _InFlight(batch, loaded.recognizer.upload(batch, waveforms, device, clock), [clock])
+    def score_frames(
+        self,
+        batches: Sequence[Batch],
+        load: Loader,
+        title: str,
+        along: Mapping[Chunk, Hypothesis] = MappingProxyType({}),
+    ) -> Iterator[tuple[Chunk, FrameScores]]:
+        """Run batches without timing them, and yield each chunk's log-probabilities.
 
-    @staticmethod
-    def _recognize(
-        loaded: Loaded, flight: _InFlight, timer: Timer, observe: Observer | None
-    ) -> _InFlight:
-        recognizer, batch, clock = loaded.recognizer, flight.batch, StageClock(timer)
-        with clock.stage("features"):
-            features = recognizer.features(flight.audio)
-        with clock.stage("pad"):
-            inputs = recognizer.pad(batch, features)
-        with clock.stage("infer"):
-            encoded = recognizer.encode(inputs)
-        if observe:
-            observe(batch, inputs, encoded)
-        flight.decoding = recognizer.decode(batch, flight.audio, features, encoded, clock)
-        flight.clocks.append(clock)
-        return flight
-
-    def _finish(self, flight: _InFlight) -> tuple[BatchTiming, list[str], dict[int, Any]]:
-        """Wait for the device, and detokenize."""
-        assert flight.decoding is not None
-        batch, decoding, device = flight.batch, flight.decoding, self.target.device
-        stages = [clock.take() for clock in flight.clocks]
-        clock = StageClock(HostTimer() if self.settings.overlap else device)
-        with clock.stage("decode"):
-            hypotheses = decoding.finish()
-        seconds = clock.take()
-        for name, elapsed_s in (item for each in stages for item in each.items()):
-            seconds[name] = seconds.get(name, 0.0) + elapsed_s
-        if batch.segment_s:
-            seconds["segment"] = batch.segment_s
-        device.watch_memory()
-        parts = {
-            place: hypotheses[place]
-            for place, chunk in enumerate(batch.chunks)
-            if self._needs_more_than_text(chunk, hypotheses[place])
-        }
-        timing = BatchTiming(batch, decoding.frames_fed, decoding.frames_real, seconds)
-        return timing, [hypothesis.text for hypothesis in hypotheses], parts
-
-    def _needs_more_than_text(self, chunk: Chunk, hypothesis: Hypothesis) -> bool:
-        """Tell whether the summary will join, time or check this hypothesis."""
-        if self.settings.timestamps or chunk.is_part or hypothesis.truncated is not None:
-            return True
-        spec, duration_s = frame_spec(self.model), chunk.samples / self.model.sample_rate
-        return bool(spec and wordless_spans(hypothesis, spec.vocabulary, spec.frame_s, duration_s))
-
-    def warm_up(self, batches: Mapping[int, Batch], load: Loader) -> list[BatchRecord]:
-        """Run the largest batch, the `warmup - 1` smallest, and one of every other kind.
-
-        On a GPU every shape is a kind of its own, since the libraries plan for each.
+        `along` has the hypotheses whose tokens a transducer is to follow, in place of its own.
         """
-        if not (batches and self.settings.warmup):
-            return []
-        with self.active() as loaded:
-            key = loaded.recognizer.warm_up_key
-        first, *rest = batches
-        rest.sort(key=lambda index: batches[index].size * batches[index].frames)
-        chosen = [first, *rest[: self.settings.warmup - 1]]
-        kinds = {key(batches[index]): index for index in [*batches, *chosen]}
-        taken = {index: batches[index] for index in [*chosen, *kinds.values()]}
-        return list(self.transcribe(taken, load, "Warming up"))
-
-    def _conditions(self, plan: Plan) -> Conditions:
-        with self.active() as loaded:
-            label = asdict(loaded.recognizer.label)
-        layout = [[b.size, b.frames, [astuple(c) for c in b.chunks]] for b in plan.batches]
-        return Conditions(
-            **label | {"runtime_version": label["runtime_version"] or None},
-            device_name=loaded.device and self.target.device.name,
-            implementation=loaded.implementation,
-            networks=loaded.networks,
-            decoder=loaded.recognizer.decoder,
-            timed_apart=loaded.timed_apart,
-            padding=plan.padding,
-            padding_seconds=plan.padding_seconds,
-            padding_rounded=plan.rounded,
-            overlap=self.settings.overlap,
-            batches=len(plan.batches),
-            plan_hash=compute_digest(layout),
-        )
-
-    def _profile(self, plan: Plan, load: Loader) -> dict[str, str]:
-        from speecheval.evaluation.profile import profile_batches
-
-        with self.active() as loaded:
-            run = partial(self.transcribe, load=load, title="Profiling")
-            return profile_batches(loaded.recognizer, plan.batches, run)
+        utterances = sum(len(batch.chunks) for batch in batches)
+        with self.opened() as recognizer, progress(title, total=utterances, unit="utt") as bar:
+            if not isinstance(recognizer, ScoresFrames):
+                raise UnsupportedError(f"{self.model.path} gives no log-probabilities.")
+            for batch in batches:
+                scored = recognizer.score_frames(batch, list(map(load, batch.chunks)), along)
+                for chunk, scores in zip(batch.chunks, scored, strict=True):
+                    if np.isnan(scores.log_probabilities).any():
+                        recognizer.check_outputs()  # Raises a better error if the GPU is at fault.
+                        raise recognizer.not_finite([chunk.id])
+                    yield chunk, scores
+                bar.update(len(batch.chunks))
+            recognizer.check_outputs()
 
     @contextmanager
-    def active(self) -> Iterator[Loaded]:
-        """Load the model if need be, and put torch on its device and threads for the block."""
+    def opened(self) -> Iterator[Recognizer]:
+        """Yield the recognizer, with torch set to its device and threads for the block."""
         with activate(self.target):
-            if self._loaded is None:
-                self._loaded = load_recognizer(
-                    self.model, self._backend, self.target, self.padding, self.settings.batch_size,
-                    self._resources,
-                )  # fmt: skip
-            yield self._loaded
+            if self._recognizer is None:
+                self._recognizer = self.model.open(
+                    self._backend,
+                    self.target,
+                    self.settings.decoding,
+                    padding=self.settings.padding,
+                    batch_size=self.settings.batch_size,
+                )
+            yield self._recognizer
 
-    def change_prompt(self, model: AnyModel) -> None:
-        """Go on with a model that differs from this one only in what its decoder is told."""
+    def change_prompt(self, model: SpeechModel) -> None:
+        """Switch to a model that has the same weights, but a different language or prompt."""
         self.model = model
-        if self._loaded:
-            self._loaded.change_prompt(model)
+        if isinstance(self._recognizer, TakesPrompt):
+            self._recognizer.change_prompt(model)
+        else:
+            self.close()
 
     def close(self) -> None:
-        """Free the weights and buffers. Using the evaluator again loads them again."""
-        self._loaded = None
-        with self.target.device.activate():
-            self._resources.close()
+        """Free the weights and buffers. They are loaded again if the evaluator is used again."""
+        recognizer, self._recognizer = self._recognizer, None
+        if recognizer:
+            with self.target.device.activate():
+                recognizer.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _detector(self, load: Loader, shard: Shard) -> SpeechDetector:
+        return SpeechDetector(load, self.model.sample_rate, self.target.threads, shard)
+
+    def _plan(self, lengths: Mapping[str, int], detector: SpeechDetector | None) -> Plan:
+        batch_size = self.settings.batch_size
+        find_speech = detector.find_speech if detector else None
+        with self.opened() as recognizer:
+            plan = recognizer.plan(lengths, self.settings.padding, batch_size, find_speech)
+        if detector and plan.overflow == "vad":
+            plan = plan.with_segment_time(detector.detector_s)
+        if plan.cut:
+            log.warning("Cutting %d utterances, whose references are scored whole.", len(plan.cut))
+        largest = max((batch.size for batch in plan.batches), default=0)
+        if largest > batch_size:
+            log.warning(
+                "The network takes batches of %d, so each batch is filled up with padding rows. "
+                "Set batch_size=%d to use every row.",
+                largest,
+                largest,
+            )
+        return plan
+
+    def _needs_details(self, chunk: Chunk, hypothesis: Hypothesis) -> bool:
+        """Return whether the summary will need more of this hypothesis than its text.
+
+        It needs more to time the words, to join chunks, to find faults, or to find missed speech.
+        """
+        if self.settings.timestamps or chunk.is_part or hypothesis.truncated is not None:
+            return True
+        if not self.model.gives_word_times:
+            return False
+        return bool(self.model.wordless_spans(hypothesis, chunk.samples / self.model.sample_rate))
+
+    def _profile(self, plan: Plan, load: Loader) -> dict[str, str]:
+        from speecheval.evaluation.profile import profile_batches
+
+        with self.opened() as recognizer:
+            if not isinstance(recognizer, RunsNetworks):
+                raise _nothing_to_profile(self.model)
+            return profile_batches(recognizer, self.target.device, plan.batches, load)
+
+
+def _require_abilities(model: SpeechModel, settings: EvaluationSettings) -> None:
+    """Refuse settings that the model cannot follow, before any weights are loaded."""
+    if settings.timestamps and not model.gives_word_times:
+        raise UnsupportedError(
+            f"timestamps=true needs a CTC model or a transducer, which {model.path} is not."
+        )
+    if settings.profile and not model.networks:
+        raise _nothing_to_profile(model)
+    if not model.accepts(settings.decoding):
+        raise UnsupportedError(
+            f"The decoder {type(settings.decoding).__name__} has no search for {model.path}. "
+            "Leave out decoding=, or choose a model that this decoder supports."
+        )
+
+
+def _nothing_to_profile(model: SpeechModel) -> UnsupportedError:
+    return UnsupportedError(
+        f"profile=true needs a network, and {model.path} {model.why_no_network}."
+    )
+
+
+def _decoding_record(decoder: DecoderLabel) -> DecodingRecord:
+    return DecodingRecord(
+        description=decoder.description,
+        pads_own_input=decoder.pads_own_input,
+        detects_language=decoder.detects_language,
+    )
+
+
+def _remaining_passes(
+    batches: Mapping[int, Batch], journal: Journal, repeats: int
+) -> list[dict[int, Batch]]:
+    """Return, for each timed pass, the batches that are not yet in the journal."""
+    done = {(record.repeat, record.index) for record in journal.records}
+    return [
+        {index: batch for index, batch in batches.items() if (repeat, index) not in done}
+        for repeat in range(repeats)
+    ]
+
+
+class Evaluator(ModelEvaluator):  # TRANSITION: ModelEvaluator.
+    def __init__(self, model: Any, backend: Any, target: Any, padding: Any, settings: Any) -> None:
+        groups = {"padding": padding, "decoding": Greedy(), "scenario": Offline()}
+        super().__init__(model, backend, target, EvaluationSettings(**asdict(settings), **groups))
+        self.padding = self.settings.padding
+
+    @contextmanager
+    def active(self) -> Iterator[Any]:
+        with self.opened() as own:
+            yield SimpleNamespace(
+                recognizer=own, check_outputs=own.check_outputs, networks=own.network_precisions
+            )
+
+    def transcribe(
+        self, batches: Any, load: Any, title: str, observe: Any = None, **options: Any
+    ) -> Iterator[BatchRecord]:
+        for batch in batches.values() if observe else ():
+            with self.active() as loaded:
+                waveforms = list(map(load, batch.chunks))
+                observe(batch, None, loaded.recognizer.encode_waveforms(batch, waveforms))
+        yield from super().transcribe(batches, load, title, **options)

@@ -1,4 +1,4 @@
-"""Flag the utterances on which a generative model failed in one of its own ways."""
+"""Flag the faults that only generative models have, such as loops and text made up in silence."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,10 +24,15 @@ def with_faults(
     corpus: Corpus,
     normalizer: Normalizer,
 ) -> list[Transcript]:
-    """Silence is an empty reference or, where there is no reference, audio that never sounds."""
+    """Return the transcripts with their faults and detected languages.
+
+    An utterance counts as silent if its reference is empty. If it has no reference, it counts as
+    silent if its audio is.
+    """
 
     def flagged(each: Transcript) -> Transcript:
-        own, words = hypotheses.get(each.id, Hypothesis("")), normalize(each, normalizer)
+        own = hypotheses.get(each.id, Hypothesis(""))
+        words = normalize(each, normalizer)
         reference = None if each.text is None else words.reference
         silent = _is_silent(corpus.clips[each.id]) if reference is None else not reference
         faults = find_faults(

@@ -1,4 +1,4 @@
-"""Keep an evaluation and the program that calls it out of each other's way."""
+"""Stop an evaluation and the program that calls it from changing each other's global state."""
 
 import random
 from collections.abc import Iterator
@@ -10,10 +10,10 @@ import torch
 
 @contextmanager
 def isolated(*, plain_torch: bool) -> Iterator[None]:
-    """Give back the random state afterwards.
+    """Restore the random generators and torch's gradient mode when the block ends.
 
-    With `plain_torch`, also suspend the modes of a training loop that would change what a network
-    computes, or keep it from being exported.
+    With `plain_torch`, also turn off the modes that a training loop may have set, such as autocast.
+    They would change a network's output, or make its export fail.
     """
     with ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
@@ -29,7 +29,7 @@ def isolated(*, plain_torch: bool) -> Iterator[None]:
                 restore.enter_context(torch.device("cpu"))
             restore.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(torch.float32)
-            # "medium" lets oneDNN compute fp32 matmuls in bf16.
+            # set_float32_matmul_precision("medium") would let oneDNN compute fp32 matmuls in bf16.
             matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
             restore.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
             matmul.fp32_precision = "ieee"

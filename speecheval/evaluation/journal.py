@@ -1,6 +1,7 @@
-"""Each batch's record, on disk as soon as it is done, so that a killed run can go on.
+"""Journals, which save each batch's record at once so that a killed run can be resumed.
 
-A journal is JSON lines: a header, and then a line for each batch. Its process holds a lock on it.
+A journal is a file of JSON lines: a header, and then one line for each batch. The process that
+writes it holds a lock on it.
 """
 
 import contextlib
@@ -20,13 +21,13 @@ from speecheval.results.journals import journal_lock, read_header
 
 
 class Journal:
-    """Keeps records in memory alone."""
+    """A journal that keeps its records only in memory."""
 
     def __init__(self) -> None:
         self.records: list[BatchRecord] = []
 
     def open(self, conditions: Conditions) -> None:
-        """Take up whatever was recorded earlier under these very conditions."""
+        """Load any records that were saved earlier under exactly these conditions."""
 
     def add(self, record: BatchRecord) -> None:
         self.records.append(record)
@@ -36,13 +37,15 @@ class Journal:
 
 
 class FileJournal(Journal):
-    """`job` names the settings, weights and data. `about` describes the run to `runs`.
+    """A journal on disk.
 
-    A file at `path` is this run's own, from before its shard was lost. With `resume`, the longest
-    journal beside it of the same job and conditions is taken over, unless it is in use.
+    `job` identifies the settings, weights and data. `about` is what `speecheval runs` shows for an
+    interrupted run. If `path` already exists, this run's shard has been restarted, and continues
+    from that file. Otherwise `resume` continues from the longest journal in the same folder that
+    has the same job and conditions and is not in use.
     """
 
-    def __init__(self, path: Path, job: Any, about: Mapping[str, Any], *, resume: bool) -> None:
+    def __init__(self, path: Path, job: object, about: Mapping[str, Any], *, resume: bool) -> None:
         super().__init__()
         self._path, self._job, self._about, self._resume = path, job, about, resume
         self._header: dict[str, Any] = {}
@@ -101,7 +104,7 @@ class FileJournal(Journal):
 
         if read_header(file).get("key") != self._header["key"]:
             return False
-        # What follows the last line end is a record that the kill cut short.
+        # Drop the header, and anything after the last newline, which is an incomplete record.
         _, *lines, _ = file.read_bytes().split(b"\n")
         kept = []
         for line in lines:

@@ -1,11 +1,11 @@
-"""What a run stores about its segments, and about the speech that the model missed."""
+"""What a run stores about where long audio was cut, and about speech that the model missed."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from speecheval.architectures.base import AnyModel
+from speecheval.architectures.model import SpeechModel
 from speecheval.batching.segments import Span
 from speecheval.corpus.corpus import Corpus
 from speecheval.evaluation.joining import Joined
@@ -14,14 +14,16 @@ from speecheval.evaluation.missed_speech import find_missed_speech
 
 @dataclass(frozen=True)
 class LongAudio:
-    """Two columns of the row, and each utterance's further fields for utterances.jsonl."""
+    """Two columns of the row, and extra fields for each utterance's line in utterances.jsonl."""
 
     dropped_pause_s: float
     missed_speech_s: float | None
     utterance_fields: Mapping[str, Mapping[str, Any]]
 
 
-def describe_long_audio(corpus: Corpus, model: AnyModel, joined: Mapping[str, Joined]) -> LongAudio:
+def describe_long_audio(
+    corpus: Corpus, model: SpeechModel, joined: Mapping[str, Joined]
+) -> LongAudio:
     fields: dict[str, dict[str, Any]] = defaultdict(dict)
     dropped_s = 0.0
     for name, utterance in joined.items():

@@ -1,30 +1,37 @@
-"""Measure whether padding moves a network's output, since a foreign graph cannot be made exact."""
+"""The padding probe, which measures whether padding changes a model's output.
+
+speecheval's own networks ignore padding, but a graph that was exported elsewhere may not.
+"""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from speecheval.architectures.frames import FrameRecognizer
 from speecheval.architectures.hypothesis import Hypothesis
-from speecheval.architectures.recognizer import Recognizer
+from speecheval.architectures.recognizer import FrameScores, Recognizer, ScoresFrames
 from speecheval.batching.plan import Batch, Chunk, Plan
+from speecheval.batching.prefetch import Loader
 from speecheval.console import log
 from speecheval.export.graph import DYNAMIC_RECIPE
 
 PROBED_UTTERANCES = 3
-# In log-probability. fp32 rounds to about 1e-4; the others round differently at every shape.
+# The change in log-probability that is allowed. fp32 rounding causes changes of about 1e-4. Lower
+# precisions round differently at every shape, and cause far larger ones.
 TOLERANCE_FP32, TOLERANCE_REDUCED = 0.01, 1.0
-# A network can magnify fp32's rounding at an odd frame. There, padding is blamed only for what is
-# well beyond the effect of changing the samples' last bit.
-_NUDGES, _BEYOND_ROUNDING = 3, 10
+# On a rare frame, a network magnifies rounding errors beyond the tolerance. To recognise such a
+# frame, the probe changes the last bit of every sample, in this many random ways...
+_NUDGES = 3
+# ...and blames padding only if it moves the frame this many times as far as those changes do.
+_BEYOND_ROUNDING = 10
 
 
 @dataclass(frozen=True)
 class Probe:
+    """The probe's result: how many frames padding moved, and how many transcripts it changed."""
+
     utterances: list[str]
     largest_difference: float
     tolerance: float
@@ -39,71 +46,99 @@ class Probe:
         return asdict(self) | {"safe": self.safe}
 
 
-def probe_padding(
-    recognizer: Recognizer, plan: Plan, load: Callable[[Chunk], np.ndarray], *, padding_exact: bool
-) -> Probe | None:
-    """Run the most padded chunks alone and padded, and warn if they differ.
+@dataclass(frozen=True)
+class _Case:
+    """One chunk in two batches: with no padding, and padded as in the plan. It is first in both."""
 
-    Return None if the plan pads nothing, or if the runtime takes no unpadded shape.
+    alone: Batch
+    padded: Batch
+
+
+def probe_padding(
+    recognizer: Recognizer, plan: Plan, load: Loader, *, padding_exact: bool
+) -> Probe | None:
+    """Run the most heavily padded chunks with and without padding, and warn if they differ.
+
+    Return None if the plan pads nothing, if the runtime cannot run without padding, or if the
+    model gives no log-probabilities.
     """
-    if not isinstance(recognizer, FrameRecognizer):
+    label = recognizer.label
+    if not isinstance(recognizer, ScoresFrames):
         return None
-    frames_of, fit = recognizer.shape_rules.to_input, recognizer.shape_rules.fit
-    padded = [
-        (chunk, batch)
-        for batch in plan.batches
-        for chunk in batch.chunks
-        if batch.size > 1 or batch.frames > frames_of(chunk.samples)
-    ]
-    possible = [
-        (chunk, batch, shape)
-        for chunk, batch in padded
-        if (shape := fit(1, frames_of(chunk.samples)))
-        and shape[1] == frames_of(chunk.samples)
-        and shape != (batch.size, batch.frames)
-    ]
-    if not possible:
-        if any(batch.frames > frames_of(chunk.samples) for chunk, batch in padded):
-            log.warning(
-                "This graph or engine takes no unpadded shape, so the effect of padding cannot be "
-                "measured%s. Compare this run with one of a dynamic graph at batch_size=1.",
-                "" if recognizer.input_layout.lengths or recognizer.input_layout.masks
-                else ", and with no lengths it cannot tell padding from speech",
-            )  # fmt: skip
+    cases = _choose_cases(recognizer, plan)
+    if not cases:
         return None
-    chosen = heapq.nlargest(
-        PROBED_UTTERANCES, possible, key=lambda entry: entry[1].frames / entry[2][1]
+    is_fp32 = label.precision == "fp32"
+    tolerance = TOLERANCE_FP32 if is_fp32 else TOLERANCE_REDUCED
+    # In int8, a change in the last bit can flip one rounding, which then flips many more. That
+    # could hide a real effect of padding. So int8 gets the allowance for rounding only if neither
+    # the network nor its quantisation lets padding or other rows reach the output.
+    rows_are_independent = str(label.quantization).startswith(("qdq", DYNAMIC_RECIPE))
+    allows_for_rounding = is_fp32 or (padding_exact and rows_are_independent)
+    largest, moved, changed = 0.0, 0, 0
+    for case in cases:
+        waveforms = [load(chunk) for chunk in case.padded.chunks]
+        alone = _score_first(recognizer, case.alone, waveforms[:1])
+        padded = _score_first(recognizer, case.padded, waveforms, along=alone.hypothesis)
+        difference = _difference_by_frame(alone, padded)
+        is_moved = difference > tolerance
+        if allows_for_rounding and is_moved.any():
+            rounding = _rounding_by_frame(recognizer, case.alone, waveforms[0], alone)
+            is_moved &= difference > _BEYOND_ROUNDING * rounding
+        largest = max(largest, float(np.nan_to_num(difference).max()))
+        moved += int(is_moved.sum())
+        changed += padded.hypothesis.text != alone.hypothesis.text
+    probe = Probe(
+        utterances=[case.alone.chunks[0].id for case in cases],
+        largest_difference=largest,
+        tolerance=tolerance,
+        moved_frames=moved,
+        changed=changed,
     )
-    exact = recognizer.label.precision == "fp32"
-    tolerance = TOLERANCE_FP32 if exact else TOLERANCE_REDUCED
-    # A last bit that tips one int8 rounding tips others after it. That would hide a real leak, so
-    # it is an excuse only in a network that has none.
-    keeps_rows_apart = str(recognizer.label.quantization).startswith(("qdq", DYNAMIC_RECIPE))
-    excusable = exact or (padding_exact and keeps_rows_apart)
-    worst, moved, changed = 0.0, 0, 0
-    for chunk, batch, own_shape in chosen:
-        run_alone, waveform = partial(_first_row, recognizer, [chunk], own_shape), load(chunk)
-        path, alone = run_alone([waveform])
-        mates = [mate for mate in batch.chunks if mate is not chunk][:1]
-        shape = fit(min(batch.size, 2), batch.frames) or (batch.size, batch.frames)
-        waveforms = [waveform, *map(load, mates)]
-        other, among = _first_row(recognizer, [chunk, *mates], shape, waveforms, path)
-        difference = _difference_by_frame(alone, among)
-        beyond = difference > tolerance
-        if excusable and beyond.any():
-            rounding = _rounding_by_frame(partial(run_alone, along=path), waveform, alone)
-            beyond &= difference > _BEYOND_ROUNDING * rounding
-        worst = max(worst, float(np.nan_to_num(difference).max()))
-        moved += int(beyond.sum())
-        changed += other.text != path.text
-    probe = Probe([chunk.id for chunk, _, _ in chosen], worst, tolerance, moved, changed)
     if not probe.safe:
+        remedy = "batch_size=1 padding=longest"
+        if plan.rounded:
+            remedy += " padding.round_lengths=false"
         log.warning(
             "Padding changes this model's output: log-probabilities moved by up to %.3g, and %d of "
-            "%d probed transcripts changed. batch_size=1 padding=longest%s avoids it.",
-            worst, changed, len(chosen), " padding.round_lengths=false" * plan.rounded,
-        )  # fmt: skip
+            "%d probed transcripts changed. %s avoids it.",
+            largest,
+            changed,
+            len(cases),
+            remedy,
+        )
     return probe
+
+
+def _choose_cases(recognizer: ScoresFrames, plan: Plan) -> list[_Case]:
+    """Return the most heavily padded chunks that the runtime can also run without padding."""
+    rules = recognizer.shape_rules
+    candidates, pads_frames = [], False
+    for batch in plan.batches:
+        for chunk in batch.chunks:
+            frames = rules.to_input(chunk.samples)
+            pads_frames |= batch.frames > frames
+            shape = rules.fit(1, frames)
+            if shape and shape[1] == frames and shape != (batch.size, batch.frames):
+                candidates.append((Batch((chunk,), *shape), batch))
+    if pads_frames and not candidates:
+        layout = recognizer.input_layout
+        warning = (
+            "This graph or engine cannot run without padding, so the effect of padding cannot be "
+            "measured."
+        )
+        if not (layout.lengths or layout.masks):
+            warning += " It takes no lengths, so it cannot tell padding from speech."
+        log.warning("%s Compare this run with one of a dynamic graph at batch_size=1.", warning)
+    cases = []
+    for alone, batch in heapq.nlargest(
+        PROBED_UTTERANCES, candidates, key=lambda pair: pair[1].frames / pair[0].frames
+    ):
+        # One other chunk is enough to show whether the rows of a batch affect each other.
+        chunks: list[Chunk] = [*alone.chunks, *(c for c in batch.chunks if c not in alone.chunks)]
+        shape = rules.fit(min(batch.size, 2), batch.frames) or (batch.size, batch.frames)
+        cases.append(_Case(alone, Batch(tuple(chunks[:2]), *shape)))
+    return cases
 
 
 def nudged(waveform: np.ndarray, copies: int) -> np.ndarray:
@@ -113,33 +148,33 @@ def nudged(waveform: np.ndarray, copies: int) -> np.ndarray:
 
 
 def _rounding_by_frame(
-    run: Callable[[Sequence[np.ndarray]], tuple[Hypothesis, np.ndarray]],
-    waveform: np.ndarray,
-    output: np.ndarray,
+    recognizer: ScoresFrames, batch: Batch, waveform: np.ndarray, original: FrameScores
 ) -> np.ndarray:
-    """Return how far each frame of `output` moves when the samples go to neighbouring floats."""
-    outputs = (run([each])[1] for each in nudged(waveform, _NUDGES))
-    moves = np.max([_difference_by_frame(output, each) for each in outputs], axis=0)
-    # A frame that is not a number excuses nothing.
-    return np.where(np.isfinite(moves), moves, 0)
+    """Return how far each frame's scores move when only the samples' last bits change."""
+    differences = []
+    for copy in nudged(waveform, _NUDGES):
+        scores = _score_first(recognizer, batch, [copy], along=original.hypothesis)
+        differences.append(_difference_by_frame(original, scores))
+    largest = np.max(differences, axis=0)
+    # NaN is never the result of rounding, so such a frame gets no allowance.
+    return np.where(np.isfinite(largest), largest, 0)
 
 
-def _difference_by_frame(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _difference_by_frame(first: FrameScores, second: FrameScores) -> np.ndarray:
+    """Return each frame's largest difference in log-probability, or infinity if it holds NaN."""
+    one, other = first.log_probabilities, second.log_probabilities
     with np.errstate(invalid="ignore"):
         difference = np.where(one == other, 0, np.abs(one - other))
     largest: np.ndarray = np.where(np.isnan(difference), np.inf, difference).max(1)
     return largest
 
 
-def _first_row(
-    recognizer: FrameRecognizer,
-    chunks: Sequence[Chunk],
-    shape: tuple[int, int],
+def _score_first(
+    recognizer: ScoresFrames,
+    batch: Batch,
     waveforms: Sequence[np.ndarray],
     along: Hypothesis | None = None,
-) -> tuple[Hypothesis, np.ndarray]:
-    """Return the first chunk's hypothesis, and its log-probabilities `along` that or another."""
-    batch = Batch(tuple(chunks), *shape)
-    encoded = recognizer.encode_waveforms(batch, waveforms)
-    own, *others = recognizer.hypotheses(batch, encoded)
-    return own, recognizer.rows(batch, encoded, [along or own, *others])[0]
+) -> FrameScores:
+    """Run a batch, and return the scores of its first chunk."""
+    paths = {batch.chunks[0]: along} if along else {}
+    return recognizer.score_frames(batch, waveforms, paths)[0]

@@ -1,13 +1,12 @@
-"""Profile the networks of an evaluation, on batches of its own corpus."""
+"""`profile=true`: profile a model's networks on batches of the corpus being evaluated."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-
-from torch import Tensor
+from collections.abc import Sequence
 
 from speecheval.architectures.base import ENCODER
-from speecheval.architectures.recognizer import NetworkRecognizer, Recognizer
+from speecheval.architectures.recognizer import RunsNetworks
 from speecheval.batching.plan import Batch
+from speecheval.batching.prefetch import Loader
+from speecheval.runtimes.devices import Device
 from speecheval.runtimes.profiling.operators import OperatorProfile
 from speecheval.runtimes.profiling.profilers import profile_runtime
 
@@ -15,30 +14,27 @@ MAX_BATCHES = 8
 
 
 def profile_batches(
-    recognizer: Recognizer, batches: Sequence[Batch], transcribe: Callable[..., Iterable[object]]
+    recognizer: RunsNetworks, device: Device, batches: Sequence[Batch], load: Loader
 ) -> dict[str, str]:
-    """Profile a few batches that span the corpus's lengths, after the timed passes.
+    """Profile a few batches, from the corpus's smallest to its largest, and return the files.
 
-    Return the files. A decoder's networks have theirs under their own names, and in profile.txt.
+    Each network besides the encoder adds a section to profile.txt, and files named after it.
     """
-    assert isinstance(recognizer, NetworkRecognizer)
+    if not batches:
+        return OperatorProfile.of([], 0, "[]").files()
     by_size = sorted(batches, key=lambda batch: batch.size * batch.frames)
     count = min(MAX_BATCHES, len(by_size))
-    chosen = {i: by_size[(2 * i + 1) * len(by_size) // (2 * count)] for i in range(count)}
-    fed: dict[str, list[Mapping[str, Tensor]]] = defaultdict(list)
+    chosen = [by_size[(2 * i + 1) * len(by_size) // (2 * count)] for i in range(count)]
+    inputs = [recognizer.network_inputs(batch, list(map(load, batch.chunks))) for batch in chosen]
 
-    def keep(batch: Batch, inputs: Mapping[str, Tensor], encoded: object) -> None:
-        fed[ENCODER].append({name: tensor.clone() for name, tensor in inputs.items()})
-        for name in recognizer.runtimes.keys() - {ENCODER}:
-            fed[name].append(recognizer.step_inputs(batch))
+    def profile(name: str) -> dict[str, str]:
+        calls = [each[name] for each in inputs]
+        return profile_runtime(recognizer.runtimes[name], device, calls).files()
 
-    list(transcribe(chosen, observe=keep))
-    if not fed:
-        return OperatorProfile.of([], 0, "[]").files()
-    files = profile_runtime(recognizer.encoder, recognizer.device, fed[ENCODER]).files()
-    for name, runtime in recognizer.runtimes.items():
+    files = profile(ENCODER)
+    for name in recognizer.runtimes:
         if name != ENCODER:
-            own = profile_runtime(runtime, recognizer.device, fed[name]).files()
-            files["profile.txt"] += f"\nOne step of the {name}. {own.pop('profile.txt')}"
-            files |= {f"{name}-{file}": text for file, text in own.items()}
+            step_files = profile(name)
+            files["profile.txt"] += f"\nOne step of the {name}. {step_files.pop('profile.txt')}"
+            files |= {f"{name}-{file}": text for file, text in step_files.items()}
     return files

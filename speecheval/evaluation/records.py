@@ -1,4 +1,4 @@
-"""What an evaluation yields as it goes. All of it can be written as JSON, and read back."""
+"""The values that an evaluation produces. All of them can be written as JSON and read back."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,16 +6,17 @@ from typing import Any
 
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.measure.timings import BatchTiming
+from speecheval.results.schema import DecodingRecord
 
 
 @dataclass(frozen=True, slots=True)
 class BatchRecord:
-    """The batch at `index` of the plan, in the timed pass `repeat`.
+    """The result of the plan's batch number `index`, in the timed pass number `repeat`.
 
-    `span` is the elapsed time that it accounts for, in seconds since the epoch. `texts` has an
-    entry for each chunk. `parts` keeps, by place in the batch, the hypotheses that are still to be
-    joined, timed, or searched for faults or missed speech.
-    `lost_s` is the time found lost to other work since the last record, where that is measured.
+    `span` runs from the end of the previous batch to the end of this one, in seconds since the
+    epoch. `texts` has one entry for each chunk. `parts` maps a chunk's place in the batch to its
+    whole hypothesis, for the chunks of which the summary needs more than the text. `lost_s` is the
+    time that other programs took from this run since the previous record, if that was measured.
     """
 
     repeat: int
@@ -29,9 +30,9 @@ class BatchRecord:
 
 @dataclass(frozen=True)
 class Conditions:
-    """What ran, and how the corpus was planned. These fields are columns, but for the last three.
+    """What really ran, and how the corpus was batched. Most fields become columns of the row.
 
-    Every shard of a run has the same, and so has every process that continues a journal.
+    All shards of a run must have equal conditions, and so must a process that resumes a run.
     """
 
     runtime_version: str | None
@@ -43,6 +44,8 @@ class Conditions:
     implementation: str | None
     networks: str | None
     decoder: str | None
+    decoding: DecodingRecord | None
+    ran_elsewhere: str | None
     timed_apart: str | None
     padding: str | None
     padding_seconds: float | None
@@ -54,10 +57,10 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What one process has to say once its batches are done. `files` go into the run's folder.
+class ShardOutcome:
+    """What one process reports after its last batch. `files` are saved in the run's folder.
 
-    `segment_wall_s` elapsed while it found the pauses of long recordings, before the first batch.
+    `segment_wall_s` is the time spent finding pauses in long recordings, before the first batch.
     """
 
     device: str | None
@@ -79,12 +82,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Measurement:
-    """One shard's part of a run, or all of an unsplit one.
+    """The records of one shard, or of the whole run if it has no shards.
 
-    `resumed_batches` of the records were measured by an earlier process.
+    `resumed_batches` counts the records that an earlier, interrupted process measured.
     """
 
     conditions: Conditions
     records: Sequence[BatchRecord]
-    outcome: Outcome
+    outcome: ShardOutcome
     resumed_batches: int = 0

@@ -1,10 +1,27 @@
-"""The top-level keys that say how a corpus is run."""
+"""The keys that say how a model is run on a corpus. Their defaults are in conf/."""
 
 from dataclasses import dataclass
 
+from speecheval.architectures.decoding import Decoding
+from speecheval.batching.padding import Padding
+from speecheval.evaluation.scenarios.base import Scenario
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationSettings:
+    batch_size: int
+    warmup: int
+    repeats: int
+    overlap: bool
+    profile: bool
+    timestamps: bool
+    padding: Padding
+    decoding: Decoding
+    scenario: Scenario
+
 
 @dataclass(frozen=True)
-class Settings:
+class Settings:  # TRANSITION: EvaluationSettings.
     batch_size: int = 1
     warmup: int = 3
     repeats: int = 1

@@ -1,11 +1,15 @@
-"""From the records of a run's batches to its row and its files. Nothing here runs or writes."""
+"""Compute a run's row and the contents of its files from the records of its batches.
+
+This does not run the model or write anything. It does read audio, to look for missed speech and
+for silent utterances.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, cast
 
-from speecheval.architectures.base import AnyModel, Model
+from speecheval.architectures.model import SpeechModel
 from speecheval.console import log
 from speecheval.corpus.audio import RESAMPLER
 from speecheval.corpus.corpus import Corpus
@@ -24,7 +28,7 @@ from speecheval.scoring.score import Scoring, score
 
 @dataclass(frozen=True)
 class Summary:
-    """`row` has the columns that were measured, and `metadata` what run.json keeps beside them."""
+    """A run's measured columns, the other entries of its run.json, and its files by name."""
 
     row: Row
     metadata: Mapping[str, Any]
@@ -33,7 +37,7 @@ class Summary:
 
 def summarize(
     corpus: Corpus,
-    model: AnyModel,
+    model: SpeechModel,
     scoring: Scoring,
     shards: Sequence[Measurement],
     timestamps: bool = False,
@@ -42,8 +46,10 @@ def summarize(
     outcomes = [shard.outcome for shard in shards]
     records = [record for shard in shards for record in shard.records]
     passes = _passes(records, conditions, model, max(each.segment_wall_s for each in outcomes))
-    hyps = passes[reported := median_pass(passes)].transcripts
-    if unsteady := sum(any(p.transcripts[k] != text for p in passes) for k, text in hyps.items()):
+    reported = median_pass(passes)
+    hyps = passes[reported].transcripts
+    unsteady = sum(any(p.transcripts[name] != text for p in passes) for name, text in hyps.items())
+    if unsteady:
         log.warning("%d transcripts differ between passes; the median pass's are kept.", unsteady)
     transcripts = corpus.transcripts(hyps)
     joined = join_parts((r for r in records if r.repeat == reported), model)
@@ -51,7 +57,9 @@ def summarize(
     long_audio = describe_long_audio(corpus, model, joined)
     if timestamps:
         transcripts = _with_words(transcripts, joined, model)
-    if is_generative := any(each.truncated is not None for each in hypotheses.values()):
+    # Only a decoder that generates text reports truncation, and only it can have these faults.
+    can_have_faults = any(each.truncated is not None for each in hypotheses.values())
+    if can_have_faults:
         transcripts = with_faults(transcripts, hypotheses, corpus, scoring.normalizer)
     segments, transcripts = transcripts, corpus.join(transcripts)
     accuracy = score(transcripts, scoring.normalizer, scoring.metric)
@@ -62,6 +70,7 @@ def summarize(
         model_hash=model.digest,
         decoder=conditions.decoder,
         timed_apart=conditions.timed_apart,
+        ran_elsewhere=conditions.ran_elsewhere,
         runtime_version=conditions.runtime_version,
         provider=conditions.provider,
         device=first.device and ",".join(sorted({str(each.device) for each in outcomes})),
@@ -96,14 +105,18 @@ def summarize(
         peak_rss_mb=max(each.peak_rss_mb for each in outcomes),
         peak_gpu_mb=first.peak_gpu_mb and max(each.peak_gpu_mb or 0 for each in outcomes),
     )
-    row |= cast(Row, (accuracy.columns() if accuracy else {}) | speed_columns(passes, audio_s))
-    row |= cast(Row, fault_columns(transcripts, accuracy) if is_generative else {})
+    if accuracy:
+        row |= cast(Row, accuracy.columns())
+    row |= cast(Row, speed_columns(passes, audio_s))
+    if can_have_faults:
+        row |= cast(Row, fault_columns(transcripts, accuracy))
     interval = accuracy and accuracy.interval
     metadata = {
         "machine": first.machine,
         "versions": first.versions,
         "model_revision": model.revision,
-        "front_end": asdict(model.spec.front_end) if isinstance(model, Model) else None,
+        "front_end": asdict(model.front_end) if model.front_end else None,
+        "decoding": conditions.decoding,
         "unordered_data_hash": corpus.unordered_digest,
         "resampler": RESAMPLER,
         "interval": interval and {"drawn_by": interval.unit, "units": interval.units},
@@ -116,7 +129,7 @@ def summarize(
             max(each) for each in zip(*(o.output_errors for o in outcomes), strict=True)
         ],
         "resumed_batches": resumed_batches,
-        "shards": [_describe_shard(shard) for shard in shards] if shards[1:] else None,
+        "shards": [_describe_shard(shard) for shard in shards] if len(shards) > 1 else None,
     }
     batches = batch_records(passes, model.sample_rate)
     files = run_files(
@@ -131,11 +144,11 @@ def summarize(
 
 
 def _shared_conditions(shards: Sequence[Measurement]) -> Conditions:
-    """One row cannot speak for shards on unlike hardware, or with unlike libraries."""
+    """Return the shards' conditions. Raise if they differ, since one row must describe them all."""
     for name in (field.name for field in fields(Conditions)):
         values = sorted({str(getattr(shard.conditions, name)) for shard in shards})
-        # Nodes that share no cache build an engine each, and no two builds give the same bytes.
-        if values[1:] and name != "engine_hash":
+        # Machines with separate caches each build an engine, and no two builds are identical.
+        if len(values) > 1 and name != "engine_hash":
             raise SpeechevalError(
                 f"The shards cannot be merged, as their {name} differs: {' and '.join(values)}. "
                 "Run them on one kind of machine, in one environment."
@@ -144,7 +157,10 @@ def _shared_conditions(shards: Sequence[Measurement]) -> Conditions:
 
 
 def _passes(
-    records: Iterable[BatchRecord], conditions: Conditions, model: AnyModel, segment_wall_s: float
+    records: Iterable[BatchRecord],
+    conditions: Conditions,
+    model: SpeechModel,
+    segment_wall_s: float,
 ) -> list[Pass]:
     """Group the records by pass. Pauses are found once, and that time counts in every pass."""
     by_repeat = defaultdict(list)
@@ -169,12 +185,10 @@ def _contention(records: Sequence[BatchRecord]) -> float | None:
 
 
 def _with_words(
-    transcripts: Sequence[Transcript], joined: Mapping[str, Joined], model: AnyModel
+    transcripts: Sequence[Transcript], joined: Mapping[str, Joined], model: SpeechModel
 ) -> list[Transcript]:
-    assert isinstance(model, Model)
-
     def words(each: Transcript) -> list[Word]:
-        return joined[each.id].words(model.spec, each.duration_s or 0) if each.id in joined else []
+        return joined[each.id].words(model, each.duration_s or 0) if each.id in joined else []
 
     return [replace(each, words=words(each)) for each in transcripts]
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speecheval.architectures.hypothesis import Hypothesis
+from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.seams import join_at_seams
 from speecheval.architectures.transducer.search import (
     LabelLooping,
-    SearchRules,
     read_found,
     score_along,
 )
@@ -69,9 +69,11 @@ def search(rows, frames, lengths, rules, batch_size):
 
 
 RULES = st.builds(
-    SearchRules, st.sampled_from([(), (0, 1, 2), (0, 1, 4), (1, 2)]), st.sampled_from([1, 2, 10]),
+    SearchRules,
+    st.sampled_from([(), (0, 1, 2), (0, 1, 4), (1, 2)]),
+    st.sampled_from([1, 2, 10]),
     st.sampled_from([None, 2]),
-)  # fmt: skip
+)
 
 
 @given(
@@ -152,9 +154,18 @@ def test_no_token_is_lost_or_doubled_where_chunks_place_it_a_frame_apart(steps):
         ([(0, 70), (1, 82), (0, 95)], [(0, 70), (0, 95)], "a b a"),
         ([(0, 70), (0, 95)], [(0, 70), (1, 82), (0, 95)], "a b a"),
     ],
-    ids=["repeats", "one-word-two-ways", "late", "cut-words", "silence", "left-deaf",
-         "right-deaf", "right-skips", "left-skips"],
-)  # fmt: skip
+    ids=[
+        "repeats",
+        "one-word-two-ways",
+        "late",
+        "cut-words",
+        "silence",
+        "left-deaf",
+        "right-deaf",
+        "right-skips",
+        "left-skips",
+    ],
+)
 def test_seams(left, right, text):
     assert joined(left, right).text == text
 

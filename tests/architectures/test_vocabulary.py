@@ -31,9 +31,13 @@ def test_sentencepiece_files_detokenize_as_sentencepiece_does(tmp_path):
     import sentencepiece
 
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(["the sun sets", "the sea is still"] * 9), vocab_size=272,
-        model_prefix=tmp_path / "pieces", byte_fallback=True, hard_vocab_limit=False, minloglevel=2,
-    )  # fmt: skip
+        sentence_iterator=iter(["the sun sets", "the sea is still"] * 9),
+        vocab_size=272,
+        model_prefix=tmp_path / "pieces",
+        byte_fallback=True,
+        hard_vocab_limit=False,
+        minloglevel=2,
+    )
     ids = sentencepiece.SentencePieceProcessor(str(tmp_path / "pieces.model")).encode("the café 海")
     tokens = read_tokens(tmp_path / "pieces.model")
     assert read_tokens(tmp_path / "pieces.vocab") == tokens

@@ -126,10 +126,18 @@ def test_long_audio_goes_through_long_form_decoding(published, words):
 def test_the_published_model_on_real_speech(published, librispeech):
     folder, files = published(PUBLISHED), librispeech.rglob("*.flac")
     waveforms = {file.stem: soundfile.read(file, dtype="float32")[0] for file in files}
-    result = speecheval.evaluate([
-        "model=whisper", "runtime=onnx", "normalizer=whisper", "device=cpu", "batch_size=8",
-        "warmup=0", "data=librispeech", f"data.path={librispeech}",
-    ])  # fmt: skip
+    result = speecheval.evaluate(
+        [
+            "model=whisper",
+            "runtime=onnx",
+            "normalizer=whisper",
+            "device=cpu",
+            "batch_size=8",
+            "warmup=0",
+            "data=librispeech",
+            f"data.path={librispeech}",
+        ]
+    )
     print(f"WER {result.wer:.3%} over {result.row['ref_words']} words")
     # Naming the language, which our run had to detect, saves transformers half of its encoding.
     assert result.transcripts == by_transformers(folder, waveforms, batch_size=8, language="en")

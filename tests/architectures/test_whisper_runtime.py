@@ -69,11 +69,19 @@ def test_both_decoders_agree_on_languages_and_faults_and_are_different_jobs(
         ({"num_mel_bins": 128, "encoder_layers": 3, "decoder_layers": 2}, {}, {"language": "de"}),
         ({}, {"forced_decoder_ids": [[1, None], [2, 32]], "max_new_tokens": 9}, {}),
         ({}, {}, {"task": "translate", "language": "german"}),
-        ({}, {"is_multilingual": False, "lang_to_id": None, "task_to_id": None,
-              "forced_decoder_ids": [[1, 34]]}, {}),
+        (
+            {},
+            {
+                "is_multilingual": False,
+                "lang_to_id": None,
+                "task_to_id": None,
+                "forced_decoder_ids": [[1, 34]],
+            },
+            {},
+        ),
     ],
     ids=["turbo or distilled", "forced", "translating", "English-only"],
-)  # fmt: skip
+)
 def test_each_configuration_in_short_and_long_form(
     tiny_whisper, tmp_path, sizes, generation, options
 ):

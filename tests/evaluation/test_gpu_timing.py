@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import speecheval
-from speecheval.architectures import recognizer as base
-from speecheval.architectures.ctc import recognizer as ctc
+from speecheval.architectures import network_recognizer as base
+from speecheval.architectures.ctc import search as ctc
 from speecheval.evaluation.journal import Journal
 from speecheval.features.front_end import FrontEnd
 from speecheval.runtimes.pytorch import TorchRuntime

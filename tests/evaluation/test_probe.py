@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import speecheval
-from speecheval.architectures.ctc.recognizer import CtcRecognizer
+from speecheval.architectures.ctc.model import CtcRecognizer
+from speecheval.evaluation.probe import probe_padding
+from tests.support.data import read_waveforms
 from tests.support.families import run, stock_export
+from tests.support.networks import cpu_evaluator, load_model, plan_and_loader
 
 WARNING = r"moved by up to ([\d.]+), and \d of 3 probed .* batch_size=1 padding=longest avoids it"
 
@@ -50,32 +53,35 @@ def test_our_graph_passes_on_the_most_padded_utterances(tiny_wav2vec2, tiny_corp
 
 @pytest.mark.parametrize(
     ("frame", "by_padding", "by_rounding", "safe"),
-    [(1, 0.03, 0.02, True), (1, 0.03, 0, False), (1, 0.5, 0.02, False), (2, 0.03, 0.02, False),
-     (1, 0.03, np.nan, False), (1, np.nan, 0.02, False)],
-    ids=["rounding", "steady", "far beyond", "another frame", "nudged to nan", "padded to nan"],
-)  # fmt: skip
+    [
+        pytest.param(1, 0.03, 0.02, True, id="rounding"),
+        pytest.param(1, 0.03, 0, False, id="steady"),
+        pytest.param(1, 0.5, 0.02, False, id="far beyond"),
+        pytest.param(2, 0.03, 0.02, False, id="another frame"),
+        pytest.param(1, 0.03, np.nan, False, id="nudged to nan"),
+        pytest.param(1, np.nan, 0.02, False, id="padded to nan"),
+    ],
+)
 def test_only_a_frame_that_rounding_moves_as_far_is_excused(
-    tiny, monkeypatch, frame, by_padding, by_rounding, safe
+    tiny_parakeet, tiny_corpus, monkeypatch, frame, by_padding, by_rounding, safe
 ):
-    encode, score, first_seen, latest = CtcRecognizer.encode_waveforms, CtcRecognizer.rows, {}, []
+    score_frames, first_seen = CtcRecognizer.score_frames, {}
 
-    def noting(self, batch, waveforms):
-        latest[:] = waveforms
-        return encode(self, batch, waveforms)
-
-    def unsteady(self, batch, *rest):
-        rows = [row.copy() for row in score(self, batch, *rest)]
+    def unsteady(self, batch, waveforms, along):
+        scores = score_frames(self, batch, waveforms, along)
         if batch.size > 1:
-            rows[0][frame] -= by_padding
-        elif (first_seen.setdefault(batch.chunks[0].id, latest[0]) != latest[0]).any():
-            rows[0][1] -= by_rounding
-        return rows
+            scores[0].log_probabilities[frame] -= by_padding
+        elif (first_seen.setdefault(batch.chunks[0].id, waveforms[0]) != waveforms[0]).any():
+            scores[0].log_probabilities[1] -= by_rounding
+        return scores
 
-    monkeypatch.setattr(CtcRecognizer, "encode_waveforms", noting)
-    monkeypatch.setattr(CtcRecognizer, "rows", unsteady)
-    result = speecheval.evaluate([*tiny, "batch_size=7"])
-    assert result.row["padding_safe"] is safe
-    assert probe_of(result)["moved_frames"] == (0 if safe else 3)
+    monkeypatch.setattr(CtcRecognizer, "score_frames", unsteady)
+    evaluator = cpu_evaluator(load_model(tiny_parakeet), batch_size=7)
+    with evaluator, evaluator.opened() as recognizer:
+        plan, load = plan_and_loader(evaluator, read_waveforms(tiny_corpus))
+        probe = probe_padding(recognizer, plan, load, padding_exact=True)
+    assert probe.safe is safe
+    assert probe.moved_frames == (0 if safe else 3)
 
 
 @pytest.mark.weights

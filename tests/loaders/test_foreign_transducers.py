@@ -58,7 +58,7 @@ def test_a_hybrid_runs_its_ctc_head_unless_told():
     path = str(nemo.make_archive("hybrid"))
     default, ctc, transducer = (load(NemoModel(path, head=h)) for h in (None, "ctc", "transducer"))
     assert default.digest == ctc.digest != transducer.digest
-    assert (ctc.spec.search, transducer.spec.search.name) == (None, "greedy-rnnt")
+    assert (ctc.spec.search, transducer.spec.search.durations) == (None, ())
 
 
 @pytest.mark.parametrize(
@@ -69,11 +69,13 @@ def test_a_hybrid_runs_its_ctc_head_unless_told():
         ("tdt", None, lambda c: c["decoding"].pop("durations"), "Multi-blank"),
         ("rnnt", None, lambda c: c["decoder"].update(normalization_mode="layer"), "plain LSTM"),
         (
-            "hybrid", None, lambda c: c.update(model_defaults={"initialize_prompt_feature": True}),
+            "hybrid",
+            None,
+            lambda c: c.update(model_defaults={"initialize_prompt_feature": True}),
             "conditioned on a prompt",
         ),
     ],
-)  # fmt: skip
+)
 def test_a_head_that_cannot_run_is_refused(tmp_path, family, head, change, message):
     archive = nemo.repack(nemo.make_archive(family), tmp_path / "m.nemo", change)
     assert message in refusal(NemoModel(str(archive), head=head))
@@ -153,10 +155,15 @@ def test_sherpas_export_of_a_nemo_model(tmp_path, tiny_corpus, kind):
         part.export(str(tmp_path / f"{name}.onnx"))
     write_tokens(model, tmp_path / "tokens.txt")
     metadata = {
-        "vocab_size": len(model.joint.vocabulary), "subsampling_factor": 8, "feat_dim": 80,
-        "normalize_type": "per_feature", "pred_rnn_layers": 2, "pred_hidden": 16, "url": kind,
+        "vocab_size": len(model.joint.vocabulary),
+        "subsampling_factor": 8,
+        "feat_dim": 80,
+        "normalize_type": "per_feature",
+        "pred_rnn_layers": 2,
+        "pred_hidden": 16,
+        "url": kind,
         "model_type": "EncDecRNNTBPEModel",
-    }  # fmt: skip
+    }
     set_metadata("encoder.onnx", **metadata)
     words = ["model=onnx", "model.path=.", "batch_size=3"]
     result = run(tiny_corpus, *words, "model.max_symbols=10")
@@ -166,12 +173,19 @@ def test_sherpas_export_of_a_nemo_model(tmp_path, tiny_corpus, kind):
     assert step_precision(predictor, "fp16", on_gpu=True) == "fp32"
     # sherpa-onnx only approximates NeMo's features, so its search is given frames that need none.
     torch.onnx.export(
-        _Deaf(), (torch.ones(2, 80, 50), torch.tensor([50, 40])), "encoder.onnx", dynamo=False,
-        input_names=["audio_signal", "length"], output_names=["outputs", "encoded_lengths"],
+        _Deaf(),
+        (torch.ones(2, 80, 50), torch.tensor([50, 40])),
+        "encoder.onnx",
+        dynamo=False,
+        input_names=["audio_signal", "length"],
+        output_names=["outputs", "encoded_lengths"],
         dynamic_axes={
-            "audio_signal": [0, 2], "length": [0], "outputs": [0, 2], "encoded_lengths": [0],
+            "audio_signal": [0, 2],
+            "length": [0],
+            "outputs": [0, 2],
+            "encoded_lengths": [0],
         },
-    )  # fmt: skip
+    )
     set_metadata("encoder.onnx", **metadata)
     theirs = sherpas(tmp_path, tiny_corpus, model_type="nemo_transducer")
     assert unspaced(run(tiny_corpus, *words).transcripts) == unspaced(theirs)

@@ -22,9 +22,15 @@ LARGE_STYLE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv
 def save_w2v_bert(folder, **changes):
     save_wav2vec2(folder, **ONE_LAYER)
     config = transformers.Wav2Vec2BertConfig(
-        vocab_size=32, hidden_size=32, output_hidden_size=32, num_hidden_layers=1,
-        num_attention_heads=2, intermediate_size=64, conv_depthwise_kernel_size=7, **changes,
-    )  # fmt: skip
+        vocab_size=32,
+        hidden_size=32,
+        output_hidden_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=64,
+        conv_depthwise_kernel_size=7,
+        **changes,
+    )
     model = enliven(transformers.Wav2Vec2BertForCTC(config))
     extractor = transformers.SeamlessM4TFeatureExtractor()
     balance(model, model.lm_head, extractor)
@@ -134,14 +140,17 @@ def test_a_checkpoints_own_code_needs_an_opt_in(copy, tmp_path, monkeypatch):
         ("config.json", {"model_type": "whisper"}, "Use model=whisper"),
         ("config.json", {"vocab_size": 40}, "32 tokens, but the model's logits are 40 wide"),
         ("config.json", {"vocab_size": 20}, "32 tokens, but the model's logits are 20 wide"),
-        ("preprocessor_config.json", {"feature_extractor_type": "ASTFeatureExtractor"},
-         "front end is a ASTFeatureExtractor"),
+        (
+            "preprocessor_config.json",
+            {"feature_extractor_type": "ASTFeatureExtractor"},
+            "front end is a ASTFeatureExtractor",
+        ),
         ("vocab.json", None, "has no tokenizer.json or vocab.json"),
         ("preprocessor_config.json", None, "has no preprocessor_config.json"),
         ("model.safetensors", None, "has no model.safetensors"),
         ("config.json", None, "no transformers checkpoint"),
     ],
-)  # fmt: skip
+)
 def test_a_checkpoint_that_does_not_fit_is_explained(copy, file, changes, message):
     edit(copy / file, **changes) if changes else (copy / file).unlink()
     assert message in refusal(HfModel(str(copy)))

@@ -72,9 +72,12 @@ def test_nemos_own_export_is_read_and_its_missing_masks_are_noticed(tiny_corpus,
     (tmp_path / "labels.txt").write_text("\n".join(model.decoder.vocabulary))
     (tmp_path / "config.json").write_text('{"model_type": "nemo-conformer-ctc"}')
     words = [
-        "model=onnx", "model.path=bare.onnx", "model.vocabulary=labels.txt",
-        "features.n_mels=64", "features.win_length=320",
-    ]  # fmt: skip
+        "model=onnx",
+        "model.path=bare.onnx",
+        "model.vocabulary=labels.txt",
+        "features.n_mels=64",
+        "features.win_length=320",
+    ]
     assert_matches(Upstream(archive), tiny_corpus, *words)
     assert run(tiny_corpus, *words, "batch_size=7").row["padding_safe"] is False
     assert "Padding changes this model's output" in caplog.text
@@ -105,9 +108,14 @@ def test_the_preprocessors_settings_are_followed(variant, settings):
 
 @pytest.mark.parametrize(
     ("version", "preset"),
-    [(None, "nemo_legacy"), ("1.23.0", "nemo_legacy"), ("2.4.1", "nemo_legacy"),
-     ("2.5.0rc0", "nemo"), ("2.10.0", "nemo")],
-)  # fmt: skip
+    [
+        (None, "nemo_legacy"),
+        ("1.23.0", "nemo_legacy"),
+        ("2.4.1", "nemo_legacy"),
+        ("2.5.0rc0", "nemo"),
+        ("2.10.0", "nemo"),
+    ],
+)
 def test_the_front_end_is_that_of_the_version_that_trained_the_model(variant, version, preset):
     archive = variant(change=lambda config: config.update(nemo_version=version))
     wanted = replace(PRESETS[preset], n_mels=64, win_length=320)

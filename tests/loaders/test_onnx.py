@@ -60,15 +60,21 @@ class Convolution:
     ("text", "words"),
     [
         (PLAIN, []),
-        (f"g (float[b,t,80] x, int32[b] n) => (float[b,7,u] y) {{ mels = {TO_FRAMES}(x) "
-         f"{CONVOLVE} }}", []),
-        (f"g (bool[b,t] mask, double[b,80,t] x) => (float[u,b,7] out) {{ mels = Cast<to=1>(x) "
-         f"{CONVOLVE} out = Transpose<perm=[2,0,1]>(y) }}", []),
+        (
+            f"g (float[b,t,80] x, int32[b] n) => (float[b,7,u] y) {{ mels = {TO_FRAMES}(x) "
+            f"{CONVOLVE} }}",
+            [],
+        ),
+        (
+            f"g (bool[b,t] mask, double[b,80,t] x) => (float[u,b,7] out) {{ mels = Cast<to=1>(x) "
+            f"{CONVOLVE} out = Transpose<perm=[2,0,1]>(y) }}",
+            [],
+        ),
         (PLAIN.replace("80", "m").replace("7", "v"), ["model.layout=features_first"]),
         (PLAIN.replace("out)", "out, float[b,7,u] y)"), ["model.output=out"]),
     ],
     ids=["plain", "frames-first", "time-major", "free-sizes", "two-outputs"],
-)  # fmt: skip
+)
 def test_names_layouts_and_types_are_read_from_the_graph(tiny_corpus, text, words):
     path = write("bare.onnx", text)
     words = [*BARE, f"model.path={path}", "batch_size=3", *words]

@@ -1,4 +1,4 @@
-"""Hold a model, as the command line names it, against the library that trained it."""
+"""Compare a model, as the command line names it, with the library that trained it."""
 
 import shutil
 from pathlib import Path
@@ -10,6 +10,7 @@ import speecheval
 from speecheval.errors import RequestError
 from speecheval.features.config import FeatureChoice
 from tests.support.data import read_waveforms
+from tests.support.networks import plan_and_loader
 
 # In log-probability, between two fp32 computations of one network and its features.
 TOLERANCE = 2e-3
@@ -28,13 +29,10 @@ def log_probabilities(waveforms, *overrides):
 
     words = ["device=cpu", "threads=1", *map(str, overrides)]
     evaluator = Session(build_job("evaluate", parse_arguments(words))).evaluator
-    lengths, found = {name: len(audio) for name, audio in waveforms.items()}, {}
-    with evaluator, evaluator.active() as loaded:
-        for batch in evaluator.plan(lengths).batches:
-            names = [chunk.id for chunk in batch.chunks]
-            rows = loaded.recognizer.log_probabilities(batch, [waveforms[name] for name in names])
-            found |= zip(names, rows, strict=True)
-    return found
+    with evaluator:
+        plan, load = plan_and_loader(evaluator, waveforms)
+        scored = evaluator.score_frames(plan.batches, load, "")
+        return {chunk.id: scores.log_probabilities for chunk, scores in scored}
 
 
 def assert_matches(upstream, corpus, *overrides):
@@ -53,9 +51,15 @@ def assert_matches(upstream, corpus, *overrides):
 def assert_builds_under_tensorrt_rtx(cli, tmp_path, *overrides):
     pytest.importorskip("tensorrt_rtx")
     outcome = cli(
-        "export", f"to={tmp_path / 'engine'}", "runtime=trt", "runtime.library=tensorrt_rtx",
-        "batch_size=2", "padding.buckets=[]", "padding.max_seconds=4", *overrides,
-    )  # fmt: skip
+        "export",
+        f"to={tmp_path / 'engine'}",
+        "runtime=trt",
+        "runtime.library=tensorrt_rtx",
+        "batch_size=2",
+        "padding.buckets=[]",
+        "padding.max_seconds=4",
+        *overrides,
+    )
     assert outcome.status == 0, outcome.err
     assert (tmp_path / "engine" / "model.engine").stat().st_size > 10_000
 
@@ -72,9 +76,14 @@ def stock_export(checkpoint, folder, file="model.onnx"):
     model = transformers.AutoModelForCTC.from_pretrained(checkpoint, attn_implementation="eager")
     axes = {0: "batch_size", 1: "sequence_length"}
     torch.onnx.export(
-        model, (torch.ones(2, 4000),), graph, input_names=["input_values"], output_names=["logits"],
-        dynamic_axes={"input_values": axes, "logits": axes}, dynamo=False,
-    )  # fmt: skip
+        model,
+        (torch.ones(2, 4000),),
+        graph,
+        input_names=["input_values"],
+        output_names=["logits"],
+        dynamic_axes={"input_values": axes, "logits": axes},
+        dynamo=False,
+    )
     return folder
 
 

@@ -40,9 +40,13 @@ def save_parakeet(folder, seed=0, **changes):
     import transformers
 
     encoder = {
-        "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4,
-        "intermediate_size": 256, "subsampling_conv_channels": 16, "scale_input": False,
-    }  # fmt: skip
+        "hidden_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "intermediate_size": 256,
+        "subsampling_conv_channels": 16,
+        "scale_input": False,
+    }
     config = transformers.ParakeetCTCConfig(
         vocab_size=len(PIECES), pad_token_id=len(PIECES) - 1, encoder_config=encoder | changes
     )
@@ -76,10 +80,15 @@ def save_wav2vec2(folder, seed=0, family="Wav2Vec2", **changes):
 
     tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", *LETTERS, "'"]
     settings = {
-        "vocab_size": len(tokens), "hidden_size": 64, "num_hidden_layers": 2,
-        "num_attention_heads": 4, "intermediate_size": 256, "conv_dim": (32,) * 7,
-        "num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 4,
-    }  # fmt: skip
+        "vocab_size": len(tokens),
+        "hidden_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "intermediate_size": 256,
+        "conv_dim": (32,) * 7,
+        "num_conv_pos_embeddings": 16,
+        "num_conv_pos_embedding_groups": 4,
+    }
     config = getattr(transformers, f"{family}Config")(**settings | changes)
     model = enliven(getattr(transformers, f"{family}ForCTC")(config), seed)
     balance(model, model.lm_head, transformers.Wav2Vec2FeatureExtractor())
@@ -130,19 +139,26 @@ def save_whisper(folder):
     ends["decoder_start_token_id"] = start
     sizes = {"layers": 1, "attention_heads": 1, "ffn_dim": 32}
     config = transformers.WhisperConfig(
-        vocab_size=len(ids), d_model=16, begin_suppress_tokens=None, **ends,
+        vocab_size=len(ids),
+        d_model=16,
+        begin_suppress_tokens=None,
+        **ends,
         **{f"{part}_{key}": n for part in ("encoder", "decoder") for key, n in sizes.items()},
-    )  # fmt: skip
+    )
     model = enliven(transformers.WhisperForConditionalGeneration(config))
     # A random decoder hardly listens, unless its attention to the audio is sharp and loud.
     attention = model.model.decoder.layers[0].encoder_attn
     attention.q_proj.weight *= 20
     attention.out_proj.weight *= 10
     model.generation_config = transformers.GenerationConfig(
-        max_length=12, is_multilingual=True, no_timestamps_token_id=untimed,
-        lang_to_id={"<|en|>": en, "<|de|>": de}, suppress_tokens=list(range(end, len(ids))),
-        task_to_id={"translate": translate, "transcribe": transcribe}, **ends,
-    )  # fmt: skip
+        max_length=12,
+        is_multilingual=True,
+        no_timestamps_token_id=untimed,
+        lang_to_id={"<|en|>": en, "<|de|>": de},
+        suppress_tokens=list(range(end, len(ids))),
+        task_to_id={"translate": translate, "transcribe": transcribe},
+        **ends,
+    )
     model.save_pretrained(folder)
     tokenizer = transformers.WhisperTokenizer(vocab=ids, merges=[])
     tokenizer.add_special_tokens({"extra_special_tokens": special})

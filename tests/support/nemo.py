@@ -29,17 +29,27 @@ def _convolutions(mels, **options):
     elif not options:
         blocks[1] |= {"residual_dense": True}
     return {
-        "_target_": f"{MODULES}.ConvASREncoder", "feat_in": mels, "activation": "relu",
-        "conv_mask": True, "jasper": blocks,
-    }  # fmt: skip
+        "_target_": f"{MODULES}.ConvASREncoder",
+        "feat_in": mels,
+        "activation": "relu",
+        "conv_mask": True,
+        "jasper": blocks,
+    }
 
 
 def _conformer(mels, subsampling, factor):
     return {
-        "_target_": f"{MODULES}.ConformerEncoder", "feat_in": mels, "n_layers": 1, "n_heads": 2,
-        "d_model": WIDTH, "subsampling": subsampling, "subsampling_factor": factor,
-        "subsampling_conv_channels": 8, "conv_kernel_size": 9, "xscaling": False,
-    }  # fmt: skip
+        "_target_": f"{MODULES}.ConformerEncoder",
+        "feat_in": mels,
+        "n_layers": 1,
+        "n_heads": 2,
+        "d_model": WIDTH,
+        "subsampling": subsampling,
+        "subsampling_factor": factor,
+        "subsampling_conv_channels": 8,
+        "conv_kernel_size": 9,
+        "xscaling": False,
+    }
 
 
 # NeMo's class, the window in seconds, and the encoder.
@@ -76,19 +86,27 @@ def _save(family, path):
     config = {
         "sample_rate": 16000,
         "preprocessor": {
-            "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor", "n_fft": 512,
-            "window_size": window_s, "features": encoder["feat_in"], "dither": 0.0, "pad_to": 0,
+            "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor",
+            "n_fft": 512,
+            "window_size": window_s,
+            "features": encoder["feat_in"],
+            "dither": 0.0,
+            "pad_to": 0,
         },
         "encoder": encoder,
         "decoder": head | {"vocabulary": []},
-    }  # fmt: skip
+    }
     with tempfile.TemporaryDirectory() as folder:
         if "BPE" in name:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(["the sun sets on the sea", "it's, still"]), vocab_size=26,
-                model_prefix=f"{folder}/tokenizer", model_type="bpe", bos_id=-1, eos_id=-1,
+                sentence_iterator=iter(["the sun sets on the sea", "it's, still"]),
+                vocab_size=26,
+                model_prefix=f"{folder}/tokenizer",
+                model_type="bpe",
+                bos_id=-1,
+                eos_id=-1,
                 minloglevel=2,
-            )  # fmt: skip
+            )
             Path(folder, "vocab.txt").write_text("unused\n")
             config["tokenizer"] = {"dir": folder, "type": "bpe"}
         else:

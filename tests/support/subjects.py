@@ -1,4 +1,4 @@
-"""The models of the gpu suite and the GPU benchmark, each with transformers as its oracle.
+"""The models of the gpu suite and the GPU benchmark, each checked against transformers.
 
 Their weights are seeded, so their logits are compared, and their transcripts mean nothing.
 """
@@ -10,13 +10,14 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from speecheval.architectures.base import Model, ModelSpec
+from speecheval.architectures.base import ModelSpec
+from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network
+from speecheval.architectures.transducer.model import Transducer
 from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.architectures.whisper.steps import FixedCache
 from speecheval.batching.padding import Padding
-from speecheval.evaluation.evaluator import Evaluator
-from speecheval.evaluation.settings import Settings
+from speecheval.evaluation.evaluator import ModelEvaluator
 from speecheval.features.config import PRESETS, FeatureChoice
 from speecheval.lengths import LengthRule
 from speecheval.loaders.hf import transducer as hf_transducer
@@ -26,6 +27,7 @@ from speecheval.loaders.hub import find_checkpoint
 from speecheval.measure.clock import StageClock
 from tests.support.data import RATE, babble
 from tests.support.hardware import features_of, mel_filters_of_transformers
+from tests.support.networks import evaluation_settings
 from tests.support.seeded import seeded_checkpoint
 
 
@@ -56,23 +58,24 @@ class Subject:
     @contextmanager
     def evaluator(self, backend, target, **settings):
         """Yield a loaded evaluator, with torch on its device."""
-        evaluator = Evaluator(
-            self.model, backend, target, self._padding(), Settings(self.batch_size, **settings)
+        chosen = evaluation_settings(
+            batch_size=self.batch_size, padding=self._padding(), **settings
         )
-        with mel_filters_of_transformers(), evaluator, evaluator.active():
+        evaluator = ModelEvaluator(self.model, backend, target, chosen)
+        with mel_filters_of_transformers(), evaluator, evaluator.opened():
             yield evaluator
 
     def logit_error(self, evaluator):
         """Return the worst root mean square error, as a share of the logits' spread."""
         lengths = {name: len(audio) for name, audio in self.probes.items()}
         errors = []
-        with evaluator.active() as loaded:
-            recognizer = loaded.recognizer
-        for batch in recognizer.plan(lengths, evaluator.padding, min(3, self.batch_size)).batches:
+        with evaluator.opened() as recognizer:
+            plan = recognizer.plan(lengths, evaluator.settings.padding, min(3, self.batch_size))
+        for batch in plan.batches:
             audio = [self.probes[chunk.id] for chunk in batch.chunks]
             # The second run of a shape is the one that a CUDA graph replays.
-            _encode(recognizer, batch, [each[::-1] for each in audio])
-            errors += self._errors(recognizer, batch, _encode(recognizer, batch, audio))
+            recognizer.encode_waveforms(batch, [each[::-1] for each in audio])
+            errors += self._errors(recognizer, batch, audio)
         return float(np.max(errors))
 
     def _padding(self):
@@ -113,9 +116,12 @@ class CtcSubject(Subject):
             for name in self.probes
         }
 
-    def _errors(self, recognizer, batch, encoded):
-        rows = zip(batch.chunks, recognizer.rows(batch, encoded), strict=True)
-        return [_relative_error(row, self._log_probabilities[chunk.id]) for chunk, row in rows]
+    def _errors(self, recognizer, batch, audio):
+        scored = zip(batch.chunks, recognizer.score_frames(batch, audio, {}), strict=True)
+        return [
+            _relative_error(scores.log_probabilities, self._log_probabilities[chunk.id])
+            for chunk, scores in scored
+        ]
 
 
 class TransducerSubject(Subject):
@@ -125,7 +131,8 @@ class TransducerSubject(Subject):
         config = self.checkpoint.load("AutoConfig")
         spec = self._spec(config.blank_token_id, hf_transducer.search_rules(config))
         networks = hf_transducer.load_networks(self.checkpoint, spec, "tuned")
-        return Model(self.architecture, self.checkpoint.digest, spec, networks, padding_exact=True)
+        digest = self.checkpoint.digest
+        return Transducer(self.architecture, digest, spec, networks, padding_exact=True)
 
     @cached_property
     @torch.no_grad()
@@ -138,12 +145,14 @@ class TransducerSubject(Subject):
         }
         return model.decoder, model.joint, frames
 
-    def _errors(self, recognizer, batch, encoded):
+    def _errors(self, recognizer, batch, audio):
         """Check the search itself, since that is what CUDA graphs capture.
 
         The batch has one error, as a short utterance has too few tokens for a steady mean.
         """
-        found = zip(batch.chunks, recognizer.hypotheses(batch, encoded), strict=True)
+        device = recognizer.device
+        pending = recognizer.upload(batch, audio, device, StageClock(device))(StageClock(device))
+        found = zip(batch.chunks, pending.finish(), strict=True)
         errors = [self._token_errors(chunk.id, path) for chunk, path in found if path.tokens]
         return [np.sqrt(np.mean(np.concatenate(errors) ** 2))] if errors else []
 
@@ -184,9 +193,10 @@ class WhisperSubject(Subject):
             found[name] = output.logits[0].numpy()
         return found
 
-    def _errors(self, recognizer, batch, encoded):
+    def _errors(self, recognizer, batch, audio):
         """Step through the decoder's cache. Halfway, the first row leaves, as if it had ended."""
         names = [chunk.id for chunk in batch.chunks]
+        encoded = recognizer.encode_waveforms(batch, audio)
         hidden = next(iter(encoded.values()))[: len(names)].float()
         steps, found = FixedCache(recognizer.runtimes, {}), {name: [] for name in names}
         steps.start(hidden)
@@ -214,14 +224,6 @@ SUBJECTS = {
 
 def load_subject(architecture, **options):
     return SUBJECTS[architecture](architecture, **options)
-
-
-def _encode(recognizer, batch, waveforms):
-    device = recognizer.device
-    audio = recognizer.upload(batch, waveforms, device, StageClock(device))
-    encoded = recognizer.encode(recognizer.pad(batch, recognizer.features(audio)))
-    device.mark()
-    return encoded
 
 
 def _relative_error(found, wanted):

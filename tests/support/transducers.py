@@ -24,13 +24,20 @@ def save_transducer(folder, kind):
 
     pieces, blank = [*PIECES, "<blank>"], len(PIECES)
     encoder = {
-        "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4,
-        "intermediate_size": 256, "subsampling_conv_channels": 16, "scale_input": False,
-    }  # fmt: skip
+        "hidden_size": 64,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 4,
+        "intermediate_size": 256,
+        "subsampling_conv_channels": 16,
+        "scale_input": False,
+    }
     config = getattr(transformers, f"Parakeet{kind}Config")(
-        vocab_size=len(pieces), blank_token_id=blank, pad_token_id=blank - 1,
-        decoder_hidden_size=WIDTH, encoder_config=encoder,
-    )  # fmt: skip
+        vocab_size=len(pieces),
+        blank_token_id=blank,
+        pad_token_id=blank - 1,
+        decoder_hidden_size=WIDTH,
+        encoder_config=encoder,
+    )
     model = enliven(getattr(transformers, f"ParakeetFor{kind}")(config))
     model.decoder.embedding.weight *= 12
     model.decoder.decoder_projector.weight *= 4
@@ -42,9 +49,10 @@ def save_transducer(folder, kind):
     # transformers' TDT has no limit of tokens on a frame, and would stay on one for good.
     model.joint.head.bias[len(pieces) : len(pieces) + 1] -= 2
     model.generation_config = transformers.GenerationConfig(
-        decoder_start_token_id=blank, pad_token_id=blank - 1,
+        decoder_start_token_id=blank,
+        pad_token_id=blank - 1,
         suppress_tokens=list(range(len(pieces), model.joint.head.out_features)) or None,
-    )  # fmt: skip
+    )
     model.save_pretrained(folder)
     save_parakeet_processor(folder, extractor, pieces)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -126,18 +134,26 @@ def save_icefall(folder, ending=".onnx"):
     joiner.head.bias[1] = -20
     frame = torch.ones(2, WIDTH)
     parts = {
-        "encoder": (encoder, {"x": torch.ones(2, 50, 80), "x_lens": torch.tensor([50, 40])},
-                    ["encoder_out", "encoder_out_lens"]),
+        "encoder": (
+            encoder,
+            {"x": torch.ones(2, 50, 80), "x_lens": torch.tensor([50, 40])},
+            ["encoder_out", "encoder_out_lens"],
+        ),
         "decoder": (predictor, {"y": torch.ones(2, 2).long()}, ["decoder_out"]),
         "joiner": (joiner, {"encoder_out": frame, "decoder_out": frame}, ["logit"]),
-    }  # fmt: skip
+    }
     for name, (module, inputs, outputs) in parts.items():
         axes = {each: {0: "N"} for each in (*inputs, *outputs)}
         axes |= {"x": {0: "N", 1: "T"}, "encoder_out": {0: "N", 1: "U"}} if "x" in inputs else {}
         torch.onnx.export(
-            module, tuple(inputs.values()), path := folder / f"{name}{ending}", dynamo=False,
-            input_names=list(inputs), output_names=outputs, dynamic_axes=axes,
-        )  # fmt: skip
+            module,
+            tuple(inputs.values()),
+            path := folder / f"{name}{ending}",
+            dynamo=False,
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes=axes,
+        )
         set_metadata(path, model_type="zipformer2", context_size=2, vocab_size=len(tokens))
     lines = "".join(f"{token} {i}\n" for i, token in enumerate([*tokens, "#0", "#1"]))
     (folder / "tokens.txt").write_text(lines, encoding="utf-8")

@@ -21,9 +21,12 @@ def by_transformers(folder, waveforms, batch_size=1, **options):
     )
     for first in range(0, len(names), batch_size):
         inputs = processor(
-            [waveforms[name] for name in names[first : first + batch_size]], sampling_rate=RATE,
-            return_tensors="pt", return_attention_mask=True, **long_form,
-        )  # fmt: skip
+            [waveforms[name] for name in names[first : first + batch_size]],
+            sampling_rate=RATE,
+            return_tensors="pt",
+            return_attention_mask=True,
+            **long_form,
+        )
         texts += processor.batch_decode(model.generate(**inputs, **options), True)
     return {name: " ".join(text.split()) for name, text in zip(names, texts, strict=True)}
 
@@ -84,9 +87,10 @@ def save_like_optimum(source, folder):
     model = transformers.WhisperForConditionalGeneration.from_pretrained(
         source, attn_implementation="eager"
     )
-    decoder, names = _OptimumDecoder(model), [
-        f"0.{side}.{kind}" for side in ("decoder", "encoder") for kind in ("key", "value")
-    ]  # fmt: skip
+    decoder, names = (
+        _OptimumDecoder(model),
+        [f"0.{side}.{kind}" for side in ("decoder", "encoder") for kind in ("key", "value")],
+    )
     features, tokens = torch.ones(2, 80, 3000), torch.ones(2, 1).long()
     first = {"input_ids": tokens, "encoder_hidden_states": model.model.encoder(features)[0]}
     past = dict(
@@ -104,7 +108,12 @@ def save_like_optimum(source, folder):
         for each in [each for each in axes if ".decoder." in each]:
             axes[each][2] = f"{each[:4]}_length"
         torch.onnx.export(
-            module, tuple(inputs.values()), folder / f"{name}_model.onnx", dynamo=False,
-            input_names=list(inputs), output_names=outputs, dynamic_axes=axes,
-        )  # fmt: skip
+            module,
+            tuple(inputs.values()),
+            folder / f"{name}_model.onnx",
+            dynamo=False,
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes=axes,
+        )
     return folder

@@ -1,4 +1,4 @@
-"""The tensors of a CTC network that we export, named as other tools expect them."""
+"""Describe a PyTorch CTC module as a network, with the tensor names that other tools expect."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,8 @@ from speecheval.features.front_end import FrontEnd, valid_frames
 from speecheval.io.files import packaged
 from speecheval.tensors import TensorSpec
 
-# Batch size and seconds: one to trace, then a lone short utterance and a ragged batch to check.
+# Batch size and seconds of each example input. The export traces the first, and is then checked
+# on the others: one short utterance, and a batch of unequal lengths.
 _EXAMPLES = ((2, 1.0), (1, 0.37), (3, 2.5))
 
 
@@ -27,25 +28,33 @@ def ctc_network(
     rows: int | None = None,
     frames: int | None = None,
 ) -> TorchNetwork:
-    """Describe a module from (signal, length) to `[batch, frames, tokens]`.
+    """Describe the module that `load` returns, which maps (signal, length) to per-frame scores.
 
-    A mel model follows NeMo's convention, and a waveform model optimum's with lengths added.
-    `rows`, the batch size, and `frames` are given where the module takes that size alone.
+    The scores are `[batch, frames, tokens]`. A model on mel features gets NeMo's tensor names, and
+    a model on waveforms gets optimum's. Give `rows` or `frames` if the module accepts only one
+    batch size or one input length.
     """
     batch = rows or "batch"
     if front_end.width:
         signal = TensorSpec("audio_signal", "float32", (batch, front_end.width, frames or "frames"))
+        output_name = "logprobs"
     else:
         signal = TensorSpec("input_values", "float32", (batch, frames or "samples"))
-    name = "logprobs" if front_end.width else "logits"
-    output = TensorSpec(name, "float32", (batch, "output_frames", tokens))
-    inputs = (signal, TensorSpec("length", "int64", (batch,)))[: 1 + takes_lengths]
+        output_name = "logits"
+    inputs = (signal, TensorSpec("length", "int64", (batch,))) if takes_lengths else (signal,)
 
     def examples() -> list[tuple[Tensor, ...]]:
         shapes = [(rows or n, frames or frames_in(front_end, seconds)) for n, seconds in _EXAMPLES]
         return [noise(front_end, *shape)[: len(inputs)] for shape in shapes]
 
-    return TorchNetwork(digest, inputs, (output,), load, examples, partial(speech, front_end))
+    return TorchNetwork(
+        digest=digest,
+        inputs=inputs,
+        outputs=(TensorSpec(output_name, "float32", (batch, "output_frames", tokens)),),
+        load=load,
+        examples=examples,
+        speech=partial(speech, front_end),
+    )
 
 
 def frames_in(front_end: FrontEndConfig, seconds: float) -> int:
@@ -53,10 +62,10 @@ def frames_in(front_end: FrontEndConfig, seconds: float) -> int:
 
 
 def speech(front_end: FrontEndConfig, batch_size: int, frames: int) -> Tensor:
-    """Return the features of two sentences, repeated, with each row starting elsewhere.
+    """Return features of real speech: two sentences on a loop, with a different start in each row.
 
-    Noise would not do to check a network: wav2vec2 gives blanks whatever the noise, and Parakeet
-    magnifies rounding on it.
+    Noise is a poor input for checking a network. wav2vec2 outputs only blanks for any noise, and
+    Parakeet magnifies rounding errors on it.
     """
     audio = np.load(packaged("data") / "speech.npy") / np.float32(2**15)
     samples = front_end.rule.longest(frames)
@@ -69,7 +78,7 @@ def speech(front_end: FrontEndConfig, batch_size: int, frames: int) -> Tensor:
 
 
 def noise(front_end: FrontEndConfig, batch_size: int, frames: int) -> tuple[Tensor, Tensor]:
-    """Return seeded features and their lengths: the first row full, the others ever shorter."""
+    """Return seeded random features and their lengths. Each row is shorter than the row before."""
     lengths = torch.tensor([frames - row * frames // (2 * batch_size) for row in range(batch_size)])
     shape = (batch_size, front_end.width or 1, frames)
     values = torch.randn(shape, generator=torch.Generator().manual_seed(0))

@@ -1,6 +1,7 @@
-"""Greedy CTC, for characters and subwords alike."""
+"""CTC searches, for character and subword vocabularies alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -8,14 +9,81 @@ import torch
 from torch import Tensor
 
 from speecheval.architectures.hypothesis import Hypothesis
+from speecheval.architectures.recognizer import DecoderLabel
+from speecheval.architectures.search import FinishSearch, Search
 from speecheval.architectures.vocabulary import Vocabulary
+from speecheval.errors import SpeechevalError
+from speecheval.measure.clock import StageClock
+from speecheval.runtimes.devices import Device
+
+
+class GreedyCtcSearch(Search):
+    """Finds each frame's best token on the device, so that the logits never reach the host."""
+
+    label = DecoderLabel("greedy-ctc", "greedy CTC decoding")
+
+    def __init__(self, vocabulary: Vocabulary, device: Device) -> None:
+        self._vocabulary = vocabulary
+        self._device = device
+
+    def start(self, frames: Tensor, lengths: Sequence[int], clock: StageClock) -> FinishSearch:
+        with clock.stage("decode"):
+            on_device = best_path(frames)
+        with clock.stage("to_host"):
+            on_host = self._device.download("path", on_device)
+
+        def finish() -> Sequence[Hypothesis | None]:
+            path = on_host.numpy()
+            hypotheses = collapse(path, lengths, self._vocabulary)
+            is_nan = np.isnan(path[1])
+            if not is_nan.any():
+                return hypotheses
+            return [
+                None if row[: hypothesis.length].any() else hypothesis
+                for row, hypothesis in zip(is_nan, hypotheses, strict=True)
+            ]
+
+        return finish
+
+
+@dataclass
+class PathSearch(Search):
+    """A CTC search that runs on the host, one utterance at a time.
+
+    `find_path` takes log-probabilities as `[frames, tokens]`, and returns one token id for each
+    frame. Repeated tokens are then merged and blanks removed.
+    """
+
+    label: DecoderLabel
+    vocabulary: Vocabulary
+    find_path: Callable[[np.ndarray], np.ndarray]
+
+    def start(self, frames: Tensor, lengths: Sequence[int], clock: StageClock) -> FinishSearch:
+        with clock.stage("decode"):
+            on_device = frames.float().log_softmax(-1)
+        with clock.stage("to_host"):
+            on_host = on_device.cpu().numpy()
+        return lambda: [self._decode(row[:n]) for row, n in zip(on_host, lengths, strict=True)]
+
+    def _decode(self, log_probabilities: np.ndarray) -> Hypothesis | None:
+        if np.isnan(log_probabilities).any():
+            return None
+        frames, width = log_probabilities.shape
+        tokens = np.asarray(self.find_path(log_probabilities.copy()))
+        if tokens.shape != (frames,) or tokens.min() < 0 or tokens.max() >= width:
+            raise SpeechevalError(
+                f"The search {self.label.name} must return one token id from 0 to {width - 1} for "
+                f"each of the {frames} frames. It returned {str(tokens)[:80]}."
+            )
+        path = np.stack([tokens, log_probabilities[np.arange(frames), tokens]])
+        return collapse(path[:, None], [frames], self.vocabulary)[0]
 
 
 def best_path(logits: Tensor) -> Tensor:
-    """Reduce `[batch, frames, tokens]` to `[2, batch, frames]`, on the logits' device.
+    """Return each frame's best token and its log-probability, as `[2, batch, frames]`.
 
-    That is each frame's best token and its log-probability, together so that one copy takes both.
-    The score is NaN for a frame that holds NaN or +inf, or nothing above -inf.
+    `logits` is `[batch, frames, tokens]`. The two results are stacked so that one copy takes both
+    to the host. The score is NaN for a frame that holds NaN or +inf, or only -inf.
     """
     logits = logits.float()
     scores, tokens = logits.max(-1)
@@ -23,28 +91,35 @@ def best_path(logits: Tensor) -> Tensor:
 
 
 def collapse(path: np.ndarray, lengths: Sequence[int], vocabulary: Vocabulary) -> list[Hypothesis]:
-    """Turn a batch's best path into hypotheses. `lengths` counts each row's frames of speech."""
-    tokens, width = path[0].astype(np.int32), path.shape[2]
-    # Padding becomes blanks, and one more blank ends every row.
+    """Merge the repeated tokens of a `[2, batch, frames]` path, and remove its blanks.
+
+    `lengths` counts each row's unpadded frames.
+    """
+    tokens, scores = path[0].astype(np.int32), path[1]
+    batch_size, width = tokens.shape
+    # The rows are laid end to end, with blanks in place of padding and one more after each row.
     valid = np.arange(width) < np.asarray(lengths)[:, None]
-    flat = np.full((len(tokens), width + 1), vocabulary.blank, np.int32)
+    flat = np.full((batch_size, width + 1), vocabulary.blank, np.int32)
     np.copyto(flat[:, :width], tokens, where=valid)
     flat = flat.ravel()
-    starts = np.flatnonzero(np.diff(flat, prepend=vocabulary.blank))
-    emitted = flat[starts] != vocabulary.blank
-    durations = np.diff(starts, append=len(flat))[emitted]
-    rows, frames = np.divmod(starts[emitted], width + 1)
-    columns = [
-        each.tolist() for each in (tokens[rows, frames], frames, durations, path[1][rows, frames])
-    ]
-    ends = np.searchsorted(rows, np.arange(len(tokens) + 1)).tolist()
-    hypotheses = []
-    for (first, last), length in zip(pairwise(ends), lengths, strict=True):
-        ids, begins, counts, scores = (column[first:last] for column in columns)
-        hypotheses.append(
-            Hypothesis(vocabulary.detokenize(ids), ids, begins, counts, scores, length)
+    run_starts = np.flatnonzero(np.diff(flat, prepend=vocabulary.blank))
+    is_token = flat[run_starts] != vocabulary.blank
+    durations = np.diff(run_starts, append=len(flat))[is_token].tolist()
+    rows, frames = np.divmod(run_starts[is_token], width + 1)
+    ids, token_scores = tokens[rows, frames].tolist(), scores[rows, frames].tolist()
+    first_frames = frames.tolist()
+    row_edges = np.searchsorted(rows, np.arange(batch_size + 1)).tolist()
+    return [
+        Hypothesis(
+            text=vocabulary.detokenize(ids[first:last]),
+            tokens=ids[first:last],
+            frames=first_frames[first:last],
+            durations=durations[first:last],
+            scores=token_scores[first:last],
+            length=length,
         )
-    return hypotheses
+        for (first, last), length in zip(pairwise(row_edges), lengths, strict=True)
+    ]
 
 
 def frame_tokens(hypothesis: Hypothesis, blank: int) -> np.ndarray:
@@ -60,30 +135,28 @@ def frame_tokens(hypothesis: Hypothesis, blank: int) -> np.ndarray:
 def join_hypotheses(
     parts: Sequence[Hypothesis], starts: Sequence[int], vocabulary: Vocabulary
 ) -> Hypothesis:
-    """Join the hypotheses of overlapping chunks, with frames counted from the first's start."""
-    tokens, paths = [frame_tokens(part, vocabulary.blank) for part in parts], []
-    for part, own, kept in zip(parts, tokens, _kept_frames(tokens, starts), strict=True):
-        scores = np.zeros(len(own))
-        scores[own != vocabulary.blank] = np.repeat(part.scores, np.array(part.durations, int))
-        paths.append(np.stack([own, scores])[:, None, kept])
+    """Join the hypotheses of overlapping chunks that begin at the frames `starts`."""
+    chunks = [frame_tokens(part, vocabulary.blank) for part in parts]
+    paths = []
+    for part, tokens, kept in zip(parts, chunks, _kept_frames(chunks, starts), strict=True):
+        scores = np.zeros(len(tokens))
+        scores[tokens != vocabulary.blank] = np.repeat(part.scores, np.array(part.durations, int))
+        paths.append(np.stack([tokens, scores])[:, None, kept])
     path = np.concatenate(paths, 2)
     return collapse(path, [path.shape[2]], vocabulary)[0]
 
 
 def join_chunks(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
-    """Join the frames of overlapping chunks, which begin at the frames `starts`."""
+    """Join the per-frame tokens of overlapping chunks that begin at the frames `starts`."""
     kept = _kept_frames(chunks, starts)
-    return np.concatenate([chunk[own] for chunk, own in zip(chunks, kept, strict=True)])
+    return np.concatenate([chunk[frames] for chunk, frames in zip(chunks, kept, strict=True)])
 
 
 def _kept_frames(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> list[slice]:
-    """Each seam goes where two chunks agree, as near as can be to the middle of their overlap.
-
-    So a token which they place a frame apart is neither lost nor doubled.
-    """
+    """Return the frames to keep of each chunk."""
     kept, begin = [], 0
-    for left, right, start, following in zip(chunks, chunks[1:], starts, starts[1:], strict=False):
-        step = following - start
+    for (left, right), (start, next_start) in zip(pairwise(chunks), pairwise(starts), strict=True):
+        step = next_start - start
         first = max(begin, step)
         seam = first + _seam(left[first:], right[first - step :])
         kept.append(slice(begin, seam))
@@ -92,6 +165,10 @@ def _kept_frames(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> list[sl
 
 
 def _seam(left: np.ndarray, right: np.ndarray) -> int:
+    """Return where to switch chunks: the place nearest the overlap's middle where both agree.
+
+    A token that the two chunks place one frame apart is then neither lost nor doubled.
+    """
     shared = min(len(left), len(right))
     same = left[:shared] == right[:shared]
     agreed = np.flatnonzero(same[:-1] & same[1:]) + 1

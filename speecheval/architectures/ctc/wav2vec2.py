@@ -1,7 +1,7 @@
-"""wav2vec2, HuBERT and WavLM over transformers' weights, made exact under padding.
+"""wav2vec2, HuBERT and WavLM over transformers' weights, so that padding changes no output.
 
-The base models normalise their first convolution over time, so in transformers zero padding
-changes their output, mask or no mask. Here those statistics cover the valid frames alone.
+The base models normalise the output of their first convolution over time. In transformers that
+includes the padding, even with an attention mask. Here it includes only the unpadded frames.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
 
 
 def fits(config: dict[str, Any]) -> bool:
-    """Tell whether this module covers every layer that the configuration asks for."""
+    """Return whether `Wav2Vec2Network` implements every layer that the config asks for."""
     extras = ("add_adapter", "conv_pos_batch_norm")
     return config.get("model_type") in MODEL_TYPES and not any(map(config.get, extras))
 
@@ -27,7 +27,9 @@ class Wav2Vec2Network(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         base = model.base_model
-        self.convolutions = nn.ModuleList(map(_Convolution, base.feature_extractor.conv_layers))
+        self.convolutions = nn.ModuleList(
+            map(_WaveformConvolution, base.feature_extractor.conv_layers)
+        )
         self.projection = base.feature_projection
         self.positions = base.encoder.pos_conv_embed
         if parametrize.is_parametrized(self.positions.conv):
@@ -38,7 +40,7 @@ class Wav2Vec2Network(nn.Module):
         self.head = model.lm_head
 
     def forward(self, input_values: Tensor, length: Tensor) -> Tensor:
-        """Take `[batch, samples]` and `[batch]`; return logits for each frame."""
+        """Return `[batch, frames, tokens]` logits, given `[batch, samples]` and the lengths."""
         hidden = input_values[:, :, None]
         for convolution in self.convolutions:
             hidden, length = convolution(hidden, length)
@@ -51,9 +53,9 @@ class Wav2Vec2Network(nn.Module):
 
     def _attend(self, hidden: Tensor, valid: Tensor) -> Tensor:
         if self.is_wavlm:
-            shared = None
+            positions = None  # The first layer computes this bias, and the others reuse it.
             for layer in self.layers:
-                hidden, shared = layer(hidden, attention_mask=valid, position_bias=shared)[:2]
+                hidden, positions = layer(hidden, attention_mask=valid, position_bias=positions)[:2]
             return hidden
         bias = attention_bias(valid)
         for layer in self.layers:
@@ -61,7 +63,7 @@ class Wav2Vec2Network(nn.Module):
         return hidden
 
 
-class _Convolution(nn.Module):
+class _WaveformConvolution(nn.Module):
     """One layer of the waveform encoder, as a matmul with channels last."""
 
     def __init__(self, source: Any) -> None:
@@ -71,7 +73,8 @@ class _Convolution(nn.Module):
         self.norm = getattr(source, "layer_norm", None)
         self.activation = source.activation
         if isinstance(self.norm, nn.GroupNorm):
-            self.linear.bias = None  # type: ignore[assignment]  # The norm would subtract it again.
+            # The norm subtracts the mean, which would cancel the bias.
+            self.linear.bias = None  # type: ignore[assignment]
 
     def forward(self, hidden: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         frames, length = self.rule.of(hidden.shape[1]), self.rule.of(length)
@@ -87,8 +90,8 @@ class _Convolution(nn.Module):
         return self.activation(hidden), length
 
     def _normalized_over_time(self, patches: Tensor, length: Tensor, norm: nn.GroupNorm) -> Tensor:
-        # The layer is linear, so the norm can work on its small input and on its weights, and
-        # leave alone its output, the largest tensor of the network.
+        # The convolution's output is the network's largest tensor. Because the convolution is
+        # linear, the norm can be applied to its small input and to its weights instead.
         keep = valid_frames(length, patches.shape[1])[:, :, None].float()
         count = length[:, None, None].float()
         centred = (patches - (patches * keep).sum(1, keepdim=True) / count) * keep

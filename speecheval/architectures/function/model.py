@@ -1,56 +1,65 @@
 """Any function from waveforms to texts, such as another library's recognizer or a service."""
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from speecheval.io.cache import content_digest
-from speecheval.io.files import compute_digest
-from speecheval.loaders.user_code import source_digest
+from speecheval.architectures.model import SpeechModel
+
+if TYPE_CHECKING:
+    from speecheval.architectures.decoding import Decoding
+    from speecheval.architectures.recognizer import Recognizer
+    from speecheval.batching.padding import Padding
+    from speecheval.features.config import FeatureChoice
+    from speecheval.runtimes.base import Backend, Target
 
 Transcribe = Callable[[list[np.ndarray]], Iterable[str]]
 
 
 @dataclass(frozen=True)
-class FunctionModel:
-    """`create` gives the function. `digest` is None where nothing can stand for what it does."""
+class FunctionModel(SpeechModel):
+    """A model that is just a function. `create` returns the function, and may be slow."""
 
     path: str
     digest: str | None
     create: Callable[[], Transcribe]
 
-    sample_rate = 16000
-    padding_exact = False
-    revision = None
+    uses_runtime = False
+    why_no_network = "is a function"
 
-    def load(self, features: object) -> "FunctionModel":
-        """A function is its own source: there is nothing to describe."""
+    @property
+    def sample_rate(self) -> int:
+        return 16000
+
+    def load(self, features: FeatureChoice) -> Self:
+        """Return this model, which also serves as its own `ModelSource`."""
         return self
 
+    def open(
+        self,
+        backend: Backend | None,
+        target: Target,
+        decoding: Decoding,
+        *,
+        padding: Padding,
+        batch_size: int,
+    ) -> Recognizer:
+        from speecheval.architectures.function.recognizer import FunctionRecognizer
 
-def live_function(function: Transcribe) -> FunctionModel:
-    named = getattr(function, "func", function)
-    named = named if inspect.isroutine(named) else type(named)
-    return FunctionModel(named.__qualname__, None, lambda: function)
+        return FunctionRecognizer(self)
 
 
-def configured_function(
-    target: str, arguments: Mapping[str, Any], create: Callable[[], Transcribe]
-) -> FunctionModel:
-    """Name it by its code, its arguments, and the content of any that is a file or a folder."""
-    paths = [
-        Path(v).expanduser() for v in arguments.values() if isinstance(v, str) and "\0" not in v
-    ]
-    files = [
-        file
-        for path in paths
-        if path.name and len(str(path)) < 256
-        for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
-        if file.is_file()
-    ]
-    sources = [source_digest({"_target_": target}), content_digest(files)]
-    return FunctionModel(target, compute_digest([target, arguments, *sources]), create)
+def live_function(function: Any) -> Any:  # TRANSITION: loaders.sources.live_source.
+    from speecheval.loaders import sources
+
+    return sources.live_source(function)
+
+
+def configured_function(*given: Any) -> Any:  # TRANSITION: loaders.sources.configured_source.
+    from speecheval.loaders import sources
+
+    return sources._function_model(*given)

@@ -1,63 +1,48 @@
-"""Any other speech-to-text model of transformers, which its own processor and `generate` run."""
+"""A speech-to-text model of transformers that runs through its own processor and `generate`."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
-from speecheval.errors import RequestError
-from speecheval.io.cache import cached_value
-from speecheval.io.files import compute_digest
-from speecheval.loaders.hub import Checkpoint
+from speecheval.architectures.model import SpeechModel
+from speecheval.architectures.pretrained import Pretrained
 
-_AUTO_CLASSES = {
-    "AutoModelForSpeechSeq2Seq": "MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES",
-    "AutoModelForMultimodalLM": "MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES",
-}
+if TYPE_CHECKING:
+    from speecheval.architectures.decoding import Decoding
+    from speecheval.architectures.recognizer import Recognizer
+    from speecheval.batching.padding import Padding
+    from speecheval.runtimes.base import Backend, Target
 
 
-@dataclass(frozen=True)
-class GenerativeModel:
+@dataclass(frozen=True, kw_only=True)
+class GenerativeModel(SpeechModel):
+    """A generative checkpoint, with the name of the transformers class that loads it."""
+
     path: str
-    checkpoint: Checkpoint
+    digest: str
+    revision: str | None
+    checkpoint: Pretrained
     auto_class: str
-    sample_rate: int
-    language: str | None = None
-    prompt: str | None = None
+    processor_rate: int
+    language: str | None
+    prompt: str | None
 
-    padding_exact = False
-
-    @property
-    def digest(self) -> str:
-        return compute_digest([self.checkpoint.digest, self.language, self.prompt])
+    why_no_network = "runs only through generate"
 
     @property
-    def revision(self) -> str | None:
-        return self.checkpoint.revision
+    def sample_rate(self) -> int:
+        return self.processor_rate
 
+    def open(
+        self,
+        backend: Backend | None,
+        target: Target,
+        decoding: Decoding,
+        *,
+        padding: Padding,
+        batch_size: int,
+    ) -> Recognizer:
+        from speecheval.architectures.generative.recognizer import GenerativeRecognizer
 
-def generative_class(config: dict[str, Any]) -> str | None:
-    """Name the class that loads this checkpoint, if it is one that generates text."""
-    if any("CTC" in name for name in config.get("architectures") or ["CTC"]):
-        return None
-    from transformers.models.auto import modeling_auto
-
-    kind, own_code = config.get("model_type"), config.get("auto_map") or {}
-    fitting = (
-        name
-        for name, mapping in _AUTO_CLASSES.items()
-        if name in own_code or kind in getattr(modeling_auto, mapping)
-    )
-    return None if kind == "whisper" else next(fitting, None)
-
-
-def sample_rate(checkpoint: Checkpoint) -> int:
-    def read() -> int:
-        checkpoint.require_parts()
-        processor = checkpoint.load("AutoProcessor")
-        parts = (
-            getattr(processor, name, None) for name in ("feature_extractor", "audio_processor")
-        )
-        if not (rate := next(filter(None, (getattr(p, "sampling_rate", 0) for p in parts)), 0)):
-            raise RequestError(f"The processor of {checkpoint.name} takes no audio.")
-        return int(rate)
-
-    return int(cached_value("modules", [checkpoint.digest, "sample rate"], read))
+        return GenerativeRecognizer(self, backend, target)

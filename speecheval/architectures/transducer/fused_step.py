@@ -1,51 +1,5 @@
-"""A predictor and a joint as the one graph that onnx-asr reads."""
+"""TRANSITION: loaders.onnx.fused_step.add_fused_step."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from speecheval.loaders.onnx.fused_step import has_nemos_names, write_fused
 
-import onnx
-import torch
-from onnx import compose, helper
-
-from speecheval.architectures.transducer.steps import FUSED, JOINT, PREDICTOR
-from speecheval.errors import SpeechevalError
-from speecheval.export.graph import Graph, read_graph
-from speecheval.export.verify import TOLERANCE
-from speecheval.loaders.onnx.transducer import take_steps
-
-_INPUTS = ("encoder_outputs", "targets", "input_states_1", "input_states_2")
-_OUTPUTS = ("outputs", "output_states_1", "output_states_2")
-_PREDICTION = "decoder_outputs"
-_CHECKED_TOKENS = (1, 0, 1)
-
-
-def has_nemos_names(graphs: Mapping[str, Graph]) -> bool:
-    names = {spec.name for each in graphs.values() for spec in (*each.inputs, *each.outputs)}
-    return graphs.keys() == {PREDICTOR, JOINT} and names == {*_INPUTS, *_OUTPUTS, _PREDICTION}
-
-
-def write_fused(graphs: Mapping[str, Graph], path: Path) -> None:
-    """Write the graph, and hold a few of its steps against those of its two parts."""
-    predictor, joint = (
-        compose.add_prefix(
-            onnx.load(graphs[name].path), f"{name}/", rename_inputs=False, rename_outputs=False
-        )
-        for name in (PREDICTOR, JOINT)
-    )
-    graph = compose.merge_graphs(predictor.graph, joint.graph, [(_PREDICTION, _PREDICTION)])
-    values = {value.name: value for value in (*graph.input, *graph.output)}
-    inputs = [values[name] for name in _INPUTS]
-    inputs.insert(
-        2, helper.make_tensor_value_info("target_length", onnx.TensorProto.INT32, ["batch"])
-    )
-    outputs = [values[name] for name in _OUTPUTS]
-    ordered = helper.make_graph(graph.node, FUSED, inputs, outputs, graph.initializer)
-    model = helper.make_model(
-        ordered, opset_imports=joint.opset_import, ir_version=joint.ir_version
-    )
-    onnx.save(model, path)
-    found, wanted = (
-        torch.cat(take_steps(each, _CHECKED_TOKENS)) for each in ({FUSED: read_graph(path)}, graphs)
-    )
-    if not (found - wanted).abs().max() <= TOLERANCE * max(1.0, float(wanted.abs().max())):
-        raise SpeechevalError(f"{path.name} does not compute what the predictor and the joint do.")
+__all__ = ["has_nemos_names", "write_fused"]

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 
 class Predictor(nn.Module):
-    """Takes `[batch, 1]` tokens and two `[layers, batch, width]` states.
+    """One step of a predictor, on `[batch, 1]` tokens and two `[layers, batch, width]` states.
 
-    Unless `stock`, the LSTM is written out as one matmul for each layer. Those have int8 and half
-    forms, and TensorRT-RTX builds them.
+    Unless `stock` is set, each LSTM layer is computed as one matmul. Unlike an LSTM operator, a
+    matmul can run in int8 or half precision, and TensorRT-RTX can build it.
     """
 
     def __init__(
@@ -17,7 +17,9 @@ class Predictor(nn.Module):
         super().__init__()
         self.embedding, self.projection = embedding, projection
         self.lstm = lstm if stock else None
-        self.cells = nn.ModuleList(_Cell(lstm, n) for n in range(0 if stock else lstm.num_layers))
+        self.cells = nn.ModuleList()
+        if not stock:
+            self.cells.extend(_LstmCell(lstm, layer) for layer in range(lstm.num_layers))
 
     def forward(self, targets: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
         value = self.embedding(targets)
@@ -27,15 +29,15 @@ class Predictor(nn.Module):
                 value, memory = layer(value, hidden[number][:, None], cell[number][:, None])
                 states.append((value[:, 0], memory[:, 0]))
             hidden, cell = map(torch.stack, zip(*states, strict=True))
+        elif self.lstm.batch_first:
+            value, (hidden, cell) = self.lstm(value, (hidden, cell))
         else:
-            value, (hidden, cell) = self.lstm(
-                value if self.lstm.batch_first else value.transpose(0, 1), (hidden, cell)
-            )
-            value = value if self.lstm.batch_first else value.transpose(0, 1)
+            value, (hidden, cell) = self.lstm(value.transpose(0, 1), (hidden, cell))
+            value = value.transpose(0, 1)
         return self.projection(value).float().transpose(1, 2), hidden.float(), cell.float()
 
 
-class _Cell(nn.Module):
+class _LstmCell(nn.Module):
     def __init__(self, lstm: nn.LSTM, layer: int) -> None:
         super().__init__()
 
@@ -47,9 +49,10 @@ class _Cell(nn.Module):
         self.projection = _linear(weight("weight_hr")) if lstm.proj_size else nn.Identity()
 
     def forward(self, value: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        enter, keep, new, leave = self.gates(torch.cat([value, hidden], 2)).float().chunk(4, 2)
-        cell = keep.sigmoid() * cell + enter.sigmoid() * new.tanh()
-        return self.projection(leave.sigmoid() * cell.tanh()).float(), cell
+        gates = self.gates(torch.cat([value, hidden], 2)).float()
+        input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 2)
+        cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+        return self.projection(output_gate.sigmoid() * cell.tanh()).float(), cell
 
 
 def _linear(weight: Tensor) -> nn.Linear:
@@ -59,7 +62,7 @@ def _linear(weight: Tensor) -> nn.Linear:
 
 
 class Joint(nn.Module):
-    """Takes a frame and a prediction, both projected, as `[batch, width, 1]`."""
+    """A joint whose frame and prediction are already projected, each to `[batch, width, 1]`."""
 
     def __init__(self, *layers: nn.Module) -> None:
         super().__init__()

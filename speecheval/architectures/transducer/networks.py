@@ -1,4 +1,4 @@
-"""The tensors of a transducer that we export, named as NeMo, and so onnx-asr, names them."""
+"""Describe a PyTorch transducer as three networks, with the tensor names that NeMo uses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,13 +14,13 @@ from speecheval.export.network import Implementation, TorchNetwork
 from speecheval.io.files import compute_digest
 from speecheval.tensors import TensorSpec
 
-# One to trace, and two to check.
+# The export traces the first batch size, and is then checked on the others.
 _EXAMPLE_BATCH_SIZES = (2, 1, 3)
 
 
 @dataclass(frozen=True)
-class Sizes:
-    """The joint's width, and the predictor's layers with the widths of their two states."""
+class TransducerSizes:
+    """The joint's width, the predictor's number of LSTM layers, and the widths of its states."""
 
     joint: int
     layers: int
@@ -31,22 +31,31 @@ class Sizes:
 def transducer_networks(
     digest: str,
     spec: ModelSpec,
-    sizes: Sizes,
+    sizes: TransducerSizes,
+    *,
     load: Callable[[str], nn.Module],
     implementation: Implementation,
 ) -> dict[str, TorchNetwork]:
-    """`load` gives a network's module by its name. The encoder's includes its projection."""
+    """Describe the encoder, the predictor and the joint.
+
+    `load` takes a network's name and returns its module. The encoder's module must end with the
+    projection to the joint's width.
+    """
     assert spec.search
     tokens = len(spec.vocabulary.tokens)
 
     def floats(name: str, *shape: int | str) -> TensorSpec:
         return TensorSpec(name, "float32", shape)
 
-    def states(side: str) -> list[TensorSpec]:
-        widths = enumerate((sizes.hidden, sizes.cell), 1)
-        return [floats(f"{side}_states_{n}", sizes.layers, "batch", width) for n, width in widths]
+    def states(side: str) -> tuple[TensorSpec, TensorSpec]:
+        return (
+            floats(f"{side}_states_1", sizes.layers, "batch", sizes.hidden),
+            floats(f"{side}_states_2", sizes.layers, "batch", sizes.cell),
+        )
 
-    def step(name: str, inputs: list[TensorSpec], outputs: list[TensorSpec]) -> TorchNetwork:
+    def step(
+        name: str, inputs: tuple[TensorSpec, ...], outputs: tuple[TensorSpec, ...]
+    ) -> TorchNetwork:
         def examples() -> list[tuple[Tensor, ...]]:
             random = torch.Generator().manual_seed(0)
             return [
@@ -54,11 +63,10 @@ def transducer_networks(
                 for size in _EXAMPLE_BATCH_SIZES
             ]
 
-        return TorchNetwork(digest, (*inputs,), (*outputs,), partial(load, name), examples)
+        return TorchNetwork(digest, inputs, outputs, load=partial(load, name), examples=examples)
 
-    frame, prediction = (
-        floats(f"{n}_outputs", "batch", sizes.joint, 1) for n in ("encoder", "decoder")
-    )
+    frame = floats("encoder_outputs", "batch", sizes.joint, 1)
+    prediction = floats("decoder_outputs", "batch", sizes.joint, 1)
     encoded = (
         floats("outputs", "batch", sizes.joint, "output_frames"),
         TensorSpec("encoded_lengths", "int64", ("batch",)),
@@ -68,16 +76,16 @@ def transducer_networks(
     encoder = ctc_network(digest, spec.front_end, tokens, partial(load, ENCODER))
     networks = {
         ENCODER: replace(encoder, outputs=encoded),
-        PREDICTOR: step(PREDICTOR, [targets, *states("input")], [prediction, *states("output")]),
-        JOINT: step(JOINT, [frame, prediction], [logits]),
+        PREDICTOR: step(PREDICTOR, (targets, *states("input")), (prediction, *states("output"))),
+        JOINT: step(JOINT, (frame, prediction), (logits,)),
     }
     return {
         name: replace(
-            each,
+            network,
             digest=compute_digest([digest, name, implementation]),
             implementation=implementation,
         )
-        for name, each in networks.items()
+        for name, network in networks.items()
     }
 
 

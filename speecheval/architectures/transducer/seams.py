@@ -1,8 +1,9 @@
 """Join a transducer's hypotheses of overlapping chunks, with no word lost or doubled.
 
-Words that the two chunks place at the same time are rivals, and the chunk with more audio around
-them wins. A transducer can also skip seconds of speech, so a word with no rival is kept, unless it
-lies at the very edge of its chunk, where words are cut in two and endings are made up.
+Where both chunks have words at the same time, the words come from the chunk that has more audio
+on both sides of them. A transducer can also skip seconds of speech, so a word that only one chunk
+has is kept. The exception is a word near the edge of its chunk, where the audio may start or stop
+in mid-word and the model tends to invent an ending.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,11 +12,11 @@ from typing import NamedTuple
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.architectures.vocabulary import UNSPACED, Vocabulary
 
-# With other audio around it, a transducer may give a token this much earlier or later.
+# Two chunks may place the same token this far apart.
 _DRIFT_S = 0.25
-# The same word, with nothing between, is taken for one at this many times that distance.
-_SAME_WORD_REACH = 3
-# The share of the overlap, at each end, that is a chunk's edge.
+# Equal words with nothing between them count as one word up to this many drifts apart.
+_SAME_WORD_DRIFTS = 3
+# The fraction of the overlap, at each end, that counts as the edge of a chunk.
 _EDGE = 0.25
 
 
@@ -27,102 +28,114 @@ class _Token(NamedTuple):
 
 
 _Word = list[_Token]
+# The words that the left and the right chunk have for the same stretch of time.
+_Stretch = tuple[list[_Word], list[_Word]]
 
 
 def join_at_seams(
     parts: Sequence[Hypothesis], starts: Sequence[int], vocabulary: Vocabulary, frame_s: float
 ) -> Hypothesis:
-    """Join chunks that begin at the frames `starts`, which count from the first's start."""
+    """Join the hypotheses of chunks that begin at the frames `starts`."""
     words: list[_Word] = []
     end, drift = 0, _DRIFT_S / frame_s
     for part, start in zip(parts, starts, strict=True):
-        own, first = _words(part, start, vocabulary), len(words)
-        while first and words[first - 1][-1].frame >= start - drift:
-            first -= 1
-        # Chunks that meet at a pause share no speech, though their frames may overlap by one.
+        new_words = _words(part, start, vocabulary)
+        first_shared = len(words)
+        while first_shared and words[first_shared - 1][-1].frame >= start - drift:
+            first_shared -= 1
+        # Chunks that meet at a pause share no speech, though they may share one frame.
         if end > start + 1:
-            words[first:] = _merge(words[first:], own, start, end, drift)
+            words[first_shared:] = _merge(words[first_shared:], new_words, (start, end), drift)
         else:
-            words += own
+            words += new_words
         end = start + part.length
     kept = [token for word in words for token in word]
-    tokens, frames = [each.id for each in kept], [each.frame for each in kept]
-    durations, scores = [each.duration for each in kept], [each.score for each in kept]
-    return Hypothesis(vocabulary.detokenize(tokens), tokens, frames, durations, scores, end)
+    ids = [token.id for token in kept]
+    return Hypothesis(
+        text=vocabulary.detokenize(ids),
+        tokens=ids,
+        frames=[token.frame for token in kept],
+        durations=[token.duration for token in kept],
+        scores=[token.score for token in kept],
+        length=end,
+    )
 
 
 def _words(part: Hypothesis, start: int, vocabulary: Vocabulary) -> list[_Word]:
-    """In a script with no spaces, each token is a word. A character's bytes stay together."""
-    words, frames = list[_Word](), (start + frame for frame in part.frames)
-    is_spaced = any(" " in vocabulary.piece(token) for token in part.tokens)
+    """Group tokens into words. In a script without spaces, each whole character is a word."""
+    words: list[_Word] = []
+    frames = (start + frame for frame in part.frames)
+    has_spaces = any(" " in vocabulary.piece(token) for token in part.tokens)
     for token in map(_Token, part.tokens, frames, part.durations, part.scores):
-        so_far = vocabulary.detokenize(each.id for each in words[-1]) if words else ""
+        so_far = vocabulary.detokenize(_ids(words[-1])) if words else ""
         piece = vocabulary.piece(token.id)
-        is_apart = UNSPACED.match(so_far[-1:]) or (so_far and UNSPACED.match(piece))
-        is_whole = not so_far.endswith("\ufffd")
-        if not words or piece.startswith(" ") or is_apart or (is_whole and not is_spaced):
+        is_beside_unspaced = UNSPACED.match(so_far[-1:]) or (so_far and UNSPACED.match(piece))
+        is_mid_character = so_far.endswith("\ufffd")
+        begins_word = piece.startswith(" ") or not (has_spaces or is_mid_character)
+        if not words or begins_word or is_beside_unspaced:
             words.append([])
         words[-1].append(token)
     return words
 
 
 def _merge(
-    left: list[_Word], right: list[_Word], start: int, end: int, drift: float
+    left: list[_Word], right: list[_Word], overlap: tuple[int, int], drift: float
 ) -> list[_Word]:
-    merged, middle, edge = [], (start + end) / 2, (end - start) * _EDGE
-    for old, new in _rivals(left, right, drift):
-        if old and new:
-            merged += old if old[0][0].frame + new[-1][-1].frame <= 2 * middle else new
+    start, end = overlap
+    edge = (end - start) * _EDGE
+    merged = []
+    for from_left, from_right in _stretches(left, right, drift):
+        if from_left and from_right:
+            centre = (from_left[0][0].frame + from_right[-1][-1].frame) / 2
+            merged += from_left if centre <= (start + end) / 2 else from_right
         else:
-            merged += [word for word in old if word[0].frame < end - edge]
-            merged += [word for word in new if word[0].frame >= start + edge]
+            merged += [word for word in from_left if word[0].frame < end - edge]
+            merged += [word for word in from_right if word[0].frame >= start + edge]
     return merged
 
 
-def _rivals(
-    left: list[_Word], right: list[_Word], drift: float
-) -> Iterator[tuple[list[_Word], list[_Word]]]:
-    """Yield, in order, what each chunk has for one stretch of time.
+def _stretches(left: list[_Word], right: list[_Word], drift: float) -> Iterator[_Stretch]:
+    """Divide the overlap into stretches of time, and yield them in order.
 
-    A word that both have is a stretch of its own. Each must be the other's nearest of its kind, or
-    a repeated word could be paired with its twin.
+    A word that both chunks have is a stretch of its own. Two words are paired only if each is the
+    nearest match of the other. Otherwise, in "no no", the first word could pair with the second.
     """
 
-    def nearest(word: _Word, among: list[_Word]) -> int | None:
-        apart = {
-            i: abs(each[0].frame - word[0].frame)
-            for i, each in enumerate(among)
-            if each[0].id == word[0].id
+    def nearest_match(word: _Word, among: list[_Word]) -> int | None:
+        distances = {
+            i: abs(other[0].frame - word[0].frame)
+            for i, other in enumerate(among)
+            if other[0].id == word[0].id
         }
-        return min((i for i in apart if apart[i] <= drift), key=apart.__getitem__, default=None)
+        near = [i for i, distance in distances.items() if distance <= drift]
+        return min(near, key=distances.__getitem__, default=None)
 
-    old = new = 0
+    next_left = next_right = 0
     for i, word in enumerate(left):
-        j = nearest(word, right)
-        if j is not None and j >= new and nearest(right[j], left) == i:
-            yield from _by_time(left[old:i], right[new:j], drift)
+        j = nearest_match(word, right)
+        if j is not None and j >= next_right and nearest_match(right[j], left) == i:
+            yield from _by_time(left[next_left:i], right[next_right:j], drift)
             yield [word], [right[j]]
-            old, new = i + 1, j + 1
-    yield from _by_time(left[old:], right[new:], drift)
+            next_left, next_right = i + 1, j + 1
+    yield from _by_time(left[next_left:], right[next_right:], drift)
 
 
-def _by_time(
-    left: list[_Word], right: list[_Word], drift: float
-) -> Iterator[tuple[list[_Word], list[_Word]]]:
-    """A word joins a stretch if it begins by the end of the other chunk's words there."""
-    sides: tuple[list[_Word], list[_Word]] = [], []
-    for _, side, word in sorted(
-        ((word[0].frame, side, word) for side, words in enumerate((left, right)) for word in words),
-        key=lambda each: each[:2],
-    ):
-        others = sides[1 - side]
-        is_same = others and not sides[side] and _ids(others[-1]) == _ids(word)
-        reach = drift * (_SAME_WORD_REACH if is_same else 1)
+def _by_time(left: list[_Word], right: list[_Word], drift: float) -> Iterator[_Stretch]:
+    """Group unpaired words by time.
+
+    A word joins the current stretch if it begins before the other chunk's words in it have ended.
+    """
+    words = [(0, word) for word in left] + [(1, word) for word in right]
+    stretch: _Stretch = [], []
+    for side, word in sorted(words, key=lambda entry: entry[1][0].frame):
+        others = stretch[1 - side]
+        is_same_word = others and not stretch[side] and _ids(others[-1]) == _ids(word)
+        reach = drift * _SAME_WORD_DRIFTS if is_same_word else drift
         if not (others and word[0].frame <= others[-1][-1].frame + reach):
-            yield sides
-            sides = [], []
-        sides[side].append(word)
-    yield sides
+            yield stretch
+            stretch = [], []
+        stretch[side].append(word)
+    yield stretch
 
 
 def _ids(word: _Word) -> list[int]:

@@ -1,39 +1,30 @@
-"""A transducer's predictor and joint: which tensor is which, and their state during a search.
+"""A transducer's predictor and joint: the role of each tensor, and their state during a search.
 
-Tensors are told apart by type and order, as every exporter names them otherwise. The predictor
-takes tokens, perhaps their length, and any states; it gives a prediction and the new states. The
-joint takes a frame and the prediction. NeMo exports both as one network, which takes a frame in
-the place of giving a prediction.
+Every exporter names the tensors differently, so they are identified by dtype and order. The
+predictor takes tokens, perhaps their length, and any states; it returns a prediction and the new
+states. The joint takes an encoder frame and the prediction. NeMo exports both as one fused
+network, which takes the frame first and returns logits instead of the prediction.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from speecheval.architectures.steps import CallableNetwork, HasTensors
+from speecheval.architectures.transducer.rules import SearchRules
+from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.errors import RequestError
 from speecheval.tensors import Profile, Shape, ShapeRange, TensorSpec
 
 PREDICTOR, JOINT, FUSED = "predictor", "joint", "decoder_joint"
-
-
-class Tensors(Protocol):
-    @property
-    def inputs(self) -> Sequence[TensorSpec]: ...
-
-    @property
-    def outputs(self) -> Sequence[TensorSpec]: ...
-
-
-class Loaded(Tensors, Protocol):
-    def __call__(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]: ...
+Step = Callable[[], None]
 
 
 @dataclass(frozen=True)
 class StepLayout:
-    """`prediction` is the joint's input, and None where one network does both steps."""
+    """The tensors of a predictor and a joint, by role. A fused network has no `prediction`."""
 
     tokens: TensorSpec
     lengths: tuple[TensorSpec, ...]
@@ -43,37 +34,50 @@ class StepLayout:
     logits: TensorSpec
 
     @classmethod
-    def of(cls, networks: Mapping[str, Tensors]) -> "StepLayout":
-        fused = FUSED in networks
-        predictor, joint = (networks[FUSED if fused else name] for name in (PREDICTOR, JOINT))
-        tokens = [s for s in predictor.inputs if not s.is_float and len(s.shape) == 2]
-        lengths = [s for s in predictor.inputs if not s.is_float and len(s.shape) == 1]
-        states = _floats(predictor.inputs)[fused:]
-        operands = _floats(joint.inputs)[:1] if fused else list(joint.inputs)
-        if not (
+    def of(cls, networks: Mapping[str, HasTensors]) -> "StepLayout":
+        is_fused = FUSED in networks
+        if is_fused:
+            predictor = joint = networks[FUSED]
+            float_inputs = _floats(predictor.inputs)
+            operands, states = float_inputs[:1], float_inputs[1:]
+        else:
+            predictor, joint = networks[PREDICTOR], networks[JOINT]
+            operands, states = list(joint.inputs), _floats(predictor.inputs)
+        integers = [spec for spec in predictor.inputs if not spec.is_float]
+        tokens = [spec for spec in integers if len(spec.shape) == 2]
+        lengths = [spec for spec in integers if len(spec.shape) == 1]
+        predictor_fits = (
             len(tokens) == 1
-            and len(predictor.inputs) == 1 + len(lengths) + len(states) + fused
+            and len(integers) == 1 + len(lengths)
             and len(_floats(predictor.outputs)) == 1 + len(states)
-            and all(
-                len(s.shape) == 3 and type(s.shape[0]) is type(s.shape[2]) is int for s in states
-            )
+            and all(map(_is_state, states))
+            # A predictor with no state takes a fixed number of the latest tokens.
             and (states or isinstance(tokens[0].shape[1], int))
-            and len(_floats(operands)) == len(operands) == 2 - fused
-            and all(len(s.shape) in (2, 3) and isinstance(s.shape[1], int) for s in operands)
+        )
+        joint_fits = (
+            len(operands) == (1 if is_fused else 2)
+            and all(map(_is_operand, operands))
             and _floats(joint.outputs)
-        ):
-            inputs = {spec: None for each in (predictor, joint) for spec in each.inputs}
+        )
+        if not (predictor_fits and joint_fits):
+            inputs = dict.fromkeys([*predictor.inputs, *joint.inputs])
             raise RequestError(
                 "This is no transducer as NeMo, sherpa-onnx or icefall export it: its predictor "
                 f"and joint take {', '.join(map(str, inputs))}."
             )
-        prediction, logits = None if fused else operands[1], _floats(joint.outputs)[0]
-        return cls(tokens[0], tuple(lengths), tuple(states), operands[0], prediction, logits)
+        return cls(
+            tokens=tokens[0],
+            lengths=tuple(lengths),
+            states=tuple(states),
+            frame=operands[0],
+            prediction=None if is_fused else operands[1],
+            logits=_floats(joint.outputs)[0],
+        )
 
     @property
     def fixed_batch_size(self) -> int | None:
         specs = (self.tokens, self.frame, *self.states)
-        sizes = (spec.shape[spec in self.states] for spec in specs)
+        sizes = (spec.shape[self._batch_axis(spec)] for spec in specs)
         return next((size for size in sizes if isinstance(size, int)), None)
 
     @property
@@ -82,38 +86,59 @@ class StepLayout:
 
     @property
     def frames_last(self) -> bool:
-        """Tell whether the encoder gives `[batch, width, frames]`, as NeMo's does."""
+        """Whether the encoder's output is `[batch, width, frames]`, as NeMo's is."""
         return len(self.frame.shape) == 3
 
     def shape(self, spec: TensorSpec, batch_size: int) -> Shape:
-        """A state is `[layers, batch, width]`. Any other free size is time, and so is 1."""
+        """Return an input's shape for one step. Any dynamic axis but the batch is time, so is 1."""
         sizes = [size if isinstance(size, int) else 1 for size in spec.shape]
-        sizes[spec.name in [each.name for each in self.states]] = batch_size
+        sizes[self._batch_axis(spec)] = batch_size
         return tuple(sizes)
 
-    def profile(self, network: Tensors, batch_size: int) -> Profile:
-        low, high = self.fixed_batch_size or 1, self.fixed_batch_size or batch_size
+    def profile(self, network: HasTensors, batch_size: int) -> Profile:
+        smallest, largest = self.fixed_batch_size or 1, self.fixed_batch_size or batch_size
         return {
-            spec.name: ShapeRange(*(self.shape(spec, size) for size in (low, high, high)))
+            spec.name: ShapeRange(
+                self.shape(spec, smallest), self.shape(spec, largest), self.shape(spec, largest)
+            )
             for spec in network.inputs
         }
+
+    def _batch_axis(self, spec: TensorSpec) -> int:
+        return 1 if any(spec.name == state.name for state in self.states) else 0
 
 
 def _floats(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
     return [spec for spec in specs if spec.is_float]
 
 
+def _is_state(spec: TensorSpec) -> bool:
+    """A state is `[layers, batch, width]`, and only its batch size may be dynamic."""
+    return len(spec.shape) == 3 and all(isinstance(spec.shape[axis], int) for axis in (0, 2))
+
+
+def _is_operand(spec: TensorSpec) -> bool:
+    """A frame or a prediction is `[batch, width]` or `[batch, width, time]`, of a fixed width."""
+    return spec.is_float and len(spec.shape) in (2, 3) and isinstance(spec.shape[1], int)
+
+
 class NetworkSteps:
-    """The search's `Steps`. A runtime may overwrite its outputs, so each is copied to stay."""
+    """`TransducerSteps` over loaded networks.
+
+    A runtime may overwrite its outputs at its next call, so they are copied into `inputs`.
+    """
 
     def __init__(
-        self, networks: Mapping[str, Loaded], blank: int, batch_size: int, place: torch.device
+        self,
+        networks: Mapping[str, CallableNetwork],
+        blank: int,
+        batch_size: int,
+        place: torch.device,
     ) -> None:
         self.batch_size, self._blank = batch_size, blank
         self._layout = layout = StepLayout.of(networks)
-        self._predictor, self._joint = (
-            networks.get(FUSED) or networks[n] for n in (PREDICTOR, JOINT)
-        )
+        self._predictor = networks.get(FUSED) or networks[PREDICTOR]
+        self._joint = networks.get(FUSED) or networks[JOINT]
         self._results = [spec.name for spec in _floats(self._predictor.outputs)]
         self.inputs = {
             spec.name: torch.ones(
@@ -123,12 +148,13 @@ class NetworkSteps:
         }
         self._tokens = self.inputs[layout.tokens.name]
         self._states = [self.inputs[spec.name] for spec in layout.states]
-        self._next_states = [] if layout.prediction else [each.clone() for each in self._states]
+        # A fused network returns new states at every call. They wait here until a token is emitted.
+        self._next_states = [] if layout.prediction else [state.clone() for state in self._states]
 
     def reset(self) -> None:
         for state in (*self._states, *self._next_states):
             state.zero_()
-        # A stateless predictor sees the last few tokens, and takes -1 for none.
+        # A stateless predictor sees the last few tokens, and reads -1 as "no token".
         self._tokens.fill_(-1)
         self.advance(torch.full_like(self._tokens[:, 0], self._blank))
 
@@ -142,10 +168,33 @@ class NetworkSteps:
 
     def advance(self, tokens: Tensor) -> None:
         self._tokens.copy_(torch.cat([self._tokens[:, 1:], tokens[:, None]], 1))
-        kept, new = self._states, self._next_states
         if prediction := self._layout.prediction:
             outputs = self._predictor(self.inputs)
-            kept = [self.inputs[prediction.name], *kept]
-            new = [outputs[name] for name in self._results]
-        for tensor, value in zip(kept, new, strict=True):
-            tensor.copy_(value)
+            destinations = [self.inputs[prediction.name], *self._states]
+            values = [outputs[name] for name in self._results]
+        else:
+            destinations, values = self._states, self._next_states
+        for destination, value in zip(destinations, values, strict=True):
+            destination.copy_(value)
+
+
+@dataclass(frozen=True)
+class StepNetworks:
+    """A loaded predictor and joint, with all else that a transducer's search needs.
+
+    If `fixed_batch_size` is set, the networks must be called with exactly that many rows.
+    `capture` turns a step into a CUDA graph, and is None unless the user asked for CUDA graphs.
+    """
+
+    runtimes: Mapping[str, CallableNetwork]
+    rules: SearchRules
+    vocabulary: Vocabulary
+    place: torch.device
+    fixed_batch_size: int | None
+    capture: Callable[[Step], Step] | None
+
+    def batch_size_for(self, utterances: int) -> int:
+        return self.fixed_batch_size or utterances
+
+    def steps(self, batch_size: int) -> NetworkSteps:
+        return NetworkSteps(self.runtimes, self.vocabulary.blank, batch_size, self.place)

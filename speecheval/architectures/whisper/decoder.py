@@ -1,30 +1,29 @@
-"""What Whisper's decoder is told, and who runs it."""
+"""The settings of Whisper's decoder, and the choice of what runs it."""
 
 import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from speecheval.architectures.pretrained import Pretrained
 from speecheval.architectures.whisper.rules import WhisperRules, unsupported_settings
 from speecheval.errors import RequestError, UnsupportedError
-from speecheval.loaders.hub import Checkpoint
 
-# What `export` calls a Whisper folder with the encoder's graph alone, and one with every graph.
+# The `model_type` of an exported folder that has only the encoder's graph, or all the graphs.
 ENCODER_TYPE, WHOLE_TYPE = "whisper-encoder", "whisper-graphs"
-# Where in it the checkpoint goes, or its settings.
+# The subfolder of an export that holds the checkpoint's own files.
 DECODER_FOLDER = "decoder"
 
 
 @dataclass(frozen=True)
 class WhisperDecoder:
-    """Whisper's decoder. With `rules` it runs under the runtime, and without, in transformers.
+    """Whisper's decoder. It runs under the runtime if it has `rules`, and else in transformers.
 
-    `unsupported` names the checkpoint's settings that keep it from running under the runtime,
-    although that was asked for.
+    `unsupported` is set if the user asked for the runtime, but the checkpoint has settings that
+    only transformers can apply. It lists those settings.
     """
 
-    checkpoint: Checkpoint
+    checkpoint: Pretrained
     language: str | None
     task: str | None
     rules: WhisperRules | None = None
@@ -34,11 +33,8 @@ class WhisperDecoder:
     def prompt(self) -> dict[str, str | None]:
         return {"language": self.language, "task": self.task}
 
-    def tokenizer(self) -> Any:
-        return self.checkpoint.load("AutoTokenizer")
-
     def refuse_fallback(self) -> None:
-        """Refuse to leave the decoder in PyTorch, unless the user chose that."""
+        """Raise if the decoder would run in PyTorch although the user did not ask for that."""
         if self.unsupported:
             raise UnsupportedError(
                 f"This checkpoint's generation config sets {self.unsupported}, which only "
@@ -46,8 +42,11 @@ class WhisperDecoder:
                 "in PyTorch and fp32, with only the encoder under this runtime."
             )
 
-    def save(self, folder: Path) -> dict[str, Any]:
-        """Copy what the exported graphs lack beside them, and return entries for config.json."""
+    def save(self, folder: Path) -> dict[str, str | None]:
+        """Copy the checkpoint into an exported folder, and return entries for its config.json.
+
+        The weights are copied only if the decoder has no graphs of its own.
+        """
         (folder / DECODER_FOLDER).mkdir()
         for file in self.checkpoint.files:
             if not (self.rules and file.suffix in (".safetensors", ".bin")):
@@ -56,15 +55,15 @@ class WhisperDecoder:
 
 
 def runtime_decoder(
-    checkpoint: Checkpoint, language: str | None, task: str | None
+    checkpoint: Pretrained, language: str | None, task: str | None
 ) -> WhisperDecoder:
-    """Return the decoder that runs under the runtime, or transformers' if the settings need it."""
+    """Return a decoder that runs under the runtime, unless the checkpoint needs transformers'."""
     file = checkpoint.folder / "generation_config.json"
     try:
         generation = json.loads(file.read_bytes()) if file.is_file() else checkpoint.config
         if unsupported := unsupported_settings(generation):
             return WhisperDecoder(checkpoint, language, task, unsupported=", ".join(unsupported))
-        rules = WhisperRules.of(checkpoint.config, generation, language, task)
+        rules = WhisperRules.of(checkpoint.config, generation, language=language, task=task)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise RequestError(f"{file} is damaged, or lacks a setting: {error}.") from error
     return WhisperDecoder(checkpoint, language, task, rules=rules)

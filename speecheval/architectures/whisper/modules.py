@@ -1,4 +1,4 @@
-"""Whisper over transformers' weights, as three networks whose shapes never change."""
+"""Whisper as three modules over transformers' weights. Only their batch size can vary."""
 
 from typing import Any
 
@@ -18,12 +18,14 @@ class Encoder(nn.Module):
 
 
 class CrossAttention(nn.Module):
-    """Each layer's keys and values of the audio, as `[batch, heads, frames, head size]`."""
+    """Computes each layer's keys and values for the audio, as `[batch, heads, frames, size]`."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        own = [layer.encoder_attn for layer in model.model.decoder.layers]
-        self.projections = nn.ModuleList(p for each in own for p in (each.k_proj, each.v_proj))
+        attentions = [layer.encoder_attn for layer in model.model.decoder.layers]
+        self.projections = nn.ModuleList(
+            p for each in attentions for p in (each.k_proj, each.v_proj)
+        )
         self.heads: int = model.config.decoder_attention_heads
 
     def forward(self, hidden: Tensor) -> tuple[Tensor, ...]:
@@ -31,28 +33,29 @@ class CrossAttention(nn.Module):
 
 
 class DecoderStep(nn.Module):
-    """One token for each row. It reads the cache, and returns only what is to be written to it."""
+    """Decodes one token for each row. It returns the logits and that token's keys and values."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         decoder = model.model.decoder
         self.tokens, self.positions = decoder.embed_tokens.weight, decoder.embed_positions.weight
         self.layers, self.norm = nn.ModuleList(map(_Layer, decoder.layers)), decoder.layer_norm
-        # Tied to the embedding, it would be transposed at every step, and could not be quantised.
+        # The head gets its own copy of the embedding's weights. If they were shared, they would be
+        # transposed at every step and could not be quantised.
         self.head = nn.Linear(1, 1, bias=False)
         self.head.weight = nn.Parameter(model.proj_out.weight.detach().clone())
         self.head.out_features, self.head.in_features = self.head.weight.shape
 
     def forward(self, tokens: Tensor, position: Tensor, *caches: Tensor) -> tuple[Tensor, ...]:
-        """`caches` has each layer's own keys and values, and then its two of the audio."""
-        hidden = (self.tokens.index_select(0, tokens) + self.positions.index_select(0, position))[
-            :, None
-        ]
+        """For each layer, `caches` has the keys and values of the tokens, then of the audio."""
+        embedded = self.tokens.index_select(0, tokens) + self.positions.index_select(0, position)
+        hidden = embedded[:, None]
         written = torch.arange(caches[0].shape[2], device=tokens.device) < position[:, None]
-        bias, new = attention_bias(written), list[Tensor]()
+        bias = attention_bias(written)
+        new: list[Tensor] = []
         for index, layer in enumerate(self.layers):
-            hidden, *own = layer(hidden, bias, *caches[4 * index : 4 * index + 4])
-            new += own
+            hidden, *key_and_value = layer(hidden, bias, *caches[4 * index : 4 * index + 4])
+            new += key_and_value
         return self.head(self.norm(hidden)).float(), *new
 
 
@@ -60,12 +63,8 @@ class _Layer(nn.Module):
     def __init__(self, source: Any) -> None:
         super().__init__()
         own, cross = source.self_attn, source.encoder_attn
-        self.query, self.key, self.value, self.out = (
-            own.q_proj,
-            own.k_proj,
-            own.v_proj,
-            own.out_proj,
-        )
+        self.query, self.key, self.value = own.q_proj, own.k_proj, own.v_proj
+        self.out = own.out_proj
         self.cross_query, self.cross_out = cross.q_proj, cross.out_proj
         self.norm, self.cross_norm = source.self_attn_layer_norm, source.encoder_attn_layer_norm
         self.feed_forward = nn.Sequential(
@@ -88,10 +87,9 @@ class _Layer(nn.Module):
             _split(p(normed), self.heads) for p in (self.query, self.key, self.value)
         )
         query = query * self.scale
-        # The new token is scored apart, so that the cache is never copied.
-        scores = torch.cat([_scores(query, keys) + bias, _scores(query, key).float()], -1).softmax(
-            -1
-        )
+        # The new token is scored separately, because appending it would copy the cache.
+        scores = torch.cat([_scores(query, keys) + bias, _scores(query, key).float()], -1)
+        scores = scores.softmax(-1)
         hidden = hidden + self.out(_merge(scores[..., :-1] @ values + scores[..., -1:] * value))
         query = _split(self.cross_query(self.cross_norm(hidden)), self.heads) * self.scale
         weights = _scores(query, audio_keys).float().softmax(-1)

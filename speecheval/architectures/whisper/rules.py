@@ -6,9 +6,9 @@ from typing import Any
 
 from speecheval.errors import RequestError, suggestion
 
-# What transformers takes, or has saved, for a checkpoint that states no length.
-LIBRARYS_MAX_LENGTH = 20
-# Settings that would change transformers' greedy text, with the value at which each does nothing.
+# transformers' default `max_length`. A checkpoint with this value has set no limit of its own.
+DEFAULT_MAX_LENGTH = 20
+# Settings that transformers applies and our search does not, each with the value that turns it off.
 _NOT_APPLIED = {
     "bad_words_ids": None,
     "condition_on_prev_tokens": False,
@@ -33,12 +33,12 @@ _NOT_APPLIED = {
 
 
 def unsupported_settings(generation: Mapping[str, Any]) -> list[str]:
-    """Name the settings of a generation config that only transformers' decoder applies."""
-    found = [key for key, idle in _NOT_APPLIED.items() if generation.get(key) not in (None, idle)]
+    """Return the settings of a generation config that only transformers' decoder applies."""
+    found = [key for key, off in _NOT_APPLIED.items() if generation.get(key) not in (None, off)]
     ends = generation.get("eos_token_id")
     if isinstance(ends, list) and len(set(ends)) > 1:
         found.append("more than one eos_token_id")
-    # With this flag transformers ignores Whisper's own keys, and so builds another prompt.
+    # With this flag transformers ignores Whisper's own keys, and builds a different prompt.
     if generation.get("_from_model_config") and generation.get("lang_to_id"):
         found.append("_from_model_config")
     return found
@@ -46,7 +46,11 @@ def unsupported_settings(generation: Mapping[str, Any]) -> list[str]:
 
 @dataclass(frozen=True)
 class WhisperRules:
-    """`prompt` has None where a language is to be detected. `languages` go from code to token."""
+    """The special tokens and limits that Whisper's search needs.
+
+    `prompt` holds None in place of the language's token if the language is to be detected.
+    `languages` maps each language's code to its token.
+    """
 
     prompt: Sequence[int | None]
     end: int
@@ -64,6 +68,7 @@ class WhisperRules:
         cls,
         config: Mapping[str, Any],
         generation: Mapping[str, Any],
+        *,
         language: str | None,
         task: str | None,
     ) -> "WhisperRules":
@@ -73,16 +78,16 @@ class WhisperRules:
         positions, stated = config["max_target_positions"], generation.get("max_length")
         end = generation["eos_token_id"]
         return cls(
-            _prompt(config, generation, languages, language, task),
-            end[0] if isinstance(end, list) else end,
-            generation.get("no_timestamps_token_id"),
-            languages,
-            generation.get("suppress_tokens") or (),
-            generation.get("begin_suppress_tokens") or (),
-            generation.get("max_initial_timestamp_index"),
-            positions if stated in (None, LIBRARYS_MAX_LENGTH) else stated,
-            generation.get("max_new_tokens"),
-            positions,
+            prompt=_prompt(config, generation, languages, language=language, task=task),
+            end=end[0] if isinstance(end, list) else end,
+            no_timestamps=generation.get("no_timestamps_token_id"),
+            languages=languages,
+            suppressed=generation.get("suppress_tokens") or (),
+            suppressed_at_start=generation.get("begin_suppress_tokens") or (),
+            max_initial_timestamp=generation.get("max_initial_timestamp_index"),
+            max_length=positions if stated in (None, DEFAULT_MAX_LENGTH) else stated,
+            max_new_tokens=generation.get("max_new_tokens"),
+            positions=positions,
         )
 
     def prompt_for(self, *, timestamps: bool) -> list[int | None]:
@@ -94,40 +99,53 @@ class WhisperRules:
         plain = [each for each in self.prompt if each is None or each != self.no_timestamps]
         return plain if timestamps or self.no_timestamps is None else [*plain, self.no_timestamps]
 
-    def limit(self, prompt_length: int, window: int) -> int:
-        """Count the most tokens, prompt included. transformers adds a prompt for each window."""
+    def limit(self, prompt_length: int, window_number: int) -> int:
+        """Return the most tokens that a window may hold, including its prompt.
+
+        transformers raises `max_length` by the prompt's length at every window, and so does this.
+        """
         if self.max_new_tokens:
             return min(self.positions, prompt_length + self.max_new_tokens)
-        return min(self.positions, self.max_length + (window + 1) * prompt_length)
+        return min(self.positions, self.max_length + (window_number + 1) * prompt_length)
 
 
 def _prompt(
     config: Mapping[str, Any],
     generation: Mapping[str, Any],
     languages: Mapping[str, int],
+    *,
     language: str | None,
     task: str | None,
 ) -> list[int | None]:
     if (language or task) and generation.get("is_multilingual") is False:
         raise RequestError("This Whisper is English-only. Leave out model.language and model.task.")
     language, task = language or generation.get("language"), task or generation.get("task")
-    start, tasks = generation["decoder_start_token_id"], generation.get("task_to_id") or {}
+    prompt: list[int | None] = [generation["decoder_start_token_id"]]
     if language is None and task is None:
         forced = generation.get("forced_decoder_ids") or config.get("forced_decoder_ids") or []
         tokens = [token for _, token in forced] if forced and forced[0][0] == 1 else []
-        detects = bool(languages) and not any(each is not None for each in tokens[:1])
-        return [start, *[None] * detects, *(each for each in tokens if each is not None)]
+        forces_language = bool(tokens) and tokens[0] is not None
+        if languages and not forces_language:
+            prompt.append(None)
+        return prompt + [token for token in tokens if token is not None]
+    tasks = generation.get("task_to_id") or {}
     if task and task not in tasks:
         raise RequestError(f"This checkpoint's generation config has no token for the task {task}.")
-    own = [_language_token(language, languages)] if language else [None] * bool(languages)
-    return [start, *own, *([tasks[task or "transcribe"]] if tasks else [])]
+    if language:
+        prompt.append(_language_token(language, languages))
+    elif languages:
+        prompt.append(None)
+    if tasks:
+        prompt.append(tasks[task or "transcribe"])
+    return prompt
 
 
 def _language_token(language: str, languages: Mapping[str, int]) -> int:
     from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
     name = language.lower().removeprefix("<|").removesuffix("|>")
-    if (code := TO_LANGUAGE_CODE.get(name, name)) not in languages:
+    code = TO_LANGUAGE_CODE.get(name, name)
+    if code not in languages:
         known = suggestion(name, languages) if languages else "Its generation config lists none."
         raise RequestError(f"Unsupported language for this Whisper: {language}. {known}")
     return languages[code]

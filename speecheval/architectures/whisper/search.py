@@ -1,9 +1,9 @@
-"""Whisper's greedy search: batched over one window, and from window to window of long audio."""
+"""Whisper's greedy search: batched within one window, and from window to window in long audio."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -12,24 +12,30 @@ from torch.nn import functional
 from speecheval.architectures.whisper.rules import WhisperRules
 
 _FRAMES_PER_TIMESTAMP = 2
+# Stands for the token of a row whose scores are NaN or infinite.
+_NOT_FINITE = -1
 
 
-class Steps(Protocol):
-    """An attention decoder, with its keys and values on the device."""
+class AttentionSteps(Protocol):
+    """An attention decoder that keeps its cache of keys and values on the device."""
 
     def start(self, hidden: Tensor) -> None:
-        """Take the encoder's `[batch, frames, width]`, and forget any tokens."""
+        """Begin a new window, given the encoder's `[batch, frames, width]` output."""
 
     def logits(self, tokens: Tensor) -> Tensor:
-        """Append a token to every row, and return `[batch, tokens]` for the next."""
+        """Append a token to every row, and return the next token's `[batch, tokens]` logits."""
 
     def keep(self, rows: Sequence[int]) -> None:
-        """Go on with these rows alone. Each stays in its place, or comes from beyond the last."""
+        """Continue with only these rows, in the order that `_filling_gaps` gives."""
 
 
 @dataclass
 class Transcription:
-    """`seek` is the frame at which its next window begins. `language` is a detected token."""
+    """One utterance's progress through the search.
+
+    `seek` is the frame at which its next window begins. `language` is the token of the language
+    that was detected.
+    """
 
     tokens: list[int] = field(default_factory=list)
     language: int | None = None
@@ -39,11 +45,14 @@ class Transcription:
 
 
 class WhisperSearch:
-    """`encode` takes `[batch, mels, window]`. With `timestamps`, the model says where to go on."""
+    """Decodes a batch of features, calling `encode` on each `[batch, mels, frames]` window.
+
+    With `timestamps`, the model predicts timestamp tokens, which say where the next window starts.
+    """
 
     def __init__(
         self,
-        steps: Steps,
+        steps: AttentionSteps,
         rules: WhisperRules,
         encode: Callable[[Tensor], Tensor],
         *,
@@ -55,87 +64,104 @@ class WhisperSearch:
         if timestamps:
             from transformers import WhisperTimeStampLogitsProcessor
 
-            settings = SimpleNamespace(
-                no_timestamps_token_id=rules.no_timestamps, eos_token_id=rules.end,
-                bos_token_id=rules.end, max_initial_timestamp_index=rules.max_initial_timestamp,
-            )  # fmt: skip
-            self._timestamp_rules = WhisperTimeStampLogitsProcessor(settings, begin_index=0)  # type: ignore[arg-type]
+            settings: Any = SimpleNamespace(
+                no_timestamps_token_id=rules.no_timestamps,
+                eos_token_id=rules.end,
+                bos_token_id=rules.end,
+                max_initial_timestamp_index=rules.max_initial_timestamp,
+            )
+            self._timestamp_rules = WhisperTimeStampLogitsProcessor(settings, begin_index=0)
 
-    def __call__(self, features: Tensor, hidden: Tensor, window: int) -> list[Transcription]:
-        """`hidden` is the encoder's output for the first `window` frames of `features`."""
-        found, frames, number = [Transcription() for _ in features], features.shape[2], 0
-        while pending := [(i, each) for i, each in enumerate(found) if each.seek < frames]:
-            if number:
-                parts = [features[i, :, each.seek : each.seek + window] for i, each in pending]
-                hidden = self._encode(
-                    torch.stack([functional.pad(p, (0, window - p.shape[1])) for p in parts])
-                )
-            own = [each for _, each in pending]
-            for each, tokens in zip(own, self._decode_window(hidden, own, number), strict=True):
-                kept, advance = self._settled(tokens)
+    def __call__(self, features: Tensor, window: int) -> list[Transcription]:
+        """Transcribe `[batch, mels, frames]`, in windows of `window` frames."""
+        found = [Transcription() for _ in features]
+        frames, window_number = features.shape[2], 0
+        while pending := {row: each for row, each in enumerate(found) if each.seek < frames}:
+            if window_number == 0:
+                windows = features[..., :window]
+            else:
+                parts = [
+                    features[i, :, each.seek : each.seek + window] for i, each in pending.items()
+                ]
+                windows = torch.stack([functional.pad(p, (0, window - p.shape[1])) for p in parts])
+            unfinished = list(pending.values())
+            decoded = self._decode_window(self._encode(windows), unfinished, window_number)
+            for each, tokens in zip(unfinished, decoded, strict=True):
+                kept, advance = self._complete_segments(tokens)
                 each.tokens += kept
                 each.seek += (advance or window) if each.is_finite else frames
-            number += 1
+            window_number += 1
         return found
 
     def _decode_window(
-        self, hidden: Tensor, own: Sequence[Transcription], number: int
+        self, hidden: Tensor, utterances: Sequence[Transcription], window_number: int
     ) -> list[list[int]]:
-        """A row that has ended leaves the batch."""
-        rules, steps, place = self._rules, self._steps, hidden.device
+        """Return each utterance's tokens for one window. A row leaves the batch when it ends."""
+        rules, steps = self._rules, self._steps
         steps.start(hidden)
-        logits = self._feed_prompt(own, place)
-        always, at_start = (
-            _mask(each, logits) for each in (rules.suppressed, rules.suppressed_at_start)
-        )
-        tokens: list[list[int]] = [[] for _ in own]
-        live = list(range(len(own)))
-        for left in reversed(range(rules.limit(len(self._prompt), number) - len(self._prompt))):
-            scores = logits + always if tokens[live[0]] else logits + always + at_start
+        logits = self._feed_prompt(utterances, hidden.device)
+        suppressed = _mask(rules.suppressed, logits)
+        suppressed_at_start = _mask(rules.suppressed_at_start, logits)
+        tokens: list[list[int]] = [[] for _ in utterances]
+        live = list(range(len(utterances)))  # The utterance in each row of the decoder's batch.
+        max_steps = rules.limit(len(self._prompt), window_number) - len(self._prompt)
+        for step in range(max_steps):
+            is_last_step = step == max_steps - 1
+            scores = logits + suppressed
+            if step == 0:
+                scores = scores + suppressed_at_start
             if self._timestamp_rules:
-                history = torch.tensor([tokens[row] for row in live], dtype=torch.int64)
+                history = torch.tensor([tokens[index] for index in live], dtype=torch.int64)
                 scores = self._timestamp_rules(history, scores)
             best, chosen = scores.max(1)
-            going = []
-            for index, token in enumerate(torch.where(best.isfinite(), chosen, -1).tolist()):
-                own[live[index]].is_finite &= token >= 0
-                if token not in (-1, rules.end):
-                    tokens[live[index]].append(token)
-                    own[live[index]].truncated |= not left
-                    going.append(index)
-            if not (going and left):
+            continuing = []
+            for row, token in enumerate(torch.where(best.isfinite(), chosen, _NOT_FINITE).tolist()):
+                utterance = utterances[live[row]]
+                if token == _NOT_FINITE:
+                    utterance.is_finite = False
+                elif token != rules.end:
+                    tokens[live[row]].append(token)
+                    utterance.truncated |= is_last_step
+                    continuing.append(row)
+            if is_last_step or not continuing:
                 break
-            if len(going) < len(live):
-                steps.keep(order := _filling_gaps(going))
-                live, chosen = [live[index] for index in order], chosen[order]
+            if len(continuing) < len(live):
+                order = _filling_gaps(continuing)
+                steps.keep(order)
+                live, chosen = [live[row] for row in order], chosen[order]
             logits = steps.logits(chosen).float()
         return tokens
 
-    def _feed_prompt(self, own: Sequence[Transcription], place: torch.device) -> Tensor:
-        """The language is detected in the first window alone, from the prompt's first token."""
+    def _feed_prompt(self, utterances: Sequence[Transcription], place: torch.device) -> Tensor:
+        """Give the decoder its prompt, and return the logits of the first token of the text.
+
+        If the prompt leaves the language open, it is detected in the first window and then kept.
+        """
         logits, languages = torch.empty(0), sorted(self._rules.languages.values())
         for token in self._prompt:
-            if token is None and own[0].language is None:
-                for each, index in zip(own, logits[:, languages].argmax(1).tolist(), strict=True):
-                    each.language = languages[index]
-            column = [each.language if token is None else token for each in own]
+            if token is None and utterances[0].language is None:
+                choices = logits[:, languages].argmax(1).tolist()
+                for utterance, choice in zip(utterances, choices, strict=True):
+                    utterance.language = languages[choice]
+            column = [each.language if token is None else token for each in utterances]
             logits = self._steps.logits(torch.tensor(column, device=place)).float()
         return logits
 
-    def _settled(self, tokens: list[int]) -> tuple[list[int], int | None]:
-        """Return the tokens to keep, and how far to go on if not by the whole window.
+    def _complete_segments(self, tokens: list[int]) -> tuple[list[int], int | None]:
+        """Return the tokens to keep, and the frames to advance by, or None for the whole window.
 
-        Two timestamps in a row close a segment. What follows the last such pair was cut off by the
-        window's end, unless it ends in a timestamp of its own.
+        Two timestamps in a row close a segment. Any text after the last such pair was cut off by
+        the window's end and is decoded again, unless that text ends with a timestamp.
         """
         if self._rules.no_timestamps is None:
             return tokens, None
-        zero = self._rules.no_timestamps + 1
-        timed = [token >= zero for token in tokens]
-        closings = [i for i in range(len(tokens) - 1) if timed[i] and timed[i + 1]]
-        if not closings or timed[-2:] == [False, True]:
+        time_zero = self._rules.no_timestamps + 1
+        is_time = [token >= time_zero for token in tokens]
+        closings = [i for i in range(len(tokens) - 1) if is_time[i] and is_time[i + 1]]
+        if not closings or is_time[-2:] == [False, True]:
             return tokens, None
-        return tokens[: closings[-1] + 2], (tokens[closings[-1]] - zero) * _FRAMES_PER_TIMESTAMP
+        last = closings[-1]
+        return tokens[: last + 2], (tokens[last] - time_zero) * _FRAMES_PER_TIMESTAMP
 
 
 def _mask(tokens: Sequence[int], logits: Tensor) -> Tensor:
@@ -145,6 +171,6 @@ def _mask(tokens: Sequence[int], logits: Tensor) -> Tensor:
 
 
 def _filling_gaps(rows: Sequence[int]) -> list[int]:
-    """Order rows so that as few as possible move."""
+    """Order the rows that remain so that few of them move: the last rows fill the gaps."""
     beyond = (row for row in rows if row >= len(rows))
     return [place if place in rows else next(beyond) for place in range(len(rows))]

@@ -1,52 +1,41 @@
-"""An attention decoder's networks, and their keys and values during a search."""
+"""Two forms of Whisper's decoder networks, each with its cache of keys and values."""
 
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from speecheval.architectures.transducer.steps import Loaded, Tensors
-from speecheval.tensors import Profile, ShapeRange
+from speecheval.architectures.steps import CallableNetwork
 
-# Ours are the first two. optimum's are the last two.
+# speecheval exports `cross_attention` and `decoder`. optimum exports `prefill` and `decoder`.
 CROSS_ATTENTION, DECODER, PREFILL = "cross_attention", "decoder", "prefill"
 _PRESENT, _PAST = "present", "past_key_values"
 
 
-def step_profile(network: Tensors, batch_size: int, positions: int) -> Profile:
-    """A free size is the batch's on the first axis, and elsewhere a count of tokens."""
-
-    def shape(sizes: Sequence[int | str], rows: int, tokens: int) -> tuple[int, ...]:
-        return tuple(
-            size if isinstance(size, int) else tokens if axis else rows
-            for axis, size in enumerate(sizes)
-        )
-
-    corners = (1, 1), (batch_size, 1), (batch_size, positions)
-    return {
-        s.name: ShapeRange(*(shape(s.shape, *each) for each in corners)) for s in network.inputs
-    }
-
-
 class FixedCache:
-    """Our networks. `buffers` are the decoder's own inputs, where it would copy any others."""
+    """`AttentionSteps` over speecheval's networks, whose cache always has its full length.
 
-    def __init__(self, networks: Mapping[str, Loaded], buffers: Mapping[str, Tensor]) -> None:
+    `buffers` are the runtime's own input buffers, if it has any. Keeping the cache in them saves a
+    copy at every step.
+    """
+
+    def __init__(
+        self, networks: Mapping[str, CallableNetwork], buffers: Mapping[str, Tensor]
+    ) -> None:
         self._cross, self._decoder = networks[CROSS_ATTENTION], networks[DECODER]
         self._tokens, self._position, *caches = self._decoder.inputs
-        audio = {spec.name for spec in self._cross.outputs}
-        self._own = [spec for spec in caches if spec.name not in audio]
+        audio_caches = {spec.name for spec in self._cross.outputs}
+        self._token_caches = [spec for spec in caches if spec.name not in audio_caches]
         self._buffers, self._length = dict(buffers), 0
         self._caches: dict[str, Tensor] = {}
 
     def start(self, hidden: Tensor) -> None:
-        found, rows = self._cross({self._cross.inputs[0].name: hidden}), len(hidden)
-        self._caches = {
-            name: self._buffers[name][:rows].copy_(each) if name in self._buffers else each
-            for name, each in found.items()
-        }
+        rows = len(hidden)
+        self._caches = dict(self._cross({self._cross.inputs[0].name: hidden}))
+        for name in self._caches.keys() & self._buffers.keys():
+            self._caches[name] = self._buffers[name][:rows].copy_(self._caches[name])
         like = next(iter(self._caches.values()))
-        for spec in self._own:
+        for spec in self._token_caches:
             if len(self._buffers.get(spec.name, ())) < rows:
                 self._buffers[spec.name] = like.new_zeros((rows, *map(int, spec.shape[1:])))
             self._caches[spec.name] = self._buffers[spec.name][:rows]
@@ -55,7 +44,7 @@ class FixedCache:
     def logits(self, tokens: Tensor) -> Tensor:
         found = self._decoder(self._inputs(tokens))
         logits, *new = (found[spec.name] for spec in self._decoder.outputs)
-        for spec, each in zip(self._own, new, strict=True):
+        for spec, each in zip(self._token_caches, new, strict=True):
             self._caches[spec.name][:, :, self._length] = each[:, :, 0]
         self._length += 1
         return logits[:, 0]
@@ -78,9 +67,9 @@ class FixedCache:
 
 
 class GrowingCache:
-    """optimum's networks: one for the first token, and one that returns a longer cache."""
+    """`AttentionSteps` over optimum's networks, which return a longer cache at every step."""
 
-    def __init__(self, networks: Mapping[str, Loaded]) -> None:
+    def __init__(self, networks: Mapping[str, CallableNetwork]) -> None:
         self._prefill, self._decoder = networks[PREFILL], networks[DECODER]
         self._state: dict[str, Tensor] = {}
         self._length = 0
@@ -90,7 +79,7 @@ class GrowingCache:
 
     def logits(self, tokens: Tensor) -> Tensor:
         found = (self._decoder if self._length else self._prefill)(self._inputs(tokens))
-        # A runtime may write its next outputs over these, which are then its inputs.
+        # These are the next call's inputs, so copy them: that call may overwrite the originals.
         self._state |= {
             name.replace(_PRESENT, _PAST, 1): each.clone()
             for name, each in found.items()

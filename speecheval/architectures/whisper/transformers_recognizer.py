@@ -1,6 +1,6 @@
 """transformers' Whisper decoding, in PyTorch and fp32, with its encoder under the runtime."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,20 +9,21 @@ from torch import Tensor, nn
 from transformers import WhisperForConditionalGeneration
 from transformers.modeling_outputs import BaseModelOutput
 
-from speecheval.architectures.base import ModelSpec
 from speecheval.architectures.hypothesis import Hypothesis
-from speecheval.architectures.recognizer import Padded
+from speecheval.architectures.network_recognizer import LoadedNetworks, Padded
+from speecheval.architectures.recognizer import DecoderLabel
 from speecheval.architectures.whisper.decoder import WhisperDecoder
-from speecheval.architectures.whisper.recognizer import WhisperRecognizer, Windows
-from speecheval.architectures.whisper.rules import LIBRARYS_MAX_LENGTH
+from speecheval.architectures.whisper.recognizer import EncodedWindows, WhisperRecognizer
+from speecheval.architectures.whisper.rules import DEFAULT_MAX_LENGTH
 from speecheval.console import log, quiet_libraries
 from speecheval.errors import RequestError, first_line
 from speecheval.features.front_end import valid_frames
-from speecheval.runtimes.base import Runtime
-from speecheval.runtimes.devices import Device
+from speecheval.runtimes.pytorch import TorchBackend
 
 
-class _Elsewhere(nn.Module):
+class _RuntimeEncoder(nn.Module):
+    """Stands in for transformers' encoder, and calls the encoder under the runtime."""
+
     def __init__(self, encode: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
         self._encode = encode
@@ -32,13 +33,13 @@ class _Elsewhere(nn.Module):
 
 
 class _Whisper(WhisperForConditionalGeneration):
-    """The two public methods through which `generate` reaches the encoder."""
+    """Overrides the two public methods through which `generate` reaches the encoder."""
 
     encode: Callable[[Tensor], Tensor]
     detected: list[int]
 
     def get_encoder(self, modality: str | None = None) -> nn.Module:
-        return _Elsewhere(self.encode)
+        return _RuntimeEncoder(self.encode)
 
     def detect_language(  # type: ignore[override]
         self,
@@ -54,19 +55,20 @@ class _Whisper(WhisperForConditionalGeneration):
 
 
 class _Endings:
-    """A stopping criterion that stops nothing, and notes the rows that a window left unfinished."""
+    """Finds the rows that hit the token limit. `generate` calls it as a stopping criterion."""
 
     def __init__(self, rows: int, ends: list[int]) -> None:
         self._truncated, self._last = [False] * rows, torch.empty((0, 0))
         self._ends = ends
 
     def __call__(self, tokens: Tensor, scores: Any, **ignored: Any) -> Tensor:
-        if tokens.shape[1] <= self._last.shape[1]:
+        if tokens.shape[1] <= self._last.shape[1]:  # A new window has begun.
             self.truncated()
         self._last = tokens
         return torch.zeros(len(tokens), dtype=torch.bool, device=tokens.device)
 
     def truncated(self) -> list[bool]:
+        """Check the latest window, and return whether each row was truncated in any window."""
         if len(self._last) == len(self._truncated):
             for row, token in enumerate(self._last[:, -1].tolist()):
                 self._truncated[row] |= token not in self._ends
@@ -74,30 +76,36 @@ class _Endings:
 
 
 class TransformersWhisper(WhisperRecognizer):
-    decoder = "transformers-greedy-fp32"
+    decoder = DecoderLabel(
+        name="transformers-greedy-fp32",
+        description="transformers' greedy decoding, on input padded to 30 s",
+        pads_own_input=True,
+        detects_language=True,
+    )
 
-    def __init__(
-        self,
-        spec: ModelSpec,
-        runtimes: Mapping[str, Runtime],
-        device: Device,
-        settings: WhisperDecoder,
-    ) -> None:
-        super().__init__(spec, runtimes, device, settings)
+    def __init__(self, loaded: LoadedNetworks, settings: WhisperDecoder) -> None:
+        super().__init__(loaded, settings)
+        if not (isinstance(loaded.backend, TorchBackend) and self.label.precision == "fp32"):
+            self.ran_elsewhere = "the decoder in PyTorch fp32"
         if settings.unsupported:
             log.info(
                 "This checkpoint's generation config sets %s, so transformers runs its decoder, "
                 "in fp32.",
                 settings.unsupported,
             )
-        self._model = settings.checkpoint.load_weights(_Whisper, encoder_layers=0).to(device.place)
+        self._model = settings.checkpoint.load_weights(_Whisper, encoder_layers=0)
+        self._model.to(self.device.place)
         generation = self._model.generation_config
-        if generation.max_length in (None, LIBRARYS_MAX_LENGTH) and not generation.max_new_tokens:
+        if generation.max_length in (None, DEFAULT_MAX_LENGTH) and not generation.max_new_tokens:
             generation.max_length = self._model.config.max_target_positions
 
-    def _search(self, windows: Windows, features: Padded, *, long_form: bool) -> list[Hypothesis]:
-        (values, frames), model, generation = features, self._model, self._model.generation_config
-        model.encode, model.detected = partial(self._encode_window, windows), [None] * len(values)
+    def _search(
+        self, windows: EncodedWindows, features: Padded, *, long_form: bool
+    ) -> list[Hypothesis]:
+        values, frames = features
+        model, generation = self._model, self._model.generation_config
+        model.encode = partial(self._encode_window, windows)
+        model.detected = [None] * len(values)
         endings = _Endings(len(values), [generation.pad_token_id, generation.eos_token_id])
         try:
             with quiet_libraries():
@@ -117,5 +125,6 @@ class TransformersWhisper(WhisperRecognizer):
         codes = {token: code[2:-2] for code, token in getattr(generation, "lang_to_id", {}).items()}
         rows = zip(tokens.tolist(), endings.truncated(), model.detected, strict=True)
         return [
-            Hypothesis("", own, truncated=cut, language=codes.get(each)) for own, cut, each in rows
+            Hypothesis("", ids, truncated=truncated, language=codes.get(language))
+            for ids, truncated, language in rows
         ]

@@ -1,4 +1,4 @@
-"""Any speech-to-text checkpoint of transformers. The built-in models are presets of it."""
+"""`model=hf`: any speech-to-text checkpoint of transformers. Most built-in models use this."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.base import Model, ModelSpec, cached_spec
+from speecheval.architectures.base import ModelSpec, cached_spec
 from speecheval.architectures.ctc import wav2vec2
+from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network
 from speecheval.architectures.fastconformer import ParakeetNetwork
-from speecheval.architectures.generative.model import GenerativeModel, generative_class, sample_rate
+from speecheval.architectures.generative.model import GenerativeModel
 from speecheval.architectures.generative.processors import Processor
+from speecheval.architectures.model import SpeechModel
+from speecheval.architectures.transducer.model import Transducer
 from speecheval.architectures.vocabulary import BLANK, SPACE, Vocabulary, with_spaces
 from speecheval.console import quiet_libraries
 from speecheval.errors import RequestError
@@ -21,6 +24,7 @@ from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
 from speecheval.features.front_end import valid_frames
 from speecheval.lengths import LengthRule, measure_rule
 from speecheval.loaders.hf import transducer as hf_transducer
+from speecheval.loaders.hf.generative import describe_generative, generative_class
 from speecheval.loaders.hub import Checkpoint, find_checkpoint
 
 _NEW_HEAD = "If its adapter brings a new head, save the fine-tuned model's config.json beside it."
@@ -39,10 +43,11 @@ class HfModel:
     adapter: str | None = None
 
     def takes_language(self) -> bool:
+        """Return whether this checkpoint can be told its language, as a suite would do."""
         model = self._generative(self._checkpoint(quiet=True))
         return bool(model and Processor(model).language_key)
 
-    def load(self, features: FeatureChoice) -> Model | GenerativeModel:
+    def load(self, features: FeatureChoice) -> SpeechModel:
         checkpoint = self._checkpoint()
         # transformers would only warn, and run Granite Speech without its speech adapter.
         if checkpoint.config.get("has_lora_adapter") and not checkpoint.adapter:
@@ -55,19 +60,17 @@ class HfModel:
                 raise RequestError(f"{self.path} computes its own features. Leave out features.")
             return generative
         if self.language or self.prompt:
-            require_ctc(self.path, checkpoint.config | {"architectures": None})
+            _refuse_whisper(self.path, checkpoint.config)
             raise RequestError(
                 "model.language and model.prompt are for a generative model, which "
                 f"{self.path} is not."
             )
         if checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES:
             return self._transducer(checkpoint, features)
-        try:
-            require_ctc(self.path, checkpoint.config)
-        except RequestError as error:
-            if not checkpoint.adapter or checkpoint.config.get("model_type") == "whisper":
-                raise
-            raise RequestError(f"{error} {_NEW_HEAD}") from error
+        return self._ctc(checkpoint, features)
+
+    def _ctc(self, checkpoint: Checkpoint, features: FeatureChoice) -> Model:
+        require_ctc(self.path, checkpoint.config, has_adapter=bool(checkpoint.adapter))
         spec = cached_spec(checkpoint.digest, partial(describe, checkpoint))
         network = ctc_network(
             checkpoint.digest,
@@ -81,7 +84,12 @@ class HfModel:
             network = network.as_stock(lambda: _stock(checkpoint))
             exact = False
         return Model(
-            self.path, checkpoint.digest, spec, network, checkpoint.revision, padding_exact=exact
+            path=self.path,
+            digest=checkpoint.digest,
+            spec=spec,
+            networks=network,
+            revision=checkpoint.revision,
+            padding_exact=exact,
         )
 
     def _checkpoint(self, *, quiet: bool = False) -> Checkpoint:
@@ -97,22 +105,27 @@ class HfModel:
 
     def _generative(self, checkpoint: Checkpoint) -> GenerativeModel | None:
         is_transducer = checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES
-        if is_transducer or not (auto_class := generative_class(checkpoint.config)):
+        auto_class = None if is_transducer else generative_class(checkpoint.config)
+        if auto_class is None:
             return None
-        rate = sample_rate(checkpoint)
-        return GenerativeModel(self.path, checkpoint, auto_class, rate, self.language, self.prompt)
+        return describe_generative(
+            self.path, checkpoint, auto_class, language=self.language, prompt=self.prompt
+        )
 
-    def _transducer(self, checkpoint: Checkpoint, features: FeatureChoice) -> Model:
+    def _transducer(self, checkpoint: Checkpoint, features: FeatureChoice) -> Transducer:
         spec = cached_spec(checkpoint.digest, partial(describe, checkpoint))
-        networks = hf_transducer.load_networks(checkpoint, spec, self.implementation)
-        return Model(
-            self.path, checkpoint.digest, spec.with_features(features), networks,
-            checkpoint.revision, padding_exact=self.implementation == "tuned",
-        )  # fmt: skip
+        return Transducer(
+            path=self.path,
+            digest=checkpoint.digest,
+            spec=spec.with_features(features),
+            networks=hf_transducer.load_networks(checkpoint, spec, self.implementation),
+            revision=checkpoint.revision,
+            padding_exact=self.implementation == "tuned",
+        )
 
 
 def is_padding_exact(config: dict[str, Any]) -> bool:
-    """Tell whether `wrap_network` gives one of our own networks, which padding cannot change."""
+    """Return whether `wrap_network` gives one of speecheval's networks, which ignore padding."""
     return config.get("model_type") == "parakeet_ctc" or wav2vec2.fits(config)
 
 
@@ -126,7 +139,7 @@ def wrap_network(model: Any) -> nn.Module:
 
 
 def _stock(checkpoint: Checkpoint) -> nn.Module:
-    """Call the model as its own processor would, which gives the base wav2vec2 models no mask."""
+    """Return transformers' own module. It gets a mask only if its processor would make one."""
     masked = getattr(checkpoint.load("AutoFeatureExtractor"), "return_attention_mask", True)
     return _Masked(checkpoint.load_weights("AutoModelForCTC"), masked=masked).eval()
 
@@ -146,15 +159,20 @@ class _Masked(nn.Module):
         return logits.float().log_softmax(-1)
 
 
-def require_ctc(path: str, config: dict[str, Any]) -> None:
+def _refuse_whisper(path: str, config: dict[str, Any]) -> None:
     if config.get("model_type") == "whisper":
         raise RequestError(f"{path} is a Whisper model. Use model=whisper model.path={path}.")
+
+
+def require_ctc(path: str, config: dict[str, Any], *, has_adapter: bool = False) -> None:
+    _refuse_whisper(path, config)
     classes = config.get("architectures") or []
     if classes and not any("CTC" in name for name in classes):
-        raise RequestError(
+        message = (
             f"{path} is a {classes[0]}, which is not a CTC model, a Parakeet transducer or a "
             "generative speech model. A checkpoint that was only pretrained needs fine-tuning."
         )
+        raise RequestError(f"{message} {_NEW_HEAD}" if has_adapter else message)
 
 
 def describe(checkpoint: Checkpoint) -> ModelSpec:
@@ -163,22 +181,23 @@ def describe(checkpoint: Checkpoint) -> ModelSpec:
     front_end = translate_front_end(checkpoint.load("AutoFeatureExtractor").to_dict())
     if language := checkpoint.target_lang:
         tokenizer = checkpoint.load("AutoTokenizer", target_lang=language)
-        if not isinstance(own := tokenizer.vocab.get(language), dict):
+        tokens = tokenizer.vocab.get(language)
+        if not isinstance(tokens, dict):
             raise RequestError(
                 f"The vocab.json of {checkpoint.name} has no vocabulary for {language}."
             )
-        config.vocab_size = len(own)
+        config.vocab_size = len(tokens)
     else:
         tokenizer = checkpoint.load("AutoTokenizer")
     transducer = hf_transducer.AUTO_CLASSES.get(config.model_type)
     vocabulary = _vocabulary(tokenizer, config, is_transducer=bool(transducer))
     rule = _rule(checkpoint, config, transducer or "AutoModelForCTC")
     search = hf_transducer.search_rules(config) if transducer else None
-    return ModelSpec(front_end, vocabulary, rule, "features_first", search=search)
+    return ModelSpec(front_end, vocabulary, rule, layout="features_first", search=search)
 
 
 def translate_front_end(settings: dict[str, Any]) -> FrontEndConfig:
-    """Translate the settings of one of transformers' feature extractors."""
+    """Return the front end that matches the settings of a transformers feature extractor."""
     kind = settings.get("feature_extractor_type", "Wav2Vec2FeatureExtractor")
     rate = settings.get("sampling_rate", 16000)
     if kind == "Wav2Vec2FeatureExtractor":
@@ -187,20 +206,28 @@ def translate_front_end(settings: dict[str, Any]) -> FrontEndConfig:
     if kind == "ParakeetFeatureExtractor":
         sizes = {key: settings[key] for key in ("n_fft", "win_length", "hop_length")}
         return replace(
-            PRESETS["nemo"], sample_rate=rate, n_mels=settings["feature_size"],
-            preemphasis=settings["preemphasis"] or 0.0, **sizes,
-        )  # fmt: skip
+            PRESETS["nemo"],
+            sample_rate=rate,
+            n_mels=settings["feature_size"],
+            preemphasis=settings["preemphasis"] or 0.0,
+            **sizes,
+        )
     if kind == "SeamlessM4TFeatureExtractor":
         return replace(
-            PRESETS["w2v_bert"], sample_rate=rate, n_mels=settings["num_mel_bins"],
+            PRESETS["w2v_bert"],
+            sample_rate=rate,
+            n_mels=settings["num_mel_bins"],
             stack=settings["stride"],
-        )  # fmt: skip
+        )
     if kind == "WhisperFeatureExtractor":
         return replace(
-            PRESETS["whisper"], sample_rate=rate, n_mels=settings["feature_size"],
-            n_fft=settings["n_fft"], win_length=settings["n_fft"],
+            PRESETS["whisper"],
+            sample_rate=rate,
+            n_mels=settings["feature_size"],
+            n_fft=settings["n_fft"],
+            win_length=settings["n_fft"],
             hop_length=settings["hop_length"],
-        )  # fmt: skip
+        )
     raise RequestError(
         f"This checkpoint's front end is a {kind}, which speecheval cannot compute. "
         "Wrap the model as model=custom, with features=waveform and its own front end inside."
@@ -210,7 +237,7 @@ def translate_front_end(settings: dict[str, Any]) -> FrontEndConfig:
 def _vocabulary(tokenizer: Any, config: Any, *, is_transducer: bool) -> Vocabulary:
     width = config.vocab_size
     by_id = {index: token for token, index in tokenizer.get_vocab().items()}
-    # Fine-tuning often adds <s> and </s> to the tokenizer and not to the logits.
+    # Special tokens beyond the logits are harmless: fine-tuning often adds <s> and </s> there.
     spare = [t for i, t in by_id.items() if i >= width and t not in tokenizer.all_special_tokens]
     if spare or any(index not in by_id for index in range(width)):
         raise RequestError(
@@ -230,18 +257,18 @@ def _vocabulary(tokenizer: Any, config: Any, *, is_transducer: bool) -> Vocabula
         tokens = list(with_spaces(tokens))
     blank = config.blank_token_id if is_transducer else _blank(tokenizer, config, by_id)
     if is_transducer:
-        # Its special tokens step the predictor, and are left out of the text.
+        # A transducer's special tokens are fed to the predictor, but left out of the text.
         special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
         tokens = ["" if i in special - {blank} else token for i, token in enumerate(tokens)]
     elif tokenizer.pad_token_id not in (None, blank) and tokenizer.pad_token_id < width:
-        tokens[tokenizer.pad_token_id] = BLANK  # transformers drops this one too.
+        tokens[tokenizer.pad_token_id] = BLANK  # transformers also drops it from the text.
     vocabulary = Vocabulary(tuple(tokens), blank)
     _require_same_detokenization(vocabulary, tokenizer)
     return vocabulary
 
 
 def _blank(tokenizer: Any, config: Any, by_id: dict[int, str]) -> int:
-    """The config's padding token is the blank that the CTC loss was given."""
+    """Return the blank's index. transformers trains CTC with the padding token as the blank."""
     ids = [
         each
         for each in (config.pad_token_id, tokenizer.pad_token_id)
@@ -258,7 +285,7 @@ def _blank(tokenizer: Any, config: Any, by_id: dict[int, str]) -> int:
 
 
 def _require_same_detokenization(vocabulary: Vocabulary, tokenizer: Any) -> None:
-    """A tokenizer can decode in ways that its tokens do not show, so the two are held together."""
+    """Check that the vocabulary gives the same text as the tokenizer, which may do more."""
     special = {*tokenizer.all_special_ids, vocabulary.blank}
     ids = [
         i
@@ -278,7 +305,7 @@ def _require_same_detokenization(vocabulary: Vocabulary, tokenizer: Any) -> None
 
 
 def _rule(checkpoint: Checkpoint, config: Any, class_name: str) -> LengthRule:
-    """Ask the architecture's own formula, on a copy of it that holds no weights."""
+    """Measure the length rule with the model's own formula, without loading any weights."""
     import transformers
 
     try:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from speecheval.architectures.base import ENCODER, ModelSpec
 from speecheval.architectures.fastconformer import ParakeetTransducerEncoder
 from speecheval.architectures.transducer.modules import Joint, Predictor
-from speecheval.architectures.transducer.networks import Sizes, transducer_networks
-from speecheval.architectures.transducer.search import SearchRules
+from speecheval.architectures.transducer.networks import TransducerSizes, transducer_networks
+from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import PREDICTOR
 from speecheval.export.network import Implementation, TorchNetwork
 from speecheval.features.front_end import valid_frames
@@ -32,20 +32,23 @@ def load_networks(
 
     width, layers = cached_value("modules", [checkpoint.digest, PREDICTOR], read_sizes)
     load = partial(_module, checkpoint, implementation == "stock")
-    sizes = Sizes(width, layers, width, width)
-    return transducer_networks(checkpoint.digest, spec, sizes, load, implementation)
+    sizes = TransducerSizes(joint=width, layers=layers, hidden=width, cell=width)
+    return transducer_networks(
+        checkpoint.digest, spec, sizes, load=load, implementation=implementation
+    )
 
 
 def _module(checkpoint: Checkpoint, stock: bool, name: str) -> nn.Module:
     config = checkpoint.load("AutoConfig")
     if name != ENCODER:
-        config.encoder_config.num_hidden_layers = 0  # Their weights then stay on disk.
+        config.encoder_config.num_hidden_layers = 0  # Leave the encoder's weights on disk.
     model = checkpoint.load_weights(AUTO_CLASSES[config.model_type], config=config)
     if name == ENCODER:
         return (_StockEncoder if stock else ParakeetTransducerEncoder)(model).eval()
     if name == PREDICTOR:
-        own = model.decoder
-        return Predictor(own.embedding, own.lstm, own.decoder_projector, stock=stock).eval()
+        decoder = model.decoder
+        projection = decoder.decoder_projector
+        return Predictor(decoder.embedding, decoder.lstm, projection, stock=stock).eval()
     return Joint(model.joint.activation, model.joint.head).eval()
 
 

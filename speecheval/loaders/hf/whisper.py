@@ -1,4 +1,4 @@
-"""Whisper: its encoder is a network, and its decoder is two more or else transformers' own."""
+"""Load Whisper from a transformers checkpoint (`model=whisper`), or from exported graphs."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.base import ENCODER, Model, ModelSpec, cached_spec
+from speecheval.architectures.base import ENCODER, ModelSpec, cached_spec
 from speecheval.architectures.ctc.network import noise, speech
 from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.architectures.whisper.decoder import (
@@ -19,6 +19,7 @@ from speecheval.architectures.whisper.decoder import (
     WhisperDecoder,
     runtime_decoder,
 )
+from speecheval.architectures.whisper.model import Whisper
 from speecheval.architectures.whisper.modules import CrossAttention, DecoderStep, Encoder
 from speecheval.architectures.whisper.steps import CROSS_ATTENTION, DECODER
 from speecheval.errors import RequestError
@@ -41,7 +42,7 @@ _MULTILINGUAL_TOKENS = 51865
 
 @dataclass(frozen=True)
 class WhisperModel:
-    """With no `language`, Whisper detects it for each utterance."""
+    """The keys of `model=whisper`. If `language` is None, it is detected for each utterance."""
 
     path: str
     revision: str | None = None
@@ -50,16 +51,18 @@ class WhisperModel:
     decoder: Literal["transformers", "runtime"] = "runtime"
     adapter: str | None = None
 
-    def load(self, features: FeatureChoice) -> Model:
+    def implied_keys(self) -> dict[str, str]:
+        return {"decoder": self.decoder}
+
+    def load(self, features: FeatureChoice) -> Whisper:
         checkpoint = find_checkpoint(self.path, self.revision, adapter=self.adapter)
         model = self.describe(checkpoint, features)
-        networks = _networks(checkpoint, cached_spec(checkpoint.digest, partial(_spec, checkpoint)))
-        assert model.decoder
+        networks = _networks(checkpoint, _cached_spec(checkpoint))
         names = networks if model.decoder.rules else [ENCODER]
         return replace(model, networks={name: networks[name] for name in names})
 
-    def describe(self, checkpoint: Checkpoint, features: FeatureChoice) -> Model:
-        """Return the model with no networks yet."""
+    def describe(self, checkpoint: Checkpoint, features: FeatureChoice) -> Whisper:
+        """Return the model without its networks."""
         config = checkpoint.config
         if config.get("model_type") != "whisper":
             raise RequestError(f"{self.path} is not a Whisper model. For any other, use model=hf.")
@@ -71,7 +74,7 @@ class WhisperModel:
                 f"{self.path} has no generation_config.json, and would take all speech for "
                 "English. Copy that file from the Whisper model that it was made from."
             )
-        spec = cached_spec(checkpoint.digest, partial(_spec, checkpoint)).with_features(features)
+        spec = _cached_spec(checkpoint).with_features(features)
         # transformers refuses to tell an English-only model its language.
         is_implied = config["vocab_size"] == _MULTILINGUAL_TOKENS - 1 and self.language == "en"
         language = None if is_implied else self.language
@@ -80,13 +83,15 @@ class WhisperModel:
         else:
             decoder = WhisperDecoder(checkpoint, language, self.task)
         digest = compute_digest([checkpoint.digest, self.language, self.task])
-        return Model(self.path, digest, spec, {}, checkpoint.revision, decoder)
+        return Whisper(
+            self.path, digest, spec, networks={}, revision=checkpoint.revision, decoder=decoder
+        )
 
 
-def around_graphs(
+def load_exported(
     graphs: Mapping[str, Graph], folder: Path, config: Mapping[str, Any], features: FeatureChoice
-) -> Model:
-    """Read a folder that `export` or optimum wrote. `config` has any language and task."""
+) -> Whisper:
+    """Read a folder that `export` or optimum wrote. `config` may set the language and the task."""
     kind = config["model_type"]
     if kind != ENCODER_TYPE and DECODER not in graphs:
         raise RequestError(
@@ -94,16 +99,16 @@ def around_graphs(
             "decoder_model.onnx and decoder_with_past_model.onnx beside encoder_model.onnx: use "
             "its task automatic-speech-recognition-with-past."
         )
-    if not (settings := folder if kind == "whisper" else folder / DECODER_FOLDER).is_dir():
+    settings = folder if kind == "whisper" else folder / DECODER_FOLDER
+    if not settings.is_dir():
         raise RequestError(
             f"{folder} has lost its {DECODER_FOLDER} folder. Export the model again."
         )
-    source = WhisperModel(str(settings), None, config.get("language"), config.get("task"))
+    source = WhisperModel(str(settings), language=config.get("language"), task=config.get("task"))
     if kind == ENCODER_TYPE:
         model = replace(source, decoder="transformers").load(features)
     else:
         model = source.describe(find_settings(settings), features)
-    assert model.decoder
     if model.decoder.unsupported:
         raise RequestError(
             f"The generation config in {settings} sets {model.decoder.unsupported}, which only "
@@ -116,7 +121,7 @@ def around_graphs(
 
 
 def _sized(graph: Graph, config: Mapping[str, Any]) -> Graph:
-    """optimum leaves sizes free that only one value can take."""
+    """Fix the input axes that optimum exports as dynamic although they can have only one size."""
     frames = config["max_source_positions"]
 
     def sizes(spec: TensorSpec) -> Mapping[int, int]:
@@ -135,71 +140,73 @@ def _sized(graph: Graph, config: Mapping[str, Any]) -> Graph:
     return replace(graph, inputs=tuple(inputs))
 
 
-def _spec(checkpoint: Checkpoint) -> ModelSpec:
-    checkpoint.require_parts()
-    front_end = translate_front_end(checkpoint.load("AutoFeatureExtractor").to_dict())
-    return ModelSpec(front_end, Vocabulary((), 0), LengthRule(1, _STRIDE), "features_first")
+def _cached_spec(checkpoint: Checkpoint) -> ModelSpec:
+    def describe() -> ModelSpec:
+        checkpoint.require_parts()
+        front_end = translate_front_end(checkpoint.load("AutoFeatureExtractor").to_dict())
+        no_tokens = Vocabulary((), 0)  # Whisper's own tokenizer turns its tokens into text.
+        return ModelSpec(front_end, no_tokens, LengthRule(1, _STRIDE), layout="features_first")
+
+    return cached_spec(checkpoint.digest, describe)
 
 
 def _networks(checkpoint: Checkpoint, spec: ModelSpec) -> dict[str, Network]:
     config = checkpoint.config
-    frames, heads, width = (
-        config[k] for k in ("max_source_positions", "decoder_attention_heads", "d_model")
-    )
+    frames, width = config["max_source_positions"], config["d_model"]
+    heads = config["decoder_attention_heads"]
 
     def floats(name: str, *shape: int) -> TensorSpec:
         return TensorSpec(name, "float32", ("batch", *shape))
 
-    def caches(name: str, length: int) -> list[list[TensorSpec]]:
-        return [
-            [
-                floats(f"{name}_{kind}_{layer}", heads, length, width // heads)
-                for kind in ("keys", "values")
-            ]
-            for layer in range(config["decoder_layers"])
-        ]
+    def keys_and_values(name: str, layer: int, length: int) -> list[TensorSpec]:
+        shape = (heads, length, width // heads)
+        return [floats(f"{name}_{kind}_{layer}", *shape) for kind in ("keys", "values")]
 
-    def load(module: Callable[[Any], nn.Module], **without: int) -> nn.Module:
-        return module(checkpoint.load_weights("WhisperForConditionalGeneration", **without)).eval()
+    def load(wrap: Callable[[Any], nn.Module], **changes: int) -> nn.Module:
+        return wrap(checkpoint.load_weights("WhisperForConditionalGeneration", **changes)).eval()
 
     def step(
-        name: str, module: Any, inputs: list[TensorSpec], outputs: list[TensorSpec]
+        name: str,
+        wrap: Callable[[Any], nn.Module],
+        *,
+        inputs: list[TensorSpec],
+        outputs: list[TensorSpec],
     ) -> Network:
-        digest, own = (
-            compute_digest([checkpoint.digest, name]),
-            partial(load, module, encoder_layers=0),
+        return TorchNetwork(
+            digest=compute_digest([checkpoint.digest, name]),
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            load=partial(load, wrap, encoder_layers=0),
+            examples=partial(_examples, inputs),
         )
-        return TorchNetwork(digest, (*inputs,), (*outputs,), own, partial(_examples, inputs))
 
-    hidden, audio = floats("last_hidden_state", frames, width), caches("audio", frames)
-    own, new = caches("past", config["max_target_positions"]), caches("new", 1)
-    counts = [TensorSpec(name, "int64", ("batch",)) for name in ("tokens", "position")]
+    hidden = floats("last_hidden_state", frames, width)
+    audio_caches = []
+    step_inputs = [TensorSpec(name, "int64", ("batch",)) for name in ("tokens", "position")]
+    step_outputs = [floats("logits", 1, config["vocab_size"])]
+    for layer in range(config["decoder_layers"]):
+        audio = keys_and_values("audio", layer, frames)
+        audio_caches += audio
+        step_inputs += keys_and_values("past", layer, config["max_target_positions"]) + audio
+        step_outputs += keys_and_values("new", layer, 1)
     return {
         ENCODER: TorchNetwork(
-            checkpoint.digest,
-            (floats("input_features", config["num_mel_bins"], frames * _STRIDE),),
-            (hidden,),
-            partial(load, Encoder),
-            lambda: [noise(spec.front_end, size, frames * _STRIDE)[:1] for size in (2, 1, 3)],
-            partial(speech, spec.front_end),
+            digest=checkpoint.digest,
+            inputs=(floats("input_features", config["num_mel_bins"], frames * _STRIDE),),
+            outputs=(hidden,),
+            load=partial(load, Encoder),
+            examples=lambda: [noise(spec.front_end, n, frames * _STRIDE)[:1] for n in (2, 1, 3)],
+            speech=partial(speech, spec.front_end),
         ),
         CROSS_ATTENTION: step(
-            CROSS_ATTENTION, CrossAttention, [hidden], [s for pair in audio for s in pair]
+            CROSS_ATTENTION, CrossAttention, inputs=[hidden], outputs=audio_caches
         ),
-        DECODER: step(
-            DECODER,
-            DecoderStep,
-            [
-                *counts,
-                *(s for pairs in zip(own, audio, strict=True) for pair in pairs for s in pair),
-            ],
-            [floats("logits", 1, config["vocab_size"]), *(s for pair in new for s in pair)],
-        ),
+        DECODER: step(DECODER, DecoderStep, inputs=step_inputs, outputs=step_outputs),
     }
 
 
 def _examples(inputs: list[TensorSpec]) -> list[tuple[Tensor, ...]]:
-    """One to trace and one to check, as a large model's cache takes gigabytes."""
+    """Return only one example to trace and one to check: a large model's cache takes gigabytes."""
     random = torch.Generator().manual_seed(0)
 
     def draw(spec: TensorSpec, batch_size: int) -> Tensor:

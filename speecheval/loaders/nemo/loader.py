@@ -1,6 +1,6 @@
-"""A `.nemo` archive: Jasper, QuartzNet, Citrinet, Conformer or FastConformer, as CTC or transducer.
+"""`model=nemo`: a `.nemo` archive of Jasper, QuartzNet, Citrinet, Conformer or FastConformer.
 
-NeMo builds the networks alone, and nothing of the model around them.
+NeMo is used only to build the networks. The features and the decoding are speecheval's.
 """
 
 import math
@@ -13,10 +13,13 @@ from typing import Any, Literal
 
 import torch
 
-from speecheval.architectures.base import ENCODER, Model, ModelSpec, cached_spec
+from speecheval.architectures.base import ENCODER, ModelSpec, cached_spec
+from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network, noise
-from speecheval.architectures.transducer.networks import Sizes, transducer_networks
-from speecheval.architectures.transducer.steps import PREDICTOR
+from speecheval.architectures.network_model import NetworkModel
+from speecheval.architectures.transducer.model import Transducer
+from speecheval.architectures.transducer.networks import TransducerSizes, transducer_networks
+from speecheval.architectures.transducer.steps import JOINT, PREDICTOR
 from speecheval.architectures.vocabulary import (
     BLANK,
     SPACE,
@@ -44,10 +47,16 @@ from speecheval.loaders.user_code import instantiate, targets_in
 from speecheval.loaders.weights import fill, read_weights, under
 
 _OWN_MODULES = ("nemo.collections.asr.modules.", "nemo.collections.asr.parts.")
+# The NeMo modules that each network needs. NeMo keeps both projections in its joint.
+_TRANSDUCER_PARTS = {
+    ENCODER: ["encoder", "joint"],
+    PREDICTOR: ["decoder", "joint"],
+    JOINT: ["joint"],
+}
 _NEW_FRONT_END_SINCE = (2, 5)
 _NAMED_GUARDS = {"tiny": torch.finfo(torch.float32).tiny, "eps": torch.finfo(torch.float32).eps}
 _PLAIN_PREPROCESSOR = {"frame_splicing": 1, "exact_pad": False, "pad_value": 0}
-# The parts of a model that are run, or that hold only the front end's tables or training's state.
+# The parts of a model that are run or are safe to ignore: front-end tables and training state.
 _KNOWN_PARTS = re.compile(r"encoder|(ctc_)?(decoder|loss|wer)|joint|preprocessor|spec_augment\w*")
 
 
@@ -60,32 +69,42 @@ class NemoModel:
     implementation: Implementation = "tuned"
     head: Literal["ctc", "transducer"] | None = None
 
-    def load(self, features: FeatureChoice) -> Model:
+    def load(self, features: FeatureChoice) -> NetworkModel:
         archive, commit = find_archive(self.path, self.revision)
         digest = content_digest([archive])
-        layout = cached_value("modules", [digest, self.head], partial(self._choose_head, archive))
-        if others := cached_value("modules", [digest, "weights"], partial(other_weights, archive)):
+        sizes = cached_value("modules", [digest, self.head], partial(self._choose_head, archive))
+        others = cached_value("modules", [digest, "weights"], partial(other_weights, archive))
+        if others:
             log.warning(
                 "%s holds weights that are not evaluated: %s. The run uses %s.",
                 self.path,
                 ", ".join(others),
                 WEIGHTS,
             )
-        digest = compute_digest([digest, "transducer"]) if layout else digest
-        spec = cached_spec(digest, partial(self._describe, archive, bool(layout)))
-        networks: Any
-        if layout:
-            part = partial(self._transducer_network, archive)
-            networks = transducer_networks(digest, spec, Sizes(*layout), part, self.implementation)
-        else:
-            tokens, load = len(spec.vocabulary.tokens), partial(self._ctc_network, archive)
-            networks = ctc_network(digest, spec.front_end, tokens, lambda: load().prepared())
-            if self.implementation == "stock":
-                networks = networks.as_stock(load)
-        return Model(self.path, digest, spec.with_features(features), networks, commit)
+        if sizes:
+            digest = compute_digest([digest, "transducer"])
+        spec = cached_spec(digest, partial(self._describe, archive, bool(sizes)))
+        chosen_spec = spec.with_features(features)
+        if sizes:
+            networks = transducer_networks(
+                digest,
+                spec,
+                TransducerSizes(*sizes),
+                load=partial(self._transducer_network, archive),
+                implementation=self.implementation,
+            )
+            return Transducer(self.path, digest, chosen_spec, networks=networks, revision=commit)
+        tokens, load = len(spec.vocabulary.tokens), partial(self._ctc_network, archive)
+        network = ctc_network(digest, spec.front_end, tokens, lambda: load().prepared())
+        if self.implementation == "stock":
+            network = network.as_stock(load)
+        return Model(self.path, digest, chosen_spec, networks=network, revision=commit)
 
     def _choose_head(self, archive: Path) -> list[int]:
-        """Return the transducer's sizes, or nothing for the CTC head, a hybrid's default."""
+        """Return the transducer's sizes, or an empty list if the CTC head is to run.
+
+        A hybrid model has both heads, and runs its CTC head unless `model.head` says otherwise.
+        """
         config = read_config(archive)
         is_prompted = (config.get("model_defaults") or {}).get("initialize_prompt_feature")
         if is_prompted or config.get("spk_kernel_layers"):
@@ -93,9 +112,9 @@ class NemoModel:
                 f"{archive} is conditioned on a prompt or a speaker, by layers that model=nemo "
                 "does not run. Wrap NeMo's own transcribe as model=function."
             )
-        if self.head == "ctc" or (not self.head and ("aux_ctc" in config or "joint" not in config)):
-            return []
-        return nemo_transducer.read_sizes(archive, config)
+        has_ctc_head = "aux_ctc" in config or "joint" not in config
+        head = self.head or ("ctc" if has_ctc_head else "transducer")
+        return [] if head == "ctc" else nemo_transducer.read_sizes(archive, config)
 
     def _describe(self, archive: Path, is_transducer: bool) -> ModelSpec:
         config = read_config(archive)
@@ -116,7 +135,7 @@ class NemoModel:
                 ) from error
 
         rule = measure_rule(count_frames, start=64)
-        return ModelSpec(front_end, vocabulary, rule, "features_first", search=search)
+        return ModelSpec(front_end, vocabulary, rule, layout="features_first", search=search)
 
     def _ctc_network(self, archive: Path) -> NemoNetwork:
         config = read_config(archive)
@@ -126,10 +145,7 @@ class NemoModel:
 
     def _transducer_network(self, archive: Path, name: str) -> torch.nn.Module:
         config, is_stock = read_config(archive), self.implementation == "stock"
-        names = {ENCODER: ["encoder", "joint"], PREDICTOR: ["decoder", "joint"]}.get(
-            name, ["joint"]
-        )
-        parts = self._trained(archive, {each: config[each] for each in names})
+        parts = self._trained(archive, {each: config[each] for each in _TRANSDUCER_PARTS[name]})
         return nemo_transducer.wrap(name, *parts, stock=is_stock).eval()
 
     def _trained(self, archive: Path, parts: Mapping[str, Any]) -> list[Any]:
@@ -150,7 +166,7 @@ class NemoModel:
             )
         with quiet_libraries():
             core = import_extra("nemo.core.classes", "nemo", "model=nemo")
-            # NeMo's own builder has a list of what it will run, and no way to opt out of it.
+            # NeMo's builder refuses any class that is not on its allow list, even if it is trusted.
             build = instantiate if foreign else core.Serialization.from_config_dict
             try:
                 return {name: build(part).eval() for name, part in parts.items()}
@@ -161,7 +177,8 @@ class NemoModel:
 def _require_all_used(archive: Path, names: Collection[str]) -> None:
     """Refuse weights that NeMo would run and that the networks built here would leave out."""
     advice = "Wrap NeMo's own transcribe as model=function."
-    if found := {match[1] for name in names if (match := re.search(r"adapter_layer\.(\w+)", name))}:
+    matches = (re.search(r"adapter_layer\.(\w+)", name) for name in names)
+    if found := {match[1] for match in matches if match}:
         raise RequestError(
             f"{archive} was saved with NeMo adapters ({', '.join(sorted(found))}), and model=nemo "
             f"does not run adapters. {advice}"
@@ -192,20 +209,23 @@ def _vocabulary(head: Mapping[str, Any], config: Mapping[str, Any]) -> Vocabular
     if kind == "wpe":
         tokens = from_wordpieces(tokens)
     elif kind:
-        # As SentencePiece, and so NeMo, writes it.
+        # SentencePiece, and therefore NeMo, writes <unk> as U+2047 between spaces.
         tokens = [f"{SPACE}\u2047{SPACE}" if token == "<unk>" else token for token in tokens]
     decoded = [token.replace(" ", SPACE) for token in tokens]
     return Vocabulary((*decoded, BLANK), len(tokens), marks)
 
 
 def _front_end(archive: Path, config: Mapping[str, Any]) -> FrontEndConfig:
-    """Translate the preprocessor's settings, with NeMo's defaults for those left out."""
+    """Return the front end that matches the archive's preprocessor, using NeMo's defaults."""
     given = config["preprocessor"]
     normalize, window = given.get("normalize", "per_feature"), given.get("window", "hann")
     odd = [key for key, plain in _PLAIN_PREPROCESSOR.items() if given.get(key, plain) != plain]
-    odd += ["normalize"] if isinstance(normalize, dict) else []
-    odd += ["window"] if window not in ("hann", "hamming", "blackman", "bartlett") else []
-    odd += ["_target_"] if "MelSpectrogram" not in given.get("_target_", "") else []
+    if isinstance(normalize, dict):
+        odd.append("normalize")
+    if window not in ("hann", "hamming", "blackman", "bartlett"):
+        odd.append("window")
+    if "MelSpectrogram" not in given.get("_target_", ""):
+        odd.append("_target_")
     if odd:
         raise RequestError(
             f"{archive} has preprocessor.{odd[0]}={given.get(odd[0])}, which speecheval's front "

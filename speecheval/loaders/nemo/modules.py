@@ -1,4 +1,4 @@
-"""NeMo's encoder and its head as one module. Unlike NeMo's own export, it keeps the masks."""
+"""NeMo's encoder and head as one module. Unlike NeMo's own export, it still masks the padding."""
 
 from functools import partial
 from typing import Any
@@ -20,19 +20,22 @@ class NemoNetwork(nn.Module):
         return self.decoder(encoder_output=self.encode(audio_signal, length)[0]).float()
 
     def prepared(self) -> "NemoNetwork":
-        """Make masks from the input's shape, where NeMo cuts them from a table that it regrows."""
+        """Patch NeMo's layers to compute their masks from the input's shape, and return self.
+
+        NeMo slices masks from a table that it enlarges on demand, which an export cannot do.
+        """
         for module in self.modules():
             replacements = _MASKING.get(type(module).__name__, {})
             for name, function in replacements.items():
                 setattr(module, name, partial(function, module))
             if replacements and hasattr(module, "max_len"):
-                # NeMo compares the input's length with this, which would tie the export to it.
-                vars(module)["max_len"] = 0
+                # NeMo compares the input's length with this, which would limit an export's length.
+                module.max_len = 0  # type: ignore[assignment]
         return self
 
 
 class NemoTransducerEncoder(NemoNetwork):
-    """Its `decoder` is the joint's projection of a frame."""
+    """A transducer's encoder. Here `decoder` is the layer that projects frames for the joint."""
 
     def forward(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         encoded, length = self.encode(audio_signal, length)
@@ -40,7 +43,7 @@ class NemoTransducerEncoder(NemoNetwork):
 
 
 def _leave_alone(*arguments: Any, **options: Any) -> None:
-    """Stand in for the methods that regrow a table."""
+    """Do nothing, in place of a method that would enlarge a table of masks."""
 
 
 def _zero_padding(module: nn.Module, x: Tensor, lens: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import nn
 
 from speecheval.architectures.base import ENCODER
 from speecheval.architectures.transducer.modules import Joint, Predictor
-from speecheval.architectures.transducer.search import SearchRules
+from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import PREDICTOR
 from speecheval.errors import RequestError
 from speecheval.loaders.nemo.modules import NemoTransducerEncoder
@@ -17,7 +17,7 @@ _NEMOS_MAX_SYMBOLS = 10
 
 
 def read_sizes(archive: Path, config: Mapping[str, Any]) -> list[int]:
-    """Return the fields of `Sizes`, or refuse a head that is not an LSTM under a plain joint."""
+    """Return the fields of `TransducerSizes`. Refuse any head but an LSTM with a plain joint."""
     decoder, joint = config.get("decoder") or {}, config.get("joint") or {}
     if not joint.get("vocabulary"):
         raise RequestError(f"{archive} has no transducer head. Leave out model.head.")
@@ -38,9 +38,9 @@ def read_sizes(archive: Path, config: Mapping[str, Any]) -> list[int]:
 
 
 def search_rules(archive: Path, config: Mapping[str, Any]) -> SearchRules:
-    """NeMo takes the durations from the loss, if that has them, and else from the decoding."""
+    """Read the search's settings. As in NeMo, the loss's durations override the decoding's."""
     decoding, loss = config.get("decoding") or {}, config.get("loss") or {}
-    of_loss = loss.get("tdt_kwargs") or {} if loss.get("loss_name") == "tdt" else {}
+    of_loss = (loss.get("tdt_kwargs") or {}) if loss.get("loss_name") == "tdt" else {}
     durations = tuple(of_loss.get("durations") or decoding.get("durations") or ())
     if (extra := config["joint"].get("num_extra_outputs", 0)) != len(durations):
         raise RequestError(
@@ -53,7 +53,7 @@ def search_rules(archive: Path, config: Mapping[str, Any]) -> SearchRules:
 
 
 def wrap(name: str, *parts: Any, stock: bool) -> nn.Module:
-    """`parts` are NeMo's modules for this network, with its joint last."""
+    """Build one of the three networks from `parts`: the NeMo modules that it needs, joint last."""
     own, joint = parts[0], parts[-1]
     if name == ENCODER:
         encoder = NemoTransducerEncoder(own, joint.enc)
@@ -62,6 +62,6 @@ def wrap(name: str, *parts: Any, stock: bool) -> nn.Module:
         return Joint(*joint.joint_net)
     embedding = own.prediction["embed"]
     if not own.blank_as_pad:
-        # The search starts from the blank, which NeMo then embeds as zeros.
+        # The search starts from the blank. This embedding has no row for it, and NeMo uses zeros.
         embedding = nn.Embedding.from_pretrained(nn.functional.pad(embedding.weight, (0, 0, 0, 1)))
     return Predictor(embedding, own.prediction["dec_rnn"].lstm, joint.pred, stock=stock)

@@ -7,9 +7,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from speecheval.architectures.base import Layout, Model
-from speecheval.architectures.transducer.search import SearchRules
+from speecheval.architectures.base import Layout
+from speecheval.architectures.network_model import NetworkModel
+from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import FUSED
+from speecheval.architectures.whisper.model import Whisper
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.export.graph import Graph
 from speecheval.export.network import ExportedNetwork, Implementation, OnnxNetwork
@@ -28,9 +30,10 @@ _REFERENCES = "reference"
 
 @dataclass(frozen=True)
 class Description:
-    """What a folder says of its graph, which may be nothing. `cpu` is the only kind it suits.
+    """What an exported folder says about its graph. Any of it may be unknown.
 
-    `silent` are the tokens that are left out of the text.
+    `cpu` is set if the graph was optimised for one kind of CPU, and is right only there. `silent`
+    lists the tokens that are left out of the text.
     """
 
     front_end: FrontEndConfig | None = None
@@ -54,7 +57,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def own_description(folder: Path, config: Mapping[str, Any]) -> Description | None:
-    """Return what `describe_in` wrote, if it wrote this folder."""
+    """Return the description that `export` wrote, or None for a folder from another tool."""
     import msgspec
 
     try:
@@ -63,7 +66,7 @@ def own_description(folder: Path, config: Mapping[str, Any]) -> Description | No
         raise RequestError(f"{folder / 'config.json'} is damaged: {error}.") from error
 
 
-def graph_path(folder: Path, model: Model, name: str) -> Path:
+def graph_path(folder: Path, model: NetworkModel, name: str) -> Path:
     return folder / (f"{name}-model.onnx" if len(model.networks) > 1 else "model.onnx")
 
 
@@ -71,7 +74,7 @@ def copy_graph(graph: Graph, path: Path) -> None:
     if path.name != "model.onnx" and graph.weights:
         import onnx_ir as ir
 
-        # Several graphs share this folder, and their weights' files may have one name.
+        # Several graphs share this folder, so give each file of weights its graph's name.
         ir.save(ir.load(graph.path), path, external_data=f"{path.name}.data")
         return
     shutil.copyfile(graph.path, path)
@@ -82,8 +85,9 @@ def copy_graph(graph: Graph, path: Path) -> None:
 
 
 def save_references(graph: Path, references: Iterable[Reference]) -> None:
-    """The files are named after the graph, so that they are never held against another."""
-    (folder := graph.parent / _REFERENCES).mkdir()
+    """Save reference outputs under the graph's hash, so that no other graph is checked by them."""
+    folder = graph.parent / _REFERENCES
+    folder.mkdir()
     name = content_digest([graph])
     for number, reference in enumerate(references):
         reference.save(folder / f"{name}-{number}.npz")
@@ -105,11 +109,11 @@ def read_network(graph: Graph) -> OnnxNetwork:
     return OnnxNetwork(graph)
 
 
-def describe_in(folder: Path, model: Model, cpu: str | None = None) -> None:
-    """Write the front end, the vocabulary and the length rule, in onnx-asr's terms if they fit."""
+def describe_in(folder: Path, model: NetworkModel, cpu: str | None = None) -> None:
+    """Write config.json and the vocabulary, in a form that onnx-asr can also read if possible."""
     spec = model.spec
     config: dict[str, Any] = {"model_type": "transducer" if spec.search else "ctc"}
-    if model.decoder:
+    if isinstance(model, Whisper):
         config = model.decoder.save(folder)
     else:
         write_atomically(folder / "vocab.txt", spec.vocabulary.as_lines())
@@ -118,40 +122,41 @@ def describe_in(folder: Path, model: Model, cpu: str | None = None) -> None:
             "model_type": kind,
             "features_size": spec.front_end.n_mels,
             "subsampling_factor": spec.rule.stride,
-        } | ({"max_tokens_per_step": spec.search.max_symbols} if spec.search else {})
+        }
+        if spec.search:
+            config["max_tokens_per_step"] = spec.search.max_symbols
     description = Description(
-        spec.front_end,
-        spec.rule,
-        spec.layout,
-        spec.output,
-        spec.vocabulary.unspaced,
-        model.padding_exact,
-        getattr(model.encoder, "implementation", None),
-        cpu,
-        spec.search,
-        tuple(index for index, token in enumerate(spec.vocabulary.tokens) if not token),
+        front_end=spec.front_end,
+        rule=spec.rule,
+        layout=spec.layout,
+        output=spec.output,
+        unspaced=spec.vocabulary.unspaced,
+        padding_exact=model.padding_exact,
+        implementation=getattr(model.encoder, "implementation", None),
+        cpu=cpu,
+        search=spec.search,
+        silent=tuple(index for index, token in enumerate(spec.vocabulary.tokens) if not token),
     )
     config |= {"source": model.path, "source_hash": model.digest, _OUR_KEY: asdict(description)}
     write_atomically(folder / "config.json", to_json(config))
 
 
-def _onnx_asr_type(folder: Path, model: Model) -> str | None:
+def _onnx_asr_type(folder: Path, model: NetworkModel) -> str | None:
     ctc, rnnt, tdt = ONNX_ASR_TYPES
     search, outputs = model.spec.search, {spec.name for spec in model.encoder.outputs}
     if not _fits_onnx_asr(model):
         return None
     if not search:
         return ctc if "logprobs" in outputs else None
-    # onnx-asr takes a duration's place for its value.
-    if graph_path(folder, model, FUSED).is_file() and search.durations == (
-        *range(len(search.durations)),
-    ):
+    # onnx-asr assumes that the durations are 0, 1, 2 and so on.
+    counts_from_zero = search.durations == tuple(range(len(search.durations)))
+    if counts_from_zero and graph_path(folder, model, FUSED).is_file():
         return tdt if search.durations else rnnt
     return None
 
 
-def _fits_onnx_asr(model: Model) -> bool:
-    """onnx-asr computes NeMo's features and lengths itself, whatever the folder says."""
+def _fits_onnx_asr(model: NetworkModel) -> bool:
+    """Return whether the model takes NeMo's standard features, which onnx-asr always computes."""
     front_end, network = model.spec.front_end, model.encoder
     tensors = [(spec.name, spec.dtype) for spec in network.inputs]
     return (

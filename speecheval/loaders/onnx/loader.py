@@ -1,4 +1,4 @@
-"""A graph exported elsewhere: an onnx-asr, sherpa-onnx or optimum folder, or a bare file."""
+"""`model=onnx`: a single graph, or a folder from `export`, onnx-asr, sherpa-onnx or optimum."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from speecheval.architectures.base import ENCODER, Layout, Model, ModelSpec, cached_spec
+from speecheval.architectures.base import ENCODER, Layout, ModelSpec, cached_spec
+from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import frames_in, noise
 from speecheval.architectures.input_layout import (
     InputLayout,
@@ -16,6 +17,9 @@ from speecheval.architectures.input_layout import (
     find_signal,
     frames_first,
 )
+from speecheval.architectures.network_model import NetworkModel
+from speecheval.architectures.transducer.model import Transducer
+from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import FUSED, StepLayout
 from speecheval.architectures.vocabulary import (
     Vocabulary,
@@ -71,11 +75,14 @@ class OnnxModel:
     language: str | None = None
     task: whisper.Task | None = None
 
+    def graph_location(self) -> tuple[str, str | None]:
+        return self.path, self.revision
+
     def takes_language(self) -> bool:
         files, _ = find_graphs(self.path, self.revision)
         return read_config(settings_folder(files[ENCODER])).get("model_type") in whisper.GRAPH_TYPES
 
-    def load(self, features: FeatureChoice) -> Model:
+    def load(self, features: FeatureChoice) -> NetworkModel:
         files, commit = find_graphs(self.path, self.revision)
         graphs = {name: read_graph(file) for name, file in files.items()}
         require_no_sherpa_whisper(self.path, files[ENCODER])
@@ -90,17 +97,17 @@ class OnnxModel:
                 raise RequestError(
                     f"{self.path} is a Whisper model, which does not use model.{unused[0]}."
                 )
-            model = whisper.around_graphs(graphs, folder, config | prompt, features)
+            model = whisper.load_exported(graphs, folder, config | prompt, features)
             return replace(model, path=self.path, revision=commit)
-        if prompt or DECODER in steps:
+        if prompt:
+            raise RequestError(f"model.{min(prompt)} is for Whisper, which {self.path} is not.")
+        if DECODER in steps:
             raise RequestError(
-                f"model.{min(prompt)} is for Whisper, which {self.path} is not."
-                if prompt
-                else f"{self.path} is an encoder-decoder model with no config.json of Whisper."
+                f"{self.path} is an encoder-decoder model with no config.json of Whisper."
             )
         if not steps:
             self._require_ctc(graph, kind)
-        find_signal(graph.inputs)
+        find_signal(graph.inputs)  # Refuses a streaming graph.
         is_icefalls = bool(steps) and not StepLayout.of(steps).states
         stated, known = _stated(graph, folder, config, _ICEFALL if is_icefalls else kind)
         front_end = features.resolve(stated.front_end)
@@ -108,29 +115,39 @@ class OnnxModel:
         output = choose_output(graph.outputs, self.output or stated.output).name
         rule = stated.rule if self.subsampling is None else LengthRule(1, self.subsampling)
         input_layout = InputLayout.of(graph.inputs, front_end, layout)
-        if not (steps and rule):
-            key = [
-                graph.digest,
-                input_layout.time_axis,
-                front_end.width,
-                output,
-                rule and asdict(rule),
-            ]
-            observe = partial(_observe, graph, input_layout, front_end, output, rule)
+        if not (steps and rule):  # Only a transducer with a stated rule needs no measuring.
+            stated_rule = asdict(rule) if rule else None
+            key = [graph.digest, input_layout.time_axis, front_end.width, output, stated_rule]
+            observe = partial(_observe, graph, input_layout, front_end, output=output, rule=rule)
             width, *measured = cached_value("modules", key, observe)
             rule = LengthRule(*measured)
         tokens, search = self._tokens(folder, known), None
         if steps:
-            search = stated.search or exporters_rules(steps, tokens, config, kind, self.durations)
-            chosen: dict[str, Any] = {"durations": self.durations, "max_symbols": self.max_symbols}
-            search = replace(search, **{k: v for k, v in chosen.items() if v is not None})
+            search = stated.search or exporters_rules(
+                steps, tokens, config, kind=kind, durations=self.durations
+            )
+            search = self._with_users_keys(search)
             width = joint_width(steps) - len(search.durations)
         is_nemos = kind in ONNX_ASR_TYPES or kind.startswith(_SHERPA_NEMO) or FUSED in steps
         vocabulary = self._vocabulary(tokens, known, width, stated, is_nemos=is_nemos)
-        spec = ModelSpec(front_end, vocabulary, rule, layout, output, search)
+        spec = ModelSpec(front_end, vocabulary, rule, layout=layout, output=output, search=search)
         digest = compute_digest([*(each.digest for each in graphs.values()), spec.as_dict()])
         networks = {name: read_network(each) for name, each in graphs.items()}
-        return Model(self.path, digest, spec, networks, commit, padding_exact=stated.padding_exact)
+        return (Transducer if steps else Model)(
+            path=self.path,
+            digest=digest,
+            spec=spec,
+            networks=networks,
+            revision=commit,
+            padding_exact=stated.padding_exact,
+        )
+
+    def _with_users_keys(self, search: SearchRules) -> SearchRules:
+        if self.durations is not None:
+            search = replace(search, durations=self.durations)
+        if self.max_symbols is not None:
+            search = replace(search, max_symbols=self.max_symbols)
+        return search
 
     def _require_ctc(self, graph: Graph, kind: str) -> None:
         if "ctc" not in kind.lower() and any(word in kind.lower() for word in _NOT_CTC):
@@ -169,8 +186,10 @@ class OnnxModel:
         if blank is None and known and not self.vocabulary:
             blank = known.blank
         if is_nemos:
-            blank = "last" if blank is None and len(tokens) < width else blank
-            unspaced = nemo_punctuation(tokens) if unspaced is None else unspaced
+            if blank is None and len(tokens) < width:
+                blank = "last"
+            if unspaced is None:
+                unspaced = nemo_punctuation(tokens)
         tokens = ["" if index in stated.silent else token for index, token in enumerate(tokens)]
         return replace(fit_vocabulary(tokens, width, blank), unspaced=unspaced or "")
 
@@ -178,6 +197,7 @@ class OnnxModel:
 def _stated(
     graph: Graph, folder: Path, config: dict[str, Any], kind: str
 ) -> tuple[Description, Vocabulary | None]:
+    """Return what the folder and the graph's metadata say, and a tokenizer's vocabulary if any."""
     if own := own_description(folder, config):
         return own, None
     if kind in ONNX_ASR_TYPES:
@@ -192,7 +212,14 @@ def _stated(
         return _stated_by_sherpa(graph, kind, graph.metadata), None
     hf.require_ctc(str(folder), config)
     files = tuple(sorted(folder.glob("*.json")))
-    checkpoint = Checkpoint(folder, files, content_digest(files), config, None, False)
+    checkpoint = Checkpoint(
+        folder=folder,
+        files=files,
+        digest=content_digest(files),
+        config=config,
+        revision=None,
+        trust_remote_code=False,
+    )
     spec = cached_spec(checkpoint.digest, lambda: hf.describe(checkpoint))
     return Description(spec.front_end, spec.rule, "frames_first"), spec.vocabulary
 
@@ -206,7 +233,7 @@ def _stated_by_sherpa(graph: Graph, kind: str, metadata: Mapping[str, str]) -> D
         return Description(front_end, layout="frames_first")
     if not kind.startswith(_SHERPA_NEMO) or metadata.get("is_giga_am", "0") != "0":
         return Description()
-    # The metadata leaves out the window, which is 25 ms in NeMo's recipes with these many bins.
+    # The metadata omits the window's length. NeMo's recipes with 80 or 128 mel bins use 25 ms.
     if shape[1] not in (80, 128) or "normalize_type" not in metadata:
         return Description(layout="features_first")
     normalize: Any = metadata["normalize_type"]
@@ -219,10 +246,14 @@ def _observe(
     graph: Graph,
     input_layout: InputLayout,
     front_end: FrontEndConfig,
+    *,
     output: str,
     rule: LengthRule | None,
 ) -> tuple[int, int, int]:
-    """Return the logits' width and the length rule, running the graph only for what is unstated."""
+    """Return the logits' width, and the length rule's span and stride.
+
+    The graph is run only to find values that are not already known.
+    """
     spec = choose_output(graph.outputs, output)
     (limits,) = input_layout.bounds(())
     fixed = limits.max_frames if limits.min_frames == limits.max_frames else None
@@ -230,6 +261,7 @@ def _observe(
     session = cache(lambda: cpu_session(graph.path))
 
     def run(length: int) -> tuple[int, int]:
+        """Return the output's frames and width, for an input of this length."""
         inputs = input_layout.tensors(
             *noise(front_end, 1, length), limits.min_batch, fixed or length
         )
@@ -248,7 +280,8 @@ def _observe(
                 "gives [batch, frames, tokens]."
             )
         logits = frames_first({output: torch.from_numpy(arrays[0])}, spec, input_layout.signal)
-        return int(arrays[1][0]) if lengths else logits.shape[1], logits.shape[2]
+        frames = int(arrays[1][0]) if lengths else logits.shape[1]
+        return frames, logits.shape[2]
 
     start = fixed // 4 if fixed else frames_in(front_end, 1.0)
     if rule is None:
@@ -258,5 +291,7 @@ def _observe(
                 "Set model.subsampling to the input frames for each output frame."
             )
         rule = measure_rule(lambda length: run(length)[0], start)
-    stated_width = spec.shape[2] if spec.shape else None
-    return stated_width if isinstance(stated_width, int) else run(start)[1], rule.span, rule.stride
+    width = spec.shape[2] if spec.shape else None
+    if not isinstance(width, int):
+        _, width = run(start)
+    return width, rule.span, rule.stride

@@ -1,4 +1,4 @@
-"""How an exported transducer is searched, from its graphs and the habits of their exporter."""
+"""Work out an exported transducer's search rules from its graphs and its exporter's conventions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speecheval.architectures.transducer.search import SearchRules
+from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import NetworkSteps, StepLayout
 from speecheval.architectures.vocabulary import BLANK
 from speecheval.errors import RequestError, first_line
@@ -58,10 +58,15 @@ def exporters_rules(
     graphs: Mapping[str, Graph],
     tokens: Sequence[str],
     config: Mapping[str, Any],
+    *,
     kind: str,
     durations: Sequence[int] | None,
 ) -> SearchRules:
-    """`durations` are the user's. No export states them, and its readers count them from 0."""
+    """Return the rules that the exporter's own runtime would use.
+
+    No export lists a TDT's durations. Unless the user gives `durations`, they are taken to be
+    0, 1, 2 and so on, as in onnx-asr and sherpa-onnx.
+    """
     layout, width = StepLayout.of(graphs), joint_width(graphs)
     if not layout.states:
         unknown = tokens.index("<unk>") if "<unk>" in tokens else None
@@ -79,9 +84,13 @@ def exporters_rules(
 
 
 def _durations(tokens: Sequence[str], width: int, kind: str) -> range:
-    """Columns beyond the blank are durations. Only a list that ends with it shows its place."""
+    """Return one duration for each of the joint's columns after the blank.
+
+    Extra columns might also mean missing tokens, so they count only if the tokens end in the blank.
+    """
     is_whole = tokens[-1] == BLANK
-    spare = width - len(tokens) - (BLANK not in tokens)
+    token_columns = len(tokens) if BLANK in tokens else len(tokens) + 1
+    spare = width - token_columns
     if spare > 0 and (not is_whole or kind.endswith("-rnnt") or spare > _MOST_DURATIONS):
         raise RequestError(
             f"The joint has {spare} more columns than the vocabulary and its blank. Either the "

@@ -1,0 +1,2 @@
+name: greedy
+_target_: speecheval.architectures.decoding.Greedy

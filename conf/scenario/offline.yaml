@@ -1,0 +1,2 @@
+name: offline
+_target_: speecheval.evaluation.scenarios.offline.Offline

@@ -1,0 +1,57 @@
+"""A CTC model and its recognizer."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from speecheval.architectures.base import ENCODER, ModelSpec
+from speecheval.architectures.ctc.search import join_hypotheses
+from speecheval.architectures.decoding import CtcDecoding, Decoding
+from speecheval.architectures.frames import FrameModel, FrameRecognizer
+from speecheval.architectures.hypothesis import Hypothesis
+from speecheval.architectures.input_layout import frames_first
+from speecheval.architectures.network_recognizer import LoadedNetworks, Tensors
+from speecheval.batching.plan import Batch
+from speecheval.export.network import Network
+
+
+class Model(FrameModel):
+    """A CTC model. `networks` is its one network, alone or under the name `encoder`."""
+
+    decoder = None  # TRANSITION: require_exportable.
+
+    def __init__(
+        self,
+        path: str,
+        digest: str,
+        spec: ModelSpec,
+        networks: Network | Mapping[str, Network],
+        revision: str | None = None,
+        *,
+        padding_exact: bool = False,
+    ) -> None:
+        if not isinstance(networks, Mapping):
+            networks = {ENCODER: networks}
+        super().__init__(path, digest, spec, networks, revision, padding_exact)
+
+    def accepts(self, decoding: Decoding) -> bool:
+        return isinstance(decoding, CtcDecoding)
+
+    def recognizer(self, loaded: LoadedNetworks, decoding: Decoding) -> "CtcRecognizer":
+        assert isinstance(decoding, CtcDecoding)
+        return CtcRecognizer(loaded, decoding.ctc_search(self.spec.vocabulary, loaded.device))
+
+    def join_at_frames(self, parts: Sequence[Hypothesis], starts: Sequence[int]) -> Hypothesis:
+        return join_hypotheses(parts, starts, self.spec.vocabulary)
+
+
+class CtcRecognizer(FrameRecognizer):
+    def frames(self, batch: Batch, encoded: Tensors) -> Tensor:
+        logits = frames_first(encoded, self._output, self.input_layout.signal)
+        return self.require_shape(batch, logits, len(self.spec.vocabulary.tokens), "vocabulary")
+
+    def log_probabilities_along(
+        self, frames: Tensor, paths: Sequence[Hypothesis]
+    ) -> list[np.ndarray]:
+        return list(frames.float().log_softmax(-1).cpu().numpy())

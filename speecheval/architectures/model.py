@@ -1,0 +1,133 @@
+"""`SpeechModel`: all that the rest of the package knows about any model.
+
+Importing this module does not import torch, so a job's keys can be checked quickly.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
+
+from speecheval.architectures.decoding import Decoding, Greedy
+from speecheval.architectures.text_seams import join_by_text
+from speecheval.batching.segments import Span
+from speecheval.errors import RequestError, UnsupportedError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from speecheval.architectures.frames import FrameFormat
+    from speecheval.architectures.hypothesis import Hypothesis
+    from speecheval.architectures.network_model import NetworkModel
+    from speecheval.architectures.recognizer import Recognizer
+    from speecheval.batching.padding import Padding
+    from speecheval.batching.plan import Chunk
+    from speecheval.export.network import Network
+    from speecheval.features.config import FeatureChoice, FrontEndConfig
+    from speecheval.io.nist import Word
+    from speecheval.runtimes.base import Backend, Target
+
+
+class SpeechModel(ABC):
+    """A model whose weights are not loaded yet. It says what it can do, and opens a recognizer.
+
+    `digest` is a hash of the weights and of every setting that changes the output, or None if
+    they cannot be hashed. `networks` are the parts that a runtime can run, export and profile.
+    `padding_exact` is true if padding changes the encoder's output by no more than rounding.
+
+    The defaults here describe a model that gives only text and has no separate networks.
+    """
+
+    path: str
+    digest: str | None
+    revision: str | None = None
+    networks: Mapping[str, Network] = MappingProxyType({})
+    padding_exact: bool = False
+
+    # False for a model that chooses its own device, precision and threads.
+    uses_runtime: ClassVar[bool] = True
+    gives_word_times: ClassVar[bool] = False
+    # Ends the sentence "export needs a network, and this model ...".
+    why_no_network: ClassVar[str] = "has none"
+
+    @property
+    @abstractmethod
+    def sample_rate(self) -> int: ...
+
+    @abstractmethod
+    def open(
+        self,
+        backend: Backend | None,
+        target: Target,
+        decoding: Decoding,
+        *,
+        padding: Padding,
+        batch_size: int,
+    ) -> Recognizer:
+        """Load the weights and return a recognizer, which the caller must close.
+
+        `decoding` must be one that the model `accepts`. `padding` and `batch_size` tell a runtime
+        which shapes to prepare for. `backend` is None if the model uses no runtime.
+        """
+
+    def accepts(self, decoding: Decoding) -> bool:
+        """Return whether this model can be decoded as `decoding=` asks."""
+        return decoding == Greedy()
+
+    def join(self, parts: Sequence[tuple[Chunk, Hypothesis]]) -> Hypothesis:
+        """Join the hypotheses of overlapping chunks, given in order, into one."""
+        return join_by_text(parts)
+
+    def words(self, hypothesis: Hypothesis, duration_s: float) -> list[Word]:
+        """Return a hypothesis's words with their times, if the model `gives_word_times`."""
+        raise UnsupportedError(f"{self.path} gives no word times.")
+
+    def wordless_spans(self, hypothesis: Hypothesis, duration_s: float) -> list[Span]:
+        """Return the stretches of a hypothesis's audio that are known to have no words."""
+        has_words = any(character.isalnum() for character in hypothesis.text)
+        return [] if has_words else [Span(0.0, duration_s)]
+
+    @property
+    def frame_format(self) -> FrameFormat | None:
+        """The meaning of the model's per-frame log-probabilities, or None if it gives none."""
+        return None
+
+    @property
+    def front_end(self) -> FrontEndConfig | None:
+        """The features that speecheval computes for the model, or None if it computes its own."""
+        return None
+
+    @property
+    def stored_precision(self) -> str | None:
+        """The precision in which the model runs if `precision=` is not set."""
+        return "fp32"
+
+    @property
+    def has_float_network(self) -> bool:
+        """Whether `precision=int8` would have to quantise any of the model's networks."""
+        return False
+
+    def calibration_hash(self, backend: Backend | None) -> str | None:
+        """Return the hash of the audio on which the encoder is calibrated for int8, if it is."""
+        return None
+
+    def with_calibration(self, digest: str, waveforms: Sequence[np.ndarray]) -> Self:
+        """Return the model with audio on which to calibrate its encoder for static int8."""
+        raise RequestError(f"calibration= needs a network, and {self.path} {self.why_no_network}.")
+
+    def as_stock(self) -> Self:
+        """Return the model without speecheval's optimisations: `model.implementation=stock`."""
+        return self
+
+    def require_networks(self, command: str) -> NetworkModel:
+        """Return the model for a command that works on its networks, or raise if it has none."""
+        raise RequestError(f"{command} needs a network, and {self.path} {self.why_no_network}.")
+
+
+class ModelSource(Protocol):
+    """The object that `model=` builds. Its fields are the `model.*` keys."""
+
+    def load(self, features: FeatureChoice) -> SpeechModel:
+        """Describe the model. This must be quick: the weights stay on disk until it is opened."""

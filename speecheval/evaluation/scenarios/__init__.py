@@ -1,0 +1,1 @@
+"""The config group `scenario`: when audio reaches the recognizer, and what is timed."""

@@ -1,0 +1,74 @@
+"""Two ways to order the host's work around the device's: `overlap=false` and `overlap=true`.
+
+In both, `before` maps the upload step over the batches, `after` maps the step that finishes them,
+and `timer` times the work on the device in between.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from speecheval.measure.clock import Timer
+    from speecheval.runtimes.devices import Device
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+class Sequential:
+    """Runs one stage at a time. Each stage waits until the device has finished the one before."""
+
+    def __init__(self, device: Device) -> None:
+        self.timer: Timer = device
+        self._device = device
+
+    def before(self, step: Callable[[A, Device], B], items: Iterable[A]) -> Iterator[B]:
+        return (step(item, self._device) for item in items)
+
+    def after(self, step: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+        return map(step, items)
+
+    def close(self) -> None:
+        """There are no threads to stop."""
+
+
+class Overlapped:
+    """Uploads the next batch and finishes the previous batch in two threads, while the device runs.
+
+    The calling thread only queues work for the device. It stays at most one batch ahead of the
+    finishing thread, because a download's buffer is reused after that.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.timer = device.queue_timer()
+        self._device = device
+        self._uploader = ThreadPoolExecutor(1, thread_name_prefix="speecheval-upload")
+        self._finisher = ThreadPoolExecutor(1, thread_name_prefix="speecheval-finish")
+
+    def before(self, step: Callable[[A, Device], B], items: Iterable[A]) -> Iterator[B]:
+        def on_side_stream(item: A) -> B:
+            with self._device.side_stream() as stream:
+                return step(item, stream)
+
+        return _one_behind(self._uploader.submit(on_side_stream, item) for item in items)
+
+    def after(self, step: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+        return _one_behind(self._finisher.submit(step, item) for item in items)
+
+    def close(self) -> None:
+        for pool in (self._uploader, self._finisher):
+            pool.shutdown(cancel_futures=True)
+
+
+def _one_behind(futures: Iterable[Future[B]]) -> Iterator[B]:
+    """Yield each future's result only after the next future has been submitted."""
+    previous = None
+    for future in futures:
+        if previous is not None:
+            yield previous.result()
+        previous = future
+    if previous is not None:
+        yield previous.result()

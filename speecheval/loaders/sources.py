@@ -1,0 +1,154 @@
+"""Build the source that `model=` names, and answer questions about it before it is loaded.
+
+Importing this module does not import torch, so a job's keys can be checked quickly.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Protocol, cast, runtime_checkable
+
+from speecheval.architectures.function.model import FunctionModel
+from speecheval.architectures.function.model import Transcribe as Transcribe
+from speecheval.architectures.model import ModelSource, SpeechModel
+from speecheval.errors import RequestError
+from speecheval.features.config import FeatureChoice
+from speecheval.io.cache import content_digest
+from speecheval.io.files import compute_digest
+from speecheval.loaders.pytorch.ctc_model import CtcModel
+from speecheval.loaders.user_code import TracedBuild, code_digest
+
+# The checkpoints of MMS that have an adapter for each language.
+_MMS = re.compile(r"mms-1b-(all|fl102|l1107)")
+_LONGEST_PATH = 255
+
+
+@runtime_checkable
+class _ImpliesKeys(Protocol):
+    def implied_keys(self) -> dict[str, str]: ...
+
+
+@runtime_checkable
+class _KnowsLanguage(Protocol):
+    def takes_language(self) -> bool: ...
+
+
+@runtime_checkable
+class _IsGraph(Protocol):
+    def graph_location(self) -> tuple[str, str | None]: ...
+
+
+@dataclass(frozen=True)
+class _LiveModule:
+    model: CtcModel
+
+    def load(self, features: FeatureChoice) -> SpeechModel:
+        from speecheval.loaders.pytorch.live import describe_live
+
+        return describe_live(self.model, features)
+
+
+def configured_source(
+    node: Mapping[str, object],
+    target: Callable[..., object],
+    taken: Collection[str],
+    build: Callable[[], object],
+) -> ModelSource:
+    """Return the model family or the function that a `model` config names.
+
+    `target` is the imported `_target_`, `taken` lists the keys of `node` that it accepts, and
+    `build` calls it with them. The target may be a family, which has a method `load`, or a function
+    from waveforms to texts, or a class or function that returns either of those.
+    """
+    if hasattr(target, "load"):
+        return cast(ModelSource, build())
+    keys = [key for key in taken if key not in ("name", "implementation")]
+    arguments = {key: node[key] for key in keys if node[key] is not None}
+    if _takes_waveforms(target, node):
+        create = TracedBuild[object](lambda: partial(target, **arguments))
+    else:
+        create = TracedBuild(build)
+        if not inspect.isclass(target) and hasattr(create(), "load"):
+            return cast(ModelSource, create())
+    return _function_model(str(node["_target_"]), arguments, create)
+
+
+def live_source(model: CtcModel | Transcribe) -> ModelSource:
+    """Return the source for a module or a function that is already in memory."""
+    if isinstance(model, CtcModel):
+        return _LiveModule(model)
+    function = getattr(model, "func", model)  # Look inside a functools.partial.
+    named = function if inspect.isroutine(function) else type(function)
+    return FunctionModel(named.__qualname__, None, lambda: model)
+
+
+def uses_runtime(source: ModelSource) -> bool:
+    """Return False for a function, which takes no runtime, device, features or padding."""
+    return not isinstance(source, FunctionModel)
+
+
+def implied_keys(source: ModelSource) -> dict[str, str]:
+    """Return the `model.*` keys that belong in a job's identity even if its config omits them."""
+    return source.implied_keys() if isinstance(source, _ImpliesKeys) else {}
+
+
+def bare_graph(source: ModelSource) -> tuple[str, str | None] | None:
+    """Return the path and revision of a source that is an ONNX graph, and None for any other."""
+    return source.graph_location() if isinstance(source, _IsGraph) else None
+
+
+def takes_language(target: object, taken: Collection[str], build: Callable[[], object]) -> bool:
+    """Return whether a model can be told its language. The arguments are `configured_source`'s."""
+    if isinstance(target, _KnowsLanguage):  # In this family, it depends on the checkpoint.
+        return cast(_KnowsLanguage, build()).takes_language()
+    return "language" in taken
+
+
+def needs_target_lang(path: str, language: str) -> bool:
+    """Return whether a checkpoint needs `model.target_lang` for a language, as MMS does."""
+    return language not in ("en", "eng") and bool(_MMS.fullmatch(Path(path).name))
+
+
+def _takes_waveforms(target: Callable[..., object], node: Mapping[str, object]) -> bool:
+    """Return whether `target` is a function whose first argument the config cannot supply."""
+    first = next(iter(inspect.signature(target).parameters.values()), None)
+    if inspect.isclass(target) or first is None or first.name in node:
+        return False
+    is_positional = first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
+    return is_positional and first.default is first.empty
+
+
+def _function_model(
+    target: str, arguments: Mapping[str, object], create: TracedBuild[object]
+) -> FunctionModel:
+    """Return a model whose digest covers the code, its arguments and the files that they name."""
+
+    def create_function() -> Transcribe:
+        function = create()
+        if not callable(function):
+            raise RequestError(
+                f"model._target_={target} gave neither a model family, which has a method load, "
+                "nor a function from waveforms to texts."
+            )
+        return function
+
+    if not isinstance(create, TracedBuild):  # TRANSITION: only configured_function passes this.
+        create = TracedBuild(create)
+    code = code_digest({"_target_": target}, create, settings=arguments)
+    files = [file for value in arguments.values() for file in _files_named_by(value)]
+    digest = compute_digest([target, arguments, code, content_digest(files)])
+    return FunctionModel(target, digest, create_function)
+
+
+def _files_named_by(value: object) -> list[Path]:
+    """Return the file that an argument names, or the files in the folder that it names."""
+    if not isinstance(value, str) or "\0" in value:
+        return []
+    path = Path(value).expanduser()
+    if not path.name or len(str(path)) > _LONGEST_PATH:
+        return []
+    candidates = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [file for file in candidates if file.is_file()]
