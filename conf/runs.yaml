@@ -3,5 +3,5 @@ defaults:
   - _self_
 
 select: null # A selector such as runtime:torch.
-delete: null # Run ids, with commas between.
+delete: null # Comma-separated run ids.
 format: text

@@ -1,4 +1,4 @@
-"""Finished runs, in Python."""
+"""Finished runs, as the Python API returns them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run. Rates are fractions, and None where they do not apply.
+    """A finished run. Rates are fractions, or None where they do not apply.
 
-    `row` holds every column of results.csv, and `transcripts` the hypotheses, by utterance id.
+    `row` holds every column of results.csv. `transcripts` holds the hypotheses, by utterance id.
     `folder` is None for a run that was not stored.
     """
 
@@ -33,7 +33,7 @@ class Result:
     _run: "Run | None" = field(default=None, repr=False, compare=False)
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """Return a row for each utterance, as in utterances.jsonl. `meta` becomes columns."""
+        """Return utterances.jsonl as a DataFrame, with a column for each key of `meta`."""
         rows = as_run(self).utterances()
         for row in rows:
             meta = row.pop("meta", {})
@@ -42,7 +42,7 @@ class Result:
 
 
 class Results(Sequence[Result]):
-    """The runs of an output folder, oldest first. Index it by position or by run id."""
+    """The runs of an output folder, oldest first. An index is a position or a run id."""
 
     def __init__(self, results: Sequence[Result]) -> None:
         self._results = list(results)
@@ -72,21 +72,27 @@ class Results(Sequence[Result]):
 
 
 def load_results(folder: str | Path = "outputs") -> Results:
-    """Read every run of an output folder, the failed ones too, as any release stored them."""
+    """Read every run in an output folder, including failed runs and those of older releases."""
     from speecheval.results.store import Store
 
     path = Path(folder).expanduser().absolute()
     if not (path / "runs").is_dir():
-        raise RequestError(f"{path} holds no folder of runs. Give what output.dir named.")
+        raise RequestError(f"{path} holds no folder of runs. Pass the folder set as output.dir.")
     runs = Store(path, path / "results.csv").runs()
     return Results([as_result(run, _StoredTranscripts(run)) for run in runs])
 
 
 def as_result(run: "Run", transcripts: Mapping[str, str] | None = None) -> Result:
-    row = dict(run.row)
-    hyps = dict(_StoredTranscripts(run)) if transcripts is None else transcripts
     return Result(
-        run.id, run.folder, row["wer"], row["cer"], row["rtf"], row["rtfx"], row, hyps, run
+        run_id=run.id,
+        folder=run.folder,
+        wer=run.row["wer"],
+        cer=run.row["cer"],
+        rtf=run.row["rtf"],
+        rtfx=run.row["rtfx"],
+        row=dict(run.row),
+        transcripts=dict(_StoredTranscripts(run)) if transcripts is None else transcripts,
+        _run=run,
     )
 
 
@@ -97,7 +103,7 @@ def as_run(result: Result) -> "Run":
 
 
 class _StoredTranscripts(Mapping[str, str]):
-    """Read when first asked for, as a folder may hold thousands of runs."""
+    """A run's hypotheses, which are read on first use because a folder may hold many runs."""
 
     def __init__(self, run: "Run") -> None:
         self._run = run

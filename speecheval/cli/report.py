@@ -1,4 +1,4 @@
-"""`report`: tables, plots and a page, from the run folders."""
+"""The `report` command, which makes tables, plots and a web page from the run folders."""
 
 import gc
 from dataclasses import dataclass
@@ -21,8 +21,8 @@ from speecheval.report.folder import FILE_NAMES, TABLES
 from speecheval.report.selection import ReportRequest, make_report
 from speecheval.results.store import Store
 
-_CLIPS = 20
-_MOST_LINES = 60
+_DEFAULT_CLIPS = 20  # For audio=true.
+_MOST_PRINTED_LINES = 60
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,26 @@ class _ContentKeys(AnalysisKeys):
 
 def main(arguments: Arguments) -> int:
     config = load_config("report", arguments)
-    request, store = checked(ReportRequest, config), open_store(config)
-    criteria, retimer = checked(CriteriaKeys, config).read(), checked(RetimeKeys, config).retimer()
+    request = checked(ReportRequest, config)
+    store = open_store(config)
+    criteria = checked(CriteriaKeys, config).read()
+    retimer = checked(RetimeKeys, config).retimer()
     keys = checked(_ContentKeys, config)
     _protect_inputs(store, keys)
-    clips = _CLIPS if keys.audio is True else int(keys.audio)
-    contents = Contents(listed(keys.columns), keys.by_columns(), keys.read_keywords(), clips)
-    # Thousands of runs make millions of objects, and each collection would walk them all again.
+    contents = Contents(
+        columns=listed(keys.columns),
+        by=keys.by_columns(),
+        keywords=keys.read_keywords(),
+        audio=_DEFAULT_CLIPS if keys.audio is True else int(keys.audio),
+    )
+    # Thousands of runs make millions of objects, so frequent garbage collection would be slow.
     thresholds = gc.get_threshold()
     gc.set_threshold(1_000_000)
     try:
-        files = make_report(store, request, criteria, retimer, bench_table(store.dir), contents)
+        bench = bench_table(store.dir)
+        files = make_report(
+            store, request, criteria=criteria, retimer=retimer, bench=bench, contents=contents
+        )
     finally:
         gc.set_threshold(*thresholds)
     tables = [
@@ -67,8 +76,10 @@ def _protect_inputs(store: Store, keys: AnalysisKeys) -> None:
 
 
 def _shortened(name: str, text: str) -> str:
+    """Cut a long Markdown table short for the terminal, and keep the notes below it."""
     grid, gap, notes = text.partition("\n\n")
-    if len(lines := grid.splitlines()) <= _MOST_LINES:
+    lines = grid.splitlines()
+    if len(lines) <= _MOST_PRINTED_LINES:
         return text
-    rest = f"and {len(lines) - _MOST_LINES:,} more rows in {name}"
-    return "\n".join([*lines[:_MOST_LINES], rest]) + (gap or "\n") + notes
+    rest = f"and {len(lines) - _MOST_PRINTED_LINES:,} more rows in {name}"
+    return "\n".join([*lines[:_MOST_PRINTED_LINES], rest]) + (gap or "\n") + notes

@@ -1,28 +1,59 @@
-"""What a finished run prints."""
+"""The text that commands print: a run's summary, error rates, and tables of runs."""
 
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from speecheval.console import counted
 from speecheval.measure.clock import STAGES
 from speecheval.measure.contention import is_contended
-from speecheval.results.caveats import accuracy_mark, caveats_in_words, mark_notes, speed_mark
+from speecheval.results.caveats import (
+    AnyRow,
+    accuracy_mark,
+    caveats_in_words,
+    mark_notes,
+    speed_mark,
+)
+from speecheval.results.formatting import percent
 from speecheval.results.run import Run
+from speecheval.results.schema import Row
 from speecheval.results.selectors import with_adapter
 from speecheval.results.store import Store
 from speecheval.scoring.faults import describe_faults
+from speecheval.scoring.metrics import UNITS
 from speecheval.scoring.numbers import describe_number_errors
+from speecheval.scoring.subsets import NO_VALUE, Subset
 
 if TYPE_CHECKING:
     from speecheval.execution.sweep import Outcome
-    from speecheval.scoring.subsets import Subset
+
+_WIDTH = 100
+_INDENT = " " * 6
+
+
+def summary(run: Run, store: Store) -> str:
+    """Return what an evaluation prints when it has finished."""
+    row, folder = run.row, run.folder or store.folder(run.id)
+    lines = []
+    if row["ref_words"] is None:
+        lines += [f"{each.id}  {each.pred_text}" for each in run.transcripts()] + [""]
+    lines += [_heading(run), _corpus_line(row), "", *accuracy_lines(row)]
+    lines += [_note(each) for each in caveats_in_words(row)]
+    if faults := describe_faults(row):
+        lines.append(_note(faults))
+    if row["rtf"] is not None:
+        lines += [*_speed_lines(row), "", _stage_table(run)]
+    profile = folder / "profile.txt"
+    if profile.exists():
+        trace = f"Trace {folder / 'trace.json'} opens in Perfetto."
+        lines += ["", profile.read_text(encoding="utf-8").rstrip(), trace]
+    return "\n".join([*lines, "", f"Row added to {store.csv}", f"Run folder   {folder}"])
 
 
 def text_table(rows: Sequence[Sequence[Any]], right_from: int = 1) -> str:
-    """Line up columns; those from `right_from` on go to the right."""
+    """Format rows in aligned columns. Columns from the index `right_from` on are right-aligned."""
     cells = [["" if value is None else str(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
@@ -34,7 +65,9 @@ def text_table(rows: Sequence[Sequence[Any]], right_from: int = 1) -> str:
     )
 
 
-def accuracy_lines(row: Mapping[str, Any]) -> list[str]:
+def accuracy_lines(columns: AnyRow) -> list[str]:
+    """Format the error rates in a run's row, or in a score with the same accuracy columns."""
+    row = cast(Row, columns)
     if row["ref_words"] is None:
         return ["WER   none: the corpus has no references"]
     counts = (
@@ -45,180 +78,164 @@ def accuracy_lines(row: Mapping[str, Any]) -> list[str]:
         return [f"WER   none: {counts}"]
 
     def rate(metric: str) -> str:
-        low, high = row[f"{metric}_low"], row[f"{metric}_high"]
-        return f"{metric.upper()}   {row[metric]:.2%}" + (
-            "" if low is None else f" [{low:.2%}, {high:.2%}]"
-        )
+        low, high = columns[f"{metric}_low"], columns[f"{metric}_high"]
+        interval = "" if low is None else f" [{low:.2%}, {high:.2%}]"
+        return f"{metric.upper()}   {columns[metric]:.2%}{interval}"
 
-    lines = {"wer": f"{rate('wer')}   {counts}", "cer": rate("cer")}
-    formatting = {
-        "cased_wer": "case-sensitive WER",
-        "punctuation_error_rate": "punctuation error rate",
-    }
-    if rates := [
-        f"{name} {row[key]:.2%}" for key, name in formatting.items() if row[key] is not None
-    ]:
-        lines["formatting"] = f"      {', '.join(rates)}"
-    if sentence := describe_number_errors(row.get("number_error_share")):
-        lines["numbers"] = _note(sentence)
-    if (metric := row["metric"] or "wer") != "wer":
-        lines.pop(metric, None)
-        return [f"{rate(metric)}   the metric for this corpus", *lines.values()]
-    return list(lines.values())
+    metric = row["metric"] or "wer"
+    lines = [] if metric == "wer" else [f"{rate(metric)}   the metric for this corpus"]
+    lines.append(f"{rate('wer')}   {counts}")
+    if metric != "cer":
+        lines.append(rate("cer"))
+    formatting = []
+    if row["cased_wer"] is not None:
+        formatting.append(f"case-sensitive WER {row['cased_wer']:.2%}")
+    if row["punctuation_error_rate"] is not None:
+        formatting.append(f"punctuation error rate {row['punctuation_error_rate']:.2%}")
+    notes = [", ".join(formatting), describe_number_errors(row.get("number_error_share"))]
+    return lines + [_note(note) for note in notes if note]
 
 
-def _note(text: str) -> str:
-    """Indent a remark under the error rates."""
-    return textwrap.fill(text, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
-
-
-def subset_lines(subsets: Sequence["Subset"], metric: str) -> list[str]:
-    """Return a table for each column of `by=`."""
-    from speecheval.report.wording import percent
-    from speecheval.scoring.metrics import UNITS
-    from speecheval.scoring.subsets import NO_VALUE
-
+def subset_lines(subsets: Sequence[Subset], metric: str) -> list[str]:
+    """Return a table of error rates for each column that `by=` names."""
     lines = []
     for column, members in groupby(subsets, lambda each: each.column):
-        table = [[column, "utterances", f"{UNITS[metric]}s", f"{metric.upper()} %", "difference"]]
-        table += [
+        headings = [column, "utterances", f"{UNITS[metric]}s", f"{metric.upper()} %", "difference"]
+        rows = [
             [
-                each.value or NO_VALUE, f"{each.utterances:,}", f"{each.length:,}",
+                each.value or NO_VALUE,
+                f"{each.utterances:,}",
+                f"{each.length:,}",
                 percent(each.error, each.error_low, each.error_high),
-                percent(each.error_diff, each.error_diff_low, each.error_diff_high, "+"),
+                percent(each.error_diff, each.error_diff_low, each.error_diff_high, sign="+"),
             ]
             for each in members
-        ]  # fmt: skip
-        is_paired = any(row[-1] for row in table[1:])
-        lines += ["", text_table([row if is_paired else row[:-1] for row in table])]
+        ]
+        has_differences = any(row[-1] for row in rows)
+        table = [row if has_differences else row[:-1] for row in (headings, *rows)]
+        lines += ["", text_table(table)]
     return lines
 
 
-def error_cells(
-    rows: Sequence[Mapping[str, Any]],
-) -> tuple[str, Callable[[Mapping[str, Any]], str]]:
-    """Return the heading and the formatter of a column of error rates, each in its run's metric."""
+def error_cells(rows: Sequence[AnyRow]) -> tuple[str, Callable[[AnyRow], str]]:
+    """Return the heading and the formatter for a column that shows each run's own metric."""
     metrics = sorted({row["metric"] or "wer" for row in rows if row["wer"] is not None})
 
-    def cell(row: Mapping[str, Any]) -> str:
+    def cell(row: AnyRow) -> str:
         metric = row["metric"] or "wer"
-        name = f"{metric.upper()} " * bool(metrics[1:])
-        rate = "" if row[metric] is None else f"{name}{row[metric]:.2%}"
-        if rate and row["data_group_by"]:
-            rate += f" by {row['data_group_by']}"
-        return rate + accuracy_mark(row)
+        if row[metric] is None:
+            return accuracy_mark(row)
+        name = f"{metric.upper()} " if len(metrics) > 1 else ""
+        grouping = f" by {row['data_group_by']}" if row["data_group_by"] else ""
+        return f"{name}{row[metric]:.2%}{grouping}{accuracy_mark(row)}"
 
     return "/".join(metrics).upper() or "WER", cell
 
 
-def speed_cell(row: Mapping[str, Any], column: str = "rtfx") -> str:
+def speed_cell(row: AnyRow, column: str = "rtfx") -> str:
     return "" if row[column] is None else f"{row[column]:,.1f}{speed_mark(row)}"
 
 
-def _stage_table(row: Mapping[str, Any]) -> str:
-    figures = {"s": ".3f", "p50_ms": ".1f", "p95_ms": ".1f"}
-    stages = [
-        [stage, *(format(row[f"{stage}_{name}"], spec) for name, spec in figures.items())]
-        for stage in STAGES
+def outcome_table(
+    outcomes: Sequence["Outcome"], figures: Mapping[str, Callable[[AnyRow], str]]
+) -> str:
+    """Format a sweep's jobs as a table, followed by the reasons why any have no result.
+
+    `figures` maps the heading of each further column to a function that formats an `ok` row.
+    """
+    keys = list(outcomes[0].swept)
+    table: list[list[object]] = [["job", *keys, "status", *figures]]
+    jobs_by_reason = defaultdict(list)
+    for number, outcome in enumerate(outcomes, 1):
+        row = outcome.row
+        is_ok = row["status"] == "ok"
+        shown = [figure(row) if is_ok else "" for figure in figures.values()]
+        table.append([number, *outcome.swept.values(), _status(row), *shown])
+        if not is_ok:
+            jobs_by_reason[row["error"]].append(str(number))
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    notes = [
+        wrapper.fill(f"{'Jobs' if len(jobs) > 1 else 'Job'} {', '.join(jobs)}: {reason}")
+        for reason, jobs in jobs_by_reason.items()
     ]
-    if row["segment_s"]:
-        stages.insert(1, ["segment", f"{row['segment_s']:.3f}", "", ""])
-    return text_table([["stage", "total s", "p50 ms", "p95 ms"], *stages])
+    notes += mark_notes(outcome.row for outcome in outcomes)
+    counts = Counter(outcome.row["status"] for outcome in outcomes)
+    statuses = [status for status in ("ok", "unsupported", "failed") if counts[status]]
+    tally = ", ".join(f"{counts[status]} {status}" for status in statuses)
+    return "\n".join([text_table(table, right_from=len(keys) + 2), "", *notes, f"{tally}."])
+
+
+def _status(row: AnyRow) -> str:
+    if row.get("earlier"):
+        return "ok, earlier"
+    return "ok, resumed" if row.get("resumed") else row["status"]
+
+
+def _note(text: str) -> str:
+    """Indent and wrap a remark under the error rates."""
+    return textwrap.fill(text, _WIDTH, initial_indent=_INDENT, subsequent_indent=_INDENT)
 
 
 def _heading(run: Run) -> str:
     row = run.row
-    model = f"{row['model_path']}{with_adapter(run)}"
-    how = f"{model}, timed from end to end"
-    if row["device"]:
-        how = (
-            f"{model} under {row['runtime']}: {row['precision']} on {row['device']}, "
-            f"{counted(row['threads'], 'thread')}"
-        )
-    notes = [
-        f"{row['label']}: {how}" if row["label"] else how,
-        row["shards"] > 1 and f"in each of {row['shards']} shards",
-        f"batch size {row['batch_size']}",
-        row["implementation"] == "stock" and "stock implementation",
-        row["overlap"] and "overlapped",
-        row["resumed"] and "resumed",
-    ]
-    return ", ".join(filter(None, notes))
+    text = f"{row['label']}: " if row["label"] else ""
+    text += f"{row['model_path']}{with_adapter(run)}"
+    if run.has_network:
+        threads = counted(row["threads"] or 1, "thread")
+        text += f" under {row['runtime']}: {row['precision']} on {row['device']}, {threads}"
+    else:
+        text += ", timed from end to end"
+    if (row["shards"] or 1) > 1:
+        text += f", in each of {row['shards']} shards"
+    text += f", batch size {row['batch_size']}"
+    flags = {
+        "stock implementation": row["implementation"] == "stock",
+        "overlapped": row["overlap"],
+        "resumed": row["resumed"],
+    }
+    return ", ".join([text, *(name for name, applies in flags.items() if applies)])
 
 
-def _corpus_line(row: Mapping[str, Any]) -> str:
+def _corpus_line(row: Row) -> str:
     scored = counted(row["utterances"], "utterance")
     if row["data_group_by"]:
         scored = f"{counted(row['utterances'], 'group')} by {row['data_group_by']}"
-    facts = [scored, f"{row['audio_s']:,.1f} s of audio"]
     counts = {
-        "skipped": "skipped",
-        "chunked": "split at pauses" if row["overflow"] == "vad" else "chunked",
-        "cut": "cut",
-        "mixed_down": "mixed down",
+        "skipped": row["skipped"],
+        "split at pauses" if row["overflow"] == "vad" else "chunked": row["chunked"],
+        "cut": row["cut"],
+        "mixed down": row["mixed_down"],
     }
-    facts += [f"{row[column]:,} {what}" for column, what in counts.items() if row[column]]
+    parts = [scored, f"{row['audio_s']:,.1f} s of audio"]
+    parts += [f"{count:,} {what}" for what, count in counts.items() if count]
     if row["dropped_pause_s"]:
-        facts += [f"{row['dropped_pause_s']:,.1f} s of pauses not transcribed"]
+        parts.append(f"{row['dropped_pause_s']:,.1f} s of pauses not transcribed")
     if row["unlabelled"] and row["ref_words"] is not None:
-        facts += [f"{row['unlabelled']:,} without a reference"]
-    return f"{' '.join(filter(None, [row['data'], row['data_split']]))}: {', '.join(facts)}"
+        parts.append(f"{row['unlabelled']:,} without a reference")
+    corpus = " ".join(str(name) for name in (row["data"], row["data_split"]) if name)
+    return f"{corpus}: {', '.join(parts)}"
 
 
-def summary(run: Run, store: Store) -> str:
-    row, folder = run.row, run.folder or store.folder(run.id)
-    lines = []
-    if row["ref_words"] is None:
-        lines += [f"{each.id}  {each.pred_text}" for each in run.transcripts()] + [""]
-    lines += [_heading(run), _corpus_line(row), "", *accuracy_lines(row)]
-    lines += [_note(each) for each in caveats_in_words(row)]
-    if faults := describe_faults(row):
-        lines += [_note(faults)]
-    if row["rtf"] is not None:
-        spread = "" if row["rtf_spread"] is None else f", spread {row['rtf_spread']:.1%}"
-        lines += [f"RTF   {row['rtf']:.4g}   {row['rtfx']:,.1f} times real time{spread}"]
-        if is_contended(row["contention"]):
-            lines += [f"Busy  {row['contention']:.0%} of the timed pass was lost to other work"]
-        if row["overlap"] or row["shards"] > 1:
-            lines += [f"Wall  {row['wall_rtfx']:,.1f} times real time, over {row['wall_s']:,.2f} s"]
-        if row["drift"]:
-            lines += [f"Drift {row['drift']:+.0%} in time over the run, allowing for batch length"]
-        lines += ["", _stage_table(row)]
-    if (profile := folder / "profile.txt").exists():
-        trace = f"Trace {folder / 'trace.json'} opens in Perfetto."
-        lines += ["", profile.read_text(encoding="utf-8").rstrip(), trace]
-    return "\n".join([*lines, "", f"Row added to {store.csv}", f"Run folder   {folder}"])
+def _speed_lines(row: Row) -> list[str]:
+    spread = "" if row["rtf_spread"] is None else f", spread {row['rtf_spread']:.1%}"
+    lines = [f"RTF   {row['rtf']:.4g}   {row['rtfx']:,.1f} times real time{spread}"]
+    if is_contended(row["contention"]):
+        lines.append(f"Busy  {row['contention']:.0%} of the timed pass was lost to other work")
+    if row["overlap"] or (row["shards"] or 1) > 1:
+        lines.append(f"Wall  {row['wall_rtfx']:,.1f} times real time, over {row['wall_s']:,.2f} s")
+    if row["drift"]:
+        lines.append(f"Drift {row['drift']:+.0%} in latency over the run, at equal batch length")
+    return lines
 
 
-def outcome_table(
-    outcomes: Sequence["Outcome"], figures: Mapping[str, Callable[[Mapping[str, Any]], str]]
-) -> str:
-    """List every job, with `figures` of those that ran, and the reasons of those that did not."""
-    keys = list(outcomes[0].swept)
-    table: list[list[object]] = [["job", *keys, "status", *figures]]
-    reasons: dict[str, list[str]] = {}
-    for number, outcome in enumerate(outcomes, 1):
-        row = outcome.row
-        ok = row["status"] == "ok"
-        status = (
-            "ok, earlier"
-            if row.get("earlier")
-            else "ok, resumed"
-            if row.get("resumed")
-            else row["status"]
-        )
-        shown = [figure(row) if ok else "" for figure in figures.values()]
-        table.append([number, *outcome.swept.values(), status, *shown])
-        if not ok:
-            reasons.setdefault(row["error"], []).append(str(number))
-    notes = [
-        textwrap.fill(
-            f"{'Jobs' if numbers[1:] else 'Job'} {', '.join(numbers)}: {reason}",
-            100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False,
-        )
-        for reason, numbers in reasons.items()
-    ]  # fmt: skip
-    notes += mark_notes(outcome.row for outcome in outcomes)
-    counts = Counter(outcome.row["status"] for outcome in outcomes)
-    tally = ", ".join(f"{counts[s]} {s}" for s in ("ok", "unsupported", "failed") if counts[s])
-    return "\n".join([text_table(table, right_from=len(keys) + 2), "", *notes, f"{tally}."])
+def _stage_table(run: Run) -> str:
+    formats = {"s": ".3f", "p50_ms": ".1f", "p95_ms": ".1f"}
+    stages = [
+        [stage, *(format(run.column(f"{stage}_{name}"), spec) for name, spec in formats.items())]
+        for stage in STAGES
+    ]
+    if run.row["segment_s"]:
+        stages.insert(1, ["segment", f"{run.row['segment_s']:.3f}", "", ""])
+    return text_table([["stage", "total s", "p50 ms", "p95 ms"], *stages])

@@ -1,1 +1,1 @@
-"""Comparisons, tables, plots and a page, made from stored runs. Nothing here imports torch."""
+"""The report on stored runs: tables, plots, a methods paragraph and a web page."""

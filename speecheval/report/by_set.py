@@ -1,66 +1,103 @@
-"""The paper's main table: systems in rows, test sets in columns, an average and a speed."""
+"""The table by test set: a row for each system, a column for each test set, an average and RTFx."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf
+from math import hypot, inf
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from speecheval.compare.significance import ALPHA, holm, permutation_p_value
 from speecheval.console import counted
 from speecheval.io.csv_text import csv_text
-from speecheval.report.cells import MISSING, SIGNIFICANT, Cell, Row, Table, with_placement_mark
+from speecheval.report.cells import (
+    MISSING,
+    SIGNIFICANT,
+    ReportCell,
+    ReportRow,
+    Table,
+    with_placement_mark,
+)
 from speecheval.report.grid import given_name
-from speecheval.report.significance import ALPHA, holm, permutation_p_value, plain_average
 from speecheval.report.study import Entry, Group, Rate, Study
 from speecheval.report.table import pick_columns
-from speecheval.report.wording import joined, percent, scored_units
-from speecheval.results.caveats import accuracy_mark, mark_notes, speed_mark
+from speecheval.results.caveats import BUSY, accuracy_mark, mark_notes
 from speecheval.results.failures import describe_failed
+from speecheval.results.formatting import joined, percent, scored_units
+from speecheval.results.schema import Row
 from speecheval.results.settings import format_setting
 
-AVERAGE, _RTFX = "average", "rtfx"
+AVERAGE = "average"
+_RTFX = "rtfx"
 
 
 def set_names(study: Study) -> list[str]:
-    """Return the test sets that get a column, with those on which nothing ran."""
-    left_out = {title for titles in _left_out(study).values() for title in titles}
-    return [*(group.title for group in study.groups if group.title not in left_out), *study.unrun]
+    """Return the test sets that get a column, including those on which every run failed."""
+    return [*_counted_sets(study), *study.failed_sets]
 
 
 def left_out_notes(study: Study) -> list[str]:
-    found = _left_out(study).items()
-    return [f"Left out, {why}: {'; '.join(titles)}." for why, titles in found if titles]
+    """Return notes on the test sets that get no column."""
+    kept = _counted_sets(study)
+    left_out = defaultdict(list)
+    for group in sorted(study.groups, key=lambda group: group.baseline.error is None):
+        if group.baseline.error is None:
+            left_out["there are no references"].append(group.title)
+        elif group.title not in kept:
+            left_out["the same set has a larger or newer run"].append(group.title)
+    return [f"Left out, because {why}: {'; '.join(titles)}." for why, titles in left_out.items()]
 
 
-def _left_out(study: Study) -> dict[str, list[str]]:
-    """An average must count each test set once: whole if it ran so, or else its largest part."""
+def plain_average(rates: Sequence[Rate]) -> Rate:
+    """Return the unweighted mean of independent rates. It has no value if any rate is missing.
 
-    def origin(group: Group) -> tuple[Any, ...]:
-        run = next((e.run for e in group.entries if given_name(e.run)), group.baseline.run)
-        place = run.row["data_hash" if run.row["data"] == "memory" else "data_path"]
-        name = given_name(run) or (run.row["test_set"], place)
+    The interval comes from the method of variance estimates recovery (Zou and Donner, 2008): on
+    each side, the distances from the rates to the ends of their intervals are added in quadrature.
+    """
+    values, below, above = [], [], []
+    for value, low, high in rates:
+        if value is None:
+            return Rate(None)
+        values.append(value)
+        if low is not None and high is not None:
+            below.append(value - low)
+            above.append(high - value)
+    if not values:
+        return Rate(None)
+    mean = fmean(values)
+    if len(below) < len(values):
+        return Rate(mean)
+    return Rate(mean, mean - hypot(*below) / len(values), mean + hypot(*above) / len(values))
+
+
+def _counted_sets(study: Study) -> list[str]:
+    """Return the titles of the test sets that count in the average.
+
+    A corpus may have run several times with different limits or samples, but must count once. The
+    whole corpus is preferred, then its largest part, and then the newest run.
+    """
+
+    def corpus(group: Group) -> Hashable:
+        run = next(filter(given_name, group.runs), group.baseline.run)
+        source = run.row["data_hash"] if run.row["data"] == "memory" else run.row["data_path"]
+        name = given_name(run) or (run.row["test_set"], source)
         return name, format_setting(run, "normalizer"), run.row["data_group_by"]
 
-    def rank(group: Group) -> tuple[float, str]:
-        size = group.baseline.run.row["utterances"] if group.is_partial else inf
-        return size, max(entry.run.row["started_at"] for entry in group.entries)
+    def preference(group: Group) -> tuple[float, str]:
+        size = group.baseline.row["utterances"] if group.is_partial else inf
+        return size, group.newest_run.row["started_at"]
 
     scored = [group for group in study.groups if group.baseline.error is not None]
-    kept = {origin(group): group.title for group in sorted(scored, key=rank)}.values()
-    return {
-        "for a larger or newer run of the same set": [
-            g.title for g in scored if g.title not in kept
-        ],
-        "with no references": [g.title for g in study.groups if g.baseline.error is None],
-    }
+    preferred = {corpus(group): group.title for group in sorted(scored, key=preference)}
+    return [group.title for group in scored if group.title in preferred.values()]
 
 
-def _share_data(groups: Collection[Group]) -> bool:
-    """Tell whether two test sets have the same audio, as one corpus has grouped and ungrouped."""
-    rows = [group.baseline.run.row for group in groups]
+def _share_audio(groups: Collection[Group]) -> bool:
+    """Return whether any two test sets have the same audio, even if it is grouped differently."""
+    rows = [group.baseline.row for group in groups]
     groupings = defaultdict(set)
     for row in rows:
         groupings[row["data"], row["data_path"], row["data_split"]].add(row["data_group_by"])
@@ -70,185 +107,200 @@ def _share_data(groups: Collection[Group]) -> bool:
 
 @dataclass(frozen=True)
 class BySet:
-    """`chosen` names the columns. The average is over the sets among them, or else over all."""
+    """The table by test set. If the `chosen` columns name test sets, only those are averaged."""
 
     study: Study
     chosen: Sequence[str] = ()
 
     @cached_property
     def sets(self) -> list[str]:
-        every = set_names(self.study)
-        return [name for name in self.chosen if name in every] or every
+        titles = set_names(self.study)
+        return [name for name in self.chosen if name in titles] or titles
+
+    @cached_property
+    def systems(self) -> dict[str, dict[str, Entry]]:
+        """Each system's runs, by test set. The baseline system comes first."""
+        systems: dict[str, dict[str, Entry]] = defaultdict(dict)
+        for title, group in self._groups.items():
+            for entry in group.entries:
+                systems[entry.label][title] = entry
+        if systems:
+            for name in self.study.failed_models:
+                systems.setdefault(name, {})
+        return dict(sorted(systems.items(), key=lambda item: item[0] != self.study.baseline))
+
+    @cached_property
+    def p_values(self) -> dict[tuple[str, str], float]:
+        """The p-value of each difference from the baseline, by system and column, after Holm."""
+        p_values = {}
+        baseline_sets = self.systems.get(self.study.baseline, {})
+        for system, entries in self.systems.items():
+            added_rates = []
+            for title, entry in entries.items():
+                if entry.differences and title in baseline_sets:
+                    added_errors, length = entry.differences
+                    p_values[system, title] = permutation_p_value(added_errors)
+                    added_rates.append(added_errors / length)
+            if len(self.sets) > 1 and len(added_rates) == len(self.sets):
+                p_values[system, AVERAGE] = permutation_p_value(np.concatenate(added_rates))
+        return holm(p_values)
+
+    def rate(self, system: str, column: str) -> Rate:
+        if column == AVERAGE:
+            return plain_average([self.rate(system, title) for title in self.sets])
+        entry = self.systems[system].get(column)
+        return entry.rate if entry else Rate(None)
+
+    def rtfx(self, system: str) -> float | None:
+        """Return the audio of all the test sets divided by their total time, if all were timed."""
+        rows = self._rows(system)
+        times_s = [row["audio_s"] * row["rtf"] for row in rows if row["rtf"]]
+        if len(times_s) < len(self.sets):
+            return None
+        return sum(row["audio_s"] for row in rows) / sum(times_s)
+
+    def table(self) -> Table:
+        names = [name for name in self.chosen if name != "name"] or [*self.sets, AVERAGE, _RTFX]
+        headings, numeric, columns = zip(*map(self._column, names), strict=True)
+        rows = [
+            ReportRow(with_placement_mark([ReportCell(system), *cells], self._rows(system)))
+            for system, *cells in zip(self.systems, *columns, strict=True)
+        ]
+        legend = (
+            f"{joined(self._metrics.values(), 'or')} in per cent, with the best in bold. The "
+            f"average is the unweighted mean over {joined(self.sets)}, with its 95% interval. RTFx "
+            "is the total duration of their audio divided by the total processing time."
+        )
+        return Table(
+            headings=["name", *headings],
+            numeric=[False, *numeric],
+            blocks=[rows],
+            notes=[legend, *(f"No result: {describe_failed(run)}" for run in self.study.failures)],
+            footnotes=self._footnotes(rows),
+        )
+
+    def csv(self) -> str:
+        return csv_text(map(self._csv_row, self.systems))
 
     @cached_property
     def _groups(self) -> dict[str, Group]:
         return {group.title: group for group in self.study.groups if group.title in self.sets}
 
     @cached_property
-    def systems(self) -> dict[str, dict[str, Entry]]:
-        """Each system's run on each set. The baseline comes first."""
-        found: dict[str, dict[str, Entry]] = defaultdict(dict)
-        for title, group in self._groups.items():
-            for entry in group.entries:
-                found[entry.label][title] = entry
-        found |= {name: {} for name in self.study.absent if found and name not in found}
-        return dict(sorted(found.items(), key=lambda item: item[0] != self.study.baseline))
-
-    def rate(self, system: str, column: str) -> Rate:
-        if column == AVERAGE:
-            return plain_average([self.rate(system, name) for name in self.sets])
-        entry = self.systems[system].get(column)
-        return entry.rate if entry else Rate(None)
-
-    def rtfx(self, system: str) -> float | None:
-        """All the sets' audio over all their time."""
-        rows = [entry.run.row for entry in self.systems[system].values()]
-        if len(rows) < len(self.sets) or not all(row["rtf"] for row in rows):
-            return None
-        return sum(r["audio_s"] for r in rows) / sum(r["audio_s"] * r["rtf"] for r in rows)
-
-    @cached_property
-    def p_values(self) -> dict[tuple[str, str], float]:
-        """Of each cell that can be compared with the baseline's, adjusted for their number."""
-        found, served = {}, self.systems.get(self.study.baseline, {})
-        for system, entries in self.systems.items():
-            shares = []
-            for title, entry in entries.items():
-                if entry.differences and title in served:
-                    added, length = entry.differences
-                    found[system, title] = permutation_p_value(added)
-                    shares.append(added / length)
-            if len(shares) == len(self.sets) > 1:
-                found[system, AVERAGE] = permutation_p_value(np.concatenate(shares))
-        return holm(found)
-
-    def table(self) -> Table:
-        names = [name for name in self.chosen if name != "name"] or [*self.sets, AVERAGE, _RTFX]
-        metrics = {title: group.metric.upper() for title, group in self._groups.items()}
-        is_mixed = len(set(metrics.values())) > 1
-        headings, figures, columns = ["name"], [False], [[Cell(name) for name in self.systems]]
-        for name in names:
-            if name in (*self.sets, AVERAGE, _RTFX):
-                metric = f" ({metrics[name]})" if is_mixed and name in metrics else ""
-                heading, is_figure = "RTFx" if name == _RTFX else name + metric, True
-                cells = self._speeds() if name == _RTFX else self._errors(name)
-            else:
-                (column,) = pick_columns(self.study, [name], [*set_names(self.study), AVERAGE])
-                heading, is_figure = column.heading, column.is_figure
-                found = (
-                    [column.cell(entry, self._groups[title]) for title, entry in entries.items()]
-                    for entries in self.systems.values()
-                )
-                cells = [
-                    Cell(joined(c.text for c in own), own[0].order if own else None)
-                    for own in found
-                ]
-            headings, figures, columns = (
-                [*headings, heading],
-                [*figures, is_figure],
-                [*columns, cells],
-            )
-        rows = [
-            Row(with_placement_mark(cells, [entry.run.row for entry in entries.values()]))
-            for cells, entries in zip(
-                zip(*columns, strict=True), self.systems.values(), strict=True
-            )
-        ]
-        notes = [
-            f"{joined(metrics.values(), 'or')} in per cent, with the best in bold. The average is "
-            f"the plain mean over {joined(self.sets)}, with its 95% interval. RTFx is their audio "
-            "over their time.",
-            *(f"No result: {describe_failed(run)}" for run in self.study.failures),
-        ]
-        return Table(headings, figures, [rows], notes, self._footnotes(rows))
-
-    def _errors(self, column: str) -> list[Cell]:
-        rates = {system: self.rate(system, column) for system in self.systems}
-        known = [rate.value for rate in rates.values() if rate.value is not None]
-        # Figures that print alike are all bold.
-        best = percent(min(known), None, None) if known[1:] else None
-        cells = []
-        for system, (value, low, high) in rates.items():
-            if value is None:
-                cells.append(Cell(MISSING))
-                continue
-            entries = self.systems[system]
-            rows = [e.run.row for title, e in entries.items() if column in (title, AVERAGE)]
-            figure = percent(value, None, None)
-            text = figure + SIGNIFICANT * (self.p_values.get((system, column), 1) < ALPHA)
-            text += percent(value, low, high).removeprefix(figure) * (column == AVERAGE)
-            cells.append(Cell(text + accuracy_mark(*rows), value, figure == best))
-        return cells
-
-    def _speeds(self) -> list[Cell]:
-        speeds = {system: self.rtfx(system) for system in self.systems}
-        marks = {
-            system: max((speed_mark(entry.run.row) for entry in entries.values()), default="")
-            for system, entries in self.systems.items()
-        }
-        quiet = [speed for system, speed in speeds.items() if speed and not marks[system]]
-        best = max(quiet) if quiet[1:] and self._is_one_machine else None
-        return [
-            Cell(f"{speed:,.1f}{marks[system]}", speed, speed == best) if speed else Cell(MISSING)
-            for system, speed in speeds.items()
-        ]
+    def _metrics(self) -> dict[str, str]:
+        return {title: group.metric.upper() for title, group in self._groups.items()}
 
     @cached_property
     def _is_one_machine(self) -> bool:
-        entries = (entry for group in self._groups.values() for entry in group.entries)
-        machines = {(m["host"], m["cpu"]) for m in (e.run.record["machine"] for e in entries)}
-        return len(machines) == 1
+        machines = [run.record["machine"] for group in self._groups.values() for run in group.runs]
+        return len({(machine["host"], machine["cpu"]) for machine in machines}) == 1
 
-    def _footnotes(self, rows: Sequence[Row]) -> list[str]:
-        baseline, groups, notes = self.study.baseline, self._groups, []
+    def _rows(self, system: str) -> list[Row]:
+        return [entry.row for entry in self.systems[system].values()]
+
+    def _column(self, name: str) -> tuple[str, bool, list[ReportCell]]:
+        """Return a column's heading, whether it is numeric, and its cell for each system."""
+        if name == _RTFX:
+            return "RTFx", True, self._speed_cells()
+        if name in (*self.sets, AVERAGE):
+            needs_metric = name in self._metrics and len(set(self._metrics.values())) > 1
+            heading = f"{name} ({self._metrics[name]})" if needs_metric else name
+            return heading, True, self._error_cells(name)
+        (column,) = pick_columns(self.study, [name], [*set_names(self.study), AVERAGE])
+        merged = []
+        for entries in self.systems.values():
+            cells = [column.cell(entry, self._groups[title]) for title, entry in entries.items()]
+            order = cells[0].order if cells else None
+            merged.append(ReportCell(joined(cell.text for cell in cells), order))
+        return column.heading, column.numeric, merged
+
+    def _error_cells(self, column: str) -> list[ReportCell]:
+        rates = {system: self.rate(system, column) for system in self.systems}
+        values = [rate.value for rate in rates.values() if rate.value is not None]
+        # The best rate is compared as text, so all the rates that print the same are bold.
+        best = percent(min(values)) if len(values) > 1 else None
+        cells = []
+        for system, rate in rates.items():
+            if rate.value is None:
+                cells.append(ReportCell(MISSING))
+                continue
+            text = number = percent(rate.value)
+            if self.p_values.get((system, column), 1) < ALPHA:
+                text += SIGNIFICANT
+            if column == AVERAGE:
+                text += percent(*rate).removeprefix(number) + accuracy_mark(*self._rows(system))
+            else:
+                text += accuracy_mark(self.systems[system][column].row)
+            cells.append(ReportCell(text, rate.value, bold=number == best))
+        return cells
+
+    def _speed_cells(self) -> list[ReportCell]:
+        speeds = {system: self.rtfx(system) for system in self.systems}
+        busy = {
+            system
+            for system, entries in self.systems.items()
+            if any(entry.contended for entry in entries.values())
+        }
+        ranked = [speed for system, speed in speeds.items() if speed and system not in busy]
+        best = max(ranked) if len(ranked) > 1 and self._is_one_machine else None
+        cells = []
+        for system, speed in speeds.items():
+            if speed:
+                mark = f" {BUSY}" if system in busy else ""
+                cells.append(ReportCell(f"{speed:,.1f}{mark}", speed, bold=speed == best))
+            else:
+                cells.append(ReportCell(MISSING))
+        return cells
+
+    def _footnotes(self, rows: Sequence[ReportRow]) -> list[str]:
+        baseline, groups = self.study.baseline, self._groups
+        notes = []
         if self.p_values:
-            notes += [
+            notes.append(
                 f"{SIGNIFICANT} Differs from {baseline} at p < {ALPHA:g} in a paired permutation "
                 f"test, with Holm's correction for {counted(len(self.p_values), 'comparison')}."
-            ]
+            )
         if any(cell.text == MISSING for row in rows for cell in row.cells):
-            notes += [f"{MISSING} No result. A row that lacks a test set has no average or RTFx."]
-        lacking = [title for title in groups if title not in self.systems.get(baseline, ())]
-        if lacking and len(self.systems) > 1:
-            notes += [f"{baseline} did not run on {joined(lacking)}, so nothing is marked there."]
+            notes.append(
+                f"{MISSING} No result. A row that lacks a test set has no average or RTFx."
+            )
+        untested = [title for title in groups if title not in self.systems.get(baseline, ())]
+        if untested and len(self.systems) > 1:
+            notes.append(
+                f"{baseline} did not run on {joined(untested)}, so no difference is tested there."
+            )
+        titles_by_normalizer = defaultdict(list)
         for title, group in groups.items():
-            row = group.baseline.run.row
+            titles_by_normalizer[group.normalizer].append(title)
             if group.is_partial:
-                part = "a sample of" if row["data_sample_size"] else "the first"
-                notes += [f"{title}: {part} {scored_units(row)}."]
+                part = "a sample of" if group.baseline.row["data_sample_size"] else "the first"
+                notes.append(f"{title}: {part} {scored_units(group.baseline.row)}.")
         notes += left_out_notes(self.study)
-        normalizers = defaultdict(list)
-        for title, group in groups.items():
-            normalizers[group.normalizer].append(title)
-        if len(normalizers) > 1:
-            uses = (f"{name} for {joined(titles)}" for name, titles in normalizers.items())
-            notes += [f"Normalisers: {'; '.join(uses)}."]
-        if _share_data(groups.values()):
-            notes += ["Some columns share their data, so the average's interval is too narrow."]
+        if len(titles_by_normalizer) > 1:
+            uses = (f"{name} for {joined(titles)}" for name, titles in titles_by_normalizer.items())
+            notes.append(f"Normalisers: {'; '.join(uses)}.")
+        if _share_audio(groups.values()):
+            notes.append("Some columns share their data, so the average's interval is too narrow.")
         if not self._is_one_machine:
-            notes += ["The runs were timed on different machines."]
-        return notes + mark_notes(e.run.row for g in groups.values() for e in g.entries)
+            notes.append("The runs were timed on different machines.")
+        return notes + mark_notes(entry.row for each in groups.values() for entry in each.entries)
 
-    def csv(self) -> str:
-        """Rates are fractions, and a missing one is empty."""
-        records = []
-        for system, entries in self.systems.items():
-            rates = {name: self.rate(system, name) for name in (*self.sets, AVERAGE)}
-            record: dict[str, Any] = {"name": system}
-            record |= {name: rate.value for name, rate in rates.items()}
-            details: dict[str, Any] = {_RTFX: self.rtfx(system)}
-            details |= {"is_baseline": system == self.study.baseline}
-            for entry in entries.values():
-                details |= {key: format_setting(entry.run, key) for key in self.study.system_keys}
-            for name, rate in rates.items():
-                figures = rate.low, rate.high, self.p_values.get((system, name))
-                ends = (f"{name}_{end}" for end in ("low", "high", "p_value"))
-                details |= dict(zip(ends, figures, strict=True))
-            runs = [entry.run.row for entry in entries.values()]
-            details["ran_elsewhere"] = joined(row["ran_elsewhere"] for row in runs)
-            missed_s = [
-                row["missed_speech_s"] for row in runs if row["missed_speech_s"] is not None
-            ]
-            details["missed_speech_s"] = sum(missed_s) if missed_s else None
-            records.append(record | {k: v for k, v in details.items() if k not in record})
-        return csv_text(records, list(records[0]))
+    def _csv_row(self, system: str) -> dict[str, Any]:
+        rates = {column: self.rate(system, column) for column in (*self.sets, AVERAGE)}
+        main = {"name": system, **{column: rate.value for column, rate in rates.items()}}
+        details: dict[str, Any] = {
+            _RTFX: self.rtfx(system),
+            "is_baseline": system == self.study.baseline,
+        }
+        for entry in self.systems[system].values():
+            details |= {key: format_setting(entry.run, key) for key in self.study.system_keys}
+        for column, rate in rates.items():
+            details[f"{column}_low"] = rate.low
+            details[f"{column}_high"] = rate.high
+            details[f"{column}_p_value"] = self.p_values.get((system, column))
+        rows = self._rows(system)
+        missed_s = [row["missed_speech_s"] for row in rows if row["missed_speech_s"] is not None]
+        details["ran_elsewhere"] = joined(row["ran_elsewhere"] for row in rows)
+        details["missed_speech_s"] = sum(missed_s) if missed_s else None
+        # A test set may have the same name as one of the details. The test set's rate is kept.
+        return main | {key: value for key, value in details.items() if key not in main}

@@ -1,18 +1,21 @@
-"""A table as data, before it becomes Markdown, LaTeX or HTML."""
+"""A table as data, before it is formatted as Markdown, LaTeX or HTML."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from speecheval.results.caveats import RAN_ELSEWHERE, placement_mark
+from speecheval.results.caveats import RAN_ELSEWHERE
+from speecheval.results.schema import Row
 from speecheval.results.settings import format_value
 
-OTHER_MACHINE, SIGNIFICANT, MISSING = "\u2020", "*", "\u2013"
+OTHER_MACHINE = "\u2020"
+SIGNIFICANT = "*"
+MISSING = "\u2013"
 
 
 @dataclass(frozen=True)
-class Cell:
-    """`order` is the number that the page sorts by, in a column of figures."""
+class ReportCell:
+    """A cell. In a numeric column, `order` is the number by which the web page sorts it."""
 
     text: str
     order: float | None = None
@@ -20,68 +23,67 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
-    cells: Sequence[Cell]
+class ReportRow:
+    cells: Sequence[ReportCell]
     bold: bool = False
 
 
 @dataclass(frozen=True)
 class Table:
-    """`figures` tells which columns hold numbers. Rows come in blocks, with a rule between.
-
-    `notes` are for a caption, and `footnotes` must be seen wherever the table is. Blocks may have
-    `titles`. The first `leading` columns are repeated if it is printed in parts.
-    """
+    """A table whose rows are grouped in blocks, with a rule between the blocks."""
 
     headings: Sequence[str]
-    figures: Sequence[bool]
-    blocks: Sequence[Sequence[Row]]
-    notes: Sequence[str] = ()
-    footnotes: Sequence[str] = ()
-    titles: Sequence[str] = ()
-    leading: int = 1
+    numeric: Sequence[bool]  # For each column, whether it holds numbers.
+    blocks: Sequence[Sequence[ReportRow]]
+    notes: Sequence[str] = ()  # Text for a caption.
+    footnotes: Sequence[str] = ()  # Text that must be printed with the table.
+    titles: Sequence[str] = ()  # A title for each block, or none at all.
+    key_columns: int = 1  # If a wide table is split, each part repeats this many first columns.
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[ReportRow]:
         return [row for block in self.blocks for row in block]
 
 
 def with_titles_as_column(table: Table) -> Table:
-    """Markdown and a sortable page have no rows between blocks, so each row says its block."""
+    """Move the blocks' titles into a first column, since Markdown and HTML have no title rows."""
     if not table.titles:
         return table
-    if not table.titles[1:]:
+    if len(table.titles) == 1:
         return replace(table, titles=(), notes=[f"On {table.titles[0]}.", *table.notes])
     blocks = [
-        [Row([Cell(title), *row.cells], row.bold) for row in block]
+        [ReportRow([ReportCell(title), *row.cells], row.bold) for row in block]
         for title, block in zip(table.titles, table.blocks, strict=True)
     ]
-    headings, figures = ["test set", *table.headings], [False, *table.figures]
-    return replace(table, headings=headings, figures=figures, blocks=blocks, titles=())
+    headings, numeric = ["test set", *table.headings], [False, *table.numeric]
+    return replace(table, headings=headings, numeric=numeric, blocks=blocks, titles=())
 
 
-def with_placement_mark(cells: Sequence[Cell], runs: Sequence[Mapping[str, Any]]) -> list[Cell]:
-    """Mark a row's first cell if part of its model ran elsewhere and no error rate says so."""
+def with_placement_mark(cells: Sequence[ReportCell], rows: Sequence[Row]) -> list[ReportCell]:
+    """Mark the first cell if part of the model ran elsewhere and no cell has that mark yet."""
     first, *others = cells
-    if not any(RAN_ELSEWHERE in cell.text for cell in cells):
-        first = replace(first, text=first.text + max(map(placement_mark, runs), default=""))
+    is_marked = any(RAN_ELSEWHERE in cell.text for cell in cells)
+    if not is_marked and any(row["ran_elsewhere"] for row in rows):
+        first = replace(first, text=f"{first.text} {RAN_ELSEWHERE}")
     return [first, *others]
 
 
 def plain_table(records: Sequence[Mapping[str, Any]]) -> Table:
-    """Make a table of records whose keys are its headings."""
+    """Make a table with a row for each record. The records' keys become the headings."""
+
+    def cell(value: Any) -> ReportCell:
+        number = as_number(value)
+        return ReportCell(str(value) if number else format_value(value), number)
+
     headings = list(dict.fromkeys(key for record in records for key in record))
-    values = [[record.get(key) for key in headings] for record in records]
-    figures = [
-        all(value is None or as_number(value) is not None for value in column)
-        for column in zip(*values, strict=True)
-    ]
-    rows = [
-        Row([Cell(str(v) if as_number(v) else format_value(v), as_number(v)) for v in row])
-        for row in values
-    ]
-    return Table(headings, figures, [rows])
+    numeric = [are_numbers([record.get(key) for record in records]) for key in headings]
+    rows = [ReportRow([cell(record.get(key)) for key in headings]) for record in records]
+    return Table(headings, numeric, [rows])
 
 
 def as_number(value: Any) -> float | None:
     return value if type(value) in (int, float) else None
+
+
+def are_numbers(values: Sequence[Any]) -> bool:
+    return all(value is None or as_number(value) is not None for value in values)

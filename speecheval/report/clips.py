@@ -1,4 +1,4 @@
-"""The audio of a stored run's utterances, as MP3 for the page."""
+"""Encode the audio of a stored run's utterances as MP3, to play on the page."""
 
 import io
 from base64 import b64encode
@@ -11,11 +11,11 @@ from typing import Any
 from speecheval.console import log
 from speecheval.results.run import Run
 
-_RATE = 16_000
+_SAMPLE_RATE = 16_000
 
 
 def encode_clips(run: Run, ids: Collection[str]) -> dict[str, str]:
-    """Return each utterance's audio in base64. Any that cannot be read is named and left out."""
+    """Return each utterance's MP3 in base64. Unreadable audio is left out, with a warning."""
     import soundfile
 
     from speecheval.corpus.audio import Recording, inspect, read, resample
@@ -34,13 +34,17 @@ def encode_clips(run: Run, ids: Collection[str]) -> dict[str, str]:
         start, frames = (round(row[key] * recording.rate) for key in ("offset", "duration"))
         if (row["channel"] or 0) >= recording.channels:
             raise AudioError("has changed since the run")
-        samples = resample(read(recording, start, frames, row["channel"]), recording.rate, _RATE)
-        soundfile.write(file := io.BytesIO(), samples.clip(-1, 1), _RATE, format="MP3")
+        samples = read(recording, start, frames, row["channel"])
+        samples = resample(samples, recording.rate, _SAMPLE_RATE)
+        file = io.BytesIO()
+        soundfile.write(file, samples.clip(-1, 1), _SAMPLE_RATE, format="MP3")
         return b64encode(file.getvalue()).decode()
 
     clips, problems, wanted = {}, [], set(ids)
     with TemporaryDirectory(prefix="speecheval-") as spool:
-        for row in (row for row in run.utterances() if row["id"] in wanted):
+        for row in run.utterances():
+            if row["id"] not in wanted:
+                continue
             try:
                 clips[row["id"]] = encode(row)
             except (AudioError, soundfile.LibsndfileError) as error:

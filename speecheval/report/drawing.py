@@ -1,10 +1,10 @@
-"""What the plots share: a look for each system, common axes, and labels that stay apart."""
+"""What the plots share: a style for each system, panels, axis scales and point labels."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
-from math import ceil, cos, radians, sin
-from typing import Any
+from math import ceil, cos, hypot, radians, sin
+from typing import Any, Literal
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -17,66 +17,86 @@ from speecheval.report.study import Entry, Study
 from speecheval.results.names import short_names
 
 WIDTH_IN = 6.3
-MOST_SERIES = 10
-# Okabe and Ito's colours, which stay apart under colour blindness.
+_MOST_SERIES = 10
+# Okabe and Ito's palette, whose colours can be told apart with colour blindness.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "os^DvP<X>*h"
 _LINES = ("-", "--", "-.", ":")
-_MARKER_PT, _NEAR_PT = 5, 11
+_LEGEND_CHARACTERS = 84
+_MARKER_PT = 5
+# A label is tried at these distances from its point and in these directions, in order.
+_LABEL_DISTANCES_PT = range(11, 150, 5)
+_LABEL_ANGLES = (45, 0, 135, -45, 180, -135, 90, -90, 20, 160, -20, -160, 70, 110)
+# A label that is further from its point than this is joined to the point by a line.
+_UNJOINED_PT = 17
 
 Point = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Series:
-    """Runs of one system, at any batch size and on any test set, look the same in every plot.
+class PlotSeries:
+    """The series of the plots. A series is one system, at any batch size and on any test set."""
 
-    `names` has each run's series by id, and `shown` the few series that have a look.
-    """
-
-    names: Mapping[str, str]
-    shown: Sequence[str]
+    names: Mapping[str, str]  # The name of each run's series, by run id.
+    shown: Sequence[str]  # The few series that get a colour and a marker.
 
     @classmethod
-    def of(cls, study: Study) -> "Series":
+    def of(cls, study: Study) -> "PlotSeries":
         names = {entry.run.id: entry.label for entry in study.entries}
         if "batch_size" in study.system_keys:
             keys = [key for key in study.system_keys if key != "batch_size"]
             names = short_names([entry.run for entry in study.entries], keys)
-        ranked = chain(*zip_longest(*(g.featured(3 * MOST_SERIES) for g in study.groups)))
-        every = chain(filter(None, ranked), study.entries)
-        shown = list(dict.fromkeys(names[entry.run.id] for entry in every))[:MOST_SERIES]
+        ranked = [*featured_entries(study, 3 * _MOST_SERIES), *study.entries]
+        shown = list(dict.fromkeys(names[entry.run.id] for entry in ranked))[:_MOST_SERIES]
         return cls(names, [name for name in dict.fromkeys(names.values()) if name in shown])
 
     def name(self, entry: Entry) -> str:
         return self.names[entry.run.id]
 
     def among(self, entries: Iterable[Entry]) -> list[Entry]:
+        """Return the entries whose series is shown."""
         return [entry for entry in entries if self.name(entry) in self.shown]
 
-    def look(self, entry: Entry) -> dict[str, Any]:
+    def style(self, entry: Entry) -> dict[str, Any]:
         index = self.shown.index(self.name(entry))
         choices = {"color": _COLOURS, "marker": _MARKERS, "linestyle": _LINES}
         return {key: values[index % len(values)] for key, values in choices.items()}
 
     def legend(
-        self, figure: Figure, entries: Iterable[Entry], more: Mapping[str, Line2D], **look: Any
+        self,
+        figure: Figure,
+        entries: Iterable[Entry],
+        extra: Mapping[str, Line2D] | None = None,
+        **style: Any,
     ) -> None:
-        ordered = sorted(entries, key=lambda entry: self.shown.index(self.name(entry)))
-        lines = {self.name(e): Line2D([], [], **self.look(e) | look) for e in ordered} | {**more}
-        elsewhere = {self.name(entry): placement(entry) for entry in ordered}
-        names = [shorten(name) + elsewhere.get(name, "") for name in lines]
-        columns = max(1, min(len(names), 84 // (max(map(len, names)) + 8)))
-        figure.set_figheight(figure.get_figheight() + 0.2 * ceil(len(names) / columns))
-        figure.legend(lines.values(), names, loc="outside lower center", ncols=columns)
+        """Add a legend below the figure for the entries' series, and for any `extra` lines."""
+        lines, labels = {}, {}
+        for entry in sorted(entries, key=lambda entry: self.shown.index(self.name(entry))):
+            name = self.name(entry)
+            lines[name] = Line2D([], [], **self.style(entry) | style)
+            labels[name] = shorten(name) + placement(entry)
+        lines |= extra or {}
+        texts = [labels.get(name, name) for name in lines]
+        columns = _LEGEND_CHARACTERS // (max(map(len, texts)) + 8)
+        columns = max(1, min(len(texts), columns))
+        figure.set_figheight(figure.get_figheight() + 0.2 * ceil(len(texts) / columns))
+        figure.legend(lines.values(), texts, loc="outside lower center", ncols=columns)
+
+
+def featured_entries(study: Study, most_per_set: int) -> list[Entry]:
+    """Return the most important run of each test set, then the second most important, and so on."""
+    ranks = zip_longest(*(group.featured(most_per_set) for group in study.groups))
+    return [entry for entry in chain.from_iterable(ranks) if entry]
 
 
 def placement(entry: Entry) -> str:
-    """Say in a label which parts ran elsewhere, as a plot may be printed without its caption."""
-    return f" ({parts})" if (parts := entry.row["ran_elsewhere"]) else ""
+    """Return the parts that ran elsewhere, for a label. A plot may be shown without its caption."""
+    parts = entry.row["ran_elsewhere"]
+    return f" ({parts})" if parts else ""
 
 
 def panels(titles: Sequence[str], xlabel: str, ylabel: str) -> tuple[Figure, list[Axes]]:
+    """Create a figure with a panel for each title. The panels share their axes."""
     columns = 2 if len(titles) == 4 else min(len(titles), 3)
     rows = ceil(len(titles) / columns)
     figure = Figure((WIDTH_IN, 3.2 if columns == 1 else 0.5 + 2.1 * rows), layout="constrained")
@@ -85,64 +105,72 @@ def panels(titles: Sequence[str], xlabel: str, ylabel: str) -> tuple[Figure, lis
         grid.pop().remove()
     for place, (axes, title) in enumerate(zip(grid, titles, strict=True)):
         axes.grid()
-        axes.set(title=shorten(title, 72 // columns), ylabel=ylabel * (place % columns == 0))
+        axes.set_title(shorten(title, 72 // columns))
+        if place % columns == 0:
+            axes.set_ylabel(ylabel)
         if place + columns >= len(grid):
             axes.set_xlabel(xlabel)
             axes.tick_params(labelbottom=True)
     return figure, grid
 
 
-def scale(axes: Axes, name: str, values: Sequence[float]) -> None:
-    """Start at zero, unless the values span more than a decade and need a logarithmic axis."""
-    axis, low, high = axes.xaxis if name == "x" else axes.yaxis, min(values), max(values)
+def scale(axes: Axes, name: Literal["x", "y"], values: Sequence[float]) -> None:
+    """Make an axis linear from zero, or logarithmic if the values span more than a decade."""
+    is_x = name == "x"
+    axis = axes.xaxis if is_x else axes.yaxis
+    low, high = min(values), max(values)
     if low <= 0 or high <= 10 * low:
         top = 1.15 * high or 1
-        axes.set(**{f"{name}lim": (0 if low > top / 20 else -top / 20, top)})
-        axis.set_major_locator(MaxNLocator(4 if name == "x" else 6, steps=[1, 2, 5, 10]))
+        bottom = 0 if low > top / 20 else -top / 20  # Leave room for markers at zero.
+        axes.set(**{f"{name}lim": (bottom, top)})
+        axis.set_major_locator(MaxNLocator(4 if is_x else 6, steps=[1, 2, 5, 10]))
     else:
         margin = (high / low) ** 0.1
         axes.set(**{f"{name}scale": "log", f"{name}lim": (low / margin, high * margin)})
-        subs = (1, 2, 5) if high < (20 if name == "x" else 200) * low else (1,)
-        axis.set_major_locator(LogLocator(subs=subs, numticks=12 if subs[1:] else 6))
+        if high / low < (20 if is_x else 200):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=12))
+        else:
+            axis.set_major_locator(LogLocator(numticks=6))
         axis.set_minor_formatter(NullFormatter())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
 
 
 def label_points(figure: Figure, labels: Mapping[Axes, Sequence[tuple[Point, str]]]) -> None:
-    """Put each text at the nearest free place, with a line to its point if that is not close.
+    """Put each label at the free place nearest to its point.
 
-    The figure must be complete, as this fixes its layout.
+    Call this last, because it freezes the figure's layout.
     """
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    pixels = figure.dpi / 72
-    for axes, own in labels.items():
-        centres = [axes.transData.transform(point) for point, _ in own]
-        taken = [Bbox([centre, centre]).padded(_MARKER_PT * pixels) for centre in centres]
-        for (point, text), centre in zip(own, centres, strict=True):
+    pixels_per_pt = figure.dpi / 72
+    font: dict[str, Any] = {"fontsize": 8, "ha": "center", "va": "center"}
+    line = {"arrowstyle": "-", "lw": 0.4, "shrinkA": 0, "shrinkB": 3}
+    for axes, labelled in labels.items():
+        centres = [axes.transData.transform(point) for point, _ in labelled]
+        taken = [Bbox([centre, centre]).padded(_MARKER_PT * pixels_per_pt) for centre in centres]
+        for (point, text), centre in zip(labelled, centres, strict=True):
             if not text:
                 continue
-            probe = Text(text=text, fontsize=8, ha="center", va="center", figure=figure)
-            box = probe.get_window_extent().padded(pixels)
-            spots = (
-                (reach * cos(radians(angle)), reach * sin(radians(angle)))
-                for reach in range(_NEAR_PT, 150, 5)
-                for angle in (45, 0, 135, -45, 180, -135, 90, -90, 20, 160, -20, -160, 70, 110)
-            )
-            for x, y in spots:
-                placed = box.translated(centre[0] + x * pixels, centre[1] + y * pixels)
-                is_inside = axes.bbox.count_contains(placed.corners()) == 4
-                if is_inside and not placed.count_overlaps(taken):
-                    taken.append(placed)
-                    line = {"arrowstyle": "-", "lw": 0.4, "shrinkA": 0, "shrinkB": 3}
+            box = Text(text=text, figure=figure, **font).get_window_extent().padded(pixels_per_pt)
+            for x, y in _label_offsets_pt():
+                moved = box.translated(centre[0] + x * pixels_per_pt, centre[1] + y * pixels_per_pt)
+                is_inside = axes.bbox.count_contains(moved.corners()) == 4
+                if is_inside and not moved.count_overlaps(taken):
+                    taken.append(moved)
+                    arrow = line if hypot(x, y) > _UNJOINED_PT else None
                     axes.annotate(
-                        text, point, (x, y), textcoords="offset points", fontsize=8, ha="center",
-                        va="center", arrowprops=line if x * x + y * y > 2.5 * _NEAR_PT**2 else None,
-                    )  # fmt: skip
+                        text, point, (x, y), textcoords="offset points", arrowprops=arrow, **font
+                    )
                     break
 
 
+def _label_offsets_pt() -> Iterator[Point]:
+    for distance in _LABEL_DISTANCES_PT:
+        for angle in map(radians, _LABEL_ANGLES):
+            yield distance * cos(angle), distance * sin(angle)
+
+
 def shorten(text: str, most: int = 56) -> str:
-    """Long names differ at their ends. The table has every one in full."""
+    """Cut the middle out of a long name. Most of the end is kept, because names differ there."""
     head = most // 4
     return text if len(text) <= most else f"{text[:head]}\u2026{text[head + 1 - most :]}"

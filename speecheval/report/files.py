@@ -1,4 +1,4 @@
-"""Everything that goes into the report's folder."""
+"""Build every file of a report."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,14 +19,16 @@ from speecheval.report.methods import methods
 from speecheval.report.page import page
 from speecheval.report.study import Study
 from speecheval.report.table import build_table, pick_columns
-from speecheval.report.tidy import tidy_csv
-from speecheval.report.wording import numbered
+from speecheval.report.table_csv import table_csv
+from speecheval.results.formatting import numbered
 from speecheval.results.run import Run
+
+Files = dict[str, str | bytes]
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What the user has asked of the report. `audio` counts each test set's clips."""
+    """The options for what a report contains. `audio` is the number of clips for each test set."""
 
     columns: Sequence[str] = ()
     by: Sequence[str] = ()
@@ -37,22 +39,23 @@ class Contents:
 def write_report(
     folder: Path,
     study: Study | None,
-    bench: Sequence[Mapping[str, Any]],
-    not_run: Sequence[Run],
+    *,
+    bench: Sequence[Mapping[str, Any]] = (),
+    not_run: Sequence[Run] = (),
     contents: Contents = Contents(),
-) -> dict[str, str | bytes]:
-    """Write the files and return them. What an earlier report has and this one lacks is removed."""
-    files: dict[str, str | bytes] = {}
+) -> Files:
+    """Replace the report in `folder`, and return the new files. `study` is None without runs."""
+    files: Files = {}
     tables: dict[str, Table] = {}
-    plots, paragraph, explorer = [], "", None
+    plots, paragraph, explorer = [], "", []
     if study:
-        from speecheval.report.plots import draw_plots
+        from speecheval.report.plots import draw_plots  # Importing matplotlib is slow.
 
         tables, files = _tabulate(study, contents)
-        by_set = len(set_names(study)) > 1
-        plots, paragraph = draw_plots(study), methods(study, averages=by_set)
         explorer = explorer_data(study, contents.audio)
+        paragraph = methods(study, averages=len(set_names(study)) > 1)
         files["methods.md"] = markdown_text(paragraph) + "\n"
+        plots = draw_plots(study)
         for plot in plots:
             files |= {f"{plot.name}.pdf": plot.pdf, f"{plot.name}.png": plot.png}
     if bench:
@@ -62,43 +65,53 @@ def write_report(
             files[f"{name}.tex"] = latex(table)
         tables[name] = with_titles_as_column(table)
         files[f"{name}.md"] = markdown(tables[name])
+    # The remaining tables appear only on the page.
     if not_run:
         columns = ("status", "overrides", "error")
-        tables["not_run"] = plain_table([{k: run.row[k] for k in columns} for run in not_run])
+        rows = [{name: run.column(name) for name in columns} for run in not_run]
+        tables["not_run"] = plain_table(rows)
     if study and (warnings := _warnings(study)):
         tables["warnings"] = plain_table(warnings)
-    files["index.html"] = page(study, tables, plots, paragraph, explorer)
+    files["index.html"] = page(study, tables, plots=plots, methods=paragraph, explorer=explorer)
     replace_report(folder, files)
     return files
 
 
 def _warnings(study: Study) -> list[dict[str, str]]:
-    """List each warning that a run printed, with the runs that printed it."""
-    numbers = defaultdict(list)
+    """Return a row for each distinct warning, with the runs that printed it."""
+    printed_by = defaultdict(list)
     for entry in study.entries:
         for message in entry.run.record.get("warnings", ()):
-            numbers[message].append(entry.number)
-    return [{"from": numbered(own), "warning": message} for message, own in numbers.items()]
+            printed_by[message].append(entry.number)
+    return [{"from": numbered(runs), "warning": message} for message, runs in printed_by.items()]
 
 
-def _tabulate(study: Study, contents: Contents) -> tuple[dict[str, Table], dict[str, str | bytes]]:
-    """Return the tables, and the files that are not made from those alone."""
-    sets, columns = set_names(study), contents.columns
-    headings = [*sets, AVERAGE] if sets[1:] else []
-    pick_columns(study, [name for name in columns if name not in headings], headings)
-    for_sets, for_runs = (columns, ()) if {*columns} & {*headings} else ((), columns)
-    tables = {"table": build_table(study, for_runs)}
-    files: dict[str, str | bytes] = {
-        "table.tex": latex(build_table(study, for_runs, for_print=True)),
-        "table.csv": tidy_csv(study),
+def _tabulate(study: Study, contents: Contents) -> tuple[dict[str, Table], Files]:
+    """Return the tables of the runs, their CSV files, and table.tex, which has fewer columns."""
+    sets = set_names(study)
+    set_headings = [*sets, AVERAGE] if len(sets) > 1 else []
+    other_columns = [name for name in contents.columns if name not in set_headings]
+    pick_columns(study, other_columns, set_headings)  # This refuses an unknown column.
+    # `columns=` is for the table by test set if it names a test set or the average.
+    is_for_sets = len(other_columns) < len(contents.columns)
+    run_columns = () if is_for_sets else contents.columns
+    tables = {"table": build_table(study, run_columns)}
+    files: Files = {
+        "table.tex": latex(build_table(study, run_columns, for_print=True)),
+        "table.csv": table_csv(study),
     }
-    if sets[1:] and (by_set := BySet(study, for_sets)).systems:
-        tables["by_set"], files["by_set.csv"] = by_set.table(), by_set.csv()
-    elif study.groups[1:]:
+    by_set = BySet(study, contents.columns if is_for_sets else ())
+    if len(sets) > 1 and by_set.systems:
+        tables["by_set"] = by_set.table()
+        files["by_set.csv"] = by_set.csv()
+    elif len(study.groups) > 1:
         log.info("There is no table by test set. %s", " ".join(left_out_notes(study)))
-    analyses = {"breakdown": (by_value, contents.by), "keywords": (by_keyword, contents.keywords)}
-    for name, (analyse, asked) in analyses.items():
-        if asked:
-            tables[name] = (found := analyse(study, asked)).table
-            files |= {f"{k}.csv": csv_text(v, list(v[0])) for k, v in found.records.items() if v}
+    analyses = {}
+    if contents.by:
+        analyses["breakdown"] = by_value(study, contents.by)
+    if contents.keywords:
+        analyses["keywords"] = by_keyword(study, contents.keywords)
+    for name, analysis in analyses.items():
+        tables[name] = analysis.table
+        files |= {file: csv_text(rows) for file, rows in analysis.csv_rows.items() if rows}
     return tables, files

@@ -1,10 +1,11 @@
-"""The report's folder: replace what an earlier report wrote there, and nothing else."""
+"""Replace the previous report's files, without touching any other file in the folder."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from speecheval.errors import RequestError
 from speecheval.io.files import write_atomically
+from speecheval.results.migrations import unlisted_report_files
 
 TABLES = ("table", "by_set", "breakdown", "keywords", "bench")
 _PLOTS = ("wer_vs_speed", "stages", "throughput", "latency")
@@ -16,7 +17,7 @@ FILE_NAMES = (
     *(f"{table}.csv" for table in TABLES if table != "bench"),
     *(f"{plot}.{kind}" for plot in _PLOTS for kind in ("png", "pdf")),
 )
-# Lists the files that the last report wrote.
+# This file lists the files that the last report wrote.
 _WRITTEN = ".written"
 
 
@@ -29,7 +30,7 @@ def replace_report(folder: Path, files: Mapping[str, str | bytes]) -> None:
                 f"The report would overwrite {folder / name}, which no report wrote. "
                 "Move that file."
             )
-    # If the writing is interrupted, the next report must recognise the files of both.
+    # If the writing is interrupted, the next report must recognise old and new files alike.
     write_atomically(folder / _WRITTEN, "\n".join(sorted({*previous, *files})))
     for name, content in files.items():
         write_atomically(folder / name, content)
@@ -41,11 +42,4 @@ def replace_report(folder: Path, files: Mapping[str, str | bytes]) -> None:
 def _previous_files(folder: Path) -> set[str]:
     if (listing := folder / _WRITTEN).exists():
         return set(listing.read_text(encoding="utf-8").split()) & set(FILE_NAMES)
-    page = folder / "index.html"
-    if not (page.exists() and b"<title>speecheval report</title>" in (html := page.read_bytes())):
-        return set()
-    # A report with no list: its page shows whether it had the tables that are made on request.
-    absent = tuple(
-        name for name in ("breakdown", "keywords") if f'id="{name}"'.encode() not in html
-    )
-    return {name for name in FILE_NAMES if not name.startswith(absent)}
+    return unlisted_report_files(folder, FILE_NAMES)

@@ -1,4 +1,7 @@
-"""How runs lie in a grid: a column for each test set, and a row for each system."""
+"""Sort runs into test sets and systems, and name both.
+
+A system is a model with its settings. It has at most one run on each test set.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -13,144 +16,183 @@ from speecheval.results.run import Run
 from speecheval.results.selectors import setting
 from speecheval.results.settings import format_setting, varying
 
-# A suite sets these for each test set, so they tell systems apart only on one and the same set.
-_LANGUAGE = ("model.language", "model.target_lang")
-_TELLING = ("data_limit", "data_sample_size", "data_seed", "normalizer", "data_path", "data_hash")
-_RESERVED = ("name", "average", "rtfx")
+# A suite sets the language for each test set. So a difference in these keys makes two systems
+# only if both runs are on the same test set.
+_LANGUAGE_KEYS = ("model.language", "model.target_lang")
+# If test sets share a title, these settings are added to it, in this order, until they differ.
+_TITLE_KEYS = (
+    "data_limit",
+    "data_sample_size",
+    "data_seed",
+    "normalizer",
+    "data_path",
+    "data_hash",
+)
+# The table by test set has columns with these names, so no test set may have one as its title.
+_RESERVED_TITLES = ("name", "average", "rtfx")
 
 
 @dataclass(frozen=True)
 class Grid:
-    """`sets` has the runs that can be compared, by name. `systems` names the system of each run id.
-
-    `keys` are all the settings that vary, and `system_keys` those that are not a test set's.
-    """
-
-    sets: Mapping[str, Sequence[Run]]
-    systems: Mapping[str, str]
-    keys: Sequence[str]
-    system_keys: Sequence[str]
+    sets: Mapping[str, Sequence[Run]]  # The runs on each test set, by its title.
+    systems: Mapping[str, str]  # The name of each run's system, by run id.
+    keys: Sequence[str]  # The settings in which the runs differ.
+    system_keys: Sequence[str]  # Those of `keys` that belong to a system, not to a test set.
 
 
 def build_grid(runs: Sequence[Run]) -> Grid:
     sets = [part for members in _comparable_sets(runs) for part in _split_by_name(members)]
     keys = varying(runs)
-    own = [key for key in keys if not key.startswith(("data", "normalizer", *_LANGUAGE))]
-    names = short_names(runs, own or ["model"] * bool(sets[1:]))
-    languages = [key for key in keys if key in _LANGUAGE]
-    apart = [run for members in sets for run in _in_other_languages(members, names, languages)]
-    for run in apart:
-        told = [f"{key}={value}" for key in languages if (value := format_setting(run, key))]
-        names[run.id] += f", {', '.join(told) or f'{languages[0]}=null'}"
-    titled = dict(zip(_titles(sets), sets, strict=True))
-    return Grid(titled, _numbered(sets, names, own), keys, own + languages * bool(apart))
+    of_test_set = ("data", "normalizer", *_LANGUAGE_KEYS)
+    system_keys = [key for key in keys if not key.startswith(of_test_set)]
+    default_keys = ["model"] if len(sets) > 1 else []
+    names = short_names(runs, system_keys or default_keys)
+
+    language_keys = [key for key in keys if key in _LANGUAGE_KEYS]
+    in_other_language = [
+        run for members in sets for run in _in_other_language(members, names, language_keys)
+    ]
+    for run in in_other_language:
+        values = {key: format_setting(run, key) for key in language_keys}
+        languages = ", ".join(f"{key}={value}" for key, value in values.items() if value)
+        names[run.id] += ", " + (languages or f"{language_keys[0]}=null")
+    return Grid(
+        sets=dict(zip(_titles(sets), sets, strict=True)),
+        systems=_number_namesakes(sets, names, system_keys),
+        keys=keys,
+        system_keys=system_keys + language_keys if in_other_language else system_keys,
+    )
+
+
+def latest_in_each_cell(runs: Sequence[Run]) -> list[Run]:
+    """Keep the last run of each job on each test set.
+
+    A run with no `data.test_set` belongs to the first test set that the same job named.
+    """
+    jobs = {run.id: job_identity(run.record, named=False) for run in runs}
+    first_names: dict[str, str] = {}
+    for run in runs:
+        if name := given_name(run):
+            first_names.setdefault(jobs[run.id], name)
+    latest = {}
+    for run in runs:
+        job = jobs[run.id]
+        latest[job, given_name(run) or first_names.get(job)] = run
+    return list(latest.values())
+
+
+def given_name(run: Run) -> str | None:
+    """Return the name that the user gave to the run's test set, if any."""
+    name = setting(run, "data.test_set")
+    return str(name) if name else None
 
 
 def _values(run: Run, keys: Sequence[str]) -> tuple[str, ...]:
     return tuple(format_setting(run, key) for key in keys)
 
 
-def _in_other_languages(
-    runs: Sequence[Run], names: Mapping[str, str], keys: Sequence[str]
+def _in_other_language(
+    runs: Sequence[Run], names: Mapping[str, str], language_keys: Sequence[str]
 ) -> list[Run]:
-    """Of a set's runs that differ in language alone, return those that were not told the set's."""
-    seen = defaultdict(set)
+    """Return the runs on one test set whose names must show the language that the model was given.
+
+    Those are the runs that share a name with a run in another language, and were not given the
+    test set's own language.
+    """
+    languages_by_name = defaultdict(set)
     for run in runs:
-        seen[names[run.id]].add(_values(run, keys))
-    return [
-        run
-        for run in runs
-        if len(seen[names[run.id]]) > 1
-        and re.split("[-_]", str(run.row["language"]).lower())[0] not in _values(run, keys)
-    ]
+        languages_by_name[names[run.id]].add(_values(run, language_keys))
+
+    def has_own_language(run: Run) -> bool:
+        code = re.split("[-_]", str(run.row["language"]).lower())[0]
+        return code in _values(run, language_keys)
+
+    ambiguous = [run for run in runs if len(languages_by_name[names[run.id]]) > 1]
+    return [run for run in ambiguous if not has_own_language(run)]
 
 
-def _numbered(
+def _number_namesakes(
     sets: Sequence[Sequence[Run]], names: Mapping[str, str], keys: Sequence[str]
 ) -> dict[str, str]:
-    """Tell apart the runs of a set that share a name. The newest keeps it."""
+    """Add `(2)`, `(3)` and so on to systems that share a name. The newest gets no number."""
     systems: dict[str, Hashable] = {}
-    unknown = set()
+    # Models in memory have no hash, so their runs on different test sets cannot be matched.
+    unmatchable = set()
     for members in sets:
         seen: Counter[Hashable] = Counter()
         for run in sorted(members, key=lambda run: run.row["started_at"], reverse=True):
-            seen[key := (names[run.id], _values(run, keys))] += 1
-            systems[run.id] = key, seen[key]
-            if sets[1:] and seen[key] > 1 and not run.row["model_hash"]:
-                unknown.add(names[run.id])
-    for name in sorted(unknown):
+            settings = names[run.id], _values(run, keys)
+            seen[settings] += 1
+            systems[run.id] = settings, seen[settings]
+            if len(sets) > 1 and seen[settings] > 1 and not run.row["model_hash"]:
+                unmatchable.add(names[run.id])
+    for name in sorted(unmatchable):
         log.warning(
-            "Several models in memory are named %s, so none of their runs share a row of the "
-            "table by test set. Give each a label.", name,
-        )  # fmt: skip
-    numbers: dict[str, dict[Hashable, int]] = defaultdict(dict)
-    numbered = {}
+            "Several models in memory are named %s, so each of their runs gets its own row in the "
+            "table by test set. Give each a label.",
+            name,
+        )
+    numbers_by_name: dict[str, dict[Hashable, int]] = defaultdict(dict)
+    numbered = dict(names)
     for run_id, system in systems.items():
-        own = numbers[name := names[run_id]]
-        number = own.setdefault(run_id if name in unknown else system, len(own) + 1)
-        numbered[run_id] = name + f" ({number})" * (number > 1)
-    return {run_id: numbered[run_id] for run_id in names}
+        name = names[run_id]
+        numbers = numbers_by_name[name]
+        number = numbers.setdefault(run_id if name in unmatchable else system, len(numbers) + 1)
+        numbered[run_id] = _with_number(name, number)
+    return numbered
 
 
-def latest_in_each_cell(runs: Sequence[Run]) -> list[Run]:
-    """Keep the last run of each job. One that gave its data no name repeats one that did."""
-    jobs = [job_identity(run.record, named=False) for run in runs]
-    first: dict[str, str] = {}
-    for job, run in zip(jobs, runs, strict=True):
-        if name := given_name(run):
-            first.setdefault(job, name)
-    cells = ((job, given_name(run) or first.get(job)) for job, run in zip(jobs, runs, strict=True))
-    return list(dict(zip(cells, runs, strict=True)).values())
+def _with_number(name: str, number: int) -> str:
+    return f"{name} ({number})" if number > 1 else name
 
 
 def _comparable_sets(runs: Sequence[Run]) -> list[list[Run]]:
-    sets: list[tuple[dict[str, Run], list[Run]]] = []
+    """Group the runs. Each joins the first group that has a run with which it can be compared."""
+    # For speed, each group keeps one example run for each hash of its data, to check runs against.
+    examples: dict[int, dict[Hashable, Run]] = defaultdict(dict)
+    sets: dict[int, list[Run]] = defaultdict(list)
     for run in runs:
         fitting = (
-            each
-            for each in sets
-            if not all(why_not_comparable(run, other) for other in each[0].values())
+            index
+            for index, by_data in examples.items()
+            if any(why_not_comparable(run, other) is None for other in by_data.values())
         )
-        if (found := next(fitting, None)) is None:
-            sets.append(found := ({}, []))
-        # One run stands for all that have its data in the same order.
-        found[0][f"{run.row['data_hash']} {run.row['schema_version']}"] = run
-        found[1].append(run)
-    return [members for _, members in sets]
+        index = next(fitting, len(sets))
+        examples[index][run.row["data_hash"], run.record.get("unordered_data_hash")] = run
+        sets[index].append(run)
+    return list(sets.values())
 
 
 def _split_by_name(runs: Sequence[Run]) -> list[list[Run]]:
-    """The same data under two names is two test sets. A run that gave no name joins the first."""
-    first = next(filter(None, map(given_name, runs)), None)
+    """Split runs on the same data by `data.test_set`. Runs with no name join the first name."""
+    first_name = next(filter(None, map(given_name, runs)), None)
     parts = defaultdict(list)
     for run in runs:
-        parts[given_name(run) or first].append(run)
+        parts[given_name(run) or first_name].append(run)
     return list(parts.values())
 
 
-def given_name(run: Run) -> str | None:
-    name = setting(run, "data.test_set")
-    return str(name) if name else None
-
-
 def _titles(sets: Sequence[Sequence[Run]]) -> list[str]:
+    """Return a different title for each test set."""
     runs = [next(filter(given_name, members), members[0]) for members in sets]
-    titles = [str(run.row["test_set"] or run.row["data"]) for run in runs]
-    titles = [title + " set" * (title.lower() in _RESERVED) for title in titles]
-    titles = [
-        f"{title} grouped by {column}" if (column := run.row["data_group_by"]) else title
-        for title, run in zip(titles, runs, strict=True)
-    ]
-    for key in _TELLING:
-        seen = defaultdict(set)
+    titles = [_title(run) for run in runs]
+    for key in _TITLE_KEYS:
         values = [format_setting(run, key) for run in runs]
+        values_by_title = defaultdict(set)
         for title, value in zip(titles, values, strict=True):
-            seen[title].add(value)
-        titles = [
-            f"{title}, {key.removeprefix('data_')} {value}"
-            if value and len(seen[title]) > 1
-            else title
-            for title, value in zip(titles, values, strict=True)
-        ]
-    repeats = (titles[:place].count(title) for place, title in enumerate(titles))
-    return [title + f" ({n + 1})" * bool(n) for title, n in zip(titles, repeats, strict=True)]
+            values_by_title[title].add(value)
+        for place, value in enumerate(values):
+            if value and len(values_by_title[titles[place]]) > 1:
+                titles[place] += f", {key.removeprefix('data_')} {value}"
+    return [
+        _with_number(title, titles[: place + 1].count(title)) for place, title in enumerate(titles)
+    ]
+
+
+def _title(run: Run) -> str:
+    title = str(run.row["test_set"] or run.row["data"])
+    if title.lower() in _RESERVED_TITLES:
+        title += " set"
+    if run.row["data_group_by"]:
+        title += f" grouped by {run.row['data_group_by']}"
+    return title

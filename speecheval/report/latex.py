@@ -1,8 +1,7 @@
-"""A table as LaTeX that needs booktabs alone, fits the text, and keeps users' text as text.
+"""Format a table as LaTeX that fits the page and needs only the booktabs package.
 
-A table that is too wide gets a smaller font, then wrapped cells, and at last is set in parts.
-TeX then picks a form with fewer parts wherever the line is long enough for it.
-Widths are in ems of Computer Modern, which is wider than Times.
+A table that is too wide first gets a smaller font, then wrapped cells, and as a last resort is
+split into parts. Widths are estimated in ems of Computer Modern, which is wider than Times.
 """
 
 import re
@@ -15,123 +14,169 @@ from speecheval.results.caveats import BUSY, CALIBRATED_ON_IT, MISSED_SPEECH, RA
 
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
-    # After a row's \\, LaTeX would take [ or * for an argument.
+    # After the \\ that ends a row, LaTeX would take [ or * for an argument.
     | {character: f"{{{character}}}" for character in "[*"}
     | {
-        "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-        "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}",
-        "`": r"\textasciigrave{}", "\u0394": r"$\Delta$", OTHER_MACHINE: r"\dag{}",
-        BUSY: r"\ddag{}", UNSAFE: r"\S{}", CALIBRATED_ON_IT: r"\P{}",
-        MISSING: r"\textendash{}", RAN_ELSEWHERE: r"$\|$", MISSED_SPEECH: r"$\diamond$",
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\texttt{\char34}",
+        "`": r"\textasciigrave{}",
+        "\u0394": r"$\Delta$",
+        OTHER_MACHINE: r"\dag{}",
+        BUSY: r"\ddag{}",
+        UNSAFE: r"\S{}",
+        CALIBRATED_ON_IT: r"\P{}",
+        MISSING: r"\textendash{}",
+        RAN_ELSEWHERE: r"$\|$",
+        MISSED_SPEECH: r"$\diamond$",
     }
-)  # fmt: skip
-_EMS = {
-    character: ems
-    for ems, characters in {
-        0.28: ".,:;![]il'|", 0.34: " fj", 0.4: "()rstI",
-        0.5: f"0123456789acegoz/*?${RAN_ELSEWHERE}{MISSED_SPEECH}",
-        0.56: f"bdhknpquvxy{MISSING}{OTHER_MACHINE}{BUSY}{UNSAFE}{CALIBRATED_ON_IT}",
-        0.79: "ABCDEFGHJKLNOPQRSTUVXYZw+-=<>_&@",
-    }.items()
-    for character in characters
-}  # fmt: skip
-_WIDEST, _BOLD, _GAP = 1.03, 1.17, 0.9
-# An indented line of the article class, at 10, 11 or 12 points, in each size of font.
-_LINES = {"": 31.0, r"\footnotesize": 37.0, r"\scriptsize": 40.0}
-# A table across a two-column page has a line this much longer.
-_WIDE, _WIDE_LINE_EM = 1.4, 46
-_LONGEST_WORD, _NARROWEST_NOTE = 9.0, 24.0
-# The font and the narrowest column of text to try, in turn.
-_STEPS = (("", 9.0), (r"\footnotesize", 9.0), (r"\scriptsize", 9.0), (r"\scriptsize", 6.5))
+)
+_CHARACTERS_BY_EM = {
+    0.28: ".,:;![]il'|",
+    0.34: " fj",
+    0.4: "()rstI",
+    0.5: f"0123456789acegoz/*?${RAN_ELSEWHERE}{MISSED_SPEECH}",
+    0.56: f"bdhknpquvxy{MISSING}{OTHER_MACHINE}{BUSY}{UNSAFE}{CALIBRATED_ON_IT}",
+    0.79: "ABCDEFGHJKLNOPQRSTUVXYZw+-=<>_&@",
+}
+_CHARACTER_EM = {each: em for em, characters in _CHARACTERS_BY_EM.items() for each in characters}
+_OTHER_CHARACTER_EM = 1.03
+_BOLD_FACTOR = 1.17
+_COLUMN_GAP_EM = 0.9
+_LONGEST_WORD_EM = 9.0
+_NARROWEST_NOTE_EM = 24.0
+# The length of an indented line in each font size, in the article class at 10, 11 or 12 points.
+_LINE_EM = {"": 31.0, r"\footnotesize": 37.0, r"\scriptsize": 40.0}
+# A table across a two-column page has a line over _WIDE_LINE_EM, which is _WIDE_FACTOR times usual.
+_WIDE_LINE_EM = 46
+_WIDE_FACTOR = 1.4
+# The layouts to try, in order: a font size, and the width to which text columns may be wrapped.
+_LAYOUTS = (("", 9.0), (r"\footnotesize", 9.0), (r"\scriptsize", 9.0), (r"\scriptsize", 6.5))
+_SPLIT_LAYOUT = _LAYOUTS[1]
+_EXTRA_SPACE = r" \addlinespace[0.3em]"
 
 
 @dataclass(frozen=True)
-class _Column:
-    """`least` is its width with its cells wrapped, `body` with its heading alone, and `full`."""
+class _ColumnWidths:
+    """The widths, in ems, that the column at index `place` can be given."""
 
     place: int
-    least: float
-    body: float
-    full: float
+    least: float  # With the heading and the cells wrapped.
+    body: float  # With only the heading wrapped.
+    full: float  # With nothing wrapped.
 
 
 def latex_text(text: str) -> str:
-    # The braces keep -- and '' from being set as one character.
-    return re.sub(r"([-',])(?=\1)", r"\1{}", " ".join(text.split()).translate(_ESCAPES))
+    escaped = " ".join(text.split()).translate(_ESCAPES)
+    # Empty braces stop LaTeX from setting -- or '' as one character.
+    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)
 
 
 def latex(table: Table) -> str:
-    """Its notes are comments, for the caption."""
-    body, parts = _set(table, 1)
-    if parts > 1 and (wide := _set(table, _WIDE))[1] < parts:
-        body = f"\\ifdim\\linewidth>{_WIDE_LINE_EM}em\n{wide[0]}\n\\else\n{body}\n\\fi"
+    """Return the table's LaTeX, with its notes as comments for the user's caption.
+
+    If a two-column page needs fewer parts, both layouts are written, and TeX chooses between them.
+    """
+    body, parts = _lay_out(table, line_factor=1)
+    if parts > 1:
+        wide_body, wide_parts = _lay_out(table, _WIDE_FACTOR)
+        if wide_parts < parts:
+            body = f"\\ifdim\\linewidth>{_WIDE_LINE_EM}em\n{wide_body}\n\\else\n{body}\n\\fi"
     notes = (f"% {latex_text(note)}" for note in table.notes)
     return "\n".join([r"% Needs \usepackage{booktabs}.", *notes, body, ""])
 
 
-def _set(table: Table, stretch: float) -> tuple[str, int]:
-    """Return the table for a line that is `stretch` times the usual, and its number of parts."""
+def _lay_out(table: Table, line_factor: float) -> tuple[str, int]:
+    """Return the LaTeX for a line of `line_factor` times the usual length, and its part count."""
 
-    def measure(narrowest: float) -> list[_Column]:
+    def measure(narrowest: float) -> list[_ColumnWidths]:
         return [_measure(table, place, narrowest) for place in range(len(table.headings))]
 
-    def fits(size: str, narrowest: float) -> bool:
-        widths = [column.least if size else column.full for column in measure(narrowest)]
-        return _total(widths) <= stretch * _LINES[size]
+    def fits(font: str, narrowest: float) -> bool:
+        # Cells are wrapped only once the font has been made smaller.
+        widths = [column.least if font else column.full for column in measure(narrowest)]
+        return _total(widths) <= line_factor * _LINE_EM[font]
 
-    size, narrowest = next((each for each in _STEPS if fits(*each)), _STEPS[1])
-    line = stretch * _LINES[size]
-    parts = [_widen(table, part, line) for part in _split(measure(narrowest), table.leading, line)]
-    body = [_tabular(table, part, line, size, part is parts[-1]) for part in parts]
-    if body[1:]:
-        body = [r"\begin{tabular}{@{}l@{}}", "\n\\\\ \\addlinespace\n".join(body), r"\end{tabular}"]
-    start = rf"{{{size}\setlength{{\tabcolsep}}{{{_GAP / 2}em}}%"
-    return "\n".join([start, *body]) + "}%", len(parts)
+    font, narrowest = next((layout for layout in _LAYOUTS if fits(*layout)), _SPLIT_LAYOUT)
+    line = line_factor * _LINE_EM[font]
+    parts = list(_split(measure(narrowest), table.key_columns, line))
+    tabulars = [
+        _tabular(table, _widen(table, part, line), line=line, font=font, is_last=part is parts[-1])
+        for part in parts
+    ]
+    body = "\n\\\\ \\addlinespace\n".join(tabulars)
+    if len(parts) > 1:
+        body = "\n".join([r"\begin{tabular}{@{}l@{}}", body, r"\end{tabular}"])
+    start = rf"{{{font}\setlength{{\tabcolsep}}{{{_COLUMN_GAP_EM / 2}em}}%"
+    return f"{start}\n{body}}}%", len(parts)
 
 
 @lru_cache(maxsize=4096)
 def _width(text: str, bold: bool = False) -> float:
-    return sum(_EMS.get(character, _WIDEST) for character in text) * (_BOLD if bold else 1)
+    width = sum(_CHARACTER_EM.get(character, _OTHER_CHARACTER_EM) for character in text.strip())
+    return width * _BOLD_FACTOR if bold else width
 
 
 def _total(widths: Sequence[float]) -> float:
-    return sum(widths) + _GAP * (len(widths) - 1)
+    return sum(widths) + _COLUMN_GAP_EM * (len(widths) - 1)
 
 
-def _pieces(text: str, is_figure: bool) -> list[str]:
-    """Split where a line may break: a figure only before its interval."""
-    return re.split(r"(?<= )(?=\[)" if is_figure else r"(?<=[ /_=-])", " ".join(text.split()))
+def _pieces(text: str, is_number: bool = False) -> list[str]:
+    """Split text wherever a line may break. A number may break only before its interval."""
+    return re.split(r"(?<= )(?=\[)" if is_number else r"(?<=[ /_=-])", " ".join(text.split()))
 
 
-def _measure(table: Table, place: int, narrowest: float) -> _Column:
-    cells = {(r.cells[place].text, r.bold or r.cells[place].bold) for r in table.rows}
-    heading, is_figure = table.headings[place], table.figures[place]
+def _measure(table: Table, place: int, narrowest: float) -> _ColumnWidths:
+    cells = {(row.cells[place].text, row.bold or row.cells[place].bold) for row in table.rows}
     body = max((_width(" ".join(text.split()), bold) for text, bold in cells), default=0)
-    pieces = [_width(p.strip(), bold) for text, bold in cells for p in _pieces(text, is_figure)]
-    least = min(max(pieces, default=0), _LONGEST_WORD) if is_figure else min(body, narrowest)
-    words = min(max(_width(piece.strip()) for piece in _pieces(heading, False)), _LONGEST_WORD)
-    return _Column(place, max(least, words), max(body, words), max(body, _width(heading)))
+    if table.numeric[place]:
+        pieces = [_width(piece, bold) for text, bold in cells for piece in _pieces(text, True)]
+        least = min(max(pieces, default=0), _LONGEST_WORD_EM)
+    else:
+        least = min(body, narrowest)
+    heading = table.headings[place]
+    heading_word = min(max(map(_width, _pieces(heading))), _LONGEST_WORD_EM)
+    return _ColumnWidths(
+        place=place,
+        least=max(least, heading_word),
+        body=max(body, heading_word),
+        full=max(body, _width(heading)),
+    )
 
 
-def _split(columns: Sequence[_Column], leading: int, line: float) -> Iterator[list[_Column]]:
-    part = list(columns[:leading])
-    for column in columns[leading:]:
-        if part[leading:] and _total([each.least for each in (*part, column)]) > line:
+def _split(
+    columns: Sequence[_ColumnWidths], key_columns: int, line: float
+) -> Iterator[list[_ColumnWidths]]:
+    """Split the columns into parts that fit the line. Each part starts with the key columns."""
+    part = list(columns[:key_columns])
+    for column in columns[key_columns:]:
+        if len(part) > key_columns and _total([each.least for each in (*part, column)]) > line:
             yield part
-            part = list(columns[:leading])
+            part = list(columns[:key_columns])
         part.append(column)
     yield part
 
 
-def _widen(table: Table, columns: Sequence[_Column], line: float) -> dict[int, float]:
-    """Hand out the room that is left: first to what it keeps on one line, the cheapest first."""
+def _widen(table: Table, columns: Sequence[_ColumnWidths], line: float) -> dict[int, float]:
+    """Return each column's width, using the spare room to avoid wrapping.
+
+    Text cells get room first, then numeric cells, and then headings. Among cells, the columns that
+    need the least room go first.
+    """
     widths = {column.place: column.least for column in columns}
 
     def room() -> float:
         return line - _total(list(widths.values()))
 
-    for column in sorted(columns, key=lambda c: (table.figures[c.place], c.body - c.least)):
-        if not table.figures[column.place] or column.body - column.least <= room():
+    def priority(column: _ColumnWidths) -> tuple[bool, float]:
+        return table.numeric[column.place], column.body - column.least
+
+    for column in sorted(columns, key=priority):
+        if not table.numeric[column.place] or column.body - column.least <= room():
             widths[column.place] = min(column.body, column.least + room())
     for column in columns:
         if column.full - widths[column.place] <= room():
@@ -139,13 +184,14 @@ def _widen(table: Table, columns: Sequence[_Column], line: float) -> dict[int, f
     return widths
 
 
-def _wrap(text: str, width: float, is_figure: bool = False, bold: bool = False) -> list[str]:
+def _wrap(text: str, width: float, *, is_number: bool = False, bold: bool = False) -> list[str]:
     def fits(line: str) -> bool:
-        return _width(line.strip(), bold) <= width + 1e-9
+        return _width(line, bold) <= width + 1e-9
 
     lines = [""]
-    for piece in _pieces(text, is_figure):
-        for part in [piece] if fits(piece) else piece:
+    for piece in _pieces(text, is_number):
+        # A piece that is too long for a line may break between any two characters.
+        for part in [piece] if fits(piece) else list(piece):
             if fits(lines[-1] + part):
                 lines[-1] += part
             else:
@@ -153,51 +199,64 @@ def _wrap(text: str, width: float, is_figure: bool = False, bold: bool = False) 
     return lines
 
 
-def _cell(text: str, width: float, is_figure: bool, bold: bool, heading: bool = False) -> str:
-    is_number = is_figure and not heading
+def _cell_lines(text: str, width: float, *, is_number: bool, bold: bool) -> list[str]:
     lines = []
-    for line in map(str.strip, _wrap(text, width, is_number, bold)):
-        star = is_number and line.endswith(SIGNIFICANT)
-        line = latex_text(line.removesuffix(SIGNIFICANT * star))
-        line = line.replace("-", "$-$") if is_number else line
-        lines.append((rf"\textbf{{{line}}}" if bold and line else line) + r"\rlap{$^*$}" * star)
-    if not lines[1:]:
+    for line in map(str.strip, _wrap(text, width, is_number=is_number, bold=bold)):
+        has_star = is_number and line.endswith(SIGNIFICANT)
+        line = latex_text(line.removesuffix(SIGNIFICANT) if has_star else line)
+        if is_number:
+            line = line.replace("-", "$-$")
+        if bold and line:
+            line = rf"\textbf{{{line}}}"
+        if has_star:
+            line += r"\rlap{$^*$}"  # The star takes no width, so the digits stay aligned.
+        lines.append(line)
+    return lines
+
+
+def _stack(lines: Sequence[str], *, horizontal: str, vertical: str) -> str:
+    """Put several lines into one cell, with LaTeX's letters for their alignment."""
+    if len(lines) == 1:
         return lines[0]
-    start = (
-        rf"\begin{{tabular}}[{'b' if heading else 't'}]{{@{{}}{'r' if is_figure else 'l'}@{{}}}}"
-    )
+    start = rf"\begin{{tabular}}[{vertical}]{{@{{}}{horizontal}@{{}}}}"
     return start + r"\\".join(lines) + r"\end{tabular}"
 
 
-def _tabular(table: Table, widths: dict[int, float], line: float, size: str, is_last: bool) -> str:
-    across = min(line, max(_total(list(widths.values())), _NARROWEST_NOTE))
+def _tabular(
+    table: Table, widths: dict[int, float], *, line: float, font: str, is_last: bool
+) -> str:
+    """Return the part of a table with the columns in `widths`. The last part has the footnotes."""
+    alignments = {place: "r" if table.numeric[place] else "l" for place in widths}
+    note_width = min(line, max(_total(list(widths.values())), _NARROWEST_NOTE_EM)) / 1.05
 
-    def spanning(text: str, style: str) -> list[str]:
+    def across_columns(text: str, style: str) -> list[str]:
         start = rf"\multicolumn{{{len(widths)}}}{{@{{}}l@{{}}}}"
-        return [rf"{start}{{{style} {latex_text(each)}}} \\" for each in _wrap(text, across / 1.05)]
+        return [rf"{start}{{{style} {latex_text(each)}}} \\" for each in _wrap(text, note_width)]
 
-    alignment = "".join("r" if table.figures[place] else "l" for place in widths)
-    headings = (
-        _cell(table.headings[p], w, table.figures[p], False, True) for p, w in widths.items()
-    )
+    headings = []
+    for place, width in widths.items():
+        wrapped = _cell_lines(table.headings[place], width, is_number=False, bold=False)
+        headings.append(_stack(wrapped, horizontal=alignments[place], vertical="b"))
     lines = [
-        rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
+        rf"\begin{{tabular}}{{@{{}}{''.join(alignments.values())}@{{}}}}",
         r"\toprule",
         " & ".join(headings) + r" \\",
     ]
     for number, block in enumerate(table.blocks):
-        lines += [
-            r"\midrule",
-            *(spanning(table.titles[number], r"\itshape") if table.titles else ()),
-        ]
+        lines.append(r"\midrule")
+        if table.titles:
+            lines += across_columns(table.titles[number], r"\itshape")
         for row in block:
-            cells = [
-                _cell(row.cells[p].text, width, table.figures[p], row.bold or row.cells[p].bold)
-                for p, width in widths.items()
-            ]
-            is_tall = any(cell.startswith(r"\begin") for cell in cells)
-            lines += [" & ".join(cells) + r" \\" + r" \addlinespace[0.3em]" * is_tall]
-    lines += [r"\bottomrule" + r" \addlinespace[0.3em]" * bool(table.footnotes)]
-    for note in table.footnotes if is_last else ():
-        lines += spanning(note, size or r"\footnotesize")
+            cells, is_tall = [], False
+            for place, width in widths.items():
+                cell = row.cells[place]
+                bold = row.bold or cell.bold
+                wrapped = _cell_lines(cell.text, width, is_number=table.numeric[place], bold=bold)
+                cells.append(_stack(wrapped, horizontal=alignments[place], vertical="t"))
+                is_tall |= len(wrapped) > 1
+            lines.append(" & ".join(cells) + r" \\" + (_EXTRA_SPACE if is_tall else ""))
+    lines.append(r"\bottomrule" + (_EXTRA_SPACE if table.footnotes else ""))
+    if is_last:
+        for note in table.footnotes:
+            lines += across_columns(note, font or r"\footnotesize")
     return "\n".join([*lines, r"\end{tabular}"])

@@ -1,193 +1,205 @@
-"""A paragraph for a paper's methods section, made from the runs' own records."""
+"""Write a paragraph for a paper's methods section from the runs' records."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
+from speecheval.console import counted
 from speecheval.measure.contention import CONTENDED, is_contended
 from speecheval.report.methods_data import describe_scoring, describe_test_sets
 from speecheval.report.study import Study
-from speecheval.report.wording import joined, numbered, points
+from speecheval.results.formatting import joined, numbered, points
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting, with_adapter
 
 _RUNTIMES = {"torch": "PyTorch", "onnx": "ONNX Runtime", "trt": "TensorRT", "openvino": "OpenVINO"}
-_PADDINGS = {"longest": "their longest utterance", "bucket": "the top of their length bucket"}
-_DECODERS = {
-    "greedy-ctc": "with greedy CTC decoding",
-    "greedy-rnnt": "with greedy RNN-T decoding, batched by label looping",
-    "greedy-tdt": "with greedy TDT decoding, batched by label looping",
-    "greedy-attention": "with greedy decoding, on input padded to 30 s",
-    "transformers-generate": "through transformers' own processor and greedy generation",
-    "transformers-greedy-fp32": "with transformers' greedy decoding, on input padded to 30 s",
-}
-_PAD_THEMSELVES = ("greedy-attention", "transformers-generate", "transformers-greedy-fp32")
-_MOST_SENTENCES = 8
+_MOST_MODEL_SENTENCES = 8
 
 
 def methods(study: Study, *, averages: bool = False) -> str:
-    """`averages` says that there is a table by test set."""
+    """Return the paragraph. With `averages`, it also describes the table by test set."""
     runs = [entry.run for entry in study.entries]
-    networks = [run for run in runs if run.row["runtime"] != "function"]
-
-    def of(key: str, among: Sequence[Run] = runs) -> str:
-        return joined(sorted({setting(run, key) for run in among}), "or")
-
-    threads = padded = ""
-    if networks:
-        count = of("threads", networks)
-        threads = f"{count} CPU thread{_plural(count)} and "
-    if free := [run for run in networks if run.row["decoder"] not in _PAD_THEMSELVES]:
-        which = "for CTC models and transducers " * (free != runs)
-        padded = f", {which}padded to {joined(map(_padding, free), 'or')}"
-    detection = "voice activity detection, " if any(run.row["segment_s"] for run in runs) else ""
-    version = joined(run.record["versions"].get("speecheval") for run in runs)
     sentences = [
-        f"We used {f'speecheval {version}'.strip()} on {joined(map(_hardware, runs))}, with "
-        f"{threads}Python {joined(run.record['versions']['python'] for run in runs)}.",
-        *_what_ran(runs),
+        _describe_machines(runs),
+        *_describe_models(runs),
         *describe_test_sets(study.groups),
         *describe_scoring(study.groups),
-        f"Utterances were sorted by length into batches of {of('batch_size')}{padded}.",
-        f"Each run had {of('warmup')} warm-up batch{_plural(of('warmup'), 'es')} and "
-        + (
-            "one timed pass over all the utterances."
-            if of("repeats") == "1"
-            else f"{of('repeats')} timed passes over all the utterances, of which we report the "
-            "median."
-        ),
-        *_circumstances(study),
-        f"The real-time factor (RTF) is the time spent on {detection}"
-        "feature extraction, padding, transfers to "
-        "and from the device, inference and decoding, divided by the duration of the audio without "
-        "padding; RTFx is its inverse, and latency is the same time for one batch. It leaves out "
-        "reading and resampling the audio, loading the model, export, engine building and warm-up.",
-        *_statistics(study, averages),
+        _describe_batches(runs),
+        _describe_passes(runs),
+        *_describe_conditions(study),
+        _define_rtf(runs),
+        *_describe_statistics(study, averages),
     ]
     return " ".join(sentences)
 
 
-def _what_ran(runs: Sequence[Run]) -> list[str]:
-    """Models that ran in the same ways share a sentence."""
-    ways: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+def _values(runs: Sequence[Run], key: str) -> str:
+    """Return the values that the runs have for a setting, such as `1 or 8`."""
+    return joined(sorted({setting(run, key) for run in runs}), "or")
+
+
+def _describe_machines(runs: Sequence[Run]) -> str:
+    version = joined(run.record["versions"].get("speecheval") for run in runs)
+    program = f"speecheval {version}".strip()
+    software = f"Python {joined(run.record['versions'].get('python') for run in runs)}"
+    if threads := _values([run for run in runs if run.has_network], "threads"):
+        software = f"{threads} CPU {'thread' if threads == '1' else 'threads'} and {software}"
+    return f"We used {program} on {joined(map(_hardware, runs))}, with {software}."
+
+
+def _describe_models(runs: Sequence[Run]) -> list[str]:
+    """Say how each model ran. Models that ran in the same ways share a sentence."""
+    # For each model and decoding, the precisions in which it ran under each runtime.
+    precisions: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        decoder = "" if run.row["runtime"] == "function" else run.row["decoder"]
-        ways[_model(run), decoder][_runtime(run)].append(_precision(run))
-    models = defaultdict(list)
-    for (model, decoder), runtimes in ways.items():
-        how = joined(f"under {name} in {joined(kinds)}" for name, kinds in runtimes.items())
-        ending = _DECODERS.get(decoder, f"with {decoder} decoding")
-        text = f"{how}, {ending}" if decoder else "as a function, timed from waveforms to text"
-        models[text].append(model)
-    sentences = [f"We ran {joined(names)} {text}." for text, names in models.items()]
-    if left := sum(map(len, list(models.values())[_MOST_SENTENCES:])):
-        sentences[_MOST_SENTENCES:] = [f"The table has the settings of {left:,} further models."]
+        decoding = run.decoding["description"] if run.decoding else ""
+        precisions[_model(run), decoding][_runtime(run)].append(_precision(run))
+    models_by_method = defaultdict(list)
+    for (model, decoding), by_runtime in precisions.items():
+        if decoding:
+            ways = joined(f"under {name} in {joined(used)}" for name, used in by_runtime.items())
+            models_by_method[f"{ways}, with {decoding}"].append(model)
+        else:
+            models_by_method["as a function, timed from waveforms to text"].append(model)
+    described = list(models_by_method.items())
+    sentences = [
+        f"We ran {joined(models)} {method}." for method, models in described[:_MOST_MODEL_SENTENCES]
+    ]
+    if left_out := sum(len(models) for _, models in described[_MOST_MODEL_SENTENCES:]):
+        sentences.append(f"The table has the settings of {left_out:,} further models.")
     return sentences
 
 
-def _statistics(study: Study, averages: bool) -> list[str]:
-    found = [entry.comparison for entry in study.entries if entry.comparison]
-    sentences = []
-    if is_paired := any(each.drawn_by for each in found):
-        sentences += [
-            "Differences in error rate were paired by utterance. Their 95% intervals come from a "
-            "bootstrap with exponential weights, over utterances and over any speakers, which "
-            "allows for one more adverse difference than was seen. A run counts as within the "
-            f"margin when its interval ends at most {points(study.margin)} above the baseline."
-        ]
-    if averages:
-        sentences += [
-            "The average over test sets is the unweighted mean of their error rates, and its "
-            "interval combines theirs as independent."
-        ]
-        sentences += [
-            f"Differences from {study.baseline} are marked at the 5% level in a paired "
-            "permutation test over the same units as the error rates' intervals, with Holm's "
-            "correction over the whole table."
-        ] * is_paired
-    if found:
-        sentences += [
-            "For speed-ups, each setting and its baseline were timed again in turns on the same "
-            "utterances, in separate processes, with a 95% interval over several rounds."
-            if any(each.speedup_over == "turns" for each in found)
-            else "Speed-ups are ratios of separate runs."
-        ]
-    return sentences
+def _describe_batches(runs: Sequence[Run]) -> str:
+    text = f"Utterances were sorted by length into batches of {_values(runs, 'batch_size')}"
+    padded = [run for run in runs if run.decoding and not run.decoding["pads_own_input"]]
+    if padded:
+        text += f", padded to {joined(map(_padding, padded), 'or')}"
+        if len(padded) < len(runs):
+            text += ", except for models that prepare their own input"
+    return f"{text}."
 
 
-def _circumstances(study: Study) -> list[str]:
-    """Say which runs were timed in a way of their own."""
-    ways: dict[str, Callable[[Run], Any]] = {
-        "every batch shape was also warmed up": lambda run: _on_gpu(run) and setting(run, "warmup"),
-        "host work overlapped the GPU's, and each stage was still counted in full": (
-            lambda run: run.row["overlap"]
-        ),
+def _describe_passes(runs: Sequence[Run]) -> str:
+    warmup, repeats = _values(runs, "warmup"), _values(runs, "repeats")
+    start = f"Each run had {warmup} warm-up {'batch' if warmup == '1' else 'batches'} and"
+    if repeats == "1":
+        return f"{start} one timed pass over all the utterances."
+    return f"{start} {repeats} timed passes over all the utterances, of which we report the median."
+
+
+def _describe_conditions(study: Study) -> Iterator[str]:
+    """Yield a sentence for each special condition, which names the runs that had it."""
+    by_run = {entry.number: _conditions(entry.run) for entry in study.entries}
+    for condition in _conditions(study.entries[0].run):
+        affected = [number for number, conditions in by_run.items() if conditions[condition]]
+        if len(affected) == len(study.entries):
+            yield f"In every run, {condition}."
+        elif affected:
+            yield f"In {numbered(affected)}, {condition}."
+
+
+def _conditions(run: Run) -> dict[str, object]:
+    """Return each condition that can affect a result, with a true value if the run had it."""
+    row = run.row
+    return {
+        "every batch shape was also warmed up": _on_gpu(run) and setting(run, "warmup"),
+        "CPU and GPU work overlapped, and each stage was still counted in full": row["overlap"],
         "the batches were split over several processes, whose times were added up": (
-            lambda run: (run.row["shards"] or 1) > 1
+            (row["shards"] or 1) > 1
         ),
-        "the timed pass was interrupted and resumed": lambda run: run.row["resumed"],
+        "the timed pass was interrupted and resumed": row["resumed"],
         f"over {CONTENDED:.0%} of the timed pass was lost to other work on the machine": (
-            lambda run: is_contended(run.row["contention"])
+            is_contended(row["contention"])
         ),
-        "padding changed the model's output": lambda run: run.row["padding_safe"] is False,
-        "int8 was calibrated on audio that is also in the test set": lambda run: run.row[
-            "calibration_overlap"
-        ],
+        "padding changed the model's output": row["padding_safe"] is False,
+        "int8 was calibrated on audio that is also in the test set": row["calibration_overlap"],
         "the model gave no words for some audio that a voice activity detector took for speech": (
-            lambda run: run.row["missed_speech_s"]
+            row["missed_speech_s"]
         ),
-        "the network ran with speecheval's own optimisations": (
-            lambda run: run.row["implementation"] == "tuned"
-        ),
-        "the network ran as its library implements it": (
-            lambda run: run.row["implementation"] == "stock"
-        ),
+        "the network ran with speecheval's own optimisations": row["implementation"] == "tuned",
+        "the network ran as its library implements it": row["implementation"] == "stock",
     }
-    found = {way: [e.number for e in study.entries if holds(e.run)] for way, holds in ways.items()}
-    sentences = []
-    for way, numbers in found.items():
-        if numbers:
-            which = "every run" if len(numbers) == len(study.entries) else numbered(numbers)
-            sentences += [f"In {which}, {way}."]
-    return sentences
+
+
+def _define_rtf(runs: Sequence[Run]) -> str:
+    stages = "feature extraction, padding, transfers to and from the device, inference and decoding"
+    if any(run.row["segment_s"] for run in runs):
+        stages = f"voice activity detection, {stages}"
+    return (
+        f"The real-time factor (RTF) is the time spent on {stages}, divided by the duration of the "
+        "audio without padding. It leaves out reading and resampling the audio, loading the model, "
+        "export, engine building and warm-up. RTFx is the inverse of the RTF, and latency is the "
+        "time that the same stages take for one batch."
+    )
+
+
+def _describe_statistics(study: Study, averages: bool) -> Iterator[str]:
+    is_paired = any(comparison.drawn_by for comparison in study.comparisons)
+    if is_paired:
+        yield (
+            "Differences in error rate were paired by utterance. Their 95% intervals come from a "
+            "bootstrap with exponential weights over utterances, and over speakers where these are "
+            "known. The intervals are widened to allow for one more adverse difference than was "
+            "observed. A run counts as within the margin when its interval ends at most "
+            f"{points(study.margin)} above the baseline."
+        )
+    if averages:
+        yield (
+            "The average over test sets is the unweighted mean of their error rates, and its "
+            "interval treats the test sets as independent."
+        )
+    if averages and is_paired:
+        yield (
+            f"Differences from {study.baseline} were tested at the 5% level with a paired "
+            "permutation test, with Holm's correction over the whole table. The test permutes the "
+            "same units, speakers or utterances, as the bootstrap of each error rate resamples."
+        )
+    if study.is_retimed:
+        yield (
+            "Speed-ups come from interleaved timing: each setting and its baseline ran again in "
+            "separate processes, alternating on the same utterances. Their 95% intervals are over "
+            "several rounds."
+        )
+    elif study.comparisons:
+        yield "Speed-ups are ratios of separate runs."
 
 
 def _on_gpu(run: Run) -> bool:
-    return str(run.row["device"]).startswith("cuda")
+    return (run.row["device"] or "").startswith("cuda")
 
 
 def _model(run: Run) -> str:
     revision = run.record.get("model_revision")
-    name = run.row["model_path"] + (f" (revision {revision[:8]})" if revision else "")
-    return name + with_adapter(run)
+    suffix = f" (revision {revision[:8]})" if revision else ""
+    return f"{run.row['model_path']}{suffix}{with_adapter(run)}"
 
 
 def _runtime(run: Run) -> str:
-    row = run.row
-    provider = f" ({row['provider']})" if row["provider"] else ""
-    return f"{_RUNTIMES.get(row['runtime'], row['runtime'])} {row['runtime_version']}{provider}"
+    runtime = str(run.row["runtime"])
+    provider = f" ({run.row['provider']})" if run.row["provider"] else ""
+    return f"{_RUNTIMES.get(runtime, runtime)} {run.row['runtime_version']}{provider}"
 
 
 def _precision(run: Run) -> str:
-    row = run.row
-    recipe = f" ({row['quantization']})" if row["quantization"] else ""
-    but = f" with {row['ran_elsewhere']}" if row["ran_elsewhere"] else ""
-    return f"{row['precision'] or 'the precision of a prebuilt engine'}{recipe}{but}"
+    text = run.row["precision"] or "the precision of a prebuilt engine"
+    if run.row["quantization"]:
+        text += f" ({run.row['quantization']})"
+    if run.row["ran_elsewhere"]:
+        text += f" with {run.row['ran_elsewhere']}"
+    return text
 
 
 def _hardware(run: Run) -> str:
     machine = run.record["machine"]
-    cores = f"{machine['cores']} core{_plural(machine['cores'])}"
-    host = f"{machine['cpu']} ({cores}, {machine['memory_gb']:g} GB)"
-    return f"{run.row['device_name']} beside {host}" if _on_gpu(run) else host
+    host = f"{machine['cpu']} ({counted(machine['cores'], 'core')}, {machine['memory_gb']:g} GB)"
+    return f"{run.row['device_name']} with {host}" if _on_gpu(run) else host
 
 
 def _padding(run: Run) -> str:
-    row = run.row
-    if row["padding_rounded"]:
+    if run.row["padding_rounded"]:
         return "their longest utterance, rounded up to a small set of lengths"
-    return _PADDINGS.get(row["padding"]) or f"{row['padding_seconds']:g} s"
-
-
-def _plural(count: object, ending: str = "s") -> str:
-    return "" if str(count) == "1" else ending
+    if run.row["padding"] == "longest":
+        return "their longest utterance"
+    if run.row["padding"] == "bucket":
+        return "the top of their length bucket"
+    return f"{run.row['padding_seconds']:g} s"

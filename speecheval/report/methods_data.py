@@ -1,14 +1,15 @@
-"""What the methods paragraph says of each test set, and of how it was scored."""
+"""The sentences of the methods paragraph that describe the test sets and their scoring."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from speecheval.console import counted
 from speecheval.report.study import Group
-from speecheval.report.wording import joined, scored_units
-from speecheval.results.migrations import CHUNK_AND_RETRY
+from speecheval.results.formatting import joined, scored_units
+from speecheval.results.migrations import FORMER_OVERFLOWS, scored_every_scripts_punctuation
 from speecheval.results.names import model_names
 from speecheval.results.run import Run
+from speecheval.results.schema import Row
 from speecheval.results.selectors import setting
 from speecheval.scoring.normalizers import built_in, merges_compounds
 
@@ -21,141 +22,160 @@ _NORMALIZERS = {
 _METRICS = {
     "wer": "WER is total word errors over total reference words",
     "cer": "CER is total character errors over total reference characters",
-    "mer": "The mixed error rate (MER) is total errors over total reference tokens, where each "
-    "character of a script without spaces and each other word is a token",
+    "mer": "The mixed error rate (MER) is total errors over total reference tokens, where a token "
+    "is a character in scripts written without spaces, and a word in other scripts",
 }
-_WHISPER = ("transformers-greedy-fp32", "greedy-attention")
 _OVERFLOWS = {
     "vad": "in segments cut at the pauses that Silero VAD found",
     "chunk": "in overlapping chunks",
     "long-form": "window by window, by Whisper's long-form decoding",
-    CHUNK_AND_RETRY: "in overlapping chunks cut at quiet spots, with a second attempt at any "
-    "speech that the model skipped",
+    **FORMER_OVERFLOWS,
 }
 
 
-def describe_test_sets(groups: Sequence[Group]) -> list[str]:
-    """What holds for every one of several sets is said once, after them."""
-    runs = [[entry.run for entry in group.entries] for group in groups]
-    notes = [_languages(own) for own in runs]
-    shared = [note for note in notes[0] if notes[1:] and all(note in own for own in notes)]
-    sets = [
-        _describe(group, [*(note for note in own if note not in shared), *_fates(members)])
-        for group, own, members in zip(groups, notes, runs, strict=True)
+def describe_test_sets(groups: Sequence[Group]) -> Iterator[str]:
+    """Describe each test set. A note on language that holds for all of them is given only once."""
+    language_notes = [_language_notes(group.runs) for group in groups]
+    shared = []
+    if len(groups) > 1:
+        shared = [
+            note for note in language_notes[0] if all(note in notes for notes in language_notes)
+        ]
+    descriptions = [
+        _describe_set(group, [note for note in notes if note not in shared])
+        for group, notes in zip(groups, language_notes, strict=True)
     ]
-    sentences = [f"We evaluated on {'; on '.join(sets)}."]
-    sentences += [f"For every set, {joined(shared)}."] * bool(shared)
-    if not any(run.row["chunked"] or run.row["cut"] for own in runs for run in own):
-        is_grouped = any(own[0].row["data_group_by"] for own in runs)
-        sentences += [f"Every {'segment' if is_grouped else 'utterance'} went to the model whole."]
-    return sentences
+    yield f"We evaluated on {'; on '.join(descriptions)}."
+    if shared:
+        yield f"For every set, {joined(shared)}."
+    rows = [entry.row for group in groups for entry in group.entries]
+    if not any(row["chunked"] or row["cut"] for row in rows):
+        unit = "segment" if any(row["data_group_by"] for row in rows) else "utterance"
+        yield f"Every {unit} went to the model whole."
 
 
-def _describe(group: Group, notes: Sequence[str]) -> str:
-    runs = [entry.run for entry in group.entries]
-    row, utterances = group.baseline.row, runs[0].utterances()
-    audio_s = sum(each["duration"] for each in utterances)
-    facts = [f"{audio_s / 3600:.2f} hours" if audio_s >= 3600 else f"{audio_s:,.0f} seconds"]
-    if row["ref_words"] and group.metric == "wer":
-        facts += [counted(row["ref_words"], "reference word")]
+def describe_scoring(groups: Sequence[Group]) -> Iterator[str]:
+    """Describe the metrics, normalisers and intervals, naming the test sets where they differ."""
+    scored = [group for group in groups if group.baseline.error is not None]
+    if not scored:
+        return
+    metrics, normalizations, resamplings = defaultdict(list), defaultdict(list), defaultdict(list)
+    for group in scored:
+        metrics[_METRICS[group.metric]].append(group.title)
+        normalizations[_normalization(group)].append(group.title)
+        if interval := group.baseline.run.record.get("interval"):
+            resamplings[f"over {interval['drawn_by']}s"].append(group.title)
+
+    def with_titles(titles_by_text: Mapping[str, list[str]]) -> list[str]:
+        return [
+            text if len(titles) == len(scored) else f"{text} (for {joined(titles)})"
+            for text, titles in titles_by_text.items()
+        ]
+
+    for definition in with_titles(metrics):
+        yield f"{definition}."
+    yield f"Texts were compared {joined(with_titles(normalizations))}."
+    if resamplings:
+        yield f"Error rates have 95% bootstrap intervals {joined(with_titles(resamplings))}."
+    rows = [entry.row for group in scored for entry in group.entries]
+    if any(row["cased_wer"] is not None for row in rows):
+        yield "The cased WER keeps case and drops punctuation."
+    if any(row["punctuation_error_rate"] is not None for row in rows):
+        marks = "full stops, commas and question marks"
+        if all(map(scored_every_scripts_punctuation, rows)):
+            marks += ", as each script writes them"
+        yield f"The punctuation error rate is NeMo's, over {marks}."
+
+
+def _describe_set(group: Group, language_notes: Sequence[str]) -> str:
+    row, utterances = group.baseline.row, group.baseline.run.utterances()
     which = group.title if group.is_partial else f"all of {group.title}"
     if group.is_partial and row["data_limit"]:
         unit = "group" if row["data_group_by"] else "row"
         which = f"the first {counted(row['data_limit'], unit)} of {which}"
     if group.is_partial and row["data_sample_size"]:
-        evenly = setting(runs[0], "data.sample_by") != "utterance"
+        by_speaker = setting(group.baseline.run, "data.sample_by") != "utterance"
         has_speakers = any(each["speaker"] for each in utterances)
-        spread = "spread over speakers" if evenly and has_speakers else "drawn"
-        which = f"a sample, {spread} with seed {row['data_seed']}, of {which}"
+        how = "spread over speakers" if by_speaker and has_speakers else "drawn"
+        which = f"a sample, {how} with seed {row['data_seed']}, of {which}"
+
+    audio_s = sum(each["duration"] for each in utterances)
+    size = f"{audio_s / 3600:.2f} hours" if audio_s >= 3600 else f"{audio_s:,.0f} seconds"
+    if row["ref_words"] and group.metric == "wer":
+        size += f", {counted(row['ref_words'], 'reference word')}"
+    details = [size]
     if column := row["data_group_by"]:
-        notes = [f"segments were transcribed apart, joined by {column} and scored whole", *notes]
-    details = "; ".join([", ".join(facts), *notes])
-    return f"{which}, with {scored_units(row)} ({details})"
+        details.append(f"segments were transcribed separately, joined by {column} and scored whole")
+    details += [*language_notes, *_special_case_notes(group.runs)]
+    return f"{which}, with {scored_units(row)} ({'; '.join(details)})"
 
 
-def _languages(runs: Sequence[Run]) -> list[str]:
-    names, models = model_names(runs), defaultdict(list)
-    for run in runs:
-        if told := setting(run, "model.language") or setting(run, "model.target_lang"):
-            models[f"had the language set to {told}"].append(names[run.id])
-        elif run.row["decoder"] in _WHISPER:
-            models["had no language set"].append(names[run.id])
-        if setting(run, "model.task") == "translate":
-            models["translated into English"].append(names[run.id])
-    counts, language = Counter(names.values()), joined(run.row["language"] for run in runs)
-    return [f"the language is {language}"] * bool(language) + [
-        f"{joined(own)} {what}"
-        + " in some runs" * (len(own) < sum(counts[name] for name in {*own}))
-        for what, own in models.items()
-    ]
-
-
-def _fates(runs: Sequence[Run]) -> list[str]:
-    """Say what became of the utterances that were not simply transcribed and scored."""
+def _language_notes(runs: Sequence[Run]) -> list[str]:
+    """Give the language of a test set, and the language that each model was set to."""
     names = model_names(runs)
-    fates: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    models_by_fact = defaultdict(list)
     for run in runs:
-        chunks = _OVERFLOWS.get(run.row["overflow"], "in parts")
-        for key, fate in {
-            "skipped": "unusable or marked to be ignored, and left out",
-            "unlabelled": "without a reference, and only timed",
-            "mixed_down": "mixed down to one channel",
-            "with_notation": "scored with sclite's alternatives and optional words",
-            "chunked": f"too long for one pass, and transcribed {chunks}",
-            "cut": "cut short, and scored against the whole reference",
-        }.items():
-            if run.row[key]:
-                fates[key, fate].append(run)
+        if language := setting(run, "model.language") or setting(run, "model.target_lang"):
+            models_by_fact[f"had the language set to {language}"].append(names[run.id])
+        elif run.decoding and run.decoding["detects_language"]:
+            models_by_fact["had no language set"].append(names[run.id])
+        if setting(run, "model.task") == "translate":
+            models_by_fact["translated into English"].append(names[run.id])
     notes = []
-    for (key, fate), own in fates.items():
-        counts = sorted({run.row[key] for run in own})
-        models = {names[run.id] for run in own}
-        is_all = len(own) == sum(names[run.id] in models for run in runs)
-        where = "" if len(own) == len(runs) else (
-            f"{'for' if is_all else 'in some runs of'} {joined(names[run.id] for run in own)}, "
-        )  # fmt: skip
-        verb = "was" if counts == [1] else "were"
-        notes += [f"{where}{joined((f'{count:,}' for count in counts), 'or')} {verb} {fate}"]
+    if language := joined(run.row["language"] for run in runs):
+        notes.append(f"the language is {language}")
+    for fact, models in models_by_fact.items():
+        scope = "" if _covers_every_run(models, names) else " in some runs"
+        notes.append(f"{joined(models)} {fact}{scope}")
     return notes
 
 
-def describe_scoring(groups: Sequence[Group]) -> list[str]:
-    """Say each thing once, with the test sets that it holds for unless that is all of them."""
-    scored = [group for group in groups if group.baseline.error is not None]
-    if not scored:
-        return []
-    metrics, texts, draws = defaultdict(list), defaultdict(list), defaultdict(list)
-    for group in scored:
-        run = group.baseline.run
-        metrics[_METRICS[group.metric]].append(group.title)
-        texts[_normalization(group.normalizer, group.metric)].append(group.title)
-        if interval := run.record["interval"]:
-            draws[f"over {interval['drawn_by']}s"].append(group.title)
-
-    def each(found: dict[str, list[str]]) -> list[str]:
-        return [
-            text + f" (for {joined(titles)})" * (len(titles) < len(scored))
-            for text, titles in found.items()
-        ]
-
-    sentences = [f"{text}." for text in each(metrics)]
-    sentences += [f"Texts were compared {joined(each(texts))}."]
-    sentences += [f"Error rates have 95% bootstrap intervals {joined(each(draws))}."] * bool(draws)
-    rows = [entry.row for group in scored for entry in group.entries]
-    if any(row["cased_wer"] is not None for row in rows):
-        sentences += ["The cased WER keeps case and drops punctuation."]
-    if any(row["punctuation_error_rate"] is not None for row in rows):
-        marks = "full stops, commas and question marks"
-        if all(row["schema_version"] >= 3 for row in rows):
-            marks += ", as each script writes them"
-        sentences += [f"The punctuation error rate is NeMo's, over {marks}."]
-    return sentences
+def _special_case_notes(runs: Sequence[Run]) -> Iterator[str]:
+    """Say how many utterances were not simply transcribed and scored, and what happened instead."""
+    names = model_names(runs)
+    counts, models = defaultdict(set), defaultdict(list)
+    for run in runs:
+        for treatment, count in _special_cases(run.row).items():
+            if count:
+                counts[treatment].add(count)
+                models[treatment].append(names[run.id])
+    for treatment, affected in models.items():
+        how_many = joined((f"{count:,}" for count in sorted(counts[treatment])), "or")
+        note = f"{how_many} {'was' if how_many == '1' else 'were'} {treatment}"
+        if len(affected) == len(runs):
+            yield note
+        elif _covers_every_run(affected, names):
+            yield f"for {joined(affected)}, {note}"
+        else:
+            yield f"in some runs of {joined(affected)}, {note}"
 
 
-def _normalization(label: str, metric: str) -> str:
-    merges = merges_compounds(label) and metric == "wer"
+def _special_cases(row: Row) -> dict[str, int | None]:
+    parts = _OVERFLOWS.get(row["overflow"] or "", "in parts")
+    return {
+        "unusable or marked to be ignored, and left out": row["skipped"],
+        "without a reference, and only timed": row["unlabelled"],
+        "mixed down to one channel": row["mixed_down"],
+        "scored with sclite's alternatives and optional words": row["with_notation"],
+        f"too long for one pass, and transcribed {parts}": row["chunked"],
+        "cut short, and scored against the whole reference": row["cut"],
+    }
+
+
+def _covers_every_run(models: Sequence[str], names: Mapping[str, str]) -> bool:
+    """Return whether `models`, the model names of some runs, cover every run of those models."""
+    runs_per_model = Counter(names.values())
+    return len(models) == sum(runs_per_model[model] for model in set(models))
+
+
+def _normalization(group: Group) -> str:
+    label = group.normalizer
     if built_in(label) is None:
         return f"after the normaliser {label}"
     name, _, language = label.partition("+")[0].partition(":")
-    text = _NORMALIZERS[name.partition("@")[0]] + f" by the rules for {language}" * bool(language)
-    return text + ", with no error for a compound written as several words" * merges
+    text = _NORMALIZERS[name.partition("@")[0]]
+    if language:
+        text += f" by the rules for {language}"
+    if merges_compounds(label) and group.metric == "wer":
+        text += ", with no error for a compound written as several words"
+    return text

@@ -1,27 +1,30 @@
-"""The runs of a report, each beside its baseline."""
+"""The data behind a report: its runs, grouped by test set and compared with a baseline."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from speecheval.compare.comparison import Change, Comparison, compare, list_changes, settle_metric
 from speecheval.compare.criteria import Criteria
-from speecheval.compare.speedup import Retimer, batch_seconds
+from speecheval.compare.speedup import Retimer
 from speecheval.compare.systems import System, read_system, scored_row
+from speecheval.compare.wording import speedup
 from speecheval.measure.contention import is_contended
 from speecheval.report.grid import build_grid
-from speecheval.report.wording import numbered, points, speedup
+from speecheval.results.formatting import numbered, points
 from speecheval.results.run import Run
+from speecheval.results.schema import Row
 from speecheval.scoring.metrics import UNITS, Metric
 from speecheval.scoring.outputs import error_interval, unit_differences
 
 
 class Rate(NamedTuple):
+    """An error rate and its 95% interval."""
+
     value: float | None
     low: float | None = None
     high: float | None = None
@@ -29,21 +32,17 @@ class Rate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """`number` stands for the run in the table and the plots, and `label` names its system.
+    """One run in a report."""
 
-    `rate` is in its group's metric. A baseline has no `comparison`. With several test sets, any
-    other run has its `unit_differences` from it. `row` is the run's, with new scores if the run
-    had to be scored again.
-    """
-
-    number: int
+    number: int  # Identifies the run in the table and the plots.
     run: Run
-    row: Mapping[str, Any]
-    label: str
-    batches: Sequence[Mapping[str, float]]
-    rate: Rate
+    row: Row  # The run's row, with new scores if the run had to be scored again.
+    label: str  # The name of the run's system.
+    rate: Rate  # In the metric of the run's test set.
     wer: Rate
-    comparison: Comparison | None
+    comparison: Comparison | None  # None for the baseline.
+    # The errors added to the baseline's by each speaker or utterance, and the references' length.
+    # Only the table by test set needs them, so they are None if there is one test set.
     differences: tuple[np.ndarray, int] | None = None
 
     @property
@@ -52,18 +51,18 @@ class Entry:
 
     @property
     def contended(self) -> bool:
-        return is_contended(self.run.row["contention"])
+        return is_contended(self.row["contention"])
 
     @cached_property
     def latencies_ms(self) -> Sequence[float | None]:
-        """A batch's median latency, and its 95th percentile."""
-        seconds = [batch_seconds(batch) for batch in self.batches]
+        """The median and the 95th percentile of the batches' latencies."""
+        seconds = self.run.batch_latencies_s()
         return (1000 * np.percentile(seconds, [50, 95])).tolist() if seconds else [None, None]
 
 
 @dataclass(frozen=True)
 class Group:
-    """The runs of one test set, with the same data and normaliser. The baseline comes first."""
+    """The runs on one test set, which share their data and normaliser. The baseline is first."""
 
     title: str
     metric: Metric
@@ -73,17 +72,24 @@ class Group:
     def baseline(self) -> Entry:
         return self.entries[0]
 
+    @cached_property
+    def runs(self) -> list[Run]:
+        return [entry.run for entry in self.entries]
+
+    @property
+    def newest_run(self) -> Run:
+        return max(self.runs, key=lambda run: run.row["started_at"])
+
     @property
     def normalizer(self) -> str:
-        """The label of the rules by which this group's error rates were scored."""
-        return str(self.baseline.row["normalizer"])
+        return self.baseline.row["normalizer"]
 
     @property
     def is_partial(self) -> bool:
-        """Tell whether a limit or a sample left out some of the test set."""
-        row = self.baseline.run.row
+        """Whether a limit or a sample left out some of the test set."""
+        row = self.baseline.row
         sizes = filter(None, (row["data_limit"], row["data_sample_size"]))
-        return any(size <= row["utterances"] + (row["skipped"] or 0) for size in sizes)
+        return any(size <= row["utterances"] + row["skipped"] for size in sizes)
 
     @property
     def comparisons(self) -> list[tuple[Entry, Comparison]]:
@@ -91,187 +97,214 @@ class Group:
 
     @cached_property
     def fastest(self) -> Entry | None:
-        """The fastest run within the margin, the baseline too. No contended timing counts."""
-        ranked = [(self.baseline, 1.0)] if self.is_timed else []
-        for entry, found in self.comparisons:
-            # In turns, a lead counts only if it is beyond the noise.
-            leads = not found.speedup_reliable or (found.speedup_low or 0) > 1
-            if found.verdict == "within" and not found.contended and leads:
-                ranked.append((entry, found.speedup or 0))
-        return max(ranked, key=lambda pair: pair[1])[0] if ranked else None
+        """The fastest run within the margin, which may be the baseline.
 
-    @property
-    def is_timed(self) -> bool:
-        """Tell whether the baseline's speed is known, from its own run or from turns."""
-        retimed = any(found.speedup_reliable for _, found in self.comparisons)
-        return retimed or not self.baseline.contended
+        Timings from a busy machine do not count.
+        """
+        speedups = {}
+        is_retimed = any(comparison.speedup_reliable for _, comparison in self.comparisons)
+        if is_retimed or not self.baseline.contended:
+            speedups[self.baseline] = 1.0
+        for entry, comparison in self.comparisons:
+            if comparison.can_rank_as_fastest:
+                speedups[entry] = comparison.speedup or 0
+        return max(speedups, key=lambda entry: speedups[entry], default=None)
 
     def featured(self, most: int) -> list[Entry]:
-        """Return the runs that matter most, in that order, where there is no room for all.
+        """Return up to `most` runs, in order of importance, for output with no room for all.
 
-        They are the baseline, the fastest within the margin, the Pareto front from its ends
-        inward, and then the most accurate.
+        The order is: the baseline, the fastest run within the margin, the two ends of the Pareto
+        front, points spread evenly between those ends, and then the most accurate runs.
         """
         front = pareto_front(self.entries)
-        spread = (
+        spread = [
             front[round(place)]
-            for points in range(2, min(len(front), most) + 1)
-            for place in np.linspace(len(front) - 1, 0, points)
-        )
+            for count in range(2, min(len(front), most) + 1)
+            for place in np.linspace(len(front) - 1, 0, count)
+        ]
         by_error = sorted(self.entries, key=lambda entry: (entry.error is None, entry.error))
         ranked = [self.baseline, self.fastest or self.baseline, *front[-1:], *spread, *by_error]
         return list(dict.fromkeys(ranked))[:most]
 
     def read(self, entry: Entry) -> System:
-        """Read a run's utterances again, as thousands of runs would not fit in memory."""
-        return read_system(entry.run, self._runs) if entry.comparison else self._baseline
+        """Read a run's transcripts. They are not cached, because a report may have thousands."""
+        return read_system(entry.run, self.runs) if entry.comparison else self._baseline_system
 
     def changes(self, entry: Entry) -> list[Change]:
-        return list_changes(self._baseline, self.read(entry), self.metric)
+        return list_changes(self._baseline_system, self.read(entry), self.metric)
 
     @cached_property
-    def _baseline(self) -> System:
-        return read_system(self.baseline.run, self._runs)
-
-    @cached_property
-    def _runs(self) -> list[Run]:
-        return [entry.run for entry in self.entries]
+    def _baseline_system(self) -> System:
+        return read_system(self.baseline.run, self.runs)
 
 
 @dataclass(frozen=True)
 class Study:
-    """`keys` are the settings that vary, and `system_keys` those that are not a test set's.
+    """All the runs in a report, in one group for each test set."""
 
-    `baseline` is a system's name. `failures` are the jobs whose last run failed, and `unrun` and
-    `absent` the test sets and the models that have nothing but such jobs.
-    """
-
-    keys: Sequence[str]
-    system_keys: Sequence[str]
+    keys: Sequence[str]  # The settings in which the runs differ.
+    system_keys: Sequence[str]  # Those of `keys` that belong to a system, not to a test set.
     groups: Sequence[Group]
-    baseline: str
+    baseline: str  # The name of the baseline system.
     margin: float
-    failures: Sequence[Run] = ()
-    unrun: Sequence[str] = ()
-    absent: Sequence[str] = ()
+    failures: Sequence[Run] = ()  # The failed runs that are the latest of their job.
+    failed_sets: Sequence[str] = ()  # The test sets on which every run failed.
+    failed_models: Sequence[str] = ()  # The models whose every run failed.
 
     @cached_property
     def entries(self) -> list[Entry]:
         return [entry for group in self.groups for entry in group.entries]
 
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return [entry.comparison for entry in self.entries if entry.comparison]
+
+    @property
+    def is_retimed(self) -> bool:
+        return any(comparison.speedup_over == "turns" for comparison in self.comparisons)
+
     def findings(self) -> list[str]:
-        """Return, for each group, the sentence that names its fastest run within the margin."""
-        return [
-            (f"{group.title}: " if self.groups[1:] else "") + _finding(group, points(self.margin))
-            for group in self.groups
-        ]
+        """Return, for each test set, the sentences that name its fastest run within the margin."""
+        if len(self.groups) == 1:
+            return [_finding(self.groups[0], self.margin)]
+        return [f"{group.title}: {_finding(group, self.margin)}" for group in self.groups]
 
 
 def build_study(
     runs: Sequence[Run], baseline: Run | None, criteria: Criteria, retimer: Retimer | None = None
 ) -> Study:
-    """The system of `baseline` serves every test set that it ran on.
+    """Group the runs by test set, and compare each with its test set's baseline.
 
-    By default that is the first in fp32, PyTorch's if there is one. A test set that it lacks gets
-    a baseline of its own by the same rule.
+    The system of `baseline` is the baseline of every test set that it ran on. Without `baseline`,
+    and on the other test sets, a run in fp32 is preferred, and then one under PyTorch.
     """
     if baseline and all(run.id != baseline.id for run in runs):
         runs = [baseline, *runs]
     grid = build_grid(runs)
-    coverage = Counter(grid.systems.values())
+    sets_per_system = Counter(grid.systems.values())
 
-    def unfitness(run: Run) -> tuple[int, ...]:
-        row = run.row
-        lacking = row["precision"] != "fp32", row["runtime"] != "torch"
-        return *lacking, -coverage[grid.systems[run.id]], is_contended(row["contention"])
+    def preference(run: Run) -> tuple[bool, bool, int, bool]:
+        return (
+            run.row["precision"] == "fp32",
+            run.row["runtime"] == "torch",
+            sets_per_system[grid.systems[run.id]],
+            not is_contended(run.row["contention"]),
+        )
 
-    chosen = grid.systems[(baseline or min(runs, key=unfitness)).id]
-    groups, numbers = [], count(1)
+    baseline_name = grid.systems[(baseline or max(runs, key=preference)).id]
+    groups, number = [], 0
     for title, members in grid.sets.items():
-        first = min(members, key=lambda run: (grid.systems[run.id] != chosen, unfitness(run)))
-        old = read_system(first, members)
-        settled = replace(criteria, metric=(metric := settle_metric(criteria, old, members)))
+        first = max(
+            members, key=lambda run: (grid.systems[run.id] == baseline_name, preference(run))
+        )
+        base = read_system(first, members)
+        metric = settle_metric(criteria, base, members)
+        set_criteria = replace(criteria, metric=metric)
         entries = []
         for run in (first, *(run for run in members if run is not first)):
-            system = old if run is first else read_system(run, members)
-            found = None if run is first else compare(old, system, settled, retimer, listed=False)
-            differences = None
-            if found and len(grid.sets) > 1:
-                pairs = [(each, system.outputs[each.transcript.id]) for each in old.labelled]
-                differences = unit_differences(pairs, metric)
-            row = scored_row(run, members)
-            rates = {each: _rate(system, row, each) for each in {metric, "wer"}}
-            entries.append(
-                Entry(
-                    number=next(numbers),
-                    run=run,
-                    row=row,
-                    label=grid.systems[run.id],
-                    batches=run.batches(),
-                    rate=rates[metric],
-                    wer=rates["wer"],
-                    comparison=found,
-                    differences=differences,
-                )
+            system, comparison, differences = base, None, None
+            if run is not first:
+                system = read_system(run, members)
+                comparison = compare(base, system, set_criteria, retimer, listed=False)
+                if len(grid.sets) > 1:
+                    pairs = [(each, system.outputs[each.transcript.id]) for each in base.labelled]
+                    differences = unit_differences(pairs, metric)
+            row = cast(Row, scored_row(run, members))
+            rate = _rate(system, row, metric)
+            number += 1
+            entry = Entry(
+                number=number,
+                run=run,
+                row=row,
+                label=grid.systems[run.id],
+                rate=rate,
+                wer=rate if metric == "wer" else _rate(system, row, "wer"),
+                comparison=comparison,
+                differences=differences,
             )
+            entries.append(entry)
         groups.append(Group(title, metric, entries))
-    return Study(grid.keys, grid.system_keys, groups, chosen, criteria.margin)
-
-
-def _rate(system: System, row: Mapping[str, Any], metric: Any) -> Rate:
-    """Take the row's interval, or make the same draw for a run that lacks it."""
-    if row.get(f"{metric}_low") is not None:
-        return Rate(row[metric], row[f"{metric}_low"], row[f"{metric}_high"])
-    interval = error_interval(system.labelled, metric)
-    return Rate(system.error(metric), *((interval.low, interval.high) if interval else ()))
-
-
-def pareto_front(entries: Iterable[Entry]) -> list[Entry]:
-    """Return, fastest first, the runs that no other matches in both speed and error.
-
-    One that was timed on a busy machine is left out.
-    """
-    front: list[Entry] = []
-    known = (e for e in entries if e.run.row["rtfx"] and e.error is not None and not e.contended)
-    for entry in sorted(known, key=lambda e: (-e.run.row["rtfx"], e.error)):
-        if not front or (entry.error or 0) < (front[-1].error or 0):
-            front.append(entry)
-    return front
-
-
-def _finding(group: Group, margin: str) -> str:
-    baseline, fastest, metric = group.baseline, group.fastest, group.metric.upper()
-    if not group.entries[1:]:
-        return f"Run {baseline.number} has no other run to be compared with."
-    if baseline.rate.low is None:
-        return "No run has a verdict, which takes references for two utterances or more."
-    named = f"run {baseline.number} ({baseline.label})"
-    if fastest is None:
-        return (
-            f"No run is named the fastest, since the baseline, {named}, was timed on a busy "
-            "machine. Run it again, or use retime=true."
-        )
-    if not (found := fastest.comparison):
-        return (
-            f"No run is shown to be both faster than {named} and within {margin} of its "
-            f"{metric}.{_doubts(group)}"
-        )
-    speed = ""
-    if found.speedup:
-        how = "in turns" if found.speedup_reliable else "in separate runs"
-        speed = f", {speedup(found)} times as fast {how}"
-    elsewhere = "" if found.same_machine else ", on another machine"
-    return (
-        f"The fastest run within {margin} of the {metric} of {named} is run {fastest.number} "
-        f"({fastest.label}){speed}{elsewhere}.{_doubts(group)}"
+    return Study(
+        keys=grid.keys,
+        system_keys=grid.system_keys,
+        groups=groups,
+        baseline=baseline_name,
+        margin=criteria.margin,
     )
 
 
-def _doubts(group: Group) -> str:
-    """Say what kept runs from being ranked."""
-    busy = [entry.number for entry, found in group.comparisons if found.contended]
-    needed = [found.words_needed for _, found in group.comparisons if found.words_needed]
-    text = f" Not ranked, for a busy machine: {numbered(busy)}." if busy else ""
-    if needed:
-        text += f" An inconclusive run needs about {min(needed):,} {UNITS[group.metric]}s or more."
+def stored_rate(row: Row, metric: Metric) -> Rate:
+    return {
+        "wer": Rate(row["wer"], row["wer_low"], row["wer_high"]),
+        "cer": Rate(row["cer"], row["cer_low"], row["cer_high"]),
+        "mer": Rate(row["mer"], row["mer_low"], row["mer_high"]),
+    }[metric]
+
+
+def _rate(system: System, row: Row, metric: Metric) -> Rate:
+    """Return the rate in the row, or compute it if the row has no interval for this metric."""
+    stored = stored_rate(row, metric)
+    if stored.low is not None:
+        return stored
+    if interval := error_interval(system.labelled, metric):
+        return Rate(system.error(metric), interval.low, interval.high)
+    return Rate(system.error(metric))
+
+
+def pareto_front(entries: Iterable[Entry]) -> list[Entry]:
+    """Return the runs for which no other run is as fast and as accurate, fastest first.
+
+    Runs that were timed on a busy machine are left out.
+    """
+    measured = [
+        (entry.row["rtfx"], entry.error, entry)
+        for entry in entries
+        if entry.row["rtfx"] and entry.error is not None and not entry.contended
+    ]
+    front, lowest_error = [], np.inf
+    for _, error, entry in sorted(measured, key=lambda point: (-point[0], point[1])):
+        if error < lowest_error:
+            front.append(entry)
+            lowest_error = error
+    return front
+
+
+def _finding(group: Group, margin: float) -> str:
+    baseline, fastest, metric = group.baseline, group.fastest, group.metric.upper()
+    if len(group.entries) == 1:
+        return f"There is no other run to compare with run {baseline.number}."
+    if baseline.rate.low is None:
+        return "No run has a verdict, because that needs references for at least two utterances."
+    baseline_name = f"run {baseline.number} ({baseline.label})"
+    if fastest is None:
+        return (
+            f"No run is named the fastest, because the baseline, {baseline_name}, was timed on a "
+            "busy machine. Run the baseline again, or use retime=true."
+        )
+    comparison = fastest.comparison
+    if comparison is None:
+        return (
+            f"No run is shown to be both faster than {baseline_name} and within {points(margin)} "
+            f"of its {metric}.{_unranked(group)}"
+        )
+    text = (
+        f"The fastest run within {points(margin)} of the {metric} of {baseline_name} is "
+        f"run {fastest.number} ({fastest.label})"
+    )
+    if comparison.speedup:
+        how = "with interleaved timing" if comparison.speedup_reliable else "in separate runs"
+        text += f", {speedup(comparison)} times as fast {how}"
+    if not comparison.same_machine:
+        text += ", on another machine"
+    return f"{text}.{_unranked(group)}"
+
+
+def _unranked(group: Group) -> str:
+    """Return sentences on the runs that could not be ranked, each with a space before it."""
+    text = ""
+    if busy := [entry.number for entry, comparison in group.comparisons if comparison.contended]:
+        text += f" Not ranked, because the machine was busy: {numbered(busy)}."
+    if needed := [each.words_needed for _, each in group.comparisons if each.words_needed]:
+        size = f"{min(needed):,} {UNITS[group.metric]}s"
+        text += f" To decide an inconclusive run, the test set needs about {size} or more."
     return text

@@ -1,22 +1,24 @@
-"""The report's table of runs, and the columns that it can have."""
+"""The report's table of runs, and the columns that it can show."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from speecheval.compare.comparison import Comparison
+from speecheval.compare.wording import disagreement, error_difference, speedup
 from speecheval.errors import RequestError, suggestion
-from speecheval.report.cells import OTHER_MACHINE, Cell, Row, Table, as_number, with_placement_mark
-from speecheval.report.study import Entry, Group, Study
-from speecheval.report.wording import (
-    bounded,
-    disagreement,
-    error_difference,
-    percent,
-    points,
-    speedup,
+from speecheval.report.cells import (
+    OTHER_MACHINE,
+    ReportCell,
+    ReportRow,
+    Table,
+    are_numbers,
+    as_number,
+    with_placement_mark,
 )
+from speecheval.report.study import Entry, Group, Rate, Study, stored_rate
 from speecheval.results.caveats import BUSY, accuracy_mark, mark_notes, speed_mark
 from speecheval.results.failures import describe_failed
+from speecheval.results.formatting import percent, points
 from speecheval.results.identity import flatten
 from speecheval.results.names import model_names
 from speecheval.results.schema import COLUMNS, STAGE_COLUMNS
@@ -24,188 +26,214 @@ from speecheval.results.selectors import setting
 from speecheval.results.settings import format_value
 from speecheval.scoring.faults import describe_faults
 
-# With more settings than this to tell runs apart, their names take the place of those columns.
+# If runs differ in more settings than this, one column of names replaces the settings' columns.
 _MOST_SETTINGS = 4
-_FORMATTING = {"cased_wer": "cased WER %", "punctuation_error_rate": "punctuation ER %"}
-_TIMINGS = (
-    "rtf",
-    "infer_rtf",
-    "wall_rtfx",
-    "wall_s",
-    "first_batch_ms",
-    "segment_s",
-    *STAGE_COLUMNS,
+# The columns of results.csv that get the mark for a busy machine.
+_TIMINGS = {"rtf", "infer_rtf", "wall_rtfx", "wall_s", "first_batch_ms", "segment_s"}.union(
+    STAGE_COLUMNS
 )
+DELTA = "\u0394"
 
 
 @dataclass(frozen=True)
 class Column:
     heading: str
-    is_figure: bool
-    cell: Callable[[Entry, Group], Cell]
+    cell: Callable[[Entry, Group], ReportCell]
+    numeric: bool = True
 
 
 def build_table(study: Study, chosen: Sequence[str] = (), *, for_print: bool = False) -> Table:
-    """`chosen` are the names of columns. In print the default has fewer."""
+    """Build the table with the `chosen` columns, or the default ones, which are fewer in print."""
     names = list(chosen or _default_columns(study, for_print))
     columns = pick_columns(study, names)
-    found = [each for group in study.groups for _, each in group.comparisons]
-    metric = _metric_name(study)
-    notes = [
-        *study.findings(),
-        *(
-            f"Run {entry.number}: {faults}"
-            for entry in study.entries
-            if (faults := describe_faults(entry.run.row))
-        ),
-        *(f"No result: {describe_failed(run)}" for run in study.failures),
-        f"{metric} and \u0394{metric}, the difference from the baseline in points, have 95% "
-        f"intervals. The margin is {points(study.margin)}."
-        + " p50 and p95 are the latency of a batch."
-        * bool({"p50", "p95"} & {*names}),
-    ]
-    footnotes = []
-    if any(each.speedup_over == "turns" for each in found):
-        notes += ["Speed-ups were timed in turns, and have 95% intervals. RTFx is each run's own."]
-    elif found and "speedup" in names:
-        footnotes += [
-            "Speed-ups are from separate runs, between which the machine's own speed may have "
-            "changed."
-        ]
-    if not all(each.same_machine for each in found):
-        footnotes += [f"{OTHER_MACHINE} Timed on another machine than its baseline."]
-    busy_turns = [{"contention": 1.0}] * any(each.contended for each in found)
-    if len(study.groups) == 1 and (column := study.entries[0].row["data_group_by"]):
-        footnotes += [f"Segments were joined by {column}, and each group was scored whole."]
-    footnotes += mark_notes([*(entry.run.row for entry in study.entries), *busy_turns])
-    blocks = [
-        [
-            Row(
-                with_placement_mark([column.cell(entry, group) for column in columns], [entry.row]),
-                bold=entry is group.fastest and entry.comparison is not None,
-            )
-            for entry in group.entries
-        ]
-        for group in study.groups
-    ]
-    is_titled = study.groups[1:] and "test_set" not in names
+
+    def row(entry: Entry, group: Group) -> ReportRow:
+        cells = [column.cell(entry, group) for column in columns]
+        beats_baseline = entry is group.fastest and entry is not group.baseline
+        return ReportRow(with_placement_mark(cells, [entry.row]), bold=beats_baseline)
+
+    needs_titles = len(study.groups) > 1 and "test_set" not in names
     return Table(
-        [column.heading for column in columns], [column.is_figure for column in columns], blocks,
-        notes, footnotes, [group.title for group in study.groups if is_titled],
-        1 + (names[:2] == ["run", "name"]),
-    )  # fmt: skip
-
-
-def _default_columns(study: Study, for_print: bool) -> list[str]:
-    keys = list(dict.fromkeys("model" if key == "model_path" else key for key in study.system_keys))
-    if for_print or len(keys) > _MOST_SETTINGS:
-        keys = ["name"]
-    if study.groups[1:] and not for_print:
-        keys = ["test_set", *keys]
-    keys += ["normalizer"] * ("normalizer" in study.keys and not for_print)
-    rows = [entry.row for entry in study.entries]
-    formatting = [key for key in _FORMATTING if any(row[key] is not None for row in rows)]
-    found = [each for group in study.groups for _, each in group.comparisons]
-    disagrees = ["disagreement"] * any(each.unlabelled for each in found)
-    if for_print:
-        compared = ["speedup", "diff", *disagrees, "verdict"] * bool(found)
-        return ["run", *keys, "error", *formatting * (not found), "rtfx", *compared]
-    missed = ["missed_speech_s"] if any(row["missed_speech_s"] for row in rows) else []
-    figures = [*missed, "rtfx", "p50", "p95", "speedup", "diff", *disagrees, "verdict"]
-    return ["run", *keys, "error", *formatting, *figures]
+        headings=[column.heading for column in columns],
+        numeric=[column.numeric for column in columns],
+        blocks=[[row(entry, group) for entry in group.entries] for group in study.groups],
+        notes=_notes(study, names),
+        footnotes=_footnotes(study, names),
+        titles=[group.title for group in study.groups] if needs_titles else [],
+        key_columns=2 if names[:2] == ["run", "name"] else 1,
+    )
 
 
 def pick_columns(study: Study, names: Sequence[str], others: Sequence[str] = ()) -> list[Column]:
-    """A name is one of the table's own, a column of results.csv or a key of the config.
+    """Look up columns by name: the table's own, those of results.csv, or keys of the config.
 
-    `others` are further names to suggest for one that is unknown.
+    An unknown name raises an error, which may also suggest a name from `others`.
     """
-    own = _own_columns(study)
-    if unknown := [name for name in names if name not in (*own, *COLUMNS, *study.keys)]:
-        keys = {key for entry in study.entries for key in flatten(entry.run.record["config"])}
-        for name in unknown:
-            if name not in keys:
-                known = {*own, *COLUMNS, *keys, *others}
-                near = suggestion(name, known)
-                hint = near if near.startswith("Did") else suggestion(name, [*own, *others])
-                raise RequestError(f"columns={name} names no column. {hint}")
-    return [own.get(name) or _setting_column(study, name) for name in names]
+    built_in = _built_in_columns(study)
+    known = {*built_in, *COLUMNS, *study.keys}
+    if not known.issuperset(names):
+        known |= {key for entry in study.entries for key in flatten(entry.run.record["config"])}
+    for name in names:
+        if name not in known:
+            hint = suggestion(name, {*known, *others})
+            raise RequestError(f"columns={name} names no column. {hint}")
+    return [built_in.get(name) or _setting_column(study, name) for name in names]
+
+
+def _notes(study: Study, names: Sequence[str]) -> list[str]:
+    notes = study.findings()
+    for entry in study.entries:
+        if faults := describe_faults(entry.run.row):
+            notes.append(f"Run {entry.number}: {faults}")
+    notes += [f"No result: {describe_failed(run)}" for run in study.failures]
+    metric = _metric_name(study)
+    legend = (
+        f"{DELTA}{metric} is the difference from the baseline, in percentage points. Brackets hold "
+        f"95% intervals. The margin is {points(study.margin)}."
+    )
+    if "p50" in names or "p95" in names:
+        legend += " p50 and p95 are percentiles of the latency of one batch."
+    notes.append(legend)
+    if study.is_retimed:
+        notes.append("Speed-ups are from interleaved timing. RTFx is from each stored run.")
+    return notes
+
+
+def _footnotes(study: Study, names: Sequence[str]) -> list[str]:
+    notes = []
+    if study.comparisons and not study.is_retimed and "speedup" in names:
+        notes.append(
+            "Speed-ups are from separate runs. The machine's speed may have changed between them."
+        )
+    if not all(comparison.same_machine for comparison in study.comparisons):
+        notes.append(f"{OTHER_MACHINE} Timed on another machine than its baseline.")
+    group_by = study.entries[0].row["data_group_by"]
+    if len(study.groups) == 1 and group_by:
+        notes.append(f"Segments were joined by {group_by}, and each group was scored whole.")
+    rows = [entry.row for entry in study.entries]
+    is_busy = any(comparison.contended for comparison in study.comparisons)
+    return notes + mark_notes(rows, busy=is_busy)
+
+
+def _default_columns(study: Study, for_print: bool) -> list[str]:
+    rows = [entry.row for entry in study.entries]
+    formatting = []
+    if any(row["cased_wer"] is not None for row in rows):
+        formatting.append("cased_wer")
+    if any(row["punctuation_error_rate"] is not None for row in rows):
+        formatting.append("punctuation_error_rate")
+    compared = ["speedup", "diff", "verdict"]
+    if any(comparison.unlabelled for comparison in study.comparisons):
+        compared.insert(-1, "disagreement")
+    if for_print and study.comparisons:
+        return ["run", "name", "error", "rtfx", *compared]
+    if for_print:
+        return ["run", "name", "error", *formatting, "rtfx"]
+
+    keys = list(dict.fromkeys("model" if key == "model_path" else key for key in study.system_keys))
+    if len(keys) > _MOST_SETTINGS:
+        keys = ["name"]
+    if len(study.groups) > 1:
+        keys.insert(0, "test_set")
+    if "normalizer" in study.keys:
+        keys.append("normalizer")
+    missed = ["missed_speech_s"] if any(row["missed_speech_s"] for row in rows) else []
+    return ["run", *keys, "error", *formatting, *missed, "rtfx", "p50", "p95", *compared]
 
 
 def _metric_name(study: Study) -> str:
+    """Return `WER`, or a name such as `WER/CER` if the test sets have different metrics."""
     return "/".join(dict.fromkeys(group.metric.upper() for group in study.groups))
 
 
-def _own_columns(study: Study) -> dict[str, Column]:
-    metric, models = _metric_name(study), model_names([entry.run for entry in study.entries])
+def _built_in_columns(study: Study) -> dict[str, Column]:
+    metric = _metric_name(study)
+    models = model_names([entry.run for entry in study.entries])
 
-    def error(entry: Entry, group: Group) -> Cell:
-        text = f"{group.metric.upper()} " * ("/" in metric) + percent(*entry.rate)
-        return Cell(text + accuracy_mark(entry.run.row), entry.error)
+    def error(entry: Entry, group: Group) -> ReportCell:
+        prefix = f"{group.metric.upper()} " if "/" in metric else ""
+        return ReportCell(prefix + percent(*entry.rate) + accuracy_mark(entry.row), entry.error)
 
-    def rate(heading: str, figures: Callable[[Entry], Sequence[float | None]]) -> Column:
-        def cell(entry: Entry, _: Group) -> Cell:
-            value, low, high = figures(entry)
-            return Cell(percent(value, low, high) + accuracy_mark(entry.run.row), value)
-
-        return Column(heading, True, cell)
-
-    def stored_rate(heading: str, key: str) -> Column:
-        return rate(heading, lambda e: [e.row.get(key + end) for end in ("", "_low", "_high")])
-
-    def speed(heading: str, figure: Callable[[Entry], float | None]) -> Column:
-        def cell(entry: Entry, _: Group) -> Cell:
-            text = bounded(figure(entry), None, None, ",.1f")
-            return Cell(text + speed_mark(entry.run.row), figure(entry))
-
-        return Column(heading, True, cell)
-
-    def missed_speech(entry: Entry, _: Group) -> Cell:
-        missed_s = entry.row["missed_speech_s"]
-        return Cell(bounded(missed_s, None, None, ",.1f"), missed_s)
-
-    def compared(heading: str, cell: Callable[[Comparison], Cell], own: Cell) -> Column:
-        return Column(
-            heading, not own.text, lambda e, _: cell(e.comparison) if e.comparison else own
-        )
-
-    def marked_speedup(found: Comparison) -> Cell:
-        marks = f" {OTHER_MACHINE}" * (not found.same_machine) + f" {BUSY}" * found.contended
-        return Cell(speedup(found) + marks, found.speedup)
-
-    verdict = compared(
-        "verdict", lambda c: Cell(c.verdict + ", better" * c.better), Cell("baseline")
-    )
     return {
-        "run": Column("run", True, lambda entry, _: Cell(str(entry.number), entry.number)),
-        "name": Column("name", False, lambda entry, _: Cell(entry.label)),
-        "model": Column("model", False, lambda entry, _: Cell(models[entry.run.id])),
-        "test_set": Column("test set", False, lambda _, group: Cell(group.title)),
-        "error": Column(f"{metric} %", True, error),
-        "wer": rate("WER %", lambda entry: entry.wer),
-        **{key: stored_rate(f"{key.upper()} %", key) for key in ("cer", "mer")},
-        **{key: stored_rate(heading, key) for key, heading in _FORMATTING.items()},
-        "normalizer": Column("normalizer", False, lambda _, group: Cell(group.normalizer)),
-        "missed_speech_s": Column("missed speech s", True, missed_speech),
-        "rtfx": speed("RTFx", lambda entry: entry.run.row["rtfx"]),
-        "p50": speed("p50 ms", lambda entry: entry.latencies_ms[0]),
-        "p95": speed("p95 ms", lambda entry: entry.latencies_ms[1]),
-        "speedup": compared("speed-up", marked_speedup, Cell("", 1)),
-        "diff": compared(
-            f"\u0394{metric}", lambda c: Cell(error_difference(c), c.error_diff), Cell("", 0)
+        "run": Column("run", lambda entry, _: ReportCell(str(entry.number), entry.number)),
+        "name": _text_column("name", lambda entry, _: entry.label),
+        "model": _text_column("model", lambda entry, _: models[entry.run.id]),
+        "test_set": _text_column("test set", lambda _, group: group.title),
+        "normalizer": _text_column("normalizer", lambda _, group: group.normalizer),
+        "error": Column(f"{metric} %", error),
+        "wer": _rate_column("WER %", lambda entry: entry.wer),
+        "cer": _rate_column("CER %", lambda entry: stored_rate(entry.row, "cer")),
+        "mer": _rate_column("MER %", lambda entry: stored_rate(entry.row, "mer")),
+        "cased_wer": _rate_column("cased WER %", lambda entry: Rate(entry.row["cased_wer"])),
+        "punctuation_error_rate": _rate_column(
+            "punctuation ER %", lambda entry: Rate(entry.row["punctuation_error_rate"])
         ),
-        "disagreement": compared(
-            "disagreement %", lambda c: Cell(disagreement(c), c.disagreement), Cell("", 0)
+        "missed_speech_s": Column(
+            "missed speech s", lambda entry, _: _one_decimal(entry.row["missed_speech_s"])
         ),
-        "verdict": verdict,
+        "rtfx": _speed_column("RTFx", lambda entry: entry.row["rtfx"]),
+        "p50": _speed_column("p50 ms", lambda entry: entry.latencies_ms[0]),
+        "p95": _speed_column("p95 ms", lambda entry: entry.latencies_ms[1]),
+        "speedup": _comparison_column("speed-up", _speedup, baseline_order=1),
+        "diff": _comparison_column(
+            f"{DELTA}{metric}", lambda each: ReportCell(error_difference(each), each.error_diff)
+        ),
+        "disagreement": _comparison_column(
+            "disagreement %", lambda each: ReportCell(disagreement(each), each.disagreement)
+        ),
+        "verdict": _text_column("verdict", lambda entry, _: _verdict(entry.comparison)),
     }
 
 
-def _setting_column(study: Study, key: str) -> Column:
-    def cell(entry: Entry, _: Group) -> Cell:
-        mark = speed_mark(entry.row) if key in _TIMINGS else ""
-        value = entry.row[key] if key in COLUMNS else setting(entry.run, key)
-        return Cell(format_value(value) + mark, as_number(value))
+def _text_column(heading: str, text: Callable[[Entry, Group], str]) -> Column:
+    return Column(heading, lambda entry, group: ReportCell(text(entry, group)), numeric=False)
 
-    values = [setting(entry.run, key) for entry in study.entries]
-    return Column(key, all(v is None or as_number(v) is not None for v in values), cell)
+
+def _rate_column(heading: str, get_rate: Callable[[Entry], Rate]) -> Column:
+    def cell(entry: Entry, _: Group) -> ReportCell:
+        rate = get_rate(entry)
+        return ReportCell(percent(*rate) + accuracy_mark(entry.row), rate.value)
+
+    return Column(heading, cell)
+
+
+def _speed_column(heading: str, get_value: Callable[[Entry], float | None]) -> Column:
+    return Column(heading, lambda entry, _: _one_decimal(get_value(entry), speed_mark(entry.row)))
+
+
+def _comparison_column(
+    heading: str, compared: Callable[[Comparison], ReportCell], baseline_order: float = 0
+) -> Column:
+    def cell(entry: Entry, _: Group) -> ReportCell:
+        return compared(entry.comparison) if entry.comparison else ReportCell("", baseline_order)
+
+    return Column(heading, cell)
+
+
+def _setting_column(study: Study, key: str) -> Column:
+    def cell(entry: Entry, _: Group) -> ReportCell:
+        value = entry.row.get(key) if key in COLUMNS else setting(entry.run, key)
+        mark = speed_mark(entry.row) if key in _TIMINGS else ""
+        return ReportCell(format_value(value) + mark, as_number(value))
+
+    return Column(key, cell, are_numbers([setting(entry.run, key) for entry in study.entries]))
+
+
+def _one_decimal(value: float | None, mark: str = "") -> ReportCell:
+    text = "" if value is None else f"{value:,.1f}"
+    return ReportCell(text + mark, value)
+
+
+def _speedup(comparison: Comparison) -> ReportCell:
+    text = speedup(comparison)
+    if not comparison.same_machine:
+        text += f" {OTHER_MACHINE}"
+    if comparison.contended:
+        text += f" {BUSY}"
+    return ReportCell(text, comparison.speedup)
+
+
+def _verdict(comparison: Comparison | None) -> str:
+    if comparison is None:
+        return "baseline"
+    return f"{comparison.verdict}, better" if comparison.better else comparison.verdict

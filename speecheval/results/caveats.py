@@ -43,10 +43,12 @@ def accuracy_mark(*rows: AnyRow) -> str:
     return "".join(f" {mark}" for mark in applies if applies[mark])
 
 
-def mark_notes(rows: Iterable[AnyRow]) -> list[str]:
-    """Return a note for each mark that any of these rows has."""
+def mark_notes(rows: Iterable[AnyRow], *, busy: bool = False) -> list[str]:
+    """Return a note for each mark that these rows have. `busy` adds the note on a busy machine."""
     rows = list(rows)
     marks = "".join(speed_mark(row) + accuracy_mark(row) for row in rows)
+    if busy:
+        marks += BUSY
     notes = [f"{mark} {note}" for mark, note in _NOTES.items() if mark in marks]
     return notes + placement_notes(rows)
 

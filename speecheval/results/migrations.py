@@ -49,7 +49,8 @@ def migrate(record: Mapping[str, Any]) -> RunRecord:
         record = _from_schema_1(record)
     if version < 3:
         record = _from_schema_2(record)
-    return cast(RunRecord, record)
+    config = {group: _with_moved_target(node) for group, node in record["config"].items()}
+    return cast(RunRecord, {**record, "config": config})
 
 
 def migrate_utterances(utterances: list[dict[str, Any]], version: int) -> list[dict[str, Any]]:
@@ -139,11 +140,19 @@ def unlisted_report_files(folder: Path, names: Iterable[str]) -> set[str]:
     return {name for name in names if not name.startswith(absent)}
 
 
+def _with_moved_target(node: Any) -> Any:
+    if isinstance(node, dict) and str(node.get("_target_")) in MOVED_TARGETS:
+        return node | {"_target_": MOVED_TARGETS[node["_target_"]]}
+    return node
+
+
 def _from_schema_2(record: Mapping[str, Any]) -> Mapping[str, Any]:
     row, config = record["row"], record["config"]
-    added: dict[str, Any] = {"decoding": "greedy", "scenario": "offline"}
+    added: dict[str, Any] = {}
     if row["status"] == "ok":
-        added |= {
+        added = {
+            "decoding": "greedy" if row["decoder"] else None,
+            "scenario": "offline",
             "ran_elsewhere": ran_elsewhere(row),
             "overflow": _former_overflow(row),
             "segment_s": 0.0,
@@ -151,9 +160,7 @@ def _from_schema_2(record: Mapping[str, Any]) -> Mapping[str, Any]:
         }
     model = config.get("model") or {}
     if model.get("_target_") == _WHISPER_TARGET:
-        model = {"decoder": "transformers"} | model  # This was the default.
-    if target := MOVED_TARGETS.get(model.get("_target_", "")):
-        config = config | {"model": model | {"_target_": target}}
+        config = config | {"model": {"decoder": "transformers"} | model}  # The former default.
     return mask_record({**record, "row": added | row, "config": config})
 
 

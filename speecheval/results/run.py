@@ -20,8 +20,16 @@ from speecheval.results.migrations import (
     migrate,
     migrate_batches,
     migrate_utterances,
+    stored_decoding,
 )
-from speecheval.results.schema import COLUMNS, SCHEMA_VERSION, STAGE_COLUMNS, Row, RunRecord
+from speecheval.results.schema import (
+    COLUMNS,
+    SCHEMA_VERSION,
+    STAGE_COLUMNS,
+    DecodingRecord,
+    Row,
+    RunRecord,
+)
 from speecheval.scoring.alignment import Transcript
 
 _REQUIRED_ALWAYS = ("run_id", "started_at", "status")
@@ -82,6 +90,11 @@ class Run:
     def has_network(self) -> bool:
         """Whether speecheval ran the network. If not, it could only time whole calls."""
         return self.row["device"] is not None
+
+    @property
+    def decoding(self) -> DecodingRecord | None:
+        """How the run describes its decoding, or None if the model was only a function."""
+        return stored_decoding(self.record)
 
     def is_whole(self) -> bool:
         """Return whether the run's files can be read. If they cannot, log a warning."""

@@ -1,4 +1,4 @@
-"""The files of a run folder, other than run.json."""
+"""Build the content of a run folder's files, other than run.json."""
 
 import json
 import math
@@ -14,6 +14,7 @@ from speecheval.corpus.groups import join_missed_speech
 from speecheval.io.csv_text import csv_text
 from speecheval.io.ids import plain_id
 from speecheval.io.nist import ctm_line
+from speecheval.results.formatting import round_measurements
 from speecheval.results.secrets import mask_corpus_urls
 from speecheval.scoring.alignment import Transcript, normalize
 from speecheval.scoring.normalizers import Normalizer
@@ -31,11 +32,12 @@ def run_files(
 ) -> dict[str, str]:
     """Return the content of each file, by name.
 
-    `segments` are what the model transcribed, which `data.group_by` joins for scoring.
-    `extra_fields` are stored with the segment whose id they are under.
+    `segments` are the transcripts that the model produced. With `data.group_by`, they are joined
+    into groups for scoring. `extra_fields` holds further fields to store, by segment id.
     """
     transcripts = corpus.join(segments)
     extra = join_missed_speech(corpus.groups, extra_fields) if corpus.groups else extra_fields
+    hypotheses = (f"{plain_id(each.id)} {each.pred_text}".rstrip() for each in transcripts)
     scored = scored_fields(transcripts, normalizer, score)
     utterances = (
         {
@@ -49,8 +51,8 @@ def run_files(
     )
     files = {
         "utterances.jsonl": _json_lines(utterances),
-        "hyp.txt": "".join(f"{plain_id(t.id)} {t.pred_text}".rstrip() + "\n" for t in transcripts),
-        "batches.csv": _table(batches),
+        "hyp.txt": "".join(f"{line}\n" for line in hypotheses),
+        "batches.csv": csv_text(map(round_measurements, batches)),
         "skipped.jsonl": _json_lines(mask_corpus_urls(asdict(each)) for each in corpus.skipped),
         **(breakdown_files(score) if score else {}),
     }
@@ -79,9 +81,10 @@ def _texts(transcript: Transcript) -> dict[str, str | None]:
 
 
 def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
-    """Segments go under their recording's name and times, as an STM file has them.
+    """Format the word times as CTM.
 
-    Where every utterance is a whole file, or files share a name, each goes under its own id.
+    The words of a segment get its recording's name and times, so that they match an STM file. If
+    no utterance is a segment, or recordings share a name, words get their utterance's id instead.
     """
     clips = corpus.clips
     files = {
@@ -95,61 +98,63 @@ def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
     entries = []
     for each in transcripts:
         clip = clips[each.id]
-        place = plain_id(each.id), "A", 0.0
+        name, side, offset_s = plain_id(each.id), "A", 0.0
         if by_recording:
-            own = clip.utterance
-            side = chr(ord("A") + (own.channel or own.side or 0))
-            place = plain_id(Path(str(own.audio)).stem), side, clip.start / clip.recording.rate
-        entries += [(*place, word) for word in each.words or ()]
-    entries.sort(key=lambda entry: (*entry[:2], entry[2] + entry[3].start))
-    return "".join(ctm_line(name, side, word, offset_s) for name, side, offset_s, word in entries)
+            name = plain_id(Path(str(clip.utterance.audio)).stem)
+            side = chr(ord("A") + (clip.utterance.channel or clip.utterance.side or 0))
+            offset_s = clip.start / clip.recording.rate
+        for word in each.words or ():
+            order = name, side, offset_s + word.start
+            entries.append((order, ctm_line(name, side, word, offset_s)))
+    return "".join(line for _, line in sorted(entries, key=lambda entry: entry[0]))
 
 
 def _is_segment(clip: Clip) -> bool:
-    """An STM file's line is one even where it spans its whole recording."""
+    """Return whether a clip is part of a recording. A line of an STM file always counts."""
     return clip.utterance.sclite or (clip.utterance.offset_s is not None and not clip.is_whole)
 
 
 def scored_fields(
     transcripts: Sequence[Transcript], normalizer: Normalizer, score: Score | None
 ) -> Iterator[dict[str, Any]]:
-    """Yield each utterance's counts, and its texts as they were scored.
+    """Yield each utterance's error counts, normalised texts and optional fields.
 
-    With those stored, comparing runs needs nobody's normaliser.
+    The normalised texts are stored so that `compare` and `report` need not run a user's normaliser.
     """
     counts = iter(score.counts if score else ())
     for each in transcripts:
         labelled = each.text is not None
         words = normalize(each, normalizer)
-        yield {
-            **(next(counts)._asdict() if labelled else {}),
-            "normalized_text": " ".join(words.reference) if labelled else None,
-            "normalized_pred_text": " ".join(words.hypothesis),
-            **({"meta": mask_corpus_urls(_plain(each.meta))} if each.meta else {}),
-            **({} if each.words is None else {"words": [asdict(word) for word in each.words]}),
-            **({} if each.faults is None else {"faults": each.faults}),
-            **({"detected_language": each.detected_language} if each.detected_language else {}),
-            **({"sclite": True} if each.uses_notation else {}),
+        fields = next(counts)._asdict() if labelled else {}
+        fields["normalized_text"] = " ".join(words.reference) if labelled else None
+        fields["normalized_pred_text"] = " ".join(words.hypothesis)
+        optional = {
+            "meta": mask_corpus_urls(_plain(each.meta)) if each.meta else None,
+            "words": None if each.words is None else [asdict(word) for word in each.words],
+            "faults": each.faults,
+            "detected_language": each.detected_language or None,
+            "sclite": each.uses_notation or None,
         }
+        yield fields | {name: value for name, value in optional.items() if value is not None}
 
 
 def breakdown_files(score: Score) -> dict[str, str]:
     return {
-        "speakers.csv": _table(score.by_speaker()),
-        "lengths.csv": _table(score.by_length()),
-        "confusions.csv": _table(score.commonest_confusions()),
+        "speakers.csv": csv_text(score.by_speaker()),
+        "lengths.csv": csv_text(score.by_length()),
+        "confusions.csv": csv_text(score.commonest_confusions()),
         "worst.txt": score.worst(),
     }
 
 
 def _json_lines(records: Iterable[Mapping[str, Any]]) -> str:
     text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-    # Some readers take these for line ends, and JSON does not escape them.
+    # Some readers take these characters for line ends, but json.dumps does not escape them.
     return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _plain(value: Any) -> Any:
-    """Convert what `meta` may hold and JSON cannot, such as an array, a date or NaN."""
+    """Convert the values in `meta` that JSON cannot hold, such as arrays, dates and NaN."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {_plain(str(key)): _plain(each) for key, each in value.items()}
@@ -158,7 +163,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, int | float | None):
         return None if isinstance(value, float) and not math.isfinite(value) else value
     return str(value).encode(errors="backslashreplace").decode()
-
-
-def _table(rows: Sequence[Mapping[str, Any]]) -> str:
-    return csv_text(rows, list(rows[0])) if rows else ""

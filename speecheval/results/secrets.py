@@ -37,7 +37,7 @@ _COLUMNS_FROM_CONFIG = (
 
 
 def override_secrets(overrides: Iterable[str]) -> set[str]:
-    """Return the secrets in overrides as they were typed, which may list several for a sweep."""
+    """Return the secrets in typed overrides. In a sweep, one override may list several."""
     secrets = set()
     for override in overrides:
         key, value = _split(override)
@@ -49,7 +49,7 @@ def override_secrets(overrides: Iterable[str]) -> set[str]:
 
 
 def mask_overrides(overrides: Iterable[str], known: Iterable[str] = ()) -> list[str]:
-    """Mask the secrets in overrides. `${oc.env:NAME}` holds none, and stays as it was typed."""
+    """Mask the secrets in overrides. `${oc.env:NAME}` is not a secret, and is kept as typed."""
     known = list(known)
     return [_mask_override(override, known) for override in overrides]
 
@@ -68,7 +68,7 @@ def mask_record(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def mask_corpus_urls(cell: Any) -> Any:
-    """Mask the credentials of any URL in a corpus's cell, which may be a list or a dictionary."""
+    """Mask the credentials of any URL in a value from a corpus, including nested values."""
     if isinstance(cell, Mapping):
         return {name: mask_corpus_urls(value) for name, value in cell.items()}
     if isinstance(cell, list):
@@ -92,7 +92,7 @@ def _mask_override(override: str, known: list[str]) -> str:
 
 
 def _secret_entries(value: str, start: int, end: int) -> Iterator[re.Match[str]]:
-    """Yield the dictionary entries and variables' defaults in a value that are secrets."""
+    """Yield the secrets in `value[start:end]` that are dictionary entries or variable defaults."""
     for pattern in (_ENTRY, _VARIABLE_DEFAULT):
         for match in pattern.finditer(value, start, end):
             if is_secret(match["key"], match["value"].strip("'\" ")):

@@ -22,8 +22,6 @@ _CHOSEN = (
     "batch_size",
     "threads",
     "padding",
-    "decoding",
-    "scenario",
     "normalizer",
     "warmup",
     "repeats",
@@ -84,8 +82,10 @@ def varying(runs: Sequence[Run]) -> list[str]:
     shown = [key for key in _CHOSEN if _varies(runs, key)]
     if "padding" in shown and not _padding_matters(runs):
         shown.remove("padding")
-    if {"tuned", "stock"} <= {run.row["implementation"] for run in runs}:
-        shown.append("implementation")
+    # These do not apply to every model. A run without a value does not count as different.
+    for key in ("implementation", "decoding", "scenario"):
+        if _varies([run for run in runs if run.column(key)], key):
+            shown.append(key)
 
     def show_unless_implied(implied: Mapping[str, tuple[str, ...]]) -> None:
         for key, causes in implied.items():

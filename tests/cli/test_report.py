@@ -31,7 +31,7 @@ def test_runs_copied_from_another_machine_join_the_csv_and_the_table(cli):
 def test_the_latest_run_of_each_job_is_shown_and_select_narrows(cli):
     save_run(rtfx=1)
     ids = [save_run(**more).id for more in ({}, {"runtime": "onnx"}, {"batch_size": 8})]
-    assert "later one of the same job: 1" in cli("report").err
+    assert "the same job ran again: 1" in cli("report").err
     assert [row["run_id"] for row in read_rows("outputs/report/table.csv")] == ids
     cli("report", "baseline=runtime:torch").refused("fits several")
     assert cli("report", "select=batch_size:1", "baseline=runtime:torch").status == 0
@@ -45,7 +45,7 @@ def test_the_page_lists_the_jobs_that_never_gave_a_result(cli):
             "unsupported", "No <GPU>."
         )
     Job(OUTPUT | {"model": {"path": "org/m"}}, ["runtime=onnx"]).save_failure(
-        "failed", "Mended since."
+        "failed", "Fixed since."
     )
     cli("report").refused("no ok run")
     save_run(overrides="runtime=onnx resume=true")
@@ -55,7 +55,7 @@ def test_the_page_lists_the_jobs_that_never_gave_a_result(cli):
     assert cli("report").status == 0
     page = Path("outputs/report/index.html").read_text()
     assert page.count("No &lt;GPU&gt;.") == 1
-    assert "Mended" not in page
+    assert "Fixed since" not in page
     assert not Path("outputs/report/stages.png").exists()
 
 
@@ -83,6 +83,8 @@ def test_a_folder_with_benchmarks_alone(cli):
     assert done.status == 0
     assert "relu.onnx" in done.out
     assert sorted(file.name for file in Path("outputs/report").glob("[!.]*")) == [
-        "bench.md", "bench.tex", "index.html",
-    ]  # fmt: skip
+        "bench.md",
+        "bench.tex",
+        "index.html",
+    ]
     assert not Path("outputs/results.csv").exists()

@@ -38,7 +38,8 @@ def test_an_interrupted_run_is_listed_with_the_command_that_continues_it(cli, ti
     def interrupted(runtime, inputs):
         if not left:
             raise KeyboardInterrupt
-        return left.pop() and infer(runtime, inputs)
+        left.pop()
+        return infer(runtime, inputs)
 
     monkeypatch.setattr(TorchRuntime, "__call__", interrupted)
     assert cli(*tiny, "warmup=0").status == 130

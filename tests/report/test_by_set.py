@@ -4,30 +4,29 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, permutation_test
 
+from speecheval.compare.significance import holm, permutation_p_value
 from speecheval.config.job import Job
-from speecheval.report.by_set import BySet
+from speecheval.report.by_set import BySet, plain_average
 from speecheval.report.grid import build_grid
 from speecheval.report.methods import methods
-from speecheval.report.significance import holm, permutation_p_value, plain_average
 from speecheval.report.study import Rate
 from speecheval.results.selectors import select_runs
 from speecheval.scoring.bootstrap import bootstrap
 from tests.support.cli import read_rows
-from tests.support.runs import save_cell, save_run, study_of
+from tests.support.runs import make_cell, make_run, save_cell, study_of
 
-
-@pytest.fixture(autouse=True)
-def _no_plots(monkeypatch):
-    monkeypatch.setattr("speecheval.report.plots.draw_plots", lambda study: [])
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 @pytest.fixture
 def runs():
     return [
-        save_cell("base", "a", 80, rtfx=10), save_cell("base", "b", 20, size=200, rtfx=40),
-        save_cell("good", "a", 10, rtfx=30), save_cell("good", "b", 22, size=200, rtfx=30),
+        save_cell("base", "a", 80, rtfx=10),
+        save_cell("base", "b", 20, size=200, rtfx=40),
+        save_cell("good", "a", 10, rtfx=30),
+        save_cell("good", "b", 22, size=200, rtfx=30),
         save_cell("part", "a", 78, rtfx=99),
-    ]  # fmt: skip
+    ]
 
 
 def test_the_table(runs):
@@ -55,7 +54,7 @@ def test_one_baseline_holds_for_every_set_and_columns_choose(cli):
         ("part", ""),
     ]
     assert (float(rows[0]["average"]), rows[2]["average"]) == (pytest.approx(0.0105), "")
-    assert "part did not run on b, so nothing is marked" in cli("report", "baseline=part").out
+    assert "part did not run on b, so no difference is tested" in cli("report", "baseline=part").out
     assert [row["b_p_value"] for row in read_rows("outputs/report/by_set.csv")] == [""] * 3
     cli("report", "columns=precision,a,average")
     assert r"name & precision & a & average \\" in Path("outputs/report/by_set.tex").read_text()
@@ -68,9 +67,9 @@ def test_one_baseline_holds_for_every_set_and_columns_choose(cli):
 
 
 def test_a_difference_that_passes_alone_is_not_marked_among_many():
-    runs = [save_cell("base", name) for name in "ab"] + [save_cell("m", "a", 8)]
+    runs = [make_cell("base", name) for name in "ab"] + [make_cell("m", "a", 8)]
     assert BySet(study_of(runs)).p_values["m", "a"] < 0.05
-    runs += [save_cell(f"same{number}", name) for number in range(8) for name in "ab"]
+    runs += [make_cell(f"same{number}", name) for number in range(8) for name in "ab"]
     assert BySet(study_of(runs)).p_values["m", "a"] > 0.05
 
 
@@ -86,7 +85,7 @@ def test_the_permutation_test_is_scipys(scale):
     for size in (2, 5, 9, 12):
         differences = random.integers(-2, 6, size) * scale
         theirs = permutation_test([differences], np.sum, permutation_type="samples").pvalue
-        # Rounding to the grid can part sums that were tied.
+        # Rounding to the grid can separate sums that were tied.
         assert permutation_p_value(differences) == pytest.approx(
             theirs, rel=0 if scale == 1 else 0.35
         )
@@ -97,20 +96,20 @@ def test_the_permutation_test_is_scipys(scale):
 
 def test_one_speakers_errors_count_once():
     def run(model, name, wrong):
-        return save_cell(model, name, wrong, size=200, speakers=[f"s{n // 10}" for n in range(200)])
+        return make_cell(model, name, wrong, size=200, speakers=[f"s{n // 10}" for n in range(200)])
 
     runs = [run("base", "a", 0), run("base", "b", 0), run("m", "a", 10), run("m", "b", 100)]
     found = BySet(study_of(runs)).p_values
     assert (found["m", "a"], found["m", "b"]) == (1, pytest.approx(2 * 2 * 0.5**10))
 
 
-def test_what_a_model_does_by_itself_stays_out_of_its_name():
-    runs = [save_cell("ctc", "a"), save_cell("tiny", "a", padding="fixed", padding_seconds=30)]
-    runs += [save_cell("api", "a", runtime="function", precision=None, device=None, threads=None)]
+def test_settings_that_a_model_implies_stay_out_of_its_name():
+    runs = [make_cell("ctc", "a"), make_cell("tiny", "a", padding="fixed", padding_seconds=30)]
+    runs += [make_cell("api", "a", runtime="function", precision=None, device=None, threads=None)]
     assert list(build_grid(runs).systems.values()) == ["ctc", "tiny", "api"]
 
 
-def test_the_averages_interval_is_that_of_drawing_every_set_again():
+def test_the_averages_interval_matches_a_bootstrap_over_every_set():
     random = np.random.default_rng(0)
     sets = [random.poisson(rate, size) for rate, size in ((0.5, 200), (4, 60), (1, 400))]
     intervals = [bootstrap(each, [20] * len(each), [None] * len(each)) for each in sets]
@@ -126,24 +125,24 @@ def test_runs_on_different_sets_share_a_row_only_if_they_are_one_system():
         return {"config": {"model": {"language": language}}}
 
     runs = [
-        save_cell("m", "a", **spoken("en")), save_cell("m", "b", **spoken("de"), normalizer="none"),
-        save_cell("m", "b", **spoken("de"), normalizer="none", batch_size=8), save_cell("n", "c"),
-    ]  # fmt: skip
-    assert list(build_grid(runs).systems.values()) == ["m, batch 1"] * 2 + [
-        "m, batch 8",
-        "n, batch 1",
+        make_cell("m", "a", **spoken("en")),
+        make_cell("m", "b", **spoken("de"), normalizer="none"),
+        make_cell("m", "b", **spoken("de"), normalizer="none", batch_size=8),
+        make_cell("n", "c"),
     ]
+    names = list(build_grid(runs).systems.values())
+    assert names == ["m, batch 1", "m, batch 1", "m, batch 8", "n, batch 1"]
 
 
 def test_a_stray_run_in_no_language_does_not_split_a_multilingual_row():
-    runs = [save_cell("m", c, language=c, config={"model": {"language": c}}) for c in ("de", "fr")]
-    runs += [save_cell("m", "de", config={"model": {"language": None}})]
+    runs = [make_cell("m", c, language=c, config={"model": {"language": c}}) for c in ("de", "fr")]
+    runs += [make_cell("m", "de", config={"model": {"language": None}})]
     assert list(build_grid(runs).systems.values()) == ["m", "m", "m, model.language=null"]
 
 
 def test_models_in_memory_that_cannot_be_told_apart_share_no_row(caplog):
     runs = [
-        save_run(["a"], ["a"], model_hash=None, data_hash=s, test_set=s, ids=[s]) for s in "abba"
+        make_run(["a"], ["a"], model_hash=None, data_hash=s, test_set=s, ids=[s]) for s in "abba"
     ]
     assert len(set(build_grid(runs).systems.values())) == 4
     assert "Give each a label" in caplog.text
@@ -162,19 +161,20 @@ def test_a_model_that_failed_everywhere_is_a_row_of_gaps(cli):
 def test_each_test_set_counts_once_and_another_corpus_is_no_part_of_it():
     def run(size, path, references=None, **columns):
         texts = ["a"] * size
-        return save_run(texts, references or texts, test_set="cv/test", data_path=path, **columns)
+        return make_run(texts, references or texts, test_set="cv/test", data_path=path, **columns)
 
     runs = [run(9, "de"), run(3, "de", data_limit=3), run(7, "fr", data_limit=7)]
     runs += [run(2, "fr", data_limit=2), run(1, "it", [None])]
     by_set = BySet(study_of(runs))
     assert [entry.run for entry in by_set.systems["m"].values()] == [runs[0], runs[2]]
     notes = " ".join(by_set.table().footnotes)
-    assert "same set: cv/test, limit 3; cv/test, limit 2. Left out, with no references" in notes
+    assert "has a larger or newer run: cv/test, limit 3; cv/test, limit 2. Left out," in notes
+    assert "Left out, because there are no references" in notes
 
 
 def test_one_name_for_different_data_gives_two_columns():
     runs = [
-        save_run(["a"] * n, ["a"] * n, test_set="dev", data_limit=limit)
+        make_run(["a"] * n, ["a"] * n, test_set="dev", data_limit=limit)
         for n, limit in ((2, 2), (5, None))
     ]
     assert list(build_grid(runs).sets) == ["dev, limit 2", "dev"]
@@ -182,17 +182,20 @@ def test_one_name_for_different_data_gives_two_columns():
 
 def test_names_are_short_and_select_their_runs():
     runs = [
-        save_run(model="hf", model_path="/x/first/best"),
-        save_run(model="hf", model_path="/x/second/best", runtime="onnx", batch_size=8),
-        save_run(model="whisper", model_path="openai/whisper-tiny"),
-        save_run(model="mine", model_path="w.pt"),
-        save_run(model="hf", model_path="/x/third", label="ours"),
+        make_run(model="hf", model_path="/x/first/best"),
+        make_run(model="hf", model_path="/x/second/best", runtime="onnx", batch_size=8),
+        make_run(model="whisper", model_path="openai/whisper-tiny"),
+        make_run(model="mine", model_path="w.pt"),
+        make_run(model="hf", model_path="/x/third", label="ours"),
     ]
     names = list(build_grid(runs).systems.values())
     assert names == [
-        "first/best torch, batch 1", "second/best onnx, batch 8", "whisper-tiny torch, batch 1",
-        "mine torch, batch 1", "ours",
-    ]  # fmt: skip
+        "first/best torch, batch 1",
+        "second/best onnx, batch 8",
+        "whisper-tiny torch, batch 1",
+        "mine torch, batch 1",
+        "ours",
+    ]
     assert [select_runs(runs, name) for name in names] == [[run] for run in runs]
 
 
@@ -200,21 +203,27 @@ def test_the_methods_are_true_for_each_set_and_say_nothing_twice():
     whisper = {"decoder": "transformers-greedy-fp32", "runtime": "onnx", "precision": "int8"}
     german = {"language": "de", "data_sample_size": 100, "data_seed": 7, "normalizer": "none"}
     runs = [
-        save_cell("ctc", "a", chunked=2, overflow="vad", data_limit=100),
-        save_cell("ctc", "b", **german), save_cell("ctc", "c"),
-        save_cell("tiny", "a", chunked=1, overflow="long-form", data_limit=100, **whisper),
-        save_cell("tiny", "b", config={"model": {"language": "de"}}, **german, **whisper),
-    ]  # fmt: skip
+        make_cell("ctc", "a", chunked=2, overflow="vad", data_limit=100),
+        make_cell("ctc", "b", **german),
+        make_cell("ctc", "c"),
+        make_cell("tiny", "a", chunked=1, overflow="long-form", data_limit=100, **whisper),
+        make_cell("tiny", "b", config={"model": {"language": "de"}}, **german, **whisper),
+    ]
     text = methods(study_of(runs), averages=True)
     for fact in (
         "org/ctc under PyTorch 1.0 in fp32, with greedy CTC",
         "org/tiny under ONNX Runtime 1.0 in int8 with the decoder in PyTorch fp32",
-        "the first 100 rows of a", "drawn with seed 7, of b", "all of c", "the language is de",
-        "tiny had the language set to de", "tiny had no language set",
+        "the first 100 rows of a",
+        "drawn with seed 7, of b",
+        "all of c",
+        "the language is de",
+        "tiny had the language set to de",
+        "tiny had no language set",
         "for ctc, 2 were too long for one pass, and transcribed in segments cut at the pauses",
         "for tiny, 1 was too long for one pass, and transcribed window by window",
-        "tags (for a and c) and without text normalisation (for b)", "WER is total",
+        "tags (for a and c) and without text normalisation (for b)",
+        "WER is total",
         "unweighted mean",
-    ):  # fmt: skip
+    ):
         assert text.count(fact) == 1, (fact, text)
     assert len(sentences := text.split(". ")) == len(set(sentences))

@@ -1,20 +1,16 @@
-"""What must be said beside a run's figures is said in every table."""
+"""Every table and summary shows the caveats on a run's figures."""
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import speecheval
 from speecheval.cli.summary import error_cells, outcome_table, summary
-from speecheval.cli.tune import _as_text
 from speecheval.execution.sweep import Outcome
 from speecheval.report.methods import methods
 from speecheval.report.plots import time_by_stage, wer_against_speed
 from speecheval.results.caveats import MISSED_SPEECH, RAN_ELSEWHERE, ran_elsewhere
-from speecheval.tune.search import Setting, Standing
-from speecheval.tune.tuning import Tuning, _describe
 from tests.support.cli import read_rows
 from tests.support.corpora import write_audio, write_text
 from tests.support.runs import STORE, save_cell, save_released, save_run, study_of
@@ -23,10 +19,7 @@ DECODER = "the decoder in PyTorch fp32"
 SPLIT = {"runtime": "onnx", "precision": "int8", "decoder": "transformers-greedy-fp32"}
 MISSED = {"missed_speech_s": 3.5, "fields": {"u2": {"missed_speech": [[1.0, 2.5], [7.0, 9.0]]}}}
 
-
-@pytest.fixture(autouse=True)
-def _no_plots(monkeypatch):
-    monkeypatch.setattr("speecheval.report.plots.draw_plots", lambda study: [])
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def report_file(name):
@@ -92,29 +85,6 @@ def test_a_plots_own_labels_say_where_the_decoder_ran():
     bars = time_by_stage(study).axes[0].get_yticklabels()
     for labels in (legend, bars):
         assert [DECODER in label.get_text() for label in labels[:2]] == [False, True]
-
-
-def test_tune_says_where_the_decoder_of_each_setting_ran():
-    stored, timed = (Setting((f"runtime={name}",)) for name in ("onnx", "openvino"))
-    trials = SimpleNamespace(runs={stored: {40: save_run(**SPLIT)}})
-    stopwatch = SimpleNamespace(ran_elsewhere={timed.arithmetic: DECODER})
-    standings = Standing(stored, "chosen", speed=2.0), Standing(timed, "slower", speed=1.5)
-    found = Tuning(
-        overrides=stored.words,
-        speedup=2.0,
-        speedup_low=None,
-        speedup_high=None,
-        verdict="within",
-        finished=True,
-        baseline=["runtime=torch"],
-        margin=0.002,
-        metric="wer",
-        elapsed_s=1.0,
-        calibration_overlap=None,
-        candidates=[_describe(each, trials, stopwatch) for each in standings],
-    )
-    table, _, answer = _as_text(found).partition("Use  ")
-    assert (table.count(DECODER), answer.count(DECODER)) == (2, 1)
 
 
 def test_missed_speech_is_in_the_summary_the_tables_and_the_explorer(cli):

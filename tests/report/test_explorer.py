@@ -20,21 +20,25 @@ HYPOTHESES = {
     "new": ["the big red box", "<b>x</b>", "open the gate now", "all right any won", MARKUP],
 }
 
-
-@pytest.fixture(autouse=True)
-def _no_plots(monkeypatch):
-    monkeypatch.setattr("speecheval.report.plots.draw_plots", lambda study: [])
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def evaluate(label):
     audio = write_audio("call.wav", [300, 900], seconds=5, rate=8000)
     data = [
         Utterance(
-            f"u{n}", audio, text, 0.0, (n + 1) / 2, n % 2, f"s{n % 2}", sclite=True,
+            f"u{n}",
+            audio,
+            text,
+            0.0,
+            (n + 1) / 2,
+            n % 2,
+            f"s{n % 2}",
+            sclite=True,
             meta={"accent": HOSTILE[0] if n == 2 else "plain", MARKUP: n},
         )
         for n, text in enumerate(REFERENCES)
-    ]  # fmt: skip
+    ]
 
     def model(waveforms):
         return [HYPOTHESES[label][len(each) // 8000 - 1] for each in waveforms]

@@ -1,4 +1,4 @@
-"""A report whose names and transcripts are markup, opened by what people open it with."""
+"""Names and transcripts that contain markup stay text in Markdown, LaTeX, CSV and HTML."""
 
 import re
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from speecheval.report.cells import Cell, Row, Table
+from speecheval.report.cells import ReportCell, ReportRow, Table
 from speecheval.report.files import write_report
 from speecheval.report.latex import latex
 from speecheval.results.store import Store
@@ -25,14 +25,21 @@ def report(tmp_path_factory):
     references = [HOSTILE[0], *REFERENCES[1:]]
     runs = [
         save_run(
-            [name, *REFERENCES[1:]], references, model=name, model_path=name, rtfx=rtfx,
-            store=store, machine={"host": str(rtfx == 20)}, normalizer="none",
-            contention=0.5 * (rtfx == 80), padding_safe=rtfx != 80,
+            [name, *REFERENCES[1:]],
+            references,
+            model=name,
+            model_path=name,
+            rtfx=rtfx,
+            store=store,
+            machine={"host": str(rtfx == 20)},
+            normalizer="none",
+            contention=0.5 * (rtfx == 80),
+            padding_safe=rtfx != 80,
         )
         for name, rtfx in zip(HOSTILE, SPEEDS, strict=True)
-    ]  # fmt: skip
+    ]
     bench = [{"graph": name, "p50 ms": 1.5} for name in HOSTILE]
-    write_report(folder / "report", study_of(runs, None, 0.1), bench, [])
+    write_report(folder / "report", study_of(runs, None, 0.1), bench=bench)
     return folder / "report"
 
 
@@ -64,7 +71,9 @@ def test_markdown_shows_names_as_text(report, name):
 
 @pytest.mark.parametrize("encoding", ["OT1", "T1"])
 def test_the_tables_compile_with_booktabs_alone(report, encoding):
-    starts = Table(["a"], [False], [[Row([Cell(text)]) for text in ("x", "[1]", "*", "é\n\ny")]])
+    starts = Table(
+        ["a"], [False], [[ReportRow([ReportCell(text)]) for text in ("x", "[1]", "*", "é\n\ny")]]
+    )
     Path("starts.tex").write_text(latex(starts))
     Path("paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage[{encoding}]{{fontenc}}\usepackage{{booktabs}}"

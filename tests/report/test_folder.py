@@ -1,4 +1,4 @@
-"""A report never overwrites or removes a file that is not a report's."""
+"""A report never overwrites or removes a file that no report wrote."""
 
 import shutil
 from pathlib import Path
@@ -11,8 +11,7 @@ from tests.support.runs import save_run
 
 
 @pytest.fixture(autouse=True)
-def _a_run_and_no_plots(monkeypatch):
-    monkeypatch.setattr("speecheval.report.plots.draw_plots", lambda study: [])
+def _a_run(no_plots):
     save_run(speakers=["ann", "bob"] * 20)
 
 

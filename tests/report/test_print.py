@@ -12,11 +12,11 @@ from matplotlib.text import Annotation, Text
 
 from speecheval.report import plots
 from speecheval.report.by_set import BySet
-from speecheval.report.cells import Cell, Row, Table
+from speecheval.report.cells import ReportCell, ReportRow, Table
 from speecheval.report.latex import latex
 from speecheval.report.table import build_table
 from tests.support.programs import program
-from tests.support.runs import HOSTILE, save_cell, study_of
+from tests.support.runs import HOSTILE, make_cell, study_of
 
 
 def seeded_table(draw):
@@ -28,10 +28,25 @@ def seeded_table(draw):
         return draw.choice(["-1.25 [-10.50, +3.00]", "1,100.0 ‡", "12.34*", "100.00* §", "–"])
 
     figures = [False, *(draw.random() < 0.7 for _ in range(draw.randint(1, 16)))]
-    rows = [Row([Cell(figure() if f else text()) for f in figures], bold) for bold in (False, True)]
+    rows = [
+        ReportRow([ReportCell(figure() if f else text()) for f in figures], bold)
+        for bold in (False, True)
+    ]
     return Table(
         [text() for _ in figures], figures, [rows], [], [text() * 3], [text()], draw.randint(1, 2)
     )
+
+
+@pytest.fixture(scope="module")
+def latex_tables():
+    models = ("parakeet-ctc-0.6b", "wav2vec2-large-960h-lv60-self")
+    study = study_of(
+        [make_cell(m, f"Test set {n}", 9 * n, size=70) for m in models for n in range(8)]
+    )
+    draw = random.Random(0)
+    tables = [BySet(study).table(), build_table(study, for_print=True), build_table(study)]
+    tables += [seeded_table(draw) for _ in range(30)]
+    return [latex(table) for table in tables]
 
 
 @pytest.mark.parametrize(
@@ -43,19 +58,9 @@ def seeded_table(draw):
         ("twocolumn", "table*", "OT1"),
     ],
 )
-def test_every_table_fits_the_text(options, float_, encoding):
-    models = ("parakeet-ctc-0.6b", "wav2vec2-large-960h-lv60-self")
-    study = study_of(
-        [save_cell(m, f"Test set {n}", 9 * n, size=70) for m in models for n in range(8)]
-    )
-    draw = random.Random(0)
-    tables = [BySet(study).table(), build_table(study, for_print=True), build_table(study)]
-    tables += [seeded_table(draw) for _ in range(30)]
+def test_every_table_fits_the_text(latex_tables, options, float_, encoding):
     body = "".join(
-        rf"\begin{{{float_}}}\indent{latex(t)}\end{{{float_}}}\clearpage".replace(
-            "indent%", "indent %"
-        )
-        for t in tables
+        rf"\begin{{{float_}}}\indent {table}\end{{{float_}}}\clearpage" for table in latex_tables
     )
     Path("paper.tex").write_text(
         rf"\documentclass[{options}]{{article}}\usepackage[{encoding}]{{fontenc}}"
@@ -68,8 +73,8 @@ def test_every_table_fits_the_text(options, float_, encoding):
 
 
 def test_a_table_in_parts_loses_no_cell():
-    cells = [Cell("model"), *(Cell(f"{number}.125") for number in range(10, 40))]
-    text = latex(Table(["name", *"x" * 30], [False, *[True] * 30], [[Row(cells)]]))
+    cells = [ReportCell("model"), *(ReportCell(f"{number}.125") for number in range(10, 40))]
+    text = latex(Table(["name", *"x" * 30], [False, *[True] * 30], [[ReportRow(cells)]]))
     for form in text.split(r"\else"):
         assert re.findall(r"\d+\.125", form) == [cell.text for cell in cells[1:]]
         assert form.count("model") == form.count(r"\toprule") > 1
@@ -85,24 +90,19 @@ def drawn(draw, study):
 def test_a_model_looks_the_same_in_every_panel_and_the_axes_are_shared():
     cells = [("m", "a"), ("n", "a"), ("n", "b"), ("o", "b"), ("o", "c"), ("m", "c")]
     speeds = {"m": 10, "n": 20, "o": 30}
-    study = study_of([save_cell(m, s, 20 * "abc".index(s), rtfx=speeds[m]) for m, s in cells])
+    study = study_of([make_cell(m, s, 20 * "abc".index(s), rtfx=speeds[m]) for m, s in cells])
     grid = drawn(plots.wer_against_speed, study).axes
     points = [line for axes in grid for line in axes.lines if len(line.get_xdata()) == 1]
     looks = {(line.get_xdata()[0], line.get_color(), line.get_marker()) for line in points}
-    assert (len(points), *(len(set(part)) for part in zip(*looks, strict=True)), len(looks)) == (
-        6,
-        3,
-        3,
-        3,
-        3,
-    )
+    assert (len(points), len(looks)) == (6, 3)
+    assert [len(set(part)) for part in zip(*looks, strict=True)] == [3, 3, 3]
     assert len({(axes.get_xlim(), axes.get_ylim()) for axes in grid}) == 1
 
 
 @pytest.mark.parametrize("sets", ["a", "abc"])
 def test_the_labels_of_runs_in_one_spot_do_not_overlap(sets):
     runs = [
-        save_cell("m", s, 1, size=8, batch_size=n, rtfx=10 + n / 99)
+        make_cell("m", s, 1, size=8, batch_size=n, rtfx=10 + n / 99)
         for s in sets
         for n in range(1, 13)
     ]
@@ -113,18 +113,18 @@ def test_the_labels_of_runs_in_one_spot_do_not_overlap(sets):
 
 
 def test_a_plot_with_nothing_to_show_is_left_out():
-    one = save_cell("m", "a", size=1, runtime="function")
+    one = make_cell("m", "a", size=1, runtime="function", device=None)
     assert plots.draw_plots(study_of([one])) == []
-    runs = [save_cell(model, "b", size=9) for model in "mn"]
+    runs = [make_cell(model, "b", size=9) for model in "mn"]
     assert plots.throughput_against_batch_size(study_of(runs)) is None
     assert plots.throughput_against_batch_size(
-        study_of([*runs, save_cell("m", "b", size=9, batch_size=8)])
+        study_of([*runs, make_cell("m", "b", size=9, batch_size=8)])
     )
 
 
 def test_among_many_runs_those_that_matter_are_named():
-    runs = [save_cell(f"m{n}", "a", 5, size=9, rtfx=10 + n % 7) for n in range(40)]
-    runs += [save_cell("exact", "a", size=9, rtfx=2), save_cell("quick", "a", 9, size=9, rtfx=90)]
+    runs = [make_cell(f"m{n}", "a", 5, size=9, rtfx=10 + n % 7) for n in range(40)]
+    runs += [make_cell("exact", "a", size=9, rtfx=2), make_cell("quick", "a", 9, size=9, rtfx=90)]
     figure = drawn(plots.wer_against_speed, study_of(runs))
     names = [text.get_text() for text in figure.legends[0].texts]
     assert {"m0", "exact", "quick", "other runs"} <= set(names)

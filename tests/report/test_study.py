@@ -6,7 +6,7 @@ from speecheval.report.plots import latency_against_length, time_by_stage
 from speecheval.report.study import pareto_front
 from speecheval.report.table import build_table
 from speecheval.results.settings import varying
-from tests.support.runs import REFERENCES, save_large, save_run, study_of
+from tests.support.runs import REFERENCES, make_large, make_run, study_of
 
 ONNX = {"runtime": "onnx", "provider": "CPU", "runtime_version": "2.0"}
 
@@ -26,36 +26,39 @@ def options(**keys):
         ([options(), options(provider_options={"a": 1})], ["runtime.provider_options.a"]),
         ([{}, ONNX | {"model_path": "other", "model_hash": "m2"}], ["runtime", "model_path"]),
         ([{}, ONNX | {"model_hash": "new weights"}], ["runtime", "model_hash"]),
+        ([{"decoding": "greedy"}, {"decoding": None}], []),
+        ([{"decoding": "greedy"}, {"decoding": "beam", "decoder": "beam-ctc"}], ["decoding"]),
         ([{}, {"device_name": "Another chip"}], ["device_name"]),
         ([{"config": {"output": {"dir": name}, "resume": name}} for name in "ab"], []),
     ],
 )
 def test_only_the_settings_that_vary_are_shown(runs, shown):
-    assert varying([save_run(["a"], ["a"], **each) for each in runs]) == shown
+    assert varying([make_run(["a"], ["a"], **each) for each in runs]) == shown
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def runs():
     return [
-        save_large(300, precision="int8", rtfx=80, quantization="dynamic", **ONNX),
-        save_large(rtfx=20, **ONNX),
-        save_large(rtfx=10),
-        save_large(20, precision="bf16", rtfx=40),
-        save_large(40, precision="fp16", rtfx=5),
+        make_large(300, precision="int8", rtfx=80, quantization="dynamic", **ONNX),
+        make_large(rtfx=20, **ONNX),
+        make_large(rtfx=10),
+        make_large(20, precision="bf16", rtfx=40),
+        make_large(40, precision="fp16", rtfx=5),
     ]
 
 
 def test_the_fastest_run_that_is_within_is_named(runs):
     assert study_of(runs, None, 0.002).findings() == [
         "The fastest run within 0.2 points of the WER of run 1 (torch fp32) is run 3 (onnx fp32), "
-        "2.00 times as fast in separate runs. An inconclusive run needs about 12,000 words or more."
+        "2.00 times as fast in separate runs. To decide an inconclusive run, the test set needs "
+        "about 12,000 words or more."
     ]
     assert study_of(runs, None, 0.02).groups[0].fastest.run is runs[3]
     assert "No run is shown to be both faster" in study_of(runs, runs[1], 0.002).findings()[0]
 
 
 def test_a_corpus_has_its_own_baseline_only_if_it_lacks_the_chosen_one(runs):
-    other = [save_run(REFERENCES[:9], REFERENCES[:9], data="calls", **more) for more in (ONNX, {})]
+    other = [make_run(REFERENCES[:9], REFERENCES[:9], data="calls", **more) for more in (ONNX, {})]
     assert study_of([*runs, *other], runs[3]).groups[1].baseline.run is other[1]
     study = study_of([*runs, *other], runs[1], 0.002)
     assert [group.baseline.run for group in study.groups] == [runs[1], other[0]]
@@ -73,17 +76,34 @@ def test_the_plots_hold_the_runs_figures(runs):
 
 
 def test_the_methods_come_from_the_records(runs):
-    runs.append(save_large(batch_size=8, chunked=3, machine={"cpu": "Chip 9000", "cores": 64}))
-    text = methods(study_of(runs, None, 0.005))
+    other = make_large(batch_size=8, chunked=3, machine={"cpu": "Chip 9000", "cores": 64})
+    text = methods(study_of([*runs, other], None, 0.005))
     for fact in (
-        "PyTorch 1.0 in fp32, bf16 and fp16", "ONNX Runtime 2.0 (CPU) in int8 (dynamic) and fp32",
+        "PyTorch 1.0 in fp32, bf16 and fp16",
+        "ONNX Runtime 2.0 (CPU) in int8 (dynamic) and fp32",
         "Chip 9000 (64 cores",
-        "1,000 utterances (1.25 hours, 10,000 reference words", "batches of 1 or 8",
-        "in some runs of m, 3 were too long", "3 warm-up batches", "intervals over utterances",
+        "1,000 utterances (1.25 hours, 10,000 reference words",
+        "batches of 1 or 8",
+        "in some runs of m, 3 were too long",
+        "3 warm-up batches",
+        "intervals over utterances",
         "at most 0.5 points",
-        "It leaves out reading", "folding case",
-    ):  # fmt: skip
+        "It leaves out reading",
+        "folding case",
+    ):
         assert fact in text
+
+
+def test_the_methods_use_a_decoders_own_description():
+    own = {"description": "a search of my own", "pads_own_input": True, "detects_language": True}
+    run = make_run(decoder="mine")
+    run.record["decoding"] = own
+    text = methods(study_of([run]))
+    assert "in fp32, with a search of my own." in text
+    assert "m had no language set" in text
+    assert "padded to" not in text
+    text = methods(study_of([run, make_run(model_path="org/other")]))
+    assert "their longest utterance, except for models that prepare their own input." in text
 
 
 def cells(study):
@@ -94,7 +114,7 @@ def cells(study):
 
 
 def test_a_baseline_on_a_busy_machine_gives_no_headline_until_it_is_retimed():
-    runs = [save_large(rtfx=1.9, contention=0.8), save_large(rtfx=18, contention=0.01, **ONNX)]
+    runs = [make_large(rtfx=1.9, contention=0.8), make_large(rtfx=18, contention=0.01, **ONNX)]
     study = study_of(runs)
     assert study.groups[0].fastest is None
     assert "times as fast" not in study.findings()[0]
@@ -104,7 +124,9 @@ def test_a_baseline_on_a_busy_machine_gives_no_headline_until_it_is_retimed():
     ]
     assert "In run 1, over 5% of the timed pass was lost" in methods(study)
     retimed = study_of(runs, retime=lambda *_: Speedup(1.5, 1.4, 1.6, "turns"))
-    assert retimed.findings()[0].endswith("1.50 [1.40, 1.60] times as fast in turns.")
+    assert retimed.findings()[0].endswith(
+        "1.50 [1.40, 1.60] times as fast with interleaved timing."
+    )
     unsure = study_of(runs, retime=lambda *_: Speedup(1.05, 0.9, 1.2, "turns"))
     assert unsure.groups[0].fastest.number == 1
 
@@ -112,21 +134,21 @@ def test_a_baseline_on_a_busy_machine_gives_no_headline_until_it_is_retimed():
 def test_a_candidate_on_a_busy_machine_is_never_the_fastest():
     study = study_of(
         [
-            save_large(),
-            save_large(rtfx=20, **ONNX),
-            save_large(rtfx=50, contention=0.06, batch_size=8),
+            make_large(),
+            make_large(rtfx=20, **ONNX),
+            make_large(rtfx=50, contention=0.06, batch_size=8),
         ]
     )
     assert study.groups[0].fastest.number == 2
-    assert study.findings()[0].endswith("Not ranked, for a busy machine: run 3.")
+    assert study.findings()[0].endswith("Not ranked, because the machine was busy: run 3.")
     assert [entry.number for entry in pareto_front(study.entries)] == [2]
 
 
 def test_the_table_is_in_the_metric_and_marks_an_unsafe_padding():
     text = ["今日はとても良い天気"] * 9
     runs = [
-        save_run(text, text),
-        save_run(["今日はとても良い電気"] * 9, text, batch_size=8, padding_safe=False),
+        make_run(text, text),
+        make_run(["今日はとても良い電気"] * 9, text, batch_size=8, padding_safe=False),
     ]
     study = study_of(runs)
     assert [row["CER %"] for row in cells(study)] == ["0.00 [0.00, 0.00]", "10.00 [10.00, 10.00] §"]

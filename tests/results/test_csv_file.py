@@ -39,11 +39,14 @@ def writers(names, rows):
     """Start processes that add rows, and let them all go at the same moment."""
     started = [
         subprocess.Popen(
-            [sys.executable, "-c", WRITER, name, str(rows)], stdin=subprocess.PIPE, text=True,
-            stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": str(ROOT)},
+            [sys.executable, "-c", WRITER, name, str(rows)],
+            stdin=subprocess.PIPE,
+            text=True,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": str(ROOT)},
         )
         for name in names
-    ]  # fmt: skip
+    ]
     for writer in started:
         writer.stdout.readline()
     for writer in started:
@@ -76,6 +79,29 @@ def test_writers_killed_at_random_moments_lose_no_row_and_leave_no_lock():
     assert confirmed | {"last"} <= set(whole_rows())
 
 
+def test_a_new_file_starts_with_the_main_results():
+    CSV.add([{"run_id": "r1"}])
+    start = "label,model,test_set,runtime,precision,wer,wer_low,wer_high,rtfx,"
+    assert CSV.path.read_text().startswith(start)
+
+
+@pytest.mark.parametrize("schema", [1, 2])
+def test_a_released_file_keeps_its_order_and_its_cells(schema):
+    released = ROOT / f"tests/released/schema-{schema}/results.csv"
+    CSV.path.write_bytes(released.read_bytes())
+    CSV.add([{"run_id": "new", "wer": 0.25}])
+    *kept, new = read_rows(CSV.path)
+    for before, after in zip(read_rows(released), kept, strict=True):
+        assert list(after.items())[: len(before)] == list(before.items())
+    assert (new["run_id"], new["wer"]) == ("new", "0.25")
+
+
+def test_results_csv_is_not_taken_for_bench_csv():
+    CSV.add([{"run_id": "r1"}])
+    with pytest.raises(RequestError, match="has rows with a run_id"):
+        ResultsCsv(CSV.path, [*COLUMNS, "bench_id"], "bench_id").check()
+
+
 def test_a_file_of_an_earlier_release_gains_columns_and_keeps_its_rows():
     CSV.path.write_bytes(
         b"\xef\xbb\xbfschema_version,run_id,started_at,wer,my notes\r\n"
@@ -85,8 +111,10 @@ def test_a_file_of_an_earlier_release_gains_columns_and_keeps_its_rows():
     rows = read_rows(CSV.path)
     assert set(rows[0]) == {*COLUMNS, "my notes"}
     assert [(row["run_id"], row["wer"], row["my notes"], row["rtf"]) for row in rows] == [
-        ("r1", "0.10", "keep, 'this", ""), ("r2", "", "", ""), ("r3", "0.25", "", "0.5"),
-    ]  # fmt: skip
+        ("r1", "0.10", "keep, 'this", ""),
+        ("r2", "", "", ""),
+        ("r3", "0.25", "", "0.5"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -123,10 +151,21 @@ def test_a_link_to_a_shared_file_stays_a_link_with_its_permissions():
 @pytest.mark.parametrize(
     ("value", "spelt"),
     [
-        ("=1+1", "'=1+1"), ("+a", "'+a"), ("-a", "'-a"), ("@a", "'@a"), (" =1", "' =1"),
-        ("\t=1", "'\t=1"), ("a=1", "a=1"), (-0.5, "-0.5"), (0, "0"), (None, ""), (False, "false"),
+        ("=1+1", "'=1+1"),
+        ("+a", "'+a"),
+        ("-a", "'-a"),
+        ("@a", "'@a"),
+        (" =1", "' =1"),
+        ("\t=1", "'\t=1"),
+        ("a=1", "a=1"),
+        (-0.5, "-0.5"),
+        (0, "0"),
+        (None, ""),
+        (False, "false"),
+        (0.1 + 0.2, "0.3"),
+        (123456789012.0, "123456789012.0"),
     ],
-)  # fmt: skip
+)
 def test_text_stays_text_and_numbers_stay_numbers(value, spelt):
     assert cell(value) == spelt
 
@@ -147,12 +186,14 @@ def test_any_text_survives_later_rows(text):
 def test_a_file_that_a_spreadsheet_saved_blocks_nothing_and_is_not_lost(separator, point, change):
     first = save_run(["one two"], ["one three"])
     row = {k: v.replace(".", point) for k, v in read_rows(STORE.csv)[0].items() if k != change}
-    row |= {"notes": "mine"} if change == "added" else {}
+    if change == "added":
+        row["notes"] = "mine"
+    lines = [list(row), list(row.values())]
+    if change == "wider":
+        lines[1].append("x")
+    if change == "titled":
+        lines.insert(0, ["Results"])
     with STORE.csv.open("w", newline="") as stream:
-        lines = [["Results"]] * (change == "titled") + [
-            row,
-            [*row.values(), *["x"] * (change == "wider")],
-        ]
         csv.writer(stream, delimiter=separator).writerows(lines)
     saved = STORE.csv.read_bytes()
     STORE.check()

@@ -1,5 +1,6 @@
 """Runs of earlier releases keep their meaning, though defaults have changed since."""
 
+import pkgutil
 import shlex
 import shutil
 
@@ -13,7 +14,7 @@ from speecheval.config.compose import load_config
 from speecheval.config.job import Job
 from speecheval.report.methods import methods
 from speecheval.results.failures import superseded_runs
-from speecheval.results.identity import job_identity
+from speecheval.results.identity import flatten, job_identity
 from speecheval.results.run import Run
 from speecheval.results.schema import SCHEMA_VERSION
 from speecheval.results.settings import varying
@@ -70,6 +71,24 @@ def test_long_audio_is_described_as_it_was_split(schema, decoder, overflow, desc
 
 
 @SCHEMAS
+def test_a_released_run_gains_its_decoding_and_batches_like_todays(schema):
+    run = save_released(schema)
+    assert (run.row["decoding"], run.row["scenario"]) == ("greedy", "offline")
+    assert run.decoding["description"] == "greedy CTC decoding"
+    assert sum(run.batch_latencies_s()) == pytest.approx(run.row["rtf"] * run.row["audio_s"])
+
+
+@pytest.mark.parametrize("schema", [1, 2, 3])
+def test_every_class_that_a_stored_config_names_still_exists(schema):
+    for folder in (ROOT / f"tests/released/schema-{schema}/runs").iterdir():
+        config = flatten(Run.open(folder).record["config"])
+        targets = [str(value) for key, value in config.items() if key.endswith("._target_")]
+        ours = [target for target in targets if target.startswith("speecheval.")]
+        assert ours
+        assert all(callable(pkgutil.resolve_name(target)) for target in ours)
+
+
+@SCHEMAS
 def test_a_chunked_run_is_todays_job_only_where_chunks_are_asked_for(schema):
     run = save_released(schema, chunked=1)
     today = repeated_today(run, overflow="vad")
@@ -78,7 +97,7 @@ def test_a_chunked_run_is_todays_job_only_where_chunks_are_asked_for(schema):
     assert is_same_job(run, repeated_today(run, "padding.overflow=chunk"))
 
 
-def test_a_transducers_second_attempt_is_no_job_of_today():
+def test_a_transducer_run_with_a_second_attempt_cannot_be_repeated():
     run = save_released(decoder="greedy-tdt", chunked=1)
     today = repeated_today(run, "padding.overflow=chunk", overflow="chunk")
     assert not is_same_job(run, today)
@@ -96,7 +115,7 @@ def test_a_run_is_not_timed_again_under_another_int8_recipe(tiny):
         pass
 
 
-def test_the_new_default_makes_no_other_system_of_a_run_on_short_audio():
+def test_the_new_overflow_default_does_not_matter_on_short_audio():
     run = save_released()
     assert varying([run, repeated_today(run)]) == []
 
@@ -146,7 +165,7 @@ def test_a_released_whisper_config_with_no_decoder_keeps_its_former_one(schema):
     assert "decoder" not in save_released(schema).record["config"]["model"]
 
 
-def test_a_whisper_config_with_no_decoder_is_the_job_of_the_one_that_runs():
+def test_a_whisper_config_with_no_decoder_is_the_same_job_as_the_default():
     record = save_released().record
 
     def identity(*overrides):

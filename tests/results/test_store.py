@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,42 @@ def test_a_run_of_an_earlier_release_lacks_columns_and_one_of_a_later_is_refused
         STORE.runs()
 
 
+@pytest.mark.parametrize(
+    ("section", "key", "value", "cause"),
+    [
+        ("row", "wer", "0,5", "got `str` - at `$.row.wer`"),
+        ("row", "infer_s", "fast", "infer_s should be a number"),
+        ("row", "utterances", None, "no value for 'utterances'"),
+        ("row", "status", "done", "'done' - at `$.row.status`"),
+        ("machine", "cores", [], "at `$.machine.cores`"),
+    ],
+)
+def test_a_wrong_value_in_run_json_is_named(section, key, value, cause):
+    run = save_run()
+    record = json.loads((run.folder / "run.json").read_text())
+    record[section][key] = value
+    (run.folder / "run.json").write_text(json.dumps(record))
+    with pytest.raises(RequestError, match=rf"run\.json.*{re.escape(cause)}"):
+        STORE.find(run.id)
+
+
+def test_a_run_opens_with_a_numeric_name_or_with_the_setting_that_made_it_fail():
+    save_run(label=2024, data_split=2020)
+    save_run(status="failed", error="No.", batch_size="many")
+    assert [run.row["status"] for run in STORE.runs()] == ["ok", "failed"]
+
+
+def test_times_are_stored_without_noise_and_rates_stay_exact():
+    noisy = {"wall_s": 67.97999999999999, "pad_p50_ms": 0.002309500132469111, "rtf": 1e-9 / 3}
+    run = save_run(["a b x"], ["a b c"], rtfx=3, ref_words=12_345_678_901, **noisy)
+    stored, (written,) = STORE.find(run.id).row, read_rows()
+    assert stored == run.row
+    assert (stored["wall_s"], stored["wer"], stored["rtf"]) == (67.98, 1 / 3, 1e-9 / 3)
+    columns = ("wall_s", "pad_p50_ms", "wer", "rtf", "ref_words")
+    expected = ["67.98", "0.00231", "0.3333333333", "3.333333333e-10", "12345678901"]
+    assert [written[name] for name in columns] == expected
+
+
 @pytest.mark.parametrize("name", ["run.json", "utterances.jsonl", "batches.csv"])
 @pytest.mark.parametrize("at_line_end", [False, True])
 def test_a_half_copied_file_is_named_and_the_others_still_report(
@@ -61,11 +98,9 @@ def test_a_half_copied_file_is_named_and_the_others_still_report(
     STORE.csv.write_bytes(b"\xff\xfe")
     monkeypatch.setattr("speecheval.report.plots.draw_plots", lambda study: [])
     done = cli("report")
-    assert (done.status, done.err.count(f"{run.id} is left out"), "not UTF-8" in done.err) == (
-        0,
-        1,
-        True,
-    )
+    assert done.status == 0
+    assert done.err.count(f"{run.id} is left out") == 1
+    assert "not UTF-8" in done.err
     assert [row["run_id"] for row in read_rows("outputs/report/table.csv")] == [whole.id]
 
 
@@ -73,30 +108,44 @@ def test_selectors():
     save_run(rtfx=1)
     latest = save_run(rtfx=2)
     other = save_run(
-        runtime="onnx", batch_size=8, padding_seconds=20.0, model_path="C:/a,b.onnx",
+        runtime="onnx",
+        batch_size=8,
+        padding_seconds=20.0,
+        model_path="C:/a,b.onnx",
         config={"runtime": {"arena": False}},
-    )  # fmt: skip
+    )
     assert STORE.find("runtime:torch").id == STORE.find("padding_seconds:").id == latest.id
     for selector in (
-        "runtime:ONNX", "precision:fp32, batch_size:8", "padding_seconds:20", "runtime.arena:false",
+        "runtime:ONNX",
+        "precision:fp32, batch_size:8",
+        "padding_seconds:20",
+        "runtime.arena:false",
         "model_path:C:/a,b.onnx,warmup:3",
-    ):  # fmt: skip
+    ):
         assert STORE.find(selector).id == other.id
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        "runtime=onnx precision=null", "runtime=onnx,batch_size=8", "onnx fp32 batch_size=8",
-        "runtime.provider=cpu", "provider:CPUExecutionProvider", "padding.buckets=[4,8]",
-        "+model.extra=a b", "device:auto", "onnx",
+        "runtime=onnx precision=null",
+        "runtime=onnx,batch_size=8",
+        "onnx fp32 batch_size=8",
+        "runtime.provider=cpu",
+        "provider:CPUExecutionProvider",
+        "padding.buckets=[4,8]",
+        "+model.extra=a b",
+        "device:auto",
+        "onnx",
     ],
-)  # fmt: skip
+)
 def test_selectors_take_the_names_that_a_sweep_or_a_report_prints(name):
     save_run()
     typed = "runtime=onnx precision=null runtime.provider=cpu 'padding.buckets=[4,8]' device=auto"
     other = save_run(
-        runtime="onnx", batch_size=8, provider="CPUExecutionProvider",
+        runtime="onnx",
+        batch_size=8,
+        provider="CPUExecutionProvider",
         overrides=f"{typed} '+model.extra=a b'",
-    )  # fmt: skip
+    )
     assert STORE.find(name).id == other.id

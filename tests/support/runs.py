@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 from speecheval.compare.comparison import compare
@@ -14,7 +15,7 @@ from speecheval.measure.clock import STAGES
 from speecheval.report.study import build_study
 from speecheval.results.run import Run
 from speecheval.results.run_files import scored_fields
-from speecheval.results.store import Store, new_id, timestamp
+from speecheval.results.store import Store, complete, new_id, timestamp
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.normalizers import BASIC_LABEL, built_in
 from speecheval.scoring.score import score
@@ -35,12 +36,24 @@ def with_errors(count, words=1, references=REFERENCES):
 
 
 def save_run(
-    hyps=REFERENCES, references=REFERENCES, *, rtfx=10.0, passes=(1,), speakers=None, config=None,
-    machine=None, store=STORE, ids=None, meta=None, fields=None, **columns,
-):  # fmt: skip
-    """Utterance i lasts 1 + i % 8 seconds, and is a batch. `passes` scale the time of one pass.
+    hyps=REFERENCES,
+    references=REFERENCES,
+    *,
+    rtfx=10.0,
+    passes=(1,),
+    speakers=None,
+    config=None,
+    machine=None,
+    store=STORE,
+    ids=None,
+    meta=None,
+    fields=None,
+    **columns,
+):
+    """Save a run in which utterance i lasts 1 + i % 8 seconds and is a batch of its own.
 
-    `fields` are stored with the utterance whose id they are under.
+    `passes` has each timed pass's relative duration, and `fields` extra fields by utterance id.
+    With `store=None`, the run is kept in memory.
     """
     transcripts = [
         Transcript(
@@ -56,17 +69,35 @@ def save_run(
     normalizer = built_in(columns.get("normalizer", "basic"))
     result = score(transcripts, normalizer)
     audio_s = sum(each.duration_s for each in transcripts)
-    shares = dict.fromkeys(STAGES, 0.0) | {"load": 5, "features": 0.1, "infer": 0.8, "decode": 0.1}
-    shares["segment"] = 0.0
+    shares = dict.fromkeys((*STAGES, "segment"), 0.0)
+    shares |= {"load": 5, "features": 0.1, "infer": 0.8, "decode": 0.1}
     row = {
-        "model": "m", "model_path": "org/m", "data": "sample", "runtime": "torch", "threads": 2,
-        "runtime_version": "1.0", "precision": "fp32", "device": "cpu", "device_name": "Chip",
-        "batch_size": 1, "padding": "longest", "normalizer": BASIC_LABEL, "decoder": "greedy-ctc",
-        "model_hash": "m1", "data_hash": compute_digest(list(references)), "audio_s": audio_s,
-        "utterances": len(transcripts), "skipped": 0, "chunked": 0, "cut": 0, "rtf": 1 / rtfx,
-        "rtfx": rtfx, **{f"{stage}_s": share * audio_s / rtfx for stage, share in shares.items()},
-        **(result.columns() if result else {}), **columns,
-    }  # fmt: skip
+        "model": "m",
+        "model_path": "org/m",
+        "data": "sample",
+        "runtime": "torch",
+        "threads": 2,
+        "runtime_version": "1.0",
+        "precision": "fp32",
+        "device": "cpu",
+        "device_name": "Chip",
+        "batch_size": 1,
+        "padding": "longest",
+        "normalizer": BASIC_LABEL,
+        "decoder": "greedy-ctc",
+        "model_hash": "m1",
+        "data_hash": compute_digest(list(references)),
+        "audio_s": audio_s,
+        "utterances": len(transcripts),
+        "skipped": 0,
+        "chunked": 0,
+        "cut": 0,
+        "rtf": 1 / rtfx,
+        "rtfx": rtfx,
+        **{f"{stage}_s": share * audio_s / rtfx for stage, share in shares.items()},
+        **(result.columns() if result else {}),
+        **columns,
+    }
     job = Job({"warmup": 3, "repeats": len(passes), **(config or {})})
     interval = result and result.interval
     record = job.record(
@@ -95,7 +126,7 @@ def save_run(
         "utterances.jsonl": "".join(json.dumps(each) + "\n" for each in utterances),
         "batches.csv": csv_text(batches, list(batches[0])),
     }
-    return store.save(record, files)
+    return store.save(record, files) if store else Run(None, complete(record), files)
 
 
 def save_large(wrong=0, **columns):
@@ -107,11 +138,23 @@ def save_cell(model, test_set, wrong=0, *, size=100, config=None, **columns):
     """Save a model's run on a named set of `size` utterances, of which `wrong` have an error."""
     references = (WORDS,) * size
     return save_run(
-        with_errors(wrong, 1, references), references, model="hf", model_path=f"org/{model}",
-        model_hash=model, data_hash=test_set, test_set=test_set,
+        with_errors(wrong, 1, references),
+        references,
+        model="hf",
+        model_path=f"org/{model}",
+        model_hash=model,
+        data_hash=test_set,
+        test_set=test_set,
         config={"data": {"test_set": test_set}, **(config or {})},
-        ids=[f"{test_set}-{number}" for number in range(size)], **columns,
-    )  # fmt: skip
+        ids=[f"{test_set}-{number}" for number in range(size)],
+        **columns,
+    )
+
+
+# The same runs in memory, for tests that need no output folder.
+make_run = partial(save_run, store=None)
+make_large = partial(save_large, store=None)
+make_cell = partial(save_cell, store=None)
 
 
 def save_released(schema=2, *, overrides="", config=None, **columns):
