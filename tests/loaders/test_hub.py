@@ -9,7 +9,6 @@ from huggingface_hub.utils import enable_progress_bars
 from speecheval.loaders.hub import find_checkpoint
 from speecheval.loaders.onnx.files import find_graphs
 from speecheval.loaders.snapshots import HubError
-from tests.support.cli import spawn
 from tests.support.hub_server import COMMITS, SETTINGS, hub_server, point_at
 
 
@@ -69,9 +68,9 @@ def test_progress_shows_on_a_terminal_alone(hub, monkeypatch, terminal):
     assert ("\r" in screen.getvalue()) is terminal
 
 
-def test_a_hub_that_refuses_parakeet_names_the_smaller_model(hub):
+def test_a_hub_that_refuses_parakeet_names_the_smaller_model(hub, cli):
     hub.status = 403
-    spawn("device=cpu").refused("refused nvidia/parakeet-ctc-0.6b (HTTP 403)", "model=wav2vec2")
+    cli("device=cpu").refused("refused nvidia/parakeet-ctc-0.6b (HTTP 403)", "model=wav2vec2")
 
 
 def test_a_repository_without_weights_is_named(hub):
