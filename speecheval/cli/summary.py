@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, cast
 
+from tabulate import tabulate
+
 from speecheval.console import counted
 from speecheval.measure.clock import STAGES
 from speecheval.measure.contention import is_contended
@@ -54,15 +56,8 @@ def summary(run: Run, store: Store) -> str:
 
 def text_table(rows: Sequence[Sequence[Any]], right_from: int = 1) -> str:
     """Format rows in aligned columns. Columns from the index `right_from` on are right-aligned."""
-    cells = [["" if value is None else str(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            value.rjust(width) if index >= right_from else value.ljust(width)
-            for index, (value, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    )
+    alignments = ["left" if index < right_from else "right" for index in range(len(rows[0]))]
+    return tabulate(rows, tablefmt="plain", colalign=alignments, disable_numparse=True)
 
 
 def accuracy_lines(columns: AnyRow) -> list[str]:

@@ -10,7 +10,7 @@ from speecheval.results.caveats import placement_mark
 from speecheval.results.migrations import stores_normalized_texts
 from speecheval.results.run import Run
 from speecheval.scoring.alignment import error_kind
-from speecheval.scoring.metrics import UNITS, Metric, split_units
+from speecheval.scoring.metrics import Metric, split_units
 from speecheval.scoring.normalizers import built_in
 from speecheval.scoring.outputs import Output
 
@@ -57,7 +57,6 @@ def _test_set(group: Group, most_runs: int, clips: int) -> dict[str, Any]:
     return {
         "name": group.title,
         "metric": metric.upper(),
-        "unit": UNITS[metric],
         "isRaw": not is_normalized,
         "leftOut": len(group.entries) - len(entries),
         "ids": ids,

@@ -82,15 +82,15 @@ def caveats_in_words(row: Row) -> list[str]:
 
 
 def ran_elsewhere(row: AnyRow) -> str | None:
-    """Name the parts of a model that ran under another runtime or precision than the row's."""
-    parts = []
-    is_torch_fp32 = (row.get("runtime"), row.get("precision")) == ("torch", "fp32")
-    if row.get("decoder") == "transformers-greedy-fp32" and not is_torch_fp32:
-        parts.append("the decoder in PyTorch fp32")
+    """Name the parts of a model that ran under another runtime or precision than the row's.
+
+    The row may already name a part that its recognizer reported.
+    """
+    parts = row["ran_elsewhere"].split(" and ") if row.get("ran_elsewhere") else []
     if row.get("float_precision") not in (None, "fp32"):
         parts.append(f"the other layers in {row['float_precision']}")
     for network in (row.get("networks") or "").split():
         name, _, precision = network.partition("=")
         if precision != (row.get("precision") or "unknown"):
             parts.append(f"the {name} in {precision}")
-    return " and ".join(parts) or None
+    return " and ".join(dict.fromkeys(parts)) or None

@@ -153,7 +153,7 @@ def _from_schema_2(record: Mapping[str, Any]) -> Mapping[str, Any]:
         added = {
             "decoding": "greedy" if row["decoder"] else None,
             "scenario": "offline",
-            "ran_elsewhere": ran_elsewhere(row),
+            "ran_elsewhere": _former_ran_elsewhere(row),
             "overflow": _former_overflow(row),
             "segment_s": 0.0,
             "dropped_pause_s": 0.0,
@@ -162,6 +162,13 @@ def _from_schema_2(record: Mapping[str, Any]) -> Mapping[str, Any]:
     if model.get("_target_") == _WHISPER_TARGET:
         config = config | {"model": {"decoder": "transformers"} | model}  # The former default.
     return mask_record({**record, "row": added | row, "config": config})
+
+
+def _former_ran_elsewhere(row: Mapping[str, Any]) -> str | None:
+    is_torch_fp32 = (row["runtime"], row["precision"]) == ("torch", "fp32")
+    if row["decoder"] == "transformers-greedy-fp32" and not is_torch_fp32:
+        row = {**row, "ran_elsewhere": "the decoder in PyTorch fp32"}
+    return ran_elsewhere(row)
 
 
 def _former_overflow(row: Mapping[str, Any]) -> str | None:

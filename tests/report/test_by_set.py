@@ -201,6 +201,7 @@ def test_names_are_short_and_select_their_runs():
 
 def test_the_methods_are_true_for_each_set_and_say_nothing_twice():
     whisper = {"decoder": "transformers-greedy-fp32", "runtime": "onnx", "precision": "int8"}
+    whisper["ran_elsewhere"] = "the decoder in PyTorch fp32"
     german = {"language": "de", "data_sample_size": 100, "data_seed": 7, "normalizer": "none"}
     runs = [
         make_cell("ctc", "a", chunked=2, overflow="vad", data_limit=100),

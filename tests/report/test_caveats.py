@@ -13,10 +13,12 @@ from speecheval.report.plots import time_by_stage, wer_against_speed
 from speecheval.results.caveats import MISSED_SPEECH, RAN_ELSEWHERE, ran_elsewhere
 from tests.support.cli import read_rows
 from tests.support.corpora import write_audio, write_text
-from tests.support.runs import STORE, save_cell, save_released, save_run, study_of
+from tests.support.runs import STORE, make_run, save_cell, save_released, save_run, study_of
 
 DECODER = "the decoder in PyTorch fp32"
-SPLIT = {"runtime": "onnx", "precision": "int8", "decoder": "transformers-greedy-fp32"}
+SPLIT = {"runtime": "onnx", "precision": "int8", "ran_elsewhere": DECODER}
+# Released runs stored only the decoder's name.
+RELEASED_SPLIT = {"runtime": "onnx", "precision": "int8", "decoder": "transformers-greedy-fp32"}
 MISSED = {"missed_speech_s": 3.5, "fields": {"u2": {"missed_speech": [[1.0, 2.5], [7.0, 9.0]]}}}
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -30,24 +32,36 @@ def report_file(name):
     ("columns", "parts"),
     [
         (SPLIT, DECODER),
-        (SPLIT | {"precision": "fp32"}, DECODER),
-        (SPLIT | {"runtime": "torch", "precision": "bf16"}, DECODER),
-        (SPLIT | {"runtime": "torch", "precision": "fp32"}, None),
-        (SPLIT | {"decoder": "greedy-attention", "networks": "encoder=int8 decoder=int8"}, None),
+        (SPLIT | {"float_precision": "bf16"}, f"{DECODER} and the other layers in bf16"),
+        ({"precision": "int8", "networks": "encoder=int8 decoder=int8"}, None),
         ({"precision": "fp16", "networks": "encoder=fp16 joint=fp32"}, "the joint in fp32"),
         ({"precision": "int8", "float_precision": "bf16"}, "the other layers in bf16"),
     ],
 )
 def test_which_parts_ran_elsewhere(columns, parts):
     assert ran_elsewhere(columns) == parts
+    assert ran_elsewhere(columns | {"ran_elsewhere": parts}) == parts
+
+
+@pytest.mark.parametrize(
+    ("changes", "parts"),
+    [
+        ({}, DECODER),
+        ({"precision": "fp32"}, DECODER),
+        ({"runtime": "torch", "precision": "bf16"}, DECODER),
+        ({"runtime": "torch", "precision": "fp32"}, None),
+        ({"decoder": "greedy-attention"}, None),
+    ],
+)
+def test_where_a_released_runs_decoder_ran(changes, parts):
+    run = save_released(**RELEASED_SPLIT | changes, networks=None)
+    assert run.row["ran_elsewhere"] == parts
 
 
 @pytest.mark.parametrize("schema", [1, 2])
 def test_the_terminal_says_where_an_earlier_runs_decoder_ran(cli, schema):
-    baseline, split = (
-        save_released(schema),
-        save_released(schema, **SPLIT, label=None, networks=None),
-    )
+    baseline = save_released(schema)
+    split = save_released(schema, **RELEASED_SPLIT, label=None, networks=None)
     assert DECODER in summary(split, STORE)
     assert "elsewhere" not in summary(baseline, STORE)
     heading, cell = error_cells([split.row])
@@ -80,7 +94,7 @@ def test_every_file_of_a_report_says_where_the_decoder_ran(cli, columns):
 
 
 def test_a_plots_own_labels_say_where_the_decoder_ran():
-    study = study_of([save_run(), save_run(**SPLIT)])
+    study = study_of([make_run(), make_run(**SPLIT)])
     legend = wer_against_speed(study).legends[0].get_texts()
     bars = time_by_stage(study).axes[0].get_yticklabels()
     for labels in (legend, bars):
