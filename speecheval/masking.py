@@ -173,7 +173,7 @@ def mask_urls(text: str) -> str:
 
 
 def mask_matches(text: str, matches: Iterable[re.Match[str]]) -> str:
-    """Mask the group `value` of each match. The matches may overlap."""
+    """Replace the regex group `value` of each match with the mask. The matches may overlap."""
     pieces, position = [], 0
     for start, end in sorted(match.span("value") for match in matches):
         if start >= position:

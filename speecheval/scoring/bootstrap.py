@@ -69,12 +69,12 @@ def _draw_counts(repeats: np.ndarray) -> Iterator[np.ndarray]:
 
 @lru_cache(maxsize=2)
 def _draw_counts_of_distinct_rows(units: int) -> np.ndarray:
-    """Cache the draws for rows with no repeats. A report reuses them for each run's batch times."""
+    """Draw the counts for `units` rows that all differ, as batch timings do, and cache them."""
     return np.concatenate(list(_draw_counts(np.ones(units, int)))).astype(float)
 
 
 def _expanded_percentiles(ratios: np.ndarray, unit: str, units: int) -> Interval:
-    """Return the percentile interval, widened by Student's t to stay valid with few units."""
+    """Return the percentile interval, widened by Student's t to stay valid for small samples."""
     from scipy import special
 
     widening = sqrt(units / (units - 1))

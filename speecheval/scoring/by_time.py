@@ -17,7 +17,7 @@ _OVERLAP_TOLERANCE_S = 0.1
 
 
 def match_by_time(files: list[Texts], *, has_reference: bool) -> list[Texts]:
-    """Regroup timed texts into the same utterances. The references, if any, are the first file."""
+    """Use the files' timestamps to cut them into the same utterances. References come first."""
     if not any(map(_is_timed, files)):
         return files
     first = files[0]
@@ -66,7 +66,7 @@ def _warn_of_overlapping_speakers(references: _ByChannel) -> None:
 
 
 def _by_channel(texts: Texts) -> _ByChannel:
-    """Group timed lines by channel, in order of time. Numbered channels are renamed A and B."""
+    """Group a file's segments by channel, sorted by start time. Channels 1, 2 become A, B."""
     timed = [(line.segment, line) for line in texts.lines.values() if line.segment]
     counts_from_zero = any(segment.channel == "0" for segment, _ in timed)
     letters = {"0": "A", "1": "B"} if counts_from_zero else {"1": "A", "2": "B"}
@@ -102,7 +102,7 @@ def _in_reference_segments(ref: Texts, hyp: Texts) -> Texts | None:
 
 
 def _assign_words(segments: Sequence[Segment], words: Sequence[Segment]) -> list[int]:
-    """Return, for each word, the first segment that ends after its midpoint, as sclite does."""
+    """Assign each word to the first segment that ends after the word's midpoint, as in sclite."""
     if any(_overlap(earlier, later) for earlier, later in pairwise(segments)):
         log.warning(
             f"Segments of {segments[0].recording} overlap. A word in an overlap is assigned to "
@@ -113,7 +113,7 @@ def _assign_words(segments: Sequence[Segment], words: Sequence[Segment]) -> list
 
 
 def _assign_segments(segments: Sequence[Segment], others: Sequence[Segment]) -> list[int] | None:
-    """Return, for each of `others`, the segment with the same times, or None if any lacks one."""
+    """Find each of `others` in `segments` by its times. Return the indices, or None on a miss."""
 
     def times(segment: Segment) -> tuple[float, float]:
         return round(segment.start_s, 2), round(segment.end_s, 2)
@@ -128,7 +128,7 @@ def _assign_segments(segments: Sequence[Segment], others: Sequence[Segment]) -> 
 def _join_recordings(
     texts: Texts, channel_counts: Counter[str], ignored: Mapping[_Channel, Sequence[Segment]]
 ) -> Texts:
-    """Join each channel into one utterance, named `file`, or `file-channel` if it has several."""
+    """Make each channel one utterance, whose id is `file` (or `file-channel` if not mono)."""
     lines = {}
     for (recording, channel), entries in _by_channel(texts).items():
         name = recording if channel_counts[recording] == 1 else f"{recording}-{channel}"
@@ -146,7 +146,7 @@ def _join_recordings(
 
 
 def _join(line: Line, parts: Sequence[Segment], are_words: bool) -> Line:
-    """Give a line the joined text of `parts`, and their times if they are single words."""
+    """Return `line` with the joined text of `parts`, and with word times if the parts are words."""
     words = [Word(part.text, part.start_s, part.end_s) for part in parts] if are_words else None
     return replace(line, text=" ".join(part.text for part in parts), words=words)
 

@@ -87,7 +87,7 @@ def words_needed(
 
 
 def _interval(table: np.ndarray, unit: str, *, unseen: float, tail: float) -> Interval:
-    """Compute the interval from `[units, 2]`: each unit's added errors and reference words."""
+    """Compute the interval from one row (added errors, words) per utterance or speaker."""
     from scipy import special
 
     (total, words), units = table.sum(0), len(table)
@@ -109,7 +109,7 @@ def _interval(table: np.ndarray, unit: str, *, unseen: float, tail: float) -> In
 
 
 def _weighted_sums(table: np.ndarray) -> np.ndarray:
-    """Give each unit a random exponential weight, and return the column sums `[2, RESAMPLES]`."""
+    """Give each row a random exponential weight, and return the column sums `[2, RESAMPLES]`."""
     agrees = table[:, 0] == 0
     differing = table[~agrees]
     if len(differing) <= _MAX_CACHED_UNITS:

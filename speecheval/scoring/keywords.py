@@ -124,7 +124,7 @@ class Keywords:
         return replace(output, reference=reference, hypothesis=hypothesis).pairs("wer")
 
     def _find(self, pairs: Sequence[Pair], side: int) -> Iterator[tuple[Phrase, Sequence[Pair]]]:
-        """Yield each keyword on one side of an alignment, with the pairs that it spans."""
+        """Yield each keyword in the reference or hypothesis, with its part of the alignment."""
         pair_indices = [index for index, pair in enumerate(pairs) for _ in pair[side].split()]
         units = [unit for pair in pairs for unit in pair[side].split()]
         for start, unit in enumerate(units):
@@ -136,5 +136,5 @@ class Keywords:
 
 
 def _is_combining_mark(unit: str) -> bool:
-    """Tell whether a unit is a vowel or tone mark, which belongs to the letter before it."""
+    """Tell whether a text is a vowel or tone mark, which belongs to the letter before it."""
     return len(unit) == 1 and unicodedata.category(unit) == "Mn"

@@ -45,7 +45,7 @@ def as_texts(name: str, texts: Mapping[str, str]) -> Texts:
 
 
 def match(ref: Texts, hyp: Texts, on_mismatch: OnMismatch) -> Matched:
-    """Match one system with the references. `on_mismatch="score"` allows unmatched ids."""
+    """Pair hypotheses with references by id. `on_mismatch="score"` allows unmatched ids."""
     references, unscored = _scored_references(ref.lines)
     if not references:
         raise RequestError(f"{ref.name} has no utterances.")

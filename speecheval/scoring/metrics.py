@@ -50,7 +50,7 @@ def _unspaced_share(texts: Sequence[str]) -> float:
 
 
 def split_units(words: list[str], metric: Metric) -> list[str]:
-    """Split normalised words into the units that a metric counts."""
+    """Split normalised words into what the metric counts: words, characters or both."""
     if metric == "cer":
         return list(join_words(words).replace(" ", VISIBLE_SPACE))
     return words if metric == "wer" else mixed_units(words)

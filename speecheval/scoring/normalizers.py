@@ -196,7 +196,8 @@ def merges_compounds(label: str) -> bool:
 
 
 def _language_code(language: str) -> str:
-    if not (found := regex.fullmatch(r"([a-z]{2,3})([-_]\w+)*", language.lower())):
+    found = regex.fullmatch(r"([a-z]{2,3})([-_]\w+)*", language.lower())
+    if not found:
         raise RequestError(f"normalizer.language={language} must be a language code, such as tr.")
     return _TWO_LETTER_CODES.get(found[1], found[1])
 

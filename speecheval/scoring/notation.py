@@ -50,7 +50,7 @@ def require_well_formed(reference: str) -> None:
 
 
 def tell_of_notation(references: Iterable[tuple[str, bool]]) -> None:
-    """Log how many references use the notation, and warn if their format does not allow it.
+    """Log how many references use sclite's notation, and warn if their format does not allow it.
 
     Each item is a reference's text, and whether its file format allows the notation.
     """
@@ -72,7 +72,7 @@ def tell_of_notation(references: Iterable[tuple[str, bool]]) -> None:
 def strip_notation(hypothesis: str, split: Split) -> str:
     """Remove `@`, `;tag` and the parentheses around single words from a hypothesis.
 
-    If the normaliser drops a remark such as (laughs), the parentheses stay so that it still does.
+    A remark such as (laughs) keeps its parentheses if they make the normaliser drop the remark.
     """
     words = [_TAG.sub("", word) for word in hypothesis.split() if word != _NULL]
     return " ".join(
@@ -86,7 +86,7 @@ def resolve_notation(
 ) -> tuple[str, list[str]]:
     """Return the reading nearest to the hypothesis, and the optional words that it leaves out.
 
-    `split` turns a text into normalised units, like those of `hypothesis`. The search normalises
+    `split` turns a text into normalised words, like those of `hypothesis`. The search normalises
     each alternative on its own, but a normaliser may depend on the neighbouring words. So if there
     are few readings, each whole reading is also checked with `count_errors`.
     """
@@ -131,8 +131,9 @@ def _parse(reference: str) -> list[_Item]:
             stack[-1][-1].append(tuple(options))
         elif found := _OPTIONAL.fullmatch(word):
             items.append(([_Text(found[1])], [_Text(found[1], left_out=True)]))
-        elif items and isinstance(last := items[-1], _Text):
-            items[-1] = _Text(last.text if word == _NULL else f"{last.text} {word}")
+        elif items and isinstance(items[-1], _Text):
+            if word != _NULL:
+                items[-1] = _Text(f"{items[-1].text} {word}")
         else:
             items.append(_Text("" if word == _NULL else word))
     if len(stack) > 1:
@@ -144,7 +145,7 @@ def _tokens(reference: str) -> Iterator[str]:
     """Split a reference into words and braces. Inside braces, a slash is a token too."""
     depth = 0
     for token in re.findall(r"[{}]|[^\s{}]+", reference):
-        depth += (token == "{") - (token == "}")
+        depth += {"{": 1, "}": -1}.get(token, 0)
         yield from re.findall(r"/|[^/]+", token) if depth > 0 else [token]
 
 
@@ -185,6 +186,7 @@ class _Search:
         return row
 
     def _advance(self, row: np.ndarray, items: Sequence[_Item], step: int) -> np.ndarray:
+        """Return the row of costs after also consuming `items`, in the direction of `step`."""
         for item in items[::step]:
             if not isinstance(item, _Text):
                 row = np.min([self._advance(row, option, step) for option in item], 0)

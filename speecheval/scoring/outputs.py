@@ -26,7 +26,7 @@ class Output:
         return self.stored.get(metric) or tally(self.reference or [], self.hypothesis, metric)
 
     def pairs(self, metric: Metric) -> list[Pair]:
-        """Align the reference with the hypothesis, in the metric's units."""
+        """Align the reference with the hypothesis, by words or characters as the metric does."""
         ref, hyp = split_units(self.reference or [], metric), split_units(self.hypothesis, metric)
         if ref == hyp:
             return list(zip(ref, hyp, strict=True))

@@ -41,50 +41,35 @@ _SUFFIXES: dict[str, Format] = {
 }
 _HEAD_LINES = 20
 
-_UNREAD_SUFFIXES = {
-    ".ass .ssa": "SubStation Alpha subtitles",
-    ".ttml .dfxp .itt": "TTML subtitles",
-    ".sbv": "SubViewer subtitles",
-    ".smi .sami": "SAMI subtitles",
-    ".scc": "Scenarist captions",
-    ".lrc": "LRC lyrics",
-    ".textgrid": "a Praat TextGrid",
-    ".eaf": "an ELAN annotation",
-    ".trs": "a Transcriber annotation",
-    ".cha": "a CHAT transcript",
-    ".rttm": "RTTM",
-    ".mlf": "an HTK master label file",
-    ".nlp": "Rev's NLP format",
-    ".doc .docx .odt .rtf": "a word processor's document",
-    ".xls .xlsx .ods": "an Excel or OpenDocument spreadsheet",
-    ".pdf": "a PDF document",
-    ".parquet .arrow": "a Parquet or Arrow table",
-}
-# Each pattern matches the start of one of the file's first lines.
-_UNREAD_LINES = {
-    r"\[Script Info\]|Dialogue: \w+(=\d)?,\d:": "SubStation Alpha subtitles",
-    r"(<\?xml.*)?<tt[ :>]": "TTML subtitles",
-    r"\d+:\d\d:\d\d\.\d+,\d+:\d\d:\d\d\.\d+$": "SubViewer subtitles",
-    r"\{\d+\}\{\d+\}": "MicroDVD subtitles",
-    r"(?i:<sami>)": "SAMI subtitles",
-    r"Scenarist_SCC": "Scenarist captions",
-    r"\[[\d:.]+s? *-+> *[\d:.]+s?\]": "Whisper's console output",
-    r"start\tend\ttext$": "Whisper's TSV",
-    r"\[\d\d:\d\d\.\d+\]": "LRC lyrics",
-    r'File type = "ooTextFile': "a Praat TextGrid",
-    r"<ANNOTATION_DOCUMENT": "an ELAN annotation",
-    r"<!DOCTYPE Trans ": "a Transcriber annotation",
-    r"@Participants:": "a CHAT transcript",
-    r"(SPEAKER|LEXEME|SPKR-INFO) \S+ \d .*<NA>": "RTTM",
-    r"#!MLF!#": "an HTK master label file",
-    r"token\|speaker\|ts\|": "Rev's NLP format",
-    r"%WER ?=? ?\d|PER-UTT DETAILS": "an error report of icefall, Kaldi or SpeechBrain",
-    r"Scores: \(#C #S #D #I\)|<SYSTEM title=": "an alignment report of sclite",
-    r"H-\d+\t-?\d+\.\d+\t": "fairseq's generation log",
-    r"<\?xml": "XML",
-}
-# Each set of keys is at the top of a service's response, or directly under its `results`.
-_UNREAD_JSON = {
+# Each unsupported format's name, its suffixes, and a pattern for one of its first lines.
+_UNSUPPORTED = (
+    ("SubStation Alpha subtitles", ".ass .ssa", r"\[Script Info\]|Dialogue: \w+(=\d)?,\d:"),
+    ("TTML subtitles", ".ttml .dfxp .itt", r"(<\?xml.*)?<tt[ :>]"),
+    ("SubViewer subtitles", ".sbv", r"\d+:\d\d:\d\d\.\d+,\d+:\d\d:\d\d\.\d+$"),
+    ("MicroDVD subtitles", "", r"\{\d+\}\{\d+\}"),
+    ("SAMI subtitles", ".smi .sami", r"(?i:<sami>)"),
+    ("Scenarist captions", ".scc", r"Scenarist_SCC"),
+    ("Whisper's console output", "", r"\[[\d:.]+s? *-+> *[\d:.]+s?\]"),
+    ("Whisper's TSV", "", r"start\tend\ttext$"),
+    ("LRC lyrics", ".lrc", r"\[\d\d:\d\d\.\d+\]"),
+    ("a Praat TextGrid", ".textgrid", r'File type = "ooTextFile'),
+    ("an ELAN annotation", ".eaf", r"<ANNOTATION_DOCUMENT"),
+    ("a Transcriber annotation", ".trs", r"<!DOCTYPE Trans "),
+    ("a CHAT transcript", ".cha", r"@Participants:"),
+    ("RTTM", ".rttm", r"(SPEAKER|LEXEME|SPKR-INFO) \S+ \d .*<NA>"),
+    ("an HTK master label file", ".mlf", r"#!MLF!#"),
+    ("Rev's NLP format", ".nlp", r"token\|speaker\|ts\|"),
+    ("an error report of icefall, Kaldi or SpeechBrain", "", r"%WER ?=? ?\d|PER-UTT DETAILS"),
+    ("an alignment report of sclite", "", r"Scores: \(#C #S #D #I\)|<SYSTEM title="),
+    ("fairseq's generation log", "", r"H-\d+\t-?\d+\.\d+\t"),
+    ("XML", "", r"<\?xml"),
+    ("a word processor's document", ".doc .docx .odt .rtf", ""),
+    ("an Excel or OpenDocument spreadsheet", ".xls .xlsx .ods", ""),
+    ("a PDF document", ".pdf", ""),
+    ("a Parquet or Arrow table", ".parquet .arrow", ""),
+)
+# The keys that identify a service's response. They are at its top level or under `results`.
+_UNSUPPORTED_JSON = {
     ("transcripts", "items"): "Amazon Transcribe's JSON",
     ("jobName", "transcripts"): "Amazon Transcribe's JSON",
     ("metadata", "channels"): "Deepgram's JSON",
@@ -105,7 +90,7 @@ def detect_format(path: Path, id_columns: Collection[str], key: str) -> Format |
     JSON that has one of `id_columns` is always taken as a table of utterances.
     """
     suffix = format_suffix(path)
-    for suffixes, name in _UNREAD_SUFFIXES.items():
+    for name, suffixes, _ in _UNSUPPORTED:
         if suffix in suffixes.split():
             raise _refusal(path, name, key)
     by_suffix = _SUFFIXES.get(suffix)
@@ -122,8 +107,8 @@ def detect_format(path: Path, id_columns: Collection[str], key: str) -> Format |
         return "srt"
     if head and RECOGS_LINE.fullmatch(head[0]):
         return "recogs"
-    for pattern, name in _UNREAD_LINES.items():
-        if any(re.match(pattern, line) for line in head):
+    for name, _, pattern in _UNSUPPORTED:
+        if pattern and any(re.match(pattern, line) for line in head):
             raise _refusal(path, name, key)
     return by_suffix
 
@@ -138,7 +123,7 @@ def _json_format(path: Path, first_line: str, *, ids: Collection[str], key: str)
     if any(column_key(name) in ids for name in record):
         return None
     keys = {*record, *_result_keys(record)}
-    for signature, name in _UNREAD_JSON.items():
+    for signature, name in _UNSUPPORTED_JSON.items():
         if keys.issuperset(signature):
             raise _refusal(path, name, key)
     if "session_id" in record and not record.keys().isdisjoint(("words", "start_time")):

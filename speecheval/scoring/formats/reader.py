@@ -33,7 +33,7 @@ _Entries = Iterable[Line | Problem]
 
 
 class TranscriptFile:
-    """A file or folder to read. `role` is "text" for references, or "hypothesis"."""
+    """Reads the references (`role="text"`) or hypotheses (`role="hypothesis"`) at one path."""
 
     def __init__(self, path: Path, columns: Columns, role: str) -> None:
         self._path, self._columns, self._role = path, columns, role

@@ -12,7 +12,7 @@ from speecheval.scoring.formats.texts import Line
 
 
 def seglst_lines(path: Path) -> list[Line | Problem]:
-    """Return a line for each segment, or for each session where the file has no times.
+    """Read one utterance per segment, or one per session if the file has no timestamps.
 
     Segments with the same speaker and the same times are joined in file order.
     """

@@ -69,7 +69,11 @@ def _ids_from_audio(
 def _text_columns(
     path: Path, rows: Sequence[Row | Problem], *, columns: Columns, role: str
 ) -> Sequence[str]:
-    """Choose the text columns once per file, so that no row's reference is read as a hypothesis."""
+    """Return the names of the columns to read for `role`.
+
+    The choice is made for the whole file. Made per row, it would read the reference of any row
+    whose hypothesis is missing.
+    """
     if role == "text":
         Columns({**columns.chosen, "hypothesis": None}, columns.key).require(path, rows, role)
         return columns.names(role)

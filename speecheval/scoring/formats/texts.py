@@ -10,16 +10,16 @@ from speecheval.io.nist import Segment, Word
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """One reference or one hypothesis. `meta`, `sclite` and `words` are as in `Transcript`."""
+    """One reference or one hypothesis, as read from a line, row or segment of a file."""
 
     origin: str  # Where it was read, as `file:line`.
     id: str
     text: str
     speaker: str | None = None
     segment: Segment | None = None  # Its recording and times, in a format that has them.
-    meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    sclite: bool = False
-    words: Sequence[Word] | None = field(default=None, hash=False)
+    meta: Mapping[str, Any] = field(default_factory=dict, hash=False)  # Further table columns.
+    sclite: bool = False  # It is a reference in a format that allows sclite's notation.
+    words: Sequence[Word] | None = field(default=None, hash=False)  # Word times from a CTM file.
     files: Sequence[Path] = ()  # The files that may hold its text, if a table cell names one.
     column: str | None = None  # The table column that holds its text.
 

@@ -43,7 +43,7 @@ class Replacements:
         return "".join(text).split()
 
     def _match(self, parts: Sequence[AffixedWord], start: int) -> tuple[int, str] | None:
-        """Return how many units the longest rule at `start` covers, and what replaces them."""
+        """Find the longest rule that matches at `start`. Return its length and its replacement."""
         for length in self._lengths:
             span = parts[start : start + length]
             new = self._rules.get(tuple(part.word for part in span))

@@ -33,7 +33,7 @@ def join_words(words: Iterable[str]) -> str:
 
 
 def mixed_units(words: Iterable[str]) -> list[str]:
-    """Split words into units, which the mixed error rate counts."""
+    """Split text in unspaced scripts into characters, and keep all other words whole."""
     return [part for word in words for part in UNSPACED_CHARACTER.split(word) if part]
 
 
