@@ -139,10 +139,6 @@ def _can_cache() -> bool:
         return False
 
 
-def source_digest(node: Any) -> str:  # TRANSITION: code_digest
-    return code_digest(node, TracedBuild(lambda: None), "not built")
-
-
 def _require_importable(target: str) -> None:
     if target.startswith("__main__."):
         raise RequestError(

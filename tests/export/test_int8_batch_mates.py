@@ -1,25 +1,28 @@
 """Under every int8 recipe, an utterance's output does not depend on the rest of its batch."""
 
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
-import soundfile
 import torch
 
-import speecheval
-from speecheval.config.arguments import parse_arguments
-from speecheval.config.job import build_job
-from speecheval.evaluation.session import Session
-from tests.support.data import RATE, babble
-from tests.support.families import log_probabilities
+from speecheval.evaluation.evaluator import ModelEvaluator
+from speecheval.evaluation.joining import join_texts
+from speecheval.loaders.hf.loader import HfModel
+from speecheval.loaders.hf.whisper import WhisperModel
+from speecheval.runtimes.base import Target
+from speecheval.runtimes.devices import Device
+from speecheval.runtimes.openvino.backend import OpenVinoBackend
+from speecheval.runtimes.ort import OrtBackend
+from tests.support.data import babble
+from tests.support.families import load
+from tests.support.matching import score
+from tests.support.networks import evaluation_settings, plan_and_loader
 from tests.support.whisper import save_variant
 
 RECIPES = [
-    "runtime=onnx",
-    "runtime=openvino",
-    pytest.param("runtime=onnx calibration={audio}", marks=pytest.mark.slow),
-    pytest.param("runtime=openvino calibration={audio}", marks=pytest.mark.slow),
+    pytest.param((OrtBackend, False), id="onnx"),
+    pytest.param((OpenVinoBackend, False), id="openvino"),
+    pytest.param((OrtBackend, True), id="onnx-calibrated", marks=pytest.mark.slow),
+    pytest.param((OpenVinoBackend, True), id="openvino-calibrated", marks=pytest.mark.slow),
 ]
 
 
@@ -30,27 +33,20 @@ def whisper(tiny_whisper, tmp_path_factory):
     return save_variant(tiny_whisper, folder, {"encoder_layers": 2})
 
 
-@pytest.fixture(scope="module")
-def calibration_audio(tmp_path_factory):
-    file = tmp_path_factory.mktemp("calibration") / "audio.flac"
-    soundfile.write(file, babble(3, 9), RATE)
-    return file
-
-
 @pytest.fixture(params=RECIPES)
-def overrides_for(request, calibration_audio):
-    """Return a function from a model's fixture to the overrides that run it under a recipe."""
+def evaluator_for(request):
+    """Return a function from the name of a model's fixture to its evaluator under a recipe."""
+    backend, calibrated = request.param
 
-    def overrides(model):
-        return [
-            "model=whisper" if model == "whisper" else "model=hf",
-            f"model.path={request.getfixturevalue(model)}",
-            "precision=int8",
-            "batch_size=3",
-            *(each.format(audio=calibration_audio) for each in request.param.split()),
-        ]
+    def evaluator(name):
+        family = WhisperModel if name == "whisper" else HfModel
+        model = load(family(str(request.getfixturevalue(name))))
+        if calibrated:
+            model = model.with_calibration("babble", [babble(3, 9)])
+        target = Target(Device(), "int8", threads=1)
+        return ModelEvaluator(model, backend(), target, evaluation_settings(batch_size=3))
 
-    return overrides
+    return evaluator
 
 
 def speech_and_noise():
@@ -64,33 +60,25 @@ def speech_and_noise():
     return speech, noise | {"kept": speech["kept"]}
 
 
-@contextmanager
-def opened(overrides):
-    """Yield a model's networks, and each one's runtime."""
-    job = build_job("evaluate", parse_arguments([*overrides, "device=cpu", "threads=1"]))
-    session = Session(job)
-    with session.evaluator as evaluator, evaluator.active() as loaded:
-        yield session.model.networks, loaded.recognizer.runtimes
-
-
 def rows_of(tensor, spec):
     """Return a view of the tensor with its batch axis first."""
     return tensor.movedim(spec.shape.index("batch"), 0)
 
 
 @pytest.mark.parametrize("model", ["tiny_parakeet", "tiny_wav2vec2", "tiny_tdt", "tiny_rnnt"])
-def test_noise_in_the_batch_changes_no_log_probability(overrides_for, model):
+def test_noise_in_the_batch_changes_no_log_probability(evaluator_for, model):
     among_speech, among_noise = (
-        log_probabilities(waveforms, *overrides_for(model)) for waveforms in speech_and_noise()
+        score(evaluator_for(model), waveforms) for waveforms in speech_and_noise()
     )
     np.testing.assert_array_equal(among_noise["kept"], among_speech["kept"])
     assert not np.array_equal(among_noise["longer"], among_speech["longer"])
 
 
 @pytest.mark.parametrize("model", ["tiny_tdt", "whisper"])
-def test_loud_rows_change_no_output_of_any_network(overrides_for, model):
+def test_loud_rows_change_no_output_of_any_network(evaluator_for, model):
     random = torch.Generator().manual_seed(0)
-    with opened(overrides_for(model)) as (networks, runtimes):
+    with evaluator_for(model) as evaluator, evaluator.opened() as recognizer:
+        networks, runtimes = evaluator.model.networks, recognizer.runtimes
         assert len(runtimes) == 3
         for name, network in networks.items():
             assert runtimes[name].label.precision == "int8", name
@@ -107,15 +95,13 @@ def test_loud_rows_change_no_output_of_any_network(overrides_for, model):
             assert any(not torch.equal(before[key], after[key]) for key in before), name
 
 
-def test_noise_in_the_batch_changes_no_transcript_of_whisper(overrides_for, tmp_path):
+def test_noise_in_the_batch_changes_no_transcript_of_whisper(evaluator_for):
     transcripts = []
-    for number, waveforms in enumerate(speech_and_noise()):
-        folder = tmp_path / f"audio-{number}"
-        folder.mkdir()
-        for name, waveform in waveforms.items():
-            soundfile.write(folder / f"{name}.wav", waveform, RATE, "FLOAT")
-        overrides = [*overrides_for("whisper"), "data=files", f"data.path={folder}"]
-        transcripts.append(speecheval.evaluate([*overrides, "device=cpu", "threads=1"]).transcripts)
+    with evaluator_for("whisper") as evaluator:
+        for waveforms in speech_and_noise():
+            plan, read = plan_and_loader(evaluator, waveforms)
+            results = evaluator.transcribe(dict(enumerate(plan.batches)), read, "")
+            transcripts.append(join_texts(results, evaluator.model))
     among_speech, among_noise = transcripts
     assert among_noise["kept"] == among_speech["kept"] != ""
     assert among_noise != among_speech

@@ -17,9 +17,11 @@ from speecheval.loaders.hf.loader import HfModel
 from speecheval.loaders.hub import find_checkpoint
 from tests.support import generative, models, transducers, whisper
 from tests.support.data import read_waveforms, write_corpus
-from tests.support.families import assert_matches, refusal, run
+from tests.support.families import assert_matches, load, refusal, run
 from tests.support.hub_cache import plant
 from tests.support.hub_server import COMMITS, hub_server
+from tests.support.matching import assert_model_matches
+from tests.support.networks import transcribe
 
 ATTENTION = ["q_proj", "v_proj"]
 
@@ -49,8 +51,8 @@ def edit(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
 
 
-def transcripts(transcribe, corpus):
-    return {name: transcribe(audio) for name, audio in read_waveforms(corpus).items()}
+def transcripts(recognize, corpus):
+    return {name: recognize(audio) for name, audio in read_waveforms(corpus).items()}
 
 
 @pytest.fixture(scope="module")
@@ -101,15 +103,17 @@ def test_each_method_matches_peft(tiny_wav2vec2, corpus, config):
     upstream = models.Upstream(tiny_wav2vec2)
     upstream.model.prepare_inputs_for_generation = None  # peft's wrapper for CAUSAL_LM reads it.
     adapt(upstream.model, config=config)
-    assert_matches(upstream, corpus, "model=hf", "model.path=adapter")
+    assert_model_matches(upstream, corpus, load(HfModel("adapter")))
 
 
-@pytest.mark.parametrize("words", ["runtime=torch", "model.implementation=stock"])
-def test_a_transducer_gets_an_adapter_in_each_of_its_networks(tiny_tdt, corpus, words):
+@pytest.mark.parametrize("implementation", ["tuned", "stock"])
+def test_a_transducer_gets_an_adapter_in_each_of_its_networks(tiny_tdt, corpus, implementation):
     upstream = transducers.Upstream(tiny_tdt)
     before = transcripts(upstream.transcript, corpus)
     adapt(upstream.model, config=lora([*ATTENTION, "decoder_projector", "head"]))
-    found = run(corpus, "model=hf", "model.path=adapter", words).transcripts
+    model = load(HfModel("adapter", implementation=implementation))
+    model = model.as_stock() if implementation == "stock" else model
+    found = transcribe(model, read_waveforms(corpus))
     assert found == transcripts(upstream.transcript, corpus) != before
 
 
@@ -126,12 +130,12 @@ def test_whisper_gets_its_adapter_even_on_a_tied_layer(tiny_whisper, corpus, wor
     both = beside(tiny_whisper, adapt(model, config=lora([*ATTENTION, "proj_out"])))
     processor = tf.WhisperProcessor.from_pretrained(tiny_whisper)
 
-    def transcribe(audio):
+    def by_peft(audio):
         inputs = processor(audio, sampling_rate=16000, return_tensors="pt")
         return " ".join(processor.decode(model.generate(**inputs)[0], True).split())
 
     found = run(corpus, "model=whisper", f"model.path={both}", *words.split()).transcripts
-    assert found == transcripts(transcribe, corpus)
+    assert found == transcripts(by_peft, corpus)
     assert found != whisper.by_transformers(tiny_whisper, read_waveforms(corpus))
     merged = find_checkpoint(str(both), None).load_weights(type(model), encoder_layers=0)
     assert torch.equal(merged.get_input_embeddings().weight, model.get_input_embeddings().weight)
@@ -151,8 +155,7 @@ def test_an_exported_whisper_keeps_its_adapter(cli, tiny_whisper, corpus, decode
 @pytest.mark.parametrize("names", ["current", "published"])
 def test_granite_speech_gets_its_adapter(corpus, names):
     generative.save_generative(generative.granite_speech, Path("base"))
-    words = ["model=hf", "model.prompt=Write it"]
-    before = run(corpus, *words, "model.path=base").transcripts
+    before = transcribe(load(HfModel("base", prompt="Write it")), read_waveforms(corpus))
     model = tf.AutoModelForSpeechSeq2Seq.from_pretrained("base")
     both = beside("base", adapt(model, config=lora(task_type="CAUSAL_LM")))
     edit(both / "config.json", has_lora_adapter=True)
@@ -166,14 +169,14 @@ def test_granite_speech_gets_its_adapter(corpus, names):
         save_file(old, both / "adapter_model.safetensors")
     _, processor, prepare = generative.granite_speech()
 
-    def transcribe(audio):
+    def by_peft(audio):
         inputs = prepare(audio)
         tokens = model.generate(**inputs, max_new_tokens=32 + 30 * len(audio) // 16000)[0]
         text = processor.decode(tokens[inputs["input_ids"].shape[1] :], skip_special_tokens=True)
         return " ".join(text.split())
 
-    found = run(corpus, *words, f"model.path={both}").transcripts
-    assert found == transcripts(transcribe, corpus) != before
+    found = transcribe(load(HfModel(str(both), prompt="Write it")), read_waveforms(corpus))
+    assert found == transcripts(by_peft, corpus) != before
 
 
 def test_an_adapter_brings_a_head_and_a_vocabulary_to_a_pretrained_base(tiny_wav2vec2, corpus):
@@ -186,7 +189,7 @@ def test_an_adapter_brings_a_head_and_a_vocabulary_to_a_pretrained_base(tiny_wav
     upstream.extractor.save_pretrained(adapter)
     assert "save the fine-tuned model's config.json" in refusal(HfModel("adapter"))
     upstream.model.config.save_pretrained(adapter)
-    assert_matches(upstream, corpus, "model=hf", "model.path=adapter")
+    assert_model_matches(upstream, corpus, load(HfModel("adapter")))
 
 
 def test_the_hash_follows_the_content_and_not_the_layout(tiny_wav2vec2, upstream):
@@ -213,7 +216,7 @@ def test_an_adapter_in_a_subfolder_must_be_chosen_or_declined(tiny_wav2vec2, ups
     assert "Set model.adapter=medical" in refusal(HfModel("model"))
     assert_matches(upstream, corpus, "model=hf", "model.path=model", "model.adapter=medical")
     plain = models.Upstream(tiny_wav2vec2)
-    assert_matches(plain, corpus, "model=hf", "model.path=model", "model.adapter=none")
+    assert_model_matches(plain, corpus, load(HfModel("model", adapter="none")))
 
 
 def test_an_adapter_saved_as_a_bin_is_applied_or_declined(tiny_wav2vec2, upstream, corpus):
@@ -222,9 +225,9 @@ def test_an_adapter_saved_as_a_bin_is_applied_or_declined(tiny_wav2vec2, upstrea
     (both / "adapter_model.safetensors").unlink()
     config = both / "adapter_config.json"
     config.write_text(config.read_text(), encoding="utf-8-sig")  # As Notepad saves it.
-    assert_matches(upstream, corpus, "model=hf", "model.path=both")
+    assert_model_matches(upstream, corpus, load(HfModel("both")))
     plain = models.Upstream(tiny_wav2vec2)
-    assert_matches(plain, corpus, "model=hf", "model.path=both", "model.adapter=none")
+    assert_model_matches(plain, corpus, load(HfModel("both", adapter="none")))
 
 
 def files_of(folder, prefix=""):
@@ -236,7 +239,7 @@ def test_an_adapter_and_its_base_come_from_the_hub(tiny_wav2vec2, upstream, corp
     with hub_server(monkeypatch, xet=False) as hub:
         plant(Path("hub"), "org/base", tiny_wav2vec2)
         hub.files = files_of("adapter")
-        assert_matches(upstream, corpus, "model=hf", "model.path=org/adapter")
+        assert_model_matches(upstream, corpus, load(HfModel("org/adapter")))
         hub.asked.clear()
         checkpoint = find_checkpoint("org/adapter", None)
         assert (checkpoint.revision, hub.asked) == (COMMITS["main"], [])
@@ -257,11 +260,11 @@ def test_a_download_that_stopped_after_the_adapter_is_completed(
         assert find_checkpoint("org/both", None).digest == find_checkpoint("both", None).digest
 
 
-def test_without_peft_the_run_is_refused_and_names_the_extra(upstream, corpus, monkeypatch):
-    run(corpus, "model=hf", "model.path=adapter")
+def test_without_peft_the_run_is_refused_and_names_the_extra(upstream, monkeypatch):
+    load(HfModel("adapter")).encoder.module()
     monkeypatch.setitem(sys.modules, "peft", None)
     with pytest.raises(UnsupportedError, match="needs the 'peft' extra"):
-        run(corpus, "model=hf", "model.path=adapter")
+        load(HfModel("adapter"))
 
 
 @pytest.mark.parametrize(

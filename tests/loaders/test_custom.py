@@ -19,6 +19,7 @@ from speecheval.loaders.pytorch.loader import CustomModel
 from tests.support import families
 from tests.support.cli import ROOT, read_rows
 from tests.support.families import LeavesMark, assert_matches, load, refusal, run
+from tests.support.matching import assert_model_matches
 from tests.support.models import enliven
 
 SECTION = (ROOT / "docs/models.md").read_text("utf-8").partition("## Your own module")[2]
@@ -133,18 +134,25 @@ def test_a_live_module_never_shares_a_cache_key_with_an_earlier_description(exam
 
 
 @pytest.mark.parametrize(
-    ("parameters", "result", "words"),
+    ("parameters", "result", "layout", "batch_size"),
     [
-        ("x, n", "super().forward(x, n)[0].transpose(0, 1)", []),
-        ("x, lens=None", "{'logits': super().forward(x, lens)[0].transpose(1, 2)}", []),
-        ("x, n", "super().forward(x.transpose(1, 2), n)", ["model.layout=frames_first"]),
-        ("x", "super().forward(x, x.new_full([len(x)], x.shape[2]))", ["batch_size=1"]),
+        ("x, n", "super().forward(x, n)[0].transpose(0, 1)", "features_first", 3),
+        (
+            "x, lens=None",
+            "{'logits': super().forward(x, lens)[0].transpose(1, 2)}",
+            "features_first",
+            3,
+        ),
+        ("x, n", "super().forward(x.transpose(1, 2), n)", "frames_first", 3),
+        ("x", "super().forward(x, x.new_full([len(x)], x.shape[2]))", "features_first", 1),
     ],
     ids=["time-major", "tokens-first", "frames-first", "no-lengths"],
 )
-def test_other_conventions_are_followed(example, tiny_corpus, parameters, result, words):
-    target = f"model.network._target_={wrap(parameters, result)['_target_']}"
-    assert_matches(example, tiny_corpus, *EXAMPLE, target, "batch_size=3", *words)
+def test_other_conventions_are_followed(
+    example, tiny_corpus, parameters, result, layout, batch_size
+):
+    model = load(source(network=wrap(parameters, result), layout=layout), "jasper")
+    assert_model_matches(example, tiny_corpus, model, batch_size=batch_size)
 
 
 @pytest.mark.parametrize(

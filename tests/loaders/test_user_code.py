@@ -9,6 +9,7 @@ from unittest.mock import Mock
 
 import pytest
 
+import speecheval
 from speecheval.errors import RequestError
 from speecheval.io.cache import content_digest
 from speecheval.loaders.user_code import TracedBuild, code_digest, instantiate
@@ -126,3 +127,34 @@ def test_a_failed_build_restores_the_import_function_and_the_tracer():
     with pytest.raises(ZeroDivisionError):
         TracedBuild(lambda: 1 / 0)()
     assert (__import__, sys.gettrace()) == before
+
+
+RECOGNIZER = """
+import importlib
+class Recognizer:
+    def __init__(self):
+        self.first = importlib.import_module("my_first").WORD
+    def __call__(self, waveforms):
+        from my_second import WORD
+        return [f"{self.first} {WORD}" for _ in waveforms]
+"""
+
+
+def test_resume_runs_a_function_again_only_after_an_edit_to_its_code(tiny_corpus):
+    def run():
+        restart()
+        model = ["model=function", "model._target_=my_net.Recognizer"]
+        data = ["data=manifest", f"data.path={tiny_corpus}", "data.limit=1"]
+        result = speecheval.evaluate([*model, *data, "resume=true"])
+        return result.run_id, *result.transcripts.values()
+
+    write("my_net.py", RECOGNIZER)
+    write("my_first.py", "WORD = 'a'")
+    write("my_second.py", "WORD = 'b'")
+    first = run()
+    write("my_parts/unrelated.py", "STEPS = 2")
+    assert run() == first
+    write("my_first.py", "WORD = 'c'")
+    assert run()[1] == "c b"
+    write("my_second.py", "WORD = 'd'")
+    assert run()[1] == "c d"

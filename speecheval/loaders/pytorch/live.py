@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.base import Model, ModelSpec
+from speecheval.architectures.base import ModelSpec
+from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network
 from speecheval.architectures.vocabulary import fit_vocabulary, order_tokens, read_tokens
 from speecheval.errors import RequestError, first_line, suggestion
@@ -60,7 +61,7 @@ def describe_live(source: CtcModel, features: FeatureChoice) -> Model:
         takes_lengths=signature.takes_lengths,
     )
     digest = compute_digest([_state_digest(original), source.layout, spec.as_dict()])
-    return Model(type(module).__qualname__, digest, spec, network)
+    return Model(type(module).__qualname__, digest=digest, spec=spec, networks=network)
 
 
 def fingerprint(source: CtcModel) -> str:  # TRANSITION: call describe_live for each evaluation

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.base import Layout, Model, ModelSpec
+from speecheval.architectures.base import Layout, ModelSpec
+from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network
 from speecheval.architectures.vocabulary import fit_vocabulary, read_tokens
 from speecheval.console import quiet_libraries
@@ -80,7 +81,8 @@ class CustomModel:
             frames=signature.frames,
         )
         spec = ModelSpec(front_end, vocabulary, output.rule, layout="features_first")
-        return Model(self.path, compute_digest([digest, asdict(vocabulary)]), spec, network)
+        model_hash = compute_digest([digest, asdict(vocabulary)])
+        return Model(self.path, digest=model_hash, spec=spec, networks=network)
 
     def _require_keys_used(self) -> None:
         if self._is_program:
