@@ -1,4 +1,8 @@
-"""The user's cache folder: downloads, graphs and engines, each named by what it was made from."""
+"""The user's cache of downloads, graphs and engines.
+
+Each entry is a folder that is named by a digest of its key. The entry's key.json lists its files
+with their checksums, so that damage is noticed.
+"""
 
 import json
 import os
@@ -26,7 +30,7 @@ from speecheval.io.files import (
 )
 from speecheval.measure.memory import forget_peak
 
-# File systems round their timestamps, so a file this young may change again under the same one.
+# File systems round their timestamps, so a file this young can change and keep its timestamp.
 _SETTLED_S = 2.0
 _CONTENTS = "key.json"
 _DOWNLOADS = ("corpora", "checkpoints")
@@ -35,7 +39,7 @@ _private_root: ContextVar[Path | None] = ContextVar("private_root", default=None
 
 @contextmanager
 def cache_in(folder: Path | None) -> Iterator[None]:
-    """Keep what this block caches in another folder, for things that will not be met again."""
+    """Use `folder` as the cache within a `with` block. None selects the user's cache."""
     token = _private_root.set(folder)
     try:
         yield
@@ -51,10 +55,10 @@ def cache_root() -> Path:
 
 
 def hub_cache_dir() -> Path:
-    """Return where the hub's downloads go.
+    """Return the folder for downloads from the Hugging Face hub.
 
-    They follow $SPEECHEVAL_CACHE, unless the hub's own variables place them. With neither set
-    they stay in the hub's usual folder, shared with other programs.
+    The hub's own environment variables come first, then $SPEECHEVAL_CACHE. If none is set, the
+    result is the hub's default folder, which other programs share.
     """
     if chosen := os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE"):
         return Path(os.path.expandvars(chosen)).expanduser()
@@ -70,7 +74,7 @@ def _user_cache() -> Path:
 
 
 def cache_directory(kind: str) -> Path:
-    """Return the cache's folder for one kind of thing, creating it if need be."""
+    """Return the cache's subfolder `kind`, such as `graphs`, and create it if it is missing."""
     folder = (_private_root.get() or cache_root()) / kind
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -83,9 +87,9 @@ def cache_directory(kind: str) -> Path:
 
 
 def cached_folder(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
-    """Return the folder for `key`, which `build` fills once however many processes ask.
+    """Return the cache entry for `key`, and call `build` to fill it if it is missing or damaged.
 
-    An entry lists its files' digests, and is built again if any is gone or has changed.
+    When several processes ask for the same entry, only one builds it and the others wait.
     """
     folder = cache_directory(kind) / compute_digest(key)
     if _is_whole(folder):
@@ -104,10 +108,7 @@ def cached_folder(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
         ) from error
     try:
         if not _is_whole(folder):
-            if folder.exists():
-                log.info("Building %s again: it is damaged, or of an earlier release.", folder)
-            for stale in (folder, *folder.parent.glob(f".{folder.name}.*.draft")):
-                rmtree(stale, ignore_errors=True)
+            _discard(folder)
             with new_folder(folder) as draft:
                 build(draft)
                 _list_contents(draft, key)
@@ -115,6 +116,24 @@ def cached_folder(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
     finally:
         lock.release()
     return folder
+
+
+def _discard(folder: Path) -> None:
+    """Delete a damaged entry and any unfinished drafts of it.
+
+    A download with no list of contents may well be intact, and may be slow to fetch again, so the
+    user decides what happens to it.
+    """
+    if any(folder.glob("*")):
+        if folder.parent.name in _DOWNLOADS and _listed_files(folder) is None:
+            raise RequestError(
+                f"The download in {folder} has no list of its files, so it cannot be checked. To "
+                "keep it, move the folder out of the cache, and give its new path as data.path (a "
+                "corpus) or its model file as model.path. To download it again, delete the folder."
+            )
+        log.warning("Building %s again: it is damaged, or of an earlier release.", folder)
+    for stale in (folder, *folder.parent.glob(f".{folder.name}.*.draft")):
+        rmtree(stale, ignore_errors=True)
 
 
 def _list_contents(folder: Path, key: Any) -> None:
@@ -126,23 +145,29 @@ def _list_contents(folder: Path, key: Any) -> None:
     write_atomically(folder / _CONTENTS, to_json({"key": key, "files": files}))
 
 
-def _is_whole(folder: Path) -> bool:
-    """A file is read only if it has been touched since it was listed."""
+def _listed_files(folder: Path) -> list[tuple[Path, list[int], str]] | None:
+    """Return the path, stamp and checksum of each file of an entry, or None if it has no list."""
     try:
-        listed = json.loads((folder / _CONTENTS).read_bytes())
-        if isinstance(listed, list):
-            # Release 0.1 listed no files. Its downloads are kept, and their readers check them.
-            return folder.parent.name in _DOWNLOADS
-        return all(
-            file_stamp(folder / name) == stamp or remembered_sha256(folder / name) == sha256
-            for name, (stamp, sha256) in listed["files"].items()
-        )
+        files = json.loads((folder / _CONTENTS).read_bytes())["files"]
+        return [(folder / name, stamp, sha256) for name, (stamp, sha256) in files.items()]
     except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _is_whole(folder: Path) -> bool:
+    """Tell whether an entry's files are as listed. Only those with a new stamp are read."""
+    files = _listed_files(folder)
+    try:
+        return files is not None and all(
+            file_stamp(file) == stamp or remembered_sha256(file) == sha256
+            for file, stamp, sha256 in files
+        )
+    except OSError:
         return False
 
 
 def cached_value(kind: str, key: Any, compute: Callable[[], Any]) -> Any:
-    """Return what `compute` gave for `key`, as it comes back from JSON."""
+    """Return the value cached for `key`, calling `compute` if there is none. It is kept as JSON."""
     folder = cached_folder(
         kind, key, lambda draft: write_atomically(draft / "value.json", to_json(compute()))
     )
@@ -150,21 +175,23 @@ def cached_value(kind: str, key: Any, compute: Callable[[], Any]) -> Any:
 
 
 def content_digest(paths: Iterable[Path]) -> str:
-    """Name files by their bytes. A file is read again only once it has been touched."""
+    """Return one short digest of the contents of all these files."""
     return compute_digest([remembered_sha256(path) for path in paths])
 
 
 def remembered_sha256(path: Path) -> str:
+    """Return a file's SHA-256, which is cached until the file is modified."""
     stat = path.stat()
     if time.time() - stat.st_ctime < _SETTLED_S:
         return file_sha256(path)
     stamp = [str(path.resolve()), stat.st_ino, *file_stamp(path)]
     note = (_private_root.get() or cache_root()) / "digests" / compute_digest(stamp)
     with suppress(OSError, ValueError):
-        if re.fullmatch("[0-9a-f]{64}", sha256 := note.read_text()):
+        sha256 = note.read_text()
+        if re.fullmatch("[0-9a-f]{64}", sha256):
             return sha256
     sha256 = file_sha256(path)
-    # A cache that is read-only or full only costs the time of reading the file again.
+    # If the cache is read-only or full, the file is simply read again next time.
     with suppress(OSError, RequestError):
         write_atomically(note, sha256)
     return sha256

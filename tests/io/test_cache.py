@@ -1,4 +1,4 @@
-"""The cache: whole entries or none, built once, and named by content."""
+"""A cache entry is complete or absent, is built once, and is named by its content."""
 
 import errno
 import os
@@ -80,10 +80,12 @@ def zero(file):
 
 
 DAMAGES = {
-    "zeroed": zero, "cut": lambda file: os.truncate(file, 2), "deleted": Path.unlink,
+    "zeroed": zero,
+    "cut": lambda file: os.truncate(file, 2),
+    "deleted": Path.unlink,
     "unlisted": lambda file: (file.parents[1] / "key.json").unlink(),
     "garbled": lambda file: zero(file.parents[1] / "key.json"),
-}  # fmt: skip
+}
 
 
 def build(draft):
@@ -95,9 +97,21 @@ def build(draft):
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_a_damaged_entry_is_noticed_and_built_again(empty_cache, damage, caplog):
     caplog.set_level("INFO", "speecheval")
-    damage(file := cache.cached_folder("things", "key", build) / "inner/weights")
+    file = cache.cached_folder("things", "key", build) / "inner/weights"
+    damage(file)
     cache.cached_folder("things", "key", build)
-    assert (file.read_text(), "it is damaged" in caplog.text) == ("the weights", True)
+    assert file.read_text() == "the weights"
+    assert "it is damaged" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["corpora", "checkpoints"])
+@pytest.mark.parametrize("damage", ["unlisted", "garbled"])
+def test_a_download_with_no_list_of_files_is_never_deleted(empty_cache, kind, damage):
+    file = cache.cached_folder(kind, "key", build) / "inner/weights"
+    DAMAGES[damage](file)
+    with pytest.raises(RequestError, match="move the folder out of the cache"):
+        cache.cached_folder(kind, "key", None)
+    assert file.read_text() == "the weights"
 
 
 def test_a_warm_entry_is_neither_read_nor_written_and_a_copy_of_it_serves(empty_cache, monkeypatch):
