@@ -3,7 +3,7 @@ defaults: [_keys, _self_]
 name: hf
 _target_: speecheval.corpus.readers.hf.HfDataset
 path: ???
-split: null # The only split, or else test.
+split: null # The default is the only split, or else test.
 subset: null
 revision: null
 columns:

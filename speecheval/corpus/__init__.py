@@ -1,1 +1,4 @@
-"""Utterances, their audio, and the checks that come before a run."""
+"""Read a corpus, check it before the model loads, and supply its audio.
+
+`open_corpus` is the entry point. It takes utterances from one of the `readers` and gives a Corpus.
+"""

@@ -1,4 +1,4 @@
-"""`calibration=PATH`: a seeded sample of audio, with no need of references."""
+"""`calibration=PATH`: draw a reproducible sample of audio for calibrating int8 quantisation."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -8,79 +8,85 @@ from pathlib import Path
 
 import numpy as np
 
-from speecheval.corpus.audio import Recording, read
+from speecheval.corpus.audio.recording import read_samples
 from speecheval.corpus.checks import open_corpus
 from speecheval.corpus.clip import Clip
 from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.options import CorpusOptions
+from speecheval.corpus.paths import AUDIO_SUFFIXES
 from speecheval.corpus.readers.files import Files
 from speecheval.corpus.readers.manifest import Manifest
 from speecheval.corpus.sampling import draw_sample
-from speecheval.corpus.utterance import AUDIO_SUFFIXES, Entry, Utterance
+from speecheval.corpus.utterance import Entry, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.files import compute_digest
 
 EXCERPTS, _LONGEST_S, _SHORTEST_S = 24, 15.0, 0.25
 _COMPARED_FRAMES = 1 << 15
-# A lossless copy in another format differs by its rounding alone.
+# A lossless copy in another format differs only by rounding, which stays below this.
 _SAME_WITHIN = 2.0**-14
 
 
 @dataclass(frozen=True)
 class _Origin:
-    """Where an excerpt lies in its recording, which is known by its size and by a loud passage."""
+    """A calibration excerpt's place in its recording, with a loud passage to recognise it by."""
 
-    shape: tuple[int, int]
+    excerpt: Clip
     loudest: np.ndarray
     loudest_at: int
-    frames: range
 
-    def is_in(self, recording: Recording) -> bool:
-        passage = read(recording, self.loudest_at, len(self.loudest), None)
+    def overlaps(self, clip: Clip) -> bool:
+        """Tell whether a clip contains part of the excerpt, even in a renamed or converted file."""
+        excerpt, ours, theirs = self.excerpt, self.excerpt.recording, clip.recording
+        if (ours.rate, ours.frames) != (theirs.rate, theirs.frames):
+            return False
+        if excerpt.start >= clip.end or clip.start >= excerpt.end:
+            return False
+        passage = read_samples(theirs, self.loudest_at, len(self.loudest), channel=None)
         return bool(passage.any()) and np.allclose(self.loudest, passage, 0, _SAME_WITHIN)
 
 
 @dataclass(frozen=True)
 class CalibrationAudio:
+    """The excerpts that a model is calibrated on, and a hash that identifies them."""
+
     digest: str
     waveforms: Sequence[np.ndarray]
     origins: Sequence[_Origin]
 
     def shared_with(self, corpus: Corpus) -> list[str]:
-        """Return the ids of the utterances that hold any of this audio, under whatever name."""
+        """Return the ids of the corpus's utterances that contain any of the calibration audio."""
         return [
             name
             for name, clip in corpus.clips.items()
-            if any(
-                each.shape == (clip.recording.rate, clip.recording.frames)
-                and each.frames.start < clip.start + clip.frames
-                and clip.start < each.frames.stop
-                and each.is_in(clip.recording)
-                for each in self.origins
-            )
+            if any(origin.overlaps(clip) for origin in self.origins)
         ]
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _CalibrationReader:
     path: str
 
     def read(self) -> Sequence[Entry]:
         file = Path(self.path).expanduser()
         is_manifest = file.is_file() and file.suffix.lower() not in AUDIO_SUFFIXES
+        reader = Manifest(self.path) if is_manifest else Files(self.path)
         entries = [
             replace(each, text=None) if isinstance(each, Utterance) else each
-            for each in (Manifest if is_manifest else Files)(self.path).read()
+            for each in reader.read()
         ]
         return draw_sample(entries, min(EXCERPTS, len(entries)), seed=0)
 
 
 def load_calibration(path: str, rate: int) -> CalibrationAudio:
-    """Read a folder, a glob, an audio file or a manifest. Few long files give several excerpts."""
+    """Load up to EXCERPTS excerpts from a folder, a glob, an audio file or a manifest.
+
+    Each file gives one excerpt. If there are too few files, long ones give several.
+    """
     try:
-        with open_corpus(_Sample(path), CorpusOptions()) as corpus:
-            turns = zip_longest(*map(_excerpts, corpus.clips.values()))
-            chosen = [each for turn in turns for each in turn if each][:EXCERPTS]
+        with open_corpus(_CalibrationReader(path), CorpusOptions()) as corpus:
+            rounds = zip_longest(*map(_excerpts, corpus.clips.values()))
+            chosen = [each for excerpts in rounds for each in excerpts if each][:EXCERPTS]
             waveforms = [each.load(rate, 0, each.samples(rate)) for each in chosen]
             origins = [_origin(each) for each in chosen]
     except RequestError as error:
@@ -104,8 +110,6 @@ def _excerpts(clip: Clip) -> Iterator[Clip]:
 
 
 def _origin(clip: Clip) -> _Origin:
-    recording, frames = clip.recording, range(clip.start, clip.start + clip.frames)
-    samples = read(recording, clip.start, clip.frames, None)
+    samples = read_samples(clip.recording, clip.start, clip.frames, channel=None)
     first = max(0, int(np.abs(samples).argmax()) - _COMPARED_FRAMES // 2)
-    loudest = samples[first : first + _COMPARED_FRAMES]
-    return _Origin((recording.rate, recording.frames), loudest, clip.start + first, frames)
+    return _Origin(clip, samples[first : first + _COMPARED_FRAMES], clip.start + first)

@@ -1,24 +1,28 @@
-"""The stretch of audio that one utterance covers."""
+"""The part of a recording that one utterance covers."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from speecheval.corpus.audio import Recording, read, resample
-from speecheval.corpus.compressed import AudioError
-from speecheval.corpus.utterance import Utterance, is_array
+from speecheval.corpus.audio.errors import AudioError
+from speecheval.corpus.audio.recording import Recording, read_samples, resample
+from speecheval.corpus.utterance import Utterance
 from speecheval.errors import SpeechevalError
 
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """An utterance's exact place in its recording, in that recording's frames."""
+    """An utterance and its audio. `start` and `frames` count samples at the recording's rate."""
 
     utterance: Utterance
     recording: Recording
     start: int
     frames: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.frames
 
     @property
     def duration_s(self) -> float:
@@ -33,29 +37,32 @@ class Clip:
         return self.utterance.channel is None and self.recording.channels > 1
 
     def audio_fields(self) -> dict[str, Any]:
-        """Say where the audio lies, and in which group, as the columns of a manifest."""
-        own = self.utterance
-        optional = {"audio_track": own.track, "group": own.group}
+        """Return the manifest columns that give the clip's audio and its group."""
+        utterance = self.utterance
+        optional = {"audio_track": utterance.track, "group": utterance.group}
         return {
-            "audio_filepath": None if is_array(own.audio) else own.audio_name,
+            "audio_filepath": None if utterance.has_array else utterance.audio_name,
             "offset": self.start / self.recording.rate,
             "duration": self.duration_s,
-            "channel": own.channel,
+            "channel": utterance.channel,
             **{key: value for key, value in optional.items() if value is not None},
         }
 
     def samples(self, rate: int) -> int:
+        """Return the clip's length at `rate`, rounded to the nearest sample."""
         return (2 * self.frames * rate + self.recording.rate) // (2 * self.recording.rate)
 
     def load(self, rate: int, start: int, samples: int) -> np.ndarray:
         """Return exactly `samples` mono samples from `start`, both counted at `rate`."""
         own_rate, via_rate = self.recording.rate, self.utterance.via_rate
         first = start * own_rate // rate
-        last = -(-(start + samples) * own_rate // rate)
+        last = -(-(start + samples) * own_rate // rate)  # Rounded up.
         if start + samples == self.samples(rate) or last > self.frames:
             last = self.frames
         try:
-            audio = read(self.recording, self.start + first, last - first, self.utterance.channel)
+            audio = read_samples(
+                self.recording, self.start + first, last - first, channel=self.utterance.channel
+            )
         except (AudioError, OSError, RuntimeError) as error:
             raise SpeechevalError(
                 f"{self.utterance.audio_name} can no longer be read: {error}"

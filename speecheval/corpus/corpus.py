@@ -11,16 +11,17 @@ import numpy as np
 
 from speecheval.batching.plan import Chunk
 from speecheval.corpus.clip import Clip
-from speecheval.corpus.groups import SegmentGroup, join_transcripts
+from speecheval.corpus.groups.joining import SegmentGroup, join_transcripts
 from speecheval.io.tables import Problem
 from speecheval.scoring.alignment import Transcript
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """`clips` are what the model transcribes, keyed by id, in corpus order.
+    """The checked utterances of a test set.
 
-    Under `data.group_by`, `groups` are what is scored. Otherwise it is empty.
+    The model transcribes `clips`, which are keyed by id and in corpus order. With `data.group_by`,
+    `groups` are scored instead of the clips. Without it, `groups` is empty.
     """
 
     clips: Mapping[str, Clip]
@@ -28,10 +29,11 @@ class Corpus:
     groups: Mapping[str, SegmentGroup] = field(default_factory=dict)
 
     def lengths(self, rate: int) -> dict[str, int]:
+        """Return each clip's number of samples at `rate`, by id."""
         return {name: clip.samples(rate) for name, clip in self.clips.items()}
 
     def transcripts(self, hypotheses: Mapping[str, str]) -> list[Transcript]:
-        """Set each reference beside its hypothesis, which is empty if the audio was too short."""
+        """Pair each clip's reference with its hypothesis. A missing hypothesis counts as empty."""
         return [
             Transcript(
                 id=name,
@@ -46,11 +48,11 @@ class Corpus:
         ]
 
     def join(self, transcripts: Sequence[Transcript]) -> list[Transcript]:
-        """Turn the clips' transcripts into those that are scored: one for each group, if any."""
+        """Join the clips' transcripts by group. Without groups, return them unchanged."""
         return join_transcripts(self.groups, transcripts) if self.groups else list(transcripts)
 
     def audio_fields(self, name: str) -> dict[str, Any]:
-        """Say where the audio of a scored utterance lies. A group lists its segments instead."""
+        """Return the manifest columns that give a clip's audio, or a group's segment ids."""
         if not self.groups:
             return self.clips[name].audio_fields()
         segments = self.groups[name].segments
@@ -63,19 +65,19 @@ class Corpus:
         }
 
     def loader(self, rate: int) -> Callable[[Chunk], np.ndarray]:
+        """Return a function that loads a chunk's samples at `rate`."""
         return lambda chunk: self.clips[chunk.id].load(rate, chunk.start, chunk.samples)
 
     @cached_property
     def digest(self) -> str:
-        """Name the ids, references, audio and any groups, wherever their files lie."""
+        """A hash of the ids, references, audio and groups. It does not depend on file paths."""
         return _digest(self.clips.values(), self.groups.items())
 
     @property
     def unordered_digest(self) -> str:
-        """As `digest`, and the same in whatever order the utterances come."""
-        return _digest(
-            (self.clips[name] for name in sorted(self.clips)), sorted(self.groups.items())
-        )
+        """A hash like `digest` that does not depend on the order of the utterances."""
+        clips = [self.clips[name] for name in sorted(self.clips)]
+        return _digest(clips, sorted(self.groups.items()))
 
 
 def _digest(clips: Iterable[Clip], groups: Iterable[tuple[str, SegmentGroup]]) -> str:

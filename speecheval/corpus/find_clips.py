@@ -1,82 +1,76 @@
-"""From utterances to clips: each one's audio is opened once, and its stretch and channel found."""
+"""Turn utterances into clips: check each one's audio, and find its channel and its samples."""
 
 import subprocess
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from speecheval.console import counted, progress
-from speecheval.corpus.arrays import inspect_array
-from speecheval.corpus.audio import Recording, inspect
+from speecheval.corpus.audio.arrays import inspect_array
+from speecheval.corpus.audio.errors import AudioError
+from speecheval.corpus.audio.ffmpeg import require_track
+from speecheval.corpus.audio.files import inspect_file
+from speecheval.corpus.audio.levels import channels_cancel
+from speecheval.corpus.audio.recording import Recording
 from speecheval.corpus.clip import Clip
-from speecheval.corpus.compressed import AudioError, require_track
-from speecheval.corpus.group_keys import audio_key
-from speecheval.corpus.levels import channels_cancel
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.utterance import Command, Entry, Utterance
 from speecheval.io.tables import BadRowError, Problem
 from speecheval.measure.machine import usable_cores
 
 
-@dataclass(frozen=True)
-class _Audio:
-    """A file's track, a command or an array, as a key that its utterances share."""
-
-    key: object
-    utterance: Utterance = field(compare=False)
-
-    @classmethod
-    def of(cls, utterance: Utterance) -> "_Audio":
-        return cls((audio_key(utterance), utterance.track, utterance.sample_rate), utterance)
-
-
 def find_clips(
     entries: Sequence[Entry], options: CorpusOptions, spool: Path
 ) -> list[Clip | Problem]:
-    """Check each utterance against its audio. Audio that is kept decoded goes under `spool`."""
-    if options.track is not None:
-        entries = [_with_track(entry, options.track) for entry in entries]
-    recordings = _inspect_all([_Audio.of(e) for e in entries if isinstance(e, Utterance)], spool)
+    """Return a Clip or a Problem for each entry. Decoded copies of audio are written to `spool`."""
+    entries = [_with_default_track(entry, options.track) for entry in entries]
+    recordings = _inspect_all([each for each in entries if isinstance(each, Utterance)], spool)
     channel = options.channel_number
     return [
-        _clip(entry, recordings[_Audio.of(entry)], channel)
-        if isinstance(entry, Utterance)
-        else entry
+        _clip(entry, recordings[_source(entry)], channel) if isinstance(entry, Utterance) else entry
         for entry in entries
     ]
 
 
-def _with_track(entry: Entry, track: int) -> Entry:
-    if isinstance(entry, Utterance) and entry.track is None:
+def _with_default_track(entry: Entry, track: int | None) -> Entry:
+    if track is not None and isinstance(entry, Utterance) and entry.track is None:
         return replace(entry, track=track)
     return entry
 
 
-def _inspect_all(sources: Sequence[_Audio], spool: Path) -> dict[_Audio, Recording | AudioError]:
-    uses = Counter(sources)
+def _source(utterance: Utterance) -> Hashable:
+    return utterance.audio_key, utterance.track, utterance.sample_rate
 
-    def attempt(source: _Audio) -> Recording | AudioError:
-        audio, track = source.utterance.audio, source.utterance.track
+
+def _inspect_all(
+    utterances: Sequence[Utterance], spool: Path
+) -> dict[Hashable, Recording | AudioError]:
+    """Check each source of audio once, however many utterances share it."""
+    uses = Counter(map(_source, utterances))
+    examples = {_source(each): each for each in utterances}
+
+    def inspect(source: Hashable) -> Recording | AudioError:
+        audio, track = examples[source].audio, examples[source].track
         try:
             if not isinstance(audio, Path | Command):
                 require_track(track, tracks=1)
-                return inspect_array(audio, source.utterance.sample_rate)
+                return inspect_array(audio, examples[source].sample_rate)
             path = audio if isinstance(audio, Path) else _run_command(audio, spool)
-            return inspect(path, spool, shared=uses[source] > 1, track=track)
+            return inspect_file(path, spool, shared=uses[source] > 1, track=track)
         except AudioError as error:
-            return AudioError(str(error))  # Without its traceback, which holds audio.
+            return AudioError(str(error))  # The original's traceback would keep audio in memory.
 
     found, pending = {}, iter(uses)
     with (
         ThreadPoolExecutor(min(16, usable_cores())) as pool,
         progress("Checking audio", total=len(uses), unit="file") as bar,
     ):
-        while group := list(islice(pending, 256)):
-            for source, result in zip(group, pool.map(attempt, group), strict=True):
+        while batch := list(islice(pending, 256)):
+            for source, result in zip(batch, pool.map(inspect, batch), strict=True):
                 found[source] = result
                 bar.update()
     return found
@@ -87,9 +81,12 @@ def _run_command(command: Command, spool: Path) -> Path:
     with path.open("wb") as output:
         done = subprocess.run(
             ["bash", "-o", "pipefail", "-c", command.line],
-            cwd=command.folder, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE,
+            cwd=command.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.PIPE,
             check=False,
-        )  # fmt: skip
+        )
     if done.returncode:
         message = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise AudioError(f"failed with exit status {done.returncode}: {message}")
@@ -108,20 +105,21 @@ def _clip(
                 f"{recording.rate} Hz"
             )
         utterance = _with_channel(utterance, recording, default_channel)
-        clip = Clip(utterance, recording, *_stretch(utterance, recording))
+        start, frames = _frame_range(utterance, recording)
+        clip = Clip(utterance, recording, start=start, frames=frames)
         energies = recording.mix_energies if clip.is_mixed else None
-        if energies is not None and channels_cancel(energies, clip.start, clip.frames):
+        if energies is not None and channels_cancel(energies, start, frames):
             raise BadRowError(
                 f"the channels of {utterance.audio_name} cancel when they are mixed down, as they "
                 "are in opposite phase. Choose one with data.channel=0, or with a column channel"
             )
         return clip
     except BadRowError as error:
-        return Problem(utterance.origin or utterance.id, str(error), utterance.id)
+        return Problem(utterance.where, str(error), utterance.id)
 
 
 def _with_channel(utterance: Utterance, recording: Recording, default: int | None) -> Utterance:
-    """Settle the channel: the row's own, then `data.channel`, then the layout's rule."""
+    """Choose the channel: the row's own if it has one, else `data.channel`, else the default."""
     if utterance.stated_channels not in (None, recording.channels):
         raise BadRowError(
             f"it states {counted(utterance.stated_channels or 0, 'channel')}, and "
@@ -149,8 +147,8 @@ def _with_channel(utterance: Utterance, recording: Recording, default: int | Non
     return utterance
 
 
-def _stretch(utterance: Utterance, recording: Recording) -> tuple[int, int]:
-    """Return the first frame and the number of frames."""
+def _frame_range(utterance: Utterance, recording: Recording) -> tuple[int, int]:
+    """Return an utterance's first frame in its recording, and its number of frames."""
     length_s, offset_s = recording.frames / recording.rate, utterance.offset_s or 0.0
     end_s = length_s if utterance.duration_s is None else offset_s + utterance.duration_s
     if offset_s >= length_s or end_s > length_s + utterance.max_overrun_s:

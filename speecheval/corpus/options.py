@@ -1,4 +1,4 @@
-"""The `data.` keys that mean the same for every layout."""
+"""The `data.*` keys that every corpus layout takes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ from speecheval.io.tables import BadRowError
 
 @dataclass(frozen=True)
 class CorpusOptions:
-    """Under `group_by`, `limit` and `sample_size` count groups, so that no group is cut short."""
+    """Options for `open_corpus`. With `group_by`, `limit` and `sample_size` count whole groups."""
 
     limit: int | None = None
     sample_size: int | None = None
@@ -46,7 +46,7 @@ class CorpusOptions:
 
     @property
     def channel_number(self) -> int | None:
-        """`channel`, counted from 0."""
+        """The index of `channel`, counted from 0."""
         try:
             return None if self.channel is None else channel_index(self.channel, first=0)
         except BadRowError as error:
@@ -56,5 +56,5 @@ class CorpusOptions:
 
     @property
     def row_limit(self) -> int | None:
-        """How many rows a reader has to give. A group's rows may lie anywhere in the corpus."""
+        """The number of rows to read, or None for all. Grouping always needs all rows."""
         return None if self.group_by else self.limit

@@ -1,53 +1,36 @@
-"""What a corpus reader gives, and what readers share."""
+"""The types that a corpus reader yields."""
 
-import filecmp
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from speecheval.errors import RequestError
-from speecheval.io.columns import seconds
-from speecheval.io.tables import BadRowError, Excluded, Problem, stream_lines
+from speecheval.io.tables import BadRowError, Problem
 from speecheval.masking import mask_credentials
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 MAX_UTTERANCES = 5_000_000
-AUDIO_SUFFIXES = (
-    ".wav", ".flac", ".sph", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm",
-    ".aif", ".aiff", ".au", ".caf", ".w64",
-)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    """A shell command that prints audio, and the folder to run it in."""
+    """A shell command that writes audio to its standard output, and the folder to run it in."""
 
     line: str
     folder: Path
 
-    def __str__(self) -> str:
-        return f"{self.line} |"
-
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
-    """A stretch of audio and its reference. `text` is None where there is no reference.
+    """A piece of audio and its reference transcript. Only `id` and `audio` are required.
 
-    `audio` is a file, or an array of floats or int16 at `sample_rate`. `meta` holds any further
-    columns. `channel` counts from 0, and None mixes all channels down. `side` is the channel to
-    take only if the audio turns out to have several. `via_rate` is a rate that the corpus converts
-    its audio to. `origin` is the `file:line` that messages name. A segment may end up to
-    `max_overrun_s` past its audio. `first_channel` takes channel 0 where None would mix down.
-    `sclite` says that `text` may use sclite's notation, such as `{ ok / okay }`. `track` counts a
-    file's audio tracks from 0. `recording` is the layout's name for the audio, which
-    `data.group_by=recording` goes by. `group` is filled in from `data.group_by`.
-    `stated_channels` is how many channels the layout says that the audio has. `channel_hint` is
-    a column that was not read but seems to name a channel, so that mixing down would be wrong.
+    `audio` is a file, or an array of floats or int16 at `sample_rate`. `text` is None if there is
+    no reference. `offset_s` and `duration_s` select a segment. `channel` and `track` count from 0,
+    and `channel=None` mixes all channels down. `meta` holds any further columns. `origin` is the
+    `file:line` that messages show. The other fields express the rules of particular layouts.
     """
 
     id: str
@@ -58,22 +41,21 @@ class Utterance:
     channel: int | None = None
     speaker: str | None = None
     origin: str = ""
-    side: int | None = None
-    via_rate: int | None = None
+    side: int | None = None  # The channel to use if the audio has several. Mono audio is accepted.
+    via_rate: int | None = None  # A sample rate to which the corpus first downsamples its audio.
     sample_rate: int | None = None
     meta: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    # Manifests round their durations, and MP3 decoders disagree on a length by a frame or two.
-    max_overrun_s: float = 0.1
-    first_channel: bool = False
-    sclite: bool = False
+    max_overrun_s: float = 0.1  # How far a segment may end past its audio, as times are rounded.
+    first_channel: bool = False  # Whether to use channel 0 instead of mixing down.
+    sclite: bool = False  # Whether `text` may use sclite's notation, such as `{ ok / okay }`.
     track: int | None = None
-    recording: str | None = None
-    group: str | None = None
-    stated_channels: int | None = None
-    channel_hint: str | None = None
+    recording: str | None = None  # The layout's name for the audio, for `data.group_by=recording`.
+    group: str | None = None  # Filled in from `data.group_by`.
+    stated_channels: int | None = None  # The number of channels that the layout says there are.
+    channel_hint: str | None = None  # An unused column that seems to name the channel.
 
     def __post_init__(self) -> None:
-        # A user's own reader may give a relative path, a path as text, or a number for a name.
+        # A user's own reader may give a relative path, a path as text, or a number as an id.
         if isinstance(self.audio, str | os.PathLike):
             object.__setattr__(self, "audio", Path(os.path.expanduser(self.audio)).absolute())
         for name in ("id", "speaker", "recording"):
@@ -81,29 +63,38 @@ class Utterance:
                 object.__setattr__(self, name, str(value))
 
     @property
-    def channel_name(self) -> str | None:
-        """What an id calls the channel, after any track: `1`, or `0.1` for channel 1 of track 0."""
-        return (
-            ".".join(str(each) for each in (self.track, self.channel) if each is not None) or None
-        )
+    def where(self) -> str:
+        """The utterance's `file:line`, or else its id, for use in messages."""
+        return self.origin or self.id
+
+    @property
+    def has_array(self) -> bool:
+        return not isinstance(self.audio, Path | Command)
+
+    @property
+    def audio_key(self) -> Hashable:
+        """A value that is equal for all utterances of the same file, command or array."""
+        return self.audio if isinstance(self.audio, Path | Command) else id(self.audio)
 
     @property
     def audio_name(self) -> str:
-        """What messages and stored runs call the audio. A command's credentials are masked."""
+        """The audio's name in messages and stored runs. A command's credentials are masked."""
         if isinstance(self.audio, Command):
-            return mask_credentials(str(self.audio))
-        return f"the array of {self.id}" if is_array(self.audio) else str(self.audio)
+            return mask_credentials(f"{self.audio.line} |")
+        return f"the array of {self.id}" if self.has_array else str(self.audio)
 
-
-def is_array(audio: object) -> bool:
-    return not isinstance(audio, Path | Command)
+    @property
+    def channel_name(self) -> str | None:
+        """The track and channel as they appear in an id: `0.1` is channel 1 of track 0."""
+        numbers = [str(each) for each in (self.track, self.channel) if each is not None]
+        return ".".join(numbers) or None
 
 
 @dataclass(frozen=True)
-class ExcludedRow(Excluded):
-    """An excluded row with the `segments` that it would have given, which tell its group.
+class ExcludedRow(Problem):
+    """A row that the corpus itself marks to be skipped. It is listed, but is not an error.
 
-    There are none if the row could not be read.
+    `segments` are the row's utterances, if they can be read. They tell which group lacks the row.
     """
 
     segments: tuple[Utterance, ...] = ()
@@ -113,81 +104,14 @@ Entry = Utterance | Problem
 
 
 class Reader(Protocol):
-    """A corpus layout: what `data=` names."""
+    """The reader of one corpus layout, which `data=` selects."""
 
     def read(self) -> Iterable[Entry]:
-        """Give the utterances in corpus order, with a Problem in the place of each bad row."""
-
-
-def existing(path: str) -> Path:
-    found = Path(path).expanduser()
-    if not found.exists():
-        raise RequestError(f"data.path={path} does not exist (looked in {Path.cwd()}).")
-    return found
-
-
-def require_few_enough(file: Path, limit: int | None) -> None:
-    """Refuse a file with too many rows by counting its lines, before any is parsed."""
-    if limit or (file.suffix != ".gz" and file.stat().st_size < 2 * MAX_UTTERANCES):
-        return
-    lines = filter(str.strip, stream_lines(file))
-    if (first := next(lines, "").strip()) in ("[", "{"):
-        return  # A JSON document gives each row many lines.
-    has_header = not first.startswith("{") and file.name not in ("wav.scp", "segments")
-    if next(islice(lines, MAX_UTTERANCES - 1 + has_header, None), None):
-        raise RequestError(
-            f"{file} is beyond the limit of {MAX_UTTERANCES:,} utterances. Split it."
-        )
-
-
-def only_file(path: Path, patterns: Iterable[str], what: str) -> Path:
-    """Return `path` if it is a file, or else the one file in it that fits."""
-    if not path.is_dir():
-        return path
-    names = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
-    found = [f for f in names if any(Path(f.name.lower()).match(pattern) for pattern in patterns)]
-    if len(found) != 1:
-        choice = f"several: {', '.join(file.name for file in found)}" if found else "none"
-        raise RequestError(f"Looked in {path} for {what} and found {choice}. Name the file itself.")
-    return found[0]
-
-
-def locate(name: object, folder: Path, *, either: bool = False) -> Path:
-    """Find audio that a file in `folder` names: beside that file, else in the launch folder.
-
-    With `either`, the layout gives neither place priority, so two different files are an error.
-    """
-    if not isinstance(name, str) or not name.strip() or "\0" in name:
-        raise BadRowError("it names no audio file")
-    for candidate in dict.fromkeys([name.strip(), name.strip().replace("\\", "/")]):
-        candidate = os.path.expanduser(candidate)
-        beside, launch = (folder / candidate).absolute(), Path(candidate).absolute()
-        if os.path.isfile(beside):
-            if either and os.path.isfile(launch) and not _same(beside, launch):
-                raise BadRowError(
-                    f"{name} could be {beside} or {launch}, and they differ. "
-                    "Use absolute paths, or run from another folder"
-                )
-            return beside
-        if os.path.isfile(launch):
-            return launch
-    return beside
-
-
-def _same(one: Path, other: Path) -> bool:
-    return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
-
-
-def span(start: object, end: object) -> tuple[float, float | None]:
-    """Turn a start and an end into an offset and a duration."""
-    start_s, end_s = seconds(start, "start") or 0.0, seconds(end, "end")
-    if end_s is not None and end_s < start_s:
-        raise BadRowError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
-    return start_s, None if end_s is None else end_s - start_s
+        """Yield the utterances in corpus order, with a Problem in place of each bad row."""
 
 
 def channel_index(name: object, first: int) -> int:
-    """Read a channel given as a letter, as left or right, or as a number counted from `first`."""
+    """Return a channel's index from 0, given a letter, left, right or a number from `first`."""
     text = str(name).strip().lower().removesuffix(".0")
     if text in ("left", "right", "l", "r"):
         return int(text.startswith("r"))

@@ -1,7 +1,7 @@
 """Find speech with Silero's voice activity detector.
 
 The detector always runs on the CPU, so that a recording is cut at the same places on any device.
-Audio is scanned in independent blocks, which spreads even one recording over all cores and shards.
+Audio is scanned in independent blocks, so that all cores and shards can work on one recording.
 """
 
 import time
@@ -31,34 +31,37 @@ _FRAME_S = _FRAME_SAMPLES / _RATE
 # Each block is preceded by a lead-in, in which the detector's state settles.
 _BLOCK_FRAMES, _LEAD_IN_FRAMES = 1024, 32
 _BLOCKS_PER_WORKER = 4
-# The detector misses quiet speech and takes loud babble for speech, so it gets all audio at -40 dB
-# of full scale. Audio below -100 dB is digital silence, and is not amplified further.
+# The detector misses quiet speech and mistakes loud babble for speech, so all audio is scaled to
+# -40 dBFS first. Audio below -100 dBFS is digital silence, and is not amplified further.
 _LEVEL_RMS, _SILENT_RMS = 1e-2, 1e-5
-# A phrase nearly always reaches this probability somewhere. Voices in a crowd do not.
+# Speech is certain if its probability peaks this high. Most phrases do, and background babble does
+# not.
 _CERTAIN = 0.995
-# Noise or distortion makes the detector unsure. So audio with at least this share of the certain
-# speech's power needs less: the first probability at its peak, or the second over a long stretch.
-_LOUD_POWER_SHARE, _LIKELY_PEAK, _MASKED_MEAN = 0.5, 0.9, 0.15
-# A quiet or distant speaker has at least this many times the power of the background within 3 s.
-# Voices in a crowd are part of that background.
+# Audio is loud if it has at least this share of the mean power of the certain speech.
+_LOUD_POWER_SHARE = 0.5
+# Noise and distortion lower the probability. So loud audio also counts as speech if its probability
+# peaks at _LIKELY_PEAK, or if it averages _MASKED_MEAN over what would otherwise be a long pause.
+_LIKELY_PEAK, _MASKED_MEAN = 0.9, 0.15
+# A quiet or distant voice counts as speech if it has _PROMINENCE times the power of the background,
+# which is measured over _BACKGROUND_FRAMES (3 s) on each side and includes any babble.
 _PROMINENCE, _BACKGROUND_FRAMES = 8.0, 94
-# Where less than this share of a recording is found to be speech, the detector may not know its
-# kind of voice, such as singing. Power alone then tells speech from a pause.
+# If less than this share of a recording is certain speech, the detector may be failing on the
+# voice, as it does on singing. Every long, loud pause then counts as speech.
 _UNFAMILIAR_SPEECH_SHARE = 0.1
 
 
 class _Scan(NamedTuple):
-    """Each block's `[2, frames]` of speech probability and power, and the detector's time."""
+    """The `[2, frames]` speech probability and power of each block, and the time spent on them."""
 
     frames: list[np.ndarray]
     detector_s: float
 
 
 class SpeechDetector:
-    """Finds speech in a corpus whose audio `load` gives at `sample_rate`.
+    """Finds speech in audio that the function `load` returns at `sample_rate`.
 
-    `detector_s` adds up the detector's time over all shards, without the reading of audio.
-    `wall_s` is all the time that this process has spent on finding speech.
+    `detector_s` is the detector's running time, summed over all shards. It excludes reading audio.
+    `wall_s` is the wall-clock time that this process has spent on finding speech.
     """
 
     def __init__(self, load: Loader, sample_rate: int, workers: int, shard: Shard = WHOLE) -> None:
@@ -68,23 +71,21 @@ class SpeechDetector:
     def find_speech(
         self, stretches: Sequence[Chunk], *, only_certain: bool = False
     ) -> Mapping[Chunk, list[Span]]:
-        """Return the speech in each stretch, in seconds from the start of its utterance.
+        """Return the spans of speech in each chunk, in seconds from the start of its utterance.
 
-        Unless `only_certain` is set, audio that may be speech counts too, if it is loud enough.
+        Unless `only_certain` is set, doubtful speech is included if it is loud enough.
         """
         if not stretches:
             return {}
         _load_model()  # Loading is set-up, and is not timed.
         started = time.perf_counter()
-        owners, blocks = zip(
-            *((stretch, block) for stretch in stretches for block in self._blocks(stretch)),
-            strict=True,
-        )
+        pairs = [(stretch, block) for stretch in stretches for block in self._blocks(stretch)]
+        blocks = [block for _, block in pairs]
         folder = self._shard.shared_folder
         scan = self._scan_with_other_shards(blocks, folder) if folder else self._scan(blocks)
         scanned = time.perf_counter()
         by_stretch = defaultdict(list)
-        for stretch, block, frames in zip(owners, blocks, scan.frames, strict=True):
+        for (stretch, block), frames in zip(pairs, scan.frames, strict=True):
             lead_in = 0 if block.start == stretch.start else _LEAD_IN_FRAMES
             by_stretch[stretch].append(frames[:, lead_in : lead_in + _BLOCK_FRAMES])
         speech = {}
@@ -113,7 +114,7 @@ class SpeechDetector:
         return blocks
 
     def _scan(self, blocks: Sequence[Chunk]) -> _Scan:
-        """Read a few blocks for each worker, detect speech in them, and go on to the next few."""
+        """Run the detector on the blocks, reading only a few at a time to limit memory."""
         frames: list[np.ndarray] = []
         detector_s, step = 0.0, self._workers * _BLOCKS_PER_WORKER
         detect = partial(_scan_block, rate=self._rate)
@@ -132,7 +133,7 @@ class SpeechDetector:
     def _scan_with_other_shards(self, blocks: Sequence[Chunk], folder: Path) -> _Scan:
         """Scan this shard's share of the blocks, and read the other shares from `folder`.
 
-        A share that its shard has not begun is scanned here, as that shard may still be queued.
+        If another shard has not started on its share, it may be queued, so the share is done here.
         """
         count = self._shard.count
         frames, detector_s = [np.empty(0)] * len(blocks), 0.0
@@ -153,8 +154,8 @@ class SpeechDetector:
 
 def _scan_block(waveform: np.ndarray, rate: int) -> np.ndarray:
     """Return `[2, frames]`: each frame's speech probability, and its power."""
-    # The evaluator has to import without an audio library, as on the machine of scripts/gpu.
-    from speecheval.corpus.audio import resample
+    # Imported late, because the GPU tests import this module on a machine with no audio library.
+    from speecheval.corpus.audio.recording import resample
 
     waveform = resample(waveform, rate, _RATE)
     waveform = waveform - waveform.mean()
@@ -168,7 +169,7 @@ def _mean_power(waveform: np.ndarray, window_samples: int) -> np.ndarray:
 
 
 def _at_even_level(waveform: np.ndarray) -> np.ndarray:
-    """Scale each second by the level of the loudest among it and its two neighbours."""
+    """Scale audio to _LEVEL_RMS. Each second's gain follows the loudest second within ±1 s."""
     rms = np.pad(np.sqrt(_mean_power(waveform, _RATE)), 1)
     gains = _LEVEL_RMS / np.max([rms[:-2], rms[1:-1], rms[2:]], axis=0).clip(min=_SILENT_RMS)
     middles = (np.arange(len(gains)) + 0.5) * _RATE
@@ -177,7 +178,7 @@ def _at_even_level(waveform: np.ndarray) -> np.ndarray:
 
 
 def _speech_reaching(peak: float, probabilities: np.ndarray) -> list[slice]:
-    """Return the frames of each stretch of speech that Silero finds, if it reaches `peak`."""
+    """Return the frames of each of Silero's speech segments whose probability reaches `peak`."""
     found = _import_silero().get_speech_timestamps_from_probs(
         probabilities.tolist(), min_speech_duration_ms=0, speech_pad_ms=0
     )
@@ -188,7 +189,7 @@ def _speech_reaching(peak: float, probabilities: np.ndarray) -> list[slice]:
 def _with_doubtful_speech(
     certain: Sequence[slice], probabilities: np.ndarray, power: np.ndarray
 ) -> list[slice]:
-    """Add what may be speech, if it is as loud as certain speech or far above the background."""
+    """Return the certain speech, and any doubtful speech that is loud or above the background."""
     speech_power = np.concatenate([power[frames] for frames in certain])
     least_power = _LOUD_POWER_SHARE * speech_power.mean()
     is_unfamiliar = len(speech_power) < _UNFAMILIAR_SPEECH_SHARE * len(power)
@@ -199,8 +200,8 @@ def _with_doubtful_speech(
     speech = [
         frames
         for frames in possible
-        if (peak := probabilities[frames].max()) >= _CERTAIN
-        or (peak >= _LIKELY_PEAK and power[frames].mean() >= least_power)
+        if probabilities[frames].max() >= _CERTAIN
+        or (probabilities[frames].max() >= _LIKELY_PEAK and power[frames].mean() >= least_power)
         or _is_prominent(frames, power, is_background)
     ]
     bounded = [slice(0, 0), *speech, slice(len(power), len(power))]
@@ -224,7 +225,7 @@ def _is_prominent(frames: slice, power: np.ndarray, is_background: np.ndarray) -
 
 @cache
 def _load_model() -> Any:
-    """Load the ONNX model that takes many frames in one call. Threads can share it."""
+    """Load the version of Silero's ONNX model that takes many frames a call. It is thread-safe."""
     return _import_silero().load_silero_vad(sequence=True)
 
 

@@ -1,47 +1,44 @@
-"""The names that people give to a manifest's columns, and the ways in which they write times."""
+"""Find a table's columns by their usual names, and parse the cells of times and transcripts."""
 
 import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from speecheval.console import log
 from speecheval.errors import RequestError, suggestion
-from speecheval.io.tables import BadRowError, Problem, Row, column_key, read_text
+from speecheval.io.tables import BadRowError, Problem, Row, column_key, is_missing, read_text
 
 _MAX_SECONDS = 1e12
-# Where a row has several names for one thing, the earliest here is taken.
-SYNONYMS = {
-    "id": ("id", "utt_id", "utterance_id", "uttid", "utt", "key", "segment_id", "sample_id"),
-    "audio": (
-        "audio_filepath", "audio_path", "audio_file", "audio", "audio_filename", "wav",
-        "wav_filename", "wav_path", "wav_file", "path", "file_path", "filepath", "file_name",
-        "filename", "file",
-    ),
-    "text": (
-        "text", "transcript", "transcription", "sentence", "reference", "ref", "normalized_text",
-        "wrd", "words", "txt", "ground_truth", "text_filepath",
-    ),
-    "hypothesis": ("pred_text", "hypothesis", "hyp", "prediction", "predicted_text", "pred"),
-    "offset": ("offset", "start", "start_time", "begin_time", "begin", "offset_s", "start_s"),
-    "duration": ("duration", "dur", "duration_s"),
-    "end": ("end", "end_time", "stop", "stop_time", "end_s"),
-    "channel": ("channel",),
-    "track": ("audio_track",),
-    "speaker": ("speaker", "speaker_id", "spk", "spk_id", "client_id"),
-}  # fmt: skip
+# The usual column names for each role. If a row has several of them, the first is used.
+_USUAL_NAMES = {
+    "id": "id utt_id utterance_id uttid utt key segment_id sample_id",
+    "audio": "audio_filepath audio_path audio_file audio audio_filename wav wav_filename wav_path "
+    "wav_file path file_path filepath file_name filename file",
+    "text": "text transcript transcription sentence reference ref normalized_text wrd words txt "
+    "ground_truth text_filepath",
+    "hypothesis": "pred_text hypothesis hyp prediction predicted_text pred",
+    "offset": "offset start start_time begin_time begin offset_s start_s",
+    "duration": "duration dur duration_s",
+    "end": "end end_time stop stop_time end_s",
+    "channel": "channel",
+    "track": "audio_track",
+    "speaker": "speaker speaker_id spk spk_id client_id",
+}
+SYNONYMS = {role: tuple(names.split()) for role, names in _USUAL_NAMES.items()}
 
 
 @dataclass(frozen=True)
 class Columns:
-    """`chosen` holds the user's own name for a role, set under the config key `key`.
+    """Says which column of a table plays each role, such as `audio` or `text`.
 
-    An empty name says that no column has that role. `kept` is a column that counts among the
-    further ones even if it has a role.
+    `chosen` maps a role to the column that the user named, or to "" if no column has that role.
+    Other roles go by SYNONYMS. `key` is the config key of `chosen`, for messages. The column
+    `kept` is stored as metadata even if it has a role.
     """
 
     chosen: Mapping[str, str | None]
@@ -53,9 +50,20 @@ class Columns:
             hint = suggestion(unknown[0], SYNONYMS)
             raise RequestError(f"There is no key {self.key}.{unknown[0]}. {hint}")
 
+    def choose(self, names: Mapping[str, str]) -> "Columns":
+        """Return a copy in which these roles have these columns."""
+        return replace(self, chosen={**self.chosen, **names})
+
     def names(self, role: str) -> Sequence[str]:
-        own = self.chosen.get(role)
-        return SYNONYMS[role] if own is None else (column_key(own),) if own else ()
+        """Return the column names that can play a role, in order of preference."""
+        chosen = self.chosen.get(role)
+        if chosen is None:
+            return SYNONYMS[role]
+        return (column_key(chosen),) if chosen else ()
+
+    @cached_property
+    def all_names(self) -> set[str]:
+        return {name for role in SYNONYMS for name in self.names(role)}
 
     def value(self, row: Row, role: str) -> Any:
         return row.first(self.names(role))
@@ -69,24 +77,20 @@ class Columns:
         return None if value is None else str(value).strip() or None
 
     def source(self, row: Row) -> tuple[str | None, ...]:
-        """Identify a row's audio: its file, track and channel."""
+        """Identify a row's audio by its file, track and channel."""
         return tuple(self.label(row, role) for role in ("audio", "track", "channel"))
 
     def further(self, row: Row) -> dict[str, Any]:
-        """Return the cells that have no role, such as a gender or an accent."""
+        """Return a row's metadata: the cells that have no role, such as a gender or an accent."""
         kept = self.kept and column_key(self.kept)
         cells = row.cells.items()
-        return plain_cells({k: v for k, v in cells if k not in self._known or k == kept})
-
-    @cached_property
-    def _known(self) -> set[str]:
-        return {name for role in SYNONYMS for name in self.names(role)}
+        return plain_cells({k: v for k, v in cells if k not in self.all_names or k == kept})
 
     def has(self, rows: Sequence[Row | Problem], role: str) -> bool:
-        return not present_columns(rows).keys().isdisjoint(self.names(role))
+        return not set(present_columns(rows)).isdisjoint(self.names(role))
 
     def require(self, source: Path | str, rows: Sequence[Row | Problem], *roles: str) -> None:
-        """Refuse a table that lacks one of `roles`, or any column that the user named."""
+        """Refuse a table that lacks a column for one of `roles`, or one that the user named."""
         present = present_columns(rows)
         for role in (*roles, *(role for role, name in self.chosen.items() if name)):
             if present and not any(name in present for name in self.names(role)):
@@ -96,9 +100,8 @@ class Columns:
                 )
 
     def warn_if_no_text(self, source: Path | str, rows: Sequence[Row | Problem]) -> None:
-        """Say so where references may lie under a name that we do not know."""
-        present = present_columns(rows)
-        unknown = [name for name in present if name not in self._known]
+        """Warn if a table has no transcript column, but has unknown columns that could be one."""
+        unknown = [name for name in present_columns(rows) if name not in self.all_names]
         if unknown and self.chosen.get("text") is None and not self.has(rows, "text"):
             log.warning(
                 "%s has no transcript column, so there will be no WER. If it is one of %s, "
@@ -109,37 +112,43 @@ class Columns:
             )
 
 
+def present_columns(rows: Sequence[Row | Problem]) -> list[str]:
+    """Return the names of the columns that any of these rows has, in order of appearance."""
+    names = (name for row in rows if isinstance(row, Row) for name in row.cells if name)
+    return list(dict.fromkeys(names))
+
+
 def plain_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
-    """Keep the named cells that hold text, a number or a flag, and are not empty."""
+    """Return the cells that have a name and hold a number, a boolean or non-empty text."""
     return {
         key: value
         for key, value in cells.items()
-        if key and isinstance(value, str | int | float) and value == value and value != ""
+        if key and isinstance(value, str | int | float) and not is_missing(value) and value != ""
     }
 
 
 def skip_reason(row: Row) -> str | None:
-    """Say so if a row asks to be left out, as NeMo's manifests can."""
+    """Return why a row is to be skipped if it has NeMo's `_skipme` flag, and otherwise None."""
     value = row.cells.get("_skipme")
     return f"its _skipme is {value}" if value and str(value).lower() not in ("0", "false") else None
 
 
 def file_text(column: str, cell: object, folder: Path) -> str | None:
-    """Return the text of the file that a cell names, or None if it holds the text itself."""
+    """Read the transcript file that a cell names. Return None if the cell is not a file name."""
     name = str(cell).strip()
     if column != "text_filepath" and not re.fullmatch(r"[^\0\n]*\.(txt|lab)", name, re.IGNORECASE):
         return None
-    places = [each for each in (folder / name, Path(name)) if os.path.isfile(each)]
-    if not (places or re.search(r"(path|file|file_?name)$", column)):
+    found = [each for each in (folder / name, Path(name)) if os.path.isfile(each)]
+    if not (found or re.search(r"(path|file|file_?name)$", column)):
         return None
     try:
-        return read_text([*places, folder / name][0]).replace("\n", "")  # As NeMo reads it.
+        return read_text(found[0] if found else folder / name).replace("\n", "")  # As NeMo does.
     except RequestError as error:
         raise BadRowError(str(error).rstrip(".")) from error
 
 
 def seconds(value: object, what: str) -> float | None:
-    """Read seconds, `m:ss` or `h:mm:ss`. An empty cell is None, and a decimal comma a point."""
+    """Parse `2.5`, `2,5`, `m:ss` or `h:mm:ss` as seconds. Return None for an empty cell."""
     if value is None or value == "":
         return None
     *larger, last = str(value).replace(",", ".").split(":")
@@ -152,5 +161,9 @@ def seconds(value: object, what: str) -> float | None:
     return number
 
 
-def present_columns(rows: Sequence[Row | Problem]) -> dict[str, None]:
-    return {name: None for row in rows if isinstance(row, Row) for name in row.cells if name}
+def time_span(start: object, end: object) -> tuple[float, float]:
+    """Parse a start and an end as seconds, and check their order. An empty cell counts as 0."""
+    start_s, end_s = seconds(start, "start") or 0.0, seconds(end, "end") or 0.0
+    if end_s < start_s:
+        raise BadRowError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
+    return start_s, end_s

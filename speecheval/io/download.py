@@ -1,7 +1,6 @@
-"""Fetch a large file once, over a connection that may break, and unpack it safely."""
+"""Download a large file, and resume when the connection breaks."""
 
 import http.client
-import tarfile
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -15,10 +14,10 @@ _ATTEMPTS_WITHOUT_PROGRESS = 3
 
 
 def download(url: str, sha256: str | None, partial: Path) -> None:
-    """Complete the file `partial`, going on from whatever an earlier try left in it."""
+    """Download `url` into the file `partial`, resuming after any bytes that it already holds."""
     log.info("Downloading %s", url)
     partial.touch()
-    stalls, most = 0, partial.stat().st_size
+    stalls, largest_size = 0, partial.stat().st_size
     while True:
         try:
             _fetch_rest(url, partial)
@@ -27,11 +26,12 @@ def download(url: str, sha256: str | None, partial: Path) -> None:
             raise RequestError(f"Cannot download {url}: {error}.") from error
         except (OSError, http.client.HTTPException) as error:
             size = partial.stat().st_size
-            stalls, most = (0, size) if size > most else (stalls + 1, most)
+            stalls = 0 if size > largest_size else stalls + 1
+            largest_size = max(size, largest_size)
             if stalls == _ATTEMPTS_WITHOUT_PROGRESS or isinstance(error, urllib.error.HTTPError):
                 raise RequestError(
                     f"Cannot download {url}: {getattr(error, 'reason', error)}. Run the command "
-                    "again to go on from where it stopped, or give the path of a copy."
+                    "again to resume the download, or give the path of a local copy."
                 ) from error
     if sha256 and (found := file_sha256(partial)) != sha256:
         partial.unlink()
@@ -41,8 +41,8 @@ def download(url: str, sha256: str | None, partial: Path) -> None:
 
 
 def _fetch_rest(url: str, partial: Path) -> None:
-    have = partial.stat().st_size
-    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+    start = partial.stat().st_size
+    request = urllib.request.Request(url, headers={"Range": f"bytes={start}-"} if start else {})
     try:
         response = urllib.request.urlopen(request, timeout=_TIMEOUT_S)
     except urllib.error.HTTPError as error:
@@ -50,18 +50,13 @@ def _fetch_rest(url: str, partial: Path) -> None:
             return
         raise
     with response:
-        have = have if response.status == http.HTTPStatus.PARTIAL_CONTENT else 0
-        total = have + response.length if response.length else None
+        start = start if response.status == http.HTTPStatus.PARTIAL_CONTENT else 0
+        total = start + response.length if response.length else None
         with (
-            partial.open("ab" if have else "wb") as file,
-            progress("Downloading", total=total, initial=have, unit="B", unit_scale=True) as bar,
+            partial.open("ab" if start else "wb") as file,
+            progress("Downloading", total=total, initial=start, unit="B", unit_scale=True) as bar,
         ):
             while block := response.read1(1 << 20):
                 bar.update(file.write(block))
     if total and partial.stat().st_size < total:
         raise ConnectionError("the connection closed early")
-
-
-def unpack(archive: Path, folder: Path) -> None:
-    with tarfile.open(archive) as members:
-        members.extractall(folder, filter="data")

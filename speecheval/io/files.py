@@ -1,4 +1,4 @@
-"""Reading and writing files so that an interruption damages nothing."""
+"""Atomic writes, which an interruption cannot damage, and digests of files and values."""
 
 import errno
 import hashlib
@@ -17,7 +17,7 @@ _NO_ROOM_BYTES = 1 << 16
 
 
 def packaged(name: str) -> Path:
-    """Return `conf` or `data`: inside the package in a wheel, beside it in a checkout."""
+    """Return the path of the `conf` or `data` folder, in an installed wheel or in a checkout."""
     package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.parent / name
 
@@ -29,10 +29,10 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     try:
         with naming_full_disk(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-        with naming_full_disk(path), draft.open("wb") as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
-            stream.flush()
-            os.fsync(stream.fileno())
+            with draft.open("wb") as stream:
+                stream.write(content.encode() if isinstance(content, str) else content)
+                stream.flush()
+                os.fsync(stream.fileno())
         if path.exists():
             draft.chmod(path.stat().st_mode)
         draft.replace(path)
@@ -43,7 +43,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a draft folder that takes the name `path` only once it is complete."""
+    """Yield a temporary folder, which is renamed to `path` if the `with` block succeeds."""
     draft = _draft_path(path)
     try:
         with naming_full_disk(path):
@@ -63,14 +63,15 @@ class DiskFullError(RequestError):
 
 @contextmanager
 def naming_full_disk(path: Path) -> Iterator[None]:
-    """Libraries report a full disk in ways of their own, so the disk itself is asked too."""
+    """Raise DiskFullError in place of an error that a full disk caused.
+
+    Not every library reports a full disk as such, so the free space is checked too.
+    """
     try:
         yield
     except Exception as error:
-        is_full = isinstance(error, DiskFullError) or getattr(error, "errno", None) in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-        )
+        code = getattr(error, "errno", None)
+        is_full = isinstance(error, DiskFullError) or code in (errno.ENOSPC, errno.EDQUOT)
         with suppress(OSError):
             is_full = is_full or disk_usage(path.parent).free < _NO_ROOM_BYTES
         if is_full:
@@ -79,7 +80,7 @@ def naming_full_disk(path: Path) -> Iterator[None]:
 
 
 def file_stamp(path: Path) -> list[int]:
-    """Return what changes whenever a file is written. Unlike mtime, ctime cannot be put back."""
+    """Return a file's size, mtime and ctime. Any write changes ctime, even if mtime is restored."""
     stat = path.stat()
     return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
@@ -98,5 +99,5 @@ def file_sha256(path: Path) -> str:
 
 
 def compute_digest(value: Any) -> str:
-    """Return a short, stable name for any value that JSON can hold."""
+    """Return a short, stable hash of any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

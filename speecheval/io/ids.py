@@ -1,4 +1,4 @@
-"""Ids for utterances that come without one."""
+"""Default ids for utterances that have no id."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -7,13 +7,19 @@ from typing import NamedTuple
 
 
 class Place(NamedTuple):
+    """The location of an utterance's audio."""
+
     audio: Path
     channel: int | str | None = None
     offset_s: float | None = None
 
 
 def default_ids(places: Sequence[Place], folder: Path, clashing: Collection[str] = ()) -> list[str]:
-    """Name each after its file, and by path from `folder`, channel and offset where names clash."""
+    """Return an id for each place, normally the stem of its audio file.
+
+    If several places share a stem, or the stem is in `clashing`, the id consists of the path
+    relative to `folder`, the channel and the offset in milliseconds.
+    """
     stems = Counter(place.audio.stem for place in places)
     folder = folder.absolute()
 
@@ -31,5 +37,5 @@ def default_ids(places: Sequence[Place], folder: Path, clashing: Collection[str]
 
 
 def plain_id(name: str) -> str:
-    """Return an id as it can stand at the start of an `id text` line."""
+    """Replace the whitespace in an id with underscores, so that it can begin an `id text` line."""
     return "_".join(name.split())

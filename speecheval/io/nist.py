@@ -1,11 +1,11 @@
-"""The lines of NIST's STM and CTM files."""
+"""Parse and write the lines of NIST's STM and CTM files."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from speecheval.io.columns import seconds
+from speecheval.io.columns import seconds, time_span
 from speecheval.io.tables import BadRowError, column_key
 
 _LABELS = re.compile(r"<(?!unk>)[^<>]*>\s*", re.IGNORECASE)
@@ -16,7 +16,7 @@ _CTM_FIELDS = range(5, 9)
 
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """Words on one channel of a recording: an STM line, or a CTM line's one word."""
+    """One line of an STM or CTM file: text, and its time span on one channel of a recording."""
 
     recording: str
     channel: str
@@ -34,7 +34,7 @@ class Segment:
 
 @dataclass(frozen=True, slots=True)
 class Word:
-    """`start` and `end` are in seconds. `confidence` is from 0 to 1, where it is known."""
+    """A word with its start and end in seconds, and a confidence from 0 to 1 if one is known."""
 
     word: str
     start: float
@@ -52,50 +52,51 @@ def parse_stm(line: str) -> Segment:
     if len(fields) < 5:
         raise BadRowError("not `file channel speaker start end words`")
     recording, channel, speaker, start, end = fields[:5]
-    start_s, end_s, text = (
-        seconds(start, "start") or 0.0,
-        seconds(end, "end") or 0.0,
-        "".join(fields[5:]),
-    )
-    if end_s < start_s:
-        raise BadRowError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
+    start_s, end_s = time_span(start, end)
+    text = "".join(fields[5:])
     labels: tuple[str, ...] = ()
     if found := _LABELS.match(text):
         text, labels = text[found.end() :], tuple(found[0].strip()[1:-1].split(","))
-    return Segment(recording, channel, speaker, start_s, end_s, text, labels)
+    return Segment(recording, channel, speaker, start_s, end_s=end_s, text=text, labels=labels)
 
 
 LabelColumns = Callable[[Segment], dict[str, str]]
 
 
 def label_columns(lines: Iterable[str]) -> LabelColumns:
-    """Give an STM line's `<labels>` the CATEGORY that declares them, or that of their place."""
-    by_place: dict[int, str] = {}
+    """Read an STM file's header, and return a function that maps a line's labels to columns.
+
+    A label's column is the CATEGORY that declares the label. If no single CATEGORY does, the
+    label's position in `<o,f0,male>` selects the column.
+    """
+    by_position: dict[int, str] = {}
     owners, category = defaultdict(set), None
     for line in lines:
         if found := _CATEGORY.match(line):
-            by_place[int(found[1])] = category = found[2]
+            by_position[int(found[1])] = category = found[2]
         elif category and (found := _DECLARED.match(line)):
             owners[found[1].lower()].add(category)
 
-    def column(place: int, label: str) -> str:
+    def column(position: int, label: str) -> str:
         declared = owners.get(label.lower(), set())
-        return min(declared) if len(declared) == 1 else by_place.get(place, f"label_{place}")
+        if len(declared) == 1:
+            return min(declared)
+        return by_position.get(position, f"label_{position}")
 
     return lambda segment: {
-        column_key(column(place, label)): label
-        for place, label in enumerate(map(str.strip, segment.labels))
+        column_key(column(position, label)): label
+        for position, label in enumerate(map(str.strip, segment.labels))
         if label
     }
 
 
 def parse_ctm(line: str) -> Segment:
-    if len(fields := line.split()) not in _CTM_FIELDS:
+    fields = line.split()
+    if len(fields) not in _CTM_FIELDS:
         raise BadRowError("not `file channel start duration word`")
     recording, channel, start, duration, word, *rest = fields
     if rest and not re.fullmatch(r"[-+\d.eE]+|NA|<NA>", rest[0]):
         raise BadRowError(f"its confidence must be a number, not {rest[0]!r}")
     start_s = seconds(start, "start") or 0.0
-    return Segment(
-        recording, channel, None, start_s, start_s + (seconds(duration, "duration") or 0.0), word
-    )
+    end_s = start_s + (seconds(duration, "duration") or 0.0)
+    return Segment(recording, channel, speaker=None, start_s=start_s, end_s=end_s, text=word)

@@ -1,4 +1,4 @@
-"""Text files and tables as people save them. Every file that a user writes is read through here."""
+"""Read the text files and tables that users supply: JSON, JSON lines, CSV and TSV."""
 
 import csv
 import gzip
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from speecheval.errors import RequestError
 
@@ -22,7 +22,7 @@ _LINES_ABOVE_HEADER = 20
 
 @dataclass(frozen=True)
 class Problem:
-    """Something wrong with one row or file. `origin` is `file:line`."""
+    """A row or file that cannot be used, and the reason. `origin` is its `file:line`."""
 
     origin: str
     reason: str
@@ -32,19 +32,15 @@ class Problem:
         return f"{self.origin}: {self.reason}"
 
 
-class Excluded(Problem):
-    """A row that the corpus itself asks to leave out. It is listed, and is no error."""
-
-
 class BadRowError(Exception):
-    """Raised while a row is read, and caught by its reader, which knows the row's origin."""
+    """A row cannot be used. The row's reader catches this error and turns it into a Problem."""
 
 
 @dataclass(frozen=True)
 class Row:
-    """One record, with its column names in the form that `column_key` gives.
+    """One row of a table. The keys of `cells` are column names, normalised by `column_key`.
 
-    `is_csv` says that a quoted cell may have run on over several lines.
+    `is_csv` marks a row of a CSV file, where a quoted cell can span several lines.
     """
 
     origin: str
@@ -58,7 +54,13 @@ class Row:
 
 @lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
+    """Normalise a column name, so that `Start Time` and `start-time` both become `start_time`."""
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def is_missing(cell: object) -> bool:
+    """Tell whether a cell is None or NaN, which is how pandas writes an empty cell."""
+    return cell is None or cell != cell
 
 
 def list_problems(heading: str, problems: Sequence[Problem], hint: str = "") -> RequestError:
@@ -67,27 +69,31 @@ def list_problems(heading: str, problems: Sequence[Problem], hint: str = "") -> 
 
 
 def stream_lines(path: Path) -> Iterator[str]:
-    """Yield UTF-8 lines with their ends, gzipped if the name says so. Any may begin with a BOM."""
+    """Yield the lines of a UTF-8 file, with their line ends. A `.gz` file is decompressed."""
     too_large = RequestError(f"{path} holds more than the limit of 2 GiB of text. Split it.")
     opener: Any = gzip.open if path.suffix == ".gz" else open
     try:
-        if path.stat().st_size > (left := MAX_TEXT_BYTES):
+        if path.stat().st_size > MAX_TEXT_BYTES:
             raise too_large
+        characters = 0
+        # With surrogateescape, invalid bytes can be reported with their line number.
         with opener(path, "rt", encoding="utf-8", errors="surrogateescape") as stream:
-            for number, line in enumerate(iter(lambda: stream.readline(left + 1), ""), 1):
-                if (left := left - len(line)) < 0:
+            for number, line in enumerate(iter(lambda: stream.readline(MAX_TEXT_BYTES + 1), ""), 1):
+                characters += len(line)
+                if characters > MAX_TEXT_BYTES:
                     raise too_large
                 if "\0" in line or not (line.isascii() or is_unicode(line)):
                     raise RequestError(
                         f"{path}:{number}: this is not UTF-8 text. Save it as UTF-8."
                     )
-                yield line.lstrip("\ufeff")
+                yield line.lstrip("\ufeff")  # Concatenated files have a byte-order mark each.
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise RequestError(f"Cannot read {path}: {cause}.") from error
 
 
 def is_unicode(text: str) -> bool:
+    """Tell whether text is free of surrogates, and so can be written as UTF-8."""
     return not _SURROGATE.search(text)
 
 
@@ -96,15 +102,15 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> list[str]:
-    # splitlines() would also break a transcript at U+2028 and its like.
+    # splitlines() would also split at characters such as U+2028, which can be part of the text.
     return read_text(path).split("\n")
 
 
 def filled_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Yield the origin and the stripped text of each line that holds anything."""
+    """Yield `file:line` and the stripped text of each line that is not blank."""
     for number, line in enumerate(stream_lines(path), 1):
-        if line := line.strip():
-            yield f"{path}:{number}", line
+        if line.strip():
+            yield f"{path}:{number}", line.strip()
 
 
 def id_and_rest(line: str) -> tuple[str, str]:
@@ -120,29 +126,34 @@ def read_records(
     quoted: bool = True,
     only: Callable[[str], object] = bool,
 ) -> Iterator[Row | Problem] | None:
-    """Read JSON lines, a JSON document or a delimited table, told apart by content, lazily.
+    """Return an iterator over a table's rows, or None if the file is not a table.
 
-    A table's header is the first line that names one of `key_columns`, and one of `also` if any
-    are given; with no such line the result is None. `quoted=False` takes quotation marks as text
-    where tabs part the cells, unless the header has them too. Rows whose raw text fails `only`
-    may be passed over unparsed.
+    The content decides whether the file is JSON lines, one JSON document or delimited text. The
+    header of delimited text is the first line that names one of `key_columns`, and also one of
+    `also` if that is given. With `quoted=False`, quotation marks in a TSV file are plain text,
+    unless the header is quoted too. A row whose raw text fails the test `only` may be skipped.
     """
     head = list(islice(stream_lines(path), _LINES_ABOVE_HEADER))
-    start = "".join(line[:100] for line in islice(filter(str.strip, stream_lines(path)), 2))
+    start = "".join(line[:100] for line in _first_two_lines(path))
     if re.match(r"""\s*(\{\s*["'}]|\[\s*[{\]])""", start):
-        return _json_rows(path, start.lstrip()[0] == "[", only)
+        return _json_rows(path, only, is_array=start.lstrip().startswith("["))
     for number, line in enumerate(head, 1):
         separator = max(_SEPARATORS, key=line.count)
-        header = [column_key(name.strip().strip('"')) for name in line.split(separator)]
-        if set(header) & set(key_columns) and (not also or set(header) & set(also)):
-            return _table_rows(path, number, header, separator, quoted or '"' in line, only)
+        names = [column_key(name.strip().strip('"')) for name in line.split(separator)]
+        if set(names) & set(key_columns) and (not also or set(names) & set(also)):
+            header = _Header(number, names, separator, quoted=quoted or '"' in line)
+            return _delimited_rows(path, header, only)
     if any(re.match(r'\s*\{\s*"', line) for line in head):
-        return _json_rows(path, False, only)
+        return _json_rows(path, only, is_array=False)
     return None
 
 
+def _first_two_lines(path: Path) -> list[str]:
+    return list(islice(filter(str.strip, stream_lines(path)), 2))
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Build a JSON object. The default parser would keep the last of two values for one key."""
+    """Build a dict from a JSON object's pairs, and refuse a key that has two different values."""
     found = dict(pairs)
     if len(found) < len(pairs):
         for key, value in pairs:
@@ -155,10 +166,11 @@ _JSON = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def _json_rows(
-    path: Path, is_array: bool, only: Callable[[str], object]
+    path: Path, only: Callable[[str], object], *, is_array: bool
 ) -> Iterator[Row | Problem]:
-    first, *others = (line.strip() for line in islice(filter(str.strip, stream_lines(path)), 2))
-    if is_array or not (others and first.endswith("}")):
+    lines = _first_two_lines(path)
+    looks_like_json_lines = len(lines) == 2 and lines[0].strip().endswith("}")
+    if is_array or not looks_like_json_lines:
         try:
             yield from _document_rows(path, _JSON.decode(read_text(path)))
             return
@@ -169,14 +181,13 @@ def _json_rows(
                 raise RequestError(f"{path} is not a valid JSON array: {error}.") from error
     for number, line in enumerate(stream_lines(path), 1):
         if only(line) and line.strip():
+            origin = f"{path}:{number}"
             try:
-                yield _json_row(f"{path}:{number}", _JSON.decode(line))
+                yield _json_row(origin, _JSON.decode(line))
             except BadRowError as error:
-                yield Problem(f"{path}:{number}", str(error))
+                yield Problem(origin, str(error))
             except (json.JSONDecodeError, RecursionError) as error:
-                yield Problem(
-                    f"{path}:{number}", f"not valid JSON ({getattr(error, 'msg', error)})"
-                )
+                yield Problem(origin, f"not valid JSON ({getattr(error, 'msg', error)})")
 
 
 def _document_rows(path: Path, whole: Any) -> Iterator[Row | Problem]:
@@ -191,50 +202,51 @@ def _document_rows(path: Path, whole: Any) -> Iterator[Row | Problem]:
 def _json_row(origin: str, item: object) -> Row | Problem:
     if not isinstance(item, dict):
         return Problem(origin, "not a JSON object")
-    # pandas writes an empty cell as NaN, which differs even from itself.
-    cells = [(column_key(key), value if value == value else None) for key, value in item.items()]
+    cells = [(column_key(key), None if is_missing(value) else value) for key, value in item.items()]
     try:
         return Row(origin, _without_repeats(cells))
     except BadRowError as error:
         return Problem(origin, str(error))
 
 
-def _table_rows(
-    path: Path,
-    skip: int,
-    header: list[str],
-    separator: str,
-    quoted: bool,
-    only: Callable[[str], object],
+class _Header(NamedTuple):
+    line_number: int
+    names: list[str]
+    separator: str
+    quoted: bool
+
+
+def _delimited_rows(
+    path: Path, header: _Header, only: Callable[[str], object]
 ) -> Iterator[Row | Problem]:
-    if twice := sorted({name for name in header if name and header.count(name) > 1}):
-        raise RequestError(f"{path}:{skip}: the header names the column {twice[0]!r} twice.")
-    named = max(index for index, name in enumerate(header) if name) + 1
-    # An editor that trims lines takes the tabs of empty last cells with it.
-    needed = min(2, named) if separator == "\t" else named
-    body = (line.removesuffix("\n") for line in islice(stream_lines(path), skip, None))
+    header_line, names, separator, quoted = header
+    if twice := sorted({name for name in names if name and names.count(name) > 1}):
+        raise RequestError(f"{path}:{header_line}: the header names the column {twice[0]!r} twice.")
+    width = max(index for index, name in enumerate(names) if name) + 1
+    # An editor that trims trailing whitespace removes the empty last cells of a TSV row.
+    least_width = min(2, width) if separator == "\t" else width
+    body = (line.removesuffix("\n") for line in islice(stream_lines(path), header_line, None))
     is_csv = separator in ",;"
     records = _csv_cells(body, separator) if is_csv else _cells_by_line(body, separator, quoted)
     for number, cells in records:
-        origin = f"{path}:{skip + number}"
+        origin = f"{path}:{header_line + number}"
         if isinstance(cells, str):
             yield Problem(origin, cells)
-        elif not only(joined := "\t".join(cells)) or not joined.strip():
+        elif not only("\t".join(cells)) or not any(map(str.strip, cells)):
             continue
-        elif len(cells) < needed or any(cell.strip() for cell in cells[named:]):
+        elif len(cells) < least_width or any(map(str.strip, cells[width:])):
             yield Problem(
                 origin,
-                f"{len(cells)} cells under a header of {named} "
+                f"{len(cells)} cells under a header of {width} "
                 f"(a cell that holds {separator!r} needs quotation marks)",
             )
-        elif any(column_key(cell) != name for cell, name in zip(cells, header, strict=False)):
-            yield Row(
-                origin, dict(zip(header, map(str.strip, cells), strict=False)), separator in ",;"
-            )
+        # Concatenated files repeat the header, which is not a row.
+        elif any(column_key(cell) != name for cell, name in zip(cells, names, strict=False)):
+            yield Row(origin, dict(zip(names, map(str.strip, cells), strict=False)), is_csv)
 
 
 def _csv_cells(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str] | str]]:
-    """CSV proper: a quoted cell may hold the separator and line ends."""
+    """Yield the line number of each CSV row, with its cells or else with an error message."""
     csv.field_size_limit(MAX_TEXT_BYTES - 1)
     source = (line.rstrip(" ") + "\n" for line in lines)
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
@@ -251,7 +263,7 @@ def _csv_cells(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list
 def _cells_by_line(
     lines: Iterable[str], separator: str, quoted: bool
 ) -> Iterator[tuple[int, list[str] | str]]:
-    """Tab and bar files: a row is a line, so a lone quotation mark swallows no later row."""
+    """Yield each line's number and cells. Unlike in CSV, a quoted cell never spans lines."""
     for number, line in enumerate(lines, 1):
         cells = line.split(separator)
         if quoted:

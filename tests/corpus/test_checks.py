@@ -33,9 +33,15 @@ def ramp():
 
 @pytest.mark.parametrize(
     ("offset_s", "duration_s", "first", "samples"),
-    [(2.01, 0.5, 32160, 8000), (0, 2.01, 0, 32160), (2.5, None, 40000, 8000),
-     (2.5, 0.504, 40000, 8000), (None, 2.96, 0, 48000), (None, 3.04, 0, 48000)],
-)  # fmt: skip
+    [
+        (2.01, 0.5, 32160, 8000),
+        (0, 2.01, 0, 32160),
+        (2.5, None, 40000, 8000),
+        (2.5, 0.504, 40000, 8000),
+        (None, 2.96, 0, 48000),
+        (None, 3.04, 0, 48000),
+    ],
+)
 def test_a_segment_is_rounded_to_samples(ramp, offset_s, duration_s, first, samples):
     found = hear(Listed([Utterance("a", ramp, None, offset_s, duration_s)]))["a"].audio
     np.testing.assert_array_equal(found * 2**16, np.arange(first, first + samples))
@@ -43,12 +49,17 @@ def test_a_segment_is_rounded_to_samples(ramp, offset_s, duration_s, first, samp
 
 @pytest.mark.parametrize(
     ("fields", "reason"),
-    [({"offset_s": 2.5, "duration_s": 1}, "ends at 3.5 s, past the end"),
-     ({"offset_s": 5}, "starts at 5 s, past the end"), ({"duration_s": 4}, "ends at 4 s"),
-     ({"offset_s": -1}, "cannot be negative"), ({"channel": 1}, "channel 1"),
-     ({"text": "\ud800"}, "not valid Unicode"), ({"text": "a" * 5_000_001}, "5,000,000")],
+    [
+        ({"offset_s": 2.5, "duration_s": 1}, "ends at 3.5 s, past the end"),
+        ({"offset_s": 5}, "starts at 5 s, past the end"),
+        ({"duration_s": 4}, "ends at 4 s"),
+        ({"offset_s": -1}, "cannot be negative"),
+        ({"channel": 1}, "channel 1"),
+        ({"text": "\ud800"}, "not valid Unicode"),
+        ({"text": "a" * 5_000_001}, "5,000,000"),
+    ],
     ids=range(7),
-)  # fmt: skip
+)
 def test_a_row_that_cannot_be_read_is_reported(ramp, fields, reason):
     message = refusal(Listed([Utterance("a", ramp, origin="list:7", **fields)]))
     assert "list:7: " in message
@@ -111,10 +122,13 @@ def test_the_digest_follows_content_and_not_place():
     write_audio("other.wav", [300, 800])
     assert digest("a", "a.wav", "yes") == digest("a", "copy.wav", "yes")
     kinds = [
-        digest("a", "a.wav", "yes"), digest("b", "a.wav", "yes"), digest("a", "other.wav", "yes"),
-        digest("a", "a.wav", "no"), digest("a", "a.wav", "yes", 0.5),
+        digest("a", "a.wav", "yes"),
+        digest("b", "a.wav", "yes"),
+        digest("a", "other.wav", "yes"),
+        digest("a", "a.wav", "no"),
+        digest("a", "a.wav", "yes", 0.5),
         digest("a", "a.wav", "yes", channel=0),
-    ]  # fmt: skip
+    ]
     assert len(set(kinds)) == len(kinds)
 
 

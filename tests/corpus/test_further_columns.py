@@ -8,8 +8,9 @@ from speecheval.corpus.readers.kaldi import Kaldi
 from speecheval.corpus.readers.lhotse import Lhotse
 from speecheval.corpus.readers.librispeech import LibriSpeech
 from speecheval.corpus.readers.manifest import Manifest
+from speecheval.corpus.readers.memory import InMemory
 from speecheval.corpus.readers.stm import Stm
-from tests.support.corpora import write_audio, write_text
+from tests.support.corpora import data_hash, write_audio, write_text
 
 RECORDING = {"id": "r", "sources": [{"type": "file", "channels": [0], "source": "a.wav"}]}
 SUPERVISION = {"id": "u", "start": 0, "duration": 1, "gender": "f", "custom": {"domain": "bank"}}
@@ -63,29 +64,25 @@ def test_librispeechs_list_of_speakers():
     assert [each.meta for each in LibriSpeech(".").read()] == [{"gender": "M"}]
 
 
-def silence(waveforms):
-    return [""] * len(waveforms)
-
-
 def test_a_class_label_is_stored_by_its_name():
     datasets = pytest.importorskip("datasets")
     columns = {"audio": [str(write_audio(f"{n}.wav")) for n in (0, 1)], "gender": [1, -1]}
     table = datasets.Dataset.from_dict(columns | {"text": ["a", "b"], "words_s": [[0.1], [0.2]]})
     table = table.cast_column("gender", datasets.ClassLabel(names=["male", "female"]))
-    frame = speecheval.evaluate(model=silence, data=table).to_pandas()
-    assert list(frame["gender"].fillna("")) == ["female", ""]
-    assert "words_s" not in frame
+    assert [each.meta for each in InMemory(table, {}).read()] == [{"gender": "female"}, {}]
 
 
 def test_a_further_column_changes_no_hash_and_may_hold_any_text():
     write_audio("a.wav")
-    hashes = set()
-    for more in ({}, {"accent": "\ud800\u2028"}):
-        write_text("m.jsonl", {"audio": "a.wav", "text": "hi", **more})
-        result = speecheval.evaluate(["data=manifest", "data.path=m.jsonl"], model=silence)
-        hashes.add(result.row["data_hash"])
-    assert len(hashes) == 1
-    assert speecheval.load_results()[-1]._run.transcripts()[0].meta == {"accent": "\\ud800\u2028"}
+    row = {"audio": "a.wav", "text": "hi"}
+    write_text("plain.jsonl", row)
+    write_text("m.jsonl", row | {"accent": "\ud800\u2028", "gender": "female"})
+    result = speecheval.evaluate(
+        ["data=manifest", "data.path=m.jsonl"], model=lambda audio: [""] * len(audio)
+    )
+    assert result.row["data_hash"] == data_hash(Manifest("plain.jsonl"))
+    frame = speecheval.load_results()[-1].to_pandas()
+    assert (list(frame["accent"]), list(frame["gender"])) == (["\\ud800\u2028"], ["female"])
 
 
 def test_an_stm_label_goes_to_the_category_that_declares_it():

@@ -2,12 +2,13 @@
 
 import json
 import random
+from contextlib import chdir
 
 import jiwer
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import speecheval
@@ -16,9 +17,10 @@ from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.readers.kaldi import Kaldi
 from speecheval.corpus.readers.lhotse import Lhotse
 from speecheval.corpus.readers.manifest import Manifest
+from speecheval.corpus.readers.memory import InMemory
 from speecheval.corpus.readers.stm import Stm
 from tests.support import level_model
-from tests.support.corpora import RATE, refusal, write_audio, write_text
+from tests.support.corpora import RATE, data_hash, refusal, write_audio, write_text
 
 # In the first call "his" is said in the second segment, and written with the first.
 SEGMENTS = [
@@ -31,10 +33,24 @@ JOINED = {"A": "see his bees", "B": "he is"}
 WHOLE = {"A": "see his bees", "B": "she is"}
 
 
-@pytest.fixture(autouse=True)
-def _calls():
+def write_calls():
     level_model.say("a.wav", JOINED["A"])
     level_model.say("b.wav", JOINED["B"])
+
+
+@pytest.fixture(autouse=True)
+def _calls():
+    write_calls()
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """A launch folder, with an ungrouped run and a grouped run of SEGMENTS."""
+    folder = tmp_path_factory.mktemp("grouped")
+    with chdir(folder):
+        write_calls()
+        apart = speecheval.evaluate([*overrides(), "resume=true"])
+        return folder, apart, grouped("timestamps=true", "resume=true")
 
 
 def overrides(rows=SEGMENTS):
@@ -62,8 +78,8 @@ def stored(result, name):
     return [json.loads(line) for line in (result.folder / name).read_text().splitlines()]
 
 
-def test_a_word_on_the_other_side_of_a_cut_is_no_error():
-    apart, whole = speecheval.evaluate(overrides()), grouped("timestamps=true")
+def test_a_word_on_the_other_side_of_a_cut_is_no_error(runs):
+    _, apart, whole = runs
     assert (apart.wer, whole.wer, whole.transcripts) == (3 / 5, 1 / 5, JOINED)
     assert (whole.row["utterances"], whole.row["data_group_by"]) == (2, "call")
     assert whole.row["audio_s"] == apart.row["audio_s"]
@@ -73,18 +89,15 @@ def test_a_word_on_the_other_side_of_a_cut_is_no_error():
     assert [word["start"] for word in first["words"]] == pytest.approx([0, 0.32, 0.64], abs=0.021)
     segments = stored(whole, "segments.jsonl")
     assert {each["id"]: each["pred_text"] for each in segments} == apart.transcripts
-    again = ["data=manifest", f"data.path={whole.folder / 'segments.jsonl'}", "data.group_by=group"]
-    assert (
-        speecheval.evaluate([*level_model.as_graph(), *again]).row["data_hash"]
-        == whole.row["data_hash"]
-    )
+    again = Manifest(str(whole.folder / "segments.jsonl"))
+    assert data_hash(again, group_by="group") == whole.row["data_hash"]
 
 
-def test_a_grouped_run_is_resumed_compared_traced_and_reported(cli):
-    apart = speecheval.evaluate([*overrides(), "resume=true"])
-    whole = grouped("resume=true")
+def test_a_grouped_run_is_resumed_compared_traced_and_reported(cli, runs, monkeypatch):
+    folder, apart, whole = runs
+    monkeypatch.chdir(folder)
     assert whole.run_id != apart.run_id
-    assert grouped("resume=true").run_id == whole.run_id
+    assert grouped("timestamps=true", "resume=true").run_id == whole.run_id
     batched = grouped("batch_size=3")
     outcome = cli(
         "compare", f"baseline={whole.run_id}", f"candidate={batched.run_id}", "trace=true"
@@ -102,34 +115,43 @@ def test_a_group_may_be_spread_over_shards():
     assert (sharded.transcripts, sharded.wer) == (JOINED, 1 / 5)
 
 
-@settings(max_examples=5)
-@given(
-    st.lists(
-        st.tuples(st.sampled_from("AB"), st.text("xy ", max_size=6), st.text("xy ", max_size=6)),
-        min_size=1,
-        max_size=6,
-    )
-)
-def test_in_python_the_wer_is_jiwers_on_the_joined_texts(rows):
-    rows = [("A", "x", "y"), ("B", "y", "y"), *rows]
-    data = [
+def in_memory(rows):
+    """Turn (call, reference, hypothesis) rows into utterances whose length gives their index."""
+    return [
         speecheval.Utterance(n, np.zeros(1000 + n), text, sample_rate=RATE, meta={"call": call})
         for n, (call, text, _) in enumerate(rows)
     ]
+
+
+WORDS = st.text("xy ", max_size=6)
+
+
+@given(st.lists(st.tuples(st.sampled_from("AB"), WORDS, WORDS), min_size=1, max_size=6))
+def test_a_groups_texts_are_those_of_its_segments_in_order(rows):
+    hypotheses = {str(n): hypothesis for n, (_, _, hypothesis) in enumerate(rows)}
+    options = CorpusOptions(group_by="call", group_text="joined")
+    with open_corpus(InMemory(in_memory(rows), {}), options) as corpus:
+        joined = corpus.join(corpus.transcripts(hypotheses))
+    assert {each.id for each in joined} == {call for call, _, _ in rows}
+    for each in joined:
+        own = [row for row in rows if row[0] == each.id]
+        assert each.text.split() == " ".join(row[1] for row in own).split()
+        assert each.pred_text.split() == " ".join(row[2] for row in own).split()
+
+
+def test_in_python_the_wer_is_jiwers_on_the_joined_texts():
+    rows = [("A", "x", "y"), ("B", "y", "y"), ("A", "y x", "x"), ("B", "", "x y")]
     result = speecheval.evaluate(
         ["data.group_by=call", "data.group_text=joined", "data.limit=2"],
         model=lambda audio: [rows[len(each) - 1000][2] for each in audio],
-        data=data,
+        data=in_memory(rows),
         store=False,
     )
-    sides = (
-        [" ".join(row[side] for row in rows if row[0] == call) for call in "AB"] for side in (1, 2)
-    )
-    assert result.wer == pytest.approx(jiwer.wer(*sides))
+    assert result.wer == pytest.approx(jiwer.wer(["x y x", "y"], ["y x", "y x y"]))
 
 
 def test_limits_and_samples_take_whole_groups():
-    assert grouped("data.limit=1").transcripts == {"A": JOINED["A"]}
+    assert groups(SEGMENTS, limit=1) == {"A": (["a1", "a2"], WHOLE["A"])}
     everything = groups(SEGMENTS)
     samples = [groups(SEGMENTS, sample_size=1, seed=seed) for seed in range(8)]
     assert all(len(sample) == 1 for sample in samples)
@@ -147,22 +169,24 @@ def test_a_skipped_segment_takes_its_reference_with_it():
 @pytest.mark.parametrize("form", ["every row", "one row", "file"])
 def test_a_reference_for_the_whole_group(form):
     rows = [row | {"text": WHOLE[row["call"]]} for row in SEGMENTS]
-    key = "data.group_text=whole"
+    options = {"group_text": "whole"}
     if form == "one row":
         rows = [row if "1" in row["id"] else row | {"text": None} for row in rows]
     if form == "file":
         rows = [row | {"text": None} for row in rows]
-        key = f"data.group_refs={write_text('refs.txt', *map(' '.join, WHOLE.items()))}"
+        options = {"group_refs": str(write_text("refs.txt", *map(" ".join, WHOLE.items())))}
     else:
-        assert key in refused(rows)
-    result = grouped(key, rows=rows)
-    assert (result.wer, result.row["unlabelled"]) == (1 / 5, 0)
+        assert "data.group_text=whole" in refused(rows)
+    assert groups(rows, **options) == groups(SEGMENTS)
 
 
 def test_a_whole_reference_is_never_scored_against_part_of_its_audio():
     rows = [row | {"text": WHOLE[row["call"]]} for row in SEGMENTS]
     lost = rows[0] | {"id": "a3", "audio": "gone.wav"}
-    result = grouped("data.group_text=whole", "data.on_error=skip", rows=[*rows, lost])
+    # The limit counts groups, so all five rows are read.
+    settings = ["data.group_text=whole", "data.on_error=skip", "data.limit=2"]
+    result = grouped(*settings, rows=[*rows, lost])
+    assert (result.wer, result.row["unlabelled"]) == (1 / 2, 0)
     assert result.transcripts == {"B": JOINED["B"]}
     assert [each["id"] for each in stored(result, "skipped.jsonl")] == ["a3", "a1", "a2"]
     assert "cannot be skipped" in refused([*rows, "{broken"], group_text="whole", on_error="skip")
@@ -189,7 +213,7 @@ def test_segments_in_separate_files_are_put_in_order(column, options):
             "audio": write_audio(f"{n}.wav").name,
             "text": f"w{n}",
             "call": 7,
-            column: n - 100 * (column != "start_ts"),
+            column: n if column == "start_ts" else n - 100,
         }
         for n in places
     ]

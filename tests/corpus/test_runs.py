@@ -7,22 +7,33 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
+import yaml
+from hydra.utils import get_class
 
 import speecheval
-from speecheval.corpus.audio import RESAMPLER
+from speecheval.corpus.audio.recording import RESAMPLER
+from speecheval.corpus.checks import open_corpus
+from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.readers.kaldi import Kaldi
+from speecheval.corpus.readers.manifest import Manifest
 from speecheval.corpus.readers.stm import Stm
 from tests.support import level_model
 from tests.support.cli import ROOT
-from tests.support.corpora import hear, write_text
+from tests.support.corpora import data_hash, hear, write_text
 
 # By folder: the layout, and how many utterances it has.
 REAL = {
-    "common_voice/en": ("commonvoice", 12), "common_voice/de": ("commonvoice", 4),
-    "common_voice/ja": ("commonvoice", 4), "nemo_an4": ("manifest", 12),
-    "ljspeech": ("manifest", 3), "lhotse": ("lhotse", 4), "kaldi_pipes": ("kaldi", 4),
-    "kaldi_call": ("kaldi", 18), "stm_call": ("stm", 18),
-}  # fmt: skip
+    "common_voice/en": ("commonvoice", 12),
+    "common_voice/de": ("commonvoice", 4),
+    "common_voice/ja": ("commonvoice", 4),
+    "nemo_an4": ("manifest", 12),
+    "ljspeech": ("manifest", 3),
+    "lhotse": ("lhotse", 4),
+    "kaldi_pipes": ("kaldi", 4),
+    "kaldi_call": ("kaldi", 18),
+    "stm_call": ("stm", 18),
+}
 
 
 def json_lines(path):
@@ -31,6 +42,8 @@ def json_lines(path):
 
 def test_bad_rows_are_refused_before_the_model_loads_or_else_recorded(cli):
     level_model.say("a.wav", "see his bees")
+    mono, rate = soundfile.read("a.wav")
+    soundfile.write("a.wav", np.stack([mono, mono], 1), rate, "FLOAT")
     rows = [{"audio": "a.wav", "text": "See a bee."}, "{", {"audio": "gone.wav", "text": "he"}]
     data = ["data=manifest", f"data.path={write_text('ep=3 (1).jsonl', *rows)}"]
     cli(*data, "model=onnx", "model.path=never_opened.onnx").refused(
@@ -38,6 +51,7 @@ def test_bad_rows_are_refused_before_the_model_loads_or_else_recorded(cli):
     )
     result = speecheval.evaluate([*data, *level_model.as_graph(), "data.on_error=skip"])
     assert (result.row["utterances"], result.row["skipped"], result.wer) == (1, 2, 2 / 3)
+    assert (result.row["mixed_down"], result.row["cut"]) == (1, 0)
     assert [each["id"] for each in json_lines(result.folder / "skipped.jsonl")] == [None, "gone"]
     assert json.loads((result.folder / "run.json").read_text())["resampler"] == RESAMPLER
     assert "hyp: see his bees" in (result.folder / "worst.txt").read_text()
@@ -47,9 +61,8 @@ def test_a_runs_own_utterances_are_a_manifest_of_the_same_data():
     level_model.say("a.wav", "see his bees")
     write_text("a.stm", "a A ann 0 0.32 see", "a A bo 0.32 0.96 his bees")
     first = speecheval.evaluate([*level_model.as_graph(), "data=stm", "data.path=."])
-    manifest = f"data.path={first.folder / 'utterances.jsonl'}"
-    second = speecheval.evaluate([*level_model.as_graph(), "data=manifest", manifest])
-    assert (first.wer, first.row["data_hash"]) == (0, second.row["data_hash"])
+    stored = Manifest(str(first.folder / "utterances.jsonl"))
+    assert (first.wer, first.row["data_hash"]) == (0, data_hash(stored))
 
 
 def test_the_documented_layout_plugs_in_from_outside(cli, monkeypatch):
@@ -70,12 +83,15 @@ def test_the_documented_layout_plugs_in_from_outside(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("name", REAL)
-def test_a_real_corpus_runs_whole_from_its_layout_and_path(corpora, name):
+def test_a_real_corpus_is_read_whole_from_its_layout_and_path(corpora, name):
     layout, utterances = REAL[name]
-    data = [f"data={layout}", f"data.path={corpora / name}"]
-    row = speecheval.evaluate([*level_model.as_graph(), *data]).row
-    assert (row["utterances"], row["skipped"], row["cut"]) == (utterances, 0, 0)
-    assert row["ref_words"] >= utterances
+    config = yaml.safe_load((ROOT / "conf" / "data" / f"{layout}.yaml").read_text())
+    reader = get_class(config["_target_"])(str(corpora / name))
+    with open_corpus(reader, CorpusOptions()) as corpus:
+        assert (len(corpus.clips), corpus.skipped) == (utterances, [])
+        for clip in corpus.clips.values():
+            assert clip.utterance.text.split()
+            assert clip.load(16000, 0, clip.samples(16000)).any()
 
 
 def test_each_side_of_the_real_call_is_its_speakers_own_recording(corpora):
@@ -94,8 +110,6 @@ def test_each_side_of_the_real_call_is_its_speakers_own_recording(corpora):
 
 @pytest.mark.slow
 def test_real_speech_costs_little_when_it_is_chunked(published):
-    import soundfile
-
     published("facebook/wav2vec2-base-960h")
     rows = json_lines(ROOT / "data" / "sample" / "manifest.jsonl")
     clips = [soundfile.read(ROOT / "data" / "sample" / row["audio_filepath"])[0] for row in rows]

@@ -1,12 +1,12 @@
 """Silero's detector, on the sample corpus's speech."""
 
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 import soundfile
 import soxr
+import torch
 
 from speecheval.batching.plan import Chunk
 from speecheval.batching.segments import Span
@@ -112,9 +112,11 @@ def test_shards_scan_each_block_once_and_find_the_same_speech(tmp_path):
     assert len(loaded) == len(set(loaded)) == 3
 
 
-def test_the_detector_leaves_torch_its_threads():
-    program = (
-        "import torch; torch.set_num_threads(3); from speecheval.corpus import vad; "
-        "vad._load_model(); print(torch.get_num_threads())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "3\n"
+def test_importing_silero_leaves_torch_its_threads(monkeypatch):
+    for name in [name for name in sys.modules if name.partition(".")[0] == "silero_vad"]:
+        monkeypatch.delitem(sys.modules, name)
+    settings = [3]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: settings[-1])
+    monkeypatch.setattr(torch, "set_num_threads", settings.append)
+    vad._import_silero.__wrapped__()
+    assert settings[-1] == 3

@@ -1,4 +1,4 @@
-"""Audio files and corpora, written for a test and read back as a run would hear them."""
+"""Write audio files and corpora for a test, and read them back as an evaluation would."""
 
 import json
 from dataclasses import dataclass
@@ -13,11 +13,13 @@ from speecheval.corpus.options import CorpusOptions
 from speecheval.errors import RequestError
 
 RATE = 16000
-# By suffix: FFmpeg's encoder, and the rate that it is given.
+# FFmpeg's encoder and the default sample rate for each suffix.
 CODECS = {
-    "mp3": ("libmp3lame", 44100), "m4a": ("aac", 44100), "webm": ("libopus", 48000),
+    "mp3": ("libmp3lame", 44100),
+    "m4a": ("aac", 44100),
+    "webm": ("libopus", 48000),
     "opus": ("libopus", 48000),
-}  # fmt: skip
+}
 
 
 def tone(hertz=440, seconds=1.0, rate=RATE):
@@ -58,7 +60,7 @@ def encode(path, tracks, *, rate, codec, kind=None, options=None):
 
 
 def write_text(path, *lines):
-    """Write lines of text, or of JSON for those that are no strings."""
+    """Write a file of lines. Any line that is not a string is written as JSON."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     spelt = (line if isinstance(line, str) else json.dumps(line) for line in lines)
@@ -68,6 +70,8 @@ def write_text(path, *lines):
 
 @dataclass(frozen=True)
 class Heard:
+    """An utterance as the model would receive it."""
+
     text: str | None
     speaker: str | None
     audio: np.ndarray
@@ -98,7 +102,13 @@ def summary(reader, **options):
     return [(name, each.text, each.pitch, each.seconds) for name, each in found.items()]
 
 
+def data_hash(reader, **options):
+    with open_corpus(reader, CorpusOptions(**options)) as corpus:
+        return corpus.digest
+
+
 def refusal(reader, **options):
+    """Return the message with which a corpus is refused."""
     with pytest.raises(RequestError) as caught:
         hear(reader, **options)
     return str(caught.value)

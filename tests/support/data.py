@@ -1,4 +1,4 @@
-"""Seeded audio, and manifests of it."""
+"""Reproducible synthetic audio, and small corpora made of it."""
 
 import json
 
@@ -9,7 +9,7 @@ DURATIONS_S = (1.3, 0.6, 2.4, 0.9, 1.7, 3.1, 1.1)
 
 
 def babble(seconds, seed=0, rate=RATE):
-    """Return gliding tones and noise in bursts, so that the spectrum changes as speech's does."""
+    """Return gliding tones and noise in bursts, with a spectrum that varies like speech."""
     random = np.random.default_rng(seed)
     samples = round(seconds * rate)
 

@@ -14,7 +14,10 @@ SPLIT = [("19-7-0000", "GOOD DAY", 300, 1), ("19-7-0001", "IT'S LATE", 700, 1)]
 
 
 class _Archive(BaseHTTPRequestHandler):
-    """Sends at most the next of `server.breaks` bytes, and notes where each request began."""
+    """Serves an archive, and records the first byte of each request in `server.starts`.
+
+    While the list `server.breaks` lasts, each response is cut off after that many bytes.
+    """
 
     def do_GET(self):
         server = self.server
@@ -23,7 +26,8 @@ class _Archive(BaseHTTPRequestHandler):
         if self.path != "/test-clean.tar.gz" or start >= len(server.content):
             self.send_error(416 if start else 404)
             return
-        start *= server.resumes
+        if not server.resumes:
+            start = 0
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(server.content) - start))
         self.end_headers()
@@ -54,7 +58,7 @@ def write_split():
 
 @contextmanager
 def archive_server(monkeypatch):
-    """Serve SPLIT as test-clean's archive, at `url`."""
+    """Yield a server that offers SPLIT as the archive of test-clean, at `server.url`."""
     write_split()
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:

@@ -1,1 +1,1 @@
-"""One module for each corpus layout."""
+"""The readers of the corpus layouts that `data=` selects, one in each module."""

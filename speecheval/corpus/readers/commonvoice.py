@@ -1,11 +1,12 @@
-"""A Common Voice download: a TSV for each split beside a `clips` folder."""
+"""Read a Common Voice download, of scripted or of spontaneous speech."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
-from speecheval.corpus.utterance import Entry, Utterance, existing, require_few_enough
+from speecheval.corpus.paths import choose_split, existing_path, require_few_enough
+from speecheval.corpus.utterance import Entry, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.columns import Columns
 from speecheval.io.tables import Problem, Row, read_records
@@ -15,63 +16,50 @@ _COLUMNS = Columns({}, "data=manifest and data.columns")
 
 @dataclass
 class CommonVoice:
-    """With no `split`, it takes the only TSV or else `test`, and then holds the one it took."""
+    """Reads one split. `read` sets `split` to the one that it chose, for the run's record."""
 
     path: str
     split: str | None = None
     limit: int | None = None
 
     def read(self) -> Iterator[Entry]:
-        path = existing(self.path)
-        spontaneous = sorted(path.glob("ss-corpus-*.tsv")) if path.is_dir() else [path]
-        if spontaneous and spontaneous[0].name.startswith("ss-corpus-"):
-            if len(spontaneous) > 1:
-                names = ", ".join(file.name for file in spontaneous)
-                raise RequestError(f"{path} has several tables: {names}. Name the file itself.")
+        path = existing_path(self.path)
+        tables = sorted(path.glob("[!.]*.tsv")) if path.is_dir() else [path]
+        if not tables:
+            raise RequestError(f"{path} has no TSV file. Give one language's folder as data.path.")
+        spontaneous = [file for file in tables if file.name.startswith("ss-corpus-")]
+        if len(spontaneous) > 1:
+            names = ", ".join(file.name for file in spontaneous)
+            raise RequestError(f"{path} has several tables: {names}. Name the file itself.")
+        if spontaneous:
             return self._read_spontaneous(spontaneous[0])
-        file = self._table(path)
-        self.split = file.stem
+        if path.is_file() and self.split not in (None, path.stem):
+            raise RequestError(f"data.path names {path.name}, but data.split={self.split}.")
+        by_split = {file.stem: file for file in tables}
+        self.split = choose_split(path, self.split, list(by_split))
+        file = by_split[self.split]
         return _entries(self._rows(file, "path"), file.parent / "clips", "path")
 
     def _read_spontaneous(self, file: Path) -> Iterator[Entry]:
-        """One table holds every split, and answers that nobody has transcribed yet."""
+        """Read the table that holds all splits. An empty transcript there means no reference."""
         rows = list(self._rows(file, "audio_file"))
-        splits = sorted(
-            {str(r.cells["split"]) for r in rows if isinstance(r, Row) and r.cells.get("split")}
-        )
+        cells = (row.cells.get("split") for row in rows if isinstance(row, Row))
+        splits = sorted({str(cell) for cell in cells if cell})
         if splits or self.split:
-            self.split = self.split or (splits[0] if len(splits) == 1 else "test")
-            if self.split not in splits:
-                raise RequestError(
-                    f"{file} has no split {self.split}. It has: {', '.join(splits) or 'none'}."
-                )
+            self.split = choose_split(file, self.split, splits)
             rows = [r for r in rows if isinstance(r, Problem) or r.cells.get("split") == self.split]
         for entry in _entries(rows, file.parent / "audios", "audio_file"):
             yield replace(entry, text=entry.text or None) if isinstance(entry, Utterance) else entry
 
     def _rows(self, file: Path, key: str) -> Iterator[Row | Problem]:
         require_few_enough(file, self.limit)
-        # Its sentences hold quotation marks that are no CSV quoting.
-        if (rows := read_records(file, [key], quoted=False)) is None:
+        # Quotation marks in Common Voice are part of the sentence, and are not CSV quoting.
+        rows = read_records(file, [key], quoted=False)
+        if rows is None:
             raise RequestError(f"{file} has no header with the columns {key} and sentence.")
         first = list(islice(rows, 100))
         _COLUMNS.require(file, first, "text")
         return chain(first, rows)
-
-    def _table(self, path: Path) -> Path:
-        if path.is_file():
-            if self.split not in (None, path.stem):
-                raise RequestError(f"data.path names {path.name}, but data.split={self.split}.")
-            return path
-        tables = {file.stem: file for file in sorted(path.glob("[!.]*.tsv"))}
-        split = self.split or (next(iter(tables)) if len(tables) == 1 else "test")
-        if split not in tables:
-            raise RequestError(
-                f"{path} has no {split}.tsv. "
-                + (f"Set data.split to one of: {', '.join(tables)}." if tables
-                   else "Give one language's folder as data.path.")
-            )  # fmt: skip
-        return tables[split]
 
 
 def _entries(rows: Iterable[Row | Problem], folder: Path, key: str) -> Iterator[Entry]:

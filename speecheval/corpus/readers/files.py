@@ -1,4 +1,4 @@
-"""Loose audio: one file, a folder or a glob, with any transcripts that lie beside it."""
+"""Read one audio file, a folder or a glob, with any transcript files beside the audio."""
 
 import glob
 import os
@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speecheval.console import counted, log
-from speecheval.corpus.readers.manifest import with_ids
-from speecheval.corpus.utterance import AUDIO_SUFFIXES, Entry, Utterance
+from speecheval.corpus.paths import AUDIO_SUFFIXES
+from speecheval.corpus.tables.rows import with_ids
+from speecheval.corpus.utterance import Entry, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.tables import Problem, read_text
 
@@ -38,7 +39,7 @@ class Files:
 
 
 def _audio_among(files: Sequence[Path]) -> list[Path]:
-    """Return the audio files, and any other media that has a transcript and no audio beside it."""
+    """Return the audio files, and other media files that have a transcript but no audio version."""
     audio = [file for file in files if file.suffix.lower() in AUDIO_SUFFIXES]
     names = {file.with_suffix("") for file in audio}
     media = [
@@ -46,8 +47,8 @@ def _audio_among(files: Sequence[Path]) -> list[Path]:
     ]
     if left_out := [file for file in media if not _transcript_file(file)]:
         log.warning(
-            "Leaving out %s in other formats and with no transcript, such as %s. "
-            "A manifest can list them.",
+            "Leaving out %s in video or uncommon formats and with no transcript, such as %s. "
+            "To include them, list them in a manifest.",
             counted(len(left_out), "file"),
             left_out[0],
         )
@@ -66,5 +67,5 @@ def _entry(audio: Path) -> Entry:
     except RequestError as error:
         return Problem(str(audio), str(error), audio.stem)
     if text and any(audio.with_suffix(suffix).is_file() for suffix in (".PHN", ".phn")):
-        text = re.sub(r"^\d+ \d+ ", "", text)  # TIMIT's begin with the first and last sample.
+        text = re.sub(r"^\d+ \d+ ", "", text)  # TIMIT's text begins with two sample numbers.
     return Utterance("", audio, text, origin=str(audio))

@@ -1,4 +1,4 @@
-"""A data set of the Hugging Face hub, or local Parquet or audio-folder data."""
+"""Read a Hugging Face data set: from the hub, from Parquet files, or from an audio folder."""
 
 import glob
 import re
@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.console import quiet_libraries
-from speecheval.corpus.readers.hf_table import read_table
-from speecheval.corpus.utterance import Entry, existing
+from speecheval.corpus.paths import choose_split, existing_path
+from speecheval.corpus.tables.hf_rows import read_dataset
+from speecheval.corpus.utterance import Entry
 from speecheval.errors import RequestError, first_line, import_extra
 from speecheval.io.cache import cached_folder
 from speecheval.io.columns import Columns
 
-# Raise this whenever a change here changes the table that is kept of a hub's split.
+# Increase this when a change to this module alters what is cached for a split from the hub.
 _FETCH_VERSION = 2
 
 
 @dataclass
 class HfDataset:
-    """With no `split`, it takes the only one or else `test`, and then holds the one it took."""
+    """Reads one split. `read` sets `split` to the one that it chose, for the run's record."""
 
     path: str
     split: str | None = None
@@ -44,9 +45,7 @@ class HfDataset:
         local = Path(self.path).expanduser()
         folder = local if local.is_dir() else local.parent
         columns = Columns(self.columns, "data.columns", kept=self.group_by)
-        return read_table(
-            datasets, table, name=self.path, folder=folder, columns=columns, limit=self.limit
-        )
+        return read_dataset(table, name=self.path, folder=folder, columns=columns, limit=self.limit)
 
     def _load(self, datasets: Any) -> Any:
         local = Path(self.path).expanduser()
@@ -54,15 +53,18 @@ class HfDataset:
             local = self._downloaded(datasets)
         if any((local / name).is_file() for name in ("state.json", "dataset_dict.json")):
             saved = datasets.load_from_disk(str(local))
-            return saved[self._choose(list(saved))] if isinstance(saved, dict) else saved
+            if not isinstance(saved, dict):
+                return saved
+            self.split = choose_split(self.path, self.split, list(saved))
+            return saved[self.split]
         if local.is_file():
             return datasets.Dataset.from_parquet(str(local))
         return self._build(datasets, str(local))
 
     def _downloaded(self, datasets: Any) -> Path:
-        """Keep a hub's split in the cache, so that a later run does not ask the hub."""
+        """Download a split from the hub into the cache, unless it is there, and return its path."""
         if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.path) or self.path.endswith(".parquet"):
-            existing(self.path)
+            existing_path(self.path)  # This is a missing file, and not a hub id.
 
         def fetch(draft: Path) -> None:
             table = self._build(datasets, self.path)
@@ -74,10 +76,10 @@ class HfDataset:
     def _build(self, datasets: Any, path: str) -> Any:
         where = {"path": path, "name": self.subset, "revision": self.revision}
         files = datasets.load_dataset_builder(**where).config.data_files
-        split = self._choose([str(name) for name in files])
+        split = self.split = choose_split(self.path, self.split, [str(name) for name in files])
         has_csv = any(str(file).endswith("/metadata.csv") for file in files[split])
-        # Naming the files keeps datasets from fetching the other splits. The option changes nothing
-        # but the key of datasets' own cache, where 007 may already have become 7.
+        # `data_files` keeps datasets from fetching the other splits. `drop_metadata` only changes
+        # the key in datasets' own cache, which may hold a copy in which the text 007 became 7.
         builder = datasets.load_dataset_builder(
             **where,
             **({"drop_metadata": False} if has_csv else {}),
@@ -85,7 +87,7 @@ class HfDataset:
         )
 
         class Audio(datasets.Audio):  # type: ignore[misc]
-            """datasets' own asks for torchcodec, and so for FFmpeg, merely to store a path."""
+            """Stores a path without importing torchcodec, which the base class requires."""
 
             def encode_example(self, value: str) -> dict[str, str | None]:
                 return {"bytes": None, "path": value}
@@ -97,18 +99,9 @@ class HfDataset:
         builder.download_and_prepare(verification_mode="no_checks")
         return builder.as_dataset(split)
 
-    def _choose(self, splits: list[str]) -> str:
-        split = self.split or (splits[0] if len(splits) == 1 else "test")
-        if split not in splits:
-            raise RequestError(
-                f"{self.path} has no split {split}. Set data.split to one of: {', '.join(splits)}."
-            )
-        self.split = split
-        return split
-
 
 def _read_as_text(file: str, metadata_ext: str = "") -> Iterator[Any]:
-    """Read an audio folder's metadata.csv as text, where pandas makes NA of the word null."""
+    """Read an audio folder's metadata.csv as text, so that `007` and `null` stay as written."""
     import pandas
     import pyarrow
 

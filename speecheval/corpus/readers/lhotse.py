@@ -1,4 +1,4 @@
-"""Lhotse's manifests: cuts, or recordings with supervisions."""
+"""Read Lhotse's manifests: cuts, or recordings with supervisions."""
 
 import re
 from collections import defaultdict
@@ -7,88 +7,83 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from speecheval.corpus.readers.pipes import Source, find_source
-from speecheval.corpus.utterance import (
-    Entry,
-    ExcludedRow,
-    Utterance,
-    existing,
-    locate,
-    require_few_enough,
-)
+from speecheval.corpus.paths import existing_path, locate_audio, only_file, require_few_enough
+from speecheval.corpus.pipes import AudioSource, source_of_command
+from speecheval.corpus.utterance import Entry, ExcludedRow, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.columns import plain_cells, seconds
 from speecheval.io.tables import BadRowError, Problem, Row, read_records
 
-Record = Mapping[str, Any]
-Key = tuple[str, str, str]  # A supervision's id; its recording, channel and start; its text.
+_Json = Mapping[str, Any]
+# Identifies a supervision across cuts: its id; its recording, channel and start; and its text.
+_Key = tuple[str, str, str]
 
 _ROUNDING_S = 0.02
 
 
 @dataclass(frozen=True)
 class Lhotse:
-    """`split` picks among the manifests of a folder by a part of their names."""
+    """Reads one manifest. If `path` is a folder, `split` is a part of the manifest's file name."""
 
     path: str
     split: str | None = None
     limit: int | None = None
 
     def read(self) -> Iterator[Entry]:
-        path = existing(self.path)
+        path = existing_path(self.path)
         if path.is_dir():
             path = _manifest_in(path, self.split)
-        folder = path.parent
         require_few_enough(path, self.limit)
         if "cuts" in path.name or not re.search("recordings|supervisions", path.name):
-            cuts = _Cuts(folder)
-            yield from _each(path, cuts.utterances)
-            yield from cuts.never_whole()
-            return
-        recordings: dict[str, list[Record]] = defaultdict(list)
-        for row in _rows(folder / path.name.replace("supervisions", "recordings")):
-            if isinstance(row, Problem):
-                yield row
-            elif row.cells not in (namesakes := recordings[str(row.cells.get("id"))]):
-                namesakes.append(row.cells)
-
-        def of_supervision(row: Row) -> list[Utterance]:
-            if (name := str(row.cells["recording_id"])) not in recordings:
-                raise BadRowError(f"its recording {name} is not among the recordings")
-            if len(recordings[name]) > 1:
-                raise BadRowError(f"several different recordings have the id {name}")
-            return [_utterance(row.cells, recordings[name][0], 0.0, row.origin, folder)]
-
-        yield from _each(folder / path.name.replace("recordings", "supervisions"), of_supervision)
+            return _Cuts(path).read()
+        return _read_supervisions(path)
 
 
 def _manifest_in(folder: Path, split: str | None) -> Path:
-    """Prefer cuts to supervisions, and a name that has the split as a whole part of it."""
+    """Choose a folder's manifest. Cuts are preferred, and so is an exact match of the split."""
     files = sorted(folder.glob("[!.]*.json*"))
     if split:
-        whole = [file for file in files if re.search(rf"(^|_){re.escape(split)}[_.]", file.name)]
-        files = whole or [file for file in files if split in file.name]
-    cuts, supervisions = ([f for f in files if kind in f.name] for kind in ("cuts", "supervisions"))
-    if len(found := cuts or supervisions) != 1:
-        choice = f"several: {', '.join(file.name for file in found)}" if found else "none"
-        raise RequestError(
-            f"Looked in {folder} for cuts or supervisions and found {choice}. "
-            "Set data.split to a part of one's name, or name the file itself."
-        )
-    return found[0]
+        exact = [file for file in files if re.search(rf"(^|_){re.escape(split)}[_.]", file.name)]
+        files = exact or [file for file in files if split in file.name]
+    found = [f for f in files if "cuts" in f.name] or [f for f in files if "supervisions" in f.name]
+    hint = ", or set data.split to a part of its name"
+    return only_file(found, folder, what="cuts or supervisions", hint=hint)
+
+
+def _read_supervisions(path: Path) -> Iterator[Entry]:
+    """Read a pair of manifests. `path` is either the recordings or the supervisions."""
+    recordings: dict[str, list[_Json]] = defaultdict(list)
+    for row in _rows(path.with_name(path.name.replace("supervisions", "recordings"))):
+        if isinstance(row, Problem):
+            yield row
+        elif row.cells not in recordings[str(row.cells.get("id"))]:
+            recordings[str(row.cells.get("id"))].append(row.cells)
+
+    def convert(row: Row) -> list[Utterance]:
+        name = str(row.cells["recording_id"])
+        if name not in recordings:
+            raise BadRowError(f"its recording {name} is not among the recordings")
+        if len(recordings[name]) > 1:
+            raise BadRowError(f"several different recordings have the id {name}")
+        return [_utterance(row.cells, recordings[name][0], origin=row.origin, folder=path.parent)]
+
+    yield from _entries(path.with_name(path.name.replace("recordings", "supervisions")), convert)
 
 
 def _rows(path: Path) -> Iterator[Row | Problem]:
     rows = read_records(path, ())
     if rows is None:
-        raise RequestError(f"{path} is no Lhotse manifest: it holds no JSON objects.")
+        raise RequestError(f"{path} is not a Lhotse manifest: it holds no JSON objects.")
     return rows
 
 
-def _each(path: Path, convert: Callable[[Row], Iterable[Entry]]) -> Iterator[Entry]:
+def _entries(path: Path, convert: Callable[[Row], Iterable[Entry]]) -> Iterator[Entry]:
     for row in _rows(path):
+        if isinstance(row, Problem):
+            yield row
+            continue
         try:
-            yield from [row] if isinstance(row, Problem) else convert(row)
+            yield from convert(row)
         except BadRowError as error:
             yield Problem(row.origin, str(error))
         except KeyError as error:
@@ -98,89 +93,90 @@ def _each(path: Path, convert: Callable[[Row], Iterable[Entry]]) -> Iterator[Ent
 
 
 class _Cuts:
-    """Gives each supervision once, from a cut that holds all of it.
+    """Reads a manifest of cuts, and yields each supervision once, from a cut that covers all of it.
 
-    Trimming leaves a supervision in every cut that it overlaps, and its text would not fit those.
+    Lhotse lists a supervision in every cut that it overlaps, but its text does not match the audio
+    of a cut that covers only a part.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._given: dict[Key, bool] = {}  # Whether it came from a cut with no other.
-        self._outside: dict[Key, tuple[str, str]] = {}  # A cut's origin, and what it lacks.
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._was_alone: dict[_Key, bool] = {}  # For each one yielded: was it alone in its cut?
+        self._uncovered: dict[_Key, Problem] = {}
 
-    def utterances(self, row: Row) -> list[Entry]:
-        """A cut with one supervision is transcribed whole; else they go one at a time."""
+    def read(self) -> Iterator[Entry]:
+        yield from _entries(self._path, self._convert)
+        yield from (each for key, each in self._uncovered.items() if key not in self._was_alone)
+
+    def _convert(self, row: Row) -> Iterable[Entry]:
+        """Return one utterance for each supervision, or for the whole cut if it has at most one."""
         cut = row.cells
         if cut.get("type", "MonoCut") not in ("MonoCut", "MultiCut", "Cut"):
-            raise BadRowError(f"it is a {cut['type']}; save its audio with Lhotse first")
-        if reason := (cut.get("custom") or {}).get("_skipme"):
-            segments = self._excluded_segments(row)
-            return [ExcludedRow(row.origin, f"its _skipme is {reason}", str(cut["id"]), segments)]
+            raise BadRowError(f"it is a {cut['type']}. Save its audio with Lhotse first")
+        if flag := (cut.get("custom") or {}).get("_skipme"):
+            reason, segments = f"its _skipme is {flag}", self._excluded_segments(row)
+            return [ExcludedRow(row.origin, reason, str(cut["id"]), segments=segments)]
         start_s, supervisions = _time(cut["start"], "start"), cut.get("supervisions") or []
-        alone, taken = len(supervisions) <= 1, []
-        for each in supervisions:
-            place = f"{cut['recording']['id']} {each.get('channel')} {start_s + each['start']:z.3f}"
-            key = str(each["id"]), place, str(each.get("text"))
-            channels = _shared_channels(cut, each)
-            if (
-                each["start"] < -_ROUNDING_S
-                or each["start"] + each["duration"] > cut["duration"] + _ROUNDING_S
-            ):
-                self._outside.setdefault(key, (row.origin, "reaches outside the cut"))
-            elif channels == []:
-                self._outside.setdefault(key, (row.origin, "is on another channel than the cut"))
-            elif key not in self._given or (alone and self._given[key]):
-                self._given[key] = alone
-                custom = (cut.get("custom") or {}) | (each.get("custom") or {})
-                taken.append(each | {"channel": channels, "custom": custom})
-        if not alone:
-            return [
-                _utterance(each, cut["recording"], start_s, row.origin, self._folder)
-                for each in taken
-            ]
+        taken = [_within(cut, each) for each in supervisions if self._take(row, each, start_s)]
+        if len(supervisions) > 1:
+            shifted = (each | {"start": start_s + each["start"]} for each in taken)
+            return [self._utterance(row, each) for each in shifted]
+        if not supervisions:
+            taken = [{"channel": cut.get("channel")}]
         whole = {key: cut[key] for key in ("id", "start", "duration")}
-        return [
-            _utterance(each | whole, cut["recording"], 0.0, row.origin, self._folder)
-            for each in (taken if supervisions else [{"channel": cut.get("channel")}])
-        ]
+        return [self._utterance(row, each | whole) for each in taken]
+
+    def _take(self, row: Row, supervision: _Json, cut_start_s: float) -> bool:
+        """Decide whether to take a supervision from this cut, and remember the decision."""
+        cut, start = row.cells, supervision["start"]
+        place = f"{cut['recording']['id']} {supervision.get('channel')} {cut_start_s + start:z.3f}"
+        key = str(supervision["id"]), place, str(supervision.get("text"))
+        if start < -_ROUNDING_S or start + supervision["duration"] > cut["duration"] + _ROUNDING_S:
+            fault = "reaches outside the cut"
+        elif _shared_channels(cut, supervision) == []:
+            fault = "is on another channel than the cut"
+        else:
+            is_alone = len(cut["supervisions"]) == 1
+            # Cuts that each hold only this supervision are separate utterances, so all are taken.
+            if key in self._was_alone and not (is_alone and self._was_alone[key]):
+                return False
+            self._was_alone[key] = is_alone
+            return True
+        reason = (
+            f"its supervision {key[0]} {fault}, and no cut holds all of it. "
+            "Use Lhotse's trim_to_supervisions, or give the manifest of supervisions"
+        )
+        self._uncovered.setdefault(key, Problem(row.origin, reason, key[0]))
+        return False
 
     def _excluded_segments(self, row: Row) -> tuple[Utterance, ...]:
-        """Read an excluded cut for the sake of its groups. A damaged one is no error."""
+        """Return an excluded cut's utterances, which tell its groups, or none if it is damaged."""
         cut = row.cells
-        whole = {"id": cut["id"], "start": 0.0, "duration": 0.0}
+        untimed = {"id": cut["id"], "start": 0.0, "duration": 0.0}
         try:
-            supervisions = [
-                each
-                | whole
-                | {"channel": _shared_channels(cut, each)}
-                | {"custom": cut["custom"] | (each.get("custom") or {})}
-                for each in cut.get("supervisions") or [{}]
-            ]
-            return tuple(
-                _utterance(each, cut["recording"], 0.0, row.origin, self._folder)
-                for each in supervisions
-            )
+            supervisions = [_within(cut, each) for each in cut.get("supervisions") or [{}]]
+            return tuple(self._utterance(row, each | untimed) for each in supervisions)
         except (BadRowError, KeyError, TypeError, AttributeError):
             return ()
 
-    def never_whole(self) -> Iterator[Problem]:
-        for key, (origin, fault) in self._outside.items():
-            if key not in self._given:
-                yield Problem(
-                    origin,
-                    f"its supervision {key[0]} {fault}, and no cut holds all of it. "
-                    "Use Lhotse's trim_to_supervisions, or give the supervisions themselves",
-                    key[0],
-                )
+    def _utterance(self, row: Row, supervision: _Json) -> Utterance:
+        recording = row.cells["recording"]
+        return _utterance(supervision, recording, origin=row.origin, folder=self._path.parent)
 
 
-def _channels(record: Record) -> list[int] | None:
+def _within(cut: _Json, supervision: _Json) -> dict[str, Any]:
+    """Restrict a supervision to its cut's channels, and add the cut's custom fields to its own."""
+    custom = (cut.get("custom") or {}) | (supervision.get("custom") or {})
+    return {**supervision, "channel": _shared_channels(cut, supervision), "custom": custom}
+
+
+def _channels(record: _Json) -> list[int] | None:
     channel = record.get("channel")
     return channel if channel is None or isinstance(channel, list) else [channel]
 
 
-def _shared_channels(cut: Record, supervision: Record) -> list[int] | None:
-    """Return those of a supervision's channels that its cut has. None if neither names any."""
+def _shared_channels(cut: _Json, supervision: _Json) -> list[int] | None:
+    """Return the channels common to a supervision and its cut, or None if neither names any."""
     of_cut, own = _channels(cut), _channels(supervision)
     if of_cut is None or own is None:
         return own or of_cut
@@ -193,17 +189,14 @@ def _time(value: object, what: str) -> float:
     return time_s
 
 
-def _utterance(
-    supervision: Record, recording: Record, base_s: float, origin: str, folder: Path
-) -> Utterance:
+def _utterance(supervision: _Json, recording: _Json, *, origin: str, folder: Path) -> Utterance:
     rate = None
     for transform in recording.get("transforms") or []:
         if transform["name"] != "Resample":
-            raise BadRowError(f"it applies {transform['name']}; save its audio with Lhotse first")
+            raise BadRowError(f"it applies {transform['name']}. Save its audio with Lhotse first")
         rate = recording["sampling_rate"]
     wanted = _channels(supervision) or _only_channel(recording)
     source, held = _source(recording, wanted, folder)
-    speaker = supervision.get("speaker")
     if not isinstance(supervision.get("text"), str | None):
         raise BadRowError(f"its transcript must be text, not {supervision['text']!r}")
     name = str(recording["id"])
@@ -213,10 +206,10 @@ def _utterance(
         id=str(supervision["id"]),
         audio=source.audio,
         text=supervision.get("text"),
-        offset_s=_time(base_s + supervision["start"], "start"),
+        offset_s=_time(0.0 + supervision["start"], "start"),  # A string raises TypeError.
         duration_s=_time(supervision["duration"], "duration"),
         channel=source.channel if len(wanted) == len(held) else held.index(wanted[0]),
-        speaker=None if speaker is None else str(speaker),
+        speaker=supervision.get("speaker"),
         origin=origin,
         via_rate=source.rate or rate,
         meta=plain_cells(
@@ -228,18 +221,18 @@ def _utterance(
     )
 
 
-def _all_channels(recording: Record) -> list[int]:
+def _all_channels(recording: _Json) -> list[int]:
     return [channel for entry in recording["sources"] for channel in entry["channels"]]
 
 
-def _only_channel(recording: Record) -> list[int]:
+def _only_channel(recording: _Json) -> list[int]:
     if len(channels := _all_channels(recording)) > 1:
         raise BadRowError(f"it names no channel, and its recording has the channels {channels}")
     return channels
 
 
-def _source(recording: Record, wanted: list[int], folder: Path) -> tuple[Source, list[int]]:
-    """Find the one file that holds the wanted channels, and return it with all of its channels."""
+def _source(recording: _Json, wanted: list[int], folder: Path) -> tuple[AudioSource, list[int]]:
+    """Return the source that holds the wanted channels, and a list of all its channels."""
     entries = [
         entry
         for entry in recording["sources"]
@@ -252,9 +245,9 @@ def _source(recording: Record, wanted: list[int], folder: Path) -> tuple[Source,
         raise BadRowError(f"several of its recording's sources hold its channels {wanted}")
     (entry,) = entries
     if entry["type"] == "command":
-        source = find_source(entry["source"], folder)
+        source = source_of_command(entry["source"], folder)
     elif entry["type"] == "file":
-        source = Source(locate(entry["source"], folder, either=True))
+        source = AudioSource(locate_audio(entry["source"], folder, refuse_ambiguous=True))
     else:
         raise BadRowError(f"its audio is of the type {entry['type']}, not a file")
     if source.mono and len(entry["channels"]) > 1:

@@ -1,13 +1,15 @@
-"""LibriSpeech in its official layout, from disk or from OpenSLR."""
+"""Read LibriSpeech in its official layout, from disk or after downloading it from OpenSLR."""
 
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from speecheval.corpus.utterance import Entry, Utterance, existing
+from speecheval.corpus.paths import existing_path
+from speecheval.corpus.utterance import Entry, Utterance
 from speecheval.errors import RequestError, suggestion
 from speecheval.io.cache import cache_directory, cached_folder
-from speecheval.io.download import download, unpack
+from speecheval.io.download import download
 from speecheval.io.tables import Problem, filled_lines, id_and_rest
 
 SHA256 = {
@@ -28,13 +30,14 @@ class LibriSpeech:
     url: str = "https://www.openslr.org/resources/12"
 
     def read(self) -> Iterator[Entry]:
-        folder = self._split_folder(existing(self.path) if self.path else self._downloaded())
+        folder = self._split_folder(existing_path(self.path) if self.path else self._downloaded())
         listed, speakers = set(), _speakers(folder.parent / "SPEAKERS.TXT")
         for transcript in sorted(folder.glob("*/*/[!.]*.trans.txt")):
             for origin, line in filled_lines(transcript):
                 name, text = id_and_rest(line)
-                listed.add(audio := transcript.parent / f"{name}.flac")
-                meta = speakers.get(speaker := name.partition("-")[0], {})
+                audio, speaker = transcript.parent / f"{name}.flac", name.partition("-")[0]
+                listed.add(audio)
+                meta = speakers.get(speaker, {})
                 yield Utterance(name, audio, text, speaker=speaker, origin=origin, meta=meta)
         for audio in sorted(set(folder.glob("*/*/[!.]*.flac")) - listed):
             yield Problem(str(audio), "no .trans.txt beside it has its transcript", audio.stem)
@@ -47,10 +50,8 @@ class LibriSpeech:
         if root.name == self.split:
             return root
         found = [p.name for p in (root, *root.glob("*"), *root.glob("*/*")) if p.name in SHA256]
-        raise RequestError(
-            f"{root} has no LibriSpeech split named {self.split}. "
-            + (f"Set data.split to one of: {', '.join(found)}." if found else "Check data.path.")
-        )
+        hint = f"Set data.split to one of: {', '.join(found)}." if found else "Check data.path."
+        raise RequestError(f"{root} has no LibriSpeech split named {self.split}. {hint}")
 
     def _downloaded(self) -> Path:
         if self.split not in SHA256:
@@ -61,13 +62,13 @@ class LibriSpeech:
         def fetch(draft: Path) -> None:
             archive = cache_directory("downloads") / f"librispeech-{self.split}.tar.gz"
             download(f"{self.url.rstrip('/')}/{self.split}.tar.gz", SHA256[self.split], archive)
-            unpack(archive, draft)
+            shutil.unpack_archive(archive, draft, filter="data")
             archive.unlink()
 
         return cached_folder("corpora", ["librispeech", SHA256[self.split]], fetch)
 
 
 def _speakers(file: Path) -> dict[str, dict[str, str]]:
-    """Read the corpus's list of `id | sex | ...`, if it is there."""
-    rows = (line.split("|") for _, line in (filled_lines(file) if file.is_file() else ()))
-    return {row[0].strip(): {"gender": row[1].strip()} for row in rows if row[1:]}
+    """Return each speaker's metadata from the lines `id | sex | ...`, if the file exists."""
+    rows = [line.split("|") for _, line in filled_lines(file)] if file.is_file() else []
+    return {row[0].strip(): {"gender": row[1].strip()} for row in rows if len(row) > 1}

@@ -1,4 +1,4 @@
-"""Data that the calling program holds: utterances, or a table of the `datasets` library."""
+"""Read data that is passed through the Python API: utterances, or a `datasets.Dataset`."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from speecheval.corpus.arrays import copy_samples
-from speecheval.corpus.readers.hf_table import read_table
-from speecheval.corpus.utterance import Entry, Utterance, is_array
+from speecheval.corpus.audio.arrays import copy_samples
+from speecheval.corpus.tables.hf_rows import read_dataset
+from speecheval.corpus.utterance import Entry, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.cache import cache_in
 from speecheval.io.columns import Columns
@@ -17,7 +17,7 @@ from speecheval.io.tables import Problem
 
 @dataclass(frozen=True)
 class InMemory:
-    """Audio that a table holds is written under `cache_folder`, or else into the cache."""
+    """Reads `data`. A Dataset's embedded audio goes to `cache_folder`, or else to the cache."""
 
     data: Any
     columns: Mapping[str, str | None]
@@ -30,7 +30,7 @@ class InMemory:
         if datasets and isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
             raise RequestError(f"data has the splits {', '.join(data)}. Give one, as data[SPLIT].")
         if datasets and isinstance(data, datasets.Dataset | datasets.IterableDataset):
-            return self._read_table(datasets)
+            return self._read_dataset()
         if isinstance(data, str | Path | Mapping) or not isinstance(data, Iterable):
             raise RequestError(
                 f"data takes an iterable of Utterance or a datasets.Dataset, not a "
@@ -42,22 +42,17 @@ class InMemory:
             )
         return self._read_utterances()
 
-    def _read_table(self, datasets: Any) -> Iterable[Entry]:
+    def _read_dataset(self) -> Iterable[Entry]:
         if getattr(self.data, "format", {}).get("type") == "custom":
             raise RequestError(
-                "The Dataset has a transform, which reading its stored columns would leave out. "
-                "Apply it with map, or give Utterance objects."
+                "The Dataset has a transform, which speecheval would bypass by reading the stored "
+                "columns. Apply the transform with map, or give Utterance objects."
             )
         with cache_in(self.cache_folder):
             table = self.data.with_format(None)
             columns = Columns(self.columns, "data.columns", kept=self.group_by)
-            return read_table(
-                datasets,
-                table,
-                name="The Dataset",
-                folder=Path(),
-                columns=columns,
-                limit=self.limit,
+            return read_dataset(
+                table, name="The Dataset", folder=Path(), columns=columns, limit=self.limit
             )
 
     def _read_utterances(self) -> Iterator[Entry]:
@@ -69,6 +64,6 @@ class InMemory:
                     "text), with sample_rate= if the audio is an array."
                 )
             # A generator may fill the same buffer again for its next utterance.
-            if isinstance(entry, Utterance) and is_array(entry.audio) and is_lazy:
+            if isinstance(entry, Utterance) and entry.has_array and is_lazy:
                 entry = replace(entry, audio=copy_samples(entry.audio))
             yield entry

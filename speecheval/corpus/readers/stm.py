@@ -1,17 +1,12 @@
-"""NIST's segment time marks: `file channel speaker start end [<labels>] words`."""
+"""Read NIST's STM files, whose lines are `file channel speaker start end [<labels>] words`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from speecheval.corpus.utterance import (
-    AUDIO_SUFFIXES,
-    Entry,
-    Utterance,
-    channel_index,
-    existing,
-)
+from speecheval.corpus.paths import AUDIO_SUFFIXES, existing_path
+from speecheval.corpus.utterance import Entry, Utterance, channel_index
 from speecheval.errors import RequestError
 from speecheval.io.nist import LabelColumns, label_columns, parse_stm
 from speecheval.io.tables import BadRowError, Problem, filled_lines
@@ -21,12 +16,10 @@ _AUDIO_FOLDERS = ("sph", "wav", "audio", "flac")
 
 @dataclass(frozen=True)
 class Stm:
-    """Audio lies beside the STM file, or in a folder such as `sph` beside it or one level up."""
-
     path: str
 
     def read(self) -> Iterator[Entry]:
-        path = existing(self.path).absolute()
+        path = existing_path(self.path).absolute()
         files = [path] if path.is_file() else sorted(path.rglob("[!.]*.[sS][tT][mM]"))
         if not files:
             raise RequestError(f"{path} holds no .stm file.")
@@ -36,17 +29,19 @@ class Stm:
             for origin, line in filled_lines(file):
                 try:
                     if not line.startswith(";;"):
-                        yield _utterance(origin, line, audio[file.parent], labels)
+                        yield _utterance(origin, line, audio[file.parent], labels=labels)
                 except BadRowError as error:
                     yield Problem(origin, str(error))
 
 
 def _audio_near(folder: Path) -> dict[str, list[Path]]:
+    """Index the audio in `folder`, or in a folder such as `sph` inside it or beside it.
+
+    The keys are file names, with and without their suffix. The nearest folder wins.
+    """
+    nearby = [top / name for top in (folder, folder.parent) for name in _AUDIO_FOLDERS]
     found: dict[str, list[Path]] = {}
-    for place in [
-        folder,
-        *(top / name for top in (folder, folder.parent) for name in _AUDIO_FOLDERS),
-    ]:
+    for place in [folder, *nearby]:
         here = defaultdict(list)
         for file in place.glob("*"):
             if file.suffix.lower() in AUDIO_SUFFIXES:
@@ -66,12 +61,11 @@ def _utterance(
         raise BadRowError(
             f"looked for the recording {segment.recording} near the STM file and found {found}"
         )
-    side = (
-        None
-        if segment.channel.upper() in ("NA", "<NA>")
-        else channel_index(segment.channel, first=1)
-    )
-    # One side of a call may lie in a mono file of its own, and keep its letter.
+    side, recording = None, segment.recording
+    if segment.channel.upper() not in ("NA", "<NA>"):
+        # This is a `side` because channel B of a call may be stored as a mono file.
+        side = channel_index(segment.channel, first=1)
+        recording += f"-{segment.channel.upper()}"
     return Utterance(
         id=segment.id,
         audio=files[0],
@@ -84,7 +78,5 @@ def _utterance(
         side=side,
         meta=labels(segment),
         sclite=True,
-        recording=segment.recording
-        if side is None
-        else f"{segment.recording}-{segment.channel.upper()}",
+        recording=recording,
     )

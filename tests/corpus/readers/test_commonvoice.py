@@ -51,7 +51,7 @@ def test_spontaneous_speech_gives_the_answer_and_not_the_prompt():
     for name in "abc":
         write_audio(f"sps/audios/{name}.mp3")
     assert {k: v.text for k, v in hear(CommonVoice("sps")).items()} == {"a": "yes", "c": None}
-    assert "It has: test, train" in refusal(CommonVoice("sps", "dev"))
+    assert "one of: test, train" in refusal(CommonVoice("sps", "dev"))
 
 
 def test_one_of_several_spontaneous_tables_must_be_named():

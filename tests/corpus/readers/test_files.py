@@ -24,9 +24,11 @@ def test_files_of_one_name_are_told_apart_by_their_folders():
 
 def test_a_transcript_beside_its_audio_is_picked_up(caplog):
     beside = {
-        "a": ("a.txt", "\ufeffgood\r\nday"), "b": ("b.lab", "good day"),
-        "c": ("c.wav.txt", "good day"), "d": ("d.TXT", "0 16000 good day"),
-    }  # fmt: skip
+        "a": ("a.txt", "\ufeffgood\r\nday"),
+        "b": ("b.lab", "good day"),
+        "c": ("c.wav.txt", "good day"),
+        "d": ("d.TXT", "0 16000 good day"),
+    }
     write_text("d.PHN", "0 16000 h#")
     for name, (file, text) in beside.items():
         write_audio(f"{name}.wav")

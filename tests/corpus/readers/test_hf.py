@@ -10,7 +10,7 @@ from speecheval.corpus.readers.hf import HfDataset
 from tests.support.corpora import hear, refusal, summary, tone, write_audio, write_text
 
 datasets = pytest.importorskip("datasets")
-DUE = [("a", "yes", 300, 1), ("b", "no", 700, 1)]
+EXPECTED = [("a", "yes", 300, 1), ("b", "no", 700, 1)]
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +19,7 @@ def _offline(monkeypatch, tmp_path_factory, empty_cache):
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
 
 
-def held(name, hertz):
+def embedded(name, hertz):
     return {"bytes": write_audio(f"made/{name}", hertz).read_bytes(), "path": name}
 
 
@@ -27,7 +27,7 @@ def parquet(path, audio="audio", **columns):
     """Write a table as the hub holds them: encoded audio, marked as such in the metadata."""
     import pyarrow.parquet
 
-    usual = {audio: [held("a.flac", 300), held("b.mp3", 700)], "sentence": ["yes", "no"]}
+    usual = {audio: [embedded("a.flac", 300), embedded("b.mp3", 700)], "sentence": ["yes", "no"]}
     table = pyarrow.table(usual | columns)
     if audio not in columns:
         info = {"info": {"features": {audio: {"_type": "Audio"}}}}
@@ -39,14 +39,14 @@ def parquet(path, audio="audio", **columns):
 
 @pytest.mark.parametrize("column", ["audio", "Speech"])
 def test_a_parquet_file(column):
-    assert summary(parquet("t.parquet", column)) == DUE
+    assert summary(parquet("t.parquet", column)) == EXPECTED
 
 
 def test_a_folder_of_parquet_splits():
     parquet("set/data/test-00000-of-00001.parquet")
     parquet("set/data/train-00000-of-00001.parquet", sentence=["other", "words"])
     reader = HfDataset("set")
-    assert (summary(reader), reader.split) == (DUE, "test")
+    assert (summary(reader), reader.split) == (EXPECTED, "test")
     assert hear(HfDataset("set", "train"))["a"].text == "other"
     assert "one of: train, test" in refusal(HfDataset("set", "dev"))
 
@@ -55,9 +55,9 @@ def test_an_audio_folder():
     write_audio("set/a.wav", 300)
     write_audio("set/take [2]/b.flac", 700)
     write_text("set/metadata.csv", "file_name,transcription", "a.wav,yes", "take [2]/b.flac,no")
-    assert summary(HfDataset("set")) == DUE
-    write_text("set/metadata.csv", "file_name,transcription", "a.wav,mended")
-    assert summary(HfDataset("set")) == [("a", "mended", 300, 1)]
+    assert summary(HfDataset("set")) == EXPECTED
+    write_text("set/metadata.csv", "file_name,transcription", "a.wav,fixed")
+    assert summary(HfDataset("set")) == [("a", "fixed", 300, 1)]
 
 
 @pytest.mark.parametrize("form", ["parquet", "audio folder"])
@@ -74,10 +74,10 @@ def test_a_hub_id_is_fetched_once(form, monkeypatch):
         return build({"owner/speech": str(Path("hub").absolute())}[path], **options)
 
     monkeypatch.setattr(datasets, "load_dataset_builder", from_folder)
-    assert summary(HfDataset("owner/speech")) == DUE
+    assert summary(HfDataset("owner/speech")) == EXPECTED
     monkeypatch.delattr(datasets, "load_dataset_builder")
     again = HfDataset("owner/speech")
-    assert (summary(again), again.split) == (DUE, "test")
+    assert (summary(again), again.split) == (EXPECTED, "test")
     assert "does not exist" in refusal(HfDataset("data/lost.parquet"))
 
 
@@ -85,13 +85,13 @@ def test_samples_saved_to_disk():
     audio = [{"array": tone(hertz, rate=8000), "sampling_rate": 8000} for hertz in (300, 700)]
     table = datasets.Dataset.from_dict({"id": ["a", "b"], "audio": audio, "text": ["yes", "no"]})
     datasets.DatasetDict(test=table).save_to_disk("set")
-    assert summary(HfDataset("set")) == DUE
+    assert summary(HfDataset("set")) == EXPECTED
 
 
 def test_times_cut_only_audio_that_several_rows_share():
     times = {"begin_time": [0.0, 0.5], "end_time": [0.5, 0.75]}
-    assert summary(parquet("cut.parquet", **times)) == DUE
-    shared = parquet("shared.parquet", **times, audio="wav", wav=[held("a.wav", 400)] * 2)
+    assert summary(parquet("cut.parquet", **times)) == EXPECTED
+    shared = parquet("shared.parquet", **times, audio="wav", wav=[embedded("a.wav", 400)] * 2)
     assert summary(shared) == [("a-1", "yes", 400, 0.5), ("a-2", "no", 400, 0.25)]
 
 
@@ -125,7 +125,7 @@ def test_an_audio_folders_references_stay_as_they_were_written(texts):
     st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2)), min_size=2, max_size=5), st.booleans()
 )
 def test_the_rows_are_those_of_datasets_and_the_same_under_any_limit(rows, with_ids):
-    clips = [held("a.wav", 300), held("a.wav", 500), held("b.wav", 700)]
+    clips = [embedded("a.wav", 300), embedded("a.wav", 500), embedded("b.wav", 700)]
     columns = {
         "wav": [clips[clip] for clip, _ in rows],
         "sentence": [f"text {n}" for n in range(len(rows))],
@@ -143,7 +143,7 @@ def test_the_rows_are_those_of_datasets_and_the_same_under_any_limit(rows, with_
 
 
 @pytest.mark.parametrize("names", [("start", "end"), ("start_ts", "end_ts")])
-def test_held_audio_that_is_longer_than_its_times_is_not_taken_for_cut(names):
+def test_embedded_audio_that_is_longer_than_its_times_is_not_taken_for_cut(names):
     audio = {"bytes": write_audio("a.wav", seconds=4).read_bytes(), "path": "a.wav"}
     times = dict(zip(names, ([1.0], [2.0]), strict=True))
     assert "well inside" in refusal(
@@ -154,12 +154,12 @@ def test_held_audio_that_is_longer_than_its_times_is_not_taken_for_cut(names):
     assert hear(HfDataset("t.parquet", columns={"offset": ""}))["a"].seconds == 4
 
 
-def test_held_audio_with_two_channels_gives_the_rows_own():
-    clips = [held("a.wav", [500, 300]), held("b.wav", 700)]
-    assert summary(parquet("t.parquet", "wav", wav=clips, channel=[1, 1])) == DUE
+def test_embedded_audio_with_two_channels_gives_the_rows_own():
+    clips = [embedded("a.wav", [500, 300]), embedded("b.wav", 700)]
+    assert summary(parquet("t.parquet", "wav", wav=clips, channel=[1, 1])) == EXPECTED
 
 
-def test_held_samples_on_the_scale_of_integers_are_refused():
+def test_embedded_samples_on_the_scale_of_integers_are_refused():
     audio = [{"array": 2**15 * tone(), "sampling_rate": 16000}]
     datasets.Dataset.from_dict({"audio": audio}).save_to_disk("set")
     assert "where floats lie between -1 and 1" in refusal(HfDataset("set"))

@@ -29,16 +29,19 @@ def test_a_segment(start, end, channel):
 @pytest.mark.parametrize(
     ("line", "told"),
     [
-        ("a.wav", "give their first"),
+        ("a.wav", "the first channel is used"),
         ("sox a.wav -t wav -c 1 - |", "are mixed down"),
         ("sox a.wav -t wav - remix 1 |", None),
     ],
 )
-def test_what_is_done_with_two_channels_is_told(line, told, caplog):
+def test_what_is_done_with_two_channels_is_logged(line, told, caplog):
     write_audio("a.wav", [300, 700])
     write_text("wav.scp", f"r {line}")
     assert hear(Kaldi("."))["r"].pitch == 300 or told == "are mixed down"
-    assert told in caplog.text if told else not caplog.text
+    if told:
+        assert told in caplog.text
+    else:
+        assert not caplog.text
 
 
 def test_a_channel_that_a_command_has_already_dropped_is_refused():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from speecheval.corpus.readers.lhotse import Lhotse
@@ -89,12 +89,14 @@ SPANS = st.lists(
 
 
 @settings(max_examples=20)
+@example(spans=[(7, 14, 0)], form="windows")
 @given(SPANS, st.sampled_from(["whole", "trimmed", "overlapping", "windows"]))
-def test_each_supervision_counts_once_or_is_refused_as_lhotse_would(manifests, spans, form):
+def test_each_supervision_counts_once_or_is_refused_if_no_cut_covers_it(manifests, spans, form):
     import lhotse
 
     # Lhotse keeps overlapping supervisions only on one channel.
-    spans = [(start, length, channel * (form != "overlapping")) for start, length, channel in spans]
+    if form == "overlapping":
+        spans = [(start, length, 0) for start, length, _ in spans]
     supervisions = lhotse.SupervisionSet.from_segments(
         lhotse.SupervisionSegment(f"u{i}", "call", start / 10, length / 10, channel, f"text {i}")
         for i, (start, length, channel) in enumerate([*spans, (30, 5, 0), (35, 4, 1)])
@@ -102,13 +104,14 @@ def test_each_supervision_counts_once_or_is_refused_as_lhotse_would(manifests, s
     cuts = lhotse.CutSet.from_manifests(manifests[0], supervisions)
     wanted = cuts.trim_to_supervisions(keep_overlapping=False).to_eager()
     written = {
-        "whole": cuts, "trimmed": wanted, "overlapping": cuts.trim_to_supervisions(),
+        "whole": cuts,
+        "trimmed": wanted,
+        "overlapping": cuts.trim_to_supervisions(),
         "windows": cuts.cut_into_windows(2.0),
-    }[form].to_eager()  # fmt: skip
+    }[form].to_eager()
     written.to_file("cuts.jsonl")
     if form == "windows" and any(start < 20 < start + length for start, length, _ in spans):
-        with pytest.raises(AssertionError):
-            lhotse.validate(written)
+        assert any(each.start < 0 for cut in written for each in cut.supervisions)
         assert "reaches outside the cut" in refusal(Lhotse("cuts.jsonl"))
         return
     found = [each for each in hear(Lhotse("cuts.jsonl")).values() if each.text]

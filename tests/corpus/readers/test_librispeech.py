@@ -1,6 +1,7 @@
+import shutil
+
 import pytest
 
-from speecheval.corpus.readers import librispeech
 from speecheval.corpus.readers.librispeech import LibriSpeech
 from tests.support.corpora import hear, refusal, summary, write_audio
 from tests.support.servers import SPLIT, archive_server, write_split
@@ -51,15 +52,27 @@ def test_a_later_run_goes_on_from_where_a_failed_one_stopped(server):
 
 
 def test_an_interruption_while_unpacking_costs_no_second_download(server, monkeypatch):
-    def interrupted(archive, folder):
+    def interrupted(archive, folder, **options):
         (folder / "LibriSpeech" / "test-clean").mkdir(parents=True)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(librispeech, "unpack", interrupted)
+        patch.setattr(shutil, "unpack_archive", interrupted)
         hear(server.reader)
     assert summary(server.reader) == SPLIT
     assert server.starts == [0, len(server.content)]
+
+
+def test_a_download_with_no_list_of_files_is_kept_and_the_advice_holds(server, empty_cache):
+    hear(server.reader)
+    (listing,) = empty_cache.glob("corpora/*/key.json")
+    listing.write_text('["librispeech"]')
+    assert f"{listing.parent} has no list of its files" in refusal(server.reader)
+    shutil.move(listing.parent, "kept")
+    assert summary(LibriSpeech("kept")) == SPLIT
+    assert server.starts == [0]
+    assert summary(server.reader) == SPLIT
+    assert server.starts == [0, 0]
 
 
 def test_a_wrong_checksum_is_refused_and_not_kept(server):

@@ -13,7 +13,7 @@ from speecheval.io import tables
 from speecheval.io.files import packaged
 from tests.support.corpora import hear, refusal, summary, write_audio, write_text
 
-DUE = [("a", "café, yes", 300, 1), ("b", 'say "no"', 700, 0.5)]
+EXPECTED = [("a", "café, yes", 300, 1), ("b", 'say "no"', 700, 0.5)]
 ROWS = [
     {"audio_filepath": "clips/a.wav", "text": "café, yes"},
     {"audio_filepath": "clips/b.wav", "text": 'say "no"'},
@@ -53,12 +53,12 @@ def manifest(*lines, name="m.jsonl", **columns):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(name):
-    assert summary(manifest(FORMS[name], name=name)) == DUE
+    assert summary(manifest(FORMS[name], name=name)) == EXPECTED
 
 
 def test_a_folder_stands_for_its_only_manifest_even_gzipped():
     Path("data/m.jsonl.gz").write_bytes(gzip.compress(LINES.encode()))
-    assert summary(Manifest("data")) == DUE
+    assert summary(Manifest("data")) == EXPECTED
     write_text("data/other.csv", CSV)
     assert "m.jsonl.gz, other.csv" in refusal(Manifest("data"))
     assert "does not exist" in refusal(Manifest("nowhere"))
@@ -74,27 +74,43 @@ def test_audio_beside_the_manifest_comes_before_that_in_the_launch_folder():
 def test_every_bad_line_is_listed():
     message = refusal(
         manifest(
-            ROWS[0], "{broken", "", [1], {"text": "x"}, ROWS[1] | {"duration": "long"},
-            ROWS[0] | {"text": ["x"]}, ROWS[1] | {"offset": -1}, ROWS[0] | {"channel": "both"},
-            ROWS[1] | {"offset": 1e308}, ROWS[1] | {"start": 2, "end": 1},
+            ROWS[0],
+            "{broken",
+            "",
+            [1],
+            {"text": "x"},
+            ROWS[1] | {"duration": "long"},
+            ROWS[0] | {"text": ["x"]},
+            ROWS[1] | {"offset": -1},
+            ROWS[0] | {"channel": "both"},
+            ROWS[1] | {"offset": 1e308},
+            ROWS[1] | {"start": 2, "end": 1},
         )
-    )  # fmt: skip
+    )
     reasons = {
-        2: "not valid JSON", 4: "not a JSON object", 5: "it names no audio", 6: "its duration must",
-        7: "its transcript must", 8: "its offset must", 9: "its channel must",
-        10: "its offset must", 11: "it ends at 1 s, before",
-    }  # fmt: skip
+        2: "not valid JSON",
+        4: "not a JSON object",
+        5: "it names no audio",
+        6: "its duration must",
+        7: "its transcript must",
+        8: "its offset must",
+        9: "its channel must",
+        10: "its offset must",
+        11: "it ends at 1 s, before",
+    }
     for line, reason in reasons.items():
         assert f"m.jsonl:{line}: {reason}" in message
 
 
 @pytest.mark.parametrize(
     ("rows", "reason"),
-    [(["clips/a.wav,yes, please"], "needs quotation marks"),
-     (['clips/a.wav,"Wait here', 'clips/b.wav,go on" then'], "quotation mark is out of place"),
-     (['clips/a.wav,"Wait here', 'clips/b.wav,go on"'], "swallows the rows"),
-     (['clips/a.wav,"Wait here', "clips/b.wav,go on"], "never closed")],
-)  # fmt: skip
+    [
+        (["clips/a.wav,yes, please"], "needs quotation marks"),
+        (['clips/a.wav,"Wait here', 'clips/b.wav,go on" then'], "quotation mark is out of place"),
+        (['clips/a.wav,"Wait here', 'clips/b.wav,go on"'], "swallows the rows"),
+        (['clips/a.wav,"Wait here', "clips/b.wav,go on"], "never closed"),
+    ],
+)
 def test_an_ambiguous_csv_row_is_reported(rows, reason):
     message = refusal(manifest("file,text", *rows, name="m.csv"))
     assert "m.csv:2: " in message
@@ -132,9 +148,14 @@ def test_other_columns_are_named_by_the_user(caplog):
 
 @pytest.mark.parametrize(
     "times",
-    [{"offset": 0.25, "duration": 0.75}, {"offset": "0,25"}, {"offset": 0.25, "duration": 0},
-     {"start": "0:00.25", "stop": "0:00:01"}, {"Start Time": 0.25, "End Time": 1}],
-)  # fmt: skip
+    [
+        {"offset": 0.25, "duration": 0.75},
+        {"offset": "0,25"},
+        {"offset": 0.25, "duration": 0},
+        {"start": "0:00.25", "stop": "0:00:01"},
+        {"Start Time": 0.25, "End Time": 1},
+    ],
+)
 def test_a_segment_can_be_given_in_several_ways(times):
     assert hear(manifest(ROWS[0] | times))["a"].seconds == 0.75
 
@@ -163,8 +184,13 @@ TEXTS = st.lists(
 )
 
 
-@given(TEXTS, st.sampled_from([",", ";", "\t", "json", "array"]), st.booleans(), st.booleans())
-def test_whatever_a_standard_writer_saves_is_read_back(texts, form, crlf, bom):
+@given(
+    TEXTS,
+    st.sampled_from([",", ";", "\t", "json", "array"]),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["", "\ufeff"]),
+)
+def test_whatever_a_standard_writer_saves_is_read_back(texts, form, line_end, bom):
     rows = [{"id": f"u{i}", "audio": "clips/a.wav", "text": t} for i, t in enumerate(texts)]
     if form in ("json", "array"):
         parts = rows if form == "json" else [rows]
@@ -175,7 +201,7 @@ def test_whatever_a_standard_writer_saves_is_read_back(texts, form, crlf, bom):
         writer.writeheader()
         writer.writerows(rows)
         content = stream.getvalue()
-    content = "\ufeff" * bom + content.replace("\n", "\r\n" if crlf else "\n")
+    content = bom + content.replace("\n", line_end)
     found = [(each.id, each.text) for each in manifest(content).read()]
     assert found == [(row["id"], row["text"]) for row in rows]
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import speecheval
-from speecheval.corpus import utterance
+from speecheval.corpus import paths
 from speecheval.corpus.checks import open_corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.readers.manifest import Manifest
@@ -28,12 +28,20 @@ def manifest(*lines, name="m.jsonl", limit=None, **columns):
 @pytest.mark.parametrize(
     ("header", "scale"),
     [
-        ("Start (s),End (s)", 1), ("start_sec,end_sec", 1), ("startTime,endTime", 1),
-        ("t_start,t_end", 1), ("From,To", 1), ("tmin,tmax", 1), ("segment_start,segment_end", 1),
-        ("start_ms,end_ms", 1000), ("Begin Time - msec,End Time - msec", 1000),
-        ("start [ms],Stop [ms]", 1000), ("startMs,endMs", 1000), ("start_us,end_us", 10**6),
+        ("Start (s),End (s)", 1),
+        ("start_sec,end_sec", 1),
+        ("startTime,endTime", 1),
+        ("t_start,t_end", 1),
+        ("From,To", 1),
+        ("tmin,tmax", 1),
+        ("segment_start,segment_end", 1),
+        ("start_ms,end_ms", 1000),
+        ("Begin Time - msec,End Time - msec", 1000),
+        ("start [ms],Stop [ms]", 1000),
+        ("startMs,endMs", 1000),
+        ("start_us,end_us", 10**6),
     ],
-)  # fmt: skip
+)
 def test_times_under_any_plain_name_and_unit(header, scale):
     rows = [f"a.wav,x,{start * scale},{end * scale}" for start, end in ((0, 0.25), (0.25, 1))]
     found = hear(manifest(f"audio,text,{header}", *rows, name="m.csv"))
@@ -132,14 +140,15 @@ def test_rows_beyond_a_limit_and_a_manifest_beyond_the_limit_are_not_parsed(monk
     assert list(hear(manifest(*rows, limit=1), limit=1)) == ["a"]
     assert 0 < len(parsed) < 1010
     parsed.clear()
-    monkeypatch.setattr(utterance, "MAX_UTTERANCES", 9000)
-    assert ("beyond the limit of 9,000" in refusal(manifest(*rows)), parsed) == (True, [])
+    monkeypatch.setattr(paths, "MAX_UTTERANCES", 9000)
+    assert "beyond the limit of 9,000" in refusal(manifest(*rows))
+    assert parsed == []
 
 
-def test_mixing_down_is_told_and_recorded(caplog):
+def test_mixing_down_is_logged_and_marked(caplog):
     write_audio("data/b.wav", [300, 700])
-    words = ["data=manifest", f"data.path={manifest({'audio': 'a.wav'}, {'audio': 'b.wav'}).path}"]
-    assert speecheval.evaluate(words, model=lambda audio: [""] * len(audio)).row["mixed_down"] == 1
+    with open_corpus(manifest({"audio": "a.wav"}, {"audio": "b.wav"}), CorpusOptions()) as corpus:
+        assert [clip.is_mixed for clip in corpus.clips.values()] == [False, True]
     assert "are mixed down to one" in caplog.text
 
 
@@ -155,13 +164,15 @@ def test_audio_that_is_replaced_after_its_check_is_named():
 @pytest.mark.parametrize(
     "times",
     [
-        lambda a, b: {"timestamp": [a, b]}, lambda a, b: {"segment": {"start": a, "end": b}},
+        lambda a, b: {"timestamp": [a, b]},
+        lambda a, b: {"segment": {"start": a, "end": b}},
         lambda a, b: {"timestamps": f"{a}-{b}"},
         lambda a, b: {"t_start": f"{a}s", "t_end": f"{b}s"},
-        lambda a, b: {"start": a, "fin": b}, lambda a, b: {"channel": 0, "inicio": a, "fin": b},
+        lambda a, b: {"start": a, "fin": b},
+        lambda a, b: {"channel": 0, "inicio": a, "fin": b},
         lambda a, b: {"tc_in": f"00:00:0{a}", "tc_out": f"00:00:0{b}"},
     ],
-)  # fmt: skip
+)
 def test_segments_of_one_file_never_lose_their_times_in_silence(times):
     rows = [{"id": n, "audio": "a.wav", **times(n / 2, n / 2 + 0.5)} for n in (0, 1)]
     assert "may have times in" in refusal(manifest(*rows))

@@ -55,7 +55,9 @@ def test_every_bad_line_is_listed():
     st.booleans(),
 )
 def test_segments_follow_nists_rules_and_a_mono_file_serves_either_side(rows, mono):
-    audio = np.stack([babble(2, 0), babble(2, 1)], 1)[:, : 2 - mono]
+    audio = np.stack([babble(2, 0), babble(2, 1)], 1)
+    if mono:
+        audio = audio[:, :1]
     soundfile.write("call.wav", audio, RATE, "FLOAT")
     write_text(
         "a.stm", *(f"call {side} s {a / 100} {(a + n) / 100} <o> w{a}" for side, a, n in rows)

@@ -1,4 +1,4 @@
-"""A time that is blank, or that another one contradicts, is never settled by a guess."""
+"""A row is refused if one of its times is blank or contradicts another."""
 
 import pytest
 

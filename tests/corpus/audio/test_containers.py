@@ -1,4 +1,4 @@
-"""No part of a file is dropped in silence: it is all heard, or the file is refused."""
+"""Either all of a file's audio is decoded, or the file is refused."""
 
 import io
 import struct
@@ -203,7 +203,7 @@ def test_metadata_after_an_odd_number_of_samples_is_no_audio(padding):
     assert heard_s(content) == pytest.approx(1, abs=0.001)
 
 
-def test_an_edit_list_that_hides_audio_is_told(caplog):
+def test_an_edit_list_that_hides_audio_is_logged(caplog):
     assert heard_s(PACKED["m4a"]()) == pytest.approx(3, abs=0.1)
     assert not caplog.text
     assert heard_s(divided(PACKED["m4a"](), b"elst", 12, ">I")) == pytest.approx(1, abs=0.1)
@@ -211,7 +211,7 @@ def test_an_edit_list_that_hides_audio_is_told(caplog):
 
 
 @pytest.mark.parametrize("kind", ["webm", "mp4"])
-def test_a_gap_in_a_tracks_times_is_filled_and_told_once(kind, caplog):
+def test_a_gap_in_a_tracks_times_is_filled_and_logged_once(kind, caplog):
     saved(PACKED["webm"]())
     with av.open("a.wav") as whole, av.open("gap", "w", format=kind) as gapped:
         stream = gapped.add_stream_from_template(whole.streams.audio[0])

@@ -1,30 +1,32 @@
-"""Checks on the samples themselves, the same for files and arrays: their range, and their mix."""
+"""Check that samples are in range, and that channels do not cancel when they are mixed down."""
 
 import numpy as np
 
-from speecheval.corpus.compressed import AudioError
+from speecheval.corpus.audio.errors import AudioError
 
-# Loud audio can pass 1 a little. Far beyond that, the floats are on the scale of integers.
+# Loud audio can exceed 1 slightly. A far higher peak means that integer samples were not scaled.
 _MAX_PEAK = 16
 _WINDOW_FRAMES = 4096
-# Unrelated channels add up to the sum of their energies. A window cancels if its sum is 10 dB less.
+BLOCK_FRAMES = 16 * _WINDOW_FRAMES
+# A window cancels if the mix has 10 dB less energy than its channels have separately.
 _CANCELLED_BELOW = 0.1
-# Hum in a pause may cancel too, so windows count by their energy.
+# The largest share of the energy that may cancel. It is above 0 because hum in a pause may cancel.
 _MOST_CANCELLED_SHARE = 0.2
 
 
 class LevelMeter:
-    """Refuses samples out of range, and measures what mixing the channels down would erase.
+    """Refuses samples that are out of range, and measures the energy of the channels' mix.
 
-    It takes a recording's blocks of `[frames, channels]` in order. Every block but the last must be
-    a multiple of 4,096 frames long.
+    Pass a recording's `[frames, channels]` blocks to `add` in order. Every block but the last must
+    be BLOCK_FRAMES long.
     """
 
     def __init__(self) -> None:
         self._energies: list[np.ndarray] = []
 
     def add(self, block: np.ndarray) -> None:
-        if not np.isfinite(peak := np.abs(block).max(initial=0)):
+        peak = np.abs(block).max(initial=0)
+        if not np.isfinite(peak):
             raise AudioError("holds NaN or infinite samples")
         if peak > _MAX_PEAK:
             raise AudioError(f"reaches {peak:g}, where floats lie between -1 and 1: scale it down")
@@ -33,12 +35,12 @@ class LevelMeter:
             self._energies.append(np.array([_energies(each) for each in windows], np.float32))
 
     def mix_energies(self) -> np.ndarray | None:
-        """Return `[windows, 2]`: the channels' own energy and that of their sum. None for mono."""
+        """Return `[windows, 2]`: the energy before and after mixing down. Return None for mono."""
         return np.concatenate(self._energies) if self._energies else None
 
 
 def channels_cancel(mix_energies: np.ndarray, start: int, frames: int) -> bool:
-    """Tell whether mixing down would erase much of the sound in a stretch of a recording."""
+    """Tell whether mixing down would cancel much of the sound in a part of a recording."""
     first, last = start // _WINDOW_FRAMES, (start + frames - 1) // _WINDOW_FRAMES
     apart, mixed = mix_energies[first : last + 1].T
     cancelled = apart[mixed < _CANCELLED_BELOW * apart]
@@ -46,6 +48,6 @@ def channels_cancel(mix_energies: np.ndarray, start: int, frames: int) -> bool:
 
 
 def _energies(window: np.ndarray) -> tuple[float, float]:
-    """Variances leave out a constant offset, which is no sound."""
+    """Return a window's energy before and after mixing down, ignoring any DC offset."""
     channels = np.ascontiguousarray(window.T)
     return len(window) * channels.var(1).sum(), len(window) * channels.sum(0).var()

@@ -1,7 +1,7 @@
-"""Checks that an audio file's structure accounts for all of its bytes.
+"""Check that an audio file's container accounts for all of the file's bytes.
 
-libsndfile and FFmpeg are made to play whatever they can. Both stop at the length that a header
-states, and pass over damaged or missing parts, without an error.
+The decoders do not check this. libsndfile and FFmpeg both stop at the length that a header states
+and skip damaged or missing parts, without reporting an error.
 """
 
 import os
@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from speecheval.corpus.compressed import LONGEST_ID3V1_BYTES, AudioError, is_filler, survey_packets
+from speecheval.corpus.audio.errors import AudioError
+from speecheval.corpus.audio.ffmpeg import LONGEST_ID3V1_BYTES, is_filler, survey_packets
 
-# A writer that cannot seek back leaves a size of 0, or one near the largest that the field holds.
+# A program that writes to a pipe cannot fill in the size, and leaves 0 or a value near the maximum.
 _STREAMED_SIZES = (
     range(1),
     range(2**31 - 2**16, 2**31 + 2**8),
@@ -36,19 +37,15 @@ _EBML_HEADER, _EBML_SEGMENT, _EBML_CLUSTER = 0x1A45DFA3, 0x18538067, 0x1F43B675
 
 @dataclass(frozen=True)
 class _Chunks:
-    """A format made of named chunks. `first` is the offset of the first, and `audio` holds samples.
+    """The layout of a format such as WAV, whose chunks each begin with a name and a size."""
 
-    A chunk's header is a name of `name_bytes` and a size of `size_bytes`. Under `counts_header`
-    that size includes the header. Chunks start at multiples of `alignment`.
-    """
-
-    first: int
-    audio: bytes
+    first: int  # The byte offset of the first chunk.
+    audio: bytes  # The name of the chunk that holds the samples.
     byte_order: Literal["little", "big"]
-    alignment: int = 2
+    alignment: int = 2  # Chunks start at multiples of this offset.
     name_bytes: int = 4
     size_bytes: int = 4
-    counts_header: bool = False
+    counts_header: bool = False  # Whether a chunk's size includes its name and size fields.
 
 
 _CHUNKED = {
@@ -64,7 +61,7 @@ _CHUNKED = {
 
 
 class _Content:
-    """An open file that is sliced like bytes, so that only the parts looked at are read."""
+    """An open file that can be sliced like bytes. Only the requested slices are read."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._size = file, file.seek(0, os.SEEK_END)
@@ -82,7 +79,7 @@ class _Content:
 
 
 def require_intact(path: Path) -> None:
-    """Raise AudioError if a file is cut short, lacks a part, or goes on past its stated end."""
+    """Raise AudioError if a file is truncated, lacks a part, or continues past its stated end."""
     with path.open("rb") as file:
         content = _Content(file)
         magic = content[:4]
@@ -97,7 +94,7 @@ def require_intact(path: Path) -> None:
 def _joined_error(at: int) -> AudioError:
     return AudioError(
         f"is several files joined byte by byte: another header starts at byte {at}. Join them with "
-        "an audio tool, or list them apart"
+        "an audio tool, or list them as separate files"
     )
 
 
@@ -106,7 +103,7 @@ def _truncated_error(stated: int, present: int) -> AudioError:
 
 
 def _require_end(content: _Content, end: int) -> None:
-    """Refuse anything after `end` but tags and padding."""
+    """Refuse a file that has anything but metadata tags and padding after the offset `end`."""
     if end >= len(content):
         return
     if content[end : end + 4] in (*_CHUNKED, *_CHECKS):
@@ -119,7 +116,7 @@ def _require_end(content: _Content, end: int) -> None:
 
 
 def _require_one_header(content: _Content, header: re.Pattern[bytes]) -> None:
-    """Search the file for the bytes that begin its format, which are at most 16."""
+    """Refuse a file in which the format's header (at most 16 bytes) appears a second time."""
     for start in range(1, len(content), _BLOCK_BYTES):
         if found := header.search(content[start : start + _BLOCK_BYTES + 16]):
             raise _joined_error(start + found.start())
@@ -157,15 +154,15 @@ def _check_chunks(content: _Content, layout: _Chunks) -> None:
 
 
 def _is_other_chunk(name: bytes, layout: _Chunks) -> bool:
-    """Tell a chunk of metadata from stray samples, from further audio and from another file."""
+    """Tell whether `name` begins a metadata chunk, and not samples or another file."""
     return bool(_CHUNK_NAME.match(name)) and name != layout.audio and name not in _CHUNKED
 
 
 def _check_mp4(content: _Content) -> None:
     at, has_index = 0, False
-    while at + 16 <= len(content) and _CHUNK_NAME.match(name := content[at + 4 : at + 8]):
-        size = int.from_bytes(content[at : at + 4])
-        if size == 1:
+    while at + 16 <= len(content) and _CHUNK_NAME.match(content[at + 4 : at + 8]):
+        size, name = int.from_bytes(content[at : at + 4]), content[at + 4 : at + 8]
+        if size == 1:  # A 64-bit size follows the name.
             size = int.from_bytes(content[at + 8 : at + 16])
         if has_index and name in (b"ftyp", b"moov"):
             raise _joined_error(at)
@@ -177,7 +174,7 @@ def _check_mp4(content: _Content) -> None:
             break
         has_index |= name == b"moov"
         at += size
-    if has_index:  # FFmpeg refuses a file without one.
+    if has_index:  # FFmpeg itself refuses a file that has no index.
         _require_end(content, at)
 
 
@@ -190,17 +187,8 @@ def _check_au(content: _Content) -> None:
     _require_end(content, start + size)
 
 
-def _check_sphere(content: _Content) -> None:
-    """Both decoders read SPHERE to the end of the file, whatever its header states."""
-    _require_one_header(content, _SPHERE_HEADER)
-
-
-def _check_flac(content: _Content) -> None:
-    _require_one_header(content, _FLAC_HEADER)
-
-
 def require_flac_end(path: Path, stated: int) -> None:
-    """Refuse a FLAC file that goes on after the `stated` samples, at which libsndfile stops."""
+    """Refuse a FLAC file with more than the `stated` samples, since libsndfile drops the rest."""
     present, last_packet_at = survey_packets(path)
     if present > stated:
         raise AudioError(
@@ -209,22 +197,23 @@ def require_flac_end(path: Path, stated: int) -> None:
         )
     with path.open("rb") as file:
         content = _Content(file)
-        # A frame does not state its own size, but the header states that of the largest.
+        # A frame does not state its size, but the file's header states the largest frame size.
         largest = int.from_bytes(content[15:18]) or _LARGEST_FLAC_FRAME_BYTES
-        # FFmpeg may not list a last frame that a tag follows.
+        # FFmpeg may omit the last frame if a metadata tag follows it.
         frames_left = 1 if present == stated else 2
         _require_end(content, last_packet_at + frames_left * largest + LONGEST_ID3V1_BYTES)
 
 
 def _check_ogg(content: _Content) -> None:
-    """Each stream's pages must be undamaged and consecutive, from its first to its last."""
+    """Check that each Ogg stream has all of its pages, in order and with correct checksums."""
     at = 0
     next_page: dict[int, int] = {}
     while content[at : at + 4] == b"OggS" and at + _OGG_HEADER.size <= len(content):
         header = content[at : at + _OGG_HEADER.size]
         flags, stream, number, checksum, segments = _OGG_HEADER.unpack(header)
         body = at + _OGG_HEADER.size + segments
-        if (end := body + sum(content[body - segments : body])) > len(content):
+        end = body + sum(content[body - segments : body])
+        if end > len(content):
             break
         if _ogg_checksum(content[at : at + 22] + bytes(4) + content[at + 26 : end]) != checksum:
             raise AudioError(f"is damaged: the page at byte {at} fails its checksum")
@@ -249,7 +238,7 @@ def _ogg_checksum(page: bytes) -> int:
 
 
 def _check_matroska(content: _Content) -> None:
-    """Walk through the segment and its clusters, whose sizes a live recording leaves open."""
+    """Check that each Matroska element fits in the file. A live recording omits some sizes."""
     at = 0
     while any(content[at : at + 1]):
         size_at = at + _ebml_width(content, at)
@@ -270,14 +259,15 @@ def _check_matroska(content: _Content) -> None:
 
 
 def _ebml_width(content: _Content, at: int) -> int:
-    """Return the bytes of a name or a size: one more than the zero bits that it starts with."""
+    """Return the width in bytes of an EBML name or size, which is its leading zero bits plus 1."""
     return 9 - int.from_bytes(content[at : at + 1]).bit_length()
 
 
 _CHECKS: dict[bytes, Callable[[_Content], None]] = {
     b".snd": _check_au,
-    b"NIST": _check_sphere,
-    b"fLaC": _check_flac,
+    # Both decoders read SPHERE to the end of the file, whatever length its header states.
+    b"NIST": lambda content: _require_one_header(content, _SPHERE_HEADER),
+    b"fLaC": lambda content: _require_one_header(content, _FLAC_HEADER),
     b"OggS": _check_ogg,
     _EBML_HEADER.to_bytes(4): _check_matroska,
 }

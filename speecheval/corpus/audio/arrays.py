@@ -1,4 +1,4 @@
-"""Audio that is given as an array."""
+"""Check audio that is passed as an array or a tensor."""
 
 import hashlib
 from numbers import Real
@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from speecheval.corpus.audio import MAX_CHANNELS, MAX_RATE, Recording
-from speecheval.corpus.compressed import AudioError
-from speecheval.corpus.levels import LevelMeter
+from speecheval.corpus.audio.errors import AudioError
+from speecheval.corpus.audio.levels import LevelMeter
+from speecheval.corpus.audio.recording import MAX_CHANNELS, MAX_RATE, Recording
 
 
 def inspect_array(audio: Any, sample_rate: Any) -> Recording:
-    """Copy samples to `[frames, channels]` in float32, or raise AudioError."""
+    """Return a Recording that holds a float32 copy of the samples, or raise AudioError."""
     if sample_rate is None:
         raise AudioError("needs its rate: give Utterance(..., sample_rate=)")
     if not (isinstance(sample_rate, Real) and sample_rate in range(1, MAX_RATE + 1)):
@@ -35,20 +35,19 @@ def inspect_array(audio: Any, sample_rate: Any) -> Recording:
         channels=channels,
         frames=frames,
         digest=digest,
-        seekable=True,
         mix_energies=meter.mix_energies(),
     )
 
 
 def copy_samples(audio: Any) -> np.ndarray:
-    """Copy an array, a list, or a tensor on any device."""
+    """Copy an array, a list or a tensor on any device into a NumPy array."""
     if hasattr(audio, "detach"):
         audio = (audio.float() if audio.is_floating_point() else audio).detach().cpu().numpy()
     return np.array(audio)
 
 
 def channels_last(samples: np.ndarray) -> np.ndarray:
-    """Return `[frames, channels]`, whichever way round they were given, or raise AudioError."""
+    """Return samples as `[frames, channels]`. The shorter axis is taken to be the channels."""
     if samples.ndim == 1:
         return samples[:, None]
     if samples.ndim != 2 or not min(samples.shape) <= MAX_CHANNELS < max(samples.shape):

@@ -1,4 +1,4 @@
-"""Tracks and channels are never chosen in silence, and samples must be in range."""
+"""The user chooses among tracks and channels, and samples must be in range."""
 
 import json
 
@@ -14,6 +14,7 @@ from speecheval.corpus.readers.memory import InMemory
 from speecheval.corpus.utterance import Utterance
 from tests.support.corpora import (
     RATE,
+    data_hash,
     encode,
     hear,
     pitch,
@@ -53,16 +54,17 @@ def test_each_row_can_name_its_track():
 
 
 def test_the_track_is_part_of_the_data_and_is_stored():
-    def run(*overrides):
-        return speecheval.evaluate(overrides, model=lambda audio: [f"{pitch(a):g}" for a in audio])
-
-    first, second = (
-        run("data=files", f"data.path={two_tracks()}", f"data.track={n}") for n in "01"
+    path = two_tracks()
+    result = speecheval.evaluate(
+        ["data=files", f"data.path={path}", "data.track=1"],
+        model=lambda audio: [f"{pitch(each):g}" for each in audio],
     )
-    assert first.row["data_hash"] != second.row["data_hash"]
-    stored = second.folder / "utterances.jsonl"
+    assert result.transcripts == {"a": "700"}
+    assert result.row["data_hash"] == data_hash(Files(path), track=1)
+    assert result.row["data_hash"] != data_hash(Files(path), track=0)
+    stored = result.folder / "utterances.jsonl"
     assert json.loads(stored.read_text())["audio_track"] == 1
-    assert run("data=manifest", f"data.path={stored}").transcripts == {"a": "700"}
+    assert hear(Manifest(str(stored)))["a"].pitch == 700
 
 
 def test_a_channel_can_be_chosen_for_the_rows_that_name_none(caplog):

@@ -1,0 +1,97 @@
+"""Turn one row of a table into an utterance."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from speecheval.corpus.paths import AUDIO_SUFFIXES
+from speecheval.corpus.tables.row_times import TIME_ROLES, Times, read_times
+from speecheval.corpus.utterance import Entry, Utterance, channel_index
+from speecheval.io.columns import Columns, file_text
+from speecheval.io.ids import Place, default_ids
+from speecheval.io.tables import BadRowError, Row, is_missing
+
+_SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
+_CHANNEL_LIKE = re.compile(r"(audio_?)?(channel|chan|ch|side)_?(id|idx|index|no|number|selector)?")
+
+
+class RowParser:
+    """Parses the rows of a table whose relative paths start from `folder`.
+
+    `rows` are the table's rows, each with a key that identifies its audio. They decide whether a
+    blank time is an error.
+    """
+
+    def __init__(
+        self, columns: Columns, folder: Path, rows: Sequence[tuple[Row, Hashable]] = ()
+    ) -> None:
+        self.columns, self.folder = columns, folder
+        self._roles_in_use = {
+            role for role in TIME_ROLES if any(columns.label(row, role) for row, _ in rows)
+        }
+        uses = Counter(source for _, source in rows)
+        self._segmented = {
+            source for row, source in rows if uses[source] > 1 and columns.label(row, "offset")
+        }
+
+    def times(self, row: Row, source: Hashable) -> Times:
+        is_segment = source in self._segmented
+        return read_times(row, self.columns, roles_in_use=self._roles_in_use, is_segment=is_segment)
+
+    def utterance(self, row: Row, audio: Path, times: Times = (None, None)) -> Utterance:
+        """Build a row's utterance. Its id is empty if the row has none."""
+        columns = self.columns
+        channel, track = columns.label(row, "channel"), columns.label(row, "track")
+        if track is not None and not track.removesuffix(".0").isdecimal():
+            raise BadRowError(f"its track must be a whole number from 0, not {track!r}")
+        return Utterance(
+            id=columns.label(row, "id") or "",
+            audio=audio,
+            text=self._text(row),
+            offset_s=times[0],
+            duration_s=times[1],
+            channel=None if channel is None else channel_index(channel, first=0),
+            speaker=columns.label(row, "speaker"),
+            origin=row.origin,
+            meta=columns.further(row),
+            track=None if track is None else int(track.removesuffix(".0")),
+            channel_hint=_channel_hint(row) if columns.chosen.get("channel") is None else None,
+        )
+
+    def _text(self, row: Row) -> str | None:
+        name, is_named = self.columns.name_in(row, "text"), self.columns.chosen.get("text")
+        if name == "normalized_text" and "text_filepath" in row.cells and not is_named:
+            name = "text_filepath"  # This is NeMo's order of preference.
+        if name is None or is_missing(row.cells[name]):
+            return None
+        text = row.cells[name]
+        if isinstance(text, list | dict | bool):
+            raise BadRowError(f"its transcript must be text, not {text!r}")
+        if (content := file_text(name, text, self.folder)) is not None:
+            return content
+        if row.is_csv and _SWALLOWED_ROW.search(text):
+            raise BadRowError("a quotation mark in its transcript swallows the rows that follow")
+        return str(text)
+
+
+def _channel_hint(row: Row) -> str | None:
+    """Return a column such as `side` or `channel_id` whose value could be a channel."""
+    for name in filter(_CHANNEL_LIKE.fullmatch, row.cells):
+        with suppress(BadRowError):
+            channel_index(row.cells[name], first=0)
+            return name
+    return None
+
+
+def with_ids(entries: Sequence[Entry], folder: Path, clashing: Collection[str] = ()) -> list[Entry]:
+    """Give a default id to each utterance that has none. See `default_ids` for the arguments."""
+    unnamed = [entry for entry in entries if isinstance(entry, Utterance) and not entry.id]
+    places = [Place(Path(str(each.audio)), each.channel_name, each.offset_s) for each in unnamed]
+    names = iter(default_ids(places, folder, clashing))
+    return [
+        replace(entry, id=next(names)) if isinstance(entry, Utterance) and not entry.id else entry
+        for entry in entries
+    ]
