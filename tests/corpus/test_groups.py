@@ -78,8 +78,9 @@ def stored(result, name):
     return [json.loads(line) for line in (result.folder / name).read_text().splitlines()]
 
 
-def test_a_word_on_the_other_side_of_a_cut_is_no_error(runs):
-    _, apart, whole = runs
+def test_a_word_on_the_other_side_of_a_cut_is_no_error(runs, monkeypatch):
+    folder, apart, whole = runs
+    monkeypatch.chdir(folder)
     assert (apart.wer, whole.wer, whole.transcripts) == (3 / 5, 1 / 5, JOINED)
     assert (whole.row["utterances"], whole.row["data_group_by"]) == (2, "call")
     assert whole.row["audio_s"] == apart.row["audio_s"]

@@ -125,7 +125,8 @@ def _related_indices(table: Any, rows: Sequence[_AudioRow], columns: Columns) ->
         if pyarrow.types.is_struct(audio.type):
             fields = {each.name: compute.struct_field(audio, each.name) for each in audio.type}
         paths = fields["path"].to_pylist() if "path" in fields else blank
-        lengths = compute.binary_length(fields["bytes"]).to_pylist() if "bytes" in fields else blank
+        has_bytes = "bytes" in fields and not pyarrow.types.is_null(fields["bytes"].type)
+        lengths = compute.binary_length(fields["bytes"]).to_pylist() if has_bytes else blank
         names = batch[id_key].to_pylist() if id_key else blank
         for path, length, name in zip(paths, lengths, names, strict=True):
             is_alike = Path(str(path)).stem in stems if path else length in sizes or length is None

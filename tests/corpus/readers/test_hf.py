@@ -95,6 +95,12 @@ def test_times_cut_only_audio_that_several_rows_share():
     assert summary(shared) == [("a-1", "yes", 400, 0.5), ("a-2", "no", 400, 0.25)]
 
 
+def test_a_limit_applies_to_a_table_that_embeds_no_audio():
+    paths = [write_audio("a.wav", 300), write_audio("b.wav", 700)]
+    parquet("t.parquet", "wav", wav=[{"bytes": None, "path": path.name} for path in paths])
+    assert summary(HfDataset("t.parquet", limit=1), limit=1) == EXPECTED[:1]
+
+
 def test_a_bad_row_and_a_bad_file_are_named():
     reader = parquet("t.parquet", audio="wav", wav=[{"bytes": b"junk", "path": "a.wav"}, None])
     message = refusal(reader)
