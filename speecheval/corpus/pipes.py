@@ -17,7 +17,7 @@ from speecheval.corpus.utterance import Command
 
 @dataclass(frozen=True)
 class AudioSource:
-    """A file with the channel and rate that a command asked for, or a command to run."""
+    """A recording's audio: a file with an optional channel and rate, or a command to run."""
 
     audio: Path | Command
     channel: int | None = None

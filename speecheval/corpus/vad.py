@@ -34,8 +34,7 @@ _BLOCKS_PER_WORKER = 4
 # The detector misses quiet speech and mistakes loud babble for speech, so all audio is scaled to
 # -40 dBFS first. Audio below -100 dBFS is digital silence, and is not amplified further.
 _LEVEL_RMS, _SILENT_RMS = 1e-2, 1e-5
-# Speech is certain if its probability peaks this high. Most phrases do, and background babble does
-# not.
+# Speech is certain if its probability peaks this high. Most phrases do, but babble does not.
 _CERTAIN = 0.995
 # Audio is loud if it has at least this share of the mean power of the certain speech.
 _LOUD_POWER_SHARE = 0.5
@@ -169,7 +168,7 @@ def _mean_power(waveform: np.ndarray, window_samples: int) -> np.ndarray:
 
 
 def _at_even_level(waveform: np.ndarray) -> np.ndarray:
-    """Scale audio to _LEVEL_RMS. Each second's gain follows the loudest second within ±1 s."""
+    """Scale audio to a constant loudness, going by the loudest of each three adjacent seconds."""
     rms = np.pad(np.sqrt(_mean_power(waveform, _RATE)), 1)
     gains = _LEVEL_RMS / np.max([rms[:-2], rms[1:-1], rms[2:]], axis=0).clip(min=_SILENT_RMS)
     middles = (np.arange(len(gains)) + 0.5) * _RATE

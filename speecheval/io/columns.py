@@ -37,8 +37,8 @@ class Columns:
     """Says which column of a table plays each role, such as `audio` or `text`.
 
     `chosen` maps a role to the column that the user named, or to "" if no column has that role.
-    Other roles go by SYNONYMS. `key` is the config key of `chosen`, for messages. The column
-    `kept` is stored as metadata even if it has a role.
+    Any other role is found by the names in SYNONYMS. `key` is the config key that messages name.
+    The column `kept` is stored as metadata even if it has a role.
     """
 
     chosen: Mapping[str, str | None]
@@ -90,7 +90,7 @@ class Columns:
         return not set(present_columns(rows)).isdisjoint(self.names(role))
 
     def require(self, source: Path | str, rows: Sequence[Row | Problem], *roles: str) -> None:
-        """Refuse a table that lacks a column for one of `roles`, or one that the user named."""
+        """Refuse a table that has no column for a role in `roles` or in `chosen`."""
         present = present_columns(rows)
         for role in (*roles, *(role for role, name in self.chosen.items() if name)):
             if present and not any(name in present for name in self.names(role)):

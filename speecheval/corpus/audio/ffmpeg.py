@@ -68,7 +68,7 @@ def decode_blocks(
 
 
 def survey_packets(path: Path) -> tuple[int, int]:
-    """Return a FLAC file's sample count and the byte offset of its last packet, undecoded."""
+    """Return the number of samples in a FLAC file, and the byte offset of its last packet."""
     samples = last_at = 0
     with _open(path) as container:
         for packet in container.demux(audio=0):

@@ -61,7 +61,7 @@ def join_transcripts(
 def join_missed_speech(
     groups: Mapping[str, SegmentGroup], fields: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, dict[str, Any]]:
-    """Combine the missed speech in the segments' `fields` by group, shifted by `starts_s`."""
+    """Return each group's missed speech, given each segment's stored `fields` by id."""
     joined = {}
     for name, group in groups.items():
         checked = [

@@ -87,7 +87,7 @@ class HfDataset:
         )
 
         class Audio(datasets.Audio):  # type: ignore[misc]
-            """Stores a path without importing torchcodec, which the base class requires."""
+            """An audio feature that stores a path. Unlike its base, it needs no torchcodec."""
 
             def encode_example(self, value: str) -> dict[str, str | None]:
                 return {"bytes": None, "path": value}

@@ -40,7 +40,7 @@ class Lhotse:
 
 
 def _manifest_in(folder: Path, split: str | None) -> Path:
-    """Choose a folder's manifest. Cuts are preferred, and so is an exact match of the split."""
+    """Find the manifest of a split in a folder, preferring cuts to supervisions."""
     files = sorted(folder.glob("[!.]*.json*"))
     if split:
         exact = [file for file in files if re.search(rf"(^|_){re.escape(split)}[_.]", file.name)]
@@ -101,7 +101,7 @@ class _Cuts:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._was_alone: dict[_Key, bool] = {}  # For each one yielded: was it alone in its cut?
+        self._was_alone: dict[_Key, bool] = {}  # Was a yielded supervision alone in its cut?
         self._uncovered: dict[_Key, Problem] = {}
 
     def read(self) -> Iterator[Entry]:
@@ -109,7 +109,7 @@ class _Cuts:
         yield from (each for key, each in self._uncovered.items() if key not in self._was_alone)
 
     def _convert(self, row: Row) -> Iterable[Entry]:
-        """Return one utterance for each supervision, or for the whole cut if it has at most one."""
+        """Return a cut's utterances. Only a cut with several supervisions is split up."""
         cut = row.cells
         if cut.get("type", "MonoCut") not in ("MonoCut", "MultiCut", "Cut"):
             raise BadRowError(f"it is a {cut['type']}. Save its audio with Lhotse first")
@@ -206,7 +206,7 @@ def _utterance(supervision: _Json, recording: _Json, *, origin: str, folder: Pat
         id=str(supervision["id"]),
         audio=source.audio,
         text=supervision.get("text"),
-        offset_s=_time(0.0 + supervision["start"], "start"),  # A string raises TypeError.
+        offset_s=_time(0.0 + supervision["start"], "start"),  # The sum rejects a string.
         duration_s=_time(supervision["duration"], "duration"),
         channel=source.channel if len(wanted) == len(held) else held.index(wanted[0]),
         speaker=supervision.get("speaker"),

@@ -177,7 +177,7 @@ def _entries(rows: Sequence[_AudioRow | Problem], name: str, parser: RowParser) 
 
 
 def _as_cut(utterance: Utterance, row: _AudioRow, columns: Columns) -> Utterance:
-    """Check that embedded audio is really cut, and use the row's channel if it has several."""
+    """Refuse embedded audio that seems uncut, and apply the row's channel to stereo audio."""
     user_decided = utterance.offset_s is not None or columns.chosen.get("offset") == ""
     if not user_decided and _seems_uncut(row, columns):
         raise BadRowError(

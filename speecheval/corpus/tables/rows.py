@@ -21,8 +21,8 @@ _CHANNEL_LIKE = re.compile(r"(audio_?)?(channel|chan|ch|side)_?(id|idx|index|no|
 class RowParser:
     """Parses the rows of a table whose relative paths start from `folder`.
 
-    `rows` are the table's rows, each with a key that identifies its audio. They decide whether a
-    blank time is an error.
+    Whether a blank time is an error depends on the table's other rows. `rows` gives those rows,
+    each with a key that identifies its audio.
     """
 
     def __init__(
@@ -87,7 +87,7 @@ def _channel_hint(row: Row) -> str | None:
 
 
 def with_ids(entries: Sequence[Entry], folder: Path, clashing: Collection[str] = ()) -> list[Entry]:
-    """Give a default id to each utterance that has none. See `default_ids` for the arguments."""
+    """Name each utterance that has no id after its audio file, by the rules of `default_ids`."""
     unnamed = [entry for entry in entries if isinstance(entry, Utterance) and not entry.id]
     places = [Place(Path(str(each.audio)), each.channel_name, each.offset_s) for each in unnamed]
     names = iter(default_ids(places, folder, clashing))

@@ -94,7 +94,7 @@ def _looks_like_times(rows: Sequence[Row], name: str, *, has_start: bool) -> boo
 
 
 def _ordered_pairs(rows: Sequence[Row], names: Sequence[str], start: str | None) -> list[str]:
-    """Return the columns whose values could be a start and an end: one is always the smaller."""
+    """Return the columns that could pair up as start and end, judging by their values."""
     ends = {name: _column_seconds(rows, name) for name in names}
     starts = {start: _column_seconds(rows, start)} if start else ends
     pairs = [(a, b) for a in starts for b in ends if _precedes(starts[a], ends[b])]
