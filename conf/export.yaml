@@ -7,7 +7,7 @@ defaults:
   - _self_
 
 to: ???
-as_timed: false # Write the very graph that runtime=onnx times here, laid out for this CPU.
+as_timed: false # Write the graph as runtime=onnx runs it, optimised for this CPU only.
 precision: null
 calibration: null # Audio for static int8: a folder, a glob or a manifest.
 device: auto

@@ -1,2 +1,2 @@
-# It takes an evaluation's words as they are.
+# fetch accepts every key of an evaluation.
 defaults: [evaluate, _self_]

@@ -1,5 +1,5 @@
 # @package _global_
-# What larger batches gain, and what padding them to a few fixed shapes costs.
+# Measures the gain from larger batches, and the cost of padding them to a few fixed shapes.
 hydra:
   sweeper:
     params:

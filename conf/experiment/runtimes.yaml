@@ -1,5 +1,5 @@
 # @package _global_
-# Three runtimes in four precisions. The cells that this machine cannot run are listed as such.
+# Three runtimes in four precisions. A job that this machine cannot run is listed as unsupported.
 hydra:
   sweeper:
     params:

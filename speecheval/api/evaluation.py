@@ -1,30 +1,39 @@
-"""Evaluating from Python."""
+"""Evaluate a model from Python."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 from speecheval.api.results import Result, as_result
-from speecheval.config.arguments import Arguments, override_key, parse_arguments
+from speecheval.config.arguments import (
+    Arguments,
+    overridden_keys,
+    override_key,
+    parse_arguments,
+    parse_settings,
+    top_key,
+)
 from speecheval.console import log
-from speecheval.corpus.utterance import Utterance
+from speecheval.corpus.utterance import Reader, Utterance
 from speecheval.errors import RequestError, masking_errors
 from speecheval.loaders.pytorch.ctc_model import CtcModel
 from speecheval.measure.spinning import short_spins
 
+# The other imports are inside the functions, so that `import speecheval` stays fast.
 if TYPE_CHECKING:
     import datasets
     import numpy as np
 
-    from speecheval.config.job import Job
+    from speecheval.config.components import Components
+    from speecheval.config.spec import JobSpec
 
     Model: TypeAlias = CtcModel | Callable[[list[np.ndarray]], Iterable[str]]
     Data: TypeAlias = Iterable[Utterance] | datasets.Dataset
 
-# The keys of `data` that mean the same for data in memory.
+# The keys of `data` that apply to any corpus, including one in memory.
 _FOR_ANY_DATA = (
     "limit",
     "sample_size",
@@ -41,29 +50,31 @@ _FOR_ANY_DATA = (
     "group_text",
     "group_refs",
 )
-_NAME = "data.test_set"
 
 
 class Evaluator:
-    """A model that stays loaded under its runtime, for any number of corpora.
+    """Evaluates one model on any number of corpora, and keeps it loaded in between.
 
-    `overrides` are the command line's words. `model` takes the place of `model=`: a `CtcModel`, or
-    a function from a list of 16 kHz waveforms to a list of texts. A `CtcModel` whose module has
-    changed since the last evaluation is loaded again. Use it in a `with` block, or call `close`.
+    `overrides` are as on the command line. `model` replaces `model=`: it is a `CtcModel`, or a
+    function from a list of 16 kHz waveforms to a list of texts. A `CtcModel` is copied for each
+    evaluation, so you can go on training it. Use an Evaluator in a `with` block, or call `close`.
     """
 
     def __init__(self, overrides: Sequence[str] = (), *, model: "Model | None" = None) -> None:
         with short_spins():
-            from speecheval.config.job import storing_failure
+            from speecheval.config.components import Components
+            from speecheval.config.failure import storing_failure
             from speecheval.evaluation.isolation import isolated
-            from speecheval.evaluation.session import Session
+            from speecheval.loaders.sources import live_source
 
-        self._arguments, self._model = _parse(overrides), model
+        arguments = _parse(overrides)
         if model is not None:
-            _require_model(model, self._arguments)
-        self._job = self._build_job(self._arguments)
+            _require_model(model, arguments.typed)
+        self._job = _compose(arguments, model)
         with masking_errors(), storing_failure(lambda *failure: None), isolated(plain_torch=False):
-            self._session: Session | None = Session(self._job, model)
+            self._job.scoring()  # Refuse a wrong normaliser now.
+            self._parts = Components(self._job, None if model is None else live_source(model))
+        self._is_in_memory, self._is_closed = model is not None, False
 
     def evaluate(
         self,
@@ -73,48 +84,36 @@ class Evaluator:
         label: str | None = None,
         test_set: str | None = None,
     ) -> Result:
-        """Evaluate a corpus, and store the run as the command line would, unless `store` is off.
+        """Evaluate a corpus. Unless `store` is false, store the run as the command line would.
 
-        `data` is an iterable of `Utterance`, a `datasets.Dataset`, or words such as
-        `["data=manifest", "data.path=dev.jsonl"]`. By default it is what the overrides name.
-        `label` names this run, and `test_set` its data.
+        `data` is an iterable of `Utterance`, a `datasets.Dataset`, or overrides such as
+        `["data=manifest", "data.path=dev.jsonl"]`. By default it is the corpus that the
+        Evaluator's overrides name. `label` names this run, and `test_set` names its data.
         """
-        from speecheval.corpus.readers.memory import InMemory
         from speecheval.evaluation.isolation import isolated
         from speecheval.execution.run import run_job
-        from speecheval.results.store import new_id, timestamp
 
-        if (session := self._session) is None:
+        if self._is_closed:
             raise RequestError("This Evaluator is closed. Make a new one.")
         job, reader = self._job, None
-        with (
-            masking_errors(),
-            isolated(plain_torch=session.components.backend is not None),
-            ExitStack() as stack,
-        ):
-            if isinstance(data, list | tuple) and data and all(isinstance(w, str) for w in data):
-                job = self._job_on(data)
+        uses_runtime = self._parts.backend is not None
+        with masking_errors(), isolated(plain_torch=uses_runtime), ExitStack() as stack:
+            if isinstance(data, list | tuple) and data and all(isinstance(x, str) for x in data):
+                job = _with_data_overrides(job, _parse(data).typed)
             elif data is not None:
-                node = {k: v for k, v in job.config["data"].items() if k in _FOR_ANY_DATA}
-                if not _names_corpus(self._arguments):
-                    node["test_set"] = job.config["data"].get("test_set")
-                job = replace(job, config=job.config | {"data": node | {"name": "memory"}})
                 folder = None if store else Path(stack.enter_context(TemporaryDirectory()))
-                # Under `group_by` the limit counts groups, so every row has to be read.
-                row_limit = None if node["group_by"] else node["limit"]
-                reader = InMemory(
-                    data, node.get("columns") or {}, row_limit, folder, node["group_by"]
-                )
-            named = {"data": job.config["data"] | {"test_set": test_set}} if test_set else {}
-            config = job.config | named | ({"label": label} if label else {})
-            job = replace(job, config=config, keep=store, run_id=new_id(), started_at=timestamp())
-            return as_result(run_job(job, lambda _: session, reader))
+                job, reader = _with_data_in_memory(job, data, folder)
+            if test_set:
+                job = replace(job, data=job.data.with_keys(test_set=test_set))
+            if self._is_in_memory:
+                stack.callback(lambda: self._parts.close())  # The next evaluation copies it anew.
+            job = replace(job.renewed(), label=str(label) if label else job.label, keep=store)
+            return as_result(run_job(job, self._open_components, reader))
 
     def close(self) -> None:
         """Free the model."""
-        if self._session:
-            self._session.close()
-        self._session = None
+        self._parts.close()
+        self._is_closed = True
 
     def __enter__(self) -> Self:
         return self
@@ -122,39 +121,9 @@ class Evaluator:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _build_job(self, arguments: Arguments) -> "Job":
-        from speecheval.config.job import build_job
-
-        # With data in memory, no `data=` has brought these keys.
-        typed = [
-            f"++{w}" if w.startswith("data.columns.") and "data" not in _keys(arguments) else w
-            for w in arguments.typed
-        ]
-        used = ["data.columns"] * ("data" not in _keys(arguments))
-        job = build_job("evaluate", replace(arguments, typed=typed, used=used))
-        if job.config["suite"]:
-            raise RequestError(
-                "suite= belongs to the command line. In Python, call Evaluator.evaluate once for "
-                "each test set."
-            )
-        if self._model is not None:
-            name = "custom" if isinstance(self._model, CtcModel) else "function"
-            kept = {"name": name, "implementation": job.config["model"].get("implementation")}
-            job = replace(job, config=job.config | {"model": kept})
-        return job
-
-    def _job_on(self, words: Sequence[str]) -> "Job":
-        given = _parse(words)
-        if others := [word for word in given.typed if not _is_about("data", word)]:
-            raise RequestError(f"{others[0]} is not about the data. Give it to Evaluator(...).")
-        own = self._arguments.typed
-        kept = [
-            w
-            for w in own
-            if (not _is_about("data", w) or "data" not in _keys(given) or _is_general(w))
-            and not (override_key(w) == _NAME and _names_corpus(given))
-        ]
-        return self._build_job(replace(self._arguments, typed=[*kept, *given.typed]))
+    def _open_components(self, job: "JobSpec") -> "Components[JobSpec]":
+        self._parts = self._parts.on_other_data(job)
+        return self._parts
 
 
 def evaluate(
@@ -166,14 +135,15 @@ def evaluate(
 ) -> Result:
     """Run one evaluation in this process, and store it as the command line would.
 
-    `overrides` are the command line's words, such as `["runtime=onnx", "batch_size=8"]`. `model`
-    and `data` are as for `Evaluator`. With `store=False`, no result is written.
-    Raises RequestError for a wrong request, its subclass UnsupportedError for one that cannot
-    run here, and their base SpeechevalError for a run that fails.
+    `overrides` are as on the command line, such as `["runtime=onnx", "batch_size=8"]`. `model` and
+    `data` are as for `Evaluator`. With `store=False`, no result is written.
+
+    Raises RequestError for a wrong request, its subclass UnsupportedError for a request that this
+    machine cannot run, and their base class SpeechevalError for a run that fails.
     """
-    for word in _parse(overrides).typed if data is not None else []:
-        if _names_corpus(Arguments([word])):
-            log.warning("The argument data takes the place of %s.", word)
+    if data is not None:
+        for override in filter(_names_corpus, _parse(overrides).typed):
+            log.warning("The argument data takes the place of %s.", override)
     with Evaluator(overrides, model=model) as evaluator:
         return evaluator.evaluate(data, store=store)
 
@@ -181,44 +151,89 @@ def evaluate(
 def _parse(overrides: Sequence[str]) -> Arguments:
     if isinstance(overrides, str):
         raise RequestError(f"evaluate takes a list of overrides, such as {overrides.split()}.")
-    words = list(overrides) if isinstance(overrides, Iterable) else [overrides]
-    if not all(isinstance(word, str) for word in words):
+    given = list(overrides) if isinstance(overrides, Iterable) else [overrides]
+    if not all(isinstance(each, str) for each in given):
         raise RequestError(
-            "Overrides are a list of key=value texts. Give objects as model= and data=."
+            "Overrides are a list of key=value strings. Give objects as model= and data=."
         )
-    arguments = parse_arguments(words)
+    arguments = parse_arguments(given)
     if arguments.multirun or arguments.show_config:
         raise RequestError("evaluate runs one job. -m and --cfg belong to the command line.")
     return arguments
 
 
-def _require_model(model: Any, arguments: Arguments) -> None:
+def _require_model(model: object, overrides: Sequence[str]) -> None:
     if hasattr(model, "named_parameters") or not (isinstance(model, CtcModel) or callable(model)):
         raise RequestError(
             f"model takes a CtcModel or a function from waveforms to texts, not a "
             f"{type(model).__name__}. Wrap a module as CtcModel(module, vocabulary, blank=, "
             "features=), and name a checkpoint in the overrides."
         )
-    for key in sorted(_keys(arguments) - {"model.implementation"}):
-        if _is_about("model", key):
+    for key in sorted(overridden_keys(overrides) - {"model.implementation"}):
+        if top_key(key) == "model":
             raise RequestError(
                 f"The argument model replaces the configured model, so nothing would use the "
                 f"override {key}. Leave out one of the two."
             )
 
 
-def _keys(arguments: Arguments) -> set[str]:
-    return set(map(override_key, arguments.typed))
+def _compose(arguments: Arguments, model: "Model | None") -> "JobSpec":
+    from speecheval.config.member import Member
+    from speecheval.config.spec import JobSpec
+
+    if "data" not in overridden_keys(arguments.typed):
+        typed = _allowing_columns(arguments.typed)
+        arguments = replace(arguments, typed=typed, used=["data.columns"])
+    job = JobSpec.compose(arguments)
+    if job.suite:
+        raise RequestError(
+            "suite= belongs to the command line. In Python, call Evaluator.evaluate once for "
+            "each test set."
+        )
+    if model is None:
+        return job
+    name = "custom" if isinstance(model, CtcModel) else "function"
+    keys = {"name": name, "implementation": job.model.get("implementation")}
+    return replace(job, model=Member("model", keys))
 
 
-def _is_about(group: str, word: str) -> bool:
-    return override_key(word).partition(".")[0] == group
+def _allowing_columns(overrides: Sequence[str]) -> list[str]:
+    """Allow `data.columns.` keys without `data=`, as they may be meant for a Dataset in memory."""
+    return [f"++{each}" if each.startswith("data.columns.") else each for each in overrides]
 
 
-def _names_corpus(arguments: Arguments) -> bool:
-    about = (word for word in arguments.typed if _is_about("data", word))
-    return any(not _is_general(word) and override_key(word) != _NAME for word in about)
+def _with_data_overrides(job: "JobSpec", overrides: Sequence[str]) -> "JobSpec":
+    """Apply `data` overrides. Of the job's own, drop those that describe another corpus."""
+    for override in overrides:
+        if top_key(override) != "data":
+            raise RequestError(f"{override} is not about the data. Give it to Evaluator(...).")
+    reset = set()
+    if "data" in overridden_keys(overrides):
+        reset |= overridden_keys(filter(_names_corpus, job.overrides))
+    if any(map(_names_corpus, overrides)):
+        reset.add("data.test_set")
+    if "data" not in overridden_keys([*job.overrides, *overrides]):
+        overrides = _allowing_columns(overrides)
+    return job.with_settings(parse_settings(overrides), reset)
 
 
-def _is_general(word: str) -> bool:
-    return [*override_key(word).split("."), ""][1] in _FOR_ANY_DATA
+def _with_data_in_memory(
+    job: "JobSpec", data: "Data", folder: Path | None
+) -> tuple["JobSpec", Reader]:
+    """Return the job and reader for data in memory. `folder` holds audio that is not stored."""
+    from speecheval.config.member import Member
+    from speecheval.corpus.readers.memory import InMemory
+
+    keys = {key: value for key, value in job.data.to_config().items() if key in _FOR_ANY_DATA}
+    if not any(map(_names_corpus, job.overrides)):
+        keys["test_set"] = job.data.get("test_set")
+    # With `group_by` the limit counts groups, so every row has to be read.
+    row_limit = None if keys["group_by"] else keys["limit"]
+    reader = InMemory(data, keys.get("columns") or {}, row_limit, folder, keys["group_by"])
+    return replace(job, data=Member("data", keys | {"name": "memory"})), reader
+
+
+def _names_corpus(override: str) -> bool:
+    """Tell whether an override chooses a corpus, as `data=` and `data.path=` do."""
+    group, _, key = override_key(override).partition(".")
+    return group == "data" and key.partition(".")[0] not in (*_FOR_ANY_DATA, "test_set")

@@ -1,4 +1,4 @@
-"""`doctor`: which runtimes, devices and precisions work here, and how to get the others."""
+"""`doctor`: show which runtimes, devices and precisions work here, and how to get the others."""
 
 import logging
 import textwrap
@@ -19,22 +19,27 @@ from speecheval.io.cache import cache_root, hub_cache_dir
 from speecheval.io.files import to_json
 from speecheval.measure.machine import describe_machine, library_versions
 
-# Each extra, by the package that shows it to be installed.
+# For each extra, a package that it installs.
 _EXTRAS = {
-    "nemo": "nemo-toolkit", "datasets": "datasets", "trt": "tensorrt", "trt-rtx": "tensorrt-rtx",
-    "pandas": "pandas", "slurm": "hydra-submitit-launcher", "ray": "hydra-ray-launcher",
+    "nemo": "nemo-toolkit",
+    "datasets": "datasets",
+    "trt": "tensorrt",
+    "trt-rtx": "tensorrt-rtx",
+    "pandas": "pandas",
+    "slurm": "hydra-submitit-launcher",
+    "ray": "hydra-ray-launcher",
     "openvino": "openvino",
-}  # fmt: skip
+}
 
 
 @dataclass(frozen=True)
-class _Request:
+class _DoctorOptions:
     format: Literal["text", "json"] = "text"
 
 
 def main(arguments: Arguments) -> int:
-    request = checked(_Request, load_config("doctor", arguments))
-    log.setLevel(logging.WARNING)  # The trials' conversions are too brief to announce.
+    options = checked(_DoctorOptions, load_config("doctor", arguments))
+    log.setLevel(logging.WARNING)  # Hide the notes about converting the tiny network.
     packages, driver = installation.installed_packages(), installation.driver_cuda()
     built_for = installation.cuda_versions(packages)
     folders = {"cache": cache_root(), "hub_cache": hub_cache_dir()}
@@ -47,10 +52,9 @@ def main(arguments: Arguments) -> int:
         "extras": {extra: package in packages for extra, package in _EXTRAS.items()},
         **{k: {"path": str(f), "bytes": installation.folder_size(f)} for k, f in folders.items()},
     }
-    print(to_json(metadata).rstrip() if request.format == "json" else _as_text(metadata))
-    return int(
-        bool(metadata["problems"]) or any(t["status"] == "failed" for t in metadata["trials"])
-    )
+    print(to_json(metadata).rstrip() if options.format == "json" else _as_text(metadata))
+    has_failed = any(trial["status"] == "failed" for trial in metadata["trials"])
+    return 1 if has_failed or metadata["problems"] else 0
 
 
 def _as_text(metadata: Mapping[str, Any]) -> str:
@@ -78,7 +82,7 @@ def _as_text(metadata: Mapping[str, Any]) -> str:
 
 
 def _trial_table(trials: list[dict[str, Any]]) -> tuple[str, list[str]]:
-    """Return a row for each runtime and device, and the reasons that its notes point to."""
+    """Return a table with a row for each runtime and device, and the texts of its footnotes."""
     reasons = list(dict.fromkeys(trial["reason"] for trial in trials if trial["reason"]))
     precisions = ("fp32", "tf32", "fp16", "bf16", "int8")
     rows: dict[tuple[str, str], dict[str, str]] = defaultdict(

@@ -1,17 +1,15 @@
-"""`export to=DIR`: a self-describing ONNX folder, or a TensorRT engine."""
-
-from pathlib import Path
+"""`export to=DIR`: write a self-describing ONNX folder, or a TensorRT engine."""
 
 from speecheval.config.arguments import Arguments
-from speecheval.config.compose import load_config
+from speecheval.config.spec import JobSpec
 
 
 def main(arguments: Arguments) -> int:
-    config = load_config("export", arguments)
-    from speecheval.execution.export import export_model
+    job = JobSpec.compose(arguments, "export")
+    from speecheval.execution.export import export_model  # This imports torch, which is slow.
 
-    folder = export_model(config, arguments.typed)
+    typed_folder = export_model(job)
+    folder = typed_folder.expanduser()
     for file in sorted(file for file in folder.rglob("*") if file.is_file()):
-        shown = Path(str(config["to"]), file.relative_to(folder))
-        print(f"{file.stat().st_size / 1e6:8,.1f} MB  {shown}")
+        print(f"{file.stat().st_size / 1e6:8,.1f} MB  {typed_folder / file.relative_to(folder)}")
     return 0

@@ -1,4 +1,4 @@
-"""The entry point: takes off the command, and turns errors into one message and an exit status."""
+"""The entry point. It picks the command, and turns an error into a message and an exit status."""
 
 import importlib
 import io
@@ -26,40 +26,40 @@ COMMANDS = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    args = list(sys.argv[1:] if argv is None else argv)
     show_notes()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Under another locale's encoding, a transcript could end a finished run in a traceback.
+        # In a locale that is not UTF-8, printing a transcript could raise an error.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with masking_errors():
-            return _dispatch(words)
+            return _dispatch(args)
     except SpeechevalError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         print(
-            "Interrupted. Earlier results are whole, and resume=true continues an evaluation.",
+            "Interrupted. Earlier results are intact, and resume=true continues an evaluation.",
             file=sys.stderr,
         )
         return INTERRUPTED
 
 
-def _dispatch(words: list[str]) -> int:
+def _dispatch(args: list[str]) -> int:
     command = "evaluate"
-    if words and words[0][:1].isalpha() and "=" not in words[0]:
-        command = words.pop(0)
+    if args and args[0][:1].isalpha() and "=" not in args[0]:
+        command = args.pop(0)
         if command not in COMMANDS:
             raise RequestError(f"There is no command {command}. {suggestion(command, COMMANDS)}")
-    if "--version" in words:
+    if "--version" in args:
         from importlib.metadata import version
 
         print(f"speecheval {version('speecheval')}")
         return 0
-    if "--help" in words or "-h" in words:
+    if "--help" in args or "-h" in args:
         print(read_help(command))
         return 0
-    arguments = parse_arguments(words)
+    arguments = parse_arguments(args)
     from speecheval.config.compose import allow_imports_from
     from speecheval.config.grid import as_yaml
 
@@ -71,7 +71,7 @@ def _dispatch(words: list[str]) -> int:
     allow_imports_from(arguments.config_dirs)
     from speecheval.measure.spinning import short_spins
 
-    # A sweep's jobs each decide for themselves.
+    # In a sweep, each job's process chooses its own spin setting.
     is_timed = command in ("evaluate", "bench") and not arguments.multirun
     with short_spins() if is_timed else nullcontext():
         return int(importlib.import_module(f"speecheval.cli.{command}").main(arguments))

@@ -1,1 +1,1 @@
-"""Hydra composes the config here, and it becomes checked objects."""
+"""Compose the config with Hydra, check it, and turn it into a typed job and its objects."""

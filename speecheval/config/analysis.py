@@ -1,4 +1,4 @@
-"""The keys of error analysis, which `score` and `report` share."""
+"""The config keys for error analysis, which `score` and `report` share."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,6 @@ class AnalysisKeys:
 
 
 def listed(names: str | None) -> list[str]:
-    """Read `a,b` or `[a, b]`."""
+    """Split `a,b` or `[a, b]` into a list of names without duplicates."""
     parts = (names or "").removeprefix("[").removesuffix("]").split(",")
     return list(dict.fromkeys(filter(None, map(str.strip, parts))))

@@ -1,230 +1,211 @@
-"""The objects that a config names, built once and checked before any heavy work."""
+"""The objects that a job's model, features, runtime and padding keys name."""
 
-import inspect
-from collections.abc import Iterator, Mapping, Sequence
+import time
+import typing
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from speecheval.architectures.function.model import FunctionModel, configured_function
-from speecheval.architectures.generative.model import GenerativeModel
+from speecheval.architectures.model import ModelSource, SpeechModel
 from speecheval.batching.padding import Padding
-from speecheval.config.compose import Config
-from speecheval.config.job import Placement, overridden_keys
-from speecheval.config.objects import build, checked, feature_choice, keys_taken, resolve_target
+from speecheval.config.compose import allow_imports_from
+from speecheval.config.member import Member
+from speecheval.config.objects import checked, checked_values
+from speecheval.config.settling import check_function_overrides, settle, settle_function
+from speecheval.config.spec import BaseSpec, JobSpec
 from speecheval.console import log
 from speecheval.corpus.calibration import CalibrationAudio, load_calibration
 from speecheval.corpus.checks import open_corpus
 from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.utterance import Reader
-from speecheval.errors import RequestError, UnsupportedError
-from speecheval.features.config import FeatureChoice
-from speecheval.io.files import packaged
+from speecheval.errors import RequestError, suggestion
+from speecheval.evaluation.settings import EvaluationSettings
+from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
+from speecheval.loaders.sources import configured_source, implied_keys, uses_runtime
 from speecheval.measure.machine import usable_cores
 
 if TYPE_CHECKING:
-    from speecheval.architectures.base import AnyModel, Model, ModelSource
+    from speecheval.architectures.network_model import NetworkModel
+    from speecheval.evaluation.evaluator import ModelEvaluator
     from speecheval.runtimes.base import Backend, Target
 
-# A function uses none of these. The first kind would change a network's transcripts.
-_REFUSED_FOR_FUNCTIONS = ("precision", "calibration", "features", "padding", "runtime.engine")
-_IGNORED_FOR_FUNCTIONS = ("runtime", "device", "threads", "profile", "model.implementation")
-# A function gets long audio whole, and uses these only when `padding.overflow` is set.
-_LONG_AUDIO_KEYS = ("overflow", "max_seconds", "chunk_seconds", "overlap_seconds")
+Spec = TypeVar("Spec", bound=BaseSpec, covariant=True)
 
 
 @dataclass(frozen=True)
 class _ModelKeys:
-    """What every family takes."""
+    """The keys that every model takes, whatever its `_target_`."""
 
     implementation: Literal["tuned", "stock"] = "tuned"
 
 
-@dataclass(frozen=True)
-class Components:
-    """`config` is the one to record: keys that go unused are empty. A function has no `backend`."""
+class Components(Generic[Spec]):
+    """A job's objects. Its keys are checked at once; the device and the model open on first use.
 
-    config: Config
-    source: "ModelSource | FunctionModel"
-    features: FeatureChoice
-    backend: "Backend | None"
-    padding: Padding
-    placement: Placement
-    _calibrations: dict[int, CalibrationAudio] = field(default_factory=dict, repr=False)
+    `job` is the job as it is recorded, with null for each key that it does not use. `backend` is
+    None if the model is a function, which needs no runtime.
+    """
+
+    def __init__(self, job: Spec, source: ModelSource | None = None, *, warn: bool = True) -> None:
+        """`source` replaces the job's model. `warn` reports overrides that have no effect."""
+        allow_imports_from(job.config_dirs)
+        self._requested_model = job.model
+        self.padding = Padding()
+        if isinstance(job, JobSpec):
+            self.padding = checked(Padding, job.padding.to_config(), "padding.")
+        self.features = feature_choice(job.features)
+        started = time.perf_counter()
+        self.source = source or build_source(job.model)
+        self.backend: Backend | None = None
+        # A function's factory has loaded its model by now, and that time is part of the set-up.
+        self.loading_s = 0.0
+        if uses_runtime(self.source):
+            checked(_ModelKeys, job.model.to_config(), "model.")
+            self.backend = job.runtime.build()
+            model = Member("model", implied_keys(self.source) | job.model.to_config())
+            self.job, notes = settle(replace(job, model=model))
+        else:
+            self.loading_s = time.perf_counter() - started
+            self.job, notes = settle_function(job), check_function_overrides(job)
+        if warn:
+            for note in notes:
+                log.warning("%s", note)
+        self._target: Target | None = None
+        self._model: SpeechModel | None = None
+        self._evaluator: ModelEvaluator | None = None
+        self._calibrations: dict[int, CalibrationAudio] = {}
 
     @classmethod
-    def of(
-        cls,
-        config: Config,
-        overrides: Sequence[str] = (),
-        source: "ModelSource | FunctionModel | None" = None,
-    ) -> "Components":
-        """`source` is a model in memory, which takes the place of the config's."""
-        placement = checked(Placement, config)
-        padding = checked(Padding, config.get("padding", {"name": "longest"}), "padding.")
-        features = feature_choice(config["features"])
-        source = source or build_source(config["model"])
-        if isinstance(source, FunctionModel):
-            return cls(_for_function(config, overrides), source, features, None, padding, placement)
-        checked(_ModelKeys, config["model"], "model.")
-        config = _with_whisper_decoder(config, source)
-        runtime = config["runtime"]
-        taken = {"name", "_target_", *keys_taken(resolve_target(runtime, "runtime"), runtime)}
-        unused = [("runtime", key) for key in runtime if key not in taken]
-        if "padding" in config:
-            owners = {"seconds": "fixed", "round_lengths": "longest"}
-            unused += [("padding", key) for key, name in owners.items() if padding.name != name]
-        backend = build(runtime, "runtime")
-        if placement.calibration is not None and (
-            placement.precision != "int8" or runtime.get("engine")
-        ):
-            log.warning("calibration is used only to make a graph for precision=int8.")
-            config, placement = config | {"calibration": None}, replace(placement, calibration=None)
-        for group, key in unused:
-            if f"{group}.{key}" in overridden_keys(w for w in overrides if not w.startswith("+")):
-                log.warning("%s=%s does not use %s.%s.", group, config[group]["name"], group, key)
-            config = config | {group: config[group] | {key: None}}
-        return cls(config, source, features, backend, padding, placement)
+    def of(cls, job: Any, overrides: Any = ()) -> "Components[Any]":  # TRANSITION: Components(job)
+        if isinstance(job, dict):
+            job = (JobSpec if "data" in job else BaseSpec).from_config(job, overrides)
+        return cls(job)
+
+    @property
+    def config(self) -> Any:  # TRANSITION: job.to_config()
+        return self.job.to_config()
+
+    @property
+    def placement(self) -> Any:  # TRANSITION: job
+        return self.job
 
     def target(self) -> "Target":
-        """Open the device, or refuse what cannot run here."""
+        """Open the device. Raise UnsupportedError if this machine cannot run the job."""
         import torch
 
         from speecheval.runtimes.base import Target
         from speecheval.runtimes.devices import Device
 
-        if self.backend is None:
-            return Target(Device(), None, torch.get_num_threads())
-        asked = self.placement
-        device = self.backend.select_device(asked.device, asked.precision)
-        return Target(device, asked.precision, asked.threads or usable_cores())
+        job = self.job
+        if self._target is None and self.backend is not None:
+            device = self.backend.select_device(job.device, job.precision)
+            self._target = Target(device, job.precision, job.threads or usable_cores())
+        return self._target or Target(Device(), None, torch.get_num_threads())
 
-    def model(self) -> "AnyModel":
-        from speecheval.architectures.calibration import with_calibration
-        from speecheval.export.network import TorchNetwork
+    def model(self) -> SpeechModel:
+        if self._model is None:
+            model = self.source.load(self.features)
+            if model.networks:
+                if audio := self.calibration(model.sample_rate):
+                    model = model.with_calibration(audio.digest, audio.waveforms)
+                if self.job.model.get("implementation") == "stock":
+                    model = model.as_stock()
+            self._model = model
+        return self._model
 
-        model = self.source.load(self.features)
-        if isinstance(model, FunctionModel | GenerativeModel):
-            return model
-        if audio := self.calibration(model.sample_rate):
-            model = with_calibration(model, audio.digest, audio.waveforms)
-        if checked(_ModelKeys, self.config["model"], "model.").implementation == "tuned":
-            return model
-        if not all(isinstance(each, TorchNetwork) for each in model.networks.values()):
-            raise RequestError(
-                f"model.implementation=stock needs PyTorch weights, and {model.path} is a graph."
+    def network_model(self, command: str) -> "NetworkModel":
+        """Return the model for a command that needs its networks, or refuse the command."""
+        return self.model().require_networks(command)
+
+    def calibration(self, sample_rate: int) -> CalibrationAudio | None:
+        if self.job.calibration is not None and sample_rate not in self._calibrations:
+            self._calibrations[sample_rate] = load_calibration(self.job.calibration, sample_rate)
+        return self._calibrations.get(sample_rate)
+
+    def evaluator(self: "Components[JobSpec]") -> "ModelEvaluator":
+        from speecheval.evaluation.evaluator import ModelEvaluator
+
+        if self._evaluator is None:
+            job = self.job
+            settings = EvaluationSettings(
+                batch_size=job.batch_size,
+                warmup=job.warmup,
+                repeats=job.repeats,
+                overlap=job.overlap,
+                profile=job.profile,
+                timestamps=job.timestamps,
+                padding=self.padding,
+                decoding=job.decoding.build(),
+                scenario=job.scenario.build(),
             )
-        stock = {name: cast(TorchNetwork, each).as_stock() for name, each in model.networks.items()}
-        return replace(model, networks=stock)
+            self._evaluator = ModelEvaluator(self.model(), self.backend, self.target(), settings)
+        return self._evaluator
 
-    def calibration(self, rate: int) -> CalibrationAudio | None:
-        if (
-            self.backend
-            and self.placement.calibration is not None
-            and rate not in self._calibrations
-        ):
-            self._calibrations[rate] = load_calibration(self.placement.calibration, rate)
-        return self._calibrations.get(rate)
+    def on_other_data(self, job: JobSpec) -> "Components[JobSpec]":
+        """Return the components of a job that differs from this one only by its test set.
 
-    def network_model(self, command: str) -> "Model":
-        """Return the model for a command that needs its network."""
-        if isinstance(model := self.model(), FunctionModel | GenerativeModel):
-            kind = (
-                "is a function"
-                if isinstance(model, FunctionModel)
-                else "runs only through generate"
-            )
-            raise RequestError(f"{command} needs a network, and {model.path} {kind}.")
-        return model
+        The loaded model passes to the result, unless the test set needs other weights.
+        """
+        if _without_language(job.model) != _without_language(self._requested_model):
+            self.close()
+            return Components(job, warn=False)
+        is_same_model = job.model == self._requested_model
+        other = Components(job, self.source if is_same_model else None, warn=False)
+        other.backend, other._target, other._evaluator = self.backend, self._target, self._evaluator
+        other._calibrations = self._calibrations
+        if is_same_model:
+            other._model, other.loading_s = self._model, self.loading_s
+        elif other._evaluator:
+            other._evaluator.change_prompt(other.model())
+        return other
 
-
-def build_source(node: Mapping[str, Any]) -> "ModelSource | FunctionModel":
-    """Build what `model=` names: a model family, or a function from waveforms to texts.
-
-    The `_target_` may be that function itself, or a class or a function that makes it.
-    """
-    target, name = resolve_target(node, "model"), node["_target_"]
-    if hasattr(target, "load"):
-        return build(node, "model")
-    own = {key: value for key, value in node.items() if key not in ("name", "implementation")}
-    arguments = {key: own[key] for key in keys_taken(target, own) if own[key] is not None}
-    first = next(iter(inspect.signature(target).parameters.values()), None)
-    if inspect.isclass(target):
-        create = partial(build, node, "model")
-    elif (
-        first
-        and first.name not in node
-        and first.default is first.empty
-        and first.kind <= first.POSITIONAL_OR_KEYWORD
-    ):
-        create = partial(partial, target, **arguments)
-    elif hasattr(made := build(node, "model"), "load"):
-        return made
-    else:
-        create = partial(partial, made) if callable(made) else partial(str, made)
-
-    def checked_create() -> Any:
-        if not callable(function := create()):
-            raise RequestError(
-                f"model._target_={name} gave neither a model family, which has a method load, nor "
-                "a function from waveforms to texts."
-            )
-        return function
-
-    return configured_function(name, arguments, checked_create)
+    def close(self) -> None:
+        """Free the model. It is loaded again on its next use."""
+        if self._evaluator:
+            self._evaluator.close()
+        self._target = self._model = self._evaluator = None
 
 
-def _with_whisper_decoder(config: Config, source: "ModelSource") -> Config:
-    """Record Whisper's decoder where a config leaves it out, as it is part of a job's identity."""
-    if "decoder" in config["model"] or not hasattr(source, "decoder"):
-        return config
-    from speecheval.loaders.hf.whisper import WhisperModel
-
-    if isinstance(source, WhisperModel):
-        return config | {"model": config["model"] | {"decoder": source.decoder}}
-    return config
+def build_source(model: Member) -> ModelSource:
+    """Build what `model=` names: a model family, or a function from waveforms to texts."""
+    return configured_source(
+        model.to_config(), model.import_target(), model.keys_taken(), model.build
+    )
 
 
-def _for_function(config: Config, overrides: Sequence[str]) -> Config:
-    given = overridden_keys(word for word in overrides if not word.endswith("=null"))
-    padding = config.get("padding", {})
-    used = ["batch_seconds"]
-    if padding.get("overflow", "auto") != "auto":
-        used += _LONG_AUDIO_KEYS
-    for key in sorted(given - {"padding.overflow", *(f"padding.{name}" for name in used)}):
-        if key.removeprefix("padding.") in _LONG_AUDIO_KEYS:
-            raise UnsupportedError(
-                f"A function gets long audio whole, and so does not use {key}. "
-                "Add padding.overflow=vad, or leave it out."
-            )
-        names = {key, key.partition(".")[0]}
-        message = f"A function runs in its own way, and does not use {key}."
-        if names.intersection(_REFUSED_FOR_FUNCTIONS):
-            # In a sweep over models, this job alone is then left out.
-            raise UnsupportedError(f"{message} Leave it out.")
-        if names.intersection(_IGNORED_FOR_FUNCTIONS):
-            log.warning("%s", message)
-    name = config["model"].get("name")
-    # With only its _target_ changed, a built-in family would lend the function its name.
-    is_borrowed = not name or (packaged("conf") / "model" / f"{name}.yaml").is_file()
-    return config | dict.fromkeys(("precision", "device", "threads", "calibration")) | {
-        "model": config["model"] | {"name": "function" if is_borrowed else name},
-        "runtime": {"name": "function"},
-        "features": {"name": "auto"},
-        "padding": {"name": "longest", **{key: padding.get(key) for key in used}},
-        "profile": False,
-    }  # fmt: skip
+def feature_choice(features: Member) -> FeatureChoice:
+    name = str(features.name)
+    if name not in ("auto", *PRESETS):
+        raise RequestError(f"features={name} is unknown. {suggestion(name, PRESETS)}")
+    hints = typing.get_type_hints(FrontEndConfig)
+    changes = {k: v for k, v in features.to_config().items() if v is not None and k != "name"}
+    for key in changes:
+        if key not in hints:
+            raise RequestError(f"There is no key features.{key}. {suggestion(key, hints)}")
+    # Only the types are checked here. The combination depends on the model's own settings.
+    changed_hints = {key: hints[key] for key in changes}
+    return FeatureChoice(name, checked_values(changed_hints, changes, "features."))
 
 
 @contextmanager
 def load_corpus(
-    node: dict[str, Any], reader: Reader | None = None, spool: Path | None = None
+    data: "Member | dict[str, Any]", reader: Reader | None = None, spool: Path | None = None
 ) -> Iterator[tuple[Corpus, str | None]]:
-    """Open the corpus of `data=`, or of `reader`, and give it with the split that was taken."""
-    options = checked(CorpusOptions, node, "data.")
-    reader = reader or build(node | {"limit": options.row_limit}, "data")
+    """Open the corpus that `data` names, or that `reader` reads. Yield it and its split's name."""
+    data = Member("data", data) if isinstance(data, dict) else data  # TRANSITION: a Member
+    options = checked(CorpusOptions, data.to_config(), "data.")
+    reader = reader or data.with_keys(limit=options.row_limit).build()
     with open_corpus(reader, options, spool) as corpus:
         yield corpus, getattr(reader, "split", None)
+
+
+def _without_language(model: Member) -> Member:
+    """Drop the language of a built-in model, where it only changes the prompt.
+
+    In a user's own model the language may choose the weights, so it stays.
+    """
+    is_built_in = str(model.target).startswith("speecheval.")
+    return model.with_keys(language=None) if is_built_in else model

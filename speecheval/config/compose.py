@@ -1,87 +1,160 @@
-"""Hydra composes the config, and it leaves this module as plain data."""
+"""Compose a config once, change it as a value, and resolve it to plain, checked data."""
 
-import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
-from hydra import compose, initialize_config_dir
-from hydra.core.config_loader import ConfigLoader
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.singleton import Singleton
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from hydra.core.utils import setup_globals
+from omegaconf import OmegaConf
+from omegaconf.errors import (
+    ConfigAttributeError,
+    ConfigKeyError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
 
-from speecheval.config.arguments import Arguments, override_key
+from speecheval.config.arguments import (
+    Arguments,
+    may_be_new,
+    overridden_keys,
+    override_key,
+    parse_settings,
+    top_key,
+)
+from speecheval.config.hydra_calls import Config, as_dict, compose_config, unknown_key
 from speecheval.config.unused import GROUPS, interpolated_keys, refuse_unused
-from speecheval.errors import RequestError, first_line, install_command, suggestion
-from speecheval.io.files import packaged
+from speecheval.errors import RequestError, first_line
 from speecheval.masking import find_secrets, remember_secrets
-from speecheval.results.identity import flatten
 from speecheval.runtimes.registry import registered_runtimes
 
-Config = dict[str, Any]
+__all__ = ["Composition", "Config", "allow_imports_from", "default_config", "load_config"]
 
-_LAUNCHER_EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "ray": "ray"}
+
+@dataclass(frozen=True)
+class Composition:
+    """A composed config whose `${...}` interpolations are not yet resolved.
+
+    `choices` names the YAML file that was chosen for each config group.
+    """
+
+    command: str
+    arguments: Arguments
+    tree: Config = field(repr=False)
+    choices: Mapping[str, str]
+
+    @classmethod
+    def of(cls, command: str, arguments: Arguments) -> "Composition":
+        config = compose_config(
+            command, arguments.overrides, arguments.config_dirs, with_hydra=True
+        )
+        tree = as_dict(config)
+        choices = tree.pop("hydra")["runtime"]["choices"]
+        return cls(command, arguments, tree, {k: v for k, v in choices.items() if k in tree})
+
+    def with_settings(self, settings: Mapping[str, object]) -> "Composition":
+        """Choose other members of config groups, and then set keys."""
+        changed = self
+        for key, value in settings.items():
+            if key in self.choices:
+                changed = changed._with_member(key, str(value))
+        return changed._with_keys({k: v for k, v in settings.items() if k not in self.choices})
+
+    def with_defaults(self, keys: Collection[str]) -> "Composition":
+        """Reset keys such as `data.path` to their values in the file of the group's member."""
+        tree = dict(self.tree)
+        for group, _, key in (each.partition(".") for each in keys):
+            if key:
+                own_file = self._member_file(group, self.choices[group])[group]
+                others = {name: value for name, value in tree[group].items() if name != key}
+                tree[group] = own_file | others
+        return replace(self, tree=tree)
+
+    def resolve(self) -> Config:
+        """Return the config as plain data, and refuse any key that nothing would read."""
+        used = {*self.arguments.used, *interpolated_keys(self.tree)}
+        # Hydra's + adds any key, but a new key at the top level would have no effect.
+        for override in self.arguments.typed:
+            key = top_key(override)
+            is_added = override.startswith("+") and key in self.tree
+            if is_added and key not in (*used, *GROUPS, *default_config(self.command)):
+                raise unknown_key(key, {k: v for k, v in self.tree.items() if k != key})
+        config = _resolve_interpolations(self.tree)
+        allow_imports_from(self.arguments.config_dirs)
+        refuse_unused(self.command, config, typed=overridden_keys(self.arguments.typed), used=used)
+        if config.get("runtime", {}).get("name") != "auto":
+            return config
+        name = config["model"].get("default_runtime") or "torch"
+        if target := registered_runtimes().get(name):
+            return config | {"runtime": config["runtime"] | {"name": name, "_target_": target}}
+        if name == "auto":
+            raise RequestError("model.default_runtime cannot be auto. Name a runtime.")
+        return self._with_member("runtime", name).resolve()
+
+    def _with_member(self, group: str, name: str) -> "Composition":
+        """Replace a group's member, and keep the keys that the user has changed in that group."""
+        old, new = self._member_file(group, self.choices[group]), self._member_file(group, name)
+        # With `# @package _global_`, a member's file can also set keys outside its group.
+        typed = overridden_keys(self.arguments.typed)
+        changes = {key: value for key, value in _differences(new, old).items() if key not in typed}
+        changes[group] = _differences(self.tree[group], old[group])
+        merged: Any = OmegaConf.merge(self.tree | {group: new[group]}, changes)
+        used = [key for key in self.arguments.used if top_key(key) != group]
+        swapped = replace(
+            self,
+            arguments=replace(self.arguments, used=used),
+            tree=as_dict(merged),
+            choices={**self.choices, group: name},
+        )
+        # What the user typed takes precedence over the new member's file.
+        overrides = [
+            each
+            for each in self.arguments.typed
+            if top_key(each) in changes and "." in override_key(each)
+        ]
+        return swapped._with_keys(parse_settings(overrides))
+
+    def _member_file(self, group: str, name: str) -> Config:
+        """Return the command's default config with this member of a group chosen."""
+        if folders := self.arguments.config_dirs:
+            return as_dict(compose_config(self.command, [f"{group}={name}"], folders))
+        return default_config(self.command, f"{group}={name}")
+
+    def _with_keys(self, settings: Mapping[str, object]) -> "Composition":
+        config = OmegaConf.create(self.tree)
+        OmegaConf.set_struct(config, True)
+        for key, value in settings.items():
+            try:
+                OmegaConf.update(config, override_key(key), value, force_add=may_be_new(key))
+            except (ConfigAttributeError, ConfigKeyError) as error:
+                raise unknown_key(key, self.tree) from error
+            except OmegaConfBaseException as error:
+                raise RequestError(f"{key}: {first_line(error)}") from error
+        return replace(self, tree=as_dict(config))
 
 
 def load_config(command: str, arguments: Arguments) -> Config:
-    """Compose a config. `runtime=auto` becomes the runtime that the model names, or else torch."""
-    config = compose_config(command, arguments.overrides, arguments.config_dirs)
-    unresolved: Any = OmegaConf.to_container(config)
-    used = {*arguments.used, *interpolated_keys(unresolved)}
-    # Hydra's + adds any key, but one that is new at the top would be read by nothing.
-    added = [override_key(word) for word in arguments.typed if word.startswith("+")]
-    if at_top := [
-        top
-        for key in added
-        if (top := key.partition(".")[0]) in config and top not in (*used, *GROUPS)
-    ]:
-        kept = [
-            w
-            for w in arguments.typed
-            if not (w[0] == "+" and override_key(w).partition(".")[0] in at_top)
-        ]
-        known = compose_config(
-            command, replace(arguments, typed=kept).overrides, arguments.config_dirs
-        )
-        for key in at_top:
-            if key not in known:
-                raise RequestError(f"There is no key {key}. {suggestion(key, map(str, known))}")
-    plain = to_plain(config)
-    allow_imports_from(arguments.config_dirs)
-    refuse_unused(command, plain, [override_key(word) for word in arguments.typed], used)
-    if plain.get("runtime", {}).get("name") != "auto":
-        return plain
-    name = plain["model"].get("default_runtime") or "torch"
-    if target := registered_runtimes().get(name):
-        return plain | {"runtime": plain["runtime"] | {"name": name, "_target_": target}}
-    if name == "auto":
-        raise RequestError("model.default_runtime must name a runtime, which auto does not.")
-    others = replace(arguments, typed=[w for w in arguments.typed if override_key(w) != "runtime"])
-    return load_config(command, replace(others, typed=[f"runtime={name}", *others.typed]))
+    """Compose and resolve the config of a command that runs no model, such as `score`."""
+    return Composition.of(command, arguments).resolve()
 
 
-def compose_config(
-    command: str, overrides: Sequence[str], folders: Sequence[Path], *, with_hydra: bool = False
-) -> DictConfig:
-    if any(override_key(word) == "suite" and word != "suite=null" for word in overrides):
-        # These go to each of the suite's test sets, which have layouts of their own.
-        overrides = [word for word in overrides if not override_key(word).startswith("data.")]
-    with config_loader():
-        try:
-            return compose(command, [*search_path(folders), *overrides], with_hydra)
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
-            raise RequestError(_explain(error, command, overrides, folders)) from error
+@cache
+def default_config(command: str, *choices: str) -> Config:
+    """Return a command's config as shipped, unresolved. The caller must not change it."""
+    return as_dict(compose_config(command, choices, ()))
 
 
-def to_plain(config: DictConfig) -> Config:
+def allow_imports_from(folders: Sequence[Path | str]) -> None:
+    """Let a `_target_` name a module in one of the user's config folders."""
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+
+
+def _resolve_interpolations(tree: Config) -> Config:
+    setup_globals()  # This registers Hydra's resolvers, such as ${now:...}, in a new process.
     try:
+        config = OmegaConf.create(tree)
         plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise RequestError(f"{error.full_key} has no default. Set {error.full_key}=...") from error
@@ -91,51 +164,13 @@ def to_plain(config: DictConfig) -> Config:
     return dict(plain)
 
 
-def search_path(folders: Sequence[Path]) -> list[str]:
-    quoted = ",".join("'file://" + str(folder).replace("'", "\\'") + "'" for folder in folders)
-    return [f"hydra.searchpath=[{quoted}]"] if folders else []
-
-
-def allow_imports_from(folders: Sequence[Path | str]) -> None:
-    """Let a `_target_` name a module that lies in the user's config folder."""
-    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
-
-
-@contextmanager
-def config_loader() -> Iterator[ConfigLoader]:
-    """Start Hydra on conf/. The Hydra of a program that calls us is set aside, and given back."""
-    theirs = GlobalHydra.instance()
-    Singleton._instances.pop(GlobalHydra)
-    try:
-        with initialize_config_dir(str(packaged("conf")), version_base="1.3"):
-            yield GlobalHydra.instance().config_loader()
-    finally:
-        GlobalHydra.set_instance(theirs)
-
-
-def _explain(
-    error: Exception, command: str, overrides: Sequence[str], folders: Sequence[Path]
-) -> str:
-    message = str(error)
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, name = (error.missing_cfg_file or "").rpartition("/")
-        if group == "hydra/launcher" and name in _LAUNCHER_EXTRAS:
-            extra = _LAUNCHER_EXTRAS[name]
-            return f"{group}={name} needs the '{extra}' extra. Run: {install_command(extra)}"
-        options = [option for option in error.options if not option.startswith("_")]
-        return f"{group}={name} is unknown. {suggestion(name, options)}"
-    if message.startswith("Config group override must be a string"):
-        return "model, features, data, runtime, padding and normalizer each take a name."
-    if isinstance(error, OverrideParseException):
-        return f"Cannot read {error.override}. Put the value in quotes that reach the program."
-    if found := re.match(r"Ambiguous value for argument '(.*)'", message):
-        return f"{found[1]} lists several values. Add -m to sweep them."
-    if found := re.match(r"Could not override '([^']*)'", message):
-        key = found[1]
-        others = [each for each in overrides if each.partition("=")[0] != key]
-        config: Any = OmegaConf.to_container(compose_config(command, others, folders))
-        keys = [name for name in config | flatten(config) if not name.endswith("_target_")]
-        group = key.partition(".")[0]
-        near = [name for name in keys if name.startswith(f"{group}.")]
-        return f"There is no key {key} here. {suggestion(key, near or keys)}"
-    return " ".join(f"{message} {error.__cause__ or ''}".split())
+def _differences(changed: Config, original: Config) -> Config:
+    """Return the part of `changed` whose values are not in `original`."""
+    found = {}
+    for key, value in changed.items():
+        if key in original and value == original[key]:
+            continue
+        if isinstance(value, dict) and isinstance(original.get(key), dict):
+            value = _differences(value, original[key])
+        found[key] = value
+    return found

@@ -1,22 +1,22 @@
-"""A job: one evaluation's config, which can be sent to another process, and its record."""
-
+# TRANSITION: this whole file. Use config.spec.JobSpec and config.failure.
 import os
 import shlex
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from speecheval.config.arguments import Arguments, for_hydra, override_key
+from speecheval.config.arguments import Arguments, for_hydra, overridden_keys, override_key
 from speecheval.config.compose import Config, load_config
+from speecheval.config.failure import describe_error as describe_error
+from speecheval.config.failure import describe_failure as describe_failure
+from speecheval.config.failure import storing_failure as storing_failure
 from speecheval.config.objects import open_store
 from speecheval.config.secrets import refuse_masks
-from speecheval.errors import RequestError, SpeechevalError, first_line
-from speecheval.masking import find_secrets, mask_message, remember_secrets
+from speecheval.config.spec import JobSpec
+from speecheval.errors import RequestError
+from speecheval.masking import find_secrets, remember_secrets
 from speecheval.measure.machine import describe_machine, library_versions
 from speecheval.results.data_columns import data_columns
 from speecheval.results.run import Run
@@ -24,8 +24,6 @@ from speecheval.results.secrets import mask_record
 from speecheval.results.store import Store, complete, new_id, timestamp
 
 Count = Annotated[int, Meta(ge=1)]
-
-_LONGEST_ERROR = 1000
 
 
 @dataclass(frozen=True)
@@ -148,39 +146,8 @@ def is_sharded(config: Config) -> bool:
     return bool(config.get("shards") not in (None, 1))
 
 
-def overridden_keys(overrides: Iterable[str]) -> set[str]:
-    return set(map(override_key, overrides))
-
-
-def describe_error(error: BaseException) -> str:
-    if isinstance(error, SpeechevalError):
-        return str(error)
-    if isinstance(error, SystemExit):
-        return mask_message(f"The job called sys.exit({error.code!r}).")
-    return f"{type(error).__name__}: {first_line(error)}"
-
-
-def describe_failure(error: str, details: str) -> tuple[dict[str, str], dict[str, str]]:
-    """Return a failure's columns and files. Its folder keeps the whole of a long message."""
-    error, details = mask_message(error), mask_message(details)
-    summary = " ".join(error.split())
-    if len(summary) > _LONGEST_ERROR:
-        summary = f"{summary[:_LONGEST_ERROR]}... (see error.txt)"
-    return {"error": summary}, {"error.txt": f"{error}\n\n{details}".strip() + "\n"}
-
-
-@contextmanager
-def storing_failure(save: Callable[[str, str, str], Path | str | None]) -> Iterator[None]:
-    """Store a failure, and raise it as one message. A wrong request is only raised.
-
-    `save` takes the status, the message and the traceback, and returns the folder if there is one.
-    """
-    try:
-        yield
-    except RequestError:
-        raise
-    except (Exception, SystemExit) as error:
-        message = describe_error(error)
-        if folder := save("failed", message, traceback.format_exc()):
-            message += f"\nThe traceback is in {Path(folder, 'error.txt')}"
-        raise SpeechevalError(message) from error
+def as_spec(job: Any) -> JobSpec:
+    if isinstance(job, JobSpec):
+        return job
+    spec = JobSpec.from_config(job.config, job.overrides, job.config_dirs)
+    return replace(spec, run_id=job.run_id, started_at=job.started_at)

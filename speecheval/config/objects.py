@@ -1,4 +1,4 @@
-"""Config nodes become objects, with their values checked against the targets' annotations."""
+"""Build objects from config nodes, and check the values against their type annotations."""
 
 import dataclasses
 import inspect
@@ -12,24 +12,36 @@ from typing import Any, TypeVar
 import msgspec
 
 from speecheval.errors import RequestError, SpeechevalError, first_line, suggestion
-from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
+from speecheval.results.migrations import MOVED_TARGETS
 from speecheval.results.store import Store
 
 T = TypeVar("T")
 
 
 def checked(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
-    """Build a dataclass from those of `values` that it has fields for. A null is left out."""
+    """Build a dataclass from the values that it has fields for. A null counts as not given.
+
+    `prefix` goes before the key in an error message, as in `padding.`.
+    """
     hints = typing.get_type_hints(cls)
     given = {
-        key: _as_text(value) if _takes_text_alone(hints[key]) else value
+        key: _as_text(value) if hints[key] in (str, str | None) else value
         for key, value in values.items()
         if key in hints and value is not None
     }
     try:
         return msgspec.convert(given, cls, strict=False)
     except msgspec.ValidationError as error:
-        raise RequestError(_explain(str(error), given, hints, prefix)) from error
+        raise RequestError(_explain(str(error), given, hints=hints, prefix=prefix)) from error
+
+
+def checked_values(
+    hints: Mapping[str, Any], values: Mapping[str, Any], prefix: str = ""
+) -> dict[str, Any]:
+    """Return a checked value for each key of `hints`, or None where `values` has none."""
+    cls = dataclasses.make_dataclass("Values", [(key, hint, None) for key, hint in hints.items()])
+    result = checked(cls, values, prefix)
+    return {key: getattr(result, key) for key in hints}
 
 
 def build(node: Mapping[str, Any], group: str) -> Any:
@@ -47,39 +59,29 @@ def build(node: Mapping[str, Any], group: str) -> Any:
 
 
 def resolve_target(node: Mapping[str, Any], group: str) -> Any:
+    """Import the class or function that a node's `_target_` names."""
+    name = node.get("_target_")
+    if not isinstance(name, str):
+        raise RequestError(f"The config of {group} has no _target_.")
+    if name in MOVED_TARGETS:
+        raise RequestError(f"{name} has moved. Set {group}._target_ to {MOVED_TARGETS[name]}.")
     try:
-        if not callable(target := pkgutil.resolve_name(node["_target_"])):
-            raise RequestError(f"{group}._target_={node['_target_']} is no class or function.")
-        return target
-    except (KeyError, TypeError):
-        raise RequestError(f"The config of {group} has no _target_.") from None
+        target = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise RequestError(
-            f"Cannot import {group}._target_={node['_target_']}: {first_line(error)}. "
+            f"Cannot import {group}._target_={name}: {first_line(error)}. "
             "Put its module in the folder that --config-dir names, or on PYTHONPATH."
         ) from error
+    if not callable(target):
+        raise RequestError(f"{group}._target_={name} is not a class or a function.")
+    return target
 
 
 def keys_taken(target: Any, node: Mapping[str, Any]) -> Collection[str]:
+    """Return the keys of a node that a class or function has parameters for."""
     parameters = inspect.signature(target).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return [key for key in node if key in parameters or (takes_any and key != "_target_")]
-
-
-def feature_choice(node: Mapping[str, Any]) -> FeatureChoice:
-    if node["name"] not in ("auto", *PRESETS):
-        raise RequestError(
-            f"features={node['name']} is unknown. {suggestion(node['name'], PRESETS)}"
-        )
-    hints = typing.get_type_hints(FrontEndConfig)
-    changes = {key: value for key, value in node.items() if value is not None and key != "name"}
-    if unknown := changes.keys() - hints.keys():
-        raise RequestError(
-            f"There is no key features.{min(unknown)}. {suggestion(min(unknown), hints)}"
-        )
-    # The settings are checked together only once the model's own are known.
-    loose = dataclasses.make_dataclass("Changes", [(key, hints[key]) for key in changes])
-    return FeatureChoice(node["name"], dataclasses.asdict(checked(loose, changes, "features.")))
 
 
 def open_store(config: Mapping[str, Any]) -> Store:
@@ -87,14 +89,11 @@ def open_store(config: Mapping[str, Any]) -> Store:
 
 
 def output_paths(config: Mapping[str, Any]) -> tuple[Path, Path]:
+    """Return the output folder and the CSV file of a config."""
     output = config["output"]
     if not isinstance(output, dict) or None in output.values() or "" in output.values():
-        raise RequestError("Set output.dir to a folder, and output.csv, if at all, to a file.")
+        raise RequestError("Set output.dir to a folder. If you set output.csv, name a file.")
     return Path(str(output["dir"])).expanduser(), Path(str(output["csv"])).expanduser()
-
-
-def _takes_text_alone(hint: Any) -> bool:
-    return hint in (str, str | None)
 
 
 def _as_text(value: Any) -> Any:
@@ -104,7 +103,10 @@ def _as_text(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
 
 
-def _explain(message: str, given: Mapping[str, Any], hints: Mapping[str, Any], prefix: str) -> str:
+def _explain(
+    message: str, given: Mapping[str, Any], *, hints: Mapping[str, Any], prefix: str
+) -> str:
+    """Reword a message of msgspec in terms of the config's keys."""
     if missing := re.search(r"missing required field `(\w+)`", message):
         return f"{prefix}{missing[1]} has no default. Set {prefix}{missing[1]}=..."
     found = re.search(r"(.*) - at `\$\.(\w+)", message)

@@ -1,4 +1,4 @@
-"""Make sure that a model gets a secret's real value, and never the mask that was stored for it."""
+"""Make sure that a model gets the real value of a secret, and never the stored mask."""
 
 import shlex
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from speecheval.config.arguments import Arguments
-from speecheval.config.compose import Config, compose_config
+from speecheval.config.hydra_calls import Config, as_dict, compose_config
 from speecheval.errors import RequestError, first_line
 from speecheval.masking import MASK, find_secrets, mask_config, remember_secrets
 from speecheval.results.identity import flatten
@@ -31,7 +31,7 @@ def config_with_secrets(run: Run) -> Config:
     if MASK not in str(config):
         return config
     overrides = Arguments(shlex.split(run.row["overrides"] or "")).overrides
-    folders = [Path(folder) for folder in run.record["config_dirs"]]
+    folders = [Path(folder) for folder in run.record.get("config_dirs", [])]
     try:
         restored = _restore(config, compose_config("evaluate", overrides, folders))
     except (RequestError, OmegaConfBaseException) as error:
@@ -50,9 +50,9 @@ def config_with_secrets(run: Run) -> Config:
 
 def mask_composed(config: DictConfig) -> None:
     """Mask the secrets in a composed config in place, before a launcher writes it to a file."""
-    unresolved: Any = OmegaConf.to_container(config)
-    for key, value in unresolved.items():
-        if key != "hydra" and (masked := mask_config(value, key)) != value:
+    for key, value in as_dict(config).items():
+        masked = mask_config(value, key)
+        if key != "hydra" and masked != value:
             config[key] = masked
 
 
@@ -64,7 +64,7 @@ def _masked_key(config: Mapping[str, Any]) -> str | None:
 
 
 def _restore(stored: Mapping[str, Any], composed: DictConfig) -> Config:
-    """Resolve only the masked keys, so that no other variable has to be set."""
+    """Replace the masked values. Only they are resolved, so no other variable has to be set."""
     restored = dict(stored)
     for key, value in stored.items():
         if MASK not in str(value):

@@ -1,4 +1,4 @@
-"""Refusal of keys that nothing would read. Messages name no values, which may be secrets."""
+"""Refuse keys that nothing would read. The messages show no values, as those may be secrets."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -12,32 +12,40 @@ from speecheval.errors import RequestError
 from speecheval.io.files import packaged
 from speecheval.results.identity import flatten
 
-GROUPS = ("model", "data", "runtime", "normalizer", "padding", "output")
-_FOR_ANY_OPTION = ("name", "_target_", "default_runtime", "implementation")
+GROUPS = ("model", "decoding", "scenario", "data", "runtime", "normalizer", "padding", "output")
+_FOR_ANY_MEMBER = ("name", "_target_", "default_runtime", "implementation")
 
 
 def interpolated_keys(unresolved: Mapping[str, Any]) -> set[str]:
-    """Return the keys that other values are made from, with the groups that hold them."""
+    """Return the keys that `${...}` interpolations refer to, and the groups that hold them."""
     found = set()
     for key, value in flatten(unresolved).items():
         for dots, name in re.findall(r"\$\{(?:oc\.select:)?(\.*)([\w.]+)", str(value)):
-            parts = [*(key.split(".")[: -len(dots)] if dots else []), *name.split(".")]
+            # Leading dots make the name relative to the key's own group.
+            parents = key.split(".")[: -len(dots)] if dots else []
+            parts = [*parents, *name.split(".")]
             found |= {".".join(parts[:end]) for end in range(1, len(parts) + 1)}
     return found
 
 
+def top_level_defaults(command: str) -> dict[str, Any]:
+    """Return the values in conf/COMMAND.yaml, and in conf/evaluate.yaml for keys that it lacks."""
+    return _shipped("evaluate.yaml")[0] | _shipped(f"{command}.yaml")[0]
+
+
 def refuse_unused(
-    command: str, config: Mapping[str, Any], typed: Collection[str], used: Collection[str]
+    command: str, config: Mapping[str, Any], *, typed: Collection[str], used: Collection[str]
 ) -> None:
     """Refuse a key that the user has set and that nothing would read.
 
     `typed` are the keys of the overrides, and `used` are keys that are known to have a use.
     """
-    known = {*_keys_in(f"{command}.yaml"), *_keys_in("evaluate.yaml"), *GROUPS, "features", *used}
+    known = {*top_level_defaults(command), *GROUPS, "features", *used}
     if unknown := [key for key in config if key not in known and config[key] is not None]:
         raise RequestError(f"Nothing uses the key {unknown[0]}. Remove it from your config.")
     for group in GROUPS:
-        if isinstance(node := config.get(group), dict):
+        node = config.get(group)
+        if isinstance(node, dict):
             keys = [f"{group}.{key}" for key in _keys_not_taken(group, node, typed)]
             if unused := [key for key in keys if key not in used]:
                 raise RequestError(_explain(group, node, unused))
@@ -47,17 +55,17 @@ def refuse_unused(
 
 def _keys_not_taken(group: str, node: Mapping[str, Any], typed: Collection[str]) -> list[str]:
     """Return the keys that the user has set in a group, and that its target does not take."""
-    options = _shipped(f"{group}/*.yaml")
-    known = {"dir", "csv"} if group == "output" else {*_FOR_ANY_OPTION}
-    known |= _keys_in(f"{group}/_keys.yaml")
-    for option in options:
-        if option.get("_target_") == node.get("_target_"):
-            known |= option.keys()
+    members = _shipped(f"{group}/*.yaml")
+    known = {"dir", "csv"} if group == "output" else {*_FOR_ANY_MEMBER}
+    known.update(*_shipped(f"{group}/_keys.yaml"))
+    for member in members:
+        if member.get("_target_") == node.get("_target_"):
+            known |= member.keys()
 
     def is_users(key: str) -> bool:
-        """A built-in option's defaults stay in the node when only `_target_` is changed."""
+        # If the user changes only `_target_`, the built-in member's defaults stay in the node.
         is_typed = any(each.split(".")[:2] == [group, key] for each in typed)
-        return is_typed or not any(option.get(key) == node[key] for option in options)
+        return is_typed or not any(member.get(key) == node[key] for member in members)
 
     doubtful = [key for key in node if node[key] is not None and key not in known and is_users(key)]
     # Importing a target is slow, so it is done only when a key is in doubt.
@@ -66,7 +74,7 @@ def _keys_not_taken(group: str, node: Mapping[str, Any], typed: Collection[str])
     try:
         taken = keys_taken(resolve_target(node, group), node)
     except RequestError:
-        return []  # The job meets the same error, and stores it as its row.
+        return []  # The job will raise the same error when it runs.
     return [key for key in doubtful if key not in taken]
 
 
@@ -74,8 +82,10 @@ def _explain(group: str, node: Mapping[str, Any], keys: list[str]) -> str:
     target = str(node.get("_target_", "speecheval."))
     if not target.startswith("speecheval."):
         owner = target
+    elif "name" in node:
+        owner = f"{group}={node['name']}"
     else:
-        owner = f"{group}={node['name']}" if "name" in node else "speecheval"
+        owner = "speecheval"
     message = f"{owner} does not use {', '.join(keys)}. Leave out what it does not use."
     if group == "model":
         message += " In a sweep, a key that only one model takes goes in that model's own YAML."
@@ -83,9 +93,9 @@ def _explain(group: str, node: Mapping[str, Any], keys: list[str]) -> str:
 
 
 def _require_enabling_keys(config: Mapping[str, Any], typed: Collection[str]) -> None:
-    """Refuse a key whose effect depends on a choice that was not made at all.
+    """Refuse a key that has an effect only together with another key, if that one is not set.
 
-    Where another choice was made, as in one cell of a sweep, `Components` only warns.
+    If the other key is set to a different value, as in one job of a sweep, `settle` only warns.
     """
     runtime, padding = config["runtime"], config["padding"]
     if config["calibration"] is not None and config["precision"] is None:
@@ -97,10 +107,6 @@ def _require_enabling_keys(config: Mapping[str, Any], typed: Collection[str]) ->
     is_trt_by_default = config["model"].get("default_runtime") == "trt"
     if runtime.get("engine") and runtime["name"] == "auto" and not is_trt_by_default:
         raise RequestError("runtime.engine is used only by runtime=trt. Set runtime=trt.")
-
-
-def _keys_in(pattern: str) -> set[str]:
-    return {key for content in _shipped(pattern) for key in content}
 
 
 @cache

@@ -1,1 +1,1 @@
-"""What works on this machine, and what stands in the way of the rest."""
+"""Find out what works on this machine, and why the rest does not."""

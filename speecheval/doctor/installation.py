@@ -1,4 +1,4 @@
-"""Faults that can be read off the installed packages, with none of them running."""
+"""Find installation problems from the versions of the packages and of the NVIDIA driver."""
 
 import re
 import subprocess
@@ -16,6 +16,7 @@ def installed_packages() -> dict[str, str]:
 
 
 def clashes(packages: Mapping[str, str]) -> list[str]:
+    """Return a message if several builds of ONNX Runtime are installed."""
     names = sorted(name for name in packages if _ONNX_RUNTIMES.fullmatch(name))
     if len(names) < 2:
         return []
@@ -30,9 +31,9 @@ def cuda_versions(packages: Mapping[str, str]) -> dict[str, str]:
     import torch
 
     versions = {"torch": torch.version.cuda, "onnxruntime-gpu": _onnx_runtime_cuda()}
-    versions |= {
-        name: found[1] for name in packages if (found := _TENSORRT_FOR_CUDA.fullmatch(name))
-    }
+    for name in packages:
+        if found := _TENSORRT_FOR_CUDA.fullmatch(name):
+            versions[name] = found[1]
     return {name: version for name, version in versions.items() if version}
 
 
@@ -47,7 +48,10 @@ def driver_cuda() -> str | None:
 
 
 def mismatches(built_for: Mapping[str, str], driver: str | None) -> list[str]:
-    """Within one major version of CUDA, any library runs on any driver."""
+    """Return a message for each library whose CUDA version does not suit the driver or torch.
+
+    Only major versions matter: within one, any library runs on any driver.
+    """
     if driver is None:
         return []
     if "torch" not in built_for:
@@ -62,17 +66,17 @@ def mismatches(built_for: Mapping[str, str], driver: str | None) -> list[str]:
         for name, version in built_for.items()
         if _major(version) > _major(driver)
     ]
-    own, theirs = built_for["torch"], built_for.get("onnxruntime-gpu")
-    if theirs and _major(theirs) != _major(own):
+    torch_cuda, onnx_cuda = built_for["torch"], built_for.get("onnxruntime-gpu")
+    if onnx_cuda and _major(onnx_cuda) != _major(torch_cuda):
         faults.append(
-            f"onnxruntime-gpu was built for CUDA {theirs}, and torch brings the libraries of CUDA "
-            f"{own}. Install builds of the two, and of torchaudio, for the same major version."
+            f"onnxruntime-gpu was built for CUDA {onnx_cuda}, but torch has the libraries of CUDA "
+            f"{torch_cuda}. Install both, and torchaudio, for the same major version."
         )
     return faults
 
 
 def folder_size(folder: Path) -> int:
-    """Count the bytes under a folder, and not those that its links point to."""
+    """Count the bytes in a folder, without following links."""
     return sum(file.lstat().st_size for file in folder.rglob("*") if not file.is_dir())
 
 

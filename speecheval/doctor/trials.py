@@ -1,4 +1,4 @@
-"""Run a tiny network under each runtime, device and precision, and check what it gives."""
+"""Run a tiny network under each runtime, device and precision, and check its output."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -17,15 +17,16 @@ from speecheval.runtimes.registry import create_backend
 from speecheval.tensors import ShapeRange, TensorSpec
 
 _SHAPE = (2, 8, 64)
-# As a share of the largest output.
+# The largest error that is accepted, as a fraction of the largest output value.
 _TOLERANCES = {"fp32": 1e-4, "tf32": 0.01, "fp16": 0.01, "bf16": 0.05, "int8": 0.05}
-_Path = tuple[str, Mapping[str, Any], tuple[Precision, ...]]
-_ON_A_CPU: tuple[_Path, ...] = (
+# A runtime's name, its config keys, and the precisions to try.
+_Setup = tuple[str, Mapping[str, Any], tuple[Precision, ...]]
+_ON_A_CPU: tuple[_Setup, ...] = (
     ("torch", {}, ("fp32", "bf16", "fp16")),
     ("onnx", {}, ("fp32", "int8")),
     ("openvino", {}, ("fp32", "bf16", "int8")),
 )
-_ON_A_GPU: tuple[_Path, ...] = (
+_ON_A_GPU: tuple[_Setup, ...] = (
     ("torch", {}, ("fp32", "tf32", "fp16", "bf16")),
     ("onnx", {"provider": "cuda"}, ("fp32", "tf32", "fp16")),
     ("onnx", {"provider": "tensorrt"}, ("tf32", "fp16")),
@@ -35,7 +36,7 @@ _ON_A_GPU: tuple[_Path, ...] = (
 
 @dataclass(frozen=True)
 class Trial:
-    """`unsupported` is what this machine lacks, and `failed` is what it has but is broken."""
+    """One check. `unsupported` means that something is missing, and `failed` that it is broken."""
 
     runtime: str
     provider: str | None
@@ -54,7 +55,7 @@ def run_trials() -> Iterator[Trial]:
                 for precision in precisions:
                     where = (runtime, keys.get("provider"), device, precision)
                     try:
-                        _run(network, runtime, keys, device, precision)
+                        _run(network, runtime, keys, device=device, precision=precision)
                     except UnsupportedError as error:
                         yield Trial(*where, "unsupported", str(error))
                     except Exception as error:  # A broken installation can fail in any way.
@@ -64,7 +65,12 @@ def run_trials() -> Iterator[Trial]:
 
 
 def _run(
-    network: "_TinyNetwork", name: str, keys: Mapping[str, Any], device: str, precision: Precision
+    network: "_TinyNetwork",
+    name: str,
+    keys: Mapping[str, Any],
+    *,
+    device: str,
+    precision: Precision,
 ) -> None:
     backend = create_backend(name, **keys)
     profile = {"x": ShapeRange(_SHAPE, _SHAPE, _SHAPE)}

@@ -1,1 +1,1 @@
-"""Where a job runs: in this process, in child processes, or through a launcher."""
+"""Run jobs from start to end: alone, as a suite, in a sweep, or split into shards."""

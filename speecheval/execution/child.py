@@ -1,5 +1,4 @@
-"""Run one job in a fresh process, and say how it ended, whatever it did."""
-
+# TRANSITION: this whole file. Use execution.processes.
 import faulthandler
 import json
 import os

@@ -1,36 +1,36 @@
-"""Where a sweep's jobs run: here, or wherever one of Hydra's launchers sends them."""
+"""Run the jobs of a sweep, or the shards of a job, here or through one of Hydra's launchers."""
 
 import contextlib
-import json
 import logging
 import os
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, JobStatus
+from hydra.core.utils import JobStatus
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from speecheval.config.arguments import Arguments, for_hydra, override_key
-from speecheval.config.compose import compose_config, config_loader
-from speecheval.config.grid import Cell
+from speecheval.config.arguments import Arguments, for_hydra, overridden_keys, quote
+from speecheval.config.hydra_calls import compose_config, config_loader
 from speecheval.config.secrets import mask_composed
 from speecheval.console import counted, log, show_notes
 from speecheval.errors import RequestError, first_line
-from speecheval.execution.child import Failure, Row
+from speecheval.execution.processes import Failure
 from speecheval.execution.sealed import sealed
 from speecheval.execution.slurm import SlurmQueue, exit_when_slurm_stops_the_job, following_slurm
-from speecheval.io.files import to_json, write_atomically
+from speecheval.io.files import write_atomically
 from speecheval.masking import mask_message
 from speecheval.results.secrets import mask_overrides
 from speecheval.results.store import new_id
 
-Task = Callable[[], Row]
+T = TypeVar("T")
 
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
@@ -38,24 +38,26 @@ _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 def launch(
     command: str,
     arguments: Arguments,
-    cells: Sequence[Cell],
-    tasks: Sequence[Task],
+    calls: Sequence[tuple[Sequence[str], Callable[[], T]]],
     *,
     together: bool = False,
-) -> list[Row | Failure]:
-    """Run each cell's task. A Failure stands for one that the launcher lost.
+) -> list[T | Failure]:
+    """Run tasks through the launcher that `arguments` choose. A lost task gives a Failure.
 
-    On this one machine they take turns, unless they are to run `together`.
+    Each of `calls` is a job's overrides, which Hydra logs, and the task that runs the job. On this
+    machine the tasks run one after another, unless `together` is set.
     """
-    typed = [*mask_overrides(cells[0].arguments.typed), *filter(for_hydra, arguments.typed)]
+    jobs = [mask_overrides(overrides) for overrides, _ in calls]
+    tasks = [task for _, task in calls]
+    typed = [*jobs[0], *filter(for_hydra, arguments.typed)]
     overrides = Arguments(typed).overrides
     config = compose_config(command, overrides, arguments.config_dirs, with_hydra=True)
     name = config.hydra.runtime.choices["hydra/launcher"]
     if name == "basic":
         return [task() for task in tasks]
-    if "hydra.sweep.dir" not in map(override_key, typed):
+    if "hydra.sweep.dir" not in overridden_keys(typed):
         folder = Path(str(config.output.dir)).expanduser().absolute() / "sweeps" / new_id("s")
-        overrides += [f"hydra.sweep.{Arguments([f'dir={folder}']).overrides[0]}"]
+        overrides += [f"hydra.sweep.dir={quote(str(folder))}"]
     overrides += ["hydra.job.name=speecheval", "hydra/hydra_logging=none"]
     # Hydra's own copy of each job's config would hold the secrets of the user's YAML files.
     overrides += ["hydra.output_subdir=null"]
@@ -63,50 +65,51 @@ def launch(
     mask_composed(config)
     folder = Path(config.hydra.sweep.dir).expanduser().absolute()
     config.hydra.sweep.dir = str(folder).replace("${", "\\${")
-    env = _gpus_for_jobs(config.hydra.launcher, together=together)
+    settings = config.hydra.launcher
     log.info(
         "Sending %s through %s. The logs go under %s", counted(len(tasks), "job"), name, folder
     )
+    _warn_of_sharing(settings)
     # Ray keeps its tasks in memory, and its workers may not inherit our environment.
-    sending = contextlib.nullcontext(tasks) if "ray" in config.hydra.launcher else sealed(tasks)
-    on_slurm = _is_slurm(config.hydra.launcher)
-    following = following_slurm() if on_slurm else contextlib.nullcontext()
+    sending = contextlib.nullcontext(tasks) if "ray" in settings else sealed(tasks)
+    following = following_slurm() if _is_slurm(settings) else contextlib.nullcontext()
     with config_loader() as loader, _launcher_session(config), sending as sent, following as queue:
-        rows = folder / new_id("rows-")
-        remote = _Remote(sent, launch_folder=Path.cwd(), folder=rows, env=env, on_slurm=on_slurm)
+        remote = _Remote(
+            tasks=sent,
+            launch_folder=Path.cwd(),
+            results_folder=folder / new_id("rows-"),
+            env=_gpus_for_jobs(settings, together=together),
+            on_slurm=_is_slurm(settings),
+        )
         context = HydraContext(loader, Callbacks(config))
         launcher = Plugins.instance().instantiate_launcher(context, remote, config)
-        size = 1 if _runs_here(config.hydra.launcher) and not together else len(cells)
-        _warn_of_sharing(config.hydra.launcher)
-        dispatch = _Dispatch(launcher, config, cells=cells, remote=remote, slurm_queue=queue)
-        return [
-            result
-            for first in range(0, len(cells), size)
-            for result in dispatch.send(range(first, first + size))
-        ]
+        dispatch = _Dispatch(launcher, config, jobs=jobs, remote=remote, slurm_queue=queue)
+        if together or not _runs_here(settings):
+            return dispatch.send(range(len(tasks)))
+        return [dispatch.send_one(number) for number in range(len(tasks))]
 
 
 def launches_here(command: str, arguments: Arguments) -> bool:
-    """Tell whether the launcher that these `hydra` words choose runs its jobs on this machine."""
+    """Tell whether the launcher that `arguments` choose runs its jobs on this machine."""
     config = compose_config(command, arguments.overrides, arguments.config_dirs, with_hydra=True)
     return _runs_here(config.hydra.launcher)
 
 
 @dataclass(frozen=True)
-class _Remote:
-    """What a launcher calls on the machine that it chose.
+class _Remote(Generic[T]):
+    """The function that a launcher calls for each job, on the machine that it chose.
 
-    Rows are noted in `folder` as they come, since a launcher that loses one job returns the results
-    of none. `env` has variables to set there, with None for one to remove.
+    Each result is also saved in `results_folder`, because a launcher that loses one job returns no
+    results at all. `env` has the variables to set, with None for a variable to remove.
     """
 
-    tasks: Sequence[Task]
+    tasks: Sequence[Callable[[], T]]
     launch_folder: Path
-    folder: Path
+    results_folder: Path
     env: Mapping[str, str | None]
     on_slurm: bool
 
-    def __call__(self, config: DictConfig) -> Row:
+    def __call__(self, config: DictConfig) -> T:
         mask_composed(config)  # Hydra returns this config with the result, which submitit stores.
         show_notes()
         if self.on_slurm:
@@ -117,37 +120,45 @@ class _Remote:
             else:
                 os.environ[name] = value
         number = HydraConfig.get().job.num
-        # A scheduler may start a job again that it had stopped.
-        if (row := self.noted(number)) is None:
+        # A scheduler may restart a job that had already finished its task.
+        result = self.saved_result(number)
+        if result is None:
             with contextlib.chdir(self.launch_folder):
-                row = self.tasks[number]()
-            write_atomically(self.folder / f"{number}.json", to_json(row))
-        return row
+                result = self.tasks[number]()
+            write_atomically(self.results_folder / f"{number}.pickle", pickle.dumps(result))
+        return result
 
-    def noted(self, number: int) -> Row | None:
-        path = self.folder / f"{number}.json"
-        return json.loads(path.read_bytes()) if path.exists() else None
+    def saved_result(self, number: int) -> T | None:
+        path = self.results_folder / f"{number}.pickle"
+        return pickle.loads(path.read_bytes()) if path.exists() else None
 
 
 @dataclass(frozen=True)
-class _Dispatch:
+class _Dispatch(Generic[T]):
+    """Sends jobs to a launcher by their numbers. `jobs` holds the overrides of each."""
+
     launcher: Launcher
     config: DictConfig
-    cells: Sequence[Cell]
-    remote: _Remote
+    jobs: Sequence[Sequence[str]]
+    remote: _Remote[T]
     slurm_queue: SlurmQueue | None
 
-    def send(self, numbers: range) -> list[Row | Failure]:
-        typed = [mask_overrides(self.cells[number].arguments.typed) for number in numbers]
-        overrides = [Arguments(each).overrides for each in typed]
+    def send_one(self, number: int) -> T | Failure:
+        return self.send(range(number, number + 1))[0]
+
+    def send(self, numbers: range) -> list[T | Failure]:
+        overrides = [Arguments(self.jobs[number]).overrides for number in numbers]
         try:
             returned = self.launcher.launch(overrides, initial_job_idx=numbers.start)
         except Exception as error:  # Each launcher has errors of its own.
             return self._recover(numbers, error)
-        return [_job_result(each) for each in returned]
+        return [
+            job.return_value if job.status == JobStatus.COMPLETED else _lost(job._return_value)
+            for job in returned
+        ]
 
-    def _recover(self, numbers: range, error: Exception) -> list[Row | Failure]:
-        """A launcher gives up at the first job that it loses, while the others run on."""
+    def _recover(self, numbers: range, error: Exception) -> list[T | Failure]:
+        """Collect the results after a launcher has lost a job. The other jobs may still run."""
         settings = self.config.hydra.launcher
         if not _was_lost(settings, error):
             raise RequestError(
@@ -156,33 +167,24 @@ class _Dispatch:
             ) from error
         if self.slurm_queue:
             return self._wait_for_slurm(numbers, self.slurm_queue)
-        again = False
         if "ray" in settings:
             _leave_ray()
-            again = len(numbers) > 1
-        return [
-            self.remote.noted(n) or (self.send(range(n, n + 1))[0] if again else _lost(error))
-            for n in numbers
-        ]
+            if len(numbers) > 1:  # Leaving Ray stops the other jobs, so each is sent again alone.
+                return [self.remote.saved_result(n) or self.send_one(n) for n in numbers]
+        return [self.remote.saved_result(number) or _lost(error) for number in numbers]
 
-    def _wait_for_slurm(self, numbers: range, queue: SlurmQueue) -> list[Row | Failure]:
-        """Return each job's row once it has ended, or else what Slurm says became of it."""
+    def _wait_for_slurm(self, numbers: range, queue: SlurmQueue) -> list[T | Failure]:
+        """Wait for each job, and return its result or the state in which Slurm says it ended."""
         from submitit import SlurmJob
 
-        results: list[Row | Failure] = []
+        results: list[T | Failure] = []
         for number, job_id in zip(numbers, queue.job_ids, strict=True):
             job: SlurmJob[object] = SlurmJob(self.config.hydra.launcher.submitit_folder, job_id)
             job.wait()
             error = f"Slurm's job {job_id} ended with no result ({job.state})."
             lost = Failure("failed", error, mask_message(job.stderr() or ""))
-            results.append(self.remote.noted(number) or lost)
+            results.append(self.remote.saved_result(number) or lost)
         return results
-
-
-def _job_result(returned: JobReturn) -> Row | Failure:
-    if returned.status == JobStatus.COMPLETED:
-        return dict(returned.return_value)
-    return _lost(returned._return_value)
 
 
 def _lost(error: BaseException) -> Failure:
@@ -190,7 +192,7 @@ def _lost(error: BaseException) -> Failure:
 
 
 def _was_lost(settings: DictConfig, error: Exception) -> bool:
-    """Tell a job that started and never came back from a launcher that could start none."""
+    """Tell whether a job was started and lost. If not, the launcher could not start any."""
     if "ray" in settings:
         from ray.exceptions import RayError
 
@@ -215,10 +217,11 @@ def _runs_here(settings: DictConfig) -> bool:
 
 
 def _gpus_for_jobs(settings: DictConfig, *, together: bool) -> dict[str, str | None]:
-    """Return the variable that shows a job on this machine the GPUs that the user chose.
+    """Return the CUDA_VISIBLE_DEVICES that gives a local job the GPUs that the user chose.
 
-    submitit's local launcher overwrites it with GPUs 0 to `gpus_per_node` - 1, or with none. Older
-    versions of Ray empty it unless `num_gpus` is set. A cluster's scheduler sets it rightly.
+    submitit's local launcher overwrites the variable with GPUs 0 to `gpus_per_node` - 1, or with
+    none. Older versions of Ray empty it unless `num_gpus` is set. On a cluster, the scheduler sets
+    it correctly.
     """
     if not _runs_here(settings) or ("ray" in settings and "num_gpus" in settings.ray.remote):
         return {}
@@ -248,7 +251,7 @@ def _leave_ray() -> None:
 
 @contextlib.contextmanager
 def _launcher_session(config: DictConfig) -> Iterator[None]:
-    """Ray's launcher sets up the root logger, and leaves its cluster running."""
+    """Clean up after Ray's launcher, which changes the root logger and leaves Ray running."""
     handlers, level = logging.root.handlers[:], logging.root.level
     try:
         yield

@@ -1,17 +1,25 @@
-"""One job, from its config to its stored run."""
+"""Run one job from start to end: resume it, or evaluate it and store the result."""
 
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from speecheval.batching.plan import refuse_overflow
-from speecheval.config.components import load_corpus
-from speecheval.config.job import Job, storing_failure
+from speecheval.config.components import Components, load_corpus
+from speecheval.config.failure import storing_failure
+from speecheval.config.spec import JobSpec
 from speecheval.console import log
+from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.utterance import Reader
-from speecheval.errors import RequestError, UnsupportedError
-from speecheval.evaluation.session import Session
+from speecheval.errors import RequestError
+from speecheval.evaluation.journal import Journal
+from speecheval.evaluation.summary import Summary
+from speecheval.execution.processes import Failure
+from speecheval.execution.recording import calibration_columns, expected_identity, save_run
+from speecheval.execution.resume import find_finished, open_journal, require_resumable
 from speecheval.execution.shards import ShardedRun
 from speecheval.io.cache import cache_in
 from speecheval.measure.memory import forget_peak
@@ -20,28 +28,31 @@ from speecheval.results.run import Run
 from speecheval.results.store import complete
 from speecheval.results.warnings import collect_warnings
 from speecheval.scoring.alignment import require_alignable
+from speecheval.scoring.score import Scoring
 
-OpenSession = Callable[[Job], Session]
+OpenComponents = Callable[[JobSpec], Components[JobSpec]]
 
 _ABANDONED = "It was killed before it had a result."
 
 
-def run_job(job: Job, open_session: OpenSession | None = None, reader: Reader | None = None) -> Run:
-    """Evaluate and store. A failure is stored too, and raised.
+def run_job(
+    job: JobSpec, open_components: OpenComponents | None = None, reader: Reader | None = None
+) -> Run:
+    """Evaluate a job and store its run. A failure is stored too, and then raised.
 
-    A session from `open_session` stays open. `reader` takes the place of the config's data.
+    A caller that keeps a model loaded between jobs passes `open_components`, and closes them
+    itself. `reader` replaces the job's `data`.
     """
     if not job.keep:
-        return _run(job, open_session, reader)
+        return _run(job, open_components, reader)
     store = job.store
     store.check()
     try:
         with store.journals.started(complete(job.record("failed", {"error": _ABANDONED}))):
-            run = _run(job, open_session, reader)
+            run = _run(job, open_components, reader)
     except RequestError as error:
-        # A wrong request adds no row, unless it used to run: its old result must not pass for new.
-        status = "unsupported" if isinstance(error, UnsupportedError) else "failed"
-        refusal = replace(job, keep=False).save_failure(status, str(error))
+        # A refused request is stored only if it used to work, to mark its old result as outdated.
+        refusal = replace(job, keep=False).save_failure(Failure.of(error).status, str(error))
         with suppress(RequestError):
             if would_supersede(refusal, store.runs()):
                 store.save(refusal.record, refusal.files)
@@ -50,45 +61,64 @@ def run_job(job: Job, open_session: OpenSession | None = None, reader: Reader | 
     return run
 
 
-def _run(job: Job, open_session: OpenSession | None, reader: Reader | None) -> Run:
+def _run(job: JobSpec, open_components: OpenComponents | None, reader: Reader | None) -> Run:
     with storing_failure(lambda *failure: job.save_failure(*failure).folder), ExitStack() as stack:
         forget_peak()
         warnings = stack.enter_context(collect_warnings())
-        session = open_session(job) if open_session else stack.enter_context(closing(Session(job)))
-        job = session.settle(job)
-        if session.options.resume and not job.keep:
-            raise RequestError("resume=true needs the stored results. Leave out store=False.")
-        session.refresh()
+        scoring = job.scoring()
+        if open_components:
+            parts = open_components(job)
+        else:
+            parts = stack.enter_context(closing(Components(job)))
+        job = parts.job
+        if job.resume:
+            require_resumable(job)
         sharded = None
-        if session.options.shards > 1 or job.launcher:
-            sharded = stack.enter_context(closing(ShardedRun(job, session)))
+        if job.is_sharded or job.launcher:
+            sharded = stack.enter_context(closing(ShardedRun(parts)))
         else:
-            session.target  # noqa: B018 - A device that cannot run this is refused before the data is read.
+            parts.target()  # Refuse an unsuitable device before the corpus is read.
         spool = sharded.scratch if sharded else None
-        corpus, split = stack.enter_context(load_corpus(job.config["data"], reader, spool))
-        require_alignable(corpus.join(corpus.transcripts({})), session.scoring.normalizer)
-        padding = session.components.padding
-        if padding.overflow == "error" and session.components.backend:
-            durations_s = {name: clip.duration_s for name, clip in corpus.clips.items()}
-            refuse_overflow(durations_s, padding.limit_s)
-        since = time.perf_counter() - session.loading_s
-        session.loading_s = 0.0
-        stack.enter_context(cache_in(session.cache_folder))
-        journals = job.store.journals if job.keep else None
-        calibration = session.calibration_columns(corpus)
+        corpus, split = stack.enter_context(load_corpus(job.data, reader, spool))
+        _check_corpus(corpus, parts, scoring)
+        setup_started = time.perf_counter() - parts.loading_s
+        parts.loading_s = 0.0
+        if job.model.target is None:
+            # The graphs and engines of a model in memory are never needed again.
+            folder = stack.enter_context(TemporaryDirectory(prefix="speecheval-"))
+            stack.enter_context(cache_in(Path(folder)))
+        calibration = calibration_columns(parts, corpus)
         if sharded:
-            outcome = sharded.evaluate(corpus)
+            result = sharded.evaluate(corpus, scoring)
+            warnings += sharded.warnings
         else:
-            outcome = session.find_done(job, corpus) or session.evaluator.evaluate(
-                corpus, session.scoring, session.journal(job, corpus, journals), since
-            )
-        if isinstance(outcome, Run):
-            log.info("Already done as %s", outcome.id)
-            job.store.results_csv.add([outcome.row])
-            return outcome
-        printed = list(dict.fromkeys([*warnings, *(sharded.warnings if sharded else ())]))
-        outcome = replace(outcome, metadata={**outcome.metadata, "warnings": printed})
-        run = session.save(job, outcome, split, calibration)
-    if journals:
-        journals.remove(job.run_id)
+            result = _evaluate(parts, corpus, scoring=scoring, setup_started=setup_started)
+        if isinstance(result, Run):
+            log.info("Already done as %s", result.id)
+            job.store.results_csv.add([result.row])
+            return result
+        run = save_run(parts, result, split=split, columns=calibration, warnings=warnings)
+    if job.keep:
+        job.store.journals.remove(job.run_id)
     return run
+
+
+def _check_corpus(corpus: Corpus, parts: Components[JobSpec], scoring: Scoring) -> None:
+    """Refuse a corpus that cannot be scored or is too long, before the model is loaded."""
+    require_alignable(corpus.join(corpus.transcripts({})), scoring.normalizer)
+    if parts.padding.overflow == "error" and parts.backend:
+        durations_s = {name: clip.duration_s for name, clip in corpus.clips.items()}
+        refuse_overflow(durations_s, parts.padding.limit_s)
+
+
+def _evaluate(
+    parts: Components[JobSpec], corpus: Corpus, *, scoring: Scoring, setup_started: float
+) -> Summary | Run:
+    """Evaluate in this process, or return the finished run that `resume=true` finds."""
+    job, journal = parts.job, Journal()
+    if job.keep:
+        identity = expected_identity(parts, corpus, scoring)
+        if finished := find_finished(job, identity):
+            return finished
+        journal = open_journal(parts, identity, job.store.journals)
+    return parts.evaluator().evaluate(corpus, scoring, journal, setup_started)

@@ -1,4 +1,4 @@
-"""Send a job through a launcher that writes it to disk, and leave its secrets out of the file."""
+"""Keep a job's secrets out of the pickle that a launcher writes to disk."""
 
 import io
 import json
@@ -36,7 +36,7 @@ def sealed(tasks: Sequence[Callable[[], T]]) -> Iterator[list[Callable[[], T]]]:
 
 
 def _dump(task: object, secrets: list[str | int]) -> bytes:
-    """Pickle a task, with each secret replaced by its place in `secrets`, to which it is added."""
+    """Pickle a task. Each secret is added to `secrets`, and only its index there is pickled."""
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> str | None:
@@ -54,13 +54,13 @@ def _dump(task: object, secrets: list[str | int]) -> bytes:
 def _load_and_run(pickled: bytes) -> Any:
     if _VARIABLE not in os.environ:
         raise RequestError(
-            "The job's secrets did not reach it. They are passed in the environment, so let the "
-            "launcher export that to its jobs, as sbatch does by default."
+            "The job's secrets did not reach it. They are passed in environment variables, so the "
+            "launcher must export the environment to its jobs, as sbatch does by default."
         )
     secrets = json.loads(os.environ[_VARIABLE])
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: str) -> Any:
-            return secrets[int(place)]
+        def persistent_load(self, index: str) -> Any:
+            return secrets[int(index)]
 
     return Unpickler(io.BytesIO(pickled)).load()()

@@ -1,4 +1,4 @@
-"""Shards on one machine: the cores and the GPU of each, and a common start for their timing."""
+"""Divide one machine's cores and GPUs among shards, and start their timed passes together."""
 
 import contextlib
 import itertools
@@ -7,12 +7,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from speecheval.config.job import Placement
+from speecheval.config.spec import JobSpec
 from speecheval.console import counted, log
 from speecheval.errors import RequestError
 from speecheval.measure.machine import usable_cores
@@ -24,49 +23,57 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 @dataclass(frozen=True)
 class Slot:
-    """`settings` go into the config of the shard that takes the slot, and `env` to its process."""
+    """One shard's part of the machine. Where `threads` or `device` is None, the job's own stays."""
 
-    cores: Sequence[int]
-    settings: Mapping[str, Any]
+    cores: Sequence[int] = ()
+    threads: int | None = None
+    device: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
 
+    def place(self, job: JobSpec) -> JobSpec:
+        return replace(job, threads=self.threads or job.threads, device=self.device or job.device)
 
-def divide_machine(shards: int, asked: Placement, *, on_gpu: bool) -> list[Slot]:
-    """Return a slot for each shard that can run at once. `threads`, if set, is each shard's."""
+
+def divide_machine(shards: int, job: JobSpec, *, on_gpu: bool) -> list[Slot]:
+    """Return as many slots as there are shards that can run at once. `job.threads` is per shard."""
     cores = usable_cores()
-    if on_gpu and ":" in asked.device and shards > 1:
+    uses_several_gpus = on_gpu and shards > 1
+    if uses_several_gpus and ":" in job.device:
         raise RequestError(
             f"Each shard takes a GPU of its own, so shards={shards} cannot use device="
-            f"{asked.device}. Use device=cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES."
+            f"{job.device}. Use device=cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES."
         )
-    count = min(shards, gpu_count() if on_gpu else max(1, cores // (asked.threads or 1)))
+    capacity = gpu_count() if on_gpu else max(1, cores // (job.threads or 1))
+    count = min(shards, capacity)
     if count < shards:
         log.warning(
-            "This machine has %s for only %s at a time, so the %d take turns.",
-            "GPUs" if on_gpu else "cores", counted(count, "shard"), shards,
-        )  # fmt: skip
-    threads, ids = asked.threads or max(1, cores // count), _core_ids()
-    shares = np.array_split(ids, count) if len(ids) >= count else [np.array(ids)] * count
-    return [
-        Slot(
-            share.tolist(),
-            {"threads": threads} | ({"device": f"cuda:{n}"} if on_gpu and shards > 1 else {}),
+            "This machine has %s for only %s at a time, so some of the %d shards have to wait.",
+            "GPUs" if on_gpu else "cores",
+            counted(count, "shard"),
+            shards,
         )
-        for n, share in enumerate(shares)
+    threads, core_ids = job.threads or max(1, cores // count), _core_ids()
+    shares = [core_ids for _ in range(count)]
+    if len(core_ids) >= count:
+        shares = [share.tolist() for share in np.array_split(core_ids, count)]
+    return [
+        Slot(share, threads, f"cuda:{index}" if uses_several_gpus else None)
+        for index, share in enumerate(shares)
     ]
 
 
 def share_gpus(slots: Sequence[Slot]) -> list[Slot]:
-    """Show each slot one GPU in turn, for a function, which would otherwise take the first."""
-    listed = os.environ.get(_VISIBLE)
-    gpus = (listed.split(",") if listed else [*map(str, range(gpu_count()))])[: gpu_count()]
+    """Make one GPU visible to each slot, in rotation. Otherwise every function takes the first."""
+    visible = os.environ.get(_VISIBLE)
+    gpus = visible.split(",") if visible else [str(index) for index in range(gpu_count())]
+    gpus = gpus[: gpu_count()]
     if len(gpus) < 2:
         return list(slots)
-    return [replace(slot, env={_VISIBLE: gpus[n % len(gpus)]}) for n, slot in enumerate(slots)]
+    return [replace(slot, env={_VISIBLE: gpu}) for slot, gpu in zip(slots, itertools.cycle(gpus))]
 
 
 def _core_ids() -> list[int]:
-    """List the cores that may be used, with those that share a physical core side by side."""
+    """List the usable logical cores, with those of one physical core next to each other."""
 
     def siblings(core: int) -> tuple[str, int]:
         path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings")
@@ -79,7 +86,7 @@ def _core_ids() -> list[int]:
 def take_slot(slots: Sequence[Slot], preferred: int, folder: Path) -> Iterator[Slot]:
     """Wait for a free slot. File locks work between threads, and between a launcher's processes."""
     if not slots:
-        yield Slot((), {})
+        yield Slot()
         return
     for attempt in itertools.count(preferred):
         lock = FileLock(folder / f"slot-{attempt % len(slots)}.lock")
@@ -94,7 +101,10 @@ def take_slot(slots: Sequence[Slot], preferred: int, folder: Path) -> Iterator[S
 
 @dataclass(frozen=True)
 class Barrier:
-    """Shards wait here for each other, but not for one that has ended."""
+    """Makes shards wait for each other, except for shards that have ended.
+
+    The standard library's barriers cannot go on with fewer members.
+    """
 
     folder: Path
     members: Sequence[int]

@@ -25,15 +25,15 @@ _FINAL_STATES = {
     "TIMEOUT",
     _FORGOTTEN,
 }
-# The queue is read less often as the jobs go on: every tenth of the time so far, within these.
+# The interval between reads of the queue is a tenth of the time so far, within these limits.
 _SHORTEST_POLL_S, _LONGEST_POLL_S = 2, 60
 
 
 class SlurmQueue:
     """The states of our jobs, read with `squeue`. It has the methods of submitit's `InfoWatcher`.
 
-    submitit's own watcher asks `sacct`, up to ten minutes apart. On a cluster that keeps no
-    accounts that always fails, so it waits for ever for a job that was cancelled or killed.
+    submitit's own watcher calls `sacct`, at intervals of up to ten minutes. `sacct` always fails on
+    a cluster without accounting, and submitit then waits for ever for a cancelled or killed job.
     """
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class SlurmQueue:
             return
         listed = dict(line.split(maxsplit=1) for line in answer.stdout.splitlines())
         if not self._states and listed.keys().isdisjoint(self._registered):
-            return  # The jobs may have gone to another cluster, where only their results show.
+            return  # The jobs may be on another cluster, whose queue cannot be read from here.
         for job_id in self._registered:
             if job_id in listed:
                 self._states[job_id] = listed[job_id]
@@ -107,7 +107,7 @@ def following_slurm() -> Iterator[SlurmQueue]:
 def exit_when_slurm_stops_the_job() -> None:
     """In a job, exit on SIGTERM, which submitit would ignore.
 
-    Slurm sends it to every process of a job that it cancels or requeues. A supervisor that lived on
-    would store its child's death as a crash, and a requeued job would take that for its result.
+    Slurm sends SIGTERM to every process of a job that it cancels or requeues. If this process lived
+    on, it would store the end of its child as a crash, and a requeued job would not run again.
     """
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))

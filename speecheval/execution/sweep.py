@@ -1,111 +1,102 @@
-"""`-m`: run every cell of a grid in a process of its own, and lose none of them."""
+"""`-m`: run each job of a sweep in a process of its own, and store a row for every job."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Generic, TypeVar
 
 from speecheval.config.arguments import Arguments, for_hydra
-from speecheval.config.compose import load_config
 from speecheval.config.grid import Cell, expand_grid
-from speecheval.config.job import Job, Limit, is_sharded
-from speecheval.config.objects import checked
+from speecheval.config.spec import BaseSpec, JobSpec
 from speecheval.config.suite import expand_suite
 from speecheval.console import log
-from speecheval.execution.child import Failure, Row, run_in_child
 from speecheval.execution.launchers import launch
+from speecheval.execution.processes import Failure, run_in_process
+from speecheval.execution.stored import JobRow, evaluate, evaluation_row
 from speecheval.execution.suite import supervise_suite
-from speecheval.results.run import Run
 from speecheval.results.secrets import mask_overrides
-from speecheval.results.store import new_id, timestamp
+
+Spec = TypeVar("Spec", bound=BaseSpec)
 
 
 @dataclass(frozen=True)
-class Work:
-    """What a command does with a job. All three are pickled, so they are module-level functions.
+class Work(Generic[Spec]):
+    """What a command does with each job. These are pickled, so they must be module-level functions.
 
-    `check` refuses a job before any has run. `run` stores a row and returns it, in a fresh process.
-    `fail` does so for a job whose `run` did not return, given its status, error and traceback.
+    `check` refuses a wrong job before any job has run. `run` is called in a new process; it stores
+    a row and returns it. `fail` stores and returns the row of a job whose `run` did not return,
+    given the status, the error and the traceback.
     """
 
-    run: Callable[[Job], Row]
-    fail: Callable[[Job, str, str, str], Row]
-    check: Callable[[Job], None]
+    run: Callable[[Spec], JobRow]
+    fail: Callable[[Spec, str, str, str], JobRow]
+    check: Callable[[Spec], None]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`row` has at least `status` and `error`, and `earlier` if an earlier run stood in."""
+    """How one job of a sweep ended. `swept` holds its values of the keys that vary."""
 
     swept: Mapping[str, str]
-    row: Row
+    row: JobRow
     fails_sweep: bool
 
 
-def sweep(command: str, arguments: Arguments, work: Work) -> list[Outcome]:
-    cells = expand_grid(command, arguments)
-    folders = [str(folder) for folder in arguments.config_dirs]
-    jobs = [
-        Job(load_config(command, cell.arguments), cell.arguments.typed, folders) for cell in cells
-    ]
+def sweep(spec_type: type[Spec], arguments: Arguments, work: Work[Spec]) -> list[Outcome]:
+    cells = expand_grid(spec_type.command, arguments)
+    jobs = [spec_type.compose(cell.arguments, in_sweep=True) for cell in cells]
     for job in jobs:
-        checked(Limit, job.config)
         work.check(job)
-    launcher = [word for word in arguments.typed if for_hydra(word)]
-    if launcher and any(is_sharded(job.config) for job in jobs):
-        # The jobs take turns here, and each sends its own shards out.
+    launcher = [each for each in arguments.typed if for_hydra(each)]
+    if launcher and any(job.is_sharded for job in jobs):
+        # The jobs run here one after another, and each sends its own shards to the launcher.
         jobs = [replace(job, launcher=launcher) for job in jobs]
-        arguments = replace(arguments, typed=[w for w in arguments.typed if w not in launcher])
-    suites = [
-        expand_suite(command, cell.arguments, job) if job.config.get("suite") else []
-        for cell, job in zip(cells, jobs, strict=True)
-    ]
-    tasks = [
-        partial(_supervise, work, job, suite, f"[{number}/{len(jobs)}] {_name(cell)}")
-        for number, (cell, job, suite) in enumerate(zip(cells, jobs, suites, strict=True), 1)
-    ]
+        arguments = replace(arguments, typed=[])
+    suites = [expand_suite(job) if isinstance(job, JobSpec) and job.suite else [] for job in jobs]
+    calls = []
+    for number, (cell, job, suite) in enumerate(zip(cells, jobs, suites, strict=True), 1):
+        settings = [f"{key}={value}" for key, value in _masked_values(cell).items()]
+        title = " ".join([f"[{number}/{len(jobs)}]", *settings])
+        calls.append((job.overrides, partial(_supervise, work, job, suite=suite, title=title)))
+    results = launch(spec_type.command, arguments, calls)
     outcomes = []
-    results = launch(command, arguments, cells, tasks)
-    for cell, job, suite, result in zip(cells, jobs, suites, results, strict=True):
-        if isinstance(result, Failure):
-            rows = [_stored(work, each, result) for each in suite or [job]]
-        else:
-            rows = result["rows"]
+    for cell, job, suite, rows in zip(cells, jobs, suites, results, strict=True):
+        if isinstance(rows, Failure) and suite:
+            rows = [evaluation_row(test_set, rows) for test_set in suite]
+        elif isinstance(rows, Failure):
+            rows = [work.fail(job, rows.status, rows.error, rows.details)]
         for row in rows:
-            named = {"test_set": row["test_set"]} if any(suites) else {}
-            outcomes.append(
-                Outcome({**_masked_values(cell), **named}, row, _fails_sweep(job, row["status"]))
-            )
+            swept = _masked_values(cell)
+            if any(suites):
+                swept["test_set"] = row["test_set"]
+            outcomes.append(Outcome(swept, row, _fails_sweep(job, row["status"])))
     if not any(outcome.row["status"] == "ok" for outcome in outcomes):
         log.warning("Nothing was measured: no job of this sweep ran to its end.")
     return outcomes
 
 
-def _fails_sweep(job: Job, status: str) -> bool:
-    is_strict = checked(Limit, job.config).on_unsupported == "fail"
-    return status == "failed" or (status == "unsupported" and is_strict)
+def exit_status(outcomes: Sequence[Outcome]) -> int:
+    return int(any(outcome.fails_sweep for outcome in outcomes))
 
 
-def _supervise(work: Work, job: Job, suite: Sequence[Job], title: str) -> Row:
-    log.info("%s", title.rstrip())
+def _fails_sweep(job: BaseSpec, status: str) -> bool:
+    return status == "failed" or (status == "unsupported" and job.on_unsupported == "fail")
+
+
+def _supervise(
+    work: Work[Spec], job: Spec, *, suite: Sequence[JobSpec], title: str
+) -> list[JobRow]:
+    """Run one job in a new process, and return its row, or a row for each set of its suite."""
+    log.info("%s", title)
     if suite:
-        rows = supervise_suite(suite, evaluation_row)
-    else:
-        job = replace(job, run_id=new_id(), started_at=timestamp())
-        timeout_s = checked(Limit, job.config).timeout_s
-        rows = [_stored(work, job, run_in_child(work.run, job, timeout_s))]
-        if rows[0]["status"] != "ok":
-            log.info("%s: %s", rows[0]["status"], rows[0]["error"])
-    return {"rows": rows}
-
-
-def _stored(work: Work, job: Job, result: Row | Failure) -> Row:
-    if isinstance(result, Failure):
-        return work.fail(job, result.status, result.error, result.details)
-    return result
-
-
-def _name(cell: Cell) -> str:
-    return " ".join(f"{key}={value}" for key, value in _masked_values(cell).items())
+        return supervise_suite(suite)
+    job = job.renewed()
+    row = run_in_process(partial(work.run, job), timeout_s=job.timeout_s)
+    if isinstance(row, Failure):
+        row = work.fail(job, row.status, row.error, row.details)
+    if row["status"] != "ok":
+        log.info("%s: %s", row["status"], row["error"])
+    return [row]
 
 
 def _masked_values(cell: Cell) -> dict[str, str]:
@@ -113,34 +104,16 @@ def _masked_values(cell: Cell) -> dict[str, str]:
     return {key: value for key, _, value in (each.partition("=") for each in overrides)}
 
 
-def exit_status(outcomes: Sequence[Outcome]) -> int:
-    return int(any(outcome.fails_sweep for outcome in outcomes))
+def _evaluate(job: JobSpec) -> JobRow:
+    return evaluation_row(job, evaluate(job))
 
 
-def _evaluate(job: Job) -> Row:
-    from speecheval.execution.run import run_job
-
-    return evaluation_row(job, run_job(job))
+def _fail(job: JobSpec, status: str, error: str, details: str) -> JobRow:
+    return evaluation_row(job, Failure(status, error, details))
 
 
-def evaluation_row(job: Job, result: Run | Failure) -> Row:
-    """Return what an `Outcome` shows of an evaluation. A failure is stored, if it is not yet."""
-    if isinstance(result, Failure):
-        return _store_failure(job, result.status, result.error, result.details)
-    return result.row | {"csv": str(job.store.csv), "earlier": result.id != job.run_id}
-
-
-def _store_failure(job: Job, status: str, error: str, details: str) -> Row:
-    # The job may have stored its run, or its own failure, before its process ended.
-    if run := job.store.get(job.run_id):
-        job.store.results_csv.add([run.row])
-    else:
-        run = job.save_failure(status, error, details)
-    return run.row | {"csv": str(job.store.csv)}
-
-
-def _check_store(job: Job) -> None:
+def _check_store(job: JobSpec) -> None:
     job.store.check()
 
 
-EVALUATION = Work(_evaluate, _store_failure, _check_store)
+EVALUATION = Work(run=_evaluate, fail=_fail, check=_check_store)

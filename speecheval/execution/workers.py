@@ -1,5 +1,4 @@
-"""A child process that stays, and answers requests."""
-
+# TRANSITION: this whole file. Use execution.processes.
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence

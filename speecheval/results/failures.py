@@ -1,109 +1,91 @@
-"""Which failures still stand, and which earlier results they put out of date."""
+"""Find the failures that no later run has made up for, and the results that they supersede.
 
-import re
-import shlex
+If a request used to work and now fails, its old result must not be taken for the current one.
+Every function takes `runs` oldest first.
+"""
+
 from collections.abc import Iterator, Sequence
 
 from speecheval.console import log
 from speecheval.errors import SpeechevalError
-from speecheval.io.files import compute_digest
-from speecheval.results.identity import flatten, request_identity
 from speecheval.results.run import Run
-from speecheval.results.schema import INCIDENTAL
 
 
 def superseded_runs(runs: Sequence[Run]) -> dict[str, Run]:
-    """Map the id of each `ok` run whose request failed on its last run to that failure."""
-    return {
-        run.id: last
-        for run, last in _with_latest(runs)
-        # What cannot run on one machine says nothing of a result from another.
-        if run.ok
-        and (last.row["status"] == "failed" or (not last.ok and _host(last) == _host(run)))
-    }
+    """Find the `ok` runs whose request failed when it last ran. Map their ids to that failure."""
+    return {run.id: last for run, last in _with_latest(runs) if run.ok and _supersedes(last, run)}
 
 
 def split_current(chosen: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
-    """Return those of `chosen` whose result stands among `runs`, and the failures of the others."""
+    """Return the current results among `chosen`, and the failures that supersede the others."""
     superseded = superseded_runs(runs)
     failures = {superseded[run.id].id: superseded[run.id] for run in chosen if run.id in superseded}
-    return [run for run in chosen if run.ok and run.id not in superseded], [*failures.values()]
+    current = [run for run in chosen if run.ok and run.id not in superseded]
+    return current, list(failures.values())
 
 
 def split_named(named: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
-    """As `split_current`, for the runs that one name fits. Its newest on any data must not fail."""
+    """Do as `split_current` for the runs that a label or a selector matches.
+
+    A failed run also counts if no result is left, or if it is the newest match on a test set
+    that has an older result.
+    """
     current, failures = split_current(named, runs)
-    newest = {_data(run): run for run in named if run.row["status"] != "unsupported"}
+    newest = {
+        run.identity.requested_data: run for run in named if run.row["status"] != "unsupported"
+    }
     for run in standing_failures(runs):
-        if run.row["status"] == "failed" and run in named and run not in failures:
-            has_older = any(_data(each) == _data(run) for each in current)
-            if not current or (has_older and newest[_data(run)] is run):
-                failures.append(run)
-            elif has_older:
-                log.warning("%s", describe_failed(run))
+        if run.row["status"] != "failed" or run not in named or run in failures:
+            continue
+        data = run.identity.requested_data
+        has_result = any(each.identity.requested_data == data for each in current)
+        if not current or (has_result and newest[data] is run):
+            failures.append(run)
+        elif has_result:
+            log.warning("%s", describe_failed(run))
     return current, failures
 
 
 def would_supersede(failure: Run, runs: Sequence[Run]) -> bool:
-    """Tell whether a failure that is not yet stored would put a result out of date."""
+    """Tell whether storing this failure would supersede a result, or a run with its label."""
     label = failure.row["label"]
-    if (
-        label
-        and failure.row["status"] == "failed"
-        and any(run.row["label"] == label for run in runs)
-    ):
+    is_label_taken = bool(label) and any(run.row["label"] == label for run in runs)
+    if is_label_taken and failure.row["status"] == "failed":
         return True
     return any(last is failure for last in superseded_runs([*runs, failure]).values())
 
 
 def standing_failures(runs: Sequence[Run]) -> list[Run]:
-    """Return the failed and unsupported runs that are the last of their request."""
+    """Return the failed and unsupported runs whose request has not been run again since."""
     return [run for run, last in _with_latest(runs) if last is run and not run.ok]
 
 
 def describe_failed(run: Run) -> str:
     row = run.row
-    words = f" ({row['overrides']})" if row["overrides"] else ""
-    fate = "failed" if row["status"] == "failed" else "cannot run here"
-    return f"{run.id}{words} {fate}: {row['error']}"
+    overrides = f" ({row['overrides']})" if row["overrides"] else ""
+    outcome = "failed" if row["status"] == "failed" else "cannot run here"
+    return f"{run.id}{overrides} {outcome}: {row['error']}"
 
 
 def no_fallback(name: str, failure: Run) -> SpeechevalError:
     return SpeechevalError(
-        f"The newest run of {name} has no result, and no older one is taken in its place. "
+        f"The newest run of {name} has no result, and an older run is never used in its place. "
         f"{describe_failed(failure)}\nRun it again, "
         "remove it with runs delete=, or name an older run by its id."
     )
 
 
-def _host(run: Run) -> str:
-    return run.record["machine"]["host"]
-
-
-def _data(run: Run) -> str:
-    """Name the data that a run asked for. Empty keys are left out, as later releases add some."""
-    node = flatten(run.record["config"].get("data") or {})
-    return compute_digest({key: value for key, value in node.items() if value is not None})
+def _supersedes(later: Run, result: Run) -> bool:
+    if later.row["status"] == "unsupported":
+        # That one machine cannot run a request says nothing about a result from another machine.
+        return later.record["machine"]["host"] == result.record["machine"]["host"]
+    return not later.ok
 
 
 def _with_latest(runs: Sequence[Run]) -> Iterator[tuple[Run, Run]]:
-    """Pair each of `runs`, which come oldest first, with the last one of the same request."""
+    """Pair each run with the latest run of the same request. Yield nothing if no run failed."""
     if all(run.ok for run in runs):
         return
-    requests = [_requests(run) for run in runs]
-    latest = {key: place for place, keys in enumerate(requests) for key in keys}
-    for run, keys in zip(runs, requests, strict=True):
-        yield run, runs[max(latest[key] for key in keys)]
-
-
-def _requests(run: Run) -> tuple[str, ...]:
-    """A request is known by its config, and by its words: a failure's config keeps unused keys."""
-    config, row = run.record["config"], run.row
-    nodes = (config.get(group) or {} for group in ("model", "data"))
-    in_memory = any("name" in node and "_target_" not in node for node in nodes)
-    if in_memory and not row["label"]:
-        return (run.id,)  # Nothing says that two such runs were of the same thing.
-    typed = shlex.split(row["overrides"] or "")
-    words = sorted(word for word in typed if re.split("[.=]", word)[0] not in INCIDENTAL)
-    by_words = compute_digest([words, _data(run), row["label"], row["model_path"]])
-    return (request_identity(run.record), by_words)[: 1 + bool(words)]
+    latest = {key: index for index, run in enumerate(runs) for key in run.identity.requests}
+    for run in runs:
+        yield run, runs[max(latest[key] for key in run.identity.requests)]

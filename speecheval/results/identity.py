@@ -1,95 +1,151 @@
-"""When two runs are the same job: the same settings, weights, data, hardware and runtime.
+"""Decide when two runs are the same. Resume, journals, `compare` and `report` all use this.
 
-It is worked out from a record as it is read, and a key at its default counts as absent. So a run
-keeps its identity under a release that adds keys. When a default changes, earlier runs hold a
-value that is no longer the default, and so they are other jobs than today's.
+A key at its default counts as absent, so a run keeps its identity when a release adds keys. When
+a default changes, older runs hold a value that is no longer the default, and count as other jobs.
 """
 
+import shlex
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import yaml
 
 from speecheval.io.files import compute_digest, packaged
-from speecheval.results.migrations import CHUNK_AND_RETRY, former_defaults
+from speecheval.results.migrations import former_defaults, identity_marks
 from speecheval.results.schema import INCIDENTAL
 
-_COLUMNS = (
-    "model", "model_hash", "data_hash", "skipped", "normalizer", "runtime", "runtime_version",
-    "device_name", "precision", "batch_size", "threads",
-)  # fmt: skip
-# The columns know these by what ran or by content, where the config has a wish or a path.
-_IN_COLUMNS = (
-    "model", "data", "normalizer", "runtime.name", "runtime.engine", "precision", "device",
-    "threads", "batch_size", "calibration",
-)  # fmt: skip
-_MODEL_DEFAULTS = {"model.implementation": "tuned", "model.decoder": "transformers"}
+# For each group or key of the config, the columns that stand for it. The config holds only a
+# request or a path, while the columns say what ran, or hash the content.
+_COLUMNS_FOR = {
+    "model": ("model", "model_hash"),
+    "data": ("data_hash", "skipped", "with_notation"),
+    "normalizer": ("normalizer",),
+    "runtime.name": ("runtime", "runtime_version"),
+    "runtime.engine": (),
+    "precision": ("precision",),
+    "calibration": ("calibration_hash",),
+    "device": ("device", "device_name"),
+    "threads": ("threads",),
+    "batch_size": ("batch_size",),
+}
+# These change a run, but not the hash of its weights.
+_MODEL_KEYS = ("model.implementation", "model.decoder")
+_NAMES_OF_DATA = ("data.test_set", "data.language")
 
 
-def job_identity(record: Mapping[str, Any], *, named: bool = True) -> str:
-    """With `named`, the name and the language that the data was given are part of the job."""
-    row, config = record["row"], flatten(record["config"])
-    ignored, defaults = {*INCIDENTAL, *_IN_COLUMNS}, default_settings()
-    identity = {
-        key: value
-        for key, value in config.items()
-        if value not in (None, defaults.get(key)) and not {key, key.partition(".")[0]} & ignored
-    }
-    identity |= {name: row.get(name) for name in _COLUMNS}
-    identity["cpu"], device = record["machine"]["cpu"], row.get("device") or ""
-    identity["device"] = device.partition(":")[0] if "shards" in identity else device
-    if config.get("runtime.engine"):
-        identity |= {"engine": record.get("engine_hash"), "precision": None}
-    if device.startswith("cuda") and "padding.round_lengths" not in config:
-        identity["cold_shapes"] = True  # Schema 1 neither rounded lengths nor warmed every shape.
-    if config.get("model.implementation") == "stock":
-        identity["implementation"] = "stock"
-    if config.get("model.decoder") == "runtime":
-        identity["decoder"] = "runtime"
-    if row.get("overflow") == CHUNK_AND_RETRY:
-        identity["overflow"] = CHUNK_AND_RETRY
-    given = {key: config.get(key) for key in ("data.test_set", "data.language") if named}
-    given["with_notation"] = row.get("with_notation")  # Schema 1 scored the notation as words.
-    given["calibration_hash"] = row.get("calibration_hash")
-    given["int8_version"] = record.get("int8_version")
-    identity |= {key: value for key, value in given.items() if value}
-    if row.get("runtime") == "function":
-        identity["gpus"] = record["machine"].get("gpus")
-    if not row.get("model_hash"):
-        identity["run_id"] = row["run_id"]
-    return compute_digest(identity)
+@dataclass(frozen=True)
+class Identity:
+    """Digests that are equal for runs that are the same.
+
+    `job` covers the settings, the content of the weights and data, the hardware and the runtime's
+    version. `unnamed_job` leaves out the name and language that the user gave the test set.
+
+    A run that failed may not have read its weights or data, so it is matched by what it asked for.
+    Two runs made the same request if they share any of `requests`. `requested_data` covers only
+    the `data` keys.
+    """
+
+    job: str
+    unnamed_job: str
+    requests: tuple[str, ...]
+    requested_data: str
 
 
-def request_identity(record: Mapping[str, Any]) -> str:
-    """Name what was asked for, which a run that failed shares with one that did not."""
-    config, defaults = (
-        record["config"],
-        default_settings() | _MODEL_DEFAULTS | former_defaults(record),
-    )
-    return compute_digest(
-        {
-            key: value
-            for key, value in flatten(config).items()
-            if value not in (None, defaults.get(key)) and key.partition(".")[0] not in INCIDENTAL
-        }
+def identify(record: Mapping[str, Any]) -> Identity:
+    """Return the identity of a run from its run.json, or from the record that it will have."""
+    settings = _settings(record["config"], _defaults())
+    job = _what_ran(record, settings)
+    names = {key: settings[key] for key in _NAMES_OF_DATA if settings.get(key)}
+    data = compute_digest({k: v for k, v in settings.items() if k.startswith("data.")})
+    return Identity(
+        job=compute_digest(job | names),
+        unnamed_job=compute_digest(job),
+        requests=_requests(record, data),
+        requested_data=data,
     )
 
 
-@cache
-def default_settings() -> dict[str, Any]:
-    def read(name: str) -> Any:
-        return yaml.safe_load((packaged("conf") / f"{name}.yaml").read_bytes())
-
-    names = ("runtime", "padding", "features", "normalizer")
-    groups = {group: read(f"{group}/_keys") for group in names}
-    return flatten(read("evaluate") | groups)
+def request_digest(config: Mapping[str, Any]) -> str:
+    """Return a digest of the settings that a config of this release asks for."""
+    return compute_digest(_settings(config, _defaults()))
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return every value under its dotted key."""
+    """Return every value of a nested config under its dotted key."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
-        nested = isinstance(value, Mapping) and value
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+        if isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
+
+
+def _settings(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keys that affect a measurement and are not at their defaults."""
+    return {
+        key: value
+        for key, value in flatten(config).items()
+        if value not in (None, defaults.get(key)) and key.partition(".")[0] not in INCIDENTAL
+    }
+
+
+def _what_ran(record: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    row, machine = record["row"], record["machine"]
+    job = {
+        key: value
+        for key, value in settings.items()
+        if key in _MODEL_KEYS or not {key, key.partition(".")[0]} & _COLUMNS_FOR.keys()
+    }
+    job |= {name: row.get(name) or None for names in _COLUMNS_FOR.values() for name in names}
+    job |= {"cpu": machine["cpu"], "int8_version": record.get("int8_version")}
+    if "shards" in settings and job["device"]:
+        job["device"] = job["device"].partition(":")[0]  # Each shard has a GPU of its own.
+    if "runtime.engine" in settings:
+        job |= {"engine": record.get("engine_hash"), "precision": None}
+    if job["runtime"] == "function":
+        job["gpus"] = machine.get("gpus")  # The function may use any of them.
+    if not job["model_hash"]:
+        job["run_id"] = row["run_id"]  # Nothing shows that another run had the same model.
+    return job | identity_marks(record)
+
+
+def _requests(record: Mapping[str, Any], requested_data: str) -> tuple[str, ...]:
+    config, row = record["config"], record["row"]
+    members = [config.get(group) or {} for group in ("model", "data")]
+    in_memory = any("name" in member and "_target_" not in member for member in members)
+    if in_memory and not row.get("label"):
+        return (row["run_id"],)  # Only a label can say that two objects in memory were the same.
+    by_config = compute_digest(_settings(config, _defaults() | former_defaults(record)))
+    # The config of a failed run keeps the unused keys that a finished run has emptied, so the two
+    # configs can differ for one command. The overrides are therefore compared too.
+    overrides = sorted(
+        override
+        for override in shlex.split(row.get("overrides") or "")
+        if override.partition("=")[0].partition(".")[0] not in INCIDENTAL
+    )
+    if not overrides:
+        return (by_config,)
+    by_overrides = [overrides, requested_data, row.get("label"), row.get("model_path")]
+    return by_config, compute_digest(by_overrides)
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    def read(name: str) -> Any:
+        return yaml.safe_load((packaged("conf") / f"{name}.yaml").read_bytes())
+
+    shared_keys = ("runtime", "padding", "features", "normalizer")
+    groups = {group: read(f"{group}/_keys") for group in shared_keys} | {
+        "model": {"implementation": "tuned"},
+        "decoding": read("decoding/greedy"),
+        "scenario": read("scenario/offline"),
+    }
+    return flatten(read("evaluate") | groups)
+
+
+def job_identity(record: Mapping[str, Any], *, named: bool = True) -> str:
+    # TRANSITION: Run.identity.job and .unnamed_job
+    return identify(record).job if named else identify(record).unnamed_job

@@ -1,4 +1,4 @@
-"""The journals of runs that have not finished: where they lie, and whose they are."""
+"""Find, list and remove the journals of runs that have not finished."""
 
 import json
 from collections import defaultdict
@@ -13,12 +13,13 @@ from filelock import FileLock, Timeout
 
 from speecheval.io.files import naming_full_disk, write_atomically
 from speecheval.results.migrations import migrate
+from speecheval.results.schema import RunRecord
 from speecheval.results.secrets import mask_record
 
 
 @dataclass(frozen=True)
 class Unfinished:
-    """`row` has the columns that were known when the run began."""
+    """A run that has only a journal. `row` has the columns that were known when it began."""
 
     row: dict[str, Any]
     batches: int
@@ -27,6 +28,8 @@ class Unfinished:
 
 @dataclass(frozen=True)
 class Journals:
+    """The `journals` folder. It has a file for each shard, and a marker for each started job."""
+
     dir: Path
 
     def path(self, run_id: str, shard: int) -> Path:
@@ -34,7 +37,7 @@ class Journals:
 
     @contextmanager
     def started(self, record: Mapping[str, Any]) -> Iterator[None]:
-        """Keep a job's record on disk while it runs, so that a kill leaves a trace."""
+        """Keep a job's record on disk during the block. The record remains if the job is killed."""
         marker = self.dir / f"{record['row']['run_id']}.started"
         with naming_full_disk(self.dir):
             self.dir.mkdir(parents=True, exist_ok=True)
@@ -45,7 +48,7 @@ class Journals:
             finally:
                 self.forget(marker.stem)
 
-    def abandoned(self) -> list[Mapping[str, Any]]:
+    def abandoned(self) -> list[RunRecord]:
         """Return the records of the jobs that started, and whose process is gone."""
         records = (read_header(each) for each in self.dir.glob("*.started") if not _in_use(each))
         return [migrate(record) for record in records if record]
@@ -60,16 +63,19 @@ class Journals:
             files[file.name.partition(".")[0]].append(file)
         return [
             Unfinished(
-                _masked_row(read_header(own[0])) | {"run_id": run_id},
-                sum(file.read_bytes().count(b"\n") - 1 for file in own),
-                any(map(_in_use, own)),
+                row=_masked_row(read_header(shards[0])) | {"run_id": run_id},
+                batches=sum(file.read_bytes().count(b"\n") - 1 for file in shards),
+                running=any(map(_in_use, shards)),
             )
-            for run_id, own in files.items()
+            for run_id, shards in files.items()
         ]
 
     def remove(self, run_id: str) -> None:
         for entry in self.dir.glob(f"{run_id}.*"):
-            rmtree(entry) if entry.is_dir() else entry.unlink(missing_ok=True)
+            if entry.is_dir():
+                rmtree(entry)
+            else:
+                entry.unlink(missing_ok=True)
 
 
 def journal_lock(journal: Path) -> FileLock:
@@ -77,7 +83,7 @@ def journal_lock(journal: Path) -> FileLock:
 
 
 def read_header(journal: Path) -> dict[str, Any]:
-    """Return nothing for a journal that is gone, or whose header is damaged."""
+    """Return a journal's first line, or an empty dict if the file is gone or damaged."""
     try:
         with journal.open("rb") as stream:
             return dict(json.loads(stream.readline()))
@@ -86,7 +92,7 @@ def read_header(journal: Path) -> dict[str, Any]:
 
 
 def _masked_row(header: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a journal's row. One from an earlier release may have secrets in its overrides."""
+    """Return a journal's row, masked: earlier releases did not mask the overrides."""
     return mask_record({"row": header.get("row", {}), "config": {}})["row"]
 
 

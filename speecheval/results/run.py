@@ -15,6 +15,7 @@ from speecheval.errors import RequestError
 from speecheval.io.nist import Word
 from speecheval.measure.clock import TIMED_STAGES
 from speecheval.results.folders import DamagedRunError, read_record
+from speecheval.results.identity import Identity, identify
 from speecheval.results.migrations import (
     has_unmarked_notation,
     migrate,
@@ -73,6 +74,10 @@ class Run:
     @cached_property
     def row(self) -> Row:
         return cast(Row, dict.fromkeys(COLUMNS) | self.record["row"])
+
+    @cached_property
+    def identity(self) -> Identity:
+        return identify(self.record)
 
     def column(self, name: str) -> Any:
         """Return a column whose name is not a constant. Use `row` for the others."""

@@ -13,7 +13,7 @@ from tests.support.data import RATE, babble, read_waveforms
 AUDIO = babble(0.5)
 
 
-def received(data, *words):
+def received(data, *overrides):
     """Return the waveforms that a model gets, and the result."""
     got = []
 
@@ -23,7 +23,9 @@ def received(data, *words):
             each[:] = 0
         return ["a"] * len(waveforms)
 
-    return got, speecheval.evaluate(["warmup=0", *words], model=transcribe, data=data, store=False)
+    return got, speecheval.evaluate(
+        ["warmup=0", *overrides], model=transcribe, data=data, store=False
+    )
 
 
 def test_arrays_give_the_transcripts_of_their_files(tiny, tiny_corpus):
@@ -43,12 +45,16 @@ def test_arrays_give_the_transcripts_of_their_files(tiny, tiny_corpus):
 @pytest.mark.parametrize(
     "audio",
     [
-        AUDIO.astype("float64"), AUDIO.tolist(), torch.tensor(AUDIO, requires_grad=True),
-        (AUDIO * 2**15).round().astype("int16"), AUDIO[None], np.stack([2 * AUDIO, 0 * AUDIO]),
+        AUDIO.astype("float64"),
+        AUDIO.tolist(),
+        torch.tensor(AUDIO, requires_grad=True),
+        (AUDIO * 2**15).round().astype("int16"),
+        AUDIO[None],
+        np.stack([2 * AUDIO, 0 * AUDIO]),
         np.stack([2 * AUDIO, 0 * AUDIO], 1),
     ],
     ids=["doubles", "list", "tensor", "int16", "one row", "channels first", "channels last"],
-)  # fmt: skip
+)
 def test_each_form_of_array_is_the_same_audio(audio):
     (got,), _ = received([Utterance("u", audio, sample_rate=RATE)])
     np.testing.assert_allclose(got, AUDIO, atol=2e-5)
@@ -134,8 +140,16 @@ def test_a_dataset(tiny_corpus, empty_cache, form):
 def test_a_test_sets_name_stays_with_its_own_data(tiny_corpus):
     arrays = [Utterance("u", AUDIO, sample_rate=RATE)]
     assert received(arrays, "data.test_set=dev")[1].row["test_set"] == "dev"
-    words = ["data=manifest", f"data.path={tiny_corpus}", "data.test_set=dev"]
-    with Evaluator(words, model=lambda waveforms: ["a"] * len(waveforms)) as evaluator:
+    overrides = ["data=manifest", f"data.path={tiny_corpus}", "data.test_set=dev"]
+    with Evaluator(overrides, model=lambda waveforms: ["a"] * len(waveforms)) as evaluator:
         others = (["data.limit=1"], [f"data.path={tiny_corpus.parent}"], arrays)
         names = [evaluator.evaluate(each).row["test_set"] for each in others]
     assert names == ["dev", tiny_corpus.parent.name, "memory"]
+
+
+def test_other_data_drops_the_overrides_of_the_first_corpus_and_keeps_the_general_ones(tiny_corpus):
+    overrides = ["data=manifest", f"data.path={tiny_corpus}", "data.limit=2", "warmup=0"]
+    with Evaluator(overrides, model=lambda waveforms: ["a"] * len(waveforms)) as evaluator:
+        row = evaluator.evaluate(["data=sample"], store=False).row
+    assert (row["data"], row["data_path"], row["utterances"]) == ("sample", None, 2)
+    assert row["overrides"] == "data.limit=2 warmup=0 data=sample"

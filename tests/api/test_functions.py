@@ -73,11 +73,11 @@ def test_it_stands_in_one_table_with_a_network(cli, tiny):
 
 
 def test_resume_knows_a_target_by_its_arguments_and_their_files(tiny):
-    words = [*tiny[2:4], "model=function", f"model._target_={MODULE}.Recognizer", "resume=true"]
+    overrides = [*tiny[2:4], "model=function", f"model._target_={MODULE}.Recognizer", "resume=true"]
 
     def run(weights):
         Path("w.bin").write_text(weights)
-        return speecheval.evaluate([*words, "+model.weights=w.bin"]).run_id
+        return speecheval.evaluate([*overrides, "+model.weights=w.bin"]).run_id
 
     assert run("a") == run("a") != run("b")
     with pytest.raises(RequestError, match="function in memory"):

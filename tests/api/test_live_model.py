@@ -12,9 +12,9 @@ from torch import nn
 
 import speecheval
 from speecheval import CtcModel, Evaluator, RequestError, Utterance
-from speecheval.features.config import PRESETS
+from speecheval.features.config import PRESETS, FeatureChoice
 from speecheval.features.front_end import FrontEnd
-from speecheval.loaders.pytorch.live import fingerprint
+from speecheval.loaders.pytorch.live import describe_live
 from tests.support.data import RATE, babble
 
 LETTERS = [" ", *"abcdefg"]
@@ -57,8 +57,8 @@ def by_hand(module):
 
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 def test_a_class_from_a_notebook_runs_and_nothing_is_written(runtime, empty_cache):
-    module, words = define(), [*QUICK, f"runtime={runtime}", "batch_size=3"]
-    result = speecheval.evaluate(words, model=wrapped(module), data=DATA, store=False)
+    module, overrides = define(), [*QUICK, f"runtime={runtime}", "batch_size=3"]
+    result = speecheval.evaluate(overrides, model=wrapped(module), data=DATA, store=False)
     assert result.transcripts == by_hand(module)
     assert all(result.transcripts.values())
     assert (result.folder, result.row["model_path"], result.row["runtime"]) == (
@@ -108,7 +108,7 @@ def test_the_callers_modes_neither_change_the_result_nor_are_lost(mode):
     assert result.transcripts == by_hand(module)
 
 
-def test_an_evaluator_follows_the_weights_and_loads_them_only_when_they_change(monkeypatch):
+def test_an_evaluator_copies_the_module_once_for_each_evaluation(monkeypatch):
     from speecheval.runtimes.pytorch import TorchBackend
 
     opened, real = [], TorchBackend.open
@@ -116,7 +116,7 @@ def test_an_evaluator_follows_the_weights_and_loads_them_only_when_they_change(m
     module = define()
     with Evaluator(QUICK, model=wrapped(module)) as evaluator:
         first, again = evaluator.evaluate(DATA), evaluator.evaluate(DATA[:2], label="epoch 1")
-        assert len(opened) == 1
+        assert len(opened) == 2
         module.head.weight.data.neg_()
         later = evaluator.evaluate(DATA)
     assert first.transcripts != later.transcripts == by_hand(module)
@@ -126,11 +126,14 @@ def test_an_evaluator_follows_the_weights_and_loads_them_only_when_they_change(m
         evaluator.evaluate(DATA)
 
 
-def test_resume_tells_an_edited_class_from_the_same_one():
-    def run(gain):
-        return speecheval.evaluate([*QUICK, "resume=true"], model=wrapped(define(gain)), data=DATA)
-
-    assert run(1.0).run_id == run(1.0).run_id != run(-1.0).run_id
+def test_an_evaluator_follows_an_edited_forward_under_onnx():
+    module = define()
+    with Evaluator([*QUICK, "runtime=onnx"], model=wrapped(module)) as evaluator:
+        first = evaluator.evaluate(DATA, store=False)
+        assert first.transcripts == by_hand(module)
+        type(module).forward.__globals__["GAIN"] = -1.0
+        later = evaluator.evaluate(DATA, store=False)
+    assert first.transcripts != later.transcripts == by_hand(module)
 
 
 def test_wrappers_of_training_are_looked_through_and_a_mapping_is_a_vocabulary():
@@ -140,19 +143,20 @@ def test_wrappers_of_training_are_looked_through_and_a_mapping_is_a_vocabulary()
 
 
 @pytest.mark.parametrize(
-    ("words", "model", "cause"),
+    ("overrides", "model", "cause"),
     [
         ([], lambda: define(), "Wrap a module as CtcModel"),
         ([], lambda: "parakeet", "name a checkpoint in the overrides"),
         ([], lambda: wrapped(define(), LETTERS[:3]), "3 tokens, but the model's logits are 9"),
         ([], lambda: wrapped(define(), "abcdefg "), "Give characters as a list"),
         ([], lambda: CtcModel(define(), LETTERS, blank=0, features="nmeo"), "Did you mean nemo"),
+        (["resume=true"], lambda: wrapped(define()), "use model=custom"),
         (["shards=2"], lambda: wrapped(define()), "cannot reach a model in memory"),
     ],
 )
-def test_what_cannot_be_evaluated_is_refused(words, model, cause):
+def test_what_cannot_be_evaluated_is_refused(overrides, model, cause):
     with pytest.raises(RequestError, match=cause):
-        speecheval.evaluate([*QUICK, *words], model=model(), data=DATA)
+        speecheval.evaluate([*QUICK, *overrides], model=model(), data=DATA)
 
 
 @pytest.mark.parametrize(
@@ -162,6 +166,6 @@ def test_a_changed_attribute_of_any_kind_makes_another_model(hold):
     def named(gains):
         module = define()
         module.head.settings = hold(gains)
-        return fingerprint(wrapped(module))
+        return describe_live(wrapped(module), FeatureChoice("auto", {})).digest
 
     assert named([1, 2]) == named([1, 2]) != named([1, 3])

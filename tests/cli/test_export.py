@@ -39,7 +39,7 @@ def test_an_empty_folder_is_filled_and_not_replaced(cli, small, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("overrides", "message"),
     [
         ([], "to"),
         (["to=null"], "Set to=DIR"),
@@ -53,10 +53,10 @@ def test_an_empty_folder_is_filled_and_not_replaced(cli, small, tmp_path):
         (["to=out", "runtime=trt", "runtime.library=tensorrt", "device=cpu"], "needs a CUDA GPU"),
     ],
 )
-def test_a_refusal_writes_nothing(cli, small, words, message):
+def test_a_refusal_writes_nothing(cli, small, overrides, message):
     Path("full").mkdir()
     Path("full/notes").write_text("mine")
-    cli("export", *small, *words).refused(message)
+    cli("export", *small, *overrides).refused(message)
     assert sorted(map(str, Path().rglob("*"))) == ["full", "full/notes"]
     assert Path("full/notes").read_text() == "mine"
 

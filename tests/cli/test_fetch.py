@@ -19,18 +19,18 @@ sys.addaudithook(refuse)
 
 
 def test_a_fetched_cache_can_be_moved_and_needs_no_network(cli, monkeypatch, tiny_parakeet):
-    words = ["model=hf", "model.path=org/name", "data=librispeech", "device=cpu", "threads=1"]
+    overrides = ["model=hf", "model.path=org/name", "data=librispeech", "device=cpu", "threads=1"]
     with hub_server(monkeypatch) as hub, archive_server(monkeypatch) as archive:
         monkeypatch.setenv("SPEECHEVAL_CACHE", str(Path("first").absolute()))
         for name in ("HF_HOME", "HF_HUB_CACHE"):
             monkeypatch.delenv(name, raising=False)
         hub.files = {file.name: file.read_bytes() for file in tiny_parakeet.iterdir()}
-        words += [f"data.url={archive.url}"]
-        fetched = cli("fetch", *words)
+        overrides += [f"data.url={archive.url}"]
+        fetched = cli("fetch", *overrides)
     assert fetched.status == 0, fetched.err
     assert not Path("outputs").exists()
     shutil.move("first", "second")
     checksums = f"import {librispeech.__name__} as m; m.SHA256.update({librispeech.SHA256})"
-    done = spawn(*words, env={"SPEECHEVAL_CACHE": "second"}, prelude=NO_NETWORK + checksums)
+    done = spawn(*overrides, env={"SPEECHEVAL_CACHE": "second"}, prelude=NO_NETWORK + checksums)
     assert done.status == 0, done.err
     assert [(row["status"], row["utterances"]) for row in read_rows()] == [("ok", "2")]

@@ -12,9 +12,7 @@ from speecheval.bench.job import fail
 from speecheval.bench.table import bench_table
 from speecheval.config.arguments import Arguments
 from speecheval.config.job import build_job
-from speecheval.config.secrets import config_with_secrets
-from speecheval.tune.search import Setting
-from speecheval.tune.tuning import _command
+from speecheval.config.spec import JobSpec
 from tests.support.cli import ROOT, read_rows
 from tests.support.corpora import write_audio, write_text
 from tests.support.jobs import SUBMITIT
@@ -58,8 +56,8 @@ def assert_hidden(*outcomes, folder="outputs"):
 
 
 def test_a_run_its_report_and_its_resume(cli, service):
-    words = [*service, f"+model.url={URL}", "+model.fate=warns"]
-    first = cli(*words)
+    overrides = [*service, f"+model.url={URL}", "+model.fate=warns"]
+    first = cli(*overrides)
     assert first.status == 0, first.err
     assert received() == {digest(KEY), digest(URL)}
     (run,) = STORE.runs()
@@ -67,9 +65,9 @@ def test_a_run_its_report_and_its_resume(cli, service):
         run.record["config"]["model"]["url"] == "https://***@service.invalid/v1?sig=***&language=de"
     )
     assert "Retrying with ***" in run.record["warnings"]
-    again = cli(*words, "resume=true")
+    again = cli(*overrides, "resume=true")
     assert f"Already done as {run.id}" in again.err
-    shown = [cli(*words, "--cfg"), cli("-m", *words, "--cfg"), cli("runs", "format=json")]
+    shown = [cli(*overrides, "--cfg"), cli("-m", *overrides, "--cfg"), cli("runs", "format=json")]
     assert_hidden(first, again, *shown, cli("report", "columns=name,overrides,model.api_key"))
 
 
@@ -96,10 +94,10 @@ def test_a_refusal(cli, wrong):
 
 
 def test_the_python_api_masks_rows_and_every_exception_of_a_traceback():
-    words = [*WAYS["typed"], *SMALL]
-    assert "hidden" not in str(speecheval.evaluate(words, store=False).row)
+    overrides = [*WAYS["typed"], *SMALL]
+    assert "hidden" not in str(speecheval.evaluate(overrides, store=False).row)
     with pytest.raises(speecheval.SpeechevalError) as raised:
-        speecheval.evaluate([*words, "+model.fate=rejects"], store=False)
+        speecheval.evaluate([*overrides, "+model.fate=rejects"], store=False)
     printed = "".join(traceback.format_exception(raised.value))
     assert "in transcribe" in printed
     assert "hidden" not in printed
@@ -124,18 +122,13 @@ def test_a_stored_run_is_run_again_with_its_real_secret_or_not_at_all(cli, servi
     (run,) = STORE.runs()
     if f"+model.api_key={KEY}" in service:
         with pytest.raises(speecheval.RequestError, match=r"secret in model\.api_key was not"):
-            config_with_secrets(run)
+            JobSpec.from_run(run)
         return
-    assert config_with_secrets(run)["model"]["api_key"] == KEY
+    assert JobSpec.from_run(run).model.get("api_key") == KEY
     monkeypatch.delenv("SERVICE")
     Path("mine/model/service.yaml").unlink()
     with pytest.raises(speecheval.RequestError, match="cannot be read again"):
-        config_with_secrets(run)
-
-
-def test_tunes_printed_command():
-    command = _command(Arguments([f"+model.api_key={KEY}"]), Setting(("runtime=onnx",)))
-    assert command[:2] == ["+model.api_key=***", "runtime=onnx"]
+        JobSpec.from_run(run)
 
 
 @pytest.mark.parametrize("schema", [1, 2])
@@ -190,9 +183,15 @@ def test_an_earlier_benchmark_passes_no_secret_on():
 @pytest.mark.parametrize("launcher", [[], SUBMITIT], ids=["here", "submitit"])
 def test_a_sweep_over_secrets(cli, launcher):
     write_text("mine/model/service.yaml", f"name: service\n_target_: {TARGET}\nurl: {URL}\n")
-    words = ["--config-dir", "mine", "model=service", f"+model.api_key={KEY},{OTHER_KEY}", *SMALL]
+    overrides = [
+        "--config-dir",
+        "mine",
+        "model=service",
+        f"+model.api_key={KEY},{OTHER_KEY}",
+        *SMALL,
+    ]
     folders = ["hydra.sweep.subdir=${hydra.job.override_dirname}"] if launcher else []
-    outcome = cli("-m", *words, "+model.fate=rejects", *launcher, *folders)
+    outcome = cli("-m", *overrides, "+model.fate=rejects", *launcher, *folders)
     assert outcome.out.count("failed") == 3, outcome.err
     assert received() == {digest(KEY), digest(OTHER_KEY), digest(URL)}
     assert_hidden(outcome)
@@ -200,8 +199,8 @@ def test_a_sweep_over_secrets(cli, launcher):
 
 @pytest.mark.slow
 def test_shards_and_timing_again(cli):
-    words = [*WAYS["variable"], *SMALL, "+model.fate=warns"]
-    outcomes = [cli(*words, "label=one"), cli(*words, "label=two", "shards=2")]
+    overrides = [*WAYS["variable"], *SMALL, "+model.fate=warns"]
+    outcomes = [cli(*overrides, "label=one"), cli(*overrides, "label=two", "shards=2")]
     assert received() == {digest(KEY)}
     assert STORE.find("two").record["warnings"].count("Retrying with ***") == 1
     outcomes += [

@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.compose import load_config
-from speecheval.config.job import Job
 from speecheval.config.objects import build
+from tests.support.corpora import write_text
+from tests.support.jobs import job_of
 from tests.support.runs import HOSTILE, STORE
 
 
-def config_of(*words):
-    return load_config("evaluate", parse_arguments([str(word) for word in words]))
+def config_of(*overrides):
+    return load_config("evaluate", parse_arguments([str(override) for override in overrides]))
 
 
 @pytest.mark.parametrize(
@@ -39,19 +40,19 @@ def test_a_models_name_is_text(name):
 
 
 def test_the_recorded_overrides_can_be_typed_again():
-    words = ["model.path=calls (1)/it's.onnx", "batch_size=2"]
-    row = Job(config_of(*words), words).record("ok", {})["row"]
-    assert shlex.split(row["overrides"]) == words
+    overrides = ["model.path=calls (1)/it's.onnx", "batch_size=2"]
+    row = job_of(*overrides).record("ok", {})["row"]
+    assert shlex.split(row["overrides"]) == overrides
 
 
 def test_language_no_in_yaml_is_norwegian(tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/norsk.yaml").write_text("defaults: [whisper, _self_]\nlanguage: no\n")
-    for words in (
+    for overrides in (
         ["--config-dir", tmp_path, "model=norsk"],
         ["model=whisper", "model.language=no"],
     ):
-        assert build(config_of(*words)["model"], "model").language == "no"
+        assert build(config_of(*overrides)["model"], "model").language == "no"
 
 
 def test_a_runtime_takes_its_siblings_keys():
@@ -63,7 +64,7 @@ def test_the_csv_follows_the_output_folder():
 
 
 @pytest.mark.parametrize(
-    ("word", "message"),
+    ("override", "message"),
     [
         ("batchsize=8", "Did you mean batch_size?"),
         ("padding.second=8", "Did you mean padding.seconds?"),
@@ -88,9 +89,22 @@ def test_the_csv_follows_the_output_folder():
         ("--config-dir=nowhere", "a folder that exists"),
     ],
 )
-def test_a_mistake_gets_one_message(cli, word, message):
-    cli("model=hf", "model.path=nowhere/", word).refused(message)
+def test_a_mistake_gets_one_message(cli, override, message):
+    cli("model=hf", "model.path=nowhere/", override).refused(message)
     assert STORE.runs() == []
+
+
+def test_an_unknown_key_gets_its_nearest_matches_and_not_every_key(cli):
+    cli("max_seconds=8").refused("Did you mean padding.max_seconds?")
+    refusal = cli("zzz=8")
+    refusal.refused("There is no key zzz")
+    assert len(refusal.err) < 160
+
+
+def test_a_target_that_has_moved_gets_its_new_name(cli):
+    old, new = "speecheval.models.hf.HfModel", "speecheval.loaders.hf.loader.HfModel"
+    write_text("mine/model/m.yaml", "name: m", f"_target_: {old}", "path: p")
+    cli("--config-dir", "mine", "model=m").refused(f"Set model._target_ to {new}")
 
 
 def test_a_callers_own_hydra_is_left_as_it_was(tmp_path):

@@ -4,21 +4,22 @@ import yaml
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.compose import load_config
 from speecheval.config.grid import expand_grid
-from speecheval.config.job import RunOptions
-from speecheval.config.objects import checked
+from speecheval.config.spec import JobSpec
 from speecheval.io.files import packaged
 
 
-def cells(*words):
-    return expand_grid("evaluate", parse_arguments(["-m", *map(str, words)]))
+def cells(*overrides):
+    return expand_grid("evaluate", parse_arguments(["-m", *map(str, overrides)]))
 
 
 def test_the_last_key_changes_fastest_and_a_cell_is_a_command_line():
     found = cells("runtime=torch,onnx", "threads=1", "batch_size=range(1,3)")
     assert [" ".join(cell.arguments.typed) for cell in found] == [
-        "runtime=torch threads=1 batch_size=1", "runtime=torch threads=1 batch_size=2",
-        "runtime=onnx threads=1 batch_size=1", "runtime=onnx threads=1 batch_size=2",
-    ]  # fmt: skip
+        "runtime=torch threads=1 batch_size=1",
+        "runtime=torch threads=1 batch_size=2",
+        "runtime=onnx threads=1 batch_size=1",
+        "runtime=onnx threads=1 batch_size=2",
+    ]
     assert found[1].swept == {"runtime": "torch", "batch_size": "2"}
 
 
@@ -46,8 +47,10 @@ def test_lists_and_open_ended_keys_sweep():
 
 def test_a_glob_takes_a_groups_options():
     assert sorted(cell.swept["padding"] for cell in cells("padding=glob(*)")) == [
-        "bucket", "fixed", "longest",
-    ]  # fmt: skip
+        "bucket",
+        "fixed",
+        "longest",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -57,9 +60,7 @@ def test_each_experiment_composes(file):
     found = cells(f"experiment={file.stem}")
     assert len(found) >= 10
     for cell in (found[0], found[-1]):
-        config = load_config("evaluate", cell.arguments)
-        checked(RunOptions, config)
-        assert "hydra" not in config
+        assert "hydra" not in JobSpec.compose(cell.arguments, in_sweep=True).to_config()
 
 
 def test_a_typed_key_replaces_the_experiments():

@@ -16,34 +16,35 @@ from tests.support.corpora import write_text
 OPTIONS = [
     (folder.name, file.stem)
     for folder in sorted((ROOT / "conf").iterdir())
-    if folder.name in ("model", "data", "runtime", "padding", "normalizer")
+    if folder.name in ("model", "decoding", "scenario", "data", "runtime", "padding", "normalizer")
     for file in sorted(folder.glob("[!_]*.yaml"))
     if file.stem != "function"
 ]
 NEEDED = {"custom": ["model.vocabulary=v"], "fixed": ["padding.seconds=4"]}
 
 
-def load(*words, command="evaluate"):
-    return load_config(command, parse_arguments(words))
+def load(*overrides, command="evaluate"):
+    return load_config(command, parse_arguments(overrides))
 
 
 @pytest.mark.parametrize(("group", "option"), OPTIONS)
 def test_an_option_is_quiet_with_its_own_keys_and_refuses_any_other(group, option, caplog):
-    path = [f"{group}.path=p"] * (group in ("model", "data") and option != "sample")
-    words = [f"{group}={option}", *path, *NEEDED.get(option, [])]
-    load(*words)
+    overrides = [f"{group}={option}", *NEEDED.get(option, [])]
+    if group in ("model", "data") and option != "sample":
+        overrides.append(f"{group}.path=p")
+    load(*overrides)
     assert not caplog.text
     with pytest.raises(RequestError, match=f"does not use {group}.beam_size"):
-        load(*words, f"+{group}.beam_size=4")
-    load(*words, f"+{group}.beam_size=null")
+        load(*overrides, f"+{group}.beam_size=4")
+    load(*overrides, f"+{group}.beam_size=null")
 
 
 @pytest.mark.parametrize(
-    "word", ["+model.head=ctc", "++data.columns.text=a", "+output.format=xlsx"]
+    "override", ["+model.head=ctc", "++data.columns.text=a", "+output.format=xlsx"]
 )
-def test_another_options_key_is_refused(word):
+def test_another_options_key_is_refused(override):
     with pytest.raises(RequestError, match="does not use"):
-        load(word)
+        load(override)
 
 
 @pytest.mark.parametrize("key", ["beam", "prompt", "target_lang"])
@@ -72,36 +73,36 @@ def test_a_sweep_is_refused_before_its_first_job_if_one_model_ignores_a_key(cli)
     assert not Path("outputs").exists()
 
 
-@pytest.mark.parametrize("word", ["model.language=de", "model.path=p", "+model.beam=5"])
-def test_a_key_that_a_function_inherits_or_is_given_and_does_not_take_is_refused(word):
+@pytest.mark.parametrize("override", ["model.language=de", "model.path=p", "+model.beam=5"])
+def test_a_key_that_a_function_inherits_or_is_given_and_does_not_take_is_refused(override):
     target = f"model._target_={functions.__name__}.lengths"
     load(target)
-    with pytest.raises(RequestError, match=f"lengths does not use {word.lstrip('+')[:10]}"):
-        load(target, word)
+    with pytest.raises(RequestError, match=f"lengths does not use {override.lstrip('+')[:10]}"):
+        load(target, override)
 
 
 @pytest.mark.parametrize(
-    "word",
+    "override",
     ["precision=int8", "features=nemo", "padding=bucket", "model.prompt=Names", "model=whisper"],
 )
-def test_python_refuses_what_a_function_in_memory_would_ignore(word):
-    with pytest.raises(RequestError, match=word.partition("=")[0]):
-        speecheval.evaluate([word], model=functions.lengths)
+def test_python_refuses_what_a_function_in_memory_would_ignore(override):
+    with pytest.raises(RequestError, match=override.partition("=")[0]):
+        speecheval.evaluate([override], model=functions.lengths)
 
 
 @pytest.mark.parametrize(
-    ("word", "enabling", "other"),
+    ("override", "enabling", "other"),
     [
         ("calibration=dev", "precision=int8", "precision=fp32"),
         ("padding.seconds=8", "padding=fixed", "padding=bucket"),
         ("runtime.engine=e", "runtime=trt", "runtime=torch"),
     ],
 )
-def test_a_key_is_refused_without_the_choice_that_enables_it(word, enabling, other):
+def test_a_key_is_refused_without_the_choice_that_enables_it(override, enabling, other):
     with pytest.raises(RequestError, match=f"Set {enabling}"):
-        load(word)
-    load(word, enabling)
-    load(word, other)  # As in one cell of a sweep.
+        load(override)
+    load(override, enabling)
+    load(override, other)  # As in one cell of a sweep.
 
 
 def test_a_key_that_feeds_an_interpolation_is_used(caplog):
@@ -109,18 +110,20 @@ def test_a_key_that_feeds_an_interpolation_is_used(caplog):
         "+root=/x", "+model.size=big", "model.path=${root}/${.size}", "+my.tag=t", "label=${my.tag}"
     )
     assert (config["model"]["path"], config["label"], caplog.text) == ("/x/big", "t", "")
-    for word in ("+root=/x", "+my.tag=t"):
+    for override in ("+root=/x", "+my.tag=t"):
         with pytest.raises(RequestError, match="There is no key"):
-            load(word)
+            load(override)
 
 
 @pytest.mark.parametrize(
     ("value", "wanted"),
     [
-        ("choice(en,de)", ["en", "de"]), ("choice(no, 'a, b')", ["no", "a, b"]),
-        ("range(1,3)", ["1", "2"]), ("choice(1)/a,b", ["choice(1)/a", "b"]),
+        ("choice(en,de)", ["en", "de"]),
+        ("choice(no, 'a, b')", ["no", "a, b"]),
+        ("range(1,3)", ["1", "2"]),
+        ("choice(1)/a,b", ["choice(1)/a", "b"]),
     ],
-)  # fmt: skip
+)
 def test_choice_and_range_sweep_text(value, wanted):
     cells = expand_grid(
         "evaluate", parse_arguments(["-m", "model=whisper", f"model.language={value}"])

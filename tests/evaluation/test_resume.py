@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -14,11 +15,18 @@ def test_a_job_is_known_by_its_settings_and_by_the_content_of_its_model_and_data
     shutil.copytree(tiny_parakeet, "model")
     manifest = data.write_corpus(tmp_path / "corpus", [0.6, 0.8])
 
-    def ran(*words):
+    def ran(*overrides):
         done = cli(
-            "model=hf", "model.path=model", "data=manifest", f"data.path={manifest}", "threads=1",
-            "device=cpu", "warmup=0", "resume=true", *words,
-        )  # fmt: skip
+            "model=hf",
+            "model.path=model",
+            "data=manifest",
+            f"data.path={manifest}",
+            "threads=1",
+            "device=cpu",
+            "warmup=0",
+            "resume=true",
+            *overrides,
+        )
         assert done.status == 0, done.err
         return "Already done" not in done.err
 
@@ -54,6 +62,28 @@ def test_a_failed_job_is_run_again(cli, tiny):
 
 @pytest.mark.parametrize("name", ["run.json", "utterances.jsonl", "batches.csv"])
 def test_a_damaged_run_is_not_done(tiny, name):
-    words = [*tiny, "data.limit=1", "warmup=0", "resume=true"]
-    ((first := speecheval.evaluate(words)).folder / name).unlink()
-    assert speecheval.evaluate(words).run_id != first.run_id
+    overrides = [*tiny, "data.limit=1", "warmup=0", "resume=true"]
+    ((first := speecheval.evaluate(overrides)).folder / name).unlink()
+    assert speecheval.evaluate(overrides).run_id != first.run_id
+
+
+@pytest.mark.parametrize(
+    ("columns", "scored_as", "is_done"),
+    [({}, None, True), ({"chunked": 1}, None, False), ({}, "other words", False)],
+    ids=["short audio", "long audio", "the old normaliser gave another text"],
+)
+def test_a_run_under_the_last_releases_defaults_is_done_if_they_had_no_effect(
+    tiny, columns, scored_as, is_done
+):
+    overrides = [*tiny, "data.limit=1", "warmup=0"]
+    old = speecheval.evaluate(overrides)
+    record = json.loads((old.folder / "run.json").read_text())
+    record["row"] |= {"schema_version": 2, "normalizer": "basic@2", **columns}
+    record["config"]["padding"]["overflow"] = "chunk"
+    record["config"]["model"]["_target_"] = "speecheval.models.hf.HfModel"
+    del record["config"]["decoding"], record["config"]["scenario"]
+    (old.folder / "run.json").write_text(json.dumps(record))
+    if scored_as:
+        file = old.folder / "utterances.jsonl"
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"normalized_text": scored_as}))
+    assert (speecheval.evaluate([*overrides, "resume=true"]).run_id == old.run_id) is is_done

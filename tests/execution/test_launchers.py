@@ -10,13 +10,13 @@ from tests.support.jobs import RAY, SUBMITIT, run_sweep
 @pytest.mark.slow
 @pytest.mark.parametrize("launcher", [SUBMITIT, RAY], ids=["submitit", "ray"])
 def test_a_real_sweep(tiny, launcher):
-    done = spawn("-m", *tiny, "batch_size=0,2", "output.dir=my (runs)", *launcher)
+    done = spawn("-m", *tiny, "padding.max_seconds=0,20", "output.dir=my (runs)", *launcher)
     assert done.status == 1, done.err
     wrong, fine = read_rows("my (runs)/results.csv")
-    assert "batch_size=0 cannot be used" in wrong["error"]
+    assert "padding.max_seconds must be above 0" in wrong["error"]
     assert (fine["status"], fine["utterances"]) == ("ok", "7")
     assert "hydra" not in fine["overrides"]
-    assert done.out.startswith("job  batch_size  status")
+    assert done.out.startswith("job  padding.max_seconds  status")
     assert len(list(Path("my (runs)/sweeps").glob("*/1"))) == 1
     assert os.listdir() == ["my (runs)"]
 

@@ -3,13 +3,13 @@ from functools import partial
 
 import pytest
 
-from speecheval.config.job import Job
 from speecheval.errors import RequestError
 from speecheval.execution.sealed import sealed
+from tests.support.jobs import job_of
 
 
 def test_a_sealed_task_pickles_without_its_secrets_and_runs_with_them():
-    job = Job({"model": {"password": 918273645, "token": "zq"}}, ["+model.token=zq"])
+    job = job_of("runtime.provider_options.password=918273645", "runtime.provider_options.token=zq")
     with sealed([partial(vars, job)]) as (task,):
         pickled = pickle.dumps(task)
         assert pickle.loads(pickled)() == vars(job)

@@ -1,5 +1,6 @@
 """One run over several processes gives the transcripts of an unsplit one."""
 
+import contextlib
 import json
 import os
 from collections import Counter
@@ -13,19 +14,18 @@ from hypothesis import strategies as st
 import speecheval
 from speecheval.batching.plan import Batch
 from speecheval.batching.shards import Shard
-from speecheval.config.job import Placement
 from speecheval.errors import RequestError, SpeechevalError
 from speecheval.execution import shards, slots
 from speecheval.measure.timings import covered_s
 from tests.support import data
-from tests.support.cli import read_rows, spawn
-from tests.support.jobs import RAY, SUBMITIT
+from tests.support.cli import read_rows
+from tests.support.jobs import RAY, SUBMITIT, job_of
 from tests.support.standin.gpu import install
 from tests.support.watched import WATCHED, calls
 
 
 @pytest.fixture(scope="module")
-def words(tiny, tmp_path_factory):
+def overrides(tiny, tmp_path_factory):
     """int8 rounds differently at each batch shape, and long utterances span the shards."""
     manifest = data.write_corpus(tmp_path_factory.mktemp("long"), [0.4 + n / 7 for n in range(24)])
     chunked = ["padding.max_seconds=2", "padding.chunk_seconds=1.5"]
@@ -40,12 +40,11 @@ def words(tiny, tmp_path_factory):
     ]
 
 
-@pytest.fixture
-def whole(words):
+@pytest.fixture(scope="module")
+def whole(overrides, tmp_path_factory):
     """The unsplit run, and the number of its inferences."""
-    result, count = speecheval.evaluate(words, store=False), len(calls())
-    Path("calls.jsonl").unlink()
-    return result, count
+    with contextlib.chdir(tmp_path_factory.mktemp("whole")):
+        return speecheval.evaluate(overrides, store=False), len(calls())
 
 
 @given(st.lists(st.integers(1, 4000), max_size=40), st.integers(1, 6))
@@ -64,26 +63,25 @@ def test_wall_time_is_the_time_in_which_any_shard_was_at_work():
 def test_each_shard_gets_cores_or_a_gpu_of_its_own(monkeypatch, caplog):
     monkeypatch.setattr(slots, "usable_cores", lambda: 8)
     monkeypatch.setattr(slots, "_core_ids", lambda: list(range(8)))
-    found = slots.divide_machine(2, Placement(), on_gpu=False)
-    assert found == [slots.Slot(list(range(n, n + 4)), {"threads": 4}) for n in (0, 4)]
+    job = job_of()
+    found = slots.divide_machine(2, job, on_gpu=False)
+    assert found == [slots.Slot(list(range(n, n + 4)), threads=4) for n in (0, 4)]
     assert not caplog.text
-    assert len(slots.divide_machine(4, Placement(threads=4), on_gpu=False)) == 2
-    assert "so the 4 take turns" in caplog.text
+    assert len(slots.divide_machine(4, replace(job, threads=4), on_gpu=False)) == 2
+    assert "some of the 4 shards have to wait" in caplog.text
     install(monkeypatch).card.count = 3
-    devices = [
-        slot.settings["device"] for slot in slots.divide_machine(4, Placement(), on_gpu=True)
-    ]
+    devices = [slot.place(job).device for slot in slots.divide_machine(4, job, on_gpu=True)]
     assert devices == ["cuda:0", "cuda:1", "cuda:2"]
     with pytest.raises(RequestError, match="CUDA_VISIBLE_DEVICES"):
-        slots.divide_machine(2, Placement(device="cuda:1"), on_gpu=True)
+        slots.divide_machine(2, replace(job, device="cuda:1"), on_gpu=True)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2,7")
     assert [slot.env["CUDA_VISIBLE_DEVICES"] for slot in slots.share_gpus(found)] == ["5", "2"]
 
 
-def test_shards_merge_into_one_run_and_a_lost_one_is_run_again_alone(words, whole, caplog):
+def test_shards_merge_into_one_run_and_a_lost_one_is_run_again_alone(overrides, whole, caplog):
     unsplit, inferences = whole
     Path("kill").write_text("3")
-    result = speecheval.evaluate([*words, "shards=2"])
+    result = speecheval.evaluate([*overrides, "shards=2"])
     assert result.transcripts == unsplit.transcripts
     assert "was lost, and will be run again" in caplog.text
     by_process = Counter(call["pid"] for call in calls())
@@ -99,32 +97,32 @@ def test_shards_merge_into_one_run_and_a_lost_one_is_run_again_alone(words, whol
 
 @pytest.mark.slow
 @pytest.mark.skipif(slots.usable_cores() < 2, reason="needs two cores")
-def test_shards_run_at_once_on_cores_of_their_own_and_are_not_run_twice(words):
-    result = speecheval.evaluate([*words, "shards=2", "resume=true"])
+def test_shards_run_at_once_on_cores_of_their_own_and_are_not_run_twice(overrides):
+    result = speecheval.evaluate([*overrides, "shards=2", "resume=true"])
     one, other = {call["pid"]: set(call["cores"]) for call in calls()}.values()
     assert not one & other
     shares = json.loads((result.folder / "run.json").read_bytes())["shards"]
     assert result.row["wall_s"] < sum(share["wall_s"] for share in shares)
     made = len(calls())
-    assert speecheval.evaluate([*words, "shards=2", "resume=true"]).run_id == result.run_id
+    assert speecheval.evaluate([*overrides, "shards=2", "resume=true"]).run_id == result.run_id
     assert len(calls()) == made
 
 
 @pytest.mark.slow
-def test_a_run_that_gave_up_on_a_shard_is_resumed(words, whole, monkeypatch):
+def test_a_run_that_gave_up_on_a_shard_is_resumed(overrides, whole, monkeypatch):
     monkeypatch.setattr(shards, "MAX_ATTEMPTS", 1)
     Path("kill").write_text("3")
     with pytest.raises(SpeechevalError, match=r"Shard \d of 3: The job was killed"):
-        speecheval.evaluate([*words, "shards=3"])
+        speecheval.evaluate([*overrides, "shards=3"])
     made = len(calls())
-    result = speecheval.evaluate([*words, "shards=3", "resume=true"])
+    result = speecheval.evaluate([*overrides, "shards=3", "resume=true"])
     assert (result.transcripts, result.row["resumed"]) == (whole[0].transcripts, True)
     assert len(calls()) - made < whole[1] / 2
 
 
 @pytest.mark.slow
-def test_a_wrong_request_in_a_shard_is_one_refusal_and_no_row(cli, words):
-    cli(*words, "shards=2", "padding.chunk_seconds=0.001").refused("too few for one frame")
+def test_a_wrong_request_in_a_shard_is_one_refusal_and_no_row(cli, overrides):
+    cli(*overrides, "shards=2", "padding.chunk_seconds=0.001").refused("too few for one frame")
     assert not Path("outputs/results.csv").exists()
 
 
@@ -144,9 +142,9 @@ def test_shards_on_unlike_hardware_are_not_merged(tiny, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("launcher", [SUBMITIT, ["-m", *RAY]], ids=["submitit", "ray in a sweep"])
-def test_shards_go_through_a_launcher(words, whole, launcher):
+def test_shards_go_through_a_launcher(cli, overrides, whole, launcher):
     Path("kill").write_text("3")
-    done = spawn(*words, "shards=2", *launcher)
+    done = cli(*overrides, "shards=2", *launcher)
     assert done.status == 0, done.err
     (result,) = speecheval.load_results()
     assert (result.transcripts, result.row["shards"]) == (whole[0].transcripts, 2)

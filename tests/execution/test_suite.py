@@ -4,12 +4,11 @@ from pathlib import Path
 import pytest
 
 import speecheval
-from speecheval.config.arguments import Arguments
-from speecheval.config.job import build_job
+from speecheval.architectures.network_model import NetworkModel
 from speecheval.config.suite import expand_suite
-from speecheval.evaluation import evaluator
 from tests.support.cli import read_rows
 from tests.support.corpora import write_audio, write_text
+from tests.support.jobs import job_of
 
 MODEL = ["model=function", "model._target_=tests.support.functions.Counted"]
 SUITE = ["suite=sets/all.yaml", "warmup=0"]
@@ -55,8 +54,8 @@ def test_a_rows_overrides_run_its_set_alone_and_resume_skips_it(cli):
     cli("runs", f"delete={speecheval.load_results()[1].run_id}")
     assert cli(*MODEL, *SUITE, "resume=true").out.count("ok, earlier") == 2
     assert len(read_rows()) == 3
-    words = shlex.split(first.row["overrides"])
-    assert f"Already done as {first.run_id}" in cli(*words, "resume=true").err
+    overrides = shlex.split(first.row["overrides"])
+    assert f"Already done as {first.run_id}" in cli(*overrides, "resume=true").err
 
 
 def test_the_same_data_under_two_names_is_two_rows_and_two_columns(cli):
@@ -108,8 +107,8 @@ def test_shards(cli):
 
 
 def test_whisper_changes_language_without_loading_again(cli, tiny_whisper, monkeypatch):
-    opened, load = [], evaluator.load_recognizer
-    monkeypatch.setattr(evaluator, "load_recognizer", lambda *a: opened.append(a) or load(*a))
+    opened, load = [], NetworkModel.open
+    monkeypatch.setattr(NetworkModel, "open", lambda *a, **k: opened.append(a) or load(*a, **k))
     write_text(
         "two.yaml",
         *(f"{c}: {{layout: stm, path: sets/b.stm, language: {c}}}" for c in ("en", "de-AT")),
@@ -153,7 +152,7 @@ def test_a_wrong_suite_is_refused_before_anything_runs(cli, text, cause):
     assert not Path("log").exists()
 
 
-def test_words_that_a_suite_would_ignore(cli):
+def test_overrides_that_a_suite_would_ignore(cli):
     cli("suite=lost.yaml").refused("lost.yaml", "leaderboard, librispeech")
     cli(*SUITE, "data=sample").refused("Leave out data=sample")
     done = cli(*MODEL, *SUITE, "normalizer=whisper", "data.limit=1")
@@ -168,22 +167,19 @@ def test_words_that_a_suite_would_ignore(cli):
 
 
 def test_the_shipped_suites_compose():
-    def configs(*words):
-        arguments = Arguments(words)
-        return [
-            j.config for j in expand_suite("evaluate", arguments, build_job("evaluate", arguments))
-        ]
-
-    splits = [
-        (c["data"]["split"], c["data"]["path"])
-        for c in configs("suite=librispeech", "data.path=sets")
-    ]
+    jobs = expand_suite(job_of("suite=librispeech", "data.path=sets"))
+    splits = [(job.data.get("split"), job.data.get("path")) for job in jobs]
     assert splits == [(f"{a}-{b}", "sets") for a in ("dev", "test") for b in ("clean", "other")]
-    board = configs("suite=leaderboard")
-    assert len({(c["data"]["subset"], c["data"]["split"]) for c in board}) == 7
-    assert {(c["normalizer"]["name"], c["normalizer"]["merge_compounds"]) for c in board} == {
-        ("whisper", True)
-    }
+    board = expand_suite(job_of("suite=leaderboard"))
+    assert len({(job.data.get("subset"), job.data.get("split")) for job in board}) == 7
+    normalizers = {(job.normalizer.name, job.normalizer.get("merge_compounds")) for job in board}
+    assert normalizers == {("whisper", True)}
+
+
+def test_each_set_is_the_job_that_its_own_overrides_compose():
+    for job in expand_suite(job_of(*MODEL, *SUITE, "data.limit=1", "label=${data.name}")):
+        assert job.to_config() == job_of(*job.overrides).to_config()
+        assert (job.label, job.data.get("limit")) == (job.data.name, 1)
 
 
 def test_a_set_in_another_language_is_not_run_with_mmss_english_adapter(cli):

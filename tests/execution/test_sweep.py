@@ -16,16 +16,19 @@ from tests.support.jobs import run_sweep
 from tests.support.runs import STORE
 
 
-def start_sweep(*words):
+def start_sweep(*overrides):
     # A shell's background jobs, such as these tests may be, start with Ctrl-C ignored.
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"from tests.support.jobs import run_sweep; run_sweep(*{words!r})"
+        f"from tests.support.jobs import run_sweep; run_sweep(*{overrides!r})"
     )
     return subprocess.Popen(
-        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(ROOT)},
-        stderr=subprocess.PIPE, text=True, start_new_session=True,
-    )  # fmt: skip
+        [sys.executable, "-c", code],
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
 
 
 def test_every_ending_is_a_row_and_the_sweep_goes_on(capfd):
@@ -43,9 +46,9 @@ def test_every_ending_is_a_row_and_the_sweep_goes_on(capfd):
     outcomes = run_sweep(f"normalizer.name={','.join(endings)}")
     rows = read_rows()
     assert [row["normalizer"] for row in rows] == list(endings)
-    for row, (status, words) in zip(rows, endings.values(), strict=True):
+    for row, (status, message) in zip(rows, endings.values(), strict=True):
         assert row["status"] == status
-        assert words in row["error"]
+        assert message in row["error"]
     assert [outcome.row["run_id"] for outcome in outcomes] == [row["run_id"] for row in rows]
     assert exit_status(outcomes) == 1
     assert "in misbehave" in Path("outputs/runs", rows[5]["run_id"], "error.txt").read_text()
@@ -96,11 +99,12 @@ def test_a_sweep_killed_at_random_moments_loses_and_damages_no_row():
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("overrides", "message"),
     [
         (["runtime=torch,onxx"], "Did you mean onnx?"),
         (["batch_sise=1,2"], "Did you mean batch_size?"),
         (["data=sample,manifest"], "data.path has no default"),
+        (["batch_size=2,0"], "batch_size=0 cannot be used"),
         (["timeout_s=1,-1"], "timeout_s=-1"),
         (["batch_size=interval(1,4)"], "no list of values"),
         (["batch_size=range(4,1)"], "no values"),
@@ -110,8 +114,8 @@ def test_a_sweep_killed_at_random_moments_loses_and_damages_no_row():
         (["hydra/launcher=slurm"], "hydra/launcher=slurm is unknown"),
     ],
 )
-def test_a_mistake_is_refused_before_any_job_runs(cli, words, message):
-    cli("-m", *words).refused(message)
+def test_a_mistake_is_refused_before_any_job_runs(cli, overrides, message):
+    cli("-m", *overrides).refused(message)
     assert STORE.runs() == []
 
 
@@ -121,9 +125,9 @@ def test_a_foreign_results_file_is_refused_before_any_job_runs(cli):
     assert STORE.runs() == []
 
 
-@pytest.mark.parametrize("word", ["timeout_s=5", "experiment=runtimes", "batch_size=1,2"])
-def test_what_belongs_to_a_sweep_asks_for_m(cli, word):
-    cli(word).refused("Add -m")
+@pytest.mark.parametrize("override", ["timeout_s=5", "experiment=runtimes", "batch_size=1,2"])
+def test_what_belongs_to_a_sweep_asks_for_m(cli, override):
+    cli(override).refused("Add -m")
 
 
 def test_the_last_table_gives_each_reason_once():
@@ -146,36 +150,35 @@ def test_the_last_table_gives_each_reason_once():
 
 
 @pytest.mark.slow
-def test_job_2_raises_and_job_3_exits(cli, tiny):
-    faulty = ["model._target_=tests.support.jobs.model", "+model.fate=fine,raises,exits,well"]
+def test_a_model_that_raises_or_exits_fails_only_its_own_job(cli, tiny):
+    faulty = ["model._target_=tests.support.jobs.model", "+model.fate=raises,exits,fine"]
     done = cli("-m", *tiny, *faulty, "warmup=0")
-    rows = read_rows()
-    assert [row["status"] for row in rows] == ["ok", "failed", "failed", "ok"]
+    assert [row["status"] for row in read_rows()] == ["failed", "failed", "ok"]
     assert done.status == 1
-    assert "Job 2: ValueError: no good\nJob 3: The job called sys.exit(0)." in done.out
+    assert "Job 1: ValueError: no good\nJob 2: The job called sys.exit(0)." in done.out
     assert "Traceback" not in done.out + done.err
 
 
 @pytest.mark.slow
 def test_from_a_sweep_to_a_verdict_and_a_resumed_sweep(cli, tiny):
-    grid = ["-m", *tiny, "runtime=torch,onnx,trt", "precision=fp32,int8"]
-    done = cli(*grid)
+    done = cli("-m", *tiny, "runtime=torch,onnx,trt", "precision=fp32")
     assert done.status == 0, done.err
     rows = read_rows()
-    assert [(row["runtime"], row["precision"]) for row in rows if row["status"] == "ok"] == [
-        ("torch", "fp32"), ("onnx", "fp32"), ("onnx", "int8"),
-    ]  # fmt: skip
-    assert [bool(row["error"]) for row in rows if row["status"] == "unsupported"] == [True] * 3
+    assert [(row["runtime"], row["status"], bool(row["error"])) for row in rows] == [
+        ("torch", "ok", False),
+        ("onnx", "ok", False),
+        ("trt", "unsupported", True),
+    ]
     same = cli("compare", "baseline=runtime:torch", "candidate=runtime:onnx,precision:fp32")
     assert same.status == 1
     assert re.search(r"verdict +inconclusive.* would settle it", same.out)
     assert "0 of 7 transcripts" in same.out
-    again = cli("-m", *tiny, "runtime=torch,onnx", "resume=true")
-    assert again.out.count("ok, earlier") == 2
+    again = cli("-m", *tiny, "runtime=onnx", "resume=true")
+    assert again.out.count("ok, earlier") == 1
     assert read_rows() == rows
 
 
-def test_a_sweep_in_which_nothing_ran_warns_and_can_be_told_to_fail(cli, tiny):
-    done = cli("-m", *tiny, "precision=int8")
-    assert (done.status, "Nothing was measured" in done.err) == (0, True)
-    assert cli("-m", *tiny, "precision=int8", "on_unsupported=fail").status == 1
+def test_a_sweep_in_which_nothing_ran_warns_and_can_be_told_to_fail(caplog):
+    assert exit_status(run_sweep("normalizer.name=unsupported")) == 0
+    assert "Nothing was measured" in caplog.text
+    assert exit_status(run_sweep("normalizer.name=unsupported", "on_unsupported=fail")) == 1

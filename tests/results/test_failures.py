@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 import speecheval
-from speecheval.config.job import Job
+from speecheval.results.failures import superseded_runs
 from tests.support.cli import spawn
 from tests.support.data import write_corpus
-from tests.support.runs import STORE, save_run
+from tests.support.jobs import NOTHING_MEASURED, job_of
+from tests.support.runs import STORE
 
 
 @pytest.fixture
@@ -23,13 +24,13 @@ def tiny(tiny):
 
 @pytest.fixture
 def broken(cli, tiny, tiny_parakeet, monkeypatch):
-    """Run a baseline and a candidate, and return the words that run the candidate again."""
+    """Run a baseline and a candidate, and return the overrides that run the candidate again."""
     monkeypatch.setattr("speecheval.report.plots.draw_plots", lambda study: [])
     shutil.copytree(tiny_parakeet, "weights")
-    words = [*tiny, "warmup=0", "model.path=weights", "label=new"]
-    assert (cli(*tiny, "warmup=0", "label=old").status, cli(*words).status) == (0, 0)
+    overrides = [*tiny, "warmup=0", "model.path=weights", "label=new"]
+    assert (cli(*tiny, "warmup=0", "label=old").status, cli(*overrides).status) == (0, 0)
     assert cli("compare", "baseline=old", "margin=1").status == 0
-    return words
+    return overrides
 
 
 def fill_with_nan():
@@ -94,9 +95,12 @@ def test_weights_that_are_missing_under_the_same_label_do_not_pass_either(cli, b
 
 
 def test_a_failure_on_other_data_or_a_refusal_elsewhere_outdates_nothing():
-    output = {"output": {"dir": "outputs", "csv": "outputs/results.csv"}}
-    words = {"runtime": {"name": "torch"}}
-    run = save_run(config=words, machine={"host": "a GPU node"})
-    Job(output | words).save_failure("unsupported", "No GPU.")
-    Job(output | words | {"data": {"path": "other"}}).save_failure("failed", "No such file.")
+    job = job_of("runtime=torch")
+    record = job.record("ok", NOTHING_MEASURED)
+    record["machine"] = record["machine"] | {"host": "a GPU node"}
+    run = job.save(record, {})
+    job.renewed().save_failure("unsupported", "No GPU.")
+    job.with_settings({"data.limit": 1}).renewed().save_failure("failed", "No such file.")
     assert STORE.find("runtime:torch").id == run.id
+    failure = job.renewed().save_failure("failed", "No good.")
+    assert superseded_runs(STORE.runs())[run.id].id == failure.id

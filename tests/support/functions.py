@@ -24,7 +24,7 @@ def neither():
 
 
 class Counted:
-    """Notes in the file `log` each time that it is made, and dies on audio of `fatal` samples."""
+    """Adds a line to the file `log` when it is built, and crashes on audio of `fatal` samples."""
 
     def __init__(self, word="samples", fatal=None):
         self.word, self.fatal = word, fatal

@@ -9,14 +9,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from speecheval.config.arguments import parse_arguments
+from speecheval.config.spec import JobSpec
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.execution.sweep import EVALUATION, sweep
 
 SUBMITIT = ["hydra/launcher=submitit_local"]
 RAY = [
-    "hydra/launcher=ray", "hydra.launcher.ray.init.address=local",
-    "+hydra.launcher.ray.init.include_dashboard=false", "+hydra.launcher.ray.init.num_cpus=2",
-]  # fmt: skip
+    "hydra/launcher=ray",
+    "hydra.launcher.ray.init.address=local",
+    "+hydra.launcher.ray.init.include_dashboard=false",
+    "+hydra.launcher.ray.init.num_cpus=2",
+]
+# The columns that every `ok` run must have.
+NOTHING_MEASURED = {
+    "data_hash": "none",
+    **dict.fromkeys(["utterances", "skipped", "chunked", "cut", "audio_s"], 0),
+}
+
+
+def job_of(*overrides):
+    """Compose the job of a command line."""
+    return JobSpec.compose(parse_arguments([str(each) for each in overrides]))
 
 
 def misbehave(fate):
@@ -42,17 +55,24 @@ def misbehave(fate):
             Path("has hung").touch()
             misbehave("hangs")
         case "lost":
-            # As a scheduler does: the job and what watches it go together.
+            # Kill the job's supervisor, as a scheduler would. The job then dies with it.
             os.kill(os.getppid(), signal.SIGKILL)
             time.sleep(600)
 
 
+def obey(parent):
+    """As a worker, meet each fate that the parent sends, and answer with $MARK and the pid."""
+    while True:
+        misbehave(parent.recv())
+        parent.send((os.environ.get("MARK"), os.getpid()))
+
+
 def run(job):
-    """Store a row with no model behind it, and say when and in which process."""
-    fate, began = job.config["normalizer"]["name"], time.time()
+    """Store a row without running a model. Add when, where and in which process the job ran."""
+    fate, began = job.normalizer.name, time.time()
     print("noise from a library")
     misbehave(fate)
-    stored = job.store.save(job.record("ok", {}), {})
+    stored = job.store.save(job.record("ok", NOTHING_MEASURED), {})
     if fate == "segfaults_late":
         misbehave("segfaults")
     return stored.row | {
@@ -63,10 +83,10 @@ def run(job):
     }
 
 
-def run_sweep(*words):
+def run_sweep(*overrides):
     """Sweep these jobs, storing their failures as evaluations do."""
-    arguments = parse_arguments(["-m", *map(str, words)])
-    return sweep("evaluate", arguments, replace(EVALUATION, run=run))
+    arguments = parse_arguments(["-m", *map(str, overrides)])
+    return sweep(JobSpec, arguments, replace(EVALUATION, run=run))
 
 
 def model(path, fate):

@@ -1,0 +1,91 @@
+"""Empty the keys that a job's model or runtime does not use, so that its record shows what ran."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from speecheval.config.arguments import overridden_keys, top_key
+from speecheval.config.member import Member
+from speecheval.config.spec import BaseSpec, JobSpec
+from speecheval.errors import UnsupportedError
+from speecheval.io.files import packaged
+
+Spec = TypeVar("Spec", bound=BaseSpec)
+
+# The padding keys that only one kind of padding uses.
+_PADDING_OWNERS = {"seconds": "fixed", "round_lengths": "longest"}
+# A function uses none of these. The refused keys are those that can change transcripts.
+_REFUSED_FOR_FUNCTIONS = {"precision", "calibration", "features", "padding", "runtime.engine"}
+_IGNORED_FOR_FUNCTIONS = {"runtime", "device", "threads", "profile", "model.implementation"}
+# A function gets long audio whole, and uses these padding keys only if `overflow` is set.
+_LONG_AUDIO_KEYS = ("overflow", "max_seconds", "chunk_seconds", "overlap_seconds")
+
+
+def settle(job: Spec) -> tuple[Spec, list[str]]:
+    """Return a job with its unused keys emptied, and a warning for each that the user had set."""
+    warnings = []
+    if job.calibration is not None and (job.precision != "int8" or job.runtime.get("engine")):
+        warnings.append("calibration is used only to make a graph for precision=int8.")
+        job = replace(job, calibration=None)
+    typed = overridden_keys(each for each in job.overrides if not each.startswith("+"))
+
+    def emptied(member: Member, unused: list[str]) -> Member:
+        for key in unused:
+            if f"{member.group}.{key}" in typed:
+                warnings.append(f"{member.group}={member.name} does not use {member.group}.{key}.")
+        return member.with_keys(**dict.fromkeys(unused))
+
+    taken = {"name", "_target_", *job.runtime.keys_taken()}
+    unused = [key for key in job.runtime.to_config() if key not in taken]
+    job = replace(job, runtime=emptied(job.runtime, unused))
+    if isinstance(job, JobSpec):
+        unused = [key for key, owner in _PADDING_OWNERS.items() if job.padding.name != owner]
+        job = replace(job, padding=emptied(job.padding, unused))
+    return job, warnings
+
+
+def settle_function(job: Spec) -> Spec:
+    """Return the job of a model that is a function, which has no runtime, device or features."""
+    name = job.model.name
+    # If the user changed only `_target_`, the name is still that of a built-in model.
+    if not name or (packaged("conf") / "model" / f"{name}.yaml").is_file():
+        name = "function"
+    job = replace(
+        job,
+        model=job.model.with_keys(name=name),
+        runtime=Member("runtime", {"name": "function"}),
+        features=Member("features", {"name": "auto"}),
+        precision=None,
+        calibration=None,
+        threads=None,
+        unused=("device",),
+    )
+    if isinstance(job, JobSpec):
+        padding = {key: job.padding.get(key) for key in _padding_keys_of_function(job)}
+        job = replace(job, padding=Member("padding", {"name": "longest", **padding}), profile=False)
+    return job
+
+
+def check_function_overrides(job: BaseSpec) -> list[str]:
+    """Refuse overrides that a function cannot follow, and return warnings for harmless ones."""
+    given = overridden_keys(each for each in job.overrides if not each.endswith("=null"))
+    used = {f"padding.{key}" for key in ("overflow", *_padding_keys_of_function(job))}
+    warnings = []
+    for key in sorted(given - used):
+        if key.removeprefix("padding.") in _LONG_AUDIO_KEYS:
+            raise UnsupportedError(
+                f"A function gets long audio whole, and so does not use {key}. "
+                "Add padding.overflow=vad, or leave it out."
+            )
+        message = f"The model is a function, which does not use {key}."
+        if {key, top_key(key)} & _REFUSED_FOR_FUNCTIONS:
+            # As this is an UnsupportedError, a sweep over models goes on with the other jobs.
+            raise UnsupportedError(f"{message} Leave it out.")
+        if {key, top_key(key)} & _IGNORED_FOR_FUNCTIONS:
+            warnings.append(message)
+    return warnings
+
+
+def _padding_keys_of_function(job: BaseSpec) -> tuple[str, ...]:
+    if isinstance(job, JobSpec) and job.padding.get("overflow") not in (None, "auto"):
+        return ("batch_seconds", *_LONG_AUDIO_KEYS)
+    return ("batch_seconds",)

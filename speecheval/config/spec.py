@@ -1,0 +1,291 @@
+"""A job as a frozen, typed value, which can be varied, pickled and recorded.
+
+The fields have no defaults here: those are in conf/evaluate.yaml and the other commands' files.
+"""
+
+import os
+import shlex
+import typing
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from msgspec import Meta
+
+from speecheval.config.arguments import (
+    Arguments,
+    for_hydra,
+    format_override,
+    overridden_keys,
+    override_key,
+)
+from speecheval.config.compose import Composition, Config, default_config
+from speecheval.config.failure import describe_failure
+from speecheval.config.member import Member
+from speecheval.config.objects import checked_values, output_paths
+from speecheval.config.secrets import config_with_secrets, refuse_masks
+from speecheval.config.unused import top_level_defaults
+from speecheval.errors import RequestError
+from speecheval.masking import find_secrets, remember_secrets
+from speecheval.measure.machine import describe_machine, library_versions
+from speecheval.results.data_columns import data_columns
+from speecheval.results.run import Run
+from speecheval.results.secrets import mask_record
+from speecheval.results.store import Store, complete, new_id, timestamp
+from speecheval.scoring.score import Scoring
+
+Count = Annotated[int, Meta(ge=1)]
+ProcessCount = Annotated[int, Meta(ge=1, le=4096)]
+
+# Marks a field that is not a key of the config.
+_NO_KEY = {"is_key": False}
+
+
+@dataclass(frozen=True)
+class Output:
+    dir: str
+    csv: str
+
+    def paths(self) -> tuple[Path, Path]:
+        return output_paths({"output": asdict(self)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseSpec:
+    """The settings that every command with a model has. They hold real secrets, unmasked.
+
+    Each field up to `on_unsupported` is the config key of that name.
+    """
+
+    command: ClassVar[str] = "evaluate"
+
+    model: Member
+    features: Member
+    runtime: Member
+    output: Output
+    precision: Literal["fp32", "tf32", "fp16", "bf16", "int8"] | None
+    calibration: Annotated[str, Meta(min_length=1)] | None
+    device: str
+    threads: ProcessCount | None
+    timeout_s: Annotated[float, Meta(gt=0, le=1e9)] | None
+    on_unsupported: Literal["record", "fail"]
+
+    # The top-level keys that have no field, such as `margin` for `tune`.
+    extra: Mapping[str, Any] = field(repr=False, metadata=_NO_KEY)
+    # The fields that this job does not use, which are recorded as null.
+    unused: Sequence[str] = field(default=(), metadata=_NO_KEY)
+    # The command line that would run this job alone.
+    overrides: Sequence[str] = field(repr=False, metadata=_NO_KEY)
+    config_dirs: Sequence[str] = field(metadata=_NO_KEY)
+    # The overrides that choose the launcher to which this job sends its shards.
+    launcher: Sequence[str] = field(default=(), metadata=_NO_KEY)
+    run_id: str = field(default_factory=new_id, metadata=_NO_KEY)
+    started_at: str = field(default_factory=timestamp, metadata=_NO_KEY)
+    # The config before and after its interpolations were resolved, for `with_settings`.
+    _composition: Composition = field(repr=False, compare=False, metadata=_NO_KEY)
+    _resolved: Config = field(repr=False, compare=False, metadata=_NO_KEY)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        """Tell the process that unpickles this job which values to mask."""
+        self.__dict__.update(state)
+        remember_secrets(find_secrets(self.to_config()))
+
+    @classmethod
+    def compose(
+        cls, arguments: Arguments, command: str | None = None, *, in_sweep: bool = False
+    ) -> Self:
+        """Compose and check a job. Settings that only a sweep uses are refused outside a sweep."""
+        composition = Composition.of(command or cls.command, arguments)
+        job = cls._checked(composition, composition.resolve())
+        if in_sweep:
+            return job
+        for override in arguments.typed:
+            key = override_key(override)
+            if key == "experiment" or (key == "hydra/launcher" and not job.is_sharded):
+                raise RequestError(f"{override} is for a sweep. Add -m, even for one job.")
+        if job.timeout_s is not None:
+            raise RequestError("timeout_s limits each job of a sweep. Add -m, even for one job.")
+        if "hydra/launcher" not in overridden_keys(arguments.typed):
+            return job
+        return replace(
+            job,
+            overrides=[each for each in arguments.typed if not for_hydra(each)],
+            launcher=[each for each in arguments.typed if for_hydra(each)],
+        )
+
+    @classmethod
+    def from_config(
+        cls, config: Config, overrides: Sequence[str] = (), config_dirs: Sequence[str] = ()
+    ) -> Self:
+        """Turn a resolved config back into a job. A key that it lacks gets its default."""
+        arguments = Arguments(overrides, config_dirs=[Path(each) for each in config_dirs])
+        members = {key: node for key, node in config.items() if isinstance(node, dict)}
+        choices = {key: node["name"] for key, node in members.items() if "name" in node}
+        return cls._checked(Composition(cls.command, arguments, config, choices), config)
+
+    @classmethod
+    def _checked(cls, composition: Composition, config: Config) -> Self:
+        refuse_masks(config)
+        remember_secrets(find_secrets(config))
+        hints = typing.get_type_hints(cls, include_extras=True)
+        keys = cls._keys()
+        groups = [key for key in keys if hints[key] is Member]
+        scalars = {key: hints[key] for key in keys if key not in (*groups, "output")}
+        given = {key: value for key, value in config.items() if value is not None}
+        values = checked_values(scalars, top_level_defaults(composition.command) | given)
+        for group in groups:
+            values[group] = Member(group, given.get(group) or default_config("evaluate")[group])
+        output_paths(config)  # This refuses an empty output.dir or output.csv.
+        job = cls(
+            **values,
+            output=Output(str(config["output"]["dir"]), str(config["output"]["csv"])),
+            extra={key: value for key, value in config.items() if key not in keys},
+            overrides=list(composition.arguments.typed),
+            config_dirs=[str(folder) for folder in composition.arguments.config_dirs],
+            _composition=composition,
+            _resolved=config,
+        )
+        return replace(job, _resolved=job.to_config())
+
+    @classmethod
+    def _keys(cls) -> list[str]:
+        return [each.name for each in fields(cls) if each.metadata.get("is_key", True)]
+
+    @property
+    def is_sharded(self) -> bool:
+        return False
+
+    @property
+    def config(self) -> Config:  # TRANSITION: the typed fields, or to_config()
+        return self.to_config()
+
+    def to_config(self) -> Config:
+        """Return the config in the form in which it is stored."""
+        values = {key: getattr(self, key) for key in self._keys()}
+        values |= {k: v.to_config() for k, v in values.items() if isinstance(v, Member)}
+        values |= {"output": asdict(self.output), **dict.fromkeys(self.unused), **self.extra}
+        in_composed_order = {key: values[key] for key in self._resolved if key in values}
+        return in_composed_order | values
+
+    def with_settings(self, settings: Mapping[str, object], reset: Collection[str] = ()) -> Self:
+        """Return this job with other settings, which are checked as on the command line.
+
+        A key is dotted, such as `data.limit`, or names a config group, such as `runtime`. The
+        settings are added to `overrides`. Interpolations that refer to them follow the change.
+        When a group gets another member, the user's keys in that group stay, unless in `reset`.
+        """
+        changed = {*overridden_keys(settings), *reset}
+        kept = [each for each in self.overrides if override_key(each) not in changed]
+        composition = self._current_composition(kept).with_defaults(reset).with_settings(settings)
+        added = [format_override(key, value) for key, value in settings.items()]
+        arguments = replace(composition.arguments, typed=[*kept, *added])
+        composition = replace(composition, arguments=arguments)
+        varied = self._checked(composition, composition.resolve())
+        changes = (*self._keys(), "extra", "overrides", "_composition", "_resolved")
+        return replace(self, **{name: getattr(varied, name) for name in changes})
+
+    def without(self, *keys: str) -> Self:
+        """Return this job as if these top-level keys had not been given."""
+        defaults = top_level_defaults(self._composition.command)
+        return replace(
+            self,
+            **{key: defaults[key] for key in keys if key in self._keys()},
+            extra={key: value for key, value in self.extra.items() if key not in keys},
+            overrides=[each for each in self.overrides if override_key(each) not in keys],
+        )
+
+    def renewed(self) -> Self:
+        """Return this job with a new run id, starting now."""
+        return replace(self, run_id=new_id(), started_at=timestamp())
+
+    def context(self) -> dict[str, Any]:
+        """Return what is needed to run this job again, and a description of this machine."""
+        return {
+            "config": self.to_config(),
+            "config_dirs": list(self.config_dirs),
+            "launch_folder": os.getcwd(),
+            "versions": library_versions(),
+            "machine": describe_machine(),
+        }
+
+    def _current_composition(self, overrides: Sequence[str]) -> Composition:
+        """Return the composition, updated with the fields that `replace` has changed since."""
+        original = self._composition
+        tree = self.to_config()
+        for key, value in tree.items():
+            if key in original.tree and value == self._resolved.get(key):
+                tree[key] = original.tree[key]
+        return replace(original, tree=tree, arguments=replace(original.arguments, typed=overrides))
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSpec(BaseSpec):
+    """One evaluation. conf/evaluate.yaml explains each key."""
+
+    decoding: Member
+    scenario: Member
+    data: Member
+    padding: Member
+    normalizer: Member
+    suite: str | None
+    batch_size: Count
+    warmup: Annotated[int, Meta(ge=0)]
+    repeats: Count
+    overlap: bool
+    shards: ProcessCount
+    profile: bool
+    timestamps: bool
+    resume: bool
+    metric: Literal["auto", "wer", "cer", "mer"]
+    label: str | None
+
+    # Whether the result is written to the output folder.
+    keep: bool = field(default=True, metadata=_NO_KEY)
+
+    @classmethod
+    def from_run(cls, run: Run) -> Self:
+        """Return the job of a stored run, with its secrets read again from where they came."""
+        overrides = shlex.split(run.row["overrides"] or "")
+        config_dirs = run.record.get("config_dirs", [])
+        return cls.from_config(config_with_secrets(run), overrides, config_dirs)
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.shards > 1
+
+    @property
+    def store(self) -> Store:
+        return Store(*self.output.paths())
+
+    def scoring(self) -> Scoring:
+        return Scoring(self.normalizer.build(), self.metric)
+
+    def record(self, status: str, columns: Mapping[str, Any], **metadata: Any) -> dict[str, Any]:
+        """Return the content of run.json, with secrets masked.
+
+        `columns` say what ran. Any column that they lack shows what was requested.
+        """
+        config = self.to_config()
+        groups = [key for key in self._keys() if isinstance(getattr(self, key), Member)]
+        keys = ("device", "precision", "batch_size", "threads", "label", "overlap", "shards")
+        row = {
+            "run_id": self.run_id,
+            "started_at": self.started_at,
+            "status": status,
+            **{group: config[group].get("name") for group in groups},
+            **{key: config[key] for key in keys},
+            "model_path": self.model.get("path"),
+            "implementation": self.model.get("implementation"),
+            **data_columns(config["data"]),
+            "overrides": shlex.join(self.overrides) or None,
+        }
+        return mask_record({"row": row | dict(columns), **self.context(), **metadata})
+
+    def save(self, record: Mapping[str, Any], files: Mapping[str, str]) -> Run:
+        return self.store.save(record, files) if self.keep else Run(None, complete(record), files)
+
+    def save_failure(self, status: str, error: str, details: str = "") -> Run:
+        """Store a `failed` or `unsupported` row."""
+        columns, files = describe_failure(error, details)
+        return self.save(self.record(status, columns), files)

@@ -1,0 +1,102 @@
+"""`resume=true`: find a job's finished run, or the journal of its interrupted one."""
+
+from speecheval.batching.shards import WHOLE, Shard
+from speecheval.config.components import Components
+from speecheval.config.spec import JobSpec
+from speecheval.errors import RequestError
+from speecheval.evaluation.journal import FileJournal, Journal
+from speecheval.results.failures import superseded_runs
+from speecheval.results.identity import Identity, identify
+from speecheval.results.journals import Journals
+from speecheval.results.migrations import former_defaults, stores_normalized_texts
+from speecheval.results.run import Run
+from speecheval.scoring.alignment import normalize
+from speecheval.scoring.normalizers import built_in, current_label
+
+# The columns that `speecheval runs` shows for an interrupted run.
+_LISTED = (
+    "started_at",
+    "label",
+    "model",
+    "model_path",
+    "runtime",
+    "precision",
+    "test_set",
+    "overrides",
+)
+
+
+def require_resumable(job: JobSpec) -> None:
+    if not job.keep:
+        raise RequestError("resume=true needs the stored results. Leave out store=False.")
+    if job.model.target is None:
+        raise RequestError(
+            "resume=true cannot tell whether a module or function in memory is the one that ran "
+            "before. Save the module's weights and use model=custom, or name the function with "
+            "model=function model._target_=MODULE.NAME."
+        )
+
+
+def find_finished(job: JobSpec, identity: Identity) -> Run | None:
+    """With `resume=true`, return the latest `ok` run of the job that has not failed since."""
+    if not job.resume:
+        return None
+    runs = job.store.runs()
+    superseded = superseded_runs(runs)
+    for run in reversed(runs):
+        if not run.ok or run.id in superseded:
+            continue
+        if job.profile and not (job.store.folder(run.id) / "profile.txt").exists():
+            continue
+        if run.identity.job == identity.job and run.is_whole():
+            return run
+        if _is_unchanged_by_new_defaults(run, identity):
+            return run
+    return None
+
+
+def open_journal(
+    parts: Components[JobSpec], identity: Identity, journals: Journals, shard: Shard = WHOLE
+) -> Journal:
+    """Return the journal of a run or of one shard. With `resume=true` it continues an older one."""
+    job = parts.job
+    row = job.record("interrupted", {"model_path": parts.model().path})["row"]
+    return FileJournal(
+        journals.path(job.run_id, shard.index),
+        [identity.job, shard.index, shard.count],
+        {"row": {name: row[name] for name in _LISTED}},
+        resume=job.resume,
+    )
+
+
+def _is_unchanged_by_new_defaults(run: Run, identity: Identity) -> bool:
+    """Tell whether an older release's run differs from this job only in ways that had no effect.
+
+    The default of `padding.overflow` has no effect if no audio was too long. A new version of the
+    normaliser has none if it gives the same texts.
+    """
+    config, row = dict(run.record["config"]), run.row
+    former_overflow = former_defaults(run.record).get("padding.overflow")
+    padding = config.get("padding", {})
+    if former_overflow and padding.get("overflow") == former_overflow and not row["chunked"]:
+        config["padding"] = padding | {"overflow": None}
+    label = current_label(row["normalizer"])
+    today = identify({**run.record, "config": config, "row": {**row, "normalizer": label}})
+    if today.job != identity.job or today.job == run.identity.job or not run.is_whole():
+        return False
+    return label == row["normalizer"] or _normalizes_alike(run)
+
+
+def _normalizes_alike(run: Run) -> bool:
+    """Tell whether today's version of a run's normaliser gives the texts that the run scored."""
+    normalizer = built_in(run.row["normalizer"])
+    if normalizer is None or not stores_normalized_texts(run.row):
+        return False
+    utterances = run.utterances()
+    for stored, transcript in zip(utterances, run.transcripts(utterances), strict=True):
+        today = normalize(transcript, normalizer)
+        if " ".join(today.hypothesis) != stored["normalized_pred_text"]:
+            return False
+        if " ".join(today.reference) != (stored["normalized_text"] or ""):
+            return False
+    return True
