@@ -64,10 +64,6 @@ def describe_live(source: CtcModel, features: FeatureChoice) -> Model:
     return Model(type(module).__qualname__, digest=digest, spec=spec, networks=network)
 
 
-def fingerprint(source: CtcModel) -> str:  # TRANSITION: call describe_live for each evaluation
-    return _state_digest(_unwrapped(source.module))
-
-
 def _state_digest(module: nn.Module) -> str:
     """Return a digest of the weights and attributes of a module and its submodules."""
     total = hashlib.sha256()
