@@ -1,4 +1,4 @@
-"""Check `bench` itself: its clock beside a bare loop, and its drift test on this machine's noise.
+"""Check `bench` itself: its timing against a bare loop, and its drift test against real noise.
 
 python scripts/benchmarks/bench.py overhead
 python scripts/benchmarks/bench.py drift FILE.npz    # records FILE.npz first, if it is missing
@@ -10,14 +10,18 @@ import io
 import json
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
+from candidates import format_ratio
 from tabulate import tabulate
 
 from speecheval.cli.main import main as speecheval
+from speecheval.compare.interleaving import Timing, speed_ratio, time_round
+from speecheval.measure.contention import ContentionMeter
 from speecheval.measure.drift import find_drift
 from speecheval.measure.machine import cpu_name
 
@@ -46,7 +50,7 @@ def save_graph(path: Path, width: int) -> Path:
 
 
 def bare_loop_ms(graph: Path, threads: int, iterations: int) -> np.ndarray:
-    """Time `session.run` as anyone would, with ONNX Runtime's defaults for all but the threads."""
+    """Time `session.run` in a plain loop, with ONNX Runtime's defaults except for the threads."""
     import onnxruntime  # After speecheval, which switches its telemetry off.
 
     options = onnxruntime.SessionOptions()
@@ -65,31 +69,34 @@ def bare_loop_ms(graph: Path, threads: int, iterations: int) -> np.ndarray:
     return np.array(seconds[WARMUP:]) * 1000
 
 
-def bench_p50_ms(graph: Path, *overrides: str) -> float:
-    words = f"runtime=onnx dims.frames={FRAMES} iterations={ITERATIONS} threads={THREADS}".split()
-    words += ["device=cpu", "format=json", f"model.path={graph}", f"output.dir={graph.parent}"]
+def bare_p50(graph: Path) -> Timing:
+    meter = ContentionMeter(warn=False)
+    p50_ms = np.median(bare_loop_ms(graph, THREADS, ITERATIONS))
+    meter.poll(last=True)
+    return Timing(p50_ms / 1000, meter.share or 0.0)
+
+
+def bench_p50(graph: Path, overrides: tuple[str, ...] = ()) -> Timing:
+    shared = f"runtime=onnx dims.frames={FRAMES} iterations={ITERATIONS} threads={THREADS}".split()
+    shared += ["device=cpu", "format=json", f"model.path={graph}", f"output.dir={graph.parent}"]
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        speecheval(["bench", *words, *overrides])
-    return float(json.loads(printed.getvalue())["p50_ms"])
+        speecheval(["bench", *shared, *overrides])
+    result = json.loads(printed.getvalue())
+    return Timing(result["p50_ms"] / 1000, result["contention"] or 0.0)
 
 
 def overhead(folder: Path) -> None:
+    candidates = [bare_p50, bench_p50, partial(bench_p50, overrides=STOCK_SETTINGS)]
     rows = []
     for width in (16, 128, 384):
         graph = save_graph(folder / f"vocoder-{width}.onnx", width)
-        rounds = [
-            (
-                np.median(bare_loop_ms(graph, THREADS, ITERATIONS)),
-                bench_p50_ms(graph),
-                bench_p50_ms(graph, *STOCK_SETTINGS),
-            )
-            for _ in range(ROUNDS)
-        ]
-        bare, ours, stock = np.transpose(rounds)
-        rows.append([width, np.median(bare), np.median(ours / bare), np.median(stock / bare)])
-    print(f"{cpu_name()}, {THREADS} threads, medians of {ROUNDS} rounds in turns")
+        rounds = [time_round(candidates, [graph], round_number=number) for number in range(ROUNDS)]
+        bare_ms = 1000 * np.median([step[0].seconds for (step,) in rounds])
+        ratios = [speed_ratio(rounds, baseline=index, candidate=0) for index in (1, 2)]
+        rows.append([width, f"{bare_ms:.2f}", *map(format_ratio, ratios)])
+    print(f"{cpu_name()}, {THREADS} threads, {ROUNDS} interleaved rounds")
     headings = ["channels", "bare p50 ms", "bench / bare", "with ONNX Runtime's defaults"]
-    print(tabulate(rows, headings, "pipe", floatfmt=["g", *[".2f"] * 3]))
+    print(tabulate(rows, headings, "pipe", disable_numparse=True))
 
 
 def drift(folder: Path, recording: Path) -> None:
@@ -113,7 +120,7 @@ def drift(folder: Path, recording: Path) -> None:
         ]
         shares = [f"{count} of {len(series)}" for count in (len(series) - alarms, *found)]
         rows.append([f"{length} ({np.median(series.sum(1)):.1f} s)", *shares])
-    print(tabulate(rows, ["iterations", "quiet on noise", "finds 10%", "finds 30%"], "pipe"))
+    print(tabulate(rows, ["iterations", "no false alarm", "finds 10%", "finds 30%"], "pipe"))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What this CPU could do at best, and how much work a model is, for cpu.py."""
+"""Measure this CPU's peak matmul rate, and count a model's operations, for cpu.py."""
 
 import timeit
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 ROWS, WIDTH, DEPTH = 512, 1024, 8
 
 
-def product_rates(threads: int) -> dict[str, float]:
+def peak_rates(threads: int) -> dict[str, float]:
     """Return the best rate of a chain of square matmuls, in 10^9 operations a second."""
     import torch
 
@@ -45,13 +45,15 @@ def _onnx_chain(precision: str, threads: int) -> Callable[[], object]:
         kind, domain, shape = "DynamicQuantizeMatMul", "com.microsoft", [ROWS, WIDTH]
         constants = {"weight": (weight * 500).astype(np.int8), "step": np.float32([1 / 500])}
     graph = helper.make_graph(
-        [helper.make_node(kind, [f"x{i}", *constants], [f"x{i + 1}"], domain=domain)
-         for i in range(DEPTH)],
+        [
+            helper.make_node(kind, [f"x{i}", *constants], [f"x{i + 1}"], domain=domain)
+            for i in range(DEPTH)
+        ],
         "chain",
         [helper.make_tensor_value_info("x0", TensorProto.FLOAT, shape)],
         [helper.make_tensor_value_info(f"x{DEPTH}", TensorProto.FLOAT, shape)],
         [numpy_helper.from_array(values, name) for name, values in constants.items()],
-    )  # fmt: skip
+    )
     opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -61,8 +63,8 @@ def _onnx_chain(precision: str, threads: int) -> Callable[[], object]:
     return partial(session.run, None, {"x0": random.normal(size=shape).astype(np.float32)})
 
 
-def operations(folder: Path, lengths: Sequence[int]) -> float:
-    """Count the operations, in 10^9, of the model's matmuls on audio of these many samples."""
+def count_giga_operations(folder: Path, lengths: Sequence[int]) -> float:
+    """Count the model's matmul operations, in units of 10^9, for these numbers of samples."""
     import torch
     import transformers
     from torch.utils.flop_counter import FlopCounterMode

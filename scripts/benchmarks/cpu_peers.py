@@ -1,7 +1,7 @@
-"""The other ways to evaluate a transformers checkpoint on a CPU, for cpu.py.
+"""The implementations that cpu.py compares speecheval with.
 
 Each peer takes the checkpoint's folder and a thread count, and returns a function from a batch of
-waveforms to their transcripts. What has to be exported first is kept in the cache.
+waveforms to their transcripts. Any exported graph is kept in speecheval's cache.
 """
 
 import contextlib
@@ -19,53 +19,55 @@ from speecheval.console import quiet_libraries
 from speecheval.export.network import EXPORT_VERSION
 from speecheval.io.cache import cached_folder
 
-Transcribe = Callable[[list[np.ndarray]], list[str]]
+Recognize = Callable[[list[np.ndarray]], list[str]]
 RATE = 16000
 
 
-def transformers_loop(folder: Path, threads: int, dtype: str) -> Transcribe:
-    """The loop of the model card."""
+def transformers_loop(folder: Path, threads: int, dtype: str) -> Recognize:
+    """Run the model in PyTorch, as its model card shows."""
     import torch
 
     torch.set_num_threads(threads)
     model, (extract, decode) = _model(folder, dtype), _processor(folder)
 
-    def transcribe(waveforms: list[np.ndarray]) -> list[str]:
+    def recognize(waveforms: list[np.ndarray]) -> list[str]:
         with torch.no_grad():
             return decode(model(**extract(waveforms).to(model.dtype)).logits.argmax(-1), waveforms)
 
-    return transcribe
+    return recognize
 
 
-def stock_onnx(folder: Path, threads: int, int8: bool) -> Transcribe:
-    """A bare loop around the stock export, with a mask if the feature extractor gives one."""
+def stock_onnx(folder: Path, threads: int, int8: bool) -> Recognize:
+    """Run the stock export in a plain session, with a mask if the feature extractor gives one."""
     import onnxruntime
     import torch
 
-    # With more, torch's threads and ONNX Runtime's would spin against each other.
+    # With more threads, torch would compete with ONNX Runtime's spinning threads.
     torch.set_num_threads(1)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(stock_graph(folder, int8), options)
     extract, decode = _processor(folder)
 
-    def transcribe(waveforms: list[np.ndarray]) -> list[str]:
+    def recognize(waveforms: list[np.ndarray]) -> list[str]:
         inputs = {name: each.numpy() for name, each in extract(waveforms).items()}
         return decode(session.run(None, inputs)[0].argmax(-1), waveforms)
 
-    return transcribe
+    return recognize
 
 
-def onnx_asr_on_our_export(folder: Path, threads: int) -> Transcribe:
+def onnx_asr_on_our_export(folder: Path, threads: int) -> Recognize:
     import onnx_asr
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     model = onnx_asr.load_model(
-        "nemo-conformer-ctc", our_export(folder), sess_options=options,
+        "nemo-conformer-ctc",
+        our_export(folder),
+        sess_options=options,
         providers=["CPUExecutionProvider"],
-    )  # fmt: skip
+    )
     return model.recognize
 
 
@@ -77,15 +79,20 @@ def stock_graph(folder: Path, int8: bool) -> Path:
         example = dict(_processor(folder)[0]([noise, noise[: RATE // 2]]))
         with quiet_libraries():
             torch.onnx.export(
-                _model(folder, "float32"), (), draft / "model.onnx", kwargs=example,
+                _model(folder, "float32"),
+                (),
+                draft / "model.onnx",
+                kwargs=example,
                 dynamic_shapes={name: {0: "batch", 1: "length"} for name in example},
-                opset_version=20, dynamo=True, external_data=True,
-            )  # fmt: skip
+                opset_version=20,
+                dynamo=True,
+                external_data=True,
+            )
 
     def quantize(draft: Path) -> None:
         from onnxruntime.quantization import quantize_dynamic
 
-        # Left to take the convolutions too, it stops at wav2vec2's weight-normalised one.
+        # Quantise only MatMul, since the quantiser fails on wav2vec2's weight-normalised Conv.
         with quiet_libraries():
             quantize_dynamic(stock_graph(folder, False), draft / "model.onnx", ["MatMul"])
 
@@ -119,7 +126,7 @@ def _processor(folder: Path) -> tuple[Callable[..., Any], Callable[..., list[str
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 
     def decode(ids: Any, waveforms: list[np.ndarray]) -> list[str]:
-        """The frames of padding are left out, by each waveform's share of the longest."""
+        """Decode each row without its padding, whose share follows from the waveforms' lengths."""
         per_sample = ids.shape[1] / max(map(len, waveforms))
         rows = zip(ids.tolist(), waveforms, strict=True)
         return [tokenizer.decode(row[: math.ceil(len(each) * per_sample)]) for row, each in rows]

@@ -1,13 +1,13 @@
-"""Every GPU path beside a batched transformers bf16 loop. `scripts/gpu` makes the table from it.
+"""Time every GPU path against the peer, a batched transformers loop in bf16, for `scripts/gpu`.
 
     PYTHONPATH=. python scripts/benchmarks/gpu.py --model whisper --only runtime=torch
 
-It needs no network, Hydra or audio library. The audio is seeded, and as long as LibriSpeech's;
-the weights are seeded unless --weights names a folder. Each implementation is timed by the wall
-clock, from waveforms in host memory to text, on batches of sorted utterances under one budget.
+It needs no network, Hydra or audio library. The audio is synthetic, with lengths like those of
+LibriSpeech. The weights are random unless --weights names a folder. Both implementations are timed
+by the wall clock, from waveforms in host memory to text, on batches of sorted utterances.
 
-The first pass is what a user gets: ours follows its warm-up, and the peer's has none. The warm
-passes are interleaved with the peer's.
+The first pass shows what a user gets: speecheval runs its usual warm-up before it, and the peer
+runs none. The later, warm passes of the two are interleaved.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ import numpy as np
 import torch
 
 from scripts.benchmarks.gpu_peer import Corpus, Peer
+from speecheval.compare.interleaving import Timing, speed_ratio, time_round
 from speecheval.errors import SpeechevalError, UnsupportedError, first_line
 from speecheval.evaluation.journal import Journal
 from speecheval.measure.timings import covered_s
@@ -35,12 +37,12 @@ from tests.support.gpu_log import log_event
 from tests.support.hardware import Route
 from tests.support.subjects import Subject, load_subject
 
-# In this order: the quickest to set up come first.
+# The groups of paths, with the quickest to set up first.
 TIERS = ("torch", "engines", "rest")
 
 
 def tier_of(route: Route) -> str:
-    """Return `torch` or `engines` for the paths in half precision that matter most, else `rest`."""
+    """Return `engines` for TensorRT in fp16, `torch` for uncompiled half precision, else `rest`."""
     if route.runtime == "trt" and route.precision == "fp16":
         return "engines"
     is_half = route.precision in ("fp16", "bf16")
@@ -49,7 +51,7 @@ def tier_of(route: Route) -> str:
 
 
 def make_corpus(count: int, longest_s: float) -> Corpus:
-    """Cut utterances from one recording. At a longest of 35 s, their mean is near 7.5 s."""
+    """Cut utterances from one recording. If `longest_s` is 35, their mean is about 7.5 s."""
     shares = np.random.default_rng(0).lognormal(np.log(0.17), 0.68, count).clip(0.04, 1)
     audio = babble(longest_s)
     return {f"u{n}": audio[: int(share * len(audio))] for n, share in enumerate(shares)}
@@ -59,6 +61,13 @@ def seconds(one_pass: Callable[[], object]) -> float:
     started = time.perf_counter()
     one_pass()
     return time.perf_counter() - started
+
+
+def with_contention(time_pass: Callable[[], float], device: Device) -> Timing:
+    meter = device.contention_meter(warn=False)
+    elapsed_s = time_pass()
+    meter.poll(last=True)
+    return Timing(elapsed_s, meter.share or 0.0)
 
 
 def measure(
@@ -78,44 +87,52 @@ def measure(
                 return covered_s(record.span for record in records)
 
             one_pass(overlap=True)  # This pins the second stream's buffers.
+            passes = [
+                partial(seconds, peer.one_pass),
+                partial(one_pass, overlap=False),
+                partial(one_pass, overlap=True),
+            ]
+            candidates = [partial(with_contention, each) for each in passes]
             rounds = [
-                (one_pass(False), one_pass(True), seconds(peer.one_pass))
-                for _ in range(options.repeats)
+                time_round(candidates, [target.device], round_number=number, attempts=1)
+                for number in range(options.repeats)
             ]
             error = subject.logit_error(evaluator)
-    except Exception as failure:  # One broken path must not cost the others their turn.
+    except Exception as failure:  # A broken path must not stop the other paths.
         traceback.print_exc()
         return {"outcome": "failed", "note": first_line(failure)[:300]}
     if not error <= hardware.TOLERANCES[route.precision]:
         return {"outcome": "failed", "note": "its logits are wrong", "error": error}
     first_s = covered_s(record.span for record in first.records)
-    warm_s, overlap_s, peer_s = map(statistics.median, zip(*rounds, strict=True))
+    warm_s, overlap_s = (statistics.median(step[i].seconds for (step,) in rounds) for i in (1, 2))
+    over_peer = speed_ratio(rounds, interval=False)  # An interval would need scipy.
+    version = first.conditions.runtime_version
     return {
         "outcome": "passed",
-        "note": first.conditions.runtime_version,
+        "note": f"{version}, on a busy machine" if over_peer.contended else version,
         "first_rtfx": audio_s / first_s,
         "warm_rtfx": audio_s / warm_s,
-        "warm_ratio": peer_s / warm_s,
+        "warm_ratio": over_peer.ratio,
         "overlap_rtfx": audio_s / overlap_s,
         "error": error,
         "peak_mb": first.outcome.peak_gpu_mb,
     }
 
 
-def parse(words: list[str] | None) -> argparse.Namespace:
+def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add = parser.add_argument
     add("--model", choices=hardware.ROUTES_BY_MODEL, default="parakeet")
     add("--weights", type=lambda text: Path(text).expanduser(), help="a transformers folder")
-    add("--only", default="", help="time the paths whose name holds this text")
-    add("--tier", choices=TIERS, help="time one group of paths alone")
+    add("--only", default="", help="time the paths whose name contains this text")
+    add("--tier", choices=TIERS, help="time only this group of paths")
     add("--device", default="cuda")
     add("--batch-size", type=int)
     add("--utterances", type=int, default=1024)
     add("--repeats", type=int, default=3)
     add("--tiny", action="store_true", help="a toy model and short audio, to try this script")
     add("--check", action="store_true", help="only check these options, and that there is a GPU")
-    options = parser.parse_args(words)
+    options = parser.parse_args(arguments)
     if min(options.utterances, options.repeats, options.batch_size or 1) < 1:
         parser.error("--utterances, --repeats and --batch-size must be at least 1")
     if options.weights and not options.weights.is_dir():
@@ -135,7 +152,7 @@ def report(name: str, **fields: Any) -> None:
 
 
 def routes_that_can_run(options: argparse.Namespace) -> list[Route]:
-    """Announce each path, and report at once those that a missing library or the GPU rules out."""
+    """Return the paths that can run here. Log the others as skipped, and these as not reached."""
     runnable = []
     for route in options.routes:
         name = f"{options.model} {route}"
@@ -149,7 +166,9 @@ def routes_that_can_run(options: argparse.Namespace) -> list[Route]:
     return runnable
 
 
-def describe(subject: Subject, corpus: Corpus, device: Device, options: argparse.Namespace) -> str:
+def describe(
+    subject: Subject, corpus: Corpus, device: Device, *, options: argparse.Namespace
+) -> str:
     audio_s = sum(map(len, corpus.values())) / RATE
     size = " at a toy size" if options.tiny else ""
     weights = "given" if options.weights else "seeded"
@@ -161,8 +180,8 @@ def describe(subject: Subject, corpus: Corpus, device: Device, options: argparse
     )
 
 
-def main(words: list[str] | None = None) -> int:
-    options = parse(words)
+def main(arguments: list[str] | None = None) -> int:
+    options = parse(arguments)
     device = open_device(options.device, gpu_needed_by="scripts/gpu" if options.check else None)
     routes = [] if options.check else routes_that_can_run(options)
     if not routes:
@@ -173,7 +192,7 @@ def main(words: list[str] | None = None) -> int:
         options.model, tiny=options.tiny, weights=options.weights, batch_size=options.batch_size
     )
     corpus = make_corpus(options.utterances, subject.longest_s)
-    log_event("heading", text=describe(subject, corpus, device, options))
+    log_event("heading", text=describe(subject, corpus, device, options=options))
     peer, audio_s = Peer(subject, corpus, device), sum(map(len, corpus.values())) / RATE
     peer_first_rtfx, peer_warm_rtfx = (audio_s / seconds(peer.one_pass) for _ in range(2))
     speeds = {"first_rtfx": peer_first_rtfx, "warm_rtfx": peer_warm_rtfx}

@@ -1,4 +1,4 @@
-"""The GPU benchmark's peer: transformers in bf16, on sorted batches, from waveforms to text."""
+"""The GPU benchmark's baseline: transformers in bf16, on sorted batches, from waveforms to text."""
 
 from collections.abc import Callable, Mapping
 from itertools import groupby
@@ -25,7 +25,7 @@ class Peer:
     def __init__(self, subject: Subject, corpus: Corpus, device: Device) -> None:
         self._subject, self._place = subject, device.place
         self._model = subject.upstream().to(device.place, torch.bfloat16)
-        # Parakeet's own extractor needs librosa. Without that the peer gets ours, on the device.
+        # Parakeet's feature extractor needs librosa. Without it, use speecheval's front end.
         if "parakeet" in subject.architecture and not transformers.utils.is_librosa_available():
             self._featurize, front_end = _our_front_end(subject, device), "speecheval's front end"
         else:

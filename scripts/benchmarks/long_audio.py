@@ -1,4 +1,4 @@
-"""WER on LibriSpeech chapters, as separate utterances and as long recordings.
+"""Measure the WER on LibriSpeech chapters, as separate utterances and as long recordings.
 
 python scripts/benchmarks/long_audio.py make LIBRISPEECH_SPLIT NOISE_FOLDER FOLDER [--minutes 20]
 python scripts/benchmarks/long_audio.py run FOLDER CONDITION NAME [key=value ...]
@@ -7,11 +7,11 @@ python scripts/benchmarks/long_audio.py table FOLDER
 `make` writes the same speech in four conditions:
     utterances  as LibriSpeech has them
     joined      each chapter as one recording
-    pauses      joined, with pauses of 5 to 30 s that hold each noise in turn
+    pauses      joined, with pauses of 5 to 30 s, each filled with one of the noises
     noisy       joined, with the first noise (by file name) over everything at 5 dB SNR
 
 `run` evaluates one condition and keeps the result under NAME. To measure another release, put it
-on PYTHONPATH. `table` lists the results, each beside the model's `default` in that condition.
+on PYTHONPATH. `table` compares each result with the one named `default` for that condition.
 """
 
 import argparse
@@ -39,7 +39,7 @@ RESAMPLINGS = 10_000
 
 
 def choose_chapters(split: Path, minutes: float) -> Iterator[Path]:
-    """Yield whole chapters, each of another speaker, until they last for `minutes`."""
+    """Yield whole chapters, each by a different speaker, until they add up to `minutes`."""
     chapters = sorted(path.parent for path in split.glob("*/*/*.trans.txt"))
     random.Random(0).shuffle(chapters)
     speakers, total_s = set(), 0.0
@@ -116,7 +116,7 @@ def run(folder: Path, condition: str, name: str, overrides: list[str]) -> None:
 
 
 def describe_difference(errors: dict[str, int], baseline: dict[str, int]) -> str:
-    """Give the added word errors in the shared chapters, and a 95% interval by resampling those."""
+    """Format the difference in word errors, with a 95% interval from resampling the chapters."""
     differences = [errors[speaker] - baseline[speaker] for speaker in baseline if speaker in errors]
     resampled = np.random.default_rng(0).choice(differences, (RESAMPLINGS, len(differences)))
     low, high = np.percentile(resampled.sum(axis=1), [2.5, 97.5])
@@ -126,7 +126,7 @@ def describe_difference(errors: dict[str, int], baseline: dict[str, int]) -> str
 def table(folder: Path) -> None:
     records = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
     latest = {(each["row"]["model"], each["condition"], each["name"]): each for each in records}
-    print("| model | condition | run | WER | errors | default's errors less these | missed, s |")
+    print("| model | condition | run | WER | errors | default's errors minus these | missed, s |")
     print("|---|---|---|---|---|---|---|")
     for (model, condition, name), record in sorted(latest.items()):
         row, errors, difference = record["row"], record["errors"], ""

@@ -1,8 +1,9 @@
-"""Parakeet-TDT in fp32 on a CPU, beside onnx-asr and transformers' `generate`.
+"""Compare speecheval with onnx-asr and transformers, on Parakeet-TDT in fp32 on a CPU.
 
     python scripts/benchmarks/transducer.py --data path/to/LibriSpeech
 
-Utterances of like length are taken in groups of eight, as a sorted corpus would give them.
+Utterances of similar length are timed in groups of eight, as they would be in a sorted corpus.
+Only one model is in memory at a time. RTFx is that of the median round.
 """
 
 import argparse
@@ -12,22 +13,23 @@ from pathlib import Path
 
 import cpu_peers
 import numpy as np
-from tabulate import tabulate
-from turns import (
-    GROUP,
+from candidates import (
+    GROUP_SIZE,
     RATE,
     Transcribe,
     in_batches,
-    race_one_at_a_time,
+    load_and_time,
+    load_speecheval,
     read_groups,
-    speecheval_contender,
+    time_one_at_a_time,
 )
+from tabulate import tabulate
 
 from speecheval.loaders.hub import find_checkpoint
 from speecheval.measure.machine import cpu_features, cpu_name, usable_cores
 
 
-def onnx_asr_contender(export: Path, threads: int, size: int) -> Transcribe:
+def load_onnx_asr(export: Path, threads: int, size: int) -> Transcribe:
     import onnx_asr
     import onnxruntime
 
@@ -39,7 +41,7 @@ def onnx_asr_contender(export: Path, threads: int, size: int) -> Transcribe:
     return in_batches(model.recognize, size)
 
 
-def transformers_contender(folder: Path, threads: int, size: int) -> Transcribe:
+def load_transformers(folder: Path, threads: int, size: int) -> Transcribe:
     import torch
     import transformers
 
@@ -60,40 +62,46 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", help="a LibriSpeech folder; by default test-clean is downloaded")
     parser.add_argument("--model", default="nvidia/parakeet-tdt-0.6b-v3")
-    parser.add_argument("--export", type=Path, help="our export of it, if you have one already")
+    parser.add_argument("--export", type=Path, help="speecheval's export, if you already have one")
     parser.add_argument("--groups", type=int, default=3, help="spread over the lengths")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, GROUP])
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, GROUP_SIZE])
     options = parser.parse_args()
     groups, _ = read_groups(options.data, options.groups)
     folder, threads = find_checkpoint(options.model, None).folder, options.threads
     export = options.export or cpu_peers.our_export(folder)
-    words = ["model=hf", f"model.path={folder}", "runtime=onnx", "device=cpu", f"threads={threads}"]
-    contenders = {}
+    model = ["model=hf", f"model.path={folder}"]
+    shared = [*model, "runtime=onnx", "device=cpu", f"threads={threads}"]
+    loaders = {}
     for size in options.batch_sizes:
-        contenders |= {
-            f"speecheval, batch {size}": partial(
-                speecheval_contender, [*words, f"batch_size={size}"]
-            ),
-            f"onnx-asr, batch {size}": partial(onnx_asr_contender, export, threads, size),
-            f"transformers, batch {size}": partial(transformers_contender, folder, threads, size),
+        loaders |= {
+            f"speecheval, batch {size}": partial(load_speecheval, [*shared, f"batch_size={size}"]),
+            f"onnx-asr, batch {size}": partial(load_onnx_asr, export, threads, size),
+            f"transformers, batch {size}": partial(load_transformers, folder, threads, size),
         }
-    found, table = race_one_at_a_time(contenders, groups, options.rounds), []
+    warm_up = groups[0][:2]
+    passes = {name: partial(load_and_time, load, groups, warm_up) for name, load in loaders.items()}
+    timings = time_one_at_a_time(passes, range(options.rounds))
+    ours = [own for name, own in timings.items() if name.startswith("speecheval")]
+    our_best = min(ours, key=lambda own: own.median_s)
     audio_s = sum(len(each) for group in groups for each in group) / RATE
-    ours = min(
-        (found[name] for name in found if "speecheval" in name), key=lambda each: each.best_s
-    )
-    for name, own in found.items():
-        totals, stages = own.seconds.sum(1), own.stages
-        table.append([
-            name, f"{audio_s / own.best_s:.1f}", f"{own.best_s / ours.best_s:.2f}",
-            f"{totals.max() / totals.min() - 1:.0%}", sum(map(str.__ne__, own.texts, ours.texts)),
-            f"{stages['decode'] / stages['infer']:.1%}" if stages else "",
-        ])  # fmt: skip
+    table = []
+    for name, own in timings.items():
+        infer_s, decode_s = own.stage_s("infer"), own.stage_s("decode")
+        different = sum(a != b for a, b in zip(own.texts, our_best.texts, strict=True))
+        table.append(
+            {
+                "": name,
+                "RTFx": f"{audio_s / own.median_s:.1f}",
+                "speecheval's speed relative to it": our_best.speed_over(own),
+                "spread": f"{own.spread:.0%}",
+                "different texts": different,
+                "search time / encoder time": f"{decode_s / infer_s:.1%}" if infer_s else "",
+            }
+        )
     print(f"{cpu_name()} ({' '.join(cpu_features())}), {threads} threads, {audio_s:.0f} s of audio")
-    headers = ["", "RTFx", "our best over it", "spread", "other texts", "search over encoder"]
-    print(tabulate(table, headers, "github", disable_numparse=True))
+    print(tabulate(table, "keys", "github", disable_numparse=True))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How often `tune` names a wrong setting, or the right one, in a seeded simulation.
+"""Simulate how often `tune` recommends a wrong setting, and how often it finds the right one.
 
 python -m scripts.benchmarks.tune_risk [trials]
 """
@@ -7,7 +7,7 @@ import sys
 
 from tests.support.tuning import MARGIN, share_named, twenty
 
-trials = int(sys.argv[1]) if sys.argv[1:] else 400
+trials = int(sys.argv[1]) if len(sys.argv) > 1 else 400
 for churn in (0.002, 0.008):
     beyond = twenty([1.05 * MARGIN] * 20)
     print(f"churn {churn}: a false pass {share_named(beyond, beyond, trials, churn=churn):.1%}")

@@ -1,4 +1,4 @@
-"""How often a candidate that is just worse than the margin passes, in seeded simulations.
+"""Simulate how often `compare` wrongly passes a candidate that is just worse than the margin.
 
 python scripts/benchmarks/verdicts.py [--trials 2000]
 """
@@ -14,23 +14,24 @@ from speecheval.scoring.metrics import UNSEEN_ERRORS
 
 SIZES = (50, 200, 2_000, 10_000, 20_000, 50_000)
 WORDS_PER_UTTERANCE = 20
+# Given each utterance's word count and speaker, and the true rise in WER, draws its added errors.
 Draw = Callable[[np.random.Generator, np.ndarray, np.ndarray, float], np.ndarray]
 
 
-def bursts(size: int, mended: float = 0.0) -> Draw:
-    """Errors come `size` at a time. `mended` is how many go away for each one of the net rise."""
+def bursts(size: int, fixed: float = 0.0) -> Draw:
+    """Add errors in bursts of `size`. For each net new error, `fixed` other errors disappear."""
 
     def draw(
         random: np.random.Generator, words: np.ndarray, _: np.ndarray, rise: float
     ) -> np.ndarray:
         events = words * rise / size
-        return size * (random.poisson(events * (1 + mended)) - random.poisson(events * mended))
+        return size * (random.poisson(events * (1 + fixed)) - random.poisson(events * fixed))
 
     return draw
 
 
 def by_speaker(size: int, harm: Callable[[np.random.Generator, int], np.ndarray]) -> Draw:
-    """`harm` gives each speaker's share of the rise, which is 1 on average."""
+    """Add errors at each speaker's own rate. `harm` draws the rates' factors, whose mean is 1."""
 
     def draw(
         random: np.random.Generator, words: np.ndarray, speakers: np.ndarray, rise: float
@@ -45,7 +46,7 @@ def by_speaker(size: int, harm: Callable[[np.random.Generator, int], np.ndarray]
 INDEPENDENT = {
     "single words": bursts(1),
     "five words at a time": bursts(5),
-    "five at a time, both ways": bursts(5, mended=2),
+    "five at a time, both ways": bursts(5, fixed=2),
 }
 CLUSTERED = {
     "speakers differ": by_speaker(1, lambda random, count: random.exponential(1, count)),
@@ -57,7 +58,10 @@ SCENARIOS = INDEPENDENT | CLUSTERED
 
 
 def passing_share(draw: Draw, size: int, margin: float, trials: int) -> float:
-    """Differences that do not follow speakers get the narrower interval, of a corpus with none."""
+    """Return the share of trials that pass.
+
+    Independent errors are scored without speakers, since that gives the narrower interval.
+    """
     random, passed = np.random.default_rng(size), 0
     count = max(5, size // WORDS_PER_UTTERANCE)
     words, speakers = np.full(count, size // count), np.arange(count) % 40

@@ -1,19 +1,21 @@
-"""Whisper on a CPU, greedily, beside transformers' `generate` and CTranslate2.
+"""Compare speecheval with transformers and CTranslate2, on greedy Whisper decoding on a CPU.
 
     pip install ctranslate2
     python scripts/benchmarks/whisper.py --data path/to/LibriSpeech
 
-Each side is told that the speech is English. Every contender stays loaded.
+Every candidate is told that the speech is English, and all stay loaded. RTFx is that of the median
+round. The ratio is to the fastest batch size of transformers in fp32, and of CTranslate2 in int8.
 """
 
 import argparse
 import tempfile
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from candidates import RATE, Transcribe, in_batches, load_speecheval, read_groups, time_all_loaded
 from tabulate import tabulate
-from turns import RATE, Transcribe, in_batches, race, read_groups, speecheval_contender
 
 import speecheval
 from speecheval.loaders.hub import find_checkpoint
@@ -22,7 +24,7 @@ from speecheval.measure.machine import cpu_features, cpu_name, usable_cores
 PROMPT = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
 
 
-def transformers_contender(folder: Path, threads: int, size: int) -> Transcribe:
+def load_transformers(folder: Path, threads: int, size: int) -> Transcribe:
     import torch
     import transformers
 
@@ -40,7 +42,7 @@ def transformers_contender(folder: Path, threads: int, size: int) -> Transcribe:
     return in_batches(recognize, size)
 
 
-def ctranslate2_contender(folder: Path, converted: str, threads: int, size: int) -> Transcribe:
+def load_ctranslate2(folder: Path, converted: str, *, threads: int, size: int) -> Transcribe:
     import ctranslate2
     import transformers
 
@@ -54,6 +56,10 @@ def ctranslate2_contender(folder: Path, converted: str, threads: int, size: int)
         return processor.decode([each.sequences_ids[0] for each in found], skip_special_tokens=True)
 
     return in_batches(recognize, size)
+
+
+def by_id(texts: list[str]) -> dict[str, str]:
+    return {str(index): text for index, text in enumerate(texts)}
 
 
 def main() -> None:
@@ -70,41 +76,38 @@ def main() -> None:
     options = parser.parse_args()
     groups, references = read_groups(options.data, options.groups)
     folder, threads = find_checkpoint(options.model, None).folder, options.threads
-    words = [
-        "model=whisper", f"model.path={folder}", "model.language=en",
-        "device=cpu", f"threads={threads}",
-    ]  # fmt: skip
+    model = ["model=whisper", f"model.path={folder}", "model.language=en"]
+    shared = [*model, "device=cpu", f"threads={threads}"]
     with tempfile.TemporaryDirectory() as converted:
         TransformersConverter(str(folder)).convert(converted, force=True)
-        contenders = {}
+        loaders = {}
         for size in options.batch_sizes:
-            for own in ((r, p) for p in ("fp32", "int8") for r in options.runtimes):
-                keys = [f"runtime={own[0]}", f"precision={own[1]}", f"batch_size={size}"]
-                contenders[f"speecheval {' '.join(own)}, batch {size}"] = partial(
-                    speecheval_contender, words + keys
-                )
-            contenders |= {
-                f"transformers fp32, batch {size}": partial(
-                    transformers_contender, folder, threads, size
-                ),
-                f"CTranslate2 int8, batch {size}": partial(
-                    ctranslate2_contender, folder, converted, threads, size
-                ),
-            }
-        found, table = race(contenders, groups, options.rounds), []
+            for precision, runtime in product(("fp32", "int8"), options.runtimes):
+                keys = [f"runtime={runtime}", f"precision={precision}", f"batch_size={size}"]
+                name = f"speecheval {runtime} {precision}, batch {size}"
+                loaders[name] = partial(load_speecheval, shared + keys)
+            name = f"transformers fp32, batch {size}"
+            loaders[name] = partial(load_transformers, folder, threads, size)
+            name = f"CTranslate2 int8, batch {size}"
+            loaders[name] = partial(load_ctranslate2, folder, converted, threads=threads, size=size)
+        timings = time_all_loaded(loaders, groups, options.rounds)
     audio_s = sum(len(each) for group in groups for each in group) / RATE
-    for name, own in found.items():
+    table = []
+    for name, own in timings.items():
         peer = "CTranslate2" if "int8" in name else "transformers"
-        peer_s, totals = min(found[k].best_s for k in found if peer in k), own.seconds.sum(1)
-        texts = ({str(i): text for i, text in enumerate(each)} for each in (references, own.texts))
-        table.append([
-            name, f"{audio_s / own.best_s:.1f}", f"{peer_s / own.best_s:.2f}",
-            f"{totals.max() / totals.min() - 1:.0%}",
-            f"{speecheval.score(*texts, normalizer='whisper').wer:.2%}",
-        ])  # fmt: skip
+        peers = [each for key, each in timings.items() if key.startswith(peer)]
+        score = speecheval.score(by_id(references), by_id(own.texts), normalizer="whisper")
+        table.append(
+            {
+                "": name,
+                "RTFx": f"{audio_s / own.median_s:.1f}",
+                "ratio": own.speed_over(min(peers, key=lambda each: each.median_s)),
+                "spread": f"{own.spread:.0%}",
+                "WER": f"{score.wer:.2%}",
+            }
+        )
     print(f"{cpu_name()} ({' '.join(cpu_features())}), {threads} threads, {audio_s:.0f} s of audio")
-    headers = ["", "RTFx", "over the peer's best", "spread", "WER"]
-    print(tabulate(table, headers, "github", disable_numparse=True))
+    print(tabulate(table, "keys", "github", disable_numparse=True))
 
 
 if __name__ == "__main__":

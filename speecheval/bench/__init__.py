@@ -1,1 +1,1 @@
-"""Time one network on its own: inputs, the loop, a second runtime in turns, and the results."""
+"""The `bench` command: time one network alone, outside any evaluation."""

@@ -1,84 +1,122 @@
-"""Two runtimes on the same inputs, in turns, so that the machine's moods fall on both alike."""
+"""`against=`: compare the speed and the outputs of a benchmark with those of its baseline."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
+from math import ceil
 
 import numpy as np
 
-from speecheval.bench.agreement import Difference, copied, difference, worst_of_each
+from speecheval.bench.agreement import Difference, as_numpy, difference, worst_of_each
 from speecheval.bench.loop import first_inference, warm_up
-from speecheval.bench.options import Options
 from speecheval.bench.runner import Runner
+from speecheval.bench.spec import BenchSpec
 from speecheval.bench.workload import ENDLESS, Workload
-from speecheval.console import progress
+from speecheval.compare.interleaving import (
+    SHORTEST_STEP_S,
+    SpeedRatio,
+    Timing,
+    speed_ratio,
+    time_round,
+)
+from speecheval.console import log, progress
 
-TURN_ITERATIONS = 5
-_DRAWN_CASES = 8
+_FEWEST_ITERATIONS_IN_A_BLOCK = 5
+_FEWEST_BLOCKS = 4
+# How many inputs the outputs are compared on, when shapes are drawn at random.
+_RANDOM_CASES = 8
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """The two series of latencies pair up by input. `repeatable` is false for a random network."""
+class PairedRun:
+    """The result of `against=`. Latencies with the same index come from the same input.
 
-    ours_ms: Sequence[float]
-    theirs_ms: Sequence[float]
+    `repeatable` is false if one runtime gave two different outputs for the same input.
+    """
+
+    latencies_ms: Sequence[float]
+    baseline_latencies_ms: Sequence[float]
+    speedup: SpeedRatio
     differences: Sequence[Difference]
     repeatable: bool
 
-    @property
-    def speedup(self) -> float:
-        """How many times as fast ours is: the median over the pairs."""
-        return float(np.median(np.divide(self.theirs_ms, self.ours_ms)))
+
+@dataclass(frozen=True)
+class _BlockTiming(Timing):
+    latencies_ms: Sequence[float]
 
 
-def compare(ours: Runner, theirs: Runner, workload: Workload, options: Options) -> Comparison:
-    with theirs.turn():
-        first_inference(theirs, workload)
-        warm_up(theirs, workload, options.warmup)
+def run_against(
+    runner: Runner, baseline: Runner, workload: Workload, *, job: BenchSpec
+) -> PairedRun:
+    """Compare the outputs of two loaded runners, and then time them in alternating blocks."""
+    runners = (runner, baseline)
+    with baseline.active():
+        first_inference(baseline, workload)
+        warm_up(baseline, workload, job.warmup)
     differences = []
-    for index in range(_DRAWN_CASES if workload.count == ENDLESS else workload.count):
-        a, b = (_outputs(runner, workload, index) for runner in (ours, theirs))
-        differences += [difference(name, a.get(name), b.get(name)) for name in a | b]
-    repeatable = all(each.within(options.tolerance) for each in differences) or all(
-        _repeats(runner, workload, options.tolerance) for runner in (ours, theirs)
+    for index in range(_RANDOM_CASES if workload.count == ENDLESS else workload.count):
+        found, expected = (_outputs(each, workload, index) for each in runners)
+        differences += [difference(n, found.get(n), expected.get(n)) for n in found | expected]
+    agree = all(each.within(job.tolerance) for each in differences)
+    repeatable = agree or all(_is_repeatable(each, workload, job.tolerance) for each in runners)
+
+    blocks = _blocks(job, _block_size(runners, workload, job))
+    steps = time_round([partial(_time_block, r, workload) for r in runners], blocks, attempts=1)
+    speedup = speed_ratio([steps], baseline=1, candidate=0)
+    if speedup.contended:
+        log.warning("The machine was busy while against= was timed. Do not rely on the speed-up.")
+    return PairedRun(
+        latencies_ms=[ms for block, _ in steps for ms in block.latencies_ms],
+        baseline_latencies_ms=[ms for _, block in steps for ms in block.latencies_ms],
+        speedup=speedup,
+        differences=worst_of_each(differences),
+        repeatable=repeatable,
     )
-    ours_ms, theirs_ms = _in_turns((ours, theirs), workload, options)
-    return Comparison(ours_ms, theirs_ms, worst_of_each(differences), repeatable)
 
 
 def _outputs(runner: Runner, workload: Workload, index: int) -> dict[str, np.ndarray]:
-    with runner.turn():
-        return copied(runner.infer(workload.case(index)).outputs)
+    with runner.active():
+        return as_numpy(runner.infer(workload.case(index)).outputs)
 
 
-def _repeats(runner: Runner, workload: Workload, tolerance: float) -> bool:
+def _is_repeatable(runner: Runner, workload: Workload, tolerance: float) -> bool:
     once, again = _outputs(runner, workload, 0), _outputs(runner, workload, 0)
     return all(
-        difference(name, *(np.nan_to_num(run[name]) for run in (once, again))).within(tolerance)
+        difference(name, np.nan_to_num(once[name]), np.nan_to_num(again[name])).within(tolerance)
         for name in once
     )
 
 
-def _in_turns(runners: Sequence[Runner], workload: Workload, options: Options) -> list[list[float]]:
-    latencies: Mapping[int, list[float]] = {0: [], 1: []}
+def _block_size(runners: Sequence[Runner], workload: Workload, job: BenchSpec) -> int:
+    """Return enough iterations for contention to be measured, but few enough to alternate."""
+    slowest_s = max(_time_block(each, workload, [0]).seconds for each in runners)
+    size = ceil(SHORTEST_STEP_S / slowest_s)
+    if job.max_iterations:
+        size = min(size, job.max_iterations // _FEWEST_BLOCKS)
+    return max(size, _FEWEST_ITERATIONS_IN_A_BLOCK)
+
+
+def _blocks(job: BenchSpec, size: int) -> Iterator[list[int]]:
+    """Yield the indices of each block's inputs, until the job's limits are reached."""
     started = time.perf_counter()
-    with progress("Taking turns", total=options.iterations) as bar:
-        for round_number in count():
-            done, elapsed_s = len(latencies[0]), time.perf_counter() - started
-            pending = [
-                i for i in range(done, done + TURN_ITERATIONS) if options.allows(i, elapsed_s)
-            ]
-            if not pending:
-                break
-            for side in (1, 0) if round_number % 2 else (0, 1):
-                runner = runners[side]
-                with runner.turn():
-                    # The other side's threads may still spin, and its weights fill the caches.
-                    runner.infer(workload.case(pending[0]))
-                    latencies[side] += [
-                        runner.infer(workload.case(i)).infer_s * 1000 for i in pending
-                    ]
-            bar.update(len(pending))
-    return list(latencies.values())
+    with progress("Timing both", total=job.iterations) as bar:
+        for first in count(step=size):
+            elapsed_s = time.perf_counter() - started
+            indices = [i for i in range(first, first + size) if job.allows_iteration(i, elapsed_s)]
+            if not indices:
+                return
+            yield indices
+            bar.update(len(indices))
+
+
+def _time_block(runner: Runner, workload: Workload, indices: Sequence[int]) -> _BlockTiming:
+    with runner.active():
+        meter = runner.target.device.contention_meter(warn=False)
+        # The first inference is not timed, since the other runtime's weights still fill the caches.
+        runner.infer(workload.case(indices[0]))
+        latencies_ms = [runner.infer(workload.case(index)).infer_s * 1000 for index in indices]
+        meter.poll(last=True)
+    return _BlockTiming(sum(latencies_ms) / 1000, meter.share or 0.0, latencies_ms)

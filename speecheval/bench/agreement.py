@@ -1,4 +1,4 @@
-"""How far one runtime's outputs are from another's."""
+"""Measure how far a benchmark's outputs are from its baseline's."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +10,10 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Difference:
-    """`problem` says why two outputs disagree, where no tolerance could cover it."""
+    """The largest differences in one output.
+
+    `problem` describes a mismatch that fails at any tolerance, such as different shapes or NaN.
+    """
 
     output: str
     max_abs: float | None = None
@@ -21,8 +24,8 @@ class Difference:
         return self.problem is None and (self.max_rel or 0.0) <= tolerance
 
 
-def copied(outputs: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
-    """Take outputs out of a runtime's buffers."""
+def as_numpy(outputs: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    """Copy outputs to new arrays, since the runtime's next call may overwrite its own."""
     return {
         name: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
         for name, tensor in outputs.items()
@@ -30,16 +33,17 @@ def copied(outputs: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
 
 
 def difference(name: str, ours: np.ndarray | None, reference: np.ndarray | None) -> Difference:
-    """Measure each value against its reference, or the median reference if that is larger.
+    """Return the largest absolute and relative differences between two versions of an output.
 
-    The floor keeps a value near zero from ruling the result. It is the median so that a few huge
-    values, such as a mask's, cannot hide an error in the rest.
+    A relative difference is divided by the reference's magnitude, but by no less than the median
+    magnitude. Without that floor, values near zero would dominate. The floor is a median so that a
+    few huge values, as in an attention mask, cannot raise it and hide errors in the other values.
     """
     if ours is None or reference is None:
-        return Difference(name, problem="only one side gives it")
+        return Difference(name, problem="only one of the two graphs has this output")
     if ours.shape != reference.shape:
         return Difference(name, problem=f"shapes {list(ours.shape)} and {list(reference.shape)}")
-    whole = ours.dtype.kind != "f" and reference.dtype.kind != "f"
+    are_integers = ours.dtype.kind != "f" and reference.dtype.kind != "f"
     unequal = int(np.count_nonzero(ours != reference))
     a, b = ours.astype(float).ravel(), reference.astype(float).ravel()
     finite = np.isfinite(a) & np.isfinite(b)
@@ -48,24 +52,30 @@ def difference(name: str, ours: np.ndarray | None, reference: np.ndarray | None)
     gaps, sizes = np.abs(a[finite] - b[finite]), np.abs(b[finite])
     floor = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
     return Difference(
-        name,
-        float(gaps.max(initial=0)),
-        float((gaps / np.maximum(sizes, floor)).max(initial=0)),
-        f"{unequal:,} of {ours.size:,} integers differ" if whole and unequal else None,
+        output=name,
+        max_abs=float(gaps.max(initial=0)),
+        max_rel=float((gaps / np.maximum(sizes, floor)).max(initial=0)),
+        problem=f"{unequal:,} of {ours.size:,} integers differ"
+        if are_integers and unequal
+        else None,
     )
 
 
 def worst_of_each(differences: Iterable[Difference]) -> list[Difference]:
-    """Merge the differences that several inputs gave, into one for each output."""
+    """Return each output's worst difference over several inputs."""
     by_output: dict[str, list[Difference]] = {}
     for each in differences:
         by_output.setdefault(each.output, []).append(each)
     return [
         Difference(
-            name,
-            max((each.max_abs for each in group if each.max_abs is not None), default=None),
-            max((each.max_rel for each in group if each.max_rel is not None), default=None),
-            next((each.problem for each in group if each.problem), None),
+            output=name,
+            max_abs=largest(each.max_abs for each in group),
+            max_rel=largest(each.max_rel for each in group),
+            problem=next((each.problem for each in group if each.problem), None),
         )
         for name, group in by_output.items()
     ]
+
+
+def largest(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)

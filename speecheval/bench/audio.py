@@ -1,4 +1,4 @@
-"""How many seconds of audio an inference stands for, which gives its real-time factor."""
+"""Work out the seconds of audio that one inference reads or writes, for its real-time factor."""
 
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
@@ -16,10 +16,10 @@ _MAX_CHANNELS = 2
 
 
 def stated_length(seconds: float, workload: Workload) -> AudioLength:
-    """`seconds` is the audio in each row of the batch."""
+    """Use the length from `audio_s=`, which is the seconds of audio in each row of the batch."""
     if workload.varies:
         raise RequestError(
-            f"audio_s={seconds:g} cannot hold for inputs whose shapes vary. "
+            f"audio_s={seconds:g} cannot be right for all inputs, since their shapes vary. "
             "Set sample_rate and audio=NAME, the tensor that holds the waveform."
         )
     total_s = seconds * (workload.batch_size or 1)
@@ -27,12 +27,12 @@ def stated_length(seconds: float, workload: Workload) -> AudioLength:
 
 
 def waveform_length(network: Network, name: str | None, sample_rate: int) -> AudioLength:
-    """Count the samples of the input or output `name`, or else of the only output of floats."""
+    """Use the length of the tensor `name`. The default tensor is the only float output."""
     names = [spec.name for spec in (*network.inputs, *network.outputs)]
     if name is None:
         name = _sole_output(network.outputs, names)
     elif name not in names:
-        raise RequestError(f"audio={name} is no input or output. {suggestion(name, names)}")
+        raise RequestError(f"audio={name} is not an input or output. {suggestion(name, names)}")
 
     def seconds(inputs: Arrays, outputs: Mapping[str, Tensor]) -> float:
         shape = tuple((outputs[name] if name in outputs else inputs[name]).shape)
@@ -40,8 +40,8 @@ def waveform_length(network: Network, name: str | None, sample_rate: int) -> Aud
         batch_size = shape[0] if time_axis else 1
         if not shape or prod(shape) > batch_size * shape[time_axis] * _MAX_CHANNELS:
             raise RequestError(
-                f"{name} has the shape {list(shape)}, which is no waveform. Name the tensor that "
-                "is with audio=NAME, or state the length with audio_s and leave out sample_rate."
+                f"{name} has the shape {list(shape)}, so it is not a waveform. Name the waveform "
+                "with audio=NAME, or give the length as audio_s and leave out sample_rate."
             )
         return batch_size * shape[time_axis] / sample_rate if prod(shape) else 0.0
 

@@ -1,4 +1,4 @@
-"""Made-up values that an input can take, judged by its name and type."""
+"""Generate plausible values for a graph's inputs, from each input's name and dtype."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,10 @@ _PITCH_HZ = (110.0, 220.0)
 
 @dataclass(frozen=True)
 class DummyInput:
-    """`make` takes every input's shape, and returns what broadcasts to this input's."""
+    """A rule for filling one input.
+
+    `make` takes the shapes of all inputs, and returns values that broadcast to this input's shape.
+    """
 
     description: str
     make: Callable[[Mapping[str, Shape], np.random.Generator], Any]
@@ -47,7 +50,7 @@ def numpy_type(spec: TensorSpec) -> np.dtype[Any]:
 
 
 def fits(values: np.ndarray, spec: TensorSpec) -> bool:
-    """Say whether an input can hold these values, with no loss but the rounding of floats."""
+    """Return whether the values convert to the input's dtype with no loss except float rounding."""
     if values.dtype.kind not in "biuf":
         return False
     with np.errstate(all="ignore"):
@@ -58,7 +61,7 @@ def fits(values: np.ndarray, spec: TensorSpec) -> bool:
 
 
 def stated(spec: TensorSpec, value: Any) -> DummyInput:
-    """Return the dummy input for `values.<name>=value`: one number, or a list for the last axes."""
+    """Return the rule for `values.NAME=value`. The value is a number, or a list to broadcast."""
     try:
         usable = fits(np.asarray(value), spec)
     except ValueError:
@@ -71,19 +74,21 @@ def stated(spec: TensorSpec, value: Any) -> DummyInput:
 
 
 def guessed(spec: TensorSpec, specs: Sequence[TensorSpec], sample_rate: int | None) -> DummyInput:
+    """Choose a rule for the input `spec`. `specs` are all of the graph's inputs."""
     name, small = dim_key(spec.name).lower(), len(spec.shape) <= 1
 
     def named(pattern: str) -> bool:
         return bool(re.search(rf"(^|_)({pattern})($|_|\d)", name))
 
     if "mask" in name:
-        # A padding mask marks what to leave out, and any other what to keep.
+        # Mask nothing. In a padding mask 1 means "ignore"; in other masks 1 means "keep".
         return _constant(int("pad" not in name))
     if small and named(r"\w*len|\w*lens|\w*lengths?") and not named("scale|penalty"):
         signals = [each for each in specs if len(each.shape) > 1]
-        namesakes = [each for each in signals if each.name in spec.name]
+        # `speech_lengths` belongs to the input `speech`. With no such match, take the first signal.
+        matches = [each for each in signals if each.name in spec.name]
         if signals:
-            return _length_input(max(namesakes, key=lambda s: len(s.name), default=signals[0]))
+            return _length_input(max(matches, key=lambda s: len(s.name), default=signals[0]))
     if small and named("sr|sample_rate|sampling_rate"):
         return _constant(sample_rate or _USUAL_RATE)
     if spec.is_float:
@@ -96,7 +101,6 @@ def guessed(spec: TensorSpec, specs: Sequence[TensorSpec], sample_rate: int | No
         )
     if spec.shape and named("positions?"):
         return DummyInput("0, 1, 2, ...", lambda s, _: np.arange(s[spec.name][-1]))
-
     if spec.dtype == "bool" or named("type|sid|speakers?|spk|lang|language|langid|offset"):
         return _constant(0)
     if small and all(size == 1 or is_batch(size) for size in spec.shape):
@@ -112,13 +116,19 @@ def _constant(value: Any) -> DummyInput:
 
 
 def _length_input(signal: TensorSpec) -> DummyInput:
-    """Time is the signal's last free axis after the first or, with none, its longest."""
+    """Return the rule that fills a length input with the size of the signal's time axis."""
+    axis = _time_axis(signal)
+    return DummyInput(f"axis {axis} of {signal.name}", lambda shapes, _: shapes[signal.name][axis])
+
+
+def _time_axis(signal: TensorSpec) -> int:
+    """Guess the time axis: the first if the names say so, else the last free or the longest one."""
+    if is_batch(signal.shape[1]) or str(signal.shape[0]).lower() in ("t", "frames"):
+        return 0
     axes = range(1, len(signal.shape))
     free = [a for a in axes if isinstance(signal.shape[a], str) and not is_batch(signal.shape[a])]
     fixed = {axis: size for axis in axes if isinstance(size := signal.shape[axis], int)}
-    time_first = is_batch(signal.shape[1]) or str(signal.shape[0]).lower() in ("t", "frames")
-    axis = 0 if time_first else free[-1] if free else max(fixed, key=fixed.__getitem__, default=0)
-    return DummyInput(f"axis {axis} of {signal.name}", lambda shapes, _: shapes[signal.name][axis])
+    return free[-1] if free else max(fixed, key=fixed.__getitem__, default=0)
 
 
 def _pitch(shape: Shape) -> Any:

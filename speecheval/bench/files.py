@@ -1,4 +1,4 @@
-"""The files of a benchmark's folder, other than bench.json."""
+"""Make the CSV files and the drift plot of a benchmark's folder."""
 
 import io
 from collections.abc import Mapping
@@ -7,28 +7,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from speecheval.bench.loop import Series
-from speecheval.bench.measurement import Measurement, iteration_sizes
+from speecheval.bench.measurement import BenchMeasurement, iteration_sizes
 from speecheval.measure.drift import MIN_ITERATIONS, at_equal_size
 
 _MAX_POINTS = 20_000
 
 
-def bench_files(measured: Measurement) -> dict[str, str | bytes]:
+def bench_files(measured: BenchMeasurement) -> dict[str, str | bytes]:
     files: dict[str, str | bytes] = {"latencies.csv": _csv(measured.series)}
     if len(measured.series["latency_ms"]) >= MIN_ITERATIONS:
         files["drift.png"] = _plot(measured.series, measured.columns)
-    if paired := measured.comparison:
-        files["against.csv"] = _csv({"latency_ms": paired.ours_ms, "against_ms": paired.theirs_ms})
-    return files | (dict(measured.profile.files()) if measured.profile else {})
+    if paired := measured.paired:
+        columns = {"latency_ms": paired.latencies_ms, "against_ms": paired.baseline_latencies_ms}
+        files["against.csv"] = _csv(columns)
+    if measured.profile:
+        files |= measured.profile.files()
+    return files
 
 
 def _csv(columns: Mapping[str, ArrayLike]) -> str:
     table = np.column_stack(list(columns.values()))
-    text = io.StringIO()
-    np.savetxt(
-        text, np.column_stack([np.arange(len(table)), table]), "%.10g", ",",
-        header=",".join(["iteration", *columns]), comments="",
-    )  # fmt: skip
+    numbered = np.column_stack([np.arange(len(table)), table])
+    text, header = io.StringIO(), ",".join(["iteration", *columns])
+    np.savetxt(text, numbered, fmt="%.10g", delimiter=",", header=header, comments="")
     return text.getvalue()
 
 
@@ -41,7 +42,7 @@ def _plot(series: Series, columns: Mapping[str, object]) -> bytes:
     logs = at_equal_size(measured_ms / 1000, sizes) if np.ptp(sizes, axis=0).any() else None
     level_ms = measured_ms if logs is None else np.exp(logs) * 1000
     iterations = np.arange(len(level_ms))
-    # Of a very long run, show the slowest iteration of each stretch, so that no stall is lost.
+    # A very long run is thinned out. Plotting the slowest of each stretch keeps stalls visible.
     stretches = np.array_split(iterations, min(_MAX_POINTS, len(iterations)))
     shown = [each[level_ms[each].argmax()] for each in stretches]
     latency.plot(shown, level_ms[shown], ".", markersize=3, alpha=0.5, label="iterations")
@@ -67,7 +68,7 @@ def _plot(series: Series, columns: Mapping[str, object]) -> bytes:
     memory.set(xlabel="iteration", ylabel="MB", ylim=(low - 2, high + 2))
     memory.ticklabel_format(axis="y", useOffset=False)
     memory.set_title(f"Memory: {', '.join(verdicts)}", loc="left")
-    if verdicts[1:]:
+    if len(verdicts) > 1:
         memory.legend(frameon=False)
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=110)

@@ -1,4 +1,4 @@
-"""One benchmark from start to end, and the columns that it comes to."""
+"""Measure one benchmark from loading to profiling, and compute its columns."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from speecheval.bench.against import Comparison, compare
+from speecheval.bench.against import PairedRun, run_against
+from speecheval.bench.agreement import largest
 from speecheval.bench.loop import Series, first_inference, time_iterations, warm_up
-from speecheval.bench.options import Options
-from speecheval.bench.runner import Runner, Side
+from speecheval.bench.runner import Runner, Setup
+from speecheval.bench.spec import BenchSpec
 from speecheval.bench.workload import ENDLESS, Workload
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.measure.drift import Drift, find_drift, find_growth
 from speecheval.measure.memory import forget_peak, peak_rss_mb, rss_mb
 from speecheval.measure.timings import latency_columns
+from speecheval.runtimes.abilities import calibration_hash
 from speecheval.runtimes.base import implementation_of
 from speecheval.runtimes.check import check_outputs
 from speecheval.runtimes.profiling.operators import OperatorProfile
@@ -25,90 +27,94 @@ _PROFILED_INFERENCES = 5
 
 
 @dataclass(frozen=True)
-class Measurement:
-    """`metadata` holds what has no column: each tensor, the stalls, each output's differences."""
+class BenchMeasurement:
+    """All that a benchmark measured. `columns` go into bench.csv, `metadata` into bench.json."""
 
     columns: Mapping[str, Any]
     metadata: Mapping[str, Any]
     series: Series
-    comparison: Comparison | None
+    paired: PairedRun | None
     profile: OperatorProfile | None
 
 
-def measure(side: Side, other: Side | None, options: Options) -> Measurement:
-    """Time `side` alone, then in turns with `other`, then under the profiler.
+def measure(setup: Setup, baseline: Setup | None, job: BenchSpec) -> BenchMeasurement:
+    """Time `setup` alone, then interleaved with `baseline`, and then under the profiler.
 
-    The order keeps the second runtime and the profiler out of the latencies and the peak memory.
+    In this order, the baseline and the profiler cannot affect the latencies or the peak memory.
     """
-    subject = side.subject
-    workload = subject.workload(options)
-    audio_length = subject.audio_length(options, workload)
-    side, other = side.with_workload(workload), other and other.with_workload(workload)
-    if other:
-        _require_same_inputs(side, other)
-        other.build()
-    side.build()
+    subject, device = setup.subject, setup.target.device
+    workload = subject.workload(job)
+    audio_length = subject.audio_length(job, workload)
+    setup = setup.with_workload(workload)
+    if baseline:
+        _require_same_inputs(setup, baseline)
+        baseline = baseline.with_workload(workload)
+        baseline.build()
+    setup.build()
     forget_peak()
     columns: dict[str, Any] = {"base_rss_mb": rss_mb()}
-    comparison = profile = None
-    with side.load() as runner:
+    paired = profile = None
+    with setup.load() as runner:
         first = first_inference(runner, workload)
         columns |= {"load_s": runner.load_s, "first_ms": first.infer_s * 1000}
-        metadata: dict[str, Any] = _tensors(workload, first.outputs)
+        metadata = _describe_tensors(workload, first.outputs)
         del first
-        warm_up(runner, workload, options.warmup)
-        series, columns["contention"] = time_iterations(runner, workload, options, audio_length)
-        columns |= {"peak_rss_mb": peak_rss_mb(), "peak_gpu_mb": side.target.device.watch_memory()}
-        columns |= _what_ran(runner)
-        columns["implementation"] = implementation_of(subject.network, side.backend)
-        metadata["output_errors"] = _check(runner, side)
-        if other:
-            with other.load() as second:
-                comparison = compare(runner, second, workload, options)
-                metadata["against_ran"] = _what_ran(second)
-                with second.turn():
-                    _check(second, other)
-        if options.profile:
+        warm_up(runner, workload, job.warmup)
+        series, contention = time_iterations(runner, workload, job, audio_length=audio_length)
+        columns |= {"peak_rss_mb": peak_rss_mb(), "peak_gpu_mb": device.watch_memory()}
+        columns |= {"contention": contention, **_what_ran(runner)}
+        metadata["output_errors"] = check_outputs(runner.runtime, subject.network, setup.target)
+        if baseline:
+            with baseline.load() as other:
+                paired = run_against(runner, other, workload, job=job)
+                metadata["against_ran"] = _what_ran(other)
+                with other.active():
+                    check_outputs(other.runtime, baseline.subject.network, baseline.target)
+        if job.profile:
             cases = range(1, _PROFILED_INFERENCES + 1)
             batches = [runner.upload(workload.case(index)) for index in cases]
-            profile = profile_runtime(runner.runtime, side.target.device, batches)
+            profile = profile_runtime(runner.runtime, device, batches)
             metadata["operators"] = [asdict(each) for each in profile.operators]
     done = len(series["latency_ms"])
     if done < workload.count < ENDLESS:
         log.warning("%d of the %d input files were timed. Raise iterations.", done, workload.count)
     drift = find_drift(series["latency_ms"] / 1000, iteration_sizes(series))
-    columns |= _speed(series, workload) | _trends(series, drift) | {
-        "model_hash": subject.digest,
-        "batch_size": workload.batch_size,
-        "shapes": " ".join(f"{name}:{shape}" for name, shape in workload.shapes().items()),
-    }  # fmt: skip
+    columns |= _what_was_timed(setup, workload) | _speed(series, workload) | _trends(series, drift)
     metadata |= {"fitted_change": drift.change, "stalled_iterations": list(drift.stalls)}
-    if comparison:
-        columns |= _compared(comparison, options.tolerance)
-        metadata["repeatable"] = comparison.repeatable
+    if paired:
+        columns |= _against_columns(paired, job.tolerance)
+        metadata["repeatable"] = paired.repeatable
         metadata["differences"] = [
-            asdict(each) | {"within_tolerance": each.within(options.tolerance)}
-            for each in comparison.differences
+            asdict(each) | {"within_tolerance": each.within(job.tolerance)}
+            for each in paired.differences
         ]
-    return Measurement(columns, metadata, series, comparison, profile)
+    return BenchMeasurement(columns, metadata, series, paired=paired, profile=profile)
 
 
 def iteration_sizes(series: Series) -> np.ndarray:
-    """Return what decides an iteration's cost. A synthesiser's is in the size of its output."""
+    """Return each iteration's input and output sizes. A synthesiser's time follows its output."""
     return np.column_stack([series["input_size"], series["output_size"]])
 
 
-def _require_same_inputs(side: Side, other: Side) -> None:
-    ours, theirs = (each.subject.network.inputs for each in (side, other))
-    if {spec.name for spec in theirs} - {spec.name for spec in ours}:
+def _require_same_inputs(setup: Setup, baseline: Setup) -> None:
+    given, needed = setup.subject.network.inputs, baseline.subject.network.inputs
+    if {spec.name for spec in needed} - {spec.name for spec in given}:
         raise RequestError(
-            f"against needs the same inputs, but {other.subject.path} takes "
-            f"{', '.join(map(str, theirs))} and {side.subject.path} {', '.join(map(str, ours))}."
+            f"against needs the same inputs, but {baseline.subject.path} takes "
+            f"{', '.join(map(str, needed))}, and {setup.subject.path} takes "
+            f"{', '.join(map(str, given))}."
         )
 
 
-def _check(runner: Runner, side: Side) -> list[float]:
-    return check_outputs(runner.runtime, side.subject.network, side.target)
+def _what_was_timed(setup: Setup, workload: Workload) -> dict[str, Any]:
+    subject, backend = setup.subject, setup.backend
+    return {
+        "model_hash": subject.digest,
+        "implementation": implementation_of(subject.network, backend),
+        "calibration_hash": None if subject.step else calibration_hash(subject.network, backend),
+        "batch_size": workload.batch_size,
+        "shapes": " ".join(f"{name}:{shape}" for name, shape in workload.shapes().items()),
+    }
 
 
 def _what_ran(runner: Runner) -> dict[str, Any]:
@@ -120,9 +126,9 @@ def _what_ran(runner: Runner) -> dict[str, Any]:
     }
 
 
-def _tensors(workload: Workload, outputs: Mapping[str, Any]) -> dict[str, Any]:
+def _describe_tensors(workload: Workload, outputs: Mapping[str, Any]) -> dict[str, Any]:
     if broken := [name for name, tensor in outputs.items() if tensor.isnan().any()]:
-        log.warning("%s holds NaN, which can change the speed. Try real inputs.", broken[0])
+        log.warning("%s contains NaN, which can change the speed. Try real inputs.", broken[0])
     return {
         "fed": {
             name: {"shape": shape, "values": workload.contents[name]}
@@ -157,25 +163,22 @@ def _trends(series: Series, drift: Drift) -> dict[str, Any]:
     for column, prefix in (("rss_mb", "memory"), ("gpu_mb", "gpu_memory")):
         if column in series:
             growth = find_growth(series[column])
-            columns |= {
-                f"{prefix}_verdict": growth.verdict,
-                f"{prefix}_growth_mb": growth.growth_mb,
-            }
+            columns[f"{prefix}_verdict"] = growth.verdict
+            columns[f"{prefix}_growth_mb"] = growth.growth_mb
     return columns | {"stalls": stalls}
 
 
-def _compared(comparison: Comparison, tolerance: float) -> dict[str, Any]:
-    differences = comparison.differences
+def _against_columns(paired: PairedRun, tolerance: float) -> dict[str, Any]:
+    differences, speedup = paired.differences, paired.speedup
     return {
-        "paired_p50_ms": float(np.median(comparison.ours_ms)),
-        "against_p50_ms": float(np.median(comparison.theirs_ms)),
-        "speedup": comparison.speedup,
-        "max_abs_diff": max(
-            (d.max_abs for d in differences if d.max_abs is not None), default=None
-        ),
-        "max_rel_diff": max(
-            (d.max_rel for d in differences if d.max_rel is not None), default=None
-        ),
+        "paired_p50_ms": float(np.median(paired.latencies_ms)),
+        "against_p50_ms": float(np.median(paired.baseline_latencies_ms)),
+        "speedup": speedup.ratio,
+        "speedup_low": speedup.low,
+        "speedup_high": speedup.high,
+        "speedup_contended": speedup.contended,
+        "max_abs_diff": largest(each.max_abs for each in differences),
+        "max_rel_diff": largest(each.max_rel for each in differences),
         "tolerance": tolerance,
         "within_tolerance": bool(differences) and all(d.within(tolerance) for d in differences),
     }

@@ -1,4 +1,4 @@
-"""A network under one runtime, and one inference of it between two marks of the device's clock."""
+"""Load a network under one runtime, and time single inferences with the device's clock."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ from speecheval.runtimes.base import Backend, Runtime, Target, activate, open_ru
 
 
 class Inference(NamedTuple):
-    """The next inference may overwrite `outputs`, which are on the host."""
+    """One inference's times and outputs. The outputs are on the host, until the next inference."""
 
     outputs: Mapping[str, Tensor]
     infer_s: float
@@ -25,18 +25,18 @@ class Inference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Side:
-    """One way to run: the only one, or either of the two that `against` compares."""
+class Setup:
+    """A network with the runtime and device that are to run it. `against=` compares two setups."""
 
     subject: Subject
     backend: Backend
     target: Target
 
-    def with_workload(self, workload: Workload) -> "Side":
+    def with_workload(self, workload: Workload) -> "Setup":
         return replace(self, target=replace(self.target, profiles=[workload.bounds]))
 
     def build(self) -> None:
-        """Export, convert and build an engine now, so that none of it passes for load time."""
+        """Do any export or engine build now, so that it does not count as load time."""
         if isinstance(self.backend, BuildsAhead):
             with activate(self.target):
                 self.backend.build(self.subject.network, self.target)
@@ -51,13 +51,15 @@ class Side:
 
 @dataclass(frozen=True)
 class Runner:
+    """A loaded setup."""
+
     runtime: Runtime
     target: Target
     load_s: float
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Take torch's threads and stream back from another runner that is loaded too."""
+    def active(self) -> Iterator[None]:
+        """Switch torch to this runner's threads and stream, when two runners are loaded."""
         torch.set_num_threads(self.target.threads)
         with self.target.device.activate():
             yield

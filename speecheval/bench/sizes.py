@@ -1,10 +1,11 @@
-"""A graph's free sizes, and the values that `dims.` gives them."""
+"""Choose values for a graph's free sizes (its dynamic axes), from `dims.` and `batch_size`."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from speecheval.errors import RequestError, suggestion
+from speecheval.results.identity import flatten
 from speecheval.tensors import Shape, TensorSpec
 
 # The values that each free size may take, in rising order.
@@ -18,10 +19,11 @@ def dim_key(name: str) -> str:
 
 
 def by_name(group: str, given: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Return the values under `dims.` or `values.` by the graph's own names for them."""
+    """Return the settings under `dims.` or `values.`, keyed by the names that the graph uses."""
     names = list(names)
     found: dict[str, Any] = {}
-    for key, value in given.items():
+    # A name may contain dots, which Hydra has turned into nested keys.
+    for key, value in flatten(given).items():
         matches = [n for n in names if n == key] or [n for n in names if dim_key(n) == dim_key(key)]
         if not matches:
             kind = "free size" if group == "dims" else "input"
@@ -40,27 +42,25 @@ def is_batch(size: int | str) -> bool:
 
 
 def batch_sizes(specs: Sequence[TensorSpec]) -> list[str]:
-    """Name the free sizes that are batch sizes. A lone letter does so only on the first axis."""
+    """Return the free sizes that are batch sizes. `B`, `N` and `b` count only on the first axis."""
     leading = {spec.shape[0] for spec in specs if len(spec.shape) > 1}
     return [n for n in free_sizes(specs) if is_batch(n) and (len(n) > 1 or n in leading)]
 
 
 def choose_sizes(
-    specs: Sequence[TensorSpec], dims: Mapping[str, Any], batch_size: int | None, hint: str
+    specs: Sequence[TensorSpec], dims: Mapping[str, Any], batch_size: int | None, *, hint: str
 ) -> Sizes:
-    """`hint` names another way to settle the sizes, for the message that some are open."""
+    """Return the values of every free size. If one is unset, the error suggests `hint` too."""
     names, batches = free_sizes(specs), batch_sizes(specs)
     given = {name: _choices(name, value) for name, value in by_name("dims", dims, names).items()}
     if batch_size not in (None, 1) and not (set(batches) - given.keys()):
-        cause = "dims sets it already" if batches else "no free size here is named as a batch"
-        raise RequestError(f"batch_size={batch_size} has nothing to set: {cause}.{listing(specs)}")
+        cause = "dims sets it already" if batches else "the graph has no free batch axis"
+        raise RequestError(f"batch_size={batch_size} cannot be used: {cause}.{listing(specs)}")
     sizes: dict[str, Sequence[int]] = {name: [batch_size or 1] for name in batches}
     sizes |= given
     if unknown := [name for name in names if name not in sizes]:
         settings = " ".join(f"dims.{dim_key(name)}=N" for name in unknown)
-        raise RequestError(
-            f"The graph leaves sizes open. Set {settings}, or {hint}.{listing(specs)}"
-        )
+        raise RequestError(f"The graph has free sizes. Set {settings}, or {hint}.{listing(specs)}")
     return {name: sizes[name] for name in names}
 
 
@@ -69,7 +69,7 @@ def input_shape(spec: TensorSpec, sizes: Mapping[str, int]) -> Shape:
 
 
 def listing(specs: Iterable[TensorSpec]) -> str:
-    return " Its inputs are:" + "".join(f"\n  {spec}" for spec in specs)
+    return " The graph's inputs are:" + "".join(f"\n  {spec}" for spec in specs)
 
 
 def _choices(name: str, value: Any) -> Sequence[int]:
@@ -79,7 +79,7 @@ def _choices(name: str, value: Any) -> Sequence[int]:
     values = value if isinstance(value, list) else [value]
     if not values or any(type(each) is not int or each < 0 for each in values):
         raise RequestError(
-            f"dims.{dim_key(name)}={value} is no size. Give a whole number such as 1000, a range "
-            "such as 100..3000, or a list such as [100,500]."
+            f"dims.{dim_key(name)}={value} is not a size. Give a whole number such as 1000, a "
+            "range such as 100..3000, or a list such as [100,500]."
         )
     return sorted(values)

@@ -1,4 +1,4 @@
-"""What is timed: a bare ONNX graph, or the network of one of our models."""
+"""The network that a benchmark times: any ONNX graph, or one network of a speech model."""
 
 import json
 from collections.abc import Mapping
@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from speecheval.architectures.base import ENCODER, Model, ModelSpec
+from speecheval.architectures.base import ENCODER, ModelSpec
 from speecheval.architectures.input_layout import InputLayout
+from speecheval.architectures.network_model import NetworkModel
 from speecheval.bench.audio import AudioLength, stated_length, waveform_length
-from speecheval.bench.options import Options
 from speecheval.bench.sizes import by_name, choose_sizes, dim_key
+from speecheval.bench.spec import BenchSpec
 from speecheval.bench.workload import Arrays, Workload, from_files, seeded
 from speecheval.errors import RequestError, suggestion
 from speecheval.export.graph import read_graph
@@ -23,9 +24,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Subject:
-    """`model_spec` is a model's. `values` and `sample_rate` come from a graph's own files.
+    """The network to time, with what is known about its inputs.
 
-    `step` names the network, unless it is the encoder.
+    `step` is the network's name, or None for an encoder. `model_spec` is set only for a speech
+    model's encoder. `values` and `sample_rate` are defaults from a Piper voice's config file.
     """
 
     path: str
@@ -37,46 +39,54 @@ class Subject:
     step: str | None = None
 
     @classmethod
-    def of_model(cls, model: Model, name: str = ENCODER) -> "Subject":
-        spec, step = (model.spec, None) if name == ENCODER else (None, name)
-        return cls(model.path, model.digest, _named(model.networks, name), spec, step=step)
+    def of_model(cls, model: NetworkModel, name: str) -> "Subject":
+        network = _named(model.networks, name)
+        if name == ENCODER:
+            return cls(model.path, model.digest, network, model_spec=model.spec)
+        return cls(model.path, model.digest, network, step=name)
 
     @classmethod
-    def of_graph(cls, path: str, revision: str | None = None, name: str = ENCODER) -> "Subject":
+    def of_graph(cls, path: str, revision: str | None, name: str) -> "Subject":
         graph = read_graph(_named(find_graphs(path, revision)[0], name))
         takes_scales = any(spec.name == "scales" for spec in graph.inputs)
         values, sample_rate = _piper_voice(graph.path) if takes_scales else ({}, None)
         step = None if name == ENCODER else name
-        return cls(path, graph.digest, read_network(graph), None, values, sample_rate, step)
+        network = read_network(graph)
+        return cls(path, graph.digest, network, values=values, sample_rate=sample_rate, step=step)
 
-    def workload(self, options: Options) -> Workload:
+    def workload(self, job: BenchSpec) -> Workload:
         specs = self.network.inputs
-        values = by_name("values", options.values, (spec.name for spec in specs))
-        if options.inputs:
-            if options.dims or options.batch_size not in (None, 1):
-                raise RequestError("inputs= settles every shape. Leave out dims and batch_size.")
-            return from_files(specs, Path(options.inputs).expanduser(), values, options.seed)
-        dims = {**self._audio_dims(options), **options.dims}
+        values = by_name("values", job.values, (spec.name for spec in specs))
+        if job.inputs:
+            if job.dims or job.batch_size not in (None, 1):
+                raise RequestError(
+                    "inputs= already gives every shape. Leave out dims and batch_size."
+                )
+            return from_files(specs, Path(job.inputs).expanduser(), values, seed=job.seed)
+        dims = {**self._audio_dims(job), **job.dims}
         hint = "audio_s=SECONDS" if self.model_spec else "give real inputs as inputs=FILE.npz"
-        sizes = choose_sizes(specs, dims, options.batch_size, hint)
-        return seeded(specs, sizes, {**self.values, **values}, options.seed, options.sample_rate)
+        sizes = choose_sizes(specs, dims, job.batch_size, hint=hint)
+        values = {**self.values, **values}
+        return seeded(specs, sizes, values, seed=job.seed, sample_rate=job.sample_rate)
 
-    def audio_length(self, options: Options, workload: Workload) -> AudioLength | None:
-        if options.audio_s:
-            return stated_length(options.audio_s, workload)
-        if sample_rate := options.sample_rate or self.sample_rate:
-            return waveform_length(self.network, options.audio, sample_rate)
-        if options.audio:
-            raise RequestError(f"audio={options.audio} needs its sample rate. Set sample_rate.")
+    def audio_length(self, job: BenchSpec, workload: Workload) -> AudioLength | None:
+        """Return a function that gives an inference's seconds of audio, or None if unknown."""
+        if job.audio_s:
+            return stated_length(job.audio_s, workload)
+        if sample_rate := job.sample_rate or self.sample_rate:
+            return waveform_length(self.network, job.audio, sample_rate)
+        if job.audio:
+            raise RequestError(f"audio={job.audio} needs its sample rate. Set sample_rate.")
         if not self.model_spec:
             return None
         input_layout, front_end = self._input_layout(self.model_spec), self.model_spec.front_end
 
         def seconds(inputs: Arrays, outputs: object) -> float:
-            shape = inputs[input_layout.signal.name].shape
-            frames = shape[0] * shape[input_layout.time_axis]
-            for spec in (*input_layout.lengths, *input_layout.masks)[:1]:
-                frames = int(inputs[spec.name].sum())
+            if lengths_or_masks := (*input_layout.lengths, *input_layout.masks):
+                frames = int(inputs[lengths_or_masks[0].name].sum())
+            else:
+                shape = inputs[input_layout.signal.name].shape
+                frames = shape[0] * shape[input_layout.time_axis]
             return frames * front_end.rule.stride / front_end.sample_rate
 
         return seconds
@@ -84,17 +94,17 @@ class Subject:
     def _input_layout(self, model_spec: ModelSpec) -> InputLayout:
         return InputLayout.of(self.network.inputs, model_spec.front_end, model_spec.layout)
 
-    def _audio_dims(self, options: Options) -> dict[str, int]:
-        """Let `audio_s` set a model's time axis, whatever its name."""
-        if not (self.model_spec and options.audio_s):
+    def _audio_dims(self, job: BenchSpec) -> dict[str, int]:
+        """Return the `dims` entry that sets the encoder's time axis to `audio_s` seconds."""
+        if not (self.model_spec and job.audio_s):
             return {}
         input_layout, front_end = self._input_layout(self.model_spec), self.model_spec.front_end
         size = input_layout.signal.shape[input_layout.time_axis]
         if isinstance(size, int):
             return {}
-        if dim_key(size) in options.dims:
+        if dim_key(size) in job.dims:
             raise RequestError(f"audio_s and dims.{size} both set this model's length. Give one.")
-        return {size: front_end.rule(round(options.audio_s * front_end.sample_rate))}
+        return {size: front_end.rule(round(job.audio_s * front_end.sample_rate))}
 
 
 def _named(networks: Mapping[str, T], name: str) -> T:
@@ -115,5 +125,5 @@ def _piper_voice(graph: Path) -> tuple[dict[str, Any], int | None]:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RequestError(
             f"{path} is not a Piper voice's config ({type(error).__name__}: {error}). "
-            "Mend it, or move it away and set sample_rate and values.scales."
+            "Fix it, or move it away and set sample_rate and values.scales."
         ) from error

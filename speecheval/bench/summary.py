@@ -1,4 +1,4 @@
-"""What a finished benchmark prints. It reads the same object that `format=json` prints."""
+"""Format a finished benchmark as text, from the object that `format=json` prints."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,20 +7,15 @@ from typing import Any
 from speecheval.console import counted
 from speecheval.measure.contention import is_contended
 from speecheval.measure.drift import MIN_ITERATIONS
+from speecheval.results.formatting import bounded, three_digits
 
-Result = Mapping[str, Any]
+BenchResult = Mapping[str, Any]
 
-# A shared machine's own speed can wander by a tenth within a run this short.
+# In a shorter run, a rise of 10% may come from a shared machine and not from the network.
 _BRIEF_RUN_MS = 3000
 
 
-def figure(value: float) -> str:
-    """Format a measurement to three digits, and never with an exponent."""
-    decimals = next((d for d in range(7) if abs(value) >= 10.0 ** (2 - d)), 6)
-    return f"{value:,.{decimals}f}" if value else "0"
-
-
-def summary(result: Result, csv: Path) -> str:
+def summary(result: BenchResult, csv: Path) -> str:
     folder = Path(result["folder"])
     width = max(map(len, [*result["fed"], *result["first_outputs"]]), default=0)
     lines = [f"{result['model_path']} under {result['runtime']}: {_placement(result)}"]
@@ -41,18 +36,18 @@ def summary(result: Result, csv: Path) -> str:
     return "\n".join([*lines, "", f"Row added to {csv}", f"In {folder}: {names}"])
 
 
-def _placement(ran: Result) -> str:
+def _placement(ran: BenchResult) -> str:
     provider = f" ({ran['provider']})" if ran["provider"] else ""
     threads = counted(ran["threads"], "thread")
-    precision = ran["precision"] or "its own precision"
+    precision = ran["precision"] or "an unknown precision"
     if ran.get("float_precision") not in (None, "fp32"):
         precision += f" with the other layers in {ran['float_precision']}"
     return f"{precision} on {ran['device']}{provider}, {threads}"
 
 
-def _figures(result: Result) -> dict[str, str]:
+def _figures(result: BenchResult) -> dict[str, str]:
     def show(column: str) -> str:
-        return figure(result[column])
+        return three_digits(result[column])
 
     spread = "" if result["std_ms"] is None else f" +/- {show('std_ms')}"
     percentiles = "  ".join(f"{p} {show(f'{p}_ms')}" for p in ("p50", "p90", "p95", "p99", "max"))
@@ -82,7 +77,7 @@ def _figures(result: Result) -> dict[str, str]:
     return lines | {"Drift": _drift(result)}
 
 
-def _growth(result: Result, prefix: str) -> str:
+def _growth(result: BenchResult, prefix: str) -> str:
     growth_mb = result[f"{prefix}_growth_mb"] or 0.0
     return {
         "leaking": f"; leaking: {growth_mb:,.1f} MB more by the end, and still growing",
@@ -91,44 +86,55 @@ def _growth(result: Result, prefix: str) -> str:
     }.get(result[f"{prefix}_verdict"], "")
 
 
-def _drift(result: Result) -> str:
+def _drift(result: BenchResult) -> str:
     verdict, change = result["drift_verdict"], result["fitted_change"]
     if verdict == "too short":
-        return f"too short to tell: that takes {MIN_ITERATIONS} iterations"
+        return f"too short to tell: the test needs {MIN_ITERATIONS} iterations"
     if change is None:
-        return "unclear: the inputs' sizes follow the clock"
+        return "unclear: the input sizes grow or shrink over the run too"
     text = f"{verdict}: {change:+.1%} from start to end"
-    brief = result["iterations"] * result["mean_ms"] < _BRIEF_RUN_MS
-    text += {
-        "rising": ", in a run so brief that the machine may be the cause" * brief,
-        "unclear": ", which noise could explain; run for longer",
-        "falling": "; a longer warmup may help",
-    }.get(verdict, "")
+    if verdict == "rising" and result["iterations"] * result["mean_ms"] < _BRIEF_RUN_MS:
+        text += ", in a run so brief that the machine may be the cause"
+    elif verdict == "unclear":
+        text += ", which noise could explain; run for longer"
+    elif verdict == "falling":
+        text += "; a longer warmup may help"
     if stalls := result["stalled_iterations"]:
         which = "1 stall, at" if len(stalls) == 1 else f"{len(stalls):,} stalls, the first at"
         text += f"; {which} iteration {stalls[0]:,}"
     return text
 
 
-def _against(result: Result) -> list[str]:
-    theirs, speedup = result["against_ran"], result["speedup"]
-    slower = f", so {1 / speedup:.2f} times as slow" if speedup < 1 else ""
+def _against(result: BenchResult) -> list[str]:
+    baseline, ratio = result["against_ran"], result["speedup"]
+    speedup = bounded(ratio, result["speedup_low"], result["speedup_high"], spec=".2f")
+    if result["speedup_contended"]:
+        speedup = f"{ratio:.2f} (unreliable: the machine was busy)"
+    if ratio < 1:
+        speedup += f", so {1 / ratio:.2f} times as slow"
     lines = [
-        f"Against {result['against']}: {theirs['runtime']}, {_placement(theirs)}",
-        f"{'Speed-up':12}{speedup:.2f}{slower}: p50 {figure(result['paired_p50_ms'])} ms against "
-        f"{figure(result['against_p50_ms'])} ms, in turns",
+        f"Against {result['against']}: {baseline['runtime']}, {_placement(baseline)}",
+        f"{'Speed-up':12}{speedup}: p50 {three_digits(result['paired_p50_ms'])} ms against "
+        f"{three_digits(result['against_p50_ms'])} ms",
     ]
     for each in result["differences"]:
-        gaps = [] if each["max_abs"] is None else [
-            f"largest difference {each['max_abs']:.2g}, relative {each['max_rel']:.2g}"
-        ]  # fmt: skip
-        side = "within" if each["within_tolerance"] else "BEYOND"
-        verdict = f"DIFFERS: {each['problem']}" if each["problem"] else (
-            f"{side} tolerance={result['tolerance']:g}"
-        )  # fmt: skip
-        lines.append(f"{'Output':12}{each['output']}: {'; '.join([*gaps, verdict])}")
+        lines.append(f"{'Output':12}{each['output']}: {_difference(each, result['tolerance'])}")
     if not result["differences"]:
         lines.append("No output is a tensor of numbers, so none could be compared.")
     if not result["repeatable"]:
-        lines.append("The outputs differ between two runs of one side too: the network is random.")
+        lines.append("Two runs with the same settings differ too, so the network is random.")
     return lines
+
+
+def _difference(difference: BenchResult, tolerance: float) -> str:
+    parts = []
+    if difference["max_abs"] is not None:
+        parts.append(
+            "largest difference {max_abs:.2g}, relative {max_rel:.2g}".format(**difference)
+        )
+    if difference["problem"]:
+        parts.append(f"DIFFERS: {difference['problem']}")
+    else:
+        verdict = "within" if difference["within_tolerance"] else "BEYOND"
+        parts.append(f"{verdict} tolerance={tolerance:g}")
+    return "; ".join(parts)

@@ -1,74 +1,81 @@
-"""The benchmarks of an output folder, as a table small enough for a README."""
+"""Summarise the benchmarks of an output folder as one table, for `report`."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from speecheval.bench.store import read_records
+from speecheval.bench.store import BenchStore
 from speecheval.measure.contention import is_contended
+from speecheval.results.formatting import without_empty_columns
+from speecheval.results.settings import differing_keys
 
-_ALWAYS = {"runtime": "runtime", "precision": "precision", "device_name": "device"}
 _FIGURES = {
-    "first_ms": "first ms", "p50_ms": "p50 ms", "p95_ms": "p95 ms", "p99_ms": "p99 ms",
-    "throughput_per_s": "runs/s", "rtf": "RTF", "peak_rss_mb": "peak MB", "peak_gpu_mb": "GPU MB",
-}  # fmt: skip
+    "first ms": "first_ms",
+    "p50 ms": "p50_ms",
+    "p95 ms": "p95_ms",
+    "p99 ms": "p99_ms",
+    "runs/s": "throughput_per_s",
+    "RTF": "rtf",
+    "peak MB": "peak_rss_mb",
+    "GPU MB": "peak_gpu_mb",
+}
 
 
 def bench_table(output_dir: Path) -> list[dict[str, Any]]:
-    """Return a row for each `ok` benchmark. Other settings show where the rows differ."""
-    records = [record for record in read_records(output_dir) if record["row"]["status"] == "ok"]
-    settings = [_settings(record) for record in records]
-    varied = [
-        key
-        for key in dict.fromkeys(key for each in settings for key in each)
-        if len({str(each[key]) for each in settings if key in each}) > 1
-    ]
+    """Return a row for each `ok` benchmark. A minor setting gets a column only if it varies."""
+    stored = BenchStore(output_dir, output_dir / "bench.csv").records()
+    records = [record for record in stored if record["row"]["status"] == "ok"]
+    rows = [record["row"] for record in records]
+    settings = [_minor_settings(record) for record in records]
+    varied = differing_keys(settings)
     table = []
-    for record, own in zip(records, settings, strict=True):
-        row = record["row"]
+    for row, own in zip(rows, settings, strict=True):
+        floats, contention = row["float_precision"], row["contention"]
+        speedup = _rounded(row["speedup"])
         table.append(
-            {"model": _model(record, records), "shapes": row["shapes"]}
-            | {heading: row[column] for column, heading in _ALWAYS.items()}
-            | {"other layers": None if row["float_precision"] == "fp32" else row["float_precision"]}
-            | {"threads": row["threads"]}
-            | {key: _text(own.get(key)) for key in varied}
-            | {heading: _rounded(row[column]) for column, heading in _FIGURES.items()}
-            | {
-                "contention": f"{row['contention']:.0%}"
-                if is_contended(row["contention"])
-                else None
+            {
+                "model": _model_name(row, rows),
+                "shapes": row["shapes"],
+                "runtime": row["runtime"],
+                "precision": row["precision"],
+                "device": row["device_name"],
+                "other layers": None if floats == "fp32" else floats,
+                "threads": row["threads"],
+                **{key: _text(own.get(key)) for key in varied},
+                **{heading: _rounded(row[column]) for heading, column in _FIGURES.items()},
+                "contention": f"{contention:.0%}" if is_contended(contention) else None,
+                "drift": _drift(row),
+                "against": row["against"],
+                "speed-up": f"{speedup} (busy)" if row["speedup_contended"] else speedup,
+                "agrees": {True: "yes", False: "no"}.get(row["within_tolerance"]),
             }
-            | {"drift": _drift(row), "against": row["against"]}
-            | {"speed-up": _rounded(row["speedup"])}
-            | {"agrees": {True: "yes", False: "no"}.get(row["within_tolerance"])}
         )
-    empty = {key for key in table[0] if all(row[key] is None for row in table)} if table else ()
-    return [{key: value for key, value in row.items() if key not in empty} for row in table]
+    return without_empty_columns(table)
 
 
-def _settings(record: dict[str, Any]) -> dict[str, Any]:
-    """Return the settings that apply to this row's runtime."""
+def _minor_settings(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that have no fixed column, without those that the runtime ignores."""
     row, config = record["row"], record["config"]
     keys = config["runtime"] | {"provider": row["provider"], "quantization": row["quantization"]}
     keys = {k: v for k, v in keys.items() if v is not None and k not in ("name", "_target_")}
     if row["execution"] == "parallel":
         keys["inter_threads"] = row["inter_threads"]
-    keys |= {"implementation": row["implementation"]} if row["implementation"] else {}
-    keys |= {"network": row["network"] or "encoder"}
+    if row["implementation"]:
+        keys["implementation"] = row["implementation"]
+    keys["network"] = row["network"] or "encoder"
     return keys | {"inputs": row["inputs"], "values": config["values"] or None}
 
 
-def _model(record: dict[str, Any], records: list[dict[str, Any]]) -> str:
-    """Name a graph by its file alone, unless another model would get the same name."""
+def _model_name(row: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> str:
+    """Return the model's file name, with its hash if a different model has the same name."""
 
-    def short(row: dict[str, Any]) -> str:
+    def short_name(row: Mapping[str, Any]) -> str:
         path = Path(row["model_path"])
         return path.name if path.suffix == ".onnx" or path.is_absolute() else row["model_path"]
 
-    row = record["row"]
-    namesakes = [each["row"] for each in records if short(each["row"]) == short(row)]
-    if len({each["model_hash"] for each in namesakes}) == 1:
-        return short(row)
-    return f"{short(row)} ({row['model_hash'][:6]})"
+    name = short_name(row)
+    hashes = {each["model_hash"] for each in rows if short_name(each) == name}
+    return name if len(hashes) == 1 else f"{name} ({row['model_hash'][:6]})"
 
 
 def _text(value: Any) -> Any:
@@ -83,7 +90,8 @@ def _rounded(value: float | None) -> float | None:
     return round(value) if value >= 100 else float(f"{value:.3g}")
 
 
-def _drift(row: dict[str, Any]) -> str | None:
+def _drift(row: Mapping[str, Any]) -> str | None:
     notes = [f"{row['drift']:+.0%}"] if row["drift"] else []
-    notes += ["leak"] if "leaking" in (row["memory_verdict"], row["gpu_memory_verdict"]) else []
+    if "leaking" in (row["memory_verdict"], row["gpu_memory_verdict"]):
+        notes.append("leak")
     return ", ".join(notes) or None

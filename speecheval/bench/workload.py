@@ -1,4 +1,4 @@
-"""The inputs of every iteration: seeded, or read from .npz files."""
+"""The inputs of a benchmark's iterations: generated from a seed, or read from .npz files."""
 
 import zipfile
 import zlib
@@ -19,13 +19,16 @@ from speecheval.tensors import Profile, Shape, ShapeRange, TensorSpec
 
 Arrays = Mapping[str, np.ndarray]
 
-# Stands for the number of cases where each iteration draws its own.
+# The `count` of a workload in which every iteration gets new random shapes.
 ENDLESS = 2**62
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`case(0)` is the largest, and the cases repeat after `count`. Equal cases are one object."""
+    """The inputs of each iteration. `case(0)` is the largest, and the cases repeat after `count`.
+
+    `bounds` gives each input's range of shapes, and `contents` describes its values in words.
+    """
 
     case: Callable[[int], Arrays]
     count: int
@@ -53,9 +56,11 @@ def seeded(
     specs: Sequence[TensorSpec],
     sizes: Sizes,
     values: Mapping[str, Any],
+    *,
     seed: int,
     sample_rate: int | None = None,
 ) -> Workload:
+    """Generate inputs. Those named in `values` get that value, and the rest suit their names."""
     dummies = {
         spec: stated(spec, values[spec.name])
         if spec.name in values
@@ -71,29 +76,34 @@ def seeded(
     @lru_cache(maxsize=1)
     def case(index: int) -> Arrays:
         random = np.random.default_rng([seed, index])
-        # One draw for all, so that sizes with equal ranges, a mel's and an f0's, stay equal.
+        # All sizes share one random number, so two sizes with the same range always stay equal.
         place = random.random()
         shapes = shapes_at(lambda choices: choices[int(place * len(choices)) if index else -1])
         return {spec.name: dummy.fill(spec, shapes, random) for spec, dummy in dummies.items()}
 
-    ends = [shapes_at(pick) for pick in (lambda c: c[0], lambda c: c[len(c) // 2], lambda c: c[-1])]
-    rows = [sizes[name] for name in batch_sizes(specs)]
+    smallest = shapes_at(lambda choices: choices[0])
+    middle = shapes_at(lambda choices: choices[len(choices) // 2])
+    largest = shapes_at(lambda choices: choices[-1])
+    batch_choices = next((sizes[name] for name in batch_sizes(specs)), ())
     return Workload(
-        lambda index: case(index % count),
-        count,
-        {spec.name: ShapeRange(*(shapes[spec.name] for shapes in ends)) for spec in specs},
-        {spec.name: dummy.description for spec, dummy in dummies.items()},
-        rows[0][0] if rows and len(rows[0]) == 1 else None,
+        case=lambda index: case(index % count),
+        count=count,
+        bounds={name: ShapeRange(smallest[name], middle[name], largest[name]) for name in largest},
+        contents={spec.name: dummy.description for spec, dummy in dummies.items()},
+        batch_size=batch_choices[0] if len(batch_choices) == 1 else None,
     )
 
 
 def from_files(
-    specs: Sequence[TensorSpec], path: Path, values: Mapping[str, Any], seed: int
+    specs: Sequence[TensorSpec], path: Path, values: Mapping[str, Any], *, seed: int
 ) -> Workload:
-    """Check every file now, and read each again when its turn comes. `values` overrule them."""
+    """Read inputs from .npz files, except for the inputs named in `values`.
+
+    Every file is checked now, and read again for its iteration, so only one is in memory.
+    """
     files = sorted(path.glob("[!.]*.npz")) if path.is_dir() else [path]
     if not files or not path.exists():
-        raise RequestError(f"inputs={path} is neither an .npz file nor a folder that has any.")
+        raise RequestError(f"inputs={path} is neither an .npz file nor a folder of such files.")
     dummies = {spec: stated(spec, values[spec.name]) for spec in specs if spec.name in values}
     wanted = [spec for spec in specs if spec not in dummies]
     unused: set[str] = set()
@@ -102,7 +112,7 @@ def from_files(
     def read(file: Path) -> Arrays:
         stored = _load(file)
         unused.update(stored.keys() - {spec.name for spec in wanted})
-        arrays = {spec.name: _checked(file, stored, spec, specs) for spec in wanted}
+        arrays = {spec.name: _checked(stored, spec, file=file, specs=specs) for spec in wanted}
         sizes = dict.fromkeys(batch_sizes(specs), 1) | {
             name: size
             for spec in wanted
@@ -111,7 +121,9 @@ def from_files(
         }
         for spec, dummy in dummies.items():
             if any(isinstance(size, str) and size not in sizes for size in spec.shape):
-                raise RequestError(f"{file} does not settle the shape of {spec}. Put it in there.")
+                raise RequestError(
+                    f"{file} does not give the shape of {spec}. Add that input to it."
+                )
             shapes = {spec.name: input_shape(spec, sizes)}
             arrays[spec.name] = dummy.fill(spec, shapes, np.random.default_rng(seed))
         return arrays
@@ -121,7 +133,7 @@ def from_files(
         log.warning("These arrays of %s go unused: %s.", path, ", ".join(sorted(unused)))
     files.sort(key=lambda file: sum(map(prod, shapes[file].values())))
     bounds = {s.name: _bounds(s, [shapes[file][s.name] for file in files]) for s in specs}
-    # Shuffled, so that a trend over the run cannot pass for an effect of size.
+    # After the largest file, the order is random, so that drift cannot be confused with size.
     order = [
         files[-1],
         *(files[i] for i in np.random.default_rng(seed).permutation(len(files) - 1)),
@@ -133,13 +145,13 @@ def from_files(
         for each in shapes.values()
         if name in spec.shape
     }
-    source = f"{len(files)} files in {path}" if path.is_dir() else str(path)
+    source = f"from {len(files)} files in {path}" if path.is_dir() else f"from {path}"
     return Workload(
-        lambda index: read(order[index % len(order)]),
-        len(order),
-        bounds,
-        {s.name: dummies[s].description if s in dummies else f"from {source}" for s in specs},
-        rows.pop() if len(rows) == 1 else None,
+        case=lambda index: read(order[index % len(order)]),
+        count=len(order),
+        bounds=bounds,
+        contents={s.name: dummies[s].description if s in dummies else source for s in specs},
+        batch_size=rows.pop() if len(rows) == 1 else None,
     )
 
 
@@ -155,15 +167,15 @@ def _load(file: Path) -> dict[str, np.ndarray]:
 
 
 def _checked(
-    file: Path, stored: Arrays, spec: TensorSpec, specs: Sequence[TensorSpec]
+    stored: Arrays, spec: TensorSpec, *, file: Path, specs: Sequence[TensorSpec]
 ) -> np.ndarray:
     if spec.name not in stored:
         raise RequestError(
             f"{file} has no array {spec.name}, only: {', '.join(stored) or 'none'}. Add it, or set "
-            f"values.{dim_key(spec.name)}. The names are the graph's.{listing(specs)}"
+            f"values.{dim_key(spec.name)}.{listing(specs)}"
         )
     array = stored[spec.name]
-    # An input with no shape is a scalar or of any rank, which the runtime will tell.
+    # An input with no declared shape may be a scalar or have any rank, so the runtime checks it.
     if spec.shape and (
         array.ndim != len(spec.shape)
         or any(isinstance(n, int) and n != m for n, m in zip(spec.shape, array.shape, strict=True))

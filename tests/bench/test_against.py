@@ -1,13 +1,12 @@
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from speecheval.bench.against_config import against_config
 from speecheval.bench.agreement import difference
-from speecheval.config.arguments import Arguments
-from speecheval.config.compose import load_config
-from speecheval.results.identity import flatten
+from speecheval.bench.table import bench_table
+from speecheval.measure.contention import ContentionMeter
 from tests.support.cli import read_rows
 from tests.support.graphs import Faulty, bench_json, faulty, save_graph, save_vocoder
 
@@ -46,29 +45,6 @@ def test_no_tolerance_covers(ours, reference, problem):
     assert not found.within(1e9)
 
 
-@pytest.mark.parametrize(
-    ("against", "changed"),
-    [
-        ("torch", {"runtime.name": "torch"}),
-        ("int8", {"precision": "int8"}),
-        ("cpu,fp32", {"device": "cpu", "precision": "fp32", "runtime.provider": None}),
-        ("cuda:2", {"device": "cuda:2", "runtime.provider": None}),
-        ("provider:cuda", {"runtime.provider": "cuda"}),
-        ("openvino", {"runtime.provider": "openvino", "device": "auto"}),
-        ("runtime:openvino", {"runtime.name": "openvino"}),
-        ("threads:1,runtime.arena:false", {"threads": 1, "runtime.arena": False}),
-        ("runtime=trt precision=bf16", {"runtime.name": "trt", "precision": "bf16"}),
-        ("my graphs/b.onnx", {"model.path": "my graphs/b.onnx"}),
-    ],
-)
-def test_the_second_side_differs_in_what_was_named_alone(against, changed):
-    typed = "model.path=a.onnx runtime=onnx runtime.provider=tensorrt device=cuda:1 precision=fp16"
-    config = load_config("bench", Arguments([*typed.split(), "runtime.spinning=never"]))
-    first, second = flatten(config), flatten(against_config(config, against))
-    del second["runtime._target_"]
-    assert {key: value for key, value in second.items() if value != first[key]} == changed
-
-
 def test_beyond_the_tolerance_it_exits_with_1_and_keeps_the_row(cli):
     save_vocoder(), save_vocoder("louder.onnx", gain=1.25)
     result = bench_json(cli, *VOCODER, "against=louder.onnx", status=1)
@@ -78,16 +54,32 @@ def test_beyond_the_tolerance_it_exits_with_1_and_keeps_the_row(cli):
     assert [row["within_tolerance"] for row in read_rows("outputs/bench.csv")] == ["false", "true"]
 
 
-def test_the_sides_take_turns_and_the_speed_up_is_the_first_sides(cli):
+def test_the_two_alternate_in_blocks_and_the_speed_up_is_over_the_baseline(cli):
     save_vocoder()
     against = "against=runtime.tag:b,runtime.sleep_s:0.03"
     result = bench_json(cli, *VOCODER, *faulty(tag="a"), against)
-    turns = [(tag, len(list(calls))) for tag, calls in groupby(Faulty.calls)]
-    assert turns[0] == ("a", 14)
-    assert turns[-3:] == [("a", 6), ("b", 12), ("a", 6)]
+    blocks = [(tag, len(list(calls))) for tag, calls in groupby(Faulty.calls)]
+    assert blocks[0] == ("a", 14)
+    assert blocks[-3:] == [("a", 6), ("b", 12), ("a", 6)]
     assert result["against_p50_ms"] >= 30
     assert result["speedup"] > 1
+    assert result["speedup_low"] < result["speedup"] < result["speedup_high"]
     assert len(read_rows(f"{result['folder']}/against.csv")) == 10
+
+
+@pytest.mark.parametrize("contention", [0.0, 0.5])
+def test_a_speed_up_from_a_busy_machine_is_marked(cli, monkeypatch, contention):
+    monkeypatch.setattr(ContentionMeter, "share", contention)
+    save_vocoder()
+    outcome = cli("bench", *VOCODER, "device=cpu", "threads=1", "against=runtime.arena:false")
+    (row,) = bench_table(Path("outputs"))
+    marks = [
+        "Do not rely on the speed-up" in outcome.err,
+        "unreliable: the machine was busy" in outcome.out,
+        read_rows("outputs/bench.csv")[0]["speedup_contended"] == "true",
+        "busy" in str(row["speed-up"]),
+    ]
+    assert set(marks) == {contention > 0}
 
 
 def test_a_random_network_is_called_so(cli):
@@ -106,7 +98,7 @@ def test_a_model_agrees_with_itself_under_torch_and_onnx(cli, tiny_parakeet):
 
 
 @pytest.mark.parametrize(
-    ("against", "overrides"),
+    ("against", "message"),
     [
         ("onxx", "cannot read 'onxx'"),
         ("dims.frames:3", "cannot read"),
@@ -115,6 +107,6 @@ def test_a_model_agrees_with_itself_under_torch_and_onnx(cli, tiny_parakeet):
         ("other.onnx", "needs the same inputs"),
     ],
 )
-def test_a_wrong_second_side_is_refused(cli, against, overrides):
+def test_a_wrong_baseline_is_refused(cli, against, message):
     save_vocoder(), save_graph("other.onnx", "g (float[9] x) => (float[9] y) { y = Neg (x) }")
-    cli("bench", *VOCODER, f"against={against}").refused(overrides)
+    cli("bench", *VOCODER, f"against={against}").refused(message)

@@ -13,8 +13,8 @@ LENGTH = TensorSpec("length", "int64", ("batch",))
 
 
 def workload(*specs, dims=None, values=None, seed=0, batch_size=None):
-    sizes = choose_sizes(specs, dims or {"frames": 50}, batch_size, "give inputs")
-    return seeded(specs, sizes, values or {}, seed)
+    sizes = choose_sizes(specs, dims or {"frames": 50}, batch_size, hint="give inputs")
+    return seeded(specs, sizes, values or {}, seed=seed)
 
 
 @pytest.mark.parametrize(
@@ -80,9 +80,9 @@ def test_names_that_are_no_keys_can_still_be_set():
     ("options", "message"),
     [
         ({"dims": {"frame": 5}}, "Did you mean frames?"),
-        ({"dims": {"frames": -5}}, "is no size"),
-        ({"dims": {"frames": 2.5}}, "is no size"),
-        ({"dims": {"frames": "9..3"}}, "is no size"),
+        ({"dims": {"frames": -5}}, "is not a size"),
+        ({"dims": {"frames": 2.5}}, "is not a size"),
+        ({"dims": {"frames": "9..3"}}, "is not a size"),
         ({"dims": {"frames": 5, "batch": 2}, "batch_size": 4}, "dims sets it already"),
         ({"values": {"length": 1.5}}, "does not fit"),
         ({"values": {"length": "long"}}, "does not fit"),
@@ -98,7 +98,7 @@ def test_a_folder_of_files_is_fed_whole_and_in_the_graphs_types(caplog):
     Path("real").mkdir()
     for frames in (3, 5, 9):
         np.savez(f"real/{frames}.npz", mel=np.full((1, 80, frames), 0.5), length=[frames], text=[1])
-    real = from_files([MEL, LENGTH], Path("real"), {}, 0)
+    real = from_files([MEL, LENGTH], Path("real"), {}, seed=0)
     cases = [real.case(index) for index in range(6)]
     assert sorted(case["length"][0] for case in cases) == [3, 3, 5, 5, 9, 9]
     assert (cases[0]["mel"].dtype, cases[0]["mel"].shape) == ("float32", (1, 80, 9))
@@ -108,7 +108,7 @@ def test_a_folder_of_files_is_fed_whole_and_in_the_graphs_types(caplog):
 
 def test_values_stand_in_for_what_a_file_lacks():
     np.savez("x.npz", mel=np.zeros((2, 80, 4)))
-    real = from_files([MEL, LENGTH], Path("x.npz"), {"length": 4}, 0)
+    real = from_files([MEL, LENGTH], Path("x.npz"), {"length": 4}, seed=0)
     assert (real.case(0)["length"].tolist(), real.batch_size) == ([4, 4], 2)
 
 
@@ -125,7 +125,7 @@ def test_values_stand_in_for_what_a_file_lacks():
 def test_a_wrong_file_is_named(arrays, message):
     np.savez("x.npz", **arrays)
     with pytest.raises(RequestError, match=f"x.npz.*{message}"):
-        from_files([MEL, LENGTH], Path("x.npz"), {}, 0)
+        from_files([MEL, LENGTH], Path("x.npz"), {}, seed=0)
 
 
 @pytest.mark.parametrize("keep", [0, 0.5])
@@ -134,4 +134,4 @@ def test_a_cut_file_is_refused(keep):
     whole = Path("x.npz").read_bytes()
     Path("x.npz").write_bytes(whole[: int(len(whole) * keep)])
     with pytest.raises(RequestError, match="cannot be read"):
-        from_files([MEL], Path("x.npz"), {}, 0)
+        from_files([MEL], Path("x.npz"), {}, seed=0)

@@ -6,7 +6,6 @@ import onnx
 import onnxruntime
 import pytest
 
-from speecheval.bench.options import Options
 from tests.support.cli import read_rows
 from tests.support.graphs import HOP, Faulty, bench_json, faulty, save_graph, save_vocoder
 
@@ -28,7 +27,7 @@ def test_the_figures_are_those_of_the_raw_latencies(cli):
         "throughput_per_s": 1000 / raw.mean(),
         "rows_per_s": 2000 / raw.mean(),
     }
-    assert {key: result[key] for key in expected} == pytest.approx(expected)
+    assert {key: result[key] for key in expected} == pytest.approx(expected, rel=1e-6, abs=1e-6)
     (row,) = read_rows("outputs/bench.csv")
     assert (row["shapes"], row["spinning"], row["rtf"]) == ("mel:2x80x100 f0:2x100", "never", "")
     assert float(row["p50_ms"]) == result["p50_ms"]
@@ -44,21 +43,6 @@ def test_the_first_inference_and_the_warm_up_stay_out_of_the_steady_figures(cli)
 def test_seconds_cap_the_work(cli):
     result = bench_json(cli, *VOCODER, *faulty(sleep_s=0.02), "seconds=0.1", "iterations=1000")
     assert 1 <= result["iterations"] <= 5
-
-
-@pytest.mark.parametrize(
-    ("caps", "done", "elapsed_s", "goes_on"),
-    [
-        ({}, 99, 29, True),
-        ({}, 100, 1, False),
-        ({}, 1, 30, False),
-        ({"iterations": 5000}, 4999, 1e4, True),
-        ({"seconds": 60}, 10**6, 59, True),
-        ({"seconds": 1e-9}, 0, 1, True),
-    ],
-)
-def test_setting_one_cap_lifts_the_other(caps, done, elapsed_s, goes_on):
-    assert Options(**caps).allows(done, elapsed_s) is goes_on
 
 
 def test_finds_a_planted_leak_and_no_other(cli):
@@ -80,7 +64,7 @@ def test_finds_a_planted_leak_and_no_other(cli):
 def test_rtf(cli, overrides, audio_s):
     result = bench_json(cli, *VOCODER, "iterations=3", *overrides)
     assert result["audio_s"] == pytest.approx(audio_s)
-    assert result["rtf"] == pytest.approx(result["mean_ms"] / 1000 / audio_s)
+    assert result["rtf"] * audio_s * 1000 == pytest.approx(result["mean_ms"], abs=1e-6)
 
 
 def test_real_inputs_of_several_lengths(cli):
@@ -130,7 +114,7 @@ def test_odd_names_empty_tensors_and_outputs_that_are_no_tensors(cli):
         ([*VOCODER, "runtime=torch"], "PyTorch cannot run"),
         ([*VOCODER, "iterations=0"], "iterations=0"),
         ([*VOCODER, "inputs=x.npz"], "Leave out dims"),
-        ([*VOCODER, "sample_rate=100", "audio=mel"], "is no waveform"),
+        ([*VOCODER, "sample_rate=100", "audio=mel"], "is not a waveform"),
         ([*VOCODER, "audio=f0"], "Set sample_rate"),
         (["model.path=vocoder.onnx", "dims.frames=5..9", "audio_s=1"], "shapes vary"),
     ],

@@ -14,6 +14,7 @@ import torch
 
 from speecheval.features.config import PRESETS
 from speecheval.features.front_end import FrontEnd
+from speecheval.measure.contention import ContentionMeter
 from tests.support import hardware
 from tests.support.cli import ROOT
 from tests.support.data import babble
@@ -38,6 +39,8 @@ ABSENT = (
     "nemo",
     "silero_vad",
     "peft",
+    "scipy",
+    "sklearn",
 )
 
 
@@ -96,6 +99,7 @@ def test_the_log_tells_what_ran_from_what_failed_or_could_not_run(
     benchmark_main, monkeypatch, paths
 ):
     install(monkeypatch).capturable = False
+    monkeypatch.setattr(ContentionMeter, "share", 0.0)  # A busy machine would be noted.
     assert benchmark_main([*TOY, "--only", "runtime=trt precision=fp16"]) == 1
     ran, failed, absent, absent_too, peer = paths().values()
     assert peer["note"].endswith("its own front end")
