@@ -1,6 +1,6 @@
 """Optional methods of backends and runtimes. Test for one with `isinstance`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from speecheval.export.graph import CALIBRATION_KEY, Graph
 from speecheval.export.network import Network, OnnxNetwork
-from speecheval.runtimes.base import Call, Precision, Runtime, Target
+from speecheval.runtimes.base import Batches, Call, Precision, Runtime, Target
 from speecheval.runtimes.devices import Device
 
 
@@ -82,23 +82,14 @@ class OwnsInputs(Protocol):
 class TracesNodes(Protocol):
     """A runtime whose profiler gives trace events in ONNX Runtime's format."""
 
-    def trace(self, batches: Sequence[Mapping[str, Tensor]]) -> list[dict[str, Any]]: ...
+    def trace(self, batches: Batches) -> list[dict[str, Any]]: ...
 
 
 @runtime_checkable
 class TimesLayers(Protocol):
-    """A runtime whose profiler gives each layer's name and milliseconds."""
+    """A runtime whose profiler gives the name, provider and milliseconds of each layer that ran."""
 
-    def layer_times(self, inputs: Mapping[str, Tensor]) -> list[tuple[str, float]]: ...
-
-
-@runtime_checkable
-class TimesKernels(Protocol):
-    """A runtime whose profiler gives each layer's operator, kernel and milliseconds."""
-
-    def kernel_times(
-        self, batches: Sequence[Mapping[str, Tensor]]
-    ) -> list[tuple[str, str, float]]: ...
+    def layer_times(self, batches: Batches) -> list[tuple[str, str, float]]: ...
 
 
 def prepare_call(runtime: Runtime, inputs: Mapping[str, Tensor]) -> Call:

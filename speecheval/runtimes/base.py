@@ -14,6 +14,7 @@ from speecheval.runtimes.devices import Device
 from speecheval.tensors import Profile, Shape, TensorSpec
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
+Batches = Sequence[Mapping[str, Tensor]]
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,8 @@ def test_a_static_engine_given_as_a_file(prepare, library, static, cuda_graph):
             x = normal(3, 64, seed=seed)
             wanted = np.maximum(x @ normal(64, 32), 0)
             np.testing.assert_allclose(answer(runtime, target.device, "x", x), wanted, atol=0.01)
-        layers = runtime.layer_times({"x": target.device.upload(torch.from_numpy(x))})
-        assert sum(ms for _, ms in layers) > 0
+        layers = runtime.layer_times([{"x": target.device.upload(torch.from_numpy(x))}])
+        assert sum(ms for _, _, ms in layers) > 0
         with pytest.raises(UnsupportedError, match="outside every profile"):
             answer(runtime, target.device, "x", normal(4, 64))
 

@@ -11,7 +11,7 @@ import pytest
 from speecheval.errors import UnsupportedError
 from speecheval.export.cpu_graph import u8s8_saturates
 from speecheval.runtimes.openvino import backend
-from speecheval.runtimes.openvino.library import import_openvino
+from speecheval.runtimes.openvino.runtime import import_openvino
 from tests.support.families import run
 
 OPENVINO = "runtime=openvino"

@@ -16,8 +16,7 @@ from speecheval.export.precision import network_in_precision
 from speecheval.measure.machine import cpu_features
 from speecheval.runtimes.base import Precision, RuntimeLabel, Target
 from speecheval.runtimes.devices import Device, open_device
-from speecheval.runtimes.openvino.library import import_openvino
-from speecheval.runtimes.openvino.runtime import OpenVinoRuntime, last_line
+from speecheval.runtimes.openvino.runtime import OpenVinoRuntime, import_openvino, last_line
 
 _OPENVINO_TYPES = {"fp32": "f32", "bf16": "bf16"}
 _PRECISIONS = {"f32": "fp32", "bf16": "bf16", "f16": "fp16", "u8": "int8", "i8": "int8"}

@@ -7,11 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speecheval.errors import SpeechevalError
+from speecheval.errors import SpeechevalError, import_extra
 from speecheval.export.graph import Graph
-from speecheval.runtimes.base import RuntimeLabel
-from speecheval.runtimes.openvino.library import import_openvino
+from speecheval.runtimes.base import Batches, RuntimeLabel
 from speecheval.tensors import Profile, Shape
+
+
+def import_openvino() -> Any:
+    return import_extra("openvino", "openvino", "runtime=openvino")
 
 
 class OpenVinoRuntime:
@@ -53,7 +56,7 @@ class OpenVinoRuntime:
             if array.dtype.kind in "biuf"
         }
 
-    def kernel_times(self, batches: Sequence[Mapping[str, Tensor]]) -> list[tuple[str, str, float]]:
+    def layer_times(self, batches: Batches) -> list[tuple[str, str, float]]:
         """Return the operator, the kernel and the milliseconds of each layer in each batch.
 
         OpenVINO reports only each layer's mean time over all calls so far. One call's time is

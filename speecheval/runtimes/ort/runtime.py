@@ -14,7 +14,7 @@ from torch.utils.dlpack import from_dlpack
 
 from speecheval.errors import SpeechevalError, first_line
 from speecheval.export.graph import Graph, element_type
-from speecheval.runtimes.base import Call, RuntimeLabel
+from speecheval.runtimes.base import Batches, Call, RuntimeLabel
 from speecheval.runtimes.devices import Device
 from speecheval.tensors import Profile, Shape
 
@@ -45,7 +45,7 @@ class OrtRuntime:
     def prepare(self, inputs: Mapping[str, Tensor]) -> Call:
         return self._bound_call(inputs) if self._device.is_gpu else self._plain_call(inputs)
 
-    def trace(self, batches: Sequence[Mapping[str, Tensor]]) -> list[dict[str, Any]]:
+    def trace(self, batches: Batches) -> list[dict[str, Any]]:
         """Run each batch under ONNX Runtime's profiler, and return its trace events.
 
         Profiling can be turned on only when a session is created, so this replaces the session.

@@ -47,9 +47,9 @@ class OperatorProfile:
     ) -> "OperatorProfile":
         ms: dict[tuple[str, str], float] = defaultdict(float)
         calls: Counter[tuple[str, str]] = Counter()
-        for time in times:
-            ms[time.operator, time.provider] += time.ms
-            calls[time.operator, time.provider] += time.calls
+        for each in times:
+            ms[each.operator, each.provider] += each.ms
+            calls[each.operator, each.provider] += each.calls
         total_ms = sum(ms.values()) or 1.0
         operators = [
             Operator(*key, calls[key] / inferences, ms[key] / inferences, ms[key] / total_ms)

@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from speecheval.console import quiet_libraries
-from speecheval.runtimes.abilities import TimesKernels, TimesLayers, TracesNodes
-from speecheval.runtimes.base import Runtime
+from speecheval.runtimes.abilities import TimesLayers, TracesNodes
+from speecheval.runtimes.base import Batches, Runtime
 from speecheval.runtimes.devices import Device
 from speecheval.runtimes.profiling.operators import OperatorProfile, OperatorTime
 
-Batches = Sequence[Mapping[str, Tensor]]
 Event = Mapping[str, Any]
 
 _LAUNCH_TIMES = (
@@ -29,14 +27,8 @@ def profile_runtime(runtime: Runtime, device: Device, batches: Batches) -> Opera
     if isinstance(runtime, TracesNodes):
         return _onnx_runtime(runtime.trace([batches[0], *batches]), len(batches), device)
     if isinstance(runtime, TimesLayers):
-        layers = (each for inputs in batches for each in runtime.layer_times(inputs))
-        return _from_durations(
-            [OperatorTime(name, "TensorRT", ms) for name, ms in layers], len(batches)
-        )
-    if isinstance(runtime, TimesKernels):
-        return _from_durations(
-            [OperatorTime(*each) for each in runtime.kernel_times(batches)], len(batches)
-        )
+        times = [OperatorTime(*each) for each in runtime.layer_times(batches)]
+        return _from_durations(times, len(batches))
     return _pytorch(runtime, device, batches)
 
 
@@ -77,10 +69,10 @@ def _own_times(nodes: Iterable[Event]) -> list[OperatorTime]:
 def _from_durations(times: Sequence[OperatorTime], inferences: int) -> OperatorProfile:
     """Make a profile from durations with no start times. The trace shows them one after another."""
     events, now_us = [], 0.0
-    for time in times:
-        place = {"ph": "X", "pid": 0, "tid": 0, "ts": now_us, "dur": time.ms * 1000}
-        events.append({"name": time.operator, "cat": "Layer", **place})
-        now_us += time.ms * 1000
+    for each in times:
+        place = {"ph": "X", "pid": 0, "tid": 0, "ts": now_us, "dur": each.ms * 1000}
+        events.append({"name": each.operator, "cat": "Layer", **place})
+        now_us += each.ms * 1000
     return OperatorProfile.of(times, inferences, _trace(events))
 
 

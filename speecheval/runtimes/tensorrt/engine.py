@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speecheval.runtimes.base import RuntimeLabel
+from speecheval.runtimes.base import Batches, RuntimeLabel
 from speecheval.runtimes.cuda_graphs import require_room_for_graph
 from speecheval.runtimes.devices import CudaDevice
 from speecheval.runtimes.tensorrt.contexts import Context, ContextFactory
@@ -67,23 +67,26 @@ class EngineRuntime:
             slot.context.capture()
         return slot.outputs
 
-    def layer_times(self, inputs: Mapping[str, Tensor]) -> list[tuple[str, float]]:
-        """Run once, and return each layer's name and milliseconds, in order of execution.
+    def layer_times(self, batches: Batches) -> list[tuple[str, str, float]]:
+        """Run each batch, and return the times of its layers in order of execution.
 
         A profiler slows its context permanently, so profiling uses separate contexts. The first
         run at a new shape is slow, so it is repeated and only the second run counts.
         """
-        shapes = self._shapes(inputs)
-        profile = tightest_profile(self.profiles, shapes)
-        if profile not in self._profiled:
-            slot = self._profiled[profile] = self._new_slot(profile)
-            slot.layers = slot.context.record_layers()
-        slot = self._profiled[profile]
-        for _ in range(1 if slot.shapes == shapes else 2):
-            slot.layers.clear()
-            self._enqueue(slot, inputs)
-            self._device.mark()
-        return list(slot.layers)
+        times = []
+        for inputs in batches:
+            shapes = self._shapes(inputs)
+            profile = tightest_profile(self.profiles, shapes)
+            if profile not in self._profiled:
+                slot = self._profiled[profile] = self._new_slot(profile)
+                slot.layers = slot.context.record_layers()
+            slot = self._profiled[profile]
+            for _ in range(1 if slot.shapes == shapes else 2):
+                slot.layers.clear()
+                self._enqueue(slot, inputs)
+                self._device.mark()
+            times += [(name, "TensorRT", ms) for name, ms in slot.layers]
+        return times
 
     def input_buffers(self) -> Mapping[str, Tensor]:
         return {name: self._view(name, each.max).zero_() for name, each in self.profiles[0].items()}

@@ -78,9 +78,9 @@ def test_a_call_only_queues_and_closing_waits_for_it(gpu, opened):
 
 def test_layer_times_come_in_order_and_leave_other_calls_unprofiled(gpu, opened):
     with opened(rows_between(1, 4), cuda_graph=True) as runtime:
-        layers = [(name, gpu.layer_ms) for name in ("product", "cast", "column", "scaled")]
-        assert runtime.layer_times(feed(3)) == layers
-        assert runtime.layer_times(feed(3)) == layers
+        names = ("product", "cast", "column", "scaled")
+        layers = [(name, "TensorRT", gpu.layer_ms) for name in names]
+        assert runtime.layer_times([feed(3), feed(3)]) == [*layers, *layers]
         assert len(gpu.runs) == 3
         result = runtime(feed(3))["y"]
         opened.device.mark()
