@@ -18,12 +18,12 @@ from typing import Any
 
 import numpy as np
 import soundfile
-from speecheval.config.spec import JobSpec
 
 from speecheval import Utterance
 from speecheval.compare.interleaving import SpeedRatio, Timing, speed_ratio, time_round
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.components import Components
+from speecheval.config.spec import JobSpec
 from speecheval.corpus.readers.librispeech import LibriSpeech
 from speecheval.measure.contention import ContentionMeter
 from speecheval.results.formatting import bounded

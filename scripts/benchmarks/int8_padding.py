@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
-from speecheval.config.spec import JobSpec
 from tabulate import tabulate
 
 from speecheval.architectures.recognizer import FrameScores
@@ -20,6 +19,7 @@ from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Chunk, Plan
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.components import Components, load_corpus
+from speecheval.config.spec import JobSpec
 from speecheval.evaluation.probe import nudged
 
 Scores = Mapping[str, FrameScores]

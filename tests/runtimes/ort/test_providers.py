@@ -22,7 +22,7 @@ def gpu(monkeypatch):
 
     def session(path, options=None, providers=(), **settings):
         if list(providers) == [CPU]:
-            return real(path, options, providers)
+            return real(path, options, providers, **settings)
         assert settings == {"enable_fallback": 0}
         normalize = ort.capi.onnxruntime_inference_collection.check_and_normalize_provider_args
         names, values = normalize(providers, None, available)

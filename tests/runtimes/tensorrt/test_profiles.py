@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speecheval.architectures.input_layout import InputLayout
-from speecheval.architectures.profiles import build_profiles
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import ShapeRules, build_plan
 from speecheval.errors import UnsupportedError
@@ -26,7 +25,7 @@ def model(tiny_model):
 
 def test_each_band_gets_the_batch_size_that_can_occur_in_it(model):
     def batch_sizes(**padding):
-        profiles = build_profiles(model, Padding(**padding), 256)
+        profiles = model.profiles(Padding(**padding), 256)
         return [(each["length"].opt[0], each["length"].max[0]) for each in profiles]
 
     assert batch_sizes() == [(256, 256)] * 5
@@ -52,7 +51,7 @@ def test_profiles_never_change_the_plan(model, durations_s, batch_size, name, bu
             batch_size,
             ShapeRules(16000, spec.front_end.rule, spec.rule, layout.bounds(each)),
         )
-        for each in ((), build_profiles(model, padding, batch_size))
+        for each in ((), model.profiles(padding, batch_size))
     )
     assert bounded == free
 
