@@ -25,4 +25,4 @@ def test_report_tells_rows_apart_by_the_settings_that_differ(cli):
 
     Path(first["folder"], "bench.json").write_text("{")
     done = cli("report")
-    assert (done.status, "bench.json is damaged" in done.err) == (0, True)
+    assert (done.status, "bench.json is missing or damaged" in done.err) == (0, True)
