@@ -18,14 +18,15 @@ def encode_clips(run: Run, ids: Collection[str]) -> dict[str, str]:
     """Return each utterance's MP3 in base64. Unreadable audio is left out, with a warning."""
     import soundfile
 
-    from speecheval.corpus.audio import Recording, inspect, read, resample
-    from speecheval.corpus.compressed import AudioError
+    from speecheval.corpus.audio.errors import AudioError
+    from speecheval.corpus.audio.files import inspect_file
+    from speecheval.corpus.audio.recording import Recording, read_samples, resample
 
     @cache
     def open_recording(path: str | None, track: int | None) -> Recording:
         if path is None or path.endswith("|"):
             raise AudioError("was held in memory" if path is None else "comes from a command")
-        return inspect(Path(path), Path(spool), shared=True, track=track)
+        return inspect_file(Path(path), Path(spool), shared=True, track=track)
 
     def encode(row: Mapping[str, Any]) -> str:
         if "segment_ids" in row:
@@ -34,7 +35,7 @@ def encode_clips(run: Run, ids: Collection[str]) -> dict[str, str]:
         start, frames = (round(row[key] * recording.rate) for key in ("offset", "duration"))
         if (row["channel"] or 0) >= recording.channels:
             raise AudioError("has changed since the run")
-        samples = read(recording, start, frames, row["channel"])
+        samples = read_samples(recording, start, frames, row["channel"])
         samples = resample(samples, recording.rate, _SAMPLE_RATE)
         file = io.BytesIO()
         soundfile.write(file, samples.clip(-1, 1), _SAMPLE_RATE, format="MP3")

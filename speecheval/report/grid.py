@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from speecheval.compare.systems import why_not_comparable
 from speecheval.console import log
-from speecheval.results.identity import job_identity
 from speecheval.results.names import short_names
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
@@ -69,14 +68,13 @@ def latest_in_each_cell(runs: Sequence[Run]) -> list[Run]:
 
     A run with no `data.test_set` belongs to the first test set that the same job named.
     """
-    jobs = {run.id: job_identity(run.record, named=False) for run in runs}
     first_names: dict[str, str] = {}
     for run in runs:
         if name := given_name(run):
-            first_names.setdefault(jobs[run.id], name)
+            first_names.setdefault(run.identity.unnamed_job, name)
     latest = {}
     for run in runs:
-        job = jobs[run.id]
+        job = run.identity.unnamed_job
         latest[job, given_name(run) or first_names.get(job)] = run
     return list(latest.values())
 

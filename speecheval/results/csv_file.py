@@ -16,7 +16,6 @@ from filelock import FileLock
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.csv_text import csv_lines, row_cells
-from speecheval.io.csv_text import csv_text as csv_text  # TRANSITION: io.csv_text
 from speecheval.io.files import write_atomically
 
 _ID_COLUMNS = {"run_id", "bench_id"}

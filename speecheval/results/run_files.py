@@ -10,7 +10,7 @@ from typing import Any
 
 from speecheval.corpus.clip import Clip
 from speecheval.corpus.corpus import Corpus
-from speecheval.corpus.groups import join_missed_speech
+from speecheval.corpus.groups.joining import join_missed_speech
 from speecheval.io.csv_text import csv_text
 from speecheval.io.ids import plain_id
 from speecheval.io.nist import ctm_line

@@ -13,7 +13,6 @@ from speecheval.errors import RequestError
 from speecheval.results.caveats import ran_elsewhere
 from speecheval.results.failures import describe_failed, no_fallback, split_named, standing_failures
 from speecheval.results.folders import FolderStore
-from speecheval.results.identity import job_identity
 from speecheval.results.journals import Journals
 from speecheval.results.run import Run
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION, Row, RunRecord
@@ -162,7 +161,7 @@ class Store(FolderStore):
         return self.results_csv.add(self.rows())
 
     def _killed_jobs(self) -> list[Run]:
-        return [Run(None, cast(RunRecord, record)) for record in self.journals.abandoned()]
+        return [Run(None, record) for record in self.journals.abandoned()]
 
     def _nothing_fits(self, selector: str) -> RequestError:
         return RequestError(f"No ok run under {self.dir / 'runs'} fits {selector}.")
@@ -170,7 +169,7 @@ class Store(FolderStore):
 
 def latest_of_each(runs: Iterable[Run]) -> list[Run]:
     """Keep only the last run of each job."""
-    return list({job_identity(run.record): run for run in runs}.values())
+    return list({run.identity.job: run for run in runs}.values())
 
 
 def _oldest_first(runs: Iterable[Run]) -> list[Run]:

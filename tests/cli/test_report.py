@@ -3,12 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from speecheval.config.job import Job
 from speecheval.results.store import Store
 from tests.support.cli import forbid, read_rows, spawn
-from tests.support.runs import save_large, save_run
-
-OUTPUT = {"output": {"dir": "outputs", "csv": "outputs/results.csv"}}
+from tests.support.runs import save_failure, save_large, save_run
 
 
 @pytest.fixture
@@ -41,12 +38,8 @@ def test_the_latest_run_of_each_job_is_shown_and_select_narrows(cli):
 @pytest.mark.usefixtures("_no_plots")
 def test_the_page_lists_the_jobs_that_never_gave_a_result(cli):
     for _ in range(2):
-        Job(OUTPUT | {"runtime": {"name": "trt"}}, ["runtime=trt"]).save_failure(
-            "unsupported", "No <GPU>."
-        )
-    Job(OUTPUT | {"model": {"path": "org/m"}}, ["runtime=onnx"]).save_failure(
-        "failed", "Fixed since."
-    )
+        save_failure("unsupported", "No <GPU>.", overrides="runtime=trt")
+    save_failure("failed", "Fixed since.", overrides="runtime=onnx", model_path="org/m")
     cli("report").refused("no ok run")
     save_run(overrides="runtime=onnx resume=true")
     Path("outputs/report").mkdir()

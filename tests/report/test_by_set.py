@@ -5,7 +5,6 @@ import pytest
 from scipy.stats import binomtest, permutation_test
 
 from speecheval.compare.significance import holm, permutation_p_value
-from speecheval.config.job import Job
 from speecheval.report.by_set import BySet, plain_average
 from speecheval.report.grid import build_grid
 from speecheval.report.methods import methods
@@ -13,7 +12,7 @@ from speecheval.report.study import Rate
 from speecheval.results.selectors import select_runs
 from speecheval.scoring.bootstrap import bootstrap
 from tests.support.cli import read_rows
-from tests.support.runs import make_cell, make_run, save_cell, study_of
+from tests.support.runs import make_cell, make_run, save_cell, save_failure, study_of
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -150,9 +149,8 @@ def test_models_in_memory_that_cannot_be_told_apart_share_no_row(caplog):
 
 @pytest.mark.usefixtures("runs")
 def test_a_model_that_failed_everywhere_is_a_row_of_gaps(cli):
-    config = {"model": {"name": "hf", "path": "org/broken"}, "data": {"test_set": "a"}}
-    output = {"dir": "outputs", "csv": "outputs/results.csv"}
-    Job(config | {"output": output}).save_failure("unsupported", "No.")
+    config = {"data": {"test_set": "a"}}
+    save_failure("unsupported", "No.", config, model="hf", model_path="org/broken")
     cli("report")
     last = read_rows("outputs/report/by_set.csv")[-1]
     assert (last["name"], last["a"], last["average"]) == ("broken", "", "")

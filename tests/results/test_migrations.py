@@ -8,36 +8,34 @@ import pytest
 
 import speecheval
 from speecheval.compare.replay import reopen
-from speecheval.config.arguments import Arguments
 from speecheval.config.components import Components
-from speecheval.config.compose import load_config
-from speecheval.config.job import Job
 from speecheval.report.methods import methods
 from speecheval.results.failures import superseded_runs
-from speecheval.results.identity import flatten, job_identity
+from speecheval.results.identity import flatten, identify
 from speecheval.results.run import Run
 from speecheval.results.schema import SCHEMA_VERSION
 from speecheval.results.settings import varying
 from tests.support.cli import ROOT, read_rows
+from tests.support.jobs import job_of
 from tests.support.runs import STORE, save_released, study_of
 
 SCHEMAS = pytest.mark.parametrize("schema", [1, 2])
 
 
-def config_today(run, *overrides):
-    typed = [*shlex.split(run.row["overrides"]), *overrides]
-    return Components.of(load_config("evaluate", Arguments(typed))).config
+def job_today(run, *overrides):
+    return Components(job_of(*shlex.split(run.row["overrides"]), *overrides)).job
 
 
 def repeated_today(run, *overrides, **columns):
     """Return the run that the same overrides give today, if nothing else about it differs."""
     typed = " ".join([run.row["overrides"], *overrides])
     row = run.row | {"schema_version": SCHEMA_VERSION, "run_id": "today", "overrides": typed}
-    return Run(None, {**run.record, "row": row | columns, "config": config_today(run, *overrides)})
+    config = job_today(run, *overrides).to_config()
+    return Run(None, {**run.record, "row": row | columns, "config": config})
 
 
 def is_same_job(first, second):
-    return job_identity(first.record) == job_identity(second.record)
+    return first.identity.job == second.identity.job
 
 
 @SCHEMAS
@@ -126,7 +124,7 @@ def test_the_new_overflow_default_does_not_matter_on_short_audio():
 def test_a_new_recipe_or_normaliser_makes_another_job(change):
     run = save_released(precision="int8")
     changed = {**run.record, **change, "row": run.row | change.get("row", {})}
-    assert job_identity(changed) != job_identity(run.record)
+    assert identify(changed).job != run.identity.job
 
 
 def test_whispers_former_decoder_is_not_todays_default():
@@ -134,14 +132,13 @@ def test_whispers_former_decoder_is_not_todays_default():
     run = save_released(config=whisper)
     model = run.record["config"]["model"] | {"decoder": "runtime"}
     today = {**run.record, "config": run.record["config"] | {"model": model}}
-    assert job_identity(today) != job_identity(run.record)
+    assert identify(today).job != run.identity.job
 
 
 @SCHEMAS
 def test_the_same_command_failing_today_outdates_an_earlier_result(schema):
     run = save_released(schema)
-    job = Job(config_today(run), shlex.split(run.row["overrides"]))
-    failure = job.save_failure("failed", "no good")
+    failure = job_today(run).save_failure("failed", "no good")
     assert superseded_runs([run, failure]) == {run.id: failure}
 
 
@@ -169,7 +166,7 @@ def test_a_whisper_config_with_no_decoder_is_the_same_job_as_the_default():
     record = save_released().record
 
     def identity(*overrides):
-        config = Components.of(load_config("evaluate", Arguments(["model=whisper", *overrides])))
-        return job_identity({**record, "config": config.config})
+        job = Components(job_of("model=whisper", *overrides)).job
+        return identify({**record, "config": job.to_config()}).job
 
     assert identity("~model.decoder") == identity() != identity("model.decoder=transformers")

@@ -2,16 +2,18 @@
 
 import json
 import shutil
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from speecheval.compare.comparison import compare
 from speecheval.compare.criteria import Criteria
 from speecheval.compare.systems import read_system
-from speecheval.config.job import Job
 from speecheval.io.csv_text import csv_text
 from speecheval.io.files import compute_digest
 from speecheval.measure.clock import STAGES
+from speecheval.measure.machine import describe_machine, library_versions
+from speecheval.results.data_columns import data_columns
+from speecheval.results.secrets import mask_record
 from speecheval.report.study import build_study
 from speecheval.results.run import Run
 from speecheval.results.run_files import scored_fields
@@ -33,6 +35,22 @@ def with_errors(count, words=1, references=REFERENCES):
     """Return the references with `words` wrong in each of the first `count`."""
     wrong = " ".join(["oops"] * words + WORDS.split()[words:])
     return [wrong] * count + list(references[count:])
+
+
+@cache
+def _this_machine():
+    return {"machine": describe_machine(), "versions": library_versions()}
+
+
+def _record(columns, config, **metadata):
+    """Return the content of a run.json. `config` needs only the keys that a test looks at."""
+    row = {"run_id": new_id(), "started_at": timestamp(), **data_columns(config.get("data"))}
+    context = {"config": config, "config_dirs": [], "launch_folder": str(Path.cwd())}
+    return mask_record({"row": row | columns, **context, **_this_machine(), **metadata})
+
+
+def save_failure(status, error, config=None, **columns):
+    return STORE.save(_record({"status": status, "error": error, **columns}, config or {}), {})
 
 
 def save_run(
@@ -98,17 +116,15 @@ def save_run(
         **(result.columns() if result else {}),
         **columns,
     }
-    job = Job({"warmup": 3, "repeats": len(passes), **(config or {})})
     interval = result and result.interval
-    record = job.record(
-        "ok",
-        row,
-        job_hash=compute_digest([columns, config, row["data_hash"]]),
+    record = _record(
+        {"status": "ok"} | row,
+        {"warmup": 3, "repeats": len(passes), **(config or {})},
         unordered_data_hash=compute_digest(sorted((t.id, t.text) for t in transcripts)),
         passes_s=[share * audio_s / rtfx for share in passes],
         interval=interval and {"drawn_by": interval.unit, "units": interval.units},
     )
-    record["machine"] |= machine or {}
+    record["machine"] = record["machine"] | (machine or {})
     utterances = [
         {"id": t.id, "text": t.text, "pred_text": t.pred_text, "speaker": t.speaker}
         | {"duration": t.duration_s, **scored, **(fields or {}).get(t.id, {})}
