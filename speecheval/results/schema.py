@@ -173,7 +173,6 @@ class RunRecord(TypedDict):
     passes_s: NotRequired[list[float]]
     warnings: NotRequired[list[str]]
     model_revision: NotRequired[str | None]
-    job_hash: NotRequired[str | None]
     engine_hash: NotRequired[str | None]
     unordered_data_hash: NotRequired[str]
     int8_version: NotRequired[int | None]

@@ -12,11 +12,11 @@ from speecheval.io.csv_text import csv_text
 from speecheval.io.files import compute_digest
 from speecheval.measure.clock import STAGES
 from speecheval.measure.machine import describe_machine, library_versions
-from speecheval.results.data_columns import data_columns
-from speecheval.results.secrets import mask_record
 from speecheval.report.study import build_study
+from speecheval.results.data_columns import data_columns
 from speecheval.results.run import Run
 from speecheval.results.run_files import scored_fields
+from speecheval.results.secrets import mask_record
 from speecheval.results.store import Store, complete, new_id, timestamp
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.normalizers import BASIC_LABEL, built_in
