@@ -8,7 +8,6 @@ import soundfile
 import torch
 
 import speecheval
-from speecheval.architectures.profiles import build_profiles
 from speecheval.batching.padding import Padding
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.components import load_corpus
@@ -191,7 +190,7 @@ def test_tensorrt_at_a_real_batch_size_on_the_stand_in(
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 def test_rounding_passes_the_check_of_a_gpu_and_a_shifted_output_does_not(model, precision):
     loaded = load_model(HUB_IDS[model])
-    ranges = [next(iter(each.values())) for each in build_profiles(loaded, Padding(), 2)]
+    ranges = [next(iter(each.values())) for each in loaded.profiles(Padding(), 2)]
     references = loaded.encoder.references(ranges)
     session = rounding_session(in_precision(loaded.encoder.graph(), precision, on_gpu=True).path)
     errors = [each.error(session.run(None, dict(each.inputs))[0]) for each in references]

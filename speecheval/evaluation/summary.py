@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from speecheval.architectures.model import SpeechModel
 from speecheval.console import log
-from speecheval.corpus.audio import RESAMPLER
+from speecheval.corpus.audio.recording import RESAMPLER
 from speecheval.corpus.corpus import Corpus
 from speecheval.errors import SpeechevalError
 from speecheval.evaluation.faults import fault_columns, with_faults

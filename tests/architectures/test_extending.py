@@ -174,7 +174,9 @@ def test_a_search_that_gives_no_frames_is_refused(tiny_parakeet):
             return lambda: [extend.Hypothesis("hello", length=n) for n in lengths]
 
     with pytest.raises(SpeechevalError, match="faulty must give each hypothesis its tokens"):
-        transcribe(load_model(tiny_parakeet), {"u": babble(1)}, decoding=Fixed(lambda _: TextOnly()))
+        transcribe(
+            load_model(tiny_parakeet), {"u": babble(1)}, decoding=Fixed(lambda _: TextOnly())
+        )
 
 
 def test_the_scenario_decides_what_the_recognizer_hears(tiny_parakeet):

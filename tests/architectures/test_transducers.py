@@ -159,7 +159,7 @@ def test_exported_engines_are_found_beside_the_encoders(
     assert outcome.status == 0, outcome.err
     gpu.builds.clear()
     row = on_gpu(tiny_tdt, tiny_corpus, *words, "runtime.engine=out/model.engine").row
-    assert row["networks"] == "encoder={0} predictor={0} joint={0}".format(precision)  # noqa: UP032
+    assert row["networks"] == f"encoder={precision} predictor={precision} joint={precision}"
     assert not gpu.builds
 
 
@@ -189,7 +189,7 @@ def test_trace_follows_the_baselines_tokens(cli, tiny_tdt, tiny_corpus):
     same, int8 = (each[0]["trace"] for each in found)
     assert (same["flipped_frames"], same["changed"]) == (0, 0)
     assert 0 < same["largest_difference"] < 1e-3
-    # Left to their own tokens, the two would differ by tens once they had parted.
+    # If each run followed its own tokens, the scores would differ by tens after the first change.
     assert int8["changed"]
     assert 0.01 < int8["largest_difference"] < 2
 

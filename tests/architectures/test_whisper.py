@@ -13,8 +13,9 @@ import transformers
 import speecheval
 from speecheval.io.files import packaged
 from speecheval.loaders.hf.whisper import WhisperModel
-from tests.support.data import RATE, read_waveforms, write_corpus
+from tests.support.data import RATE, babble, read_waveforms, write_corpus
 from tests.support.families import load, refusal, run
+from tests.support.networks import transcribe
 from tests.support.whisper import by_transformers
 
 PUBLISHED = "openai/whisper-tiny"
@@ -26,18 +27,28 @@ def corpus(tmp_path_factory):
     return write_corpus(tmp_path_factory.mktemp("corpus"), (6.0, 1.0, 30.0))
 
 
+@pytest.fixture(scope="module")
+def wanted(tiny_whisper, corpus):
+    return by_transformers(tiny_whisper, read_waveforms(corpus))
+
+
+@pytest.fixture(scope="module")
+def translated(tiny_whisper, corpus):
+    return by_transformers(tiny_whisper, read_waveforms(corpus), language="de", task="translate")
+
+
 def named(folder):
     return ["model=whisper", f"model.path={folder}"]
 
 
 @pytest.mark.parametrize("words", ["runtime=torch", "runtime=onnx batch_size=2"])
-def test_transcripts_are_transformers_own(tiny_whisper, corpus, words):
-    wanted = by_transformers(tiny_whisper, read_waveforms(corpus))
+def test_transcripts_are_transformers_own(tiny_whisper, corpus, wanted, words):
     result = run(corpus, *named(tiny_whisper), "model.decoder=transformers", *words.split())
     assert len(set(wanted.values()) - {""}) > 1
     assert result.transcripts == wanted
     row = result.row
     assert row["decoder"] == "transformers-greedy-fp32"
+    assert row["ran_elsewhere"] == ("the decoder in PyTorch fp32" if "onnx" in words else None)
     assert (row["features"], row["padding"], row["padding_seconds"]) == ("whisper", "fixed", 30)
     assert row["padding_share"] == pytest.approx(1 - 37 / 90)
 
@@ -69,17 +80,15 @@ def test_the_encoder_runs_once_a_window_and_is_charged_to_infer(
     ],
 )
 def test_the_language_and_task_go_into_an_export_that_reads_back(
-    cli, tiny_whisper, corpus, decoder, graph, label
+    cli, tiny_whisper, corpus, wanted, translated, decoder, graph, label
 ):
-    options = {"language": "de", "task": "translate"}
-    words = [f"model.{key}={value}" for key, value in options.items()]
+    words = ["model.language=de", "model.task=translate"]
     outcome = cli("export", "to=exported", *named(tiny_whisper), f"model.decoder={decoder}", *words)
     assert outcome.status == 0, outcome.err
     assert Path("exported", graph).is_file()
-    wanted = by_transformers(tiny_whisper, read_waveforms(corpus), **options)
-    assert wanted != by_transformers(tiny_whisper, read_waveforms(corpus))
+    assert translated != wanted
     result = run(corpus, "model=onnx", "model.path=exported")
-    assert (result.transcripts, result.row["decoder"]) == (wanted, label)
+    assert (result.transcripts, result.row["decoder"]) == (translated, label)
 
 
 def test_the_encoders_output_is_transformers_own(tiny_whisper, corpus):
@@ -144,18 +153,12 @@ def test_the_published_model_on_real_speech(published, librispeech):
     assert 0.04 < result.wer < 0.10
 
 
-@pytest.mark.parametrize("decoder", DECODERS)
-def test_no_default_of_the_library_cuts_a_transcript(tiny_whisper, tmp_path, decoder):
-    corpus, folder = (
-        write_corpus(tmp_path / "one", (1.0,)),
-        shutil.copytree(tiny_whisper, tmp_path / "w"),
-    )
+def test_no_default_of_the_library_cuts_a_transcript(tiny_whisper, tmp_path):
+    folder, waveforms = shutil.copytree(tiny_whisper, tmp_path / "w"), {"u0": babble(1.0)}
     settings = json.loads((folder / "generation_config.json").read_text())
     del settings["max_length"]
     (folder / "generation_config.json").write_text(json.dumps(settings))
-    wanted = by_transformers(folder, read_waveforms(corpus), max_length=448)
-    assert (
-        run(corpus, *named(folder), f"model.decoder={decoder}").transcripts
-        == wanted
-        != by_transformers(folder, read_waveforms(corpus))
-    )
+    wanted = by_transformers(folder, waveforms, max_length=448)
+    assert wanted != by_transformers(folder, waveforms)
+    for decoder in DECODERS:
+        assert transcribe(load(WhisperModel(str(folder), decoder=decoder)), waveforms) == wanted

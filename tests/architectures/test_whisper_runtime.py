@@ -7,9 +7,13 @@ import pytest
 
 import speecheval
 from speecheval.architectures.whisper.rules import unsupported_settings
+from speecheval.evaluation.joining import join_texts
+from speecheval.loaders.hf.whisper import WhisperModel
+from speecheval.loaders.onnx.loader import OnnxModel
 from tests.support import families
-from tests.support.data import read_waveforms, write_corpus
-from tests.support.families import run
+from tests.support.data import babble, read_waveforms
+from tests.support.families import load, run
+from tests.support.networks import cpu_evaluator, plan_and_loader, transcribe
 from tests.support.standin.gpu import install
 from tests.support.whisper import by_transformers, save_like_optimum, save_variant
 
@@ -23,6 +27,13 @@ def folder(tiny_whisper, tmp_path_factory):
 def wanted(folder, tiny_corpus):
     texts = by_transformers(folder, read_waveforms(tiny_corpus))
     assert len(set(map(len, texts.values()))) > 2
+    return texts
+
+
+@pytest.fixture(scope="module")
+def german(folder, tiny_corpus, wanted):
+    texts = by_transformers(folder, read_waveforms(tiny_corpus), language="de")
+    assert texts != wanted
     return texts
 
 
@@ -86,12 +97,10 @@ def test_each_configuration_in_short_and_long_form(
     tiny_whisper, tmp_path, sizes, generation, options
 ):
     own = save_variant(tiny_whisper, tmp_path / "whisper", sizes, **generation)
-    corpus = write_corpus(tmp_path / "corpus", (2.0, 71.0))
-    short, long = ({name: audio} for name, audio in read_waveforms(corpus).items())
+    short, long = {"short": babble(2.0, 0)}, {"long": babble(71.0, 1)}
     texts = by_transformers(own, short, **options)
     texts |= by_transformers(own, long, return_timestamps=True, **options)
-    words = [f"model.{key}={value}" for key, value in options.items()]
-    assert run(corpus, *named(own), *words).transcripts == texts
+    assert transcribe(load(WhisperModel(str(own), **options)), short | long) == texts
     assert all(texts.values())
 
 
@@ -109,24 +118,31 @@ def test_a_precision_covers_the_decoder_too(tiny_whisper, tmp_path, tiny_corpus,
     assert any(result.transcripts.values())
 
 
-def test_an_export_runs_with_no_pytorch_weights(cli, folder, tiny_corpus, wanted):
+def test_an_export_runs_with_no_pytorch_weights(cli, folder, tiny_corpus, wanted, german):
     outcome = cli("export", *named(folder), "to=out")
     assert outcome.status == 0, outcome.err
     assert not list(Path("out").rglob("*.safetensors"))
     assert run(tiny_corpus, "model=onnx", "model.path=out", "batch_size=3").transcripts == wanted
-    Path("suite.yaml").write_text(
-        f"german: {{layout: manifest, path: {tiny_corpus}, language: de}}"
-    )
-    assert cli("model=onnx", "model.path=out", "suite=suite.yaml", "device=cpu").status == 0
-    german = by_transformers(folder, read_waveforms(tiny_corpus), language="de")
-    assert speecheval.load_results()[-1].transcripts == german != wanted
+    in_german = OnnxModel("out", language="de")
+    assert in_german.takes_language()  # So a suite sets model.language.
+    assert transcribe(load(in_german), read_waveforms(tiny_corpus), "onnx") == german
 
 
-def test_optimums_layout(cli, tiny, folder, tiny_corpus, wanted, tmp_path):
+def test_the_language_changes_without_loading_the_weights_again(folder, tiny_corpus, german):
+    with cpu_evaluator(load(WhisperModel(str(folder))), batch_size=7) as evaluator:
+        plan, read = plan_and_loader(evaluator, read_waveforms(tiny_corpus))
+        with evaluator.opened() as before:
+            evaluator.change_prompt(load(WhisperModel(str(folder), language="de")))
+        records = evaluator.transcribe(dict(enumerate(plan.batches)), read, "")
+        assert join_texts(records, evaluator.model) == german
+        with evaluator.opened() as after:
+            assert after is before
+
+
+def test_optimums_layout(cli, tiny, folder, tiny_corpus, wanted, german, tmp_path):
     words = ["model=onnx", f"model.path={save_like_optimum(folder, tmp_path / 'optimum')}"]
     assert run(tiny_corpus, *words, "batch_size=4").transcripts == wanted
-    german = by_transformers(folder, read_waveforms(tiny_corpus), language="de")
-    assert run(tiny_corpus, *words, "model.language=de").transcripts == german != wanted
+    assert run(tiny_corpus, *words, "model.language=de").transcripts == german
     (tmp_path / "optimum" / "decoder_with_past_model.onnx").unlink()
     cli(*tiny, *words).refused("automatic-speech-recognition-with-past")
 

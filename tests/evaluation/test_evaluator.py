@@ -8,11 +8,13 @@ import torch
 
 import speecheval
 from speecheval.architectures.fastconformer import ParakeetNetwork
+from speecheval.batching.padding import Padding
 from speecheval.runtimes import pytorch
 from speecheval.runtimes.devices import Device
 from tests.support.cli import read_rows
 from tests.support.data import DURATIONS_S, read_waveforms, write_corpus
 from tests.support.models import Upstream
+from tests.support.networks import load_model, transcribe
 
 TIMED_STAGES = ("features", "pad", "to_device", "infer", "to_host", "decode")
 
@@ -25,21 +27,28 @@ def upstream_transcripts(tiny_model, tiny_corpus):
 
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 @pytest.mark.parametrize(
-    "batching",
+    ("batch_size", "padding"),
     [
-        "batch_size=1",
-        "batch_size=3",
-        "batch_size=4 padding=bucket",
-        "batch_size=2 padding=fixed padding.seconds=9",
+        (1, Padding()),
+        (3, Padding()),
+        (4, Padding(name="bucket")),
+        (2, Padding(name="fixed", seconds=9)),
     ],
+    ids=["alone", "longest", "bucket", "fixed"],
 )
 def test_transcripts_are_transformers_own(
-    tiny, tiny_model, upstream_transcripts, runtime, batching
+    tiny_model, tiny_corpus, upstream_transcripts, runtime, batch_size, padding
 ):
-    result = speecheval.evaluate(
-        [*tiny, f"model.path={tiny_model}", f"runtime={runtime}", *batching.split()]
-    )
+    model, waveforms = load_model(tiny_model), read_waveforms(tiny_corpus)
+    found = transcribe(model, waveforms, runtime, batch_size=batch_size, padding=padding)
     assert all(len(text) > 3 for text in upstream_transcripts.values())
+    assert found == upstream_transcripts
+
+
+def test_a_run_stores_transformers_transcripts_in_the_corpus_order(
+    tiny, tiny_model, upstream_transcripts
+):
+    result = speecheval.evaluate([*tiny, f"model.path={tiny_model}", "batch_size=3"])
     assert list(result.transcripts.items()) == list(upstream_transcripts.items())
 
 
@@ -78,7 +87,7 @@ def inference_takes(monkeypatch):
         pending = list(seconds)
 
         def late(runtime, inputs):
-            device.queued_s += pending.pop(0) if pending[1:] else pending[0]
+            device.queued_s += pending.pop(0) if len(pending) > 1 else pending[0]
             return infer(runtime, inputs)
 
         monkeypatch.setattr(pytorch, "open_device", lambda *_, **__: device)

@@ -18,7 +18,7 @@ def export(cli, *words):
 
 
 def agreement(cli, checkpoint, waveforms, *data):
-    """Return what `model=onnx` hears with our export, and where onnx-asr hears otherwise."""
+    """Return `model=onnx`'s transcripts for our export, and the ids on which onnx-asr differs."""
     import onnx_asr
 
     import speecheval

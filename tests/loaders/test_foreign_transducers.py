@@ -171,9 +171,9 @@ def test_sherpas_export_of_a_nemo_model(tmp_path, tiny_corpus, kind):
     assert result.row["decoder"] == f"greedy-{kind}"
     predictor = load(OnnxModel(".")).networks["predictor"]
     assert step_precision(predictor, "fp16", on_gpu=True) == "fp32"
-    # sherpa-onnx only approximates NeMo's features, so its search is given frames that need none.
+    # sherpa-onnx only approximates NeMo's features, so use an encoder that ignores its features.
     torch.onnx.export(
-        _Deaf(),
+        _IgnoresFeatures(),
         (torch.ones(2, 80, 50), torch.tensor([50, 40])),
         "encoder.onnx",
         dynamo=False,
@@ -191,7 +191,7 @@ def test_sherpas_export_of_a_nemo_model(tmp_path, tiny_corpus, kind):
     assert unspaced(run(tiny_corpus, *words).transcripts) == unspaced(theirs)
 
 
-class _Deaf(torch.nn.Module):
+class _IgnoresFeatures(torch.nn.Module):
     def forward(self, signal, length):
         frames = (signal[:, :1, ::8] * 0 + 1).cumsum(2)
         return 2 * (frames * torch.arange(nemo.WIDTH)[:, None]).sin(), (length + 7) // 8

@@ -86,7 +86,7 @@ def test_other_variants_match_alone_and_are_probed(tmp_path, tiny_corpus, save, 
     words = ["model=hf", f"model.path={save(tmp_path)}"]
     upstream = Upstream(tmp_path)
     if not padding_safe and upstream.model.config.model_type == "wav2vec2-bert":
-        # Left to itself the extractor pads an odd frame, which the adapter then hears.
+        # By default the extractor pads to an even number of frames, and the adapter sees that.
         extract = upstream.extractor
         upstream.extractor = lambda *audio, **rest: extract(*audio, pad_to_multiple_of=None, **rest)
     assert_matches(upstream, tiny_corpus, *words)
@@ -152,7 +152,10 @@ def test_a_checkpoints_own_code_needs_an_opt_in(copy, tmp_path, monkeypatch):
     ],
 )
 def test_a_checkpoint_that_does_not_fit_is_explained(copy, file, changes, message):
-    edit(copy / file, **changes) if changes else (copy / file).unlink()
+    if changes:
+        edit(copy / file, **changes)
+    else:
+        (copy / file).unlink()
     assert message in refusal(HfModel(str(copy)))
 
 

@@ -90,7 +90,7 @@ class Faulty:
 
 
 def faulty(**settings):
-    """Return the words that run a benchmark under `Faulty`."""
+    """Return the overrides that run a benchmark under `Faulty`."""
     Faulty.calls.clear()
     Path("mine/runtime").mkdir(parents=True, exist_ok=True)
     keys = {"leak_mb": 0, "sleep_s": 0, "first_s": 0, "fail_at": None, "tag": ""} | settings

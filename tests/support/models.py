@@ -31,7 +31,7 @@ def enliven(model, seed=0):
 
 
 def balance(model, head, extractor):
-    """Take each token's mean score off its bias, or one token would win every frame."""
+    """Subtract each token's mean score from its bias. Otherwise one token wins every frame."""
     inputs = extractor(babble(3), sampling_rate=16000, return_tensors="pt")
     head.bias -= model(**inputs).logits.mean((0, 1)).round(decimals=2)
 
@@ -102,7 +102,7 @@ def save_wav2vec2(folder, seed=0, family="Wav2Vec2", **changes):
 
 
 class Upstream:
-    """transformers' own path through a CTC checkpoint: fp32, one utterance at a time."""
+    """Runs a CTC checkpoint with transformers, in fp32 and one utterance at a time."""
 
     def __init__(self, folder):
         import torch
@@ -146,7 +146,7 @@ def save_whisper(folder):
         **{f"{part}_{key}": n for part in ("encoder", "decoder") for key, n in sizes.items()},
     )
     model = enliven(transformers.WhisperForConditionalGeneration(config))
-    # A random decoder hardly listens, unless its attention to the audio is sharp and loud.
+    # A random decoder almost ignores the audio, unless its cross-attention is scaled up.
     attention = model.model.decoder.layers[0].encoder_attn
     attention.q_proj.weight *= 20
     attention.out_proj.weight *= 10

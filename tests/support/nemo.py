@@ -1,4 +1,4 @@
-"""Small seeded models that NeMo builds and saves, and what NeMo hears with them."""
+"""Small seeded models that NeMo builds and saves, and NeMo's own transcripts with them."""
 
 import io
 import tarfile
@@ -173,7 +173,7 @@ def _scores(model, waveform):
 
 
 class Upstream:
-    """NeMo's own path through an archive, one utterance at a time."""
+    """Runs an archive with NeMo, one utterance at a time."""
 
     def __init__(self, archive, head="ctc"):
         from nemo.collections.asr.models import ASRModel

@@ -58,7 +58,7 @@ def _save_tdt(folder, tiny):
         encoder_config=_TINY_CONFORMER if tiny else {}, **(small if tiny else {})
     )
     model, blank = enliven(transformers.ParakeetForTDT(config)), config.blank_token_id
-    # Otherwise the predictor would hardly count, and a wrong state would go unseen.
+    # Scale the predictor up, so that a wrong state visibly changes the output.
     model.decoder.embedding.weight *= 2 * config.decoder_hidden_size**0.5
     model.decoder.decoder_projector.weight *= 4
     features = features_of(babble(3), PRESETS["nemo"])

@@ -46,7 +46,7 @@ def save_transducer(folder, kind):
     frames = model.get_audio_features(**inputs).pooler_output[0]
     predictions = model.decoder(torch.arange(len(pieces))[None])[0]
     balance_joint(model.joint.head, (frames[:, None] + predictions).relu(), blank)
-    # transformers' TDT has no limit of tokens on a frame, and would stay on one for good.
+    # transformers' TDT has no limit of tokens on a frame, and could stay on one frame forever.
     model.joint.head.bias[len(pieces) : len(pieces) + 1] -= 2
     model.generation_config = transformers.GenerationConfig(
         decoder_start_token_id=blank,

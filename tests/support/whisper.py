@@ -1,4 +1,4 @@
-"""transformers' Whisper as an oracle, seeded variants of it, and an export in optimum's layout."""
+"""transformers' Whisper transcripts, seeded checkpoints, and an export in optimum's layout."""
 
 import json
 import shutil

@@ -8,7 +8,7 @@ from speecheval.architectures.generative.model import GenerativeModel
 from speecheval.errors import RequestError
 from speecheval.io.cache import cached_value
 from speecheval.io.files import compute_digest
-from speecheval.loaders.hub import Checkpoint
+from speecheval.loaders.hf.checkpoint import Checkpoint
 
 # transformers' auto classes, each with its table of the model types that it loads.
 _AUTO_CLASSES = {

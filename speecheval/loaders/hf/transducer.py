@@ -14,7 +14,7 @@ from speecheval.architectures.transducer.steps import PREDICTOR
 from speecheval.export.network import Implementation, TorchNetwork
 from speecheval.features.front_end import valid_frames
 from speecheval.io.cache import cached_value
-from speecheval.loaders.hub import Checkpoint
+from speecheval.loaders.hf.checkpoint import Checkpoint
 
 AUTO_CLASSES = {"parakeet_rnnt": "AutoModelForRNNT", "parakeet_tdt": "AutoModelForTDT"}
 
