@@ -9,15 +9,12 @@ import torch
 
 import speecheval
 from speecheval.batching.padding import Padding
-from speecheval.config.arguments import parse_arguments
-from speecheval.config.components import load_corpus
-from speecheval.config.compose import load_config
-from speecheval.config.job import Job
-from speecheval.evaluation.session import Session
+from speecheval.config.components import Components, load_corpus
 from speecheval.export.precision import in_precision
 from speecheval.features.front_end import FrontEnd
 from speecheval.runtimes.check import TOLERANCES
 from tests.support import families, transducers
+from tests.support.jobs import job_of
 from tests.support.networks import load_model, scorer
 from tests.support.standin.compute import peak_activations, rounding_session
 from tests.support.standin.engine import _program
@@ -113,25 +110,9 @@ def test_the_tdt_on_the_stand_in(published, librispeech, expected, monkeypatch):
 
 def test_the_tdts_german_text_and_token_times_are_transformers_own(published, corpora):
     folder, german = published(TDT), corpora / "common_voice" / "de"
-    job = Job(
-        load_config(
-            "evaluate",
-            parse_arguments(
-                [
-                    "model=parakeet_tdt",
-                    "runtime=onnx",
-                    "device=cpu",
-                    "batch_size=4",
-                    "timestamps=true",
-                    "data=commonvoice",
-                    f"data.path={german}",
-                    "data.split=validated",
-                ]
-            ),
-        ),
-        [],
-    )
-    with Session(job).evaluator as evaluator, load_corpus(job.config["data"]) as (corpus, _):
+    model = ["model=parakeet_tdt", "runtime=onnx", "device=cpu", "batch_size=4", "timestamps=true"]
+    job = job_of(*model, "data=commonvoice", f"data.path={german}", "data.split=validated")
+    with Components(job).evaluator() as evaluator, load_corpus(job.data) as (corpus, _):
         (batch,), load = evaluator.plan(corpus.lengths(16000)).batches, corpus.loader(16000)
         (record,) = evaluator.transcribe({0: batch}, load, "")
         waveforms = [load(chunk) for chunk in batch.chunks]

@@ -190,10 +190,6 @@ class FrameRecognizer(NetworkRecognizer):
             )
 
     # TRANSITION: score_frames.
-    def log_probabilities(self, batch: Batch, waveforms: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [each.log_probabilities for each in self.score_frames(batch, waveforms, {})]
-
-    # TRANSITION: score_frames.
     def hypotheses(self, batch: Batch, encoded: Tensors) -> list[Hypothesis]:
         frames, lengths = self.frames(batch, encoded), self.frame_counts(batch)
         return list(filter(None, self._search.start(frames, lengths, StageClock(self.device))()))

@@ -135,8 +135,6 @@ def _function_model(
             )
         return function
 
-    if not isinstance(create, TracedBuild):  # TRANSITION: only configured_function passes this.
-        create = TracedBuild(create)
     code = code_digest({"_target_": target}, create, settings=arguments)
     files = [file for value in arguments.values() for file in _files_named_by(value)]
     digest = compute_digest([target, arguments, code, content_digest(files)])

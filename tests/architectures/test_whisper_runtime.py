@@ -198,8 +198,9 @@ def test_a_setting_that_needs_transformers_runs_under_torch_and_is_refused_elsew
     cli, tiny, tiny_whisper, tiny_corpus, tmp_path, wanted, generation
 ):
     own = save_variant(tiny_whisper, tmp_path / "whisper", **generation)
-    result = run(tiny_corpus, *named(own), "runtime=torch")
-    assert result.transcripts == by_transformers(own, read_waveforms(tiny_corpus)) != wanted
+    result = run(tiny_corpus, *named(own), "runtime=torch", "batch_size=7")
+    theirs = by_transformers(own, read_waveforms(tiny_corpus), batch_size=7)
+    assert result.transcripts == theirs != wanted
     assert result.row["decoder"] == "transformers-greedy-fp32"
     (setting,) = generation
     for request in ([*tiny, "runtime=onnx"], [*tiny, "runtime=openvino"], ["export", "to=out"]):
@@ -209,8 +210,9 @@ def test_a_setting_that_needs_transformers_runs_under_torch_and_is_refused_elsew
 
 def test_the_key_that_a_refusal_names_runs_the_checkpoint(tiny_whisper, tiny_corpus, tmp_path):
     own = save_variant(tiny_whisper, tmp_path / "whisper", no_repeat_ngram_size=1)
-    result = run(tiny_corpus, *named(own), "runtime=onnx", "model.decoder=transformers")
-    assert result.transcripts == by_transformers(own, read_waveforms(tiny_corpus))
+    words = ["runtime=onnx", "model.decoder=transformers", "batch_size=7"]
+    result = run(tiny_corpus, *named(own), *words)
+    assert result.transcripts == by_transformers(own, read_waveforms(tiny_corpus), batch_size=7)
     assert result.row["networks"] == "encoder=fp32"
 
 

@@ -23,12 +23,10 @@ def run(corpus, *overrides):
 
 def log_probabilities(waveforms, *overrides):
     """Return `[frames, tokens]` for each waveform, by the path that a run takes."""
-    from speecheval.config.arguments import parse_arguments
-    from speecheval.config.job import build_job
-    from speecheval.evaluation.session import Session
+    from speecheval.config.components import Components
+    from tests.support.jobs import job_of
 
-    words = ["device=cpu", "threads=1", *map(str, overrides)]
-    evaluator = Session(build_job("evaluate", parse_arguments(words))).evaluator
+    evaluator = Components(job_of("device=cpu", "threads=1", *map(str, overrides))).evaluator()
     with evaluator:
         plan, load = plan_and_loader(evaluator, waveforms)
         scored = evaluator.score_frames(plan.batches, load, "")

@@ -19,8 +19,6 @@ from speecheval.export.network import Network
 class Model(FrameModel):
     """A CTC model. `networks` is its one network, alone or under the name `encoder`."""
 
-    decoder = None  # TRANSITION: require_exportable.
-
     def __init__(
         self,
         path: str,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -51,15 +51,3 @@ class FunctionModel(SpeechModel):
         from speecheval.architectures.function.recognizer import FunctionRecognizer
 
         return FunctionRecognizer(self)
-
-
-def live_function(function: Any) -> Any:  # TRANSITION: loaders.sources.live_source.
-    from speecheval.loaders import sources
-
-    return sources.live_source(function)
-
-
-def configured_function(*given: Any) -> Any:  # TRANSITION: loaders.sources.configured_source.
-    from speecheval.loaders import sources
-
-    return sources._function_model(*given)

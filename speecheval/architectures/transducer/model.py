@@ -27,7 +27,6 @@ class Transducer(FrameModel):
     """An encoder, a predictor and a joint. The last two may be fused into one network."""
 
     depends_on_tokens = True
-    decoder = None  # TRANSITION: require_exportable.
 
     def accepts(self, decoding: Decoding) -> bool:
         return isinstance(decoding, TransducerDecoding)

@@ -24,8 +24,8 @@ from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
 from speecheval.features.front_end import valid_frames
 from speecheval.lengths import LengthRule, measure_rule
 from speecheval.loaders.hf import transducer as hf_transducer
-from speecheval.loaders.hf.generative import describe_generative, generative_class
 from speecheval.loaders.hf.checkpoint import Checkpoint
+from speecheval.loaders.hf.generative import describe_generative, generative_class
 from speecheval.loaders.hub import find_checkpoint
 
 _NEW_HEAD = "If its adapter brings a new head, save the fine-tuned model's config.json beside it."

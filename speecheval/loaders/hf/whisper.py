@@ -28,8 +28,8 @@ from speecheval.export.network import Network, TorchNetwork
 from speecheval.features.config import FeatureChoice
 from speecheval.io.files import compute_digest
 from speecheval.lengths import LengthRule
-from speecheval.loaders.hf.loader import translate_front_end
 from speecheval.loaders.hf.checkpoint import Checkpoint
+from speecheval.loaders.hf.loader import translate_front_end
 from speecheval.loaders.hub import find_checkpoint, find_settings
 from speecheval.loaders.onnx.folder import read_network
 from speecheval.tensors import TensorSpec

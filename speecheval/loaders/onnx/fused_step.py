@@ -23,16 +23,12 @@ _CHECKED_TOKENS = (1, 0, 1)
 
 def add_fused_step(folder: Path, model: NetworkModel, graphs: Mapping[str, Graph]) -> None:
     """Add the fused graph to an exported folder, if `graphs` are NeMo's predictor and joint."""
-    if has_nemos_names(graphs):
-        write_fused(graphs, graph_path(folder, model, FUSED))
-
-
-def has_nemos_names(graphs: Mapping[str, Graph]) -> bool:
     names = {spec.name for each in graphs.values() for spec in (*each.inputs, *each.outputs)}
-    return graphs.keys() == {PREDICTOR, JOINT} and names == {*_INPUTS, *_OUTPUTS, _PREDICTION}
+    if graphs.keys() == {PREDICTOR, JOINT} and names == {*_INPUTS, *_OUTPUTS, _PREDICTION}:
+        _write_fused(graphs, graph_path(folder, model, FUSED))
 
 
-def write_fused(graphs: Mapping[str, Graph], path: Path) -> None:
+def _write_fused(graphs: Mapping[str, Graph], path: Path) -> None:
     """Write the fused graph, and check over a few steps that it agrees with its two parts."""
     predictor, joint = (
         compose.add_prefix(
