@@ -47,7 +47,7 @@ class FolderStore:
     subfolder: ClassVar[str]
     record_name: ClassVar[str]
     columns: ClassVar[Sequence[str]]
-    id_column: ClassVar[str] = "bench_id"  # TRANSITION: no default, once BenchStore sets it.
+    id_column: ClassVar[str]
     schema_version: ClassVar[int]
 
     @property

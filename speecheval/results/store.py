@@ -10,6 +10,7 @@ from shutil import rmtree
 from typing import Any, cast
 
 from speecheval.errors import RequestError
+from speecheval.io.csv_text import without_noise
 from speecheval.results.caveats import ran_elsewhere
 from speecheval.results.failures import describe_failed, no_fallback, split_named, standing_failures
 from speecheval.results.folders import FolderStore
@@ -31,7 +32,12 @@ def timestamp() -> str:
 def complete(record: Mapping[str, Any]) -> RunRecord:
     """Return a new run's record as it is stored, with every column and the schema version."""
     completed = Store.complete(record)
-    completed["row"]["ran_elsewhere"] = ran_elsewhere(completed["row"])
+    row = completed["row"]
+    row["ran_elsewhere"] = ran_elsewhere(row)
+    if row["status"] == "ok" and row["decoder"] is None:
+        row["decoding"] = None  # A function returns text, so the configured search never ran.
+    if "passes_s" in completed:
+        completed["passes_s"] = [without_noise(seconds) for seconds in completed["passes_s"]]
     return cast(RunRecord, completed)
 
 

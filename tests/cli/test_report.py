@@ -38,7 +38,9 @@ def test_the_latest_run_of_each_job_is_shown_and_select_narrows(cli):
 @pytest.mark.usefixtures("_no_plots")
 def test_the_page_lists_the_jobs_that_never_gave_a_result(cli):
     for _ in range(2):
-        save_failure("unsupported", "No <GPU>.", {"runtime": {"name": "trt"}}, overrides="runtime=trt")
+        save_failure(
+            "unsupported", "No <GPU>.", {"runtime": {"name": "trt"}}, overrides="runtime=trt"
+        )
     save_failure("failed", "Fixed since.", overrides="runtime=onnx", model_path="org/m")
     cli("report").refused("no ok run")
     save_run(overrides="runtime=onnx resume=true")

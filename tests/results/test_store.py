@@ -7,7 +7,7 @@ import pytest
 from speecheval.errors import RequestError
 from speecheval.results.store import new_id
 from tests.support.cli import read_rows
-from tests.support.runs import STORE, save_run
+from tests.support.runs import STORE, make_run, save_run
 
 
 def test_ids_begin_with_a_letter_and_differ_within_a_second():
@@ -71,12 +71,18 @@ def test_a_run_opens_with_a_numeric_name_or_with_the_setting_that_made_it_fail()
     assert [run.row["status"] for run in STORE.runs()] == ["ok", "failed"]
 
 
+def test_a_row_names_a_search_only_if_a_decoder_ran():
+    assert make_run(decoding="greedy").row["decoding"] == "greedy"
+    assert make_run(decoding="greedy", decoder=None).row["decoding"] is None
+
+
 def test_times_are_stored_without_noise_and_rates_stay_exact():
     noisy = {"wall_s": 67.97999999999999, "pad_p50_ms": 0.002309500132469111, "rtf": 1e-9 / 3}
     run = save_run(["a b x"], ["a b c"], rtfx=3, ref_words=12_345_678_901, **noisy)
     stored, (written,) = STORE.find(run.id).row, read_rows()
     assert stored == run.row
     assert (stored["wall_s"], stored["wer"], stored["rtf"]) == (67.98, 1 / 3, 1e-9 / 3)
+    assert run.record["passes_s"] == [0.3333333333]
     columns = ("wall_s", "pad_p50_ms", "wer", "rtf", "ref_words")
     expected = ["67.98", "0.00231", "0.3333333333", "3.333333333e-10", "12345678901"]
     assert [written[name] for name in columns] == expected
