@@ -1,7 +1,7 @@
 defaults: [evaluate, _self_]
 
-margin: 0.002 # The rise in error that is accepted: 0.002 or 0.2% is 0.2 points.
-budget_s: null # Stop after this long. resume=true goes on from there.
-max_latency_ms: null # For the 95th percentile of a batch's time.
-max_memory_mb: null # For all shards together, or for one GPU.
+margin: 0.002 # The accepted rise in error: 0.002 or 0.2% is 0.2 points.
+budget_s: null # Stop after this many seconds. resume=true continues the search.
+max_latency_ms: null # A limit on the 95th percentile of a batch's latency.
+max_memory_mb: null # A limit on the peak memory of all shards together, or of one GPU.
 format: text

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from speecheval.compare.comparison import Comparison
     from speecheval.compare.sources import Source
     from speecheval.scoring.formats.detection import Format
-    from speecheval.scoring.matching import Texts
+    from speecheval.scoring.formats.texts import Texts
     from speecheval.scoring.normalizers import Normalizer
     from speecheval.scoring.totals import Scores
     from speecheval.scoring.transcript_files import Reading
@@ -115,7 +115,8 @@ def compare(
     from speecheval.compare.sources import find_source
     from speecheval.config.objects import checked
     from speecheval.results.store import Store
-    from speecheval.scoring.matching import Texts, as_texts
+    from speecheval.scoring.formats.texts import Texts
+    from speecheval.scoring.matching import as_texts
 
     reading = _reading(ref_format, hyp_format)
 

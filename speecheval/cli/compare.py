@@ -12,10 +12,10 @@ from speecheval.cli.summary import subset_lines, text_table
 from speecheval.compare.candidates import compare_candidates
 from speecheval.compare.comparison import Comparison
 from speecheval.compare.criteria import CriteriaKeys
-from speecheval.compare.divergence import Trace
 from speecheval.compare.pairing import Rescoring
 from speecheval.compare.retime import RetimeKeys
 from speecheval.compare.sources import Source, find_candidates, find_source
+from speecheval.compare.trace import Trace
 from speecheval.compare.wording import disagreement, error_difference, marked, speedup, unit_pairs
 from speecheval.config.analysis import listed
 from speecheval.config.arguments import Arguments
@@ -24,7 +24,6 @@ from speecheval.config.objects import build, checked, open_store
 from speecheval.console import log
 from speecheval.io.files import to_json
 from speecheval.measure.contention import is_contended
-from speecheval.report.wording import timing
 from speecheval.results.caveats import caveats_in_words
 from speecheval.results.failures import describe_failed
 from speecheval.results.formatting import points
@@ -118,7 +117,9 @@ def _comparison_lines(found: Comparison) -> list[str]:
     if found.disagreement is not None and disagreement_matters:
         lines.append(_line("disagree", f"{disagreement(found)}% of the baseline's {units}"))
     if found.timing:
-        lines.append(_line("word times", f"{found.timing.moved:.1%} moved: {timing(found.timing)}"))
+        lines.append(
+            _line("word times", f"{found.timing.moved:.1%} moved: {found.timing.describe()}")
+        )
     if found.speedup is not None:
         lines.append(_line("speed-up", f"{speedup(found)}, {_how_timed(found)}"))
     # The gates get a line only where they add something to the verdict.

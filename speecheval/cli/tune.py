@@ -1,59 +1,73 @@
-"""`tune`: which setting to ship, and what lost and why."""
+"""The `tune` command: prints the setting to use, and the outcome of every other setting."""
 
 import shlex
 import textwrap
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from speecheval.cli.summary import text_table
 from speecheval.config.arguments import Arguments
 from speecheval.console import counted
 from speecheval.io.files import to_json
-from speecheval.report.wording import percent, points
-from speecheval.tune.request import Request
+from speecheval.results.formatting import bounded, percent, points
+from speecheval.tune.request import TuneRequest
 from speecheval.tune.tuning import Candidate, Tuning, tune
 
 _ALWAYS_LISTED = ("chosen", "failed", "over_limit")
 
 
 def main(arguments: Arguments) -> int:
-    request = Request.of(arguments)
+    request = TuneRequest.parse(arguments)
     found = tune(request)
-    print(to_json(asdict(found)).rstrip() if request.limits.format == "json" else _as_text(found))
-    return int(found.overrides is None)
+    print(to_json(asdict(found)).rstrip() if request.options.format == "json" else _as_text(found))
+    return 1 if found.overrides is None else 0
 
 
 def _as_text(found: Tuning) -> str:
     listed = [each for each in found.candidates if each.speedup or each.status in _ALWAYS_LISTED]
     reasons = list(dict.fromkeys(each.reason for each in listed if each.reason))
-    table = [["setting", "outcome", "speed-up", f"{found.metric.upper()} difference", "utterances"]]
-    table += [
-        [
-            _setting(each),
-            each.status.replace("_", " ")
-            + (f" [{reasons.index(each.reason) + 1}]" if each.reason else ""),
-            f"{each.speedup:.2f}" if each.speedup else "",
-            _difference(each),
-            f"{each.utterances:,}" if each.utterances else "",
-        ]
-        for each in listed
-    ]  # fmt: skip
+    headings = [
+        "setting",
+        "outcome",
+        "speed-up",
+        f"{found.metric.upper()} difference",
+        "utterances",
+    ]
+    table = text_table([headings, *(_table_row(each, reasons) for each in listed)], right_from=2)
     notes = [f"[{number}] {reason}" for number, reason in enumerate(reasons, 1)]
-    others = [each for each in found.candidates if each not in listed]
-    if count := sum(each.status != "unsupported" for each in others):
-        notes += [f"{counted(count, 'further setting')} needed no timing, or had no turn."]
-    if refused := dict.fromkeys(
-        " ".join(c.overrides[:2]) for c in others if c.status == "unsupported"
-    ):
-        notes += [
-            f"Some or all of these cannot run here, and format=json says why: {', '.join(refused)}."
-        ]
-    wrapped = (textwrap.fill(each, 100, subsequent_indent="    ") for each in notes)
-    return "\n".join([text_table(table, right_from=2), "", *wrapped, "", *_answer(found)])
+    notes += _unlisted_notes([each for each in found.candidates if each not in listed])
+    if found.contended:
+        notes.append(
+            "The machine was busy during some timings, so the speed-ups and the ranking may be "
+            "wrong. Run tune again on a quiet machine, without resume."
+        )
+    wrapped = (textwrap.fill(note, 100, subsequent_indent="    ") for note in notes)
+    return "\n".join([table, "", *wrapped, "", *_answer(found)])
 
 
-def _setting(candidate: Candidate) -> str:
-    overrides = shlex.join(candidate.overrides)
-    return f"{overrides} (with {parts})" if (parts := candidate.ran_elsewhere) else overrides
+def _table_row(candidate: Candidate, reasons: Sequence[str]) -> list[str]:
+    setting, outcome = shlex.join(candidate.overrides), candidate.status.replace("_", " ")
+    if candidate.ran_elsewhere:
+        setting += f" (with {candidate.ran_elsewhere})"
+    if candidate.reason:
+        outcome += f" [{reasons.index(candidate.reason) + 1}]"
+    speedup = f"{candidate.speedup:.2f}" if candidate.speedup else ""
+    utterances = f"{candidate.utterances:,}" if candidate.utterances else ""
+    return [setting, outcome, speedup, _difference(candidate), utterances]
+
+
+def _unlisted_notes(unlisted: Sequence[Candidate]) -> list[str]:
+    notes = []
+    unsupported = [each for each in unlisted if each.status == "unsupported"]
+    if untimed := len(unlisted) - len(unsupported):
+        notes.append(f"Not timed: {counted(untimed, 'further setting')}.")
+    if unsupported:
+        variants = dict.fromkeys(" ".join(each.overrides[:2]) for each in unsupported)
+        notes.append(
+            f"Some or all settings of these cannot run here: {', '.join(variants)}. format=json "
+            "gives the reasons."
+        )
+    return notes
 
 
 def _difference(candidate: Candidate) -> str:
@@ -61,31 +75,29 @@ def _difference(candidate: Candidate) -> str:
 
 
 def _answer(found: Tuning) -> list[str]:
+    if found.overrides is None and found.finished:
+        return ["The baseline breaks a limit, and no setting that meets the limits passed."]
     if found.overrides is None:
-        return [
-            "The baseline breaks a limit, and nothing that meets the limits passed."
-            if found.finished
-            else "The budget ended before a verdict. The same command with resume=true goes on."
-        ]
+        return ["The budget ended before a verdict. Add resume=true to continue the search."]
     winner = next(each for each in found.candidates if each.status == "chosen")
     lines = [f"Use        speecheval {shlex.join(found.overrides)}"]
     if winner.ran_elsewhere:
-        lines += [f"           Part of the model runs elsewhere: {winner.ran_elsewhere}."]
+        lines.append(f"           Part of the model runs elsewhere: {winner.ran_elsewhere}.")
     if winner.overrides == found.baseline:
-        lines += [
+        lines.append(
             "Verdict    This is the baseline: nothing faster was shown to be within the margin."
-        ]
-        unsettled = any(each.status == "inconclusive" for each in found.candidates)
-        return (
-            lines + ["           More data or a wider margin would settle the others."] * unsettled
         )
-    bounds = f" [{found.speedup_low:.2f}, {found.speedup_high:.2f}]" if found.speedup_low else ""
-    lines += [
-        f"Speed-up   {found.speedup:.2f}{bounds} over {shlex.join(found.baseline)}"
-        if found.speedup
-        else "Speed-up   The budget ended before it was measured. resume=true goes on.",
-        f"Verdict    within, at a margin of {points(found.margin)}: {_difference(winner)}",
-    ]
-    if found.calibration_overlap and any(w.startswith("calibration=") for w in winner.overrides):
-        lines += ["           It is calibrated on audio of this test set, which may flatter it."]
+        if any(each.status == "inconclusive" for each in found.candidates):
+            lines.append("           The inconclusive settings need more data or a wider margin.")
+        return lines
+    if found.speedup:
+        speedup = bounded(found.speedup, found.speedup_low, found.speedup_high, ".2f")
+        lines.append(f"Speed-up   {speedup} over {shlex.join(found.baseline)}")
+    else:
+        lines.append("Speed-up   Not measured, as the budget ended. Add resume=true to continue.")
+    margin = points(found.margin)
+    lines.append(f"Verdict    within, at a margin of {margin}: {_difference(winner)}")
+    is_calibrated = any(override.startswith("calibration=") for override in winner.overrides)
+    if found.calibration_overlap and is_calibrated:
+        lines.append("           It is calibrated on audio of this test set, which may flatter it.")
     return lines

@@ -49,7 +49,7 @@ def compare_candidates(
         comparisons.append(replace(compare(old, new, criteria, retimer), by=subsets, timing=timing))
     if not trace:
         return comparisons
-    from speecheval.compare.trace import traces
+    from speecheval.compare.tracing import traces
     from speecheval.evaluation.isolation import isolated
 
     with isolated(plain_torch=True):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from speecheval.compare.criteria import Criteria
-from speecheval.compare.divergence import Trace
 from speecheval.compare.gates import failed_gates, require_checkable
 from speecheval.compare.speedup import Retimer, Speedup, speedup_of_runs
 from speecheval.compare.systems import System
+from speecheval.compare.trace import Trace
 from speecheval.compare.verdicts import Verdict, verdict
 from speecheval.errors import RequestError
 from speecheval.results.run import Run

@@ -8,7 +8,8 @@ from speecheval.compare.sources import Source
 from speecheval.compare.systems import System, read_system, require_comparable, score_system
 from speecheval.errors import RequestError
 from speecheval.results.run import Run
-from speecheval.scoring.matching import Line, OnMismatch, Texts, match_systems
+from speecheval.scoring.formats.texts import Line, Texts
+from speecheval.scoring.matching import OnMismatch, match_systems
 from speecheval.scoring.normalizers import Normalizer, built_in, warn_if_not_english
 from speecheval.scoring.pairing import share_ids
 from speecheval.scoring.transcript_files import check_not_copied

@@ -1,63 +1,89 @@
-"""A stored run's settings, opened again."""
+"""Loads the model and the corpus of a job, or of a stored run, so that they can be run again."""
 
-import contextlib
 from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from speecheval.config.components import Components, load_corpus
-from speecheval.config.compose import allow_imports_from
-from speecheval.config.secrets import config_with_secrets
-from speecheval.corpus.corpus import Corpus
+from speecheval.config.spec import JobSpec
 from speecheval.errors import RequestError
-from speecheval.evaluation.evaluator import Evaluator
-from speecheval.evaluation.settings import Settings
-from speecheval.results.migrations import CHUNK_AND_RETRY
+from speecheval.results.migrations import FORMER_OVERFLOWS
 from speecheval.results.run import Run
 
+if TYPE_CHECKING:
+    from speecheval.corpus.corpus import Corpus
+    from speecheval.evaluation.evaluator import ModelEvaluator
 
-@contextlib.contextmanager
-def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple[Evaluator, Corpus]]:
-    """Give a run's evaluator and corpus, in its launch folder. Refuse if either has changed."""
-    config, row = run.record["config"], run.row
+
+@contextmanager
+def open_job(job: JobSpec) -> Iterator[tuple["ModelEvaluator", "Corpus"]]:
+    from speecheval.config.components import Components, load_corpus
+
+    components = Components(job)
+    with load_corpus(job.data) as (corpus, _), components.evaluator() as evaluator:
+        yield evaluator, corpus
+
+
+@contextmanager
+def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple["ModelEvaluator", "Corpus"]]:
+    """Open a stored run's job, in the folder that it was launched from.
+
+    Refuse if the data, the model or the way in which it runs has changed since.
+    """
+    from speecheval.config.components import Components, load_corpus
+
+    _require_repeatable(run)
+    launch_folder = Path(run.record.get("launch_folder") or ".")
+    with chdir(launch_folder if launch_folder.is_dir() else "."):
+        components = Components(_job_as_it_ran(run, overlap=overlap), warn=False)
+        with load_corpus(components.job.data) as (corpus, _), components.evaluator() as evaluator:
+            _require_unchanged(run, "data", corpus.digest)
+            _require_unchanged(run, "model", evaluator.model.digest)
+            if audio := components.calibration(evaluator.model.sample_rate):
+                _require_unchanged(run, "calibration", audio.digest)
+            if run.row["quantization"]:
+                _require_same_quantization(run, evaluator)
+            yield evaluator, corpus
+
+
+def _job_as_it_ran(run: Run, *, overlap: bool) -> JobSpec:
+    """Return a run's job, with each automatic choice fixed at the value that the run used."""
+    job, row = JobSpec.from_run(run), run.row
+    first_device = str(row["device"]).partition(",")[0]
+    return replace(
+        job,
+        device=first_device if first_device.startswith("cuda") else "cpu",
+        threads=row["threads"],
+        padding=job.padding.with_keys(round_lengths=bool(row["padding_rounded"])),
+        warmup=max(1, job.warmup),
+        overlap=overlap,
+        timestamps=False,
+        profile=False,
+    )
+
+
+def _require_repeatable(run: Run) -> None:
     for group in ("model", "data"):
-        if "_target_" not in config[group]:
+        if "_target_" not in run.record["config"][group]:
             raise RequestError(f"{run.id} cannot be run again, as its {group} was held in memory.")
-    if row["overflow"] == CHUNK_AND_RETRY:
+    if method := FORMER_OVERFLOWS.get(run.row["overflow"] or ""):
         raise RequestError(
-            f"{run.id} cannot be run again, as this release no longer gives a transducer a second "
-            "attempt at long audio. Evaluate it anew."
+            f"{run.id} cannot be run again. It transcribed long audio {method}, which this release "
+            "no longer does. Make a new run."
         )
-    allow_imports_from(run.record["config_dirs"])
-    origin = Path(run.record.get("launch_folder") or ".")
-    # `device=auto` must not lead to another device than the run's.
-    device = str(row["device"]).partition(",")[0]
-    placed = {"device": device if device.startswith("cuda") else "cpu", "threads": row["threads"]}
-    with contextlib.chdir(origin if origin.is_dir() else "."):
-        config = config_with_secrets(run)
-        parts = Components.of(config | placed)
-        padding = replace(parts.padding, round_lengths=bool(row["padding_rounded"]))
-        settings = Settings(parts.placement.batch_size, max(1, config["warmup"]), overlap=overlap)
-        target = parts.target()
-        with load_corpus(config["data"]) as (corpus, _):
-            model = parts.model()
-            for what, digest in (("data", corpus.digest), ("model", model.digest)):
-                if digest != row[f"{what}_hash"]:
-                    raise RequestError(f"The {what} of {run.id} has changed since. Run it again.")
-            audio = parts.calibration(model.sample_rate)
-            if audio and audio.digest != row["calibration_hash"]:
-                raise RequestError(f"The calibration of {run.id} has changed since. Run it again.")
-            with Evaluator(model, parts.backend, target, padding, settings) as evaluator:
-                if row["quantization"]:
-                    _require_same_recipe(run, evaluator)
-                yield evaluator, corpus
 
 
-def _require_same_recipe(run: Run, evaluator: Evaluator) -> None:
-    with evaluator.active() as loaded:
-        recipe = loaded.recognizer.label.quantization
+def _require_unchanged(run: Run, what: str, digest: str | None) -> None:
+    if digest != run.column(f"{what}_hash"):
+        raise RequestError(f"The {what} of {run.id} has changed since it ran. Make a new run.")
+
+
+def _require_same_quantization(run: Run, evaluator: "ModelEvaluator") -> None:
+    with evaluator.opened() as recognizer:
+        recipe = recognizer.label.quantization
     if recipe != run.row["quantization"]:
         raise RequestError(
             f"{run.id} cannot be run again, as its int8 recipe was {run.row['quantization']} and "
-            f"its settings now give {recipe}. Evaluate it anew."
+            f"its settings now give {recipe}. Make a new run."
         )

@@ -18,7 +18,7 @@ from speecheval.results.run import Run
 from speecheval.results.selectors import select_runs
 from speecheval.results.store import Store
 from speecheval.scoring.formats.recordings import holds_recordings
-from speecheval.scoring.matching import Texts
+from speecheval.scoring.formats.texts import Texts
 from speecheval.scoring.transcript_files import Reading
 
 Source = Run | Texts

@@ -1,17 +1,15 @@
 """A candidate's speed-up over the baseline, and how to estimate it from two stored runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from speecheval.measure.clock import TIMED_STAGES
 from speecheval.measure.contention import is_contended
 from speecheval.results.run import Run
 from speecheval.scoring.bootstrap import bootstrap
 
 # With fewer batches, an interval would reflect the choice of batches more than the speed.
 _FEWEST_BATCHES = 5
-_TIMED = [f"{stage}_s" for stage in TIMED_STAGES]
 
 
 @dataclass(frozen=True)
@@ -36,12 +34,6 @@ class Speedup:
 
 
 Retimer = Callable[[Run, Run], Speedup]
-
-
-# TRANSITION: Run.batch_latencies_s
-def batch_seconds(batch: Mapping[str, float]) -> float:
-    """Return a batch's latency: the time of every stage but `load`, as in the real-time factor."""
-    return sum(batch.get(column, 0.0) for column in _TIMED)  # Schema 2 has no `segment_s`.
 
 
 def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:

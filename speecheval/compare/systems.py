@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
 from speecheval.results.migrations import scored_notation_as_words, stores_normalized_texts
 from speecheval.results.run import Run
+from speecheval.results.schema import Row
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.metrics import Metric
 from speecheval.scoring.normalizers import (
@@ -90,12 +91,13 @@ def _needs_rescoring(run: Run, among: Sequence[Run]) -> bool:
     return scored_notation_as_words(run.row) and any(other.row["with_notation"] for other in among)
 
 
-def scored_row(run: Run, among: Sequence[Run]) -> Mapping[str, Any]:
+def scored_row(run: Run, among: Sequence[Run]) -> Row:
     """Return a run's row, with the new scores if `read_system` scores the run again."""
     if not (_needs_rescoring(run, among) and (normalizer := built_in(run.row["normalizer"]))):
         return run.row
     scores = score(run.transcripts(), normalizer, run.record["config"].get("metric") or "auto")
-    return run.row | (scores.columns() if scores else {}) | {"normalizer": normalizer.label}
+    columns = scores.columns() if scores else {}
+    return cast(Row, {**run.row, **columns, "normalizer": normalizer.label})
 
 
 def _former_normalizer(run: Run) -> Callable[[str], str]:

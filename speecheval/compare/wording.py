@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from speecheval.compare.comparison import Change, Comparison
 from speecheval.results.formatting import bounded, percent
-from speecheval.scoring.alignment import Pair, align
+from speecheval.scoring.alignment import Pair, align_words
 from speecheval.scoring.metrics import Metric, split_units
 
 
@@ -30,7 +30,7 @@ def unit_pairs(change: Change, metric: Metric) -> list[Pair]:
     """Align the baseline's normalised words, or characters, with the candidate's."""
     texts = change.baseline_normalized, change.candidate_normalized
     old, new = (split_units(text.split(), metric) for text in texts)
-    return align([old], [new])[0]
+    return align_words(old, new)
 
 
 def marked(pairs: Sequence[Pair], context: int = 2) -> str:

@@ -1,113 +1,134 @@
-"""What `tune` was asked: the keys that it searches, those that it passes on, and its limits."""
+"""Reads the arguments of `tune`: the job, the values to search, and the limits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from speecheval.compare.criteria import CriteriaKeys
-from speecheval.config.arguments import Arguments, override_key
-from speecheval.config.compose import load_config
-from speecheval.config.job import Job, RunOptions, build_job
+from speecheval.config.arguments import Arguments, override_key, parse_settings
 from speecheval.config.objects import checked
+from speecheval.config.spec import JobSpec
 from speecheval.console import log
 from speecheval.errors import RequestError
+from speecheval.results.secrets import mask_overrides
 from speecheval.runtimes.registry import registered_runtimes
-from speecheval.tune.search import Setting
+from speecheval.tune.setting import Setting, Variant
 
-Positive = Annotated[float, Meta(gt=0, le=1e12)]
+_Positive = Annotated[float, Meta(gt=0, le=1e12)]
 
-_SEARCHED = ("runtime", "precision", "batch_size", "threads", "shards")
-_OWN = ("margin", "budget_s", "max_latency_ms", "max_memory_mb", "format", "resume", "calibration")
-_REFUSED = ("suite", "experiment", "timeout_s", "data.sample_size", "data.sample_by")
-# The likeliest winner goes first, so that the others lose early.
+_SEARCHED_KEYS = ("runtime", "precision", "batch_size", "threads", "shards")
+_TUNE_KEYS = ("margin", "budget_s", "max_latency_ms", "max_memory_mb", "format")
+_REFUSED_KEYS = ("suite", "experiment", "timeout_s", "data.sample_size", "data.sample_by")
+# The likeliest winners come first, so that the others need only a short timing.
 _PRECISIONS = ("int8", "bf16", "fp16", "tf32", "fp32")
-_BATCH_SIZES = {False: (1, 4, 16), True: (16, 64, 4, 1)}
+_CPU_BATCH_SIZES = (1, 4, 16)
+_GPU_BATCH_SIZES = (16, 64, 4, 1)
 
 
 @dataclass(frozen=True)
-class Limits:
-    budget_s: Positive | None = None
-    max_latency_ms: Positive | None = None
-    max_memory_mb: Positive | None = None
-    resume: bool = False
+class TuneOptions:
+    budget_s: _Positive | None = None
+    max_latency_ms: _Positive | None = None
+    max_memory_mb: _Positive | None = None
     format: Literal["text", "json"] = "text"
 
 
-@dataclass(frozen=True)
-class Request:
-    """`shared` are the words of every run. `chosen` has the values typed for a searched key."""
+@dataclass(frozen=True, kw_only=True)
+class TuneRequest:
+    """One request to `tune`.
 
-    shared: Arguments
-    chosen: dict[str, list[str]]
-    calibration: Sequence[str]
+    `job` has the keys that every setting shares. `values` maps a searched key to the values that
+    the user listed for it, and lacks the keys that were left to their defaults.
+    """
+
+    job: JobSpec
+    values: Mapping[str, Sequence[Any]]
+    calibration: str | None
     margin: float
-    limits: Limits
+    resume: bool
+    options: TuneOptions
 
     @classmethod
-    def of(cls, arguments: Arguments) -> "Request":
-        typed = {override_key(word): word for word in arguments.typed}
-        if refused := [key for key in typed if key in _REFUSED or key.startswith("hydra")]:
+    def parse(cls, arguments: Arguments) -> "TuneRequest":
+        given = {override_key(override): override for override in arguments.typed}
+        if refused := [key for key in given if key in _REFUSED_KEYS or key.startswith("hydra")]:
             raise RequestError(
                 f"tune runs samples of one corpus on this machine. Leave out {refused[0]}."
             )
-        chosen = {k: typed[k].partition("=")[2].split(",") for k in _SEARCHED if k in typed}
-        rest = [word for word in arguments.typed if override_key(word) not in chosen]
-        config = load_config("tune", replace(arguments, typed=rest))
-        shared = replace(arguments, typed=[word for word in rest if override_key(word) not in _OWN])
-        calibration = [typed["calibration"]] if config["calibration"] is not None else []
-        margin, limits = checked(CriteriaKeys, config).read().margin, checked(Limits, config)
-        if calibration and "int8" not in chosen.get("precision", _PRECISIONS):
+        shared = [each for each in arguments.typed if override_key(each) not in _SEARCHED_KEYS]
+        composed = JobSpec.compose(replace(arguments, typed=shared), "tune")
+        job = composed.without(*_TUNE_KEYS, "resume", "calibration")
+        values = {
+            key: [_read_value(job, key, text) for text in given[key].partition("=")[2].split(",")]
+            for key in _SEARCHED_KEYS
+            if key in given
+        }
+        if composed.calibration and "int8" not in values.get("precision", _PRECISIONS):
             log.warning("calibration is used only to make a graph for precision=int8.")
-        request = cls(shared, chosen, calibration, margin, limits)
-        for key, values in chosen.items():
-            for value in values:
-                checked(RunOptions, request.job([f"{key}={value}"]).config)
-                if value == "null":
-                    raise RequestError(f"Give {key} values to try, or leave it out.")
-        return request
+        return cls(
+            job=job,
+            values=values,
+            calibration=composed.calibration,
+            margin=checked(CriteriaKeys, composed.extra).read().margin,
+            resume=composed.resume,
+            options=checked(TuneOptions, composed.extra),
+        )
 
-    def job(self, words: Sequence[str]) -> Job:
-        return build_job("evaluate", replace(self.shared, typed=[*self.shared.typed, *words]))
+    def job_for(self, choice: Setting | Variant) -> JobSpec:
+        return self.job.with_settings(choice.keys)
+
+    def command_for(self, setting: Setting) -> list[str]:
+        """Return the arguments that evaluate this setting on the whole corpus, secrets masked."""
+        folders = [part for folder in self.job.config_dirs for part in ("--config-dir", folder)]
+        # The seed only chose the search's samples.
+        overrides = self.job_for(setting).overrides
+        return [*folders, *mask_overrides([o for o in overrides if override_key(o) != "data.seed"])]
 
     def baseline(self) -> Setting:
-        """The model as it comes, under its default runtime unless the search leaves that out."""
-        name = self.job([]).config["runtime"]["name"]
-        runtimes = self.chosen.get("runtime", [name])
-        own = f"runtime={name if name in runtimes else runtimes[0]}"
-        threads = self.chosen.get("threads")
-        return Setting((own,), threads=(threads and max(map(int, threads))) or None)
+        """Return the model at batch size 1, under its default runtime or else the first listed."""
+        default = str(self.job.runtime.name)
+        runtimes = self.values.get("runtime", [default])
+        runtime = default if default in runtimes else runtimes[0]
+        return Setting(Variant(runtime), threads=max(self.values.get("threads", ()), default=None))
 
-    def arithmetics(self) -> list[tuple[str, ...]]:
-        found, typed = [], set(map(override_key, self.shared.typed))
-        for precision in self.chosen.get("precision", _PRECISIONS):
-            for runtime in self.chosen.get("runtime", registered_runtimes()):
-                own: list[tuple[str, ...]] = [(f"runtime={runtime}", f"precision={precision}")]
-                if precision == "int8" and self.calibration:
-                    own.insert(0, (*own[0], *self.calibration))
-                if (runtime, precision) == (
-                    "openvino",
-                    "int8",
-                ) and "runtime.float_precision" not in typed:
-                    own = [(*each, "runtime.float_precision=bf16") for each in own] + own
-                found += own
+    def variants(self) -> list[Variant]:
+        """Return every runtime and precision to try, the most promising first."""
+        has_float_precision = "runtime.float_precision" in map(override_key, self.job.overrides)
+        precisions = self.values.get("precision", _PRECISIONS)
+        runtimes = self.values.get("runtime", registered_runtimes())
+        found = []
+        for precision, runtime in product(precisions, runtimes):
+            variants = [Variant(runtime, precision)]
+            if precision == "int8" and self.calibration:
+                variants.insert(0, Variant(runtime, precision, self.calibration))
+            if (runtime, precision) == ("openvino", "int8") and not has_float_precision:
+                variants = [replace(each, float_precision="bf16") for each in variants] + variants
+            found += variants
         return found
 
-    def settings(self, arithmetic: tuple[str, ...], cores: int, gpus: int) -> list[Setting]:
-        """`gpus` is 0 for what runs on the CPU. Shards get one, two or half of the cores each."""
-        splits = {gpus} if gpus else {cores, cores // 2, min(2, cores)}
-        sizes, threads, shards = (
-            [int(value) for value in self.chosen[key]] if key in self.chosen else default
-            for key, default in (
-                ("batch_size", _BATCH_SIZES[bool(gpus)]),
-                ("threads", [0] if gpus or cores < 8 else [0, cores // 2]),
-                ("shards", sorted((splits | {1}) - {0})),
+    def settings(self, variant: Variant, cores: int, gpus: int) -> list[Setting]:
+        """Return a variant's settings to try. `gpus` is 0 for a variant that runs on the CPU."""
+        shard_counts = {1, gpus} if gpus else {1, min(2, cores), max(1, cores // 2), cores}
+        thread_counts = [None] if gpus or cores < 8 else [None, cores // 2]
+        settings = [
+            Setting(variant, batch_size=batch_size, threads=threads, shards=shards)
+            for shards, threads, batch_size in product(
+                self.values.get("shards", sorted(shard_counts)),
+                self.values.get("threads", thread_counts),
+                self.values.get("batch_size", _GPU_BATCH_SIZES if gpus else _CPU_BATCH_SIZES),
             )
-        )
-        asked = [
-            Setting(arithmetic, n, t or None, s) for s, t, n in product(shards, threads, sizes)
         ]
-        # What the user typed and does not fit is kept, to be listed as such.
-        return [each for each in asked if "shards" in self.chosen or not each.lacks(cores, gpus)]
+        if "shards" in self.values:
+            return settings  # If the user's own values do not fit, the result says so.
+        return [setting for setting in settings if not setting.why_too_large(cores, gpus)]
+
+
+def _read_value(job: JobSpec, key: str, text: str) -> Any:
+    """Parse and validate one of the values that the user listed for a searched key."""
+    if text == "null":
+        raise RequestError(f"Give {key} values to try, or leave it out.")
+    varied = job.with_settings(parse_settings([f"{key}={text}"]))
+    return text if key == "runtime" else getattr(varied, key)

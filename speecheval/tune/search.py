@@ -1,19 +1,23 @@
-"""The order in which settings are timed, judged and dropped. Nothing here runs a model."""
+"""Decides which setting to time, check or drop next. Nothing here runs a model.
+
+The *leader* is the fastest setting timed so far that has not been ruled out.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
+from speecheval.compare.interleaving import SpeedRatio
 from speecheval.errors import SpeechevalError
-from speecheval.scoring.bootstrap import Interval
 from speecheval.scoring.sequential import Judgement, Referee, Sample
+from speecheval.tune.setting import Setting, Variant
 
-# A batch size or a division of the cores seldom helps one arithmetic this much more than another.
-_WITHIN_REACH = 1.4
+# A change of batch size, threads or shards seldom helps one variant this much more than another.
+_MAX_CATCH_UP = 1.4
 _REASONS = {
-    "screened": "It looked worse on a first sample, and was dropped with no verdict.",
-    "unjudged": "Faster candidates spent all the risk of a false pass. Search fewer of them.",
+    "screened": "It looked worse on a small first sample, so it was not checked in full.",
+    "unjudged": "Not checked: too many faster settings were tested first. Pass fewer candidates.",
 }
 
 Status = Literal[
@@ -30,33 +34,8 @@ Status = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class Setting:
-    """`arithmetic` holds the keys that decide what is computed; the rest decide only how fast."""
-
-    arithmetic: tuple[str, ...]
-    batch_size: int = 1
-    threads: int | None = None
-    shards: int = 1
-
-    @property
-    def words(self) -> list[str]:
-        own = [f"batch_size={self.batch_size}"] + [f"threads={self.threads}"] * bool(self.threads)
-        return [*self.arithmetic, *own, *[f"shards={self.shards}"] * (self.shards > 1)]
-
-    def lacks(self, cores: int, gpus: int) -> str | None:
-        """Say why its shards do not fit a machine. `gpus` is 0 for what runs on the CPU."""
-        needed = self.shards * (1 if gpus else self.threads or 1)
-        if self.shards == 1 or needed <= (gpus or cores):
-            return None
-        return f"It needs {needed} {'GPUs' if gpus else 'cores'}, and there are {gpus or cores}."
-
-    def __str__(self) -> str:
-        return " ".join(self.words)
-
-
 class RuledOutError(Exception):
-    """A setting cannot run, or breaks a limit. Of two, `setting` is the one to blame."""
+    """A setting cannot run, or breaks a limit. If two were running, `setting` says which."""
 
     def __init__(self, status: Status, reason: str, setting: Setting | None = None) -> None:
         super().__init__(reason)
@@ -64,156 +43,191 @@ class RuledOutError(Exception):
 
 
 class OutOfTimeError(Exception):
-    """The budget is spent."""
+    """The search has used up `budget_s`."""
 
 
 class Trials(Protocol):
-    """What the search asks for. Any of it may raise either error above."""
+    """The measurements that the search needs. Each may raise RuledOutError or OutOfTimeError."""
 
-    def race(self, challenger: Setting, leader: Setting) -> float:
-        """Return the challenger's speed over the leader's, from as few turns as tell them apart."""
+    def quick_speedup(self, setting: Setting, leader: Setting) -> float:
+        """Return a setting's speed over the leader's, timing only until one is clearly faster."""
 
-    def confirm(self, setting: Setting) -> tuple[float, Interval | None]:
-        """Return its speed over the baseline's, from new turns: those that chose it flatter it."""
+    def final_speedup(self, setting: Setting) -> SpeedRatio:
+        """Time a setting against the baseline again.
+
+        The timings that made it the leader are biased in its favour, so they are not reused.
+        """
 
     def sample(self, setting: Setting, utterances: int) -> Sample:
-        """Run a setting and the baseline on so many utterances."""
+        """Evaluate a setting and the baseline on this many utterances, and pair their errors."""
 
-    def depends_on_batches(self, setting: Setting) -> bool:
-        """Tell whether padding was seen to change the output of a setting that has been sampled."""
+    def padding_changed_output(self, setting: Setting) -> bool:
+        """Tell whether padding changed the output in any evaluation of this setting so far."""
 
 
 @dataclass
-class Standing:
-    """`speed` is over the baseline's. Where the setting lost early, it is from a single turn."""
+class SettingResult:
+    """What the search has learnt about a setting.
+
+    `speedup` is over the baseline. It is rough unless the setting has a `final_speedup`.
+    """
 
     setting: Setting
     status: Status = "not_reached"
     reason: str | None = None
-    speed: float | None = None
+    speedup: float | None = None
     judgement: Judgement | None = None
-    speed_interval: Interval | None = None
+    final_speedup: SpeedRatio | None = None
 
 
-@dataclass
-class Search:
-    """`settings` come in order of promise. The first of each arithmetic is timed for them all."""
+class SettingSearch:
+    """Searches `settings`, which should be ordered with the most promising first."""
 
-    baseline: Setting
-    settings: Sequence[Setting]
-    trials: Trials
-    referee: Referee
-    standings: dict[Setting, Standing] = field(init=False)
-    finished: bool = False
+    def __init__(
+        self, baseline: Setting, settings: Sequence[Setting], *, trials: Trials, referee: Referee
+    ) -> None:
+        self._baseline, self._trials, self.referee = baseline, trials, referee
+        self.results = {setting: SettingResult(setting) for setting in (baseline, *settings)}
+        self.results[baseline].speedup = 1.0
+        self.finished = False
 
-    def __post_init__(self) -> None:
-        self.standings = {each: Standing(each) for each in (self.baseline, *self.settings)}
-        self.standings[self.baseline].speed = 1.0
+    def run(self) -> SettingResult | None:
+        """Return the fastest setting that passes, which may be the baseline.
 
-    def run(self) -> Standing | None:
-        """Return the winner: the baseline, if nothing faster passes and it meets the limits."""
+        Return None if nothing meets the limits, or if the budget ends before anything passes.
+        """
         try:
             winner = self._search()
             self.finished = True
         except OutOfTimeError:
-            # One may have passed, and lacked only the time to confirm its speed.
-            passed = (s for s in self._open() if s.judgement and s.judgement.verdict == "within")
-            if winner := next(passed, None):
-                winner.speed = None
-        for each in self._open() if winner else ():
-            each.status = "chosen" if each is winner else "slower"
+            # The budget may have ended after a setting passed, during its final timing.
+            passed = (r for r in self._active() if r.judgement and r.judgement.verdict == "within")
+            winner = next(passed, None)
+            if winner:
+                winner.speedup = None
+        if winner:
+            for result in self._active():
+                result.status = "chosen" if result is winner else "slower"
         return winner
 
-    def _search(self) -> Standing | None:
-        while self._open():
-            self._time_those_in_reach()
-            if (leader := self._leader()) and self._passes(leader) and self._confirmed(leader):
-                baseline = self.standings[self.baseline]
-                is_slower = leader is not baseline and (leader.speed or 0) <= 1
-                stays = is_slower and baseline in self._open() and self._passes(baseline)
-                return baseline if stays else leader
+    def _search(self) -> SettingResult | None:
+        baseline = self.results[self._baseline]
+        while self._active():
+            self._time_promising_settings()
+            leader = self._leader()
+            if leader and self._check_accuracy(leader) and self._time_finally(leader):
+                is_no_faster = leader is not baseline and (leader.speedup or 0) <= 1
+                if is_no_faster and baseline in self._active() and self._check_accuracy(baseline):
+                    return baseline
+                return leader
         return None
 
-    def _confirmed(self, leader: Standing) -> bool:
-        try:
-            if leader.setting != self.baseline:
-                leader.speed, leader.speed_interval = self.trials.confirm(leader.setting)
-        except RuledOutError as error:
-            self._rule_out(leader, error)
-            return False
-        return True
+    def _active(self) -> list[SettingResult]:
+        """Return the settings that have not been ruled out."""
+        return [result for result in self.results.values() if result.status == "not_reached"]
 
-    def _open(self) -> list[Standing]:
-        return [each for each in self.standings.values() if each.status == "not_reached"]
+    def _leader(self) -> SettingResult | None:
+        timed = (result for result in self._active() if result.speedup)
+        return max(timed, key=lambda result: result.speedup or 0, default=None)
 
-    def _leader(self) -> Standing | None:
-        timed = (each for each in self._open() if each.speed)
-        return max(timed, key=lambda each: each.speed or 0, default=None)
-
-    def _time_those_in_reach(self) -> None:
-        while challenger := self._next_to_time():
-            leader = self._leader() or self.standings[self.baseline]
+    def _time_promising_settings(self) -> None:
+        while result := self._next_to_time():
+            leader = self._leader() or self.results[self._baseline]
             try:
-                ratio = self.trials.race(challenger.setting, leader.setting)
-                challenger.speed = ratio * (leader.speed or 1)
+                ratio = self._trials.quick_speedup(result.setting, leader.setting)
+                result.speedup = ratio * (leader.speedup or 1)
             except RuledOutError as error:
-                self._rule_out(challenger, error)
+                self._rule_out(result, error)
 
-    def _next_to_time(self) -> Standing | None:
-        """Take an arithmetic with no timing yet, or else another setting of the fastest one.
+    def _next_to_time(self) -> SettingResult | None:
+        """Return the next setting to time, or None if no untimed setting is likely to lead.
 
-        One that began within reach is tried as the leader runs, before it is left behind.
+        Every variant is first timed in one setting. A variant whose best speed is close to the
+        leader's is then timed in all its settings. A variant whose first speed was close to the
+        first speed of the leader's variant is timed with the leader's batch size, threads and
+        shards.
         """
-        speeds: dict[tuple[str, ...], list[float]] = defaultdict(list)
-        for each in self._open():
-            speeds[each.setting.arithmetic] += [each.speed] if each.speed else []
-        untimed = [each for each in self._open() if not each.speed]
-        if unknown := [each for each in untimed if not speeds[each.setting.arithmetic]]:
-            return unknown[0]
-        if not (leader := self._leader()):
+        speeds: dict[Variant, list[float]] = defaultdict(list)
+        untimed = []
+        for result in self._active():
+            if result.speedup:
+                speeds[result.setting.variant].append(result.speedup)
+            else:
+                untimed.append(result)
+        for result in untimed:
+            if result.setting.variant not in speeds:
+                return result
+        leader = self._leader()
+        if leader is None:
             return None
-        best, began = leader.speed or 0, speeds[leader.setting.arithmetic][0]
-        for each in sorted(untimed, key=lambda each: -max(speeds[each.setting.arithmetic])):
-            own = speeds[each.setting.arithmetic]
-            is_alike = replace(each.setting, arithmetic=leader.setting.arithmetic) == leader.setting
-            if max(own) * _WITHIN_REACH >= best or (is_alike and own[0] * _WITHIN_REACH >= began):
-                return each
+        leader_speeds = speeds[leader.setting.variant]
+        for result in sorted(untimed, key=lambda result: -max(speeds[result.setting.variant])):
+            variant_speeds = speeds[result.setting.variant]
+            is_close = max(variant_speeds) * _MAX_CATCH_UP >= max(leader_speeds)
+            started_close = variant_speeds[0] * _MAX_CATCH_UP >= leader_speeds[0]
+            like_leader = replace(leader.setting, variant=result.setting.variant)
+            if is_close or (started_close and result.setting == like_leader):
+                return result
         return None
 
-    def _passes(self, leader: Standing) -> bool:
+    def _check_accuracy(self, leader: SettingResult) -> bool:
+        """Tell whether the leader is within the margin. If it is not, rule out its variant."""
         setting = leader.setting
         try:
-            if setting == self.baseline:
-                self.trials.sample(setting, self.referee.screened or self.referee.utterances)
+            if setting == self._baseline:
+                # The baseline needs no verdict, but it must run and meet the limits.
+                self._trials.sample(setting, self.referee.screened or self.referee.utterances)
                 return True
-            judged = leader.judgement = self.referee.judge(lambda n: self.trials.sample(setting, n))
+            judgement = self.referee.judge(lambda size: self._trials.sample(setting, size))
         except RuledOutError as error:
             self._rule_out(leader, error)
             return False
-        if judged.verdict == "within":
+        leader.judgement = judgement
+        if judgement.verdict == "within":
             return True
-        # Its siblings compute the same, unless the padding of its batches was to blame.
-        spared = setting.batch_size > 1 and self.trials.depends_on_batches(setting)
-        for each in self._siblings(setting):
-            if not (spared and each.setting.batch_size == 1):
-                each.status, each.reason = judged.verdict, f"It computes as {setting} does."
-        leader.reason = _REASONS.get(judged.verdict)
+        # The variant's other settings give the same transcripts, unless padding changed them.
+        blame_padding = setting.batch_size > 1 and self._trials.padding_changed_output(setting)
+        for result in self._same_variant(setting):
+            if not (blame_padding and result.setting.batch_size == 1):
+                result.status = judgement.verdict
+                result.reason = f"It has the same runtime and precision as {setting}."
+        leader.reason = _REASONS.get(judgement.verdict)
         return False
 
-    def _rule_out(self, standing: Standing, error: RuledOutError) -> None:
-        """What cannot run in its simplest setting is not tried in others."""
-        if error.setting == self.baseline:
-            raise SpeechevalError(f"The baseline, {self.baseline}, did not run: {error}") from error
-        setting = error.setting or standing.setting
-        standing = self.standings[setting]
-        is_first = not any(each.speed for each in self._siblings(setting))
-        is_general = error.status != "over_limit" and is_first and setting.batch_size == 1
-        for each in [standing, *self._siblings(setting) * is_general]:
+    def _time_finally(self, leader: SettingResult) -> bool:
+        """Measure the speed-up that will be reported. Return False if the leader fails to run."""
+        if leader.setting == self._baseline:
+            return True
+        try:
+            leader.final_speedup = self._trials.final_speedup(leader.setting)
+        except RuledOutError as error:
+            self._rule_out(leader, error)
+            return False
+        leader.speedup = leader.final_speedup.ratio
+        return True
+
+    def _rule_out(self, result: SettingResult, error: RuledOutError) -> None:
+        """Rule out the setting that `error` blames.
+
+        If a variant's first setting fails at batch size 1, its other settings are ruled out too.
+        """
+        if error.setting == self._baseline:
+            raise SpeechevalError(
+                f"The baseline, {self._baseline}, did not run: {error}"
+            ) from error
+        setting = error.setting or result.setting
+        ruled_out = [self.results[setting]]
+        same_variant = self._same_variant(setting)
+        variant_has_run = any(each.speedup for each in same_variant)
+        if error.status != "over_limit" and setting.batch_size == 1 and not variant_has_run:
+            ruled_out += same_variant
+        for each in ruled_out:
             each.status, each.reason = error.status, str(error)
 
-    def _siblings(self, setting: Setting) -> list[Standing]:
+    def _same_variant(self, setting: Setting) -> list[SettingResult]:
+        """Return the active settings of this setting's variant, except for the baseline."""
         return [
-            each
-            for each in self._open()
-            if each.setting.arithmetic == setting.arithmetic and each.setting != self.baseline
+            result
+            for result in self._active()
+            if result.setting.variant == setting.variant and result.setting != self._baseline
         ]

@@ -1,86 +1,94 @@
-"""What works on this machine, and what the corpus holds. A child asks, so that no GPU is held."""
+"""Reads the model and the corpus before the search, and finds which variants can run here.
 
+This happens in a child process, so that the parent holds no GPU memory during the timings.
+"""
+
+import logging
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 
-from speecheval.config.components import Components, load_corpus
-from speecheval.config.job import Job
+from speecheval.config.spec import JobSpec
+from speecheval.console import log
 from speecheval.errors import RequestError, UnsupportedError
-from speecheval.execution.child import Failure, Row, run_in_child
+from speecheval.execution.processes import Failure, run_in_process
 from speecheval.measure.machine import usable_cores
 from speecheval.scoring.metrics import Metric, choose_metric
+from speecheval.tune.setting import Variant
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Survey:
-    """For each job asked about, `gpus` counts those that it can use, or `refusals` says why not.
-
-    `digests` name the model, the corpus and any calibration audio. `utterances` counts what is
-    scored and sampled: under `data.group_by` the groups, while `durations_s` has their segments.
-    """
+    """Facts about the corpus, the model and the machine."""
 
     durations_s: Mapping[str, float]
+    # Under `data.group_by` this counts groups, while `durations_s` has their segments.
     utterances: int
     metric: Metric
-    precision: str
+    model_precision: str | None
+    # The digests of the model, the corpus and any calibration audio.
     digests: Sequence[str | None]
     cores: int
-    gpus: Sequence[int]
-    refusals: Sequence[str | None]
+    # How many GPUs each variant can use. 0 means that it runs on the CPU.
+    gpus: Mapping[Variant, int]
+    # The variants that cannot run on this machine, each with the reason.
+    unsupported: Mapping[Variant, str]
     calibration_overlap: int | None
 
 
-def take_survey(baseline: Job, jobs: Sequence[Job]) -> Survey:
-    if isinstance(found := run_in_child(partial(_survey, jobs), baseline), Failure):
-        raise found.exception("")
-    return Survey(**found)
+def take_survey(baseline: JobSpec, jobs: Mapping[Variant, JobSpec]) -> Survey:
+    survey = run_in_process(partial(_survey, baseline, jobs))
+    if isinstance(survey, Failure):
+        raise survey.exception()
+    return survey
 
 
-def _survey(jobs: Sequence[Job], baseline: Job) -> Row:
-    import logging
-
-    from speecheval.console import log
+def _survey(baseline: JobSpec, jobs: Mapping[Variant, JobSpec]) -> Survey:
+    from speecheval.config.components import Components, load_corpus
     from speecheval.corpus.calibration import load_calibration
-    from speecheval.evaluation.session import Session
-    from speecheval.export.network import TorchNetwork
-    from speecheval.runtimes.devices import gpu_count
     from speecheval.scoring.alignment import require_alignable
 
-    with closing(Session(baseline)) as session, load_corpus(baseline.config["data"]) as (corpus, _):
+    components = Components(baseline)
+    with load_corpus(baseline.data) as (corpus, _):
         scored = corpus.join(corpus.transcripts({}))
-        require_alignable(scored, session.scoring.normalizer)
-        model, _ = session.components.network_model("tune"), session.target
-        texts = [each.text for each in scored if each.text is not None]
-        if not texts:
+        require_alignable(scored, baseline.normalizer.build())
+        model = components.network_model("tune")
+        components.target()  # Raises if the baseline cannot run on this machine.
+        references = [each.text for each in scored if each.text is not None]
+        if not references:
             raise RequestError("tune needs references, to tell what a setting costs in accuracy.")
-        metric = choose_metric(session.options.metric, texts)
         durations_s = {name: clip.duration_s for name, clip in corpus.clips.items()}
         digests, overlap = [model.digest, corpus.digest], None
-        for path in {job.config["calibration"] for job in jobs} - {None}:
-            audio = load_calibration(str(path), model.sample_rate)
+        for path in {variant.calibration for variant in jobs if variant.calibration}:
+            audio = load_calibration(path, model.sample_rate)
             digests.append(audio.digest)
             overlap = len(audio.shared_with(corpus))
-    log.setLevel(logging.ERROR)
-    gpus, refusals = [0] * len(jobs), list[str | None]([None] * len(jobs))
-    for index, job in enumerate(jobs):
-        parts = Components.of(job.config)
+    metric = choose_metric(baseline.metric, references)
+    log.setLevel(logging.ERROR)  # A variant's own runs will give its warnings.
+    gpus, unsupported = {}, {}
+    for variant, job in jobs.items():
         try:
-            on_gpu, is_named = parts.target().device.is_gpu, ":" in parts.placement.device
-            gpus[index] = on_gpu * (1 if is_named else gpu_count())
+            gpus[variant] = _usable_gpus(job)
         except UnsupportedError as error:
-            refusals[index] = str(error)
-    own = "fp32" if isinstance(model.encoder, TorchNetwork) else model.encoder.graph().precision
-    survey = Survey(
+            unsupported[variant] = str(error)
+    return Survey(
         durations_s=durations_s,
         utterances=len(scored),
         metric=metric,
-        precision=own,
+        model_precision=model.stored_precision,
         digests=digests,
         cores=usable_cores(),
         gpus=gpus,
-        refusals=refusals,
+        unsupported=unsupported,
         calibration_overlap=overlap,
     )
-    return asdict(survey)
+
+
+def _usable_gpus(job: JobSpec) -> int:
+    from speecheval.config.components import Components
+    from speecheval.runtimes.devices import gpu_count
+
+    if not Components(job, warn=False).target().device.is_gpu:
+        return 0
+    names_one_gpu = ":" in job.device
+    return 1 if names_one_gpu else gpu_count()

@@ -1,101 +1,103 @@
-"""The search's questions, answered by real runs, and remembered for `resume=true`."""
+"""Takes the search's measurements by running models, and stores them for `resume=true`."""
 
-import json
 import statistics
 import time
-from collections.abc import Sequence
 from math import inf
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 
-from speecheval.config.objects import build
+from speecheval.compare.interleaving import SpeedRatio, speed_ratio
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.execution.child import run_in_child
-from speecheval.execution.sweep import EVALUATION, evaluation_row
-from speecheval.io.files import to_json, write_atomically
-from speecheval.measure.clock import TIMED_STAGES
+from speecheval.execution.processes import Failure
+from speecheval.execution.stored import evaluate_in_process, store_failure
+from speecheval.io.files import write_atomically
 from speecheval.results.run import Run
-from speecheval.scoring.bootstrap import Interval, bootstrap
 from speecheval.scoring.outputs import score_output
 from speecheval.scoring.sequential import Paired, Sample
-from speecheval.tune.request import Request
-from speecheval.tune.search import OutOfTimeError, RuledOutError, Setting
+from speecheval.tune.request import TuneRequest
+from speecheval.tune.search import OutOfTimeError, RuledOutError
+from speecheval.tune.setting import Setting
 from speecheval.tune.survey import Survey
-from speecheval.tune.timing import Lap, Stopwatch, speed_ratio
+from speecheval.tune.timing import SettingTimer, StepTimings
 
 
-class RealTrials:
-    """`notes` is the file that keeps the races. Runs keep themselves, as rows and journals."""
+class ModelTrials:
+    """Implements `Trials` on the real model.
+
+    Timings are saved in `timings_file`. Evaluations are ordinary runs, which resume by themselves.
+    """
 
     def __init__(
         self,
-        request: Request,
+        request: TuneRequest,
+        *,
         survey: Survey,
         baseline: Setting,
-        stopwatch: Stopwatch,
-        notes: Path,
-        deadline: float,
+        timer: SettingTimer,
+        timings_file: Path,
+        deadline: float | None,
     ) -> None:
         self._request, self._survey, self._baseline = request, survey, baseline
-        self._stopwatch, self._notes, self._deadline = stopwatch, notes, deadline
-        self._normalizer = build(request.job([]).config["normalizer"], "normalizer")
-        self._races: dict[str, Any] = {}
-        self._weighed: set[Setting] = set()
+        self._timer, self._timings_file, self._deadline = timer, timings_file, deadline
+        self._normalizer = request.job.normalizer.build()
+        self._timings = _read_timings(timings_file) if request.resume else {}
+        self._memory_checked: set[Setting] = set()
+        # Each setting's stored runs, by their number of utterances.
         self.runs: dict[Setting, dict[int, Run]] = {}
-        if request.limits.resume and notes.exists():
-            try:
-                self._races = dict(json.loads(notes.read_bytes()))
-            except (ValueError, TypeError) as error:
-                raise RequestError(
-                    f"{notes} is damaged. Delete it, or leave out resume."
-                ) from error
+        # Whether the machine was busy during any timing that the search relied on.
+        self.contended = False
 
-    def race(self, challenger: Setting, leader: Setting) -> float:
-        laps = self._laps(challenger, leader)
-        latency_ms = statistics.median(own.latency_ms for own, _ in laps)
-        self._require_limits(latency_ms, max(own.memory_mb for own, _ in laps))
-        return speed_ratio(laps)
+    def quick_speedup(self, setting: Setting, leader: Setting) -> float:
+        steps = self._time(setting, leader, final=False)
+        self._require_limits(
+            latency_ms=statistics.median(timing.latency_ms for _, timing in steps),
+            memory_mb=max(timing.memory_mb for _, timing in steps),
+        )
+        return self._speed_ratio(steps).ratio
 
-    def confirm(self, setting: Setting) -> tuple[float, Interval | None]:
-        laps = self._laps(setting, self._baseline, final=True)
-        new, old = ([lap[side].seconds for lap in laps] for side in (0, 1))
-        return speed_ratio(laps), bootstrap(old, new, [None] * len(laps))
-
-    def _laps(
-        self, challenger: Setting, leader: Setting, *, final: bool = False
-    ) -> list[tuple[Lap, Lap]]:
-        if (key := f"{challenger} against {leader}" + ", in full" * final) not in self._races:
-            self._time_left_s()
-            log.info("Timing %s", key)
-            self._races[key] = self._stopwatch.race(challenger, leader, final=final)
-            self._notes.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._notes, to_json(self._races))
-        return [(Lap(*own), Lap(*theirs)) for own, theirs in self._races[key]]
+    def final_speedup(self, setting: Setting) -> SpeedRatio:
+        return self._speed_ratio(self._time(setting, self._baseline, final=True))
 
     def sample(self, setting: Setting, utterances: int) -> Sample:
-        if self._request.limits.max_memory_mb and setting not in self._weighed:
-            self._require_limits(0, self._stopwatch.peak_memory_mb(setting))
-            self._weighed.add(setting)
-        # A larger run of the baseline holds this sample too.
-        most = max([utterances, *self.runs.get(self._baseline, ())])
-        own = self._run(setting, most if setting == self._baseline else utterances)
-        # A run from before the detector has no `segment_s`.
-        latencies = [sum(b.get(f"{stage}_s", 0) for stage in TIMED_STAGES) for b in own.batches()]
-        memory_mb = own.row["peak_gpu_mb"] or own.row["peak_rss_mb"] * own.row["shards"]
-        self._require_limits(1000 * float(np.percentile(latencies or [0], 95)), memory_mb)
-        theirs = self._tallies(self._run(self._baseline, most))
+        if self._request.options.max_memory_mb and setting not in self._memory_checked:
+            self._require_limits(latency_ms=0, memory_mb=self._timer.peak_memory_mb(setting))
+            self._memory_checked.add(setting)
+        # A larger sample contains every smaller one, so the baseline's largest run can be reused.
+        baseline_size = max([utterances, *self.runs.get(self._baseline, ())])
+        run = self._evaluate(setting, baseline_size if setting == self._baseline else utterances)
+        row = run.row
+        self._require_limits(
+            latency_ms=1000 * float(np.percentile(run.batch_latencies_s() or [0], 95)),
+            memory_mb=row["peak_gpu_mb"] or (row["peak_rss_mb"] or 0) * (row["shards"] or 1),
+        )
+        baseline = self._count_errors(self._evaluate(self._baseline, baseline_size))
         return {
-            name: each._replace(added=each.added - theirs[name].added)
-            for name, each in self._tallies(own).items()
+            name: errors._replace(added=errors.added - baseline[name].added)
+            for name, errors in self._count_errors(run).items()
         }
 
-    def depends_on_batches(self, setting: Setting) -> bool:
+    def padding_changed_output(self, setting: Setting) -> bool:
         return any(run.row["padding_safe"] is False for run in self.runs[setting].values())
 
-    def _tallies(self, run: Run) -> Sample:
+    def _time(self, setting: Setting, other: Setting, *, final: bool) -> StepTimings:
+        key = f"{setting} against {other}" + (", in full" if final else "")
+        if key not in self._timings:
+            self._require_time_left()
+            log.info("Timing %s", key)
+            self._timings[key] = self._timer.time_against(setting, other, final=final)
+            self._timings_file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._timings_file, msgspec.json.encode(self._timings).decode())
+        return self._timings[key]
+
+    def _speed_ratio(self, steps: StepTimings) -> SpeedRatio:
+        found = speed_ratio([steps])
+        self.contended |= found.contended
+        return found
+
+    def _count_errors(self, run: Run) -> Sample:
         return {
             each.id: Paired(
                 *score_output(each, self._normalizer).tally(self._survey.metric), each.speaker
@@ -104,37 +106,53 @@ class RealTrials:
             if each.text is not None
         }
 
-    def _run(self, setting: Setting, utterances: int) -> Run:
+    def _evaluate(self, setting: Setting, utterances: int) -> Run:
+        """Return a stored run of the setting on this many utterances, running it if necessary."""
         if run := self.runs.get(setting, {}).get(utterances):
             return run
-        self._stopwatch.close()
-        # Spread evenly over speakers, a sample would hide harm to those who speak most.
-        sample = [f"data.sample_size={utterances}", "data.sample_by=utterance"]
-        words: Sequence[str] = [
-            *setting.words,
-            *sample * (utterances < self._survey.utterances),
-            *["resume=true"] * self._request.limits.resume,
-        ]
-        job, left_s = self._request.job(words), self._time_left_s()
+        self._timer.close()
+        keys = setting.keys
+        if utterances < self._survey.utterances:
+            # Sampling evenly by speaker would hide harm to the speakers with the most utterances.
+            keys |= {"data.sample_size": utterances, "data.sample_by": "utterance"}
+        if self._request.resume:
+            keys |= {"resume": True}
+        job = self._request.job.with_settings(keys).renewed()
+        timeout_s = self._require_time_left()
         log.info("Running %s on %d utterances", setting, utterances)
-        result = run_in_child(EVALUATION.run, job, None if left_s == inf else left_s)
-        if not isinstance(result, dict):
-            self._time_left_s()  # A run that the budget cut keeps its journal, and has not failed.
-            failed = evaluation_row(job, result)
-            raise RuledOutError(failed["status"], failed["error"], setting)
-        run = self.runs.setdefault(setting, {})[utterances] = Run.open(
-            job.store.folder(result["run_id"])
-        )
-        return run
+        result = evaluate_in_process(job, timeout_s)
+        if isinstance(result, Failure):
+            # A run that the budget stopped has not failed. Its journal lets it resume.
+            self._require_time_left()
+            row = store_failure(job, result).row
+            unsupported = row["status"] == "unsupported"
+            raise RuledOutError(
+                "unsupported" if unsupported else "failed", str(row["error"]), setting
+            )
+        self.runs.setdefault(setting, {})[utterances] = result
+        return result
 
-    def _time_left_s(self) -> float:
-        if (left_s := self._deadline - time.monotonic()) <= 0:
+    def _require_time_left(self) -> float | None:
+        """Return the seconds left in the budget, or None if there is no budget."""
+        if self._deadline is None:
+            return None
+        left_s = self._deadline - time.monotonic()
+        if left_s <= 0:
             raise OutOfTimeError
         return left_s
 
-    def _require_limits(self, latency_ms: float, memory_mb: float) -> None:
-        limits = self._request.limits
-        if latency_ms > (limits.max_latency_ms or inf):
+    def _require_limits(self, *, latency_ms: float, memory_mb: float) -> None:
+        options = self._request.options
+        if latency_ms > (options.max_latency_ms or inf):
             raise RuledOutError("over_limit", f"A batch takes {latency_ms:,.0f} ms.")
-        if memory_mb > (limits.max_memory_mb or inf):
-            raise RuledOutError("over_limit", f"It takes {memory_mb:,.0f} MB.")
+        if memory_mb > (options.max_memory_mb or inf):
+            raise RuledOutError("over_limit", f"It uses {memory_mb:,.0f} MB of memory.")
+
+
+def _read_timings(file: Path) -> dict[str, StepTimings]:
+    if not file.exists():
+        return {}
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=dict[str, StepTimings])
+    except msgspec.MsgspecError as error:
+        raise RequestError(f"{file} is damaged. Delete it, or leave out resume.") from error

@@ -1,35 +1,30 @@
-"""One `tune`, from its words to its answer."""
+"""Runs one `tune` request from start to end, and describes the result."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from math import inf
+from pathlib import Path
 
-from speecheval.config.arguments import Arguments, override_key
-from speecheval.config.objects import output_paths
 from speecheval.console import counted, log
 from speecheval.errors import RequestError
 from speecheval.io.files import compute_digest
 from speecheval.measure.machine import describe_machine, library_versions
-from speecheval.results.secrets import mask_overrides
+from speecheval.results.identity import request_digest
+from speecheval.results.run import Run
 from speecheval.scoring.metrics import UNSEEN_ERRORS
 from speecheval.scoring.sequential import Referee
-from speecheval.tune.request import Request
-from speecheval.tune.search import (
-    Search,
-    Setting,
-    Standing,
-    Status,
-)
-from speecheval.tune.survey import take_survey
-from speecheval.tune.timing import Stopwatch
-from speecheval.tune.trials import RealTrials
+from speecheval.tune.request import TuneRequest
+from speecheval.tune.search import SettingResult, SettingSearch, Status
+from speecheval.tune.setting import Setting, Variant
+from speecheval.tune.survey import Survey, take_survey
+from speecheval.tune.timing import SettingTimer
+from speecheval.tune.trials import ModelTrials
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """`utterances` is how many the difference is over, and `runs` are the rows of that check."""
+    """One setting's outcome. The error difference is measured on `utterances`, from `runs`."""
 
     overrides: Sequence[str]
     status: Status
@@ -43,9 +38,12 @@ class Candidate:
     ran_elsewhere: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tuning:
-    """These fields are tune's JSON, which docs/tune.md explains. The fastest comes first."""
+    """The result of `tune`, with the fastest candidate first.
+
+    The fields are the keys of `tune format=json`, which docs/tune.md explains.
+    """
 
     overrides: Sequence[str] | None
     speedup: float | None
@@ -59,89 +57,119 @@ class Tuning:
     elapsed_s: float
     calibration_overlap: int | None
     candidates: Sequence[Candidate]
+    contended: bool = False
 
 
-def tune(request: Request) -> Tuning:
-    started, baseline, kinds = time.monotonic(), request.baseline(), request.arithmetics()
-    deadline, job = started + (request.limits.budget_s or inf), request.job(baseline.words)
-    job.store.check()
-    survey = take_survey(job, [request.job(each) for each in (baseline.arithmetic, *kinds)])
-    gpus = dict(zip((baseline.arithmetic, *kinds), survey.gpus, strict=True))
-    baseline = replace(baseline, arithmetic=(*baseline.arithmetic, f"precision={survey.precision}"))
-    gpus[baseline.arithmetic] = survey.gpus[0]
-    refused = {kind: why for kind, why in zip(kinds, survey.refusals[1:], strict=True) if why}
-    usable = [kind for kind in kinds if kind not in refused]
-    lacking = {
-        setting: setting.lacks(survey.cores, gpus[kind])
-        for kind in usable
-        for setting in request.settings(kind, survey.cores, gpus[kind])
-    }
-    settings = [setting for setting, why in lacking.items() if not why]
-    refused |= {tuple(setting.words): why for setting, why in lacking.items() if why}
-    if not settings:
-        words, why = next(iter(refused.items()))
-        raise RequestError(f"No setting that you asked for can run here. {' '.join(words)}: {why}")
+def tune(request: TuneRequest) -> Tuning:
+    started, budget_s = time.monotonic(), request.options.budget_s
+    deadline = started + budget_s if budget_s else None
+    request.job.store.check()
+    default, variants = request.baseline(), request.variants()
+    jobs = {variant: request.job_for(variant) for variant in (default.variant, *variants)}
+    survey = take_survey(request.job_for(default), jobs)
+    # The baseline states its precision, so that it equals the same setting among the candidates.
+    baseline = replace(default, variant=replace(default.variant, precision=survey.model_precision))
+    gpus = {**survey.gpus, baseline.variant: survey.gpus[default.variant]}
+    settings, unsupported = _list_settings(request, variants, survey)
     if survey.calibration_overlap:
         log.warning(
             "int8 is calibrated on %s of this test set, which may flatter it. Calibrate on other "
-            "audio.", counted(survey.calibration_overlap, "utterance"),
-        )  # fmt: skip
-    measured = [word for word in request.shared.typed if not word.startswith("output.")]
-    identity = [measured, survey.digests, describe_machine(), library_versions()]
-    if request.limits.max_memory_mb:
-        identity.append("a process for each batch size")  # Else they share one peak.
-    notes = output_paths(job.config)[0] / "tune" / f"{compute_digest(identity)}.json"
+            "audio.",
+            counted(survey.calibration_overlap, "utterance"),
+        )
+
+    usable_variants = sum(variant not in survey.unsupported for variant in variants)
     referee = Referee(
-        request.margin, UNSEEN_ERRORS[survey.metric], survey.utterances, len(usable) + 1
+        margin=request.margin,
+        unseen=UNSEEN_ERRORS[survey.metric],
+        utterances=survey.utterances,
+        candidates=usable_variants + 1,
     )
-    on_gpu = {kind for kind, count in gpus.items() if count}
-    with closing(Stopwatch(request, survey.durations_s, on_gpu, deadline)) as stopwatch:
-        trials = RealTrials(request, survey, baseline, stopwatch, notes, deadline)
-        search = Search(baseline, settings, trials, referee)
+    timer = SettingTimer(request, durations_s=survey.durations_s, gpus=gpus, deadline=deadline)
+    with closing(timer):
+        trials = ModelTrials(
+            request,
+            survey=survey,
+            baseline=baseline,
+            timer=timer,
+            timings_file=_timings_file(request, survey),
+            deadline=deadline,
+        )
+        search = SettingSearch(baseline, settings, trials=trials, referee=referee)
         winner = search.run()
-    speedup = winner.speed_interval if winner else None
-    standings = sorted(search.standings.values(), key=lambda each: -(each.speed or 0))
-    candidates = [_describe(each, trials, stopwatch) for each in standings]
-    candidates += [Candidate(kind, "unsupported", why) for kind, why in refused.items()]
+
+    final = winner.final_speedup if winner else None
+    candidates = [
+        _describe(result, list(trials.runs.get(result.setting, {}).values()), timer.ran_elsewhere)
+        for result in sorted(search.results.values(), key=lambda result: -(result.speedup or 0))
+    ]
     return Tuning(
-        overrides=_command(request.shared, winner.setting) if winner else None,
-        speedup=winner.speed if winner else None,
-        speedup_low=speedup.low if speedup else None,
-        speedup_high=speedup.high if speedup else None,
+        overrides=request.command_for(winner.setting) if winner else None,
+        speedup=winner.speedup if winner else None,
+        speedup_low=final.low if final else None,
+        speedup_high=final.high if final else None,
         verdict="within" if winner else "inconclusive",
         finished=search.finished,
-        baseline=baseline.words,
+        baseline=baseline.overrides,
         margin=request.margin,
         metric=survey.metric,
         elapsed_s=time.monotonic() - started,
         calibration_overlap=survey.calibration_overlap,
-        candidates=candidates,
+        candidates=candidates + unsupported,
+        contended=trials.contended,
     )
 
 
-def _command(shared: Arguments, setting: Setting) -> list[str]:
-    folders = [word for folder in shared.config_dirs for word in ("--config-dir", str(folder))]
-    own = [word for word in shared.typed if override_key(word) != "data.seed"]
-    return [*folders, *mask_overrides(own), *setting.words]
+def _list_settings(
+    request: TuneRequest, variants: Sequence[Variant], survey: Survey
+) -> tuple[list[Setting], list[Candidate]]:
+    """Return the settings to search, and the outcomes of those that cannot run on this machine."""
+    settings, unsupported = [], []
+    for variant in variants:
+        if reason := survey.unsupported.get(variant):
+            unsupported.append(Candidate(variant.overrides, "unsupported", reason))
+            continue
+        for setting in request.settings(variant, survey.cores, survey.gpus[variant]):
+            if reason := setting.why_too_large(survey.cores, survey.gpus[variant]):
+                unsupported.append(Candidate(setting.overrides, "unsupported", reason))
+            else:
+                settings.append(setting)
+    if not settings:
+        first = unsupported[0]
+        raise RequestError(
+            "No setting that you asked for can run here. "
+            f"{' '.join(first.overrides)}: {first.reason}"
+        )
+    return settings, unsupported
 
 
-def _describe(standing: Standing, trials: RealTrials, stopwatch: Stopwatch) -> Candidate:
-    setting = standing.setting
-    runs = list(trials.runs.get(setting, {}).values())
-    # A setting that was only timed has no stored run.
-    elsewhere = (
-        runs[0].row["ran_elsewhere"] if runs else stopwatch.ran_elsewhere.get(setting.arithmetic)
+def _timings_file(request: TuneRequest, survey: Survey) -> Path:
+    """Return the file of saved timings, whose name depends on everything that affects them."""
+    # With a memory limit each batch size gets its own process, and so its own peak memory.
+    has_memory_limit = request.options.max_memory_mb is not None
+    job = request_digest(request.job.to_config())
+    digest = compute_digest(
+        [job, survey.digests, has_memory_limit, describe_machine(), library_versions()]
     )
-    found = Candidate(
-        overrides=setting.words,
-        status=standing.status,
-        reason=standing.reason,
-        speedup=standing.speed,
+    return request.job.store.dir / "tune" / f"{digest}.json"
+
+
+def _describe(
+    result: SettingResult, runs: Sequence[Run], ran_elsewhere: Mapping[Variant, str | None]
+) -> Candidate:
+    """Describe a setting's outcome. One that was only timed has no stored `runs`."""
+    judgement = result.judgement
+    interval = judgement.interval if judgement else None
+    variant = result.setting.variant
+    return Candidate(
+        overrides=result.setting.overrides,
+        status=result.status,
+        reason=result.reason,
+        speedup=result.speedup,
+        utterances=judgement.utterances if judgement else None,
+        error_diff=judgement.difference if judgement else None,
+        error_diff_low=interval.low if interval else None,
+        error_diff_high=interval.high if interval else None,
         runs=[run.id for run in runs],
-        ran_elsewhere=elsewhere,
+        ran_elsewhere=runs[0].row["ran_elsewhere"] if runs else ran_elsewhere.get(variant),
     )
-    if judged := standing.judgement:
-        found = replace(found, utterances=judged.utterances, error_diff=judged.difference)
-        if bounds := judged.interval:
-            found = replace(found, error_diff_low=bounds.low, error_diff_high=bounds.high)
-    return found

@@ -1,24 +1,23 @@
-"""Which batches run where and in what order. How long they take is for the benchmark."""
+"""Which batches `retime=true` runs, in which process and in what order. No test asserts a speed."""
 
 import json
-import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import groupby
-from multiprocessing import Pipe
 from pathlib import Path
-from unittest.mock import MagicMock, Mock
+from unittest.mock import MagicMock, Mock, call
 
 import pytest
 
 import speecheval
-from speecheval.compare import replay, retime
-from speecheval.compare.retime import _plan_one_by_one, _serve, plan_turns
+from speecheval.compare import retime, worker
+from speecheval.compare.retime import _plan_one_at_a_time, plan_steps
+from speecheval.compare.worker import LoadedJob
 from tests.support.cli import read_rows
 from tests.support.corpora import write_text
+from tests.support.workers import start_job_in_this_process
 
-LOGGED = """
+LOGGING_MODEL = """
 import os
 
 def transcribe(waveforms, side):
@@ -29,36 +28,27 @@ def transcribe(waveforms, side):
 QUICK = ["retime=true", "retime_rounds=2"]
 
 
-def layout(*batches):
+def contents(*batches):
+    """Each letter is an utterance of one second."""
     return [(list(batch), float(len(batch))) for batch in batches]
 
 
-def test_a_turn_is_the_same_utterances_in_each_sides_own_batches():
-    pairs, triples = layout("ab", "ef", "cd", "g"), layout("abc", "g", "def")
-    assert sorted(plan_turns(pairs, triples, 0)) == [([0, 1, 2], [0, 2]), ([3], [1])]
-    singles = layout(*"abcdef")
-    turns = plan_turns(singles, singles, 2)
-    assert [len(ours) for ours, theirs in turns if ours == theirs] == [2, 2, 2]
+def test_a_step_has_the_same_utterances_in_each_sides_own_batches():
+    pairs, triples = contents("ab", "ef", "cd", "g"), contents("abc", "g", "def")
+    assert sorted(plan_steps(pairs, triples, 0)) == [([0, 1, 2], [0, 2]), ([3], [1])]
+    singles = contents(*"abcdef")
+    steps = plan_steps(singles, singles, 2)
+    assert [len(old) for old, new in steps if old == new] == [2, 2, 2]
 
 
 @pytest.mark.slow
-def test_both_sides_take_turns_in_processes_of_their_own(cli, tiny, monkeypatch):
-    monkeypatch.setattr(retime, "_SHORTEST_TURN_S", 0)
-    write_text("mine/logged.py", LOGGED)
-    words = [
-        "--config-dir",
-        "mine",
-        "model=function",
-        "model._target_=logged.transcribe",
-        *tiny[2:4],
-    ]
+def test_the_sides_alternate_in_new_processes_for_each_round(cli, tiny, monkeypatch):
+    monkeypatch.setattr(retime, "SHORTEST_STEP_S", 0)
+    write_text("mine/logged.py", LOGGING_MODEL)
+    model = ["--config-dir", "mine", "model=function", "model._target_=logged.transcribe"]
     for side, size in (("old", 1), ("new", 2)):
-        assert (
-            cli(
-                *words, f"+model.side={side}", f"label={side}", f"batch_size={size}", "warmup=1"
-            ).status
-            == 0
-        )
+        own = [f"+model.side={side}", f"label={side}", f"batch_size={size}", "warmup=1"]
+        assert cli(*model, *tiny[2:4], *own).status == 0
     Path("calls").unlink()
     (found,) = json.loads(cli("compare", "baseline=old", *QUICK, "format=json").out)
     assert found["speedup_over"] == "turns"
@@ -74,44 +64,47 @@ def test_both_sides_take_turns_in_processes_of_their_own(cli, tiny, monkeypatch)
     assert len(read_rows()) == 2
 
 
-@pytest.mark.slow
-def test_a_report_retimes_and_changed_weights_are_refused(cli, tiny, tiny_parakeet, tiny_wav2vec2):
+def test_a_report_retimes_and_changed_weights_are_refused(
+    cli, tiny, tiny_parakeet, tiny_wav2vec2, monkeypatch
+):
+    monkeypatch.setattr(retime, "start_job", start_job_in_this_process)
+    monkeypatch.setattr(retime, "_WANTED_STEPS", 1)
     shutil.copytree(tiny_parakeet, "weights")
-    old, new = (speecheval.evaluate([*tiny, w]) for w in ("batch_size=3", "model.path=weights"))
-    assert "Speed-ups were timed in turns" in cli("report", *QUICK).out
+    old, new = (speecheval.evaluate([*tiny, own]) for own in ("batch_size=3", "model.path=weights"))
+    assert "Speed-ups are from interleaved timing" in cli("report", *QUICK).out
     assert read_rows("outputs/report/table.csv")[1]["speedup_over"] == "turns"
-    shutil.copytree(tiny_wav2vec2, "other")
     shutil.rmtree("weights")
-    Path("other").rename("weights")
+    shutil.copytree(tiny_wav2vec2, "weights")
     with pytest.raises(speecheval.RequestError, match=f"The model of {new.run_id} has changed"):
         speecheval.compare(old, new, retime=True)
 
 
-def test_a_side_plans_only_while_the_other_waits():
+def test_a_side_plans_only_while_the_other_is_idle():
     sides = Mock()
-    sides.old.receive.side_effect = ["loaded", layout("a")]
-    sides.new.receive.side_effect = ["loaded", layout("b")]
-    assert _plan_one_by_one([sides.old, sides.new]) == [layout("a"), layout("b")]
-    assert [name for name, *_ in sides.mock_calls] == [
-        *("old.receive", "new.receive"),
-        *("old.send", "old.receive"),
-        *("new.send", "new.receive"),
+    sides.old.receive.side_effect = [True, contents("a")]
+    sides.new.receive.side_effect = [True, contents("b")]
+    assert _plan_one_at_a_time([sides.old, sides.new]) == [contents("a"), contents("b")]
+    assert sides.mock_calls == [
+        call.old.send(LoadedJob.is_loaded),
+        call.new.send(LoadedJob.is_loaded),
+        call.old.receive(None),
+        call.new.receive(None),
+        call.old.send(LoadedJob.plan_corpus),
+        call.old.receive(None),
+        call.new.send(LoadedJob.plan_corpus),
+        call.new.receive(None),
     ]
 
 
 def test_a_worker_plans_only_when_it_is_told_to(monkeypatch):
-    evaluator = MagicMock()
+    monkeypatch.setattr(worker, "log", Mock())
+    evaluator, parent, answers = MagicMock(), Mock(), []
     evaluator.plan.return_value.batches = []
-    opened = nullcontext((evaluator, Mock()))
-    monkeypatch.setattr(replay, "reopen", Mock(return_value=opened))
-    for name in ("gc", "log"):
-        monkeypatch.setattr(retime, name, Mock())
-    ours, theirs = Pipe()
-    with ThreadPoolExecutor(1) as pool, ours, theirs:
-        served = pool.submit(_serve, MagicMock(), os.dup(theirs.fileno()), Mock())
-        theirs.close()
-        assert ours.recv() == "loaded"
-        assert not evaluator.plan.called
-        ours.send("plan")
-        assert ours.recv() == []
-    assert served.result() == {}
+    parent.recv.side_effect = [LoadedJob.is_loaded, LoadedJob.plan_corpus, EOFError]
+    parent.send.side_effect = lambda answer: answers.append((answer, evaluator.plan.called))
+    worker._serve(lambda: nullcontext((evaluator, Mock())), parent)
+    assert answers == [(True, False), ([], True)]
+
+
+def test_the_function_compare_is_not_replaced_by_the_subpackage():
+    assert speecheval.compare is speecheval.api.scoring.compare

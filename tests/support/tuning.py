@@ -1,16 +1,22 @@
-"""Trials for `tune` with made-up speeds and errors, on a corpus of test-clean's size."""
+"""Trials for `tune` with simulated speeds and errors, on a corpus of test-clean's size."""
 
 import numpy as np
 
+from speecheval.compare.interleaving import SpeedRatio
 from speecheval.scoring.sequential import Paired, Referee
-from speecheval.tune.search import RuledOutError, Search, Setting
+from speecheval.tune.search import RuledOutError, SettingSearch
+from speecheval.tune.setting import Setting, Variant
 
 UTTERANCES, SPEAKERS, MARGIN = 2620, 40, 0.002
-BASELINE = Setting(("baseline",))
+BASELINE = Setting(Variant("baseline"))
+
+
+def setting_of(name, batch_size=1):
+    return Setting(Variant(name), batch_size)
 
 
 class Simulated:
-    """`truths` give each arithmetic's speed and its true rise in WER.
+    """`truths` maps each variant's name to its speed-up and its true rise in WER.
 
     Besides that rise, `churn` of the words gain or lose an error, and speakers differ in how much
     they are harmed. wav2vec2's int8 changes 367 transcripts, which is a churn of about 0.008.
@@ -18,26 +24,26 @@ class Simulated:
 
     def __init__(self, truths, seed=0, churn=0.008, noise=0.03, refused=()):
         self.truths, self.churn, self.noise, self.refused = truths, churn, noise, dict(refused)
-        self.random, self.races, self.samples, self.added = np.random.default_rng(seed), [], [], {}
+        self.random, self.timed, self.samples, self.added = np.random.default_rng(seed), [], [], {}
         self.words = 1 + self.random.gamma(2, 9.5, UTTERANCES).astype(int)
         self.speakers = self.random.integers(SPEAKERS, size=UTTERANCES)
 
     def speed(self, setting):
-        speed = self.truths[setting.arithmetic[0]][0] if setting.arithmetic != ("baseline",) else 1
+        speed = 1 if setting == BASELINE else self.truths[setting.variant.runtime][0]
         return speed * {1: 1, 4: 1.2, 16: 0.9}[setting.batch_size]
 
-    def race(self, challenger, leader):
-        self.races.append(challenger)
-        if challenger in self.refused:
-            raise RuledOutError(self.refused[challenger], "refused")
-        return self.speed(challenger) / self.speed(leader) * self.random.lognormal(0, self.noise)
+    def quick_speedup(self, setting, leader):
+        self.timed.append(setting)
+        if setting in self.refused:
+            raise RuledOutError(self.refused[setting], "refused")
+        return self.speed(setting) / self.speed(leader) * self.random.lognormal(0, self.noise)
 
-    def confirm(self, setting):
-        return self.speed(setting), None
+    def final_speedup(self, setting):
+        return SpeedRatio(self.speed(setting), low=None, high=None, contended=False)
 
     def sample(self, setting, utterances):
         self.samples.append((setting, utterances))
-        name = setting.arithmetic[0]
+        name = setting.variant.runtime
         if name not in self.added:
             rise = self.truths.get(name, (1, 0))[1]
             harm = rise * self.random.gamma(2, 0.5, SPEAKERS)[self.speakers]
@@ -49,22 +55,23 @@ class Simulated:
             self.added[name] = [Paired(*row) for row in rows]
         return dict(enumerate(self.added[name][:utterances]))
 
-    def depends_on_batches(self, setting):
+    def padding_changed_output(self, setting):
         return False
 
     def search(self, margin=MARGIN):
-        settings = [Setting((name,), size) for name in self.truths for size in (1, 4, 16)]
+        settings = [setting_of(name, size) for name in self.truths for size in (1, 4, 16)]
         referee = Referee(margin, 5, UTTERANCES, len(self.truths) + 1)
-        return Search(BASELINE, settings, self, referee)
+        return SettingSearch(BASELINE, settings, trials=self, referee=referee)
 
     def winner(self):
-        return self.search().run().setting.arithmetic[0]
+        return self.search().run().setting.variant.runtime
 
 
 def share_named(truths, names, trials, **options):
+    """Return the share of seeded searches whose winner is one of `names`."""
     return np.mean([Simulated(truths, seed, **options).winner() in names for seed in range(trials)])
 
 
 def twenty(rises):
-    """The first is the fastest."""
+    """Return the truths of candidates with these rises in WER, from the fastest to the slowest."""
     return {f"c{n}": (6 * 0.92**n, rise) for n, rise in enumerate(rises)}

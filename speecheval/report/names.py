@@ -1,2 +1,0 @@
-# TRANSITION: speecheval.results.names
-from speecheval.results.names import short_names as short_names

@@ -1,2 +1,0 @@
-# TRANSITION: speecheval.results.settings
-from speecheval.results.settings import varying as varying
