@@ -19,13 +19,13 @@ def without_noise(value: float) -> float:
     return float(f"{value:.{_STORED_DIGITS}g}")
 
 
-def cell(value: Any) -> str:
+def cell(value: Any, *, rounded: bool = True) -> str:
     """Format a value. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if value is None:
         return ""
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, float):
+    if isinstance(value, float) and rounded:
         return str(without_noise(value))
     if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
         return f"'{value}"
@@ -39,11 +39,8 @@ def csv_text(rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | None = 
         if not rows:
             return ""
         columns = list(rows[0])
-    return csv_lines([[cell(name) for name in columns], *(row_cells(row, columns) for row in rows)])
-
-
-def row_cells(row: Mapping[str, Any], columns: Sequence[str]) -> list[str]:
-    return [cell(row.get(name)) for name in columns]
+    body = ([cell(row.get(name)) for name in columns] for row in rows)
+    return csv_lines([[cell(name) for name in columns], *body])
 
 
 def csv_lines(lines: Iterable[Sequence[str]]) -> str:

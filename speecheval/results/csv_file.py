@@ -15,8 +15,9 @@ from filelock import FileLock
 
 from speecheval.console import log
 from speecheval.errors import RequestError
-from speecheval.io.csv_text import csv_lines, row_cells
+from speecheval.io.csv_text import cell, csv_lines
 from speecheval.io.files import write_atomically
+from speecheval.results.schema import SCHEMA_VERSION
 
 _ID_COLUMNS = {"run_id", "bench_id"}
 # A spreadsheet may put a title above the header, so the header is looked for in this many lines.
@@ -39,6 +40,7 @@ class ResultsCsv:
     path: Path
     columns: Sequence[str]
     id_column: str = "run_id"
+    schema_version: int = SCHEMA_VERSION
     stored_rows: Callable[[], Iterable[Mapping[str, Any]]] = tuple
 
     def check(self) -> None:
@@ -61,9 +63,9 @@ class ResultsCsv:
                 stored = {row[self.id_column]: row for row in self.stored_rows()}
                 header += missing
                 for cells in lines:
-                    cells += row_cells(stored.get(cells[id_place], {}), missing)
+                    cells += self._cells(stored.get(cells[id_place], {}), missing)
             present = {cells[id_place] for cells in lines}
-            new = [row_cells(row, header) for row in rows if row[self.id_column] not in present]
+            new = [self._cells(row, header) for row in rows if row[self.id_column] not in present]
             write_atomically(self.path, csv_lines([header, *lines, *new]))
         return len(new)
 
@@ -78,6 +80,11 @@ class ResultsCsv:
             id_place = header.index(self.id_column)
             kept = [cells for cells in lines if cells[id_place] not in ids]
             write_atomically(self.path, csv_lines([header, *kept]))
+
+    def _cells(self, row: Mapping[str, Any], columns: Sequence[str]) -> list[str]:
+        """Format a row. A row from an earlier release keeps every digit that it was stored with."""
+        is_current = row.get("schema_version") in (None, self.schema_version)
+        return [cell(row.get(name), rounded=is_current) for name in columns]
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
@@ -105,7 +112,7 @@ class ResultsCsv:
             self.path,
             copy,
         )
-        return [list(self.columns), *(row_cells(row, self.columns) for row in self.stored_rows())]
+        return [list(self.columns), *(self._cells(row, self.columns) for row in self.stored_rows())]
 
     def _parse(self) -> list[list[str]] | None:
         """Return the header and the rows, each as long as the header.

@@ -53,7 +53,11 @@ class FolderStore:
     @property
     def results_csv(self) -> ResultsCsv:
         return ResultsCsv(
-            path=self.csv, columns=self.columns, id_column=self.id_column, stored_rows=self.rows
+            path=self.csv,
+            columns=self.columns,
+            id_column=self.id_column,
+            schema_version=self.schema_version,
+            stored_rows=self.rows,
         )
 
     def folder(self, name: str) -> Path:
