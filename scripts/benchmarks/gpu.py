@@ -12,13 +12,13 @@ runs none. The later, warm passes of the two are interleaved.
 
 import argparse
 import logging
-import statistics
 import sys
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ import numpy as np
 import torch
 
 from scripts.benchmarks.gpu_peer import Corpus, Peer
-from speecheval.compare.interleaving import Timing, speed_ratio, time_round
+from speecheval.compare.interleaving import Timing, is_quiet, time_round
 from speecheval.errors import SpeechevalError, UnsupportedError, first_line
 from speecheval.evaluation.journal import Journal
 from speecheval.measure.timings import covered_s
@@ -93,10 +93,7 @@ def measure(
                 partial(one_pass, overlap=True),
             ]
             candidates = [partial(with_contention, each) for each in passes]
-            rounds = [
-                time_round(candidates, [target.device], round_number=number, attempts=1)
-                for number in range(options.repeats)
-            ]
+            steps = time_round(candidates, repeat(target.device, options.repeats), attempts=1)
             error = subject.logit_error(evaluator)
     except Exception as failure:  # A broken path must not stop the other paths.
         traceback.print_exc()
@@ -104,15 +101,16 @@ def measure(
     if not error <= hardware.TOLERANCES[route.precision]:
         return {"outcome": "failed", "note": "its logits are wrong", "error": error}
     first_s = covered_s(record.span for record in first.records)
-    warm_s, overlap_s = (statistics.median(step[i].seconds for (step,) in rounds) for i in (1, 2))
-    over_peer = speed_ratio(rounds, interval=False)  # An interval would need scipy.
+    # Take medians here, since `speed_ratio` needs scipy, which a stock PyTorch image may lack.
+    quiet = [step for step in steps if is_quiet(step)]
+    peer_s, warm_s, overlap_s = np.median([[t.seconds for t in step] for step in quiet or steps], 0)
     version = first.conditions.runtime_version
     return {
         "outcome": "passed",
-        "note": f"{version}, on a busy machine" if over_peer.contended else version,
+        "note": version if quiet else f"{version}, on a busy machine",
         "first_rtfx": audio_s / first_s,
         "warm_rtfx": audio_s / warm_s,
-        "warm_ratio": over_peer.ratio,
+        "warm_ratio": peer_s / warm_s,
         "overlap_rtfx": audio_s / overlap_s,
         "error": error,
         "peak_mb": first.outcome.peak_gpu_mb,
@@ -176,7 +174,8 @@ def describe(
     return (
         f"{device.name}, torch {torch.__version__}. {options.model}{size} with {weights} weights; "
         f"{len(corpus)} utterances ({audio_s:,.0f} s) in batches of up to "
-        f"{subject.batch_size}{budget}. Warm is the median of {options.repeats} passes."
+        f"{subject.batch_size}{budget}. Warm is the median of {options.repeats} passes, "
+        "without those that other work disturbed."
     )
 
 
