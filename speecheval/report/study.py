@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -209,7 +209,7 @@ def build_study(
                 if len(grid.sets) > 1:
                     pairs = [(each, system.outputs[each.transcript.id]) for each in base.labelled]
                     differences = unit_differences(pairs, metric)
-            row = cast(Row, scored_row(run, members))
+            row = scored_row(run, members)
             rate = _rate(system, row, metric)
             number += 1
             entry = Entry(
