@@ -48,9 +48,7 @@ def find_finished(job: JobSpec, identity: Identity) -> Run | None:
             continue
         if job.profile and not (job.store.folder(run.id) / "profile.txt").exists():
             continue
-        if run.identity.job == identity.job and run.is_whole():
-            return run
-        if _is_unchanged_by_new_defaults(run, identity):
+        if identity.job in _todays_jobs(run) and run.is_whole() and _is_scored_as_today(run):
             return run
     return None
 
@@ -69,26 +67,26 @@ def open_journal(
     )
 
 
-def _is_unchanged_by_new_defaults(run: Run, identity: Identity) -> bool:
-    """Tell whether an older release's run differs from this job only in ways that had no effect.
+def _todays_jobs(run: Run) -> list[str]:
+    """Return the identities of today's jobs that would give the same transcripts as a run.
 
-    The default of `padding.overflow` has no effect if no audio was too long. A new version of the
-    normaliser has none if it gives the same texts.
+    For an older release's run, the normaliser may be a later version. If the run had no long
+    audio, the former default of `padding.overflow` had no effect, so today's default matches too.
     """
-    config, row = dict(run.record["config"]), run.row
+    config, row = run.record["config"], run.row
+    configs = [config]
     former_overflow = former_defaults(run.record).get("padding.overflow")
     padding = config.get("padding", {})
     if former_overflow and padding.get("overflow") == former_overflow and not row["chunked"]:
-        config["padding"] = padding | {"overflow": None}
-    label = current_label(row["normalizer"])
-    today = identify({**run.record, "config": config, "row": {**row, "normalizer": label}})
-    if today.job != identity.job or today.job == run.identity.job or not run.is_whole():
-        return False
-    return label == row["normalizer"] or _normalizes_alike(run)
+        configs.append(config | {"padding": padding | {"overflow": None}})
+    record = {**run.record, "row": {**row, "normalizer": current_label(row["normalizer"])}}
+    return [identify(record | {"config": each}).job for each in configs]
 
 
-def _normalizes_alike(run: Run) -> bool:
+def _is_scored_as_today(run: Run) -> bool:
     """Tell whether today's version of a run's normaliser gives the texts that the run scored."""
+    if run.row["normalizer"] == current_label(run.row["normalizer"]):
+        return True
     normalizer = built_in(run.row["normalizer"])
     if normalizer is None or not stores_normalized_texts(run.row):
         return False

@@ -11,7 +11,7 @@ import speecheval
 from speecheval.bench.job import fail
 from speecheval.bench.table import bench_table
 from speecheval.config.arguments import Arguments
-from speecheval.config.job import build_job
+from speecheval.bench.spec import BenchSpec
 from speecheval.config.spec import JobSpec
 from tests.support.cli import ROOT, read_rows
 from tests.support.corpora import write_audio, write_text
@@ -164,7 +164,7 @@ def test_an_earlier_journal_passes_no_secret_on(cli):
 
 def test_a_benchmark_is_stored_masked():
     typed = ["model.path=a.onnx", f"runtime.provider_options.license_key={KEY}"]
-    result = fail(build_job("bench", Arguments(typed)), "failed", f"{KEY} has expired")
+    result = fail(BenchSpec.compose(Arguments(typed)), "failed", f"{KEY} has expired")
     assert "license_key=***" in read_rows("outputs/bench.csv")[0]["overrides"]
     assert result["error"] == "*** has expired"
     assert_hidden()

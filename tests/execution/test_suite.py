@@ -85,7 +85,7 @@ def test_earlier_plain_runs_and_trials_stay_out_of_the_table(cli):
     cli(*MODEL, "warmup=0", "data=stm", "data.path=sets/b.stm", "normalizer=none")
     cli(*MODEL, *SUITE, "data.limit=1")
     cli(*MODEL, *SUITE)
-    assert "run of the same set: 2019, limit 1" in cli("report").out
+    assert "a larger or newer run: 2019, limit 1" in cli("report").out
     (row,) = read_rows("outputs/report/by_set.csv")
     assert (row["2019"], float(row["average"])) == ("0.0", pytest.approx((1 + 1 / 7) / 3))
     assert read_rows()[0]["run_id"] not in Path("outputs/report/table.csv").read_text()
