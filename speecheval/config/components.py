@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from speecheval.architectures.model import ModelSource, SpeechModel
 from speecheval.batching.padding import Padding
@@ -77,20 +77,6 @@ class Components(Generic[Spec]):
         self._model: SpeechModel | None = None
         self._evaluator: ModelEvaluator | None = None
         self._calibrations: dict[int, CalibrationAudio] = {}
-
-    @classmethod
-    def of(cls, job: Any, overrides: Any = ()) -> "Components[Any]":  # TRANSITION: Components(job)
-        if isinstance(job, dict):
-            job = (JobSpec if "data" in job else BaseSpec).from_config(job, overrides)
-        return cls(job)
-
-    @property
-    def config(self) -> Any:  # TRANSITION: job.to_config()
-        return self.job.to_config()
-
-    @property
-    def placement(self) -> Any:  # TRANSITION: job
-        return self.job
 
     def target(self) -> "Target":
         """Open the device. Raise UnsupportedError if this machine cannot run the job."""
@@ -192,10 +178,9 @@ def feature_choice(features: Member) -> FeatureChoice:
 
 @contextmanager
 def load_corpus(
-    data: "Member | dict[str, Any]", reader: Reader | None = None, spool: Path | None = None
+    data: Member, reader: Reader | None = None, spool: Path | None = None
 ) -> Iterator[tuple[Corpus, str | None]]:
     """Open the corpus that `data` names, or that `reader` reads. Yield it and its split's name."""
-    data = Member("data", data) if isinstance(data, dict) else data  # TRANSITION: a Member
     options = checked(CorpusOptions, data.to_config(), "data.")
     reader = reader or data.with_keys(limit=options.row_limit).build()
     with open_corpus(reader, options, spool) as corpus:

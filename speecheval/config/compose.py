@@ -30,8 +30,6 @@ from speecheval.errors import RequestError, first_line
 from speecheval.masking import find_secrets, remember_secrets
 from speecheval.runtimes.registry import registered_runtimes
 
-__all__ = ["Composition", "Config", "allow_imports_from", "default_config", "load_config"]
-
 
 @dataclass(frozen=True)
 class Composition:

@@ -40,7 +40,7 @@ def checked_values(
 ) -> dict[str, Any]:
     """Return a checked value for each key of `hints`, or None where `values` has none."""
     cls = dataclasses.make_dataclass("Values", [(key, hint, None) for key, hint in hints.items()])
-    result = checked(cls, values, prefix)
+    result: object = checked(cls, values, prefix)
     return {key: getattr(result, key) for key in hints}
 
 

@@ -20,8 +20,9 @@ from speecheval.config.arguments import (
     overridden_keys,
     override_key,
 )
-from speecheval.config.compose import Composition, Config, default_config
+from speecheval.config.compose import Composition, default_config
 from speecheval.config.failure import describe_failure
+from speecheval.config.hydra_calls import Config
 from speecheval.config.member import Member
 from speecheval.config.objects import checked_values, output_paths
 from speecheval.config.secrets import config_with_secrets, refuse_masks
@@ -155,10 +156,6 @@ class BaseSpec:
     @property
     def is_sharded(self) -> bool:
         return False
-
-    @property
-    def config(self) -> Config:  # TRANSITION: the typed fields, or to_config()
-        return self.to_config()
 
     def to_config(self) -> Config:
         """Return the config in the form in which it is stored."""

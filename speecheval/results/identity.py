@@ -144,8 +144,3 @@ def _defaults() -> dict[str, Any]:
         "scenario": read("scenario/offline"),
     }
     return flatten(read("evaluate") | groups)
-
-
-def job_identity(record: Mapping[str, Any], *, named: bool = True) -> str:
-    # TRANSITION: Run.identity.job and .unnamed_job
-    return identify(record).job if named else identify(record).unnamed_job

@@ -9,9 +9,9 @@ import pytest
 
 import speecheval
 from speecheval.bench.job import fail
+from speecheval.bench.spec import BenchSpec
 from speecheval.bench.table import bench_table
 from speecheval.config.arguments import Arguments
-from speecheval.bench.spec import BenchSpec
 from speecheval.config.spec import JobSpec
 from tests.support.cli import ROOT, read_rows
 from tests.support.corpora import write_audio, write_text

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from speecheval.batching.padding import Padding
 from speecheval.config.arguments import parse_arguments, parse_settings
+from speecheval.config.objects import checked
 from speecheval.config.spec import JobSpec
 from speecheval.errors import RequestError
 from speecheval.results.run import Run
@@ -81,6 +83,10 @@ def test_null_gives_the_default_and_without_takes_keys_back():
     plain = job.without("margin", "resume")
     assert (job.extra["margin"], "margin" in plain.to_config()) == (0.1, False)
     assert (plain.resume, plain.overrides) == (False, ["warmup=0"])
+
+
+def test_the_default_padding_of_an_object_is_that_of_the_config():
+    assert checked(Padding, job_of().padding.to_config()) == Padding()
 
 
 def test_a_job_survives_pickling_and_storing():

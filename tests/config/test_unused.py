@@ -12,6 +12,7 @@ from speecheval.errors import RequestError
 from tests.support import functions
 from tests.support.cli import ROOT
 from tests.support.corpora import write_text
+from tests.support.jobs import job_of
 
 OPTIONS = [
     (folder.name, file.stem)
@@ -32,11 +33,11 @@ def test_an_option_is_quiet_with_its_own_keys_and_refuses_any_other(group, optio
     overrides = [f"{group}={option}", *NEEDED.get(option, [])]
     if group in ("model", "data") and option != "sample":
         overrides.append(f"{group}.path=p")
-    load(*overrides)
+    job = job_of(*overrides)
     assert not caplog.text
     with pytest.raises(RequestError, match=f"does not use {group}.beam_size"):
-        load(*overrides, f"+{group}.beam_size=4")
-    load(*overrides, f"+{group}.beam_size=null")
+        job.with_settings({f"+{group}.beam_size": 4})
+    job.with_settings({f"+{group}.beam_size": None})
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from speecheval.errors import RequestError, SpeechevalError
 from speecheval.execution import shards, slots
 from speecheval.measure.timings import covered_s
 from tests.support import data
-from tests.support.cli import read_rows
+from tests.support.cli import read_rows, spawn
 from tests.support.jobs import RAY, SUBMITIT, job_of
 from tests.support.standin.gpu import install
 from tests.support.watched import WATCHED, calls
@@ -144,7 +144,9 @@ def test_shards_on_unlike_hardware_are_not_merged(tiny, monkeypatch):
 @pytest.mark.parametrize("launcher", [SUBMITIT, ["-m", *RAY]], ids=["submitit", "ray in a sweep"])
 def test_shards_go_through_a_launcher(cli, overrides, whole, launcher):
     Path("kill").write_text("3")
-    done = cli(*overrides, "shards=2", *launcher)
+    # Ray may read the variables that keep it on this machine only when it is first imported.
+    run = cli if launcher is SUBMITIT else spawn
+    done = run(*overrides, "shards=2", *launcher)
     assert done.status == 0, done.err
     (result,) = speecheval.load_results()
     assert (result.transcripts, result.row["shards"]) == (whole[0].transcripts, 2)
