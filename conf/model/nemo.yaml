@@ -5,4 +5,4 @@ revision: null
 head: null # ctc or transducer. A hybrid model runs its CTC head by default.
 allow_pickle: false
 trust_remote_code: false
-implementation: tuned # Or stock: the network as its own library runs it, and a plain export.
+implementation: tuned # Or stock, to run and export the network without speecheval's optimisations.

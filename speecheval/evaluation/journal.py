@@ -97,7 +97,10 @@ class FileJournal(Journal):
                     log.info("Resuming after %s", counted(len(self.records), "batch", "es"))
                     return
         if not others and any(self._path.parent.glob("*.jsonl")):
-            log.info("No journal is of these settings, weights, data, hardware and versions.")
+            log.info(
+                "Starting from the beginning: no interrupted run has the same settings, weights, "
+                "data, hardware and library versions."
+            )
 
     def _take(self, file: Path) -> bool:
         import msgspec

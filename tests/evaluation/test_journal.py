@@ -90,7 +90,7 @@ def test_a_journal_of_anything_else_is_never_taken(run, tmp_path, monkeypatch, c
         case _:
             words += [change]
     assert run(*words) == 3
-    assert "No journal is of these settings" in run.outcome.err
+    assert "no interrupted run has the same settings" in run.outcome.err
     assert len(journals()) == 1
 
 
