@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.vocabulary import Vocabulary
@@ -75,18 +75,3 @@ def cached_spec(key: object, describe: Callable[[], ModelSpec]) -> ModelSpec:
     """
     versioned_key = [key, EXPORT_VERSION, _SPEC_VERSION]
     return ModelSpec.from_dict(cached_value("specs", versioned_key, lambda: describe().as_dict()))
-
-
-# TRANSITION: architectures.ctc.model.Model, and architectures.model's SpeechModel and ModelSource.
-if TYPE_CHECKING:
-    from speecheval.architectures.transition import AnyModel as AnyModel
-    from speecheval.architectures.transition import Model as Model
-    from speecheval.architectures.transition import ModelSource as ModelSource
-else:
-
-    def __getattr__(name: str) -> Any:
-        if name not in ("AnyModel", "Model", "ModelSource"):
-            raise AttributeError(name)
-        from speecheval.architectures import transition
-
-        return getattr(transition, name)

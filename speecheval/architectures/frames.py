@@ -188,16 +188,3 @@ class FrameRecognizer(NetworkRecognizer):
                 f"The search {self._search.label.name} must give each hypothesis its tokens, "
                 "their frames, durations and scores, and its length in frames."
             )
-
-    # TRANSITION: score_frames.
-    def hypotheses(self, batch: Batch, encoded: Tensors) -> list[Hypothesis]:
-        frames, lengths = self.frames(batch, encoded), self.frame_counts(batch)
-        return list(filter(None, self._search.start(frames, lengths, StageClock(self.device))()))
-
-    # TRANSITION: score_frames.
-    def rows(
-        self, batch: Batch, encoded: Tensors, along: Sequence[Hypothesis] = ()
-    ) -> list[np.ndarray]:
-        paths = along or self.hypotheses(batch, encoded)
-        rows = self.log_probabilities_along(self.frames(batch, encoded), paths)
-        return [row[:n] for row, n in zip(rows, self.frame_counts(batch), strict=True)]

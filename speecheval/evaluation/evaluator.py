@@ -8,12 +8,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, astuple, replace
-from types import MappingProxyType, SimpleNamespace
-from typing import TYPE_CHECKING, Any, Self
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from speecheval.architectures.decoding import Greedy
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.architectures.model import SpeechModel
 from speecheval.architectures.recognizer import (
@@ -35,7 +34,6 @@ from speecheval.evaluation.journal import Journal
 from speecheval.evaluation.probe import Probe, probe_padding
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, ShardOutcome
 from speecheval.evaluation.scenarios.base import Feed
-from speecheval.evaluation.scenarios.offline import Offline
 from speecheval.evaluation.settings import EvaluationSettings
 from speecheval.io.files import compute_digest
 from speecheval.measure.contention import ContentionMeter
@@ -370,26 +368,3 @@ def _remaining_passes(
         {index: batch for index, batch in batches.items() if (repeat, index) not in done}
         for repeat in range(repeats)
     ]
-
-
-class Evaluator(ModelEvaluator):  # TRANSITION: ModelEvaluator.
-    def __init__(self, model: Any, backend: Any, target: Any, padding: Any, settings: Any) -> None:
-        groups = {"padding": padding, "decoding": Greedy(), "scenario": Offline()}
-        super().__init__(model, backend, target, EvaluationSettings(**asdict(settings), **groups))
-        self.padding = self.settings.padding
-
-    @contextmanager
-    def active(self) -> Iterator[Any]:
-        with self.opened() as own:
-            yield SimpleNamespace(
-                recognizer=own, check_outputs=own.check_outputs, networks=own.network_precisions
-            )
-
-    def transcribe(
-        self, batches: Any, load: Any, title: str, observe: Any = None, **options: Any
-    ) -> Iterator[BatchRecord]:
-        for batch in batches.values() if observe else ():
-            with self.active() as loaded:
-                waveforms = list(map(load, batch.chunks))
-                observe(batch, None, loaded.recognizer.encode_waveforms(batch, waveforms))
-        yield from super().transcribe(batches, load, title, **options)

@@ -18,13 +18,3 @@ class EvaluationSettings:
     padding: Padding
     decoding: Decoding
     scenario: Scenario
-
-
-@dataclass(frozen=True)
-class Settings:  # TRANSITION: EvaluationSettings.
-    batch_size: int = 1
-    warmup: int = 3
-    repeats: int = 1
-    overlap: bool = False
-    profile: bool = False
-    timestamps: bool = False
