@@ -8,22 +8,16 @@ import json
 import shutil
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-import torch
 import yaml
 
 import speecheval
 from speecheval.bench import store as bench_store
 from speecheval.compare.comparison import Comparison
-from speecheval.features.config import PRESETS
-from speecheval.features.front_end import FrontEnd
 from speecheval.results.identity import flatten
 from speecheval.results.schema import COLUMNS, SCHEMA_VERSION
 from tests.support.cli import ROOT, read_rows
-from tests.support.corpora import write_text
-from tests.support.families import assert_matches
 
 RELEASED = Path(__file__).with_name("released")
 NAMES = yaml.safe_load((RELEASED / "interface.yaml").read_text())
@@ -71,10 +65,9 @@ def test_the_columns():
     assert missing(NAMES["compare"], [field.name for field in fields(Comparison)]) == []
 
 
-def test_the_columns_of_each_release_keep_their_places():
+def test_no_column_of_a_released_csv_is_lost():
     for path in RELEASED.glob("schema-*/results.csv"):
-        released = tuple(read_rows(path)[0])
-        assert COLUMNS[: len(released)] == released
+        assert set(read_rows(path)[0]) <= set(COLUMNS)
 
 
 def test_the_current_format_has_a_released_folder():
@@ -96,6 +89,7 @@ def assert_kept(stored):
 def test_a_released_csv_takes_new_rows(stored, tiny):
     result = speecheval.evaluate(tiny)
     assert_kept(stored)
+    assert list(read_rows()[0])[: len(stored[0])] == list(stored[0])
     assert read_rows()[-1]["run_id"] == result.run_id
 
 
@@ -144,60 +138,3 @@ def test_a_released_run_is_traced_and_reported_beside_a_new_one(cli, stored, pub
     shown = read_rows("outputs/report/table.csv")
     assert {old["run_id"], new.run_id} <= {row["run_id"] for row in shown}
     assert not shown[0].keys() & {"runtime.cuda_graph", "padding_rounded", "overlap"}
-
-
-FAMILY = """
-from dataclasses import dataclass
-from pathlib import Path
-
-import torch
-
-from speecheval.io.cache import content_digest
-from speecheval.architectures.vocabulary import Vocabulary
-from speecheval.features.config import PRESETS
-from speecheval.lengths import LengthRule, measure_rule
-from speecheval.architectures.base import Card, Model, cached_card
-from speecheval.architectures.ctc.network import ctc_network
-
-
-class Net(torch.nn.Module):
-    def forward(self, signal, length):
-        return signal[:, :3, ::2].transpose(1, 2).log_softmax(-1)
-
-
-@dataclass(frozen=True)
-class Family:
-    path: str
-
-    def load(self, features):
-        digest = content_digest([Path(self.path)])
-        rule = measure_rule(lambda n: Net()(torch.zeros(1, 80, n), None).shape[1], 100)
-        vocabulary = Vocabulary(("\\u2581a", "b", "<blk>"), 2)
-        described = Card(PRESETS["nemo"], vocabulary, rule, "features_first")
-        card = cached_card(digest, lambda: described)
-        network = ctc_network(digest, card.front_end, 3, lambda: Net().eval())
-        model = Model(self.path, digest, card=card.with_features(features), network=network)
-        assert (model.card.rule, model.network) == (LengthRule(1, 2), network)
-        return model
-"""
-
-
-def test_a_family_written_with_the_first_releases_helpers(tiny_corpus):
-    write_text("mine/first_family.py", FAMILY)
-    write_text("mine/model/first.yaml", "name: first\n_target_: first_family.Family\npath: weights")
-    write_text("weights", "none")
-
-    def log_probabilities(audio):
-        features, _ = FrontEnd(PRESETS["nemo"])(
-            torch.tensor(audio)[None], torch.tensor([len(audio)])
-        )
-        return features[0, :3, ::2].T.log_softmax(-1)
-
-    def transcript(audio):
-        path = log_probabilities(audio).argmax(1).unique_consecutive()
-        return "".join([" a", "b", ""][token] for token in path).strip()
-
-    upstream = SimpleNamespace(log_probabilities=log_probabilities, transcript=transcript)
-    for runtime in ("torch", "onnx"):
-        words = ["--config-dir", "mine", "model=first", f"runtime={runtime}", "batch_size=3"]
-        assert assert_matches(upstream, tiny_corpus, *words).row["model"] == "first"

@@ -19,7 +19,7 @@ commands:
   evaluate: >-
     model features data runtime padding normalizer output.dir output.csv precision device batch_size
     threads warmup repeats profile resume timeout_s overlap shards label metric on_unsupported suite
-    timestamps calibration
+    timestamps calibration decoding scenario
   tune: >-
     model data runtime precision batch_size threads shards calibration margin budget_s max_latency_ms
     max_memory_mb resume format
@@ -138,7 +138,7 @@ results.csv: >-
   mer_low mer_high mixed_down language cased_wer punctuation_error_rate with_notation networks
   float_precision calibration_hash calibration_overlap timed_apart length_limited looped
   text_on_silence fault_errors ran_elsewhere data_group_by overflow segment_s dropped_pause_s
-  missed_speech_s number_error_share
+  missed_speech_s number_error_share decoding scenario
 
 bench.csv: >-
   schema_version bench_id started_at status error model model_path runtime runtime_version provider
@@ -149,6 +149,7 @@ bench.csv: >-
   peak_gpu_mb drift drift_verdict stalls memory_verdict memory_growth_mb gpu_memory_verdict
   gpu_memory_growth_mb against paired_p50_ms against_p50_ms speedup max_abs_diff max_rel_diff
   tolerance within_tolerance contention implementation network float_precision calibration_hash
+  speedup_low speedup_high speedup_contended
 
 compare: >-
   baseline candidate verdict margin baseline_wer candidate_wer wer_diff wer_diff_low wer_diff_high
