@@ -60,6 +60,7 @@ class SettingTimer:
         self._durations_s = durations_s
         self._by_duration = sorted(durations_s, key=durations_s.__getitem__)
         self._loaded: dict[Setting, _Shards] = {}
+        self._env = worker_environment()
         self._random = random.Random(0)
         self.ran_elsewhere: dict[Variant, str | None] = {}
 
@@ -140,12 +141,12 @@ class SettingTimer:
 
         key = self._worker_key(setting)
         if key not in self._loaded:
-            job, env = self._request.job_for(setting), worker_environment()
+            job = self._request.job_for(setting)
             slots = divide_machine(setting.shards, job, on_gpu=self._gpus[setting.variant] > 0)
             with ExitStack() as stack:
                 workers = [
                     stack.enter_context(
-                        start_job(partial(open_job, slot.place(job)), env, cores=slot.cores)
+                        start_job(partial(open_job, slot.place(job)), self._env, cores=slot.cores)
                     )
                     for slot in slots
                 ]

@@ -30,7 +30,7 @@ def test_only_settings_near_the_lead_are_timed_further_or_checked():
     screened = search.referee.screened
     assert [(each.variant.runtime, size) for each, size in trials.samples] == [
         ("broken", screened), ("good", screened), ("good", UTTERANCES),
-    ]  # fmt: skip
+    ]
     outcomes = {setting: each.status for setting, each in search.results.items()}
     assert outcomes[setting_of("broken", 1)] == outcomes[setting_of("broken", 4)] == "screened"
     assert outcomes[setting_of("good", 16)] == outcomes[setting_of("slow", 4)] == "slower"

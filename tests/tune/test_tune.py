@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -172,6 +172,22 @@ def test_a_timing_that_the_budget_ends_stops_its_workers(tiny, monkeypatch):
     with pytest.raises(OutOfTimeError):
         timer.time_against(Setting(TORCH), Setting(TORCH), final=False)
     assert [type(error) for error in errors_at_exit] == [TimeoutError]
+
+
+def test_each_shard_gets_a_worker_and_their_throughput_and_memory_add_up(tiny, monkeypatch):
+    started = []
+
+    def start_job(open_job, env, cores):
+        started.append(open_job.args[0].threads)
+        answers = [None, BatchesTiming(4.0, 0.1 * len(started), latency_ms=9, memory_mb=100)]
+        return nullcontext(Mock(receive=Mock(side_effect=answers)))
+
+    monkeypatch.setattr(timing, "start_job", start_job)
+    monkeypatch.setattr("speecheval.execution.slots.usable_cores", lambda: 2)
+    timer = SettingTimer(request_of(*tiny), durations_s={"u0": 1.0}, gpus={TORCH: 0}, deadline=None)
+    found = timer._time(Setting(TORCH, shards=2), ["u0"])
+    assert started == [1, 1]
+    assert found == BatchesTiming(2.0, 0.2, latency_ms=9, memory_mb=200)
 
 
 def tuning_of(candidates, **fields):
