@@ -29,7 +29,9 @@ def test_only_settings_near_the_lead_are_timed_further_or_checked():
     assert [each.batch_size for each in trials.timed if each.variant.runtime == "slow"] == [1]
     screened = search.referee.screened
     assert [(each.variant.runtime, size) for each, size in trials.samples] == [
-        ("broken", screened), ("good", screened), ("good", UTTERANCES),
+        ("broken", screened),
+        ("good", screened),
+        ("good", UTTERANCES),
     ]
     outcomes = {setting: each.status for setting, each in search.results.items()}
     assert outcomes[setting_of("broken", 1)] == outcomes[setting_of("broken", 4)] == "screened"
