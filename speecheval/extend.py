@@ -3,7 +3,6 @@
 docs/extending.md explains these names. Unlike `import speecheval`, this module imports torch.
 """
 
-from speecheval.architectures.base import ENCODER, ModelSpec, cached_spec
 from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network
 from speecheval.architectures.ctc.search import PathSearch
@@ -14,6 +13,7 @@ from speecheval.architectures.network_model import NetworkModel
 from speecheval.architectures.network_recognizer import LoadedNetworks, NetworkRecognizer
 from speecheval.architectures.recognizer import DecoderLabel, PendingBatch, Recognizer
 from speecheval.architectures.search import Search
+from speecheval.architectures.spec import ENCODER, ModelSpec, cached_spec
 from speecheval.architectures.transducer.steps import StepNetworks
 from speecheval.architectures.vocabulary import Vocabulary, fit_vocabulary, read_tokens
 from speecheval.evaluation.scenarios.base import BatchResult, Feed, Scenario

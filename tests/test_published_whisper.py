@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 import speecheval
-from speecheval.corpus.checks import CorpusOptions, open_corpus
+from speecheval.corpus.opening import CorpusOptions, open_corpus
 from speecheval.corpus.readers.files import Files
 from tests.support.data import RATE
 from tests.support.whisper import by_transformers

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from tabulate import tabulate
 
-from speecheval.scoring.difference import difference_interval
+from speecheval.scoring.intervals.difference import difference_interval
 from speecheval.scoring.metrics import UNSEEN_ERRORS
 
 SIZES = (50, 200, 2_000, 10_000, 20_000, 50_000)

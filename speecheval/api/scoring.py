@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from speecheval.compare.sources import Source
     from speecheval.scoring.formats.detection import Format
     from speecheval.scoring.formats.texts import Texts
+    from speecheval.scoring.matching.files import TranscriptReader
     from speecheval.scoring.normalizers import Normalizer
-    from speecheval.scoring.totals import Scores
-    from speecheval.scoring.transcript_files import Reading
+    from speecheval.scoring.result import Scores
 
 _Metric = Literal["auto", "wer", "cer", "mer"]
 _OnMismatch = Literal["fail", "score"]
@@ -50,10 +50,10 @@ def score(
     hypothesis counts as empty. `keywords` are words and phrases, or a file of them. `by` maps each
     id to a value, such as an accent, and the error is then also given for each value.
     """
-    from speecheval.scoring.keywords import read_keywords
+    from speecheval.scoring.analysis.keywords import read_keywords
+    from speecheval.scoring.matching.files import match_texts
+    from speecheval.scoring.result import total_scores
     from speecheval.scoring.score import score as score_transcripts
-    from speecheval.scoring.totals import total_scores
-    from speecheval.scoring.transcript_files import match_texts
 
     _require_choice("on_mismatch", on_mismatch, _OnMismatch)
     _require_choice("metric", metric, _Metric)
@@ -116,7 +116,7 @@ def compare(
     from speecheval.config.objects import checked
     from speecheval.results.store import Store
     from speecheval.scoring.formats.texts import Texts
-    from speecheval.scoring.matching import as_texts
+    from speecheval.scoring.matching.by_id import as_texts
 
     reading = _reading(ref_format, hyp_format)
 
@@ -166,17 +166,17 @@ def compare(
     return comparison
 
 
-def _reading(ref_format: "Format | None", hyp_format: "Format | None") -> "Reading":
+def _reading(ref_format: "Format | None", hyp_format: "Format | None") -> "TranscriptReader":
     from speecheval.config.objects import checked
-    from speecheval.scoring.transcript_files import Reading
+    from speecheval.scoring.matching.files import TranscriptReader
 
-    return checked(Reading, {"ref_format": ref_format, "hyp_format": hyp_format})
+    return checked(TranscriptReader, {"ref_format": ref_format, "hyp_format": hyp_format})
 
 
 def _texts(
     name: str, given: Mapping[str, str] | str | Path, read: Callable[[Path], "Texts"]
 ) -> "Texts":
-    from speecheval.scoring.matching import as_texts
+    from speecheval.scoring.matching.by_id import as_texts
 
     if not isinstance(given, str | Path):
         return as_texts(name, given)

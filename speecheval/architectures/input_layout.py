@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from speecheval.architectures.base import Layout
+from speecheval.architectures.spec import Layout
 from speecheval.batching.plan import UNBOUNDED, ShapeBounds
 from speecheval.errors import RequestError
 from speecheval.features.config import FrontEndConfig

@@ -9,12 +9,12 @@ from typing import ClassVar, Self, cast
 import numpy as np
 import torch
 
-from speecheval.architectures.base import ENCODER, ModelSpec
 from speecheval.architectures.decoding import Decoding
 from speecheval.architectures.input_layout import InputLayout
 from speecheval.architectures.model import SpeechModel
 from speecheval.architectures.network_recognizer import LoadedNetworks
 from speecheval.architectures.recognizer import Recognizer
+from speecheval.architectures.spec import ENCODER, ModelSpec
 from speecheval.architectures.steps import step_profile
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import ShapeBounds

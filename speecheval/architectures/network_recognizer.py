@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speecheval.architectures.base import ENCODER, ModelSpec
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.architectures.input_layout import InputLayout
 from speecheval.architectures.recognizer import PendingBatch, Recognize, Recognizer
+from speecheval.architectures.spec import ENCODER, ModelSpec
 from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Plan, ShapeRules, SpeechFinder, build_plan
 from speecheval.export.network import Network

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from speecheval.architectures.base import ENCODER, ModelSpec
 from speecheval.architectures.input_layout import InputLayout
 from speecheval.architectures.network_model import NetworkModel
+from speecheval.architectures.spec import ENCODER, ModelSpec
 from speecheval.bench.audio import AudioLength, stated_length, waveform_length
 from speecheval.bench.sizes import by_name, choose_sizes, dim_key
 from speecheval.bench.spec import BenchSpec

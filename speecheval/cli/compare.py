@@ -30,8 +30,8 @@ from speecheval.results.formatting import points
 from speecheval.results.names import short_names
 from speecheval.results.run import Run
 from speecheval.results.settings import varying
+from speecheval.scoring.matching.files import TranscriptReader
 from speecheval.scoring.metrics import UNITS
-from speecheval.scoring.transcript_files import Reading
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def main(arguments: Arguments) -> int:
     config = load_config("compare", arguments)
     keys, store = checked(_CompareKeys, config), open_store(config)
     criteria, retimer = checked(CriteriaKeys, config).read(), checked(RetimeKeys, config).retimer()
-    reading = checked(Reading, config)
+    reading = checked(TranscriptReader, config)
     rescoring = Rescoring(
         reading.references(Path(keys.ref).expanduser()) if keys.ref else None,
         build(config["normalizer"], "normalizer") if "normalizer" in config else None,

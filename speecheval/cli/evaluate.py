@@ -9,7 +9,7 @@ from speecheval.config.suite import expand_suite
 from speecheval.execution.processes import Failure
 from speecheval.execution.stored import evaluate, evaluation_row
 from speecheval.execution.suite import run_suite
-from speecheval.execution.sweep import EVALUATION, Outcome, exit_status, sweep
+from speecheval.execution.sweep import EVALUATION, SweepResult, exit_status, sweep
 
 
 def main(arguments: Arguments) -> int:
@@ -22,17 +22,17 @@ def main(arguments: Arguments) -> int:
     return 0
 
 
-def _run_suite(job: JobSpec) -> list[Outcome]:
+def _run_suite(job: JobSpec) -> list[SweepResult]:
     results = list(run_suite(expand_suite(job)))
     refusals = [each for _, each in results if isinstance(each, Failure) and each.kind == "request"]
     # If every test set is refused for one reason, the command itself is wrong.
     if len(refusals) == len(results) and len({each.error for each in refusals}) == 1:
         raise refusals[0].exception()
     rows = [evaluation_row(test_set, result) for test_set, result in results]
-    return [Outcome({"test_set": row["test_set"]}, row, row["status"] != "ok") for row in rows]
+    return [SweepResult({"test_set": row["test_set"]}, row, row["status"] != "ok") for row in rows]
 
 
-def _show(outcomes: Sequence[Outcome]) -> int:
+def _show(outcomes: Sequence[SweepResult]) -> int:
     rows = [outcome.row for outcome in outcomes if outcome.row["status"] == "ok"]
     heading, error_cell = error_cells(rows)
     figures = {

@@ -15,11 +15,11 @@ from speecheval.io.csv_text import csv_text
 from speecheval.io.files import to_json, write_atomically
 from speecheval.io.overwrite import refuse_to_overwrite
 from speecheval.results.run_files import breakdown_files
-from speecheval.scoring.matching import Matched, OnMismatch
+from speecheval.scoring.matching.by_id import Matched, OnMismatch
+from speecheval.scoring.matching.files import TranscriptReader, match_files
 from speecheval.scoring.metrics import MetricChoice
+from speecheval.scoring.result import Scores, total_scores
 from speecheval.scoring.score import Score, score
-from speecheval.scoring.totals import Scores, total_scores
-from speecheval.scoring.transcript_files import Reading, match_files
 
 _MAX_MISSED_SHOWN = 10
 
@@ -37,7 +37,7 @@ class _ScoreKeys(AnalysisKeys):
 
 def main(arguments: Arguments) -> int:
     config = load_config("score", arguments)
-    request, reader = checked(_ScoreKeys, config), checked(Reading, config)
+    request, reader = checked(_ScoreKeys, config), checked(TranscriptReader, config)
     normalizer, metric = build(config["normalizer"], "normalizer"), request.metric
     keywords = request.read_keywords()
     if request.run and not (request.ref or request.hyp):

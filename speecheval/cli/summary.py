@@ -23,13 +23,13 @@ from speecheval.results.run import Run
 from speecheval.results.schema import Row
 from speecheval.results.selectors import with_adapter
 from speecheval.results.store import Store
-from speecheval.scoring.faults import describe_faults
+from speecheval.scoring.analysis.faults import describe_faults
+from speecheval.scoring.analysis.number_errors import describe_number_errors
+from speecheval.scoring.analysis.subsets import NO_VALUE, Subset
 from speecheval.scoring.metrics import UNITS
-from speecheval.scoring.numbers import describe_number_errors
-from speecheval.scoring.subsets import NO_VALUE, Subset
 
 if TYPE_CHECKING:
-    from speecheval.execution.sweep import Outcome
+    from speecheval.execution.sweep import SweepResult
 
 _WIDTH = 100
 _INDENT = " " * 6
@@ -132,7 +132,7 @@ def speed_cell(row: AnyRow, column: str = "rtfx") -> str:
 
 
 def outcome_table(
-    outcomes: Sequence["Outcome"], figures: Mapping[str, Callable[[AnyRow], str]]
+    outcomes: Sequence["SweepResult"], figures: Mapping[str, Callable[[AnyRow], str]]
 ) -> str:
     """Format a sweep's jobs as a table, followed by the reasons why any have no result.
 

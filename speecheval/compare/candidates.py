@@ -12,14 +12,14 @@ from speecheval.compare.systems import System
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.results.run import Run
+from speecheval.scoring.analysis.subsets import break_down
+from speecheval.scoring.analysis.word_times import TimingError, timing_error
 from speecheval.scoring.normalizers import (
     BASIC_LABEL,
     Normalizer,
     basic,
-    warn_of_idle_or_doubtful_rules,
+    warn_of_suspect_rules,
 )
-from speecheval.scoring.subsets import break_down
-from speecheval.scoring.word_times import TimingError, timing_error
 
 
 def compare_candidates(
@@ -41,7 +41,7 @@ def compare_candidates(
     for candidate in candidates:
         old, new = pair_systems(baseline, candidate, rescoring)
         if rescoring.normalizer:
-            warn_of_idle_or_doubtful_rules(rescoring.normalizer, _raw_texts(old, new))
+            warn_of_suspect_rules(rescoring.normalizer, _raw_texts(old, new))
         metric = settle_metric(criteria, old, runs)
         criteria = replace(criteria, metric=metric)
         subsets = break_down(by, new.labelled, metric, old.outputs) if by else []

@@ -12,12 +12,12 @@ from speecheval.compare.trace import Trace
 from speecheval.compare.verdicts import Verdict, verdict
 from speecheval.errors import RequestError
 from speecheval.results.run import Run
-from speecheval.scoring.bootstrap import Interval
-from speecheval.scoring.difference import difference_interval, words_needed
+from speecheval.scoring.analysis.subsets import Subset
+from speecheval.scoring.analysis.word_times import TimingError
+from speecheval.scoring.intervals.bootstrap import Interval
+from speecheval.scoring.intervals.difference import difference_interval, words_needed
 from speecheval.scoring.metrics import UNSEEN_ERRORS, Metric, choose_metric, split_units, tally
-from speecheval.scoring.outputs import Output, Pairs, error_difference
-from speecheval.scoring.subsets import Subset
-from speecheval.scoring.word_times import TimingError
+from speecheval.scoring.scored_utterances import Pairs, ScoredUtterance, error_difference
 
 
 @dataclass(frozen=True)
@@ -241,13 +241,13 @@ def list_changes(baseline: System, candidate: System, metric: Metric) -> list[Ch
     return sorted(changes, key=lambda change: -(change.errors_added or 0))
 
 
-def _differ(old: Output, new: Output, metric: Metric) -> bool:
+def _differ(old: ScoredUtterance, new: ScoredUtterance, metric: Metric) -> bool:
     return old.hypothesis != new.hypothesis and (
         split_units(old.hypothesis, metric) != split_units(new.hypothesis, metric)
     )
 
 
-def _change(old: Output, new: Output, metric: Metric) -> Change:
+def _change(old: ScoredUtterance, new: ScoredUtterance, metric: Metric) -> Change:
     def errors_added(counted_in: Metric) -> int | None:
         if old.reference is None:
             return None

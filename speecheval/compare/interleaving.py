@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from speecheval.scoring.bootstrap import LEVEL
+from speecheval.scoring.intervals.bootstrap import LEVEL
 
 # The kernel counts other processes' time in ticks of 10 ms, so it cannot vet a much shorter step.
 SHORTEST_STEP_S = 0.05

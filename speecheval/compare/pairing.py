@@ -9,10 +9,10 @@ from speecheval.compare.systems import System, read_system, require_comparable, 
 from speecheval.errors import RequestError
 from speecheval.results.run import Run
 from speecheval.scoring.formats.texts import Line, Texts
-from speecheval.scoring.matching import OnMismatch, match_systems
+from speecheval.scoring.matching.by_id import OnMismatch, match_systems
+from speecheval.scoring.matching.files import check_not_copied
+from speecheval.scoring.matching.without_ids import share_ids
 from speecheval.scoring.normalizers import Normalizer, built_in, warn_if_not_english
-from speecheval.scoring.pairing import share_ids
-from speecheval.scoring.transcript_files import check_not_copied
 
 
 @dataclass(frozen=True)

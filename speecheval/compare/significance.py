@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from speecheval.scoring.bootstrap import LEVEL
+from speecheval.scoring.intervals.bootstrap import LEVEL
 
 ALPHA = round(1 - LEVEL, 9)
 _MOST_EXACT = 1000

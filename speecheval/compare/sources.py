@@ -19,12 +19,12 @@ from speecheval.results.selectors import select_runs
 from speecheval.results.store import Store
 from speecheval.scoring.formats.recordings import holds_recordings
 from speecheval.scoring.formats.texts import Texts
-from speecheval.scoring.transcript_files import Reading
+from speecheval.scoring.matching.files import TranscriptReader
 
 Source = Run | Texts
 
 
-def find_source(store: Store, name: str, reading: Reading) -> Source:
+def find_source(store: Store, name: str, reading: TranscriptReader) -> Source:
     """Return the one run or transcript file that `name` stands for."""
     if file := _transcript_file(store, name):
         return reading.hypotheses(file)
@@ -34,7 +34,7 @@ def find_source(store: Store, name: str, reading: Reading) -> Source:
 
 
 def find_candidates(
-    store: Store, baseline: Source, name: str | None, reading: Reading, *, rescored: bool
+    store: Store, baseline: Source, name: str | None, reading: TranscriptReader, *, rescored: bool
 ) -> tuple[Sequence[Source], list[Run]]:
     """Return the candidates, and the failed runs that are a candidate's most recent attempt.
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from speecheval.measure.contention import is_contended
 from speecheval.results.run import Run
-from speecheval.scoring.bootstrap import bootstrap
+from speecheval.scoring.intervals.bootstrap import bootstrap
 
 # With fewer batches, an interval would reflect the choice of batches more than the speed.
 _FEWEST_BATCHES = 5

@@ -20,8 +20,8 @@ from speecheval.scoring.normalizers import (
     merges_compounds,
     none,
 )
-from speecheval.scoring.outputs import Output, error_rate, score_output
 from speecheval.scoring.score import score
+from speecheval.scoring.scored_utterances import ScoredUtterance, error_rate, score_utterance
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class System:
     """Scored transcripts by utterance id. `run` is None if they did not come from a stored run."""
 
     name: str
-    outputs: Mapping[str, Output]
+    outputs: Mapping[str, ScoredUtterance]
     run: Run | None = None
 
     @cached_property
-    def labelled(self) -> list[Output]:
+    def labelled(self) -> list[ScoredUtterance]:
         """The utterances that have a reference."""
         return [each for each in self.outputs.values() if each.reference is not None]
 
@@ -54,7 +54,7 @@ class System:
 def score_system(
     name: str, transcripts: Sequence[Transcript], normalizer: Normalizer, run: Run | None = None
 ) -> System:
-    return System(name, {each.id: score_output(each, normalizer) for each in transcripts}, run)
+    return System(name, {each.id: score_utterance(each, normalizer) for each in transcripts}, run)
 
 
 def read_system(run: Run, among: Sequence[Run] = ()) -> System:
@@ -73,7 +73,9 @@ def read_system(run: Run, among: Sequence[Run] = ()) -> System:
         text = row.get("normalized_text", row["text"])
         hypothesis = normalize(row.get("normalized_pred_text", row["pred_text"])).split()
         reference = None if text is None else normalize(text).split()
-        outputs[row["id"]] = Output(transcript, reference, hypothesis, _stored_tallies(row), merges)
+        outputs[row["id"]] = ScoredUtterance(
+            transcript, reference, hypothesis, _stored_tallies(row), merges
+        )
     return System(run.id, outputs, run)
 
 

@@ -21,7 +21,7 @@ from speecheval.errors import RequestError, UnsupportedError
 from speecheval.evaluation.joining import join_chunks
 from speecheval.results.run import Run
 from speecheval.scoring.alignment import Transcript
-from speecheval.scoring.wer import count_errors
+from speecheval.scoring.error_counts import count_errors
 
 # Log-probabilities are clipped here. A less likely token decides nothing, and may be at -inf.
 _FLOOR = -100.0

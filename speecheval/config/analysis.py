@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from speecheval.scoring.keywords import read_keywords
+from speecheval.scoring.analysis.keywords import read_keywords
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from speecheval.config.settling import check_function_overrides, settle, settle_
 from speecheval.config.spec import BaseSpec, JobSpec
 from speecheval.console import log
 from speecheval.corpus.calibration import CalibrationAudio, load_calibration
-from speecheval.corpus.checks import open_corpus
 from speecheval.corpus.corpus import Corpus
+from speecheval.corpus.opening import open_corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.utterance import Reader
 from speecheval.errors import RequestError, suggestion

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from speecheval.corpus.audio.recording import read_samples
-from speecheval.corpus.checks import open_corpus
 from speecheval.corpus.clip import Clip
 from speecheval.corpus.corpus import Corpus
+from speecheval.corpus.opening import open_corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.paths import AUDIO_SUFFIXES
 from speecheval.corpus.readers.files import Files

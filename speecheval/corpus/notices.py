@@ -6,12 +6,12 @@ from speecheval.console import counted, log
 from speecheval.corpus.clip import Clip
 from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.utterance import Utterance
-from speecheval.scoring.notation import tell_of_notation
+from speecheval.scoring.sclite_notation import log_notation_use
 
 
 def log_notices(corpus: Corpus) -> None:
     clips, scored = list(corpus.clips.values()), corpus.join(corpus.transcripts({}))
-    tell_of_notation((each.text or "", each.sclite) for each in scored)
+    log_notation_use((each.text or "", each.sclite) for each in scored)
     _warn_of(
         [clip for clip in clips if clip.is_mixed],
         "have several channels and name none, so the channels are mixed down to one. "

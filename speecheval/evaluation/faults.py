@@ -10,7 +10,7 @@ from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.corpus.clip import Clip
 from speecheval.corpus.corpus import Corpus
 from speecheval.scoring.alignment import Transcript, normalize
-from speecheval.scoring.faults import FAULTS, find_faults
+from speecheval.scoring.analysis.faults import FAULTS, find_faults
 from speecheval.scoring.normalizers import Normalizer
 from speecheval.scoring.score import Score
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from speecheval.architectures.base import ENCODER
 from speecheval.architectures.recognizer import RunsNetworks
+from speecheval.architectures.spec import ENCODER
 from speecheval.batching.plan import Batch
 from speecheval.batching.prefetch import Loader
 from speecheval.runtimes.devices import Device

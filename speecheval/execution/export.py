@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from speecheval.architectures.base import ENCODER
 from speecheval.architectures.network_model import NetworkModel
+from speecheval.architectures.spec import ENCODER
 from speecheval.config.components import Components
 from speecheval.config.objects import checked
 from speecheval.config.spec import JobSpec

@@ -34,7 +34,7 @@ class Work(Generic[Spec]):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SweepResult:
     """How one job of a sweep ended. `swept` holds its values of the keys that vary."""
 
     swept: Mapping[str, str]
@@ -42,7 +42,7 @@ class Outcome:
     fails_sweep: bool
 
 
-def sweep(spec_type: type[Spec], arguments: Arguments, work: Work[Spec]) -> list[Outcome]:
+def sweep(spec_type: type[Spec], arguments: Arguments, work: Work[Spec]) -> list[SweepResult]:
     cells = expand_grid(spec_type.command, arguments)
     jobs = [spec_type.compose(cell.arguments, in_sweep=True) for cell in cells]
     for job in jobs:
@@ -69,13 +69,13 @@ def sweep(spec_type: type[Spec], arguments: Arguments, work: Work[Spec]) -> list
             swept = _masked_values(cell)
             if any(suites):
                 swept["test_set"] = row["test_set"]
-            outcomes.append(Outcome(swept, row, _fails_sweep(job, row["status"])))
+            outcomes.append(SweepResult(swept, row, _fails_sweep(job, row["status"])))
     if not any(outcome.row["status"] == "ok" for outcome in outcomes):
         log.warning("Nothing was measured: no job of this sweep ran to its end.")
     return outcomes
 
 
-def exit_status(outcomes: Sequence[Outcome]) -> int:
+def exit_status(outcomes: Sequence[SweepResult]) -> int:
     return int(any(outcome.fails_sweep for outcome in outcomes))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from speecheval.console import log
 from speecheval.errors import RequestError, suggestion
-from speecheval.io.tables import BadRowError, Problem, Row, column_key, is_missing, read_text
+from speecheval.io.tables import BadRowError, Problem, TableRow, column_key, is_missing, read_text
 
 _MAX_SECONDS = 1e12
 # The usual column names for each role. If a row has several of them, the first is used.
@@ -65,31 +65,31 @@ class Columns:
     def all_names(self) -> set[str]:
         return {name for role in SYNONYMS for name in self.names(role)}
 
-    def value(self, row: Row, role: str) -> Any:
+    def value(self, row: TableRow, role: str) -> Any:
         return row.first(self.names(role))
 
-    def name_in(self, row: Row, role: str) -> str | None:
+    def name_in(self, row: TableRow, role: str) -> str | None:
         return next((name for name in self.names(role) if name in row.cells), None)
 
-    def label(self, row: Row, role: str) -> str | None:
+    def label(self, row: TableRow, role: str) -> str | None:
         """Return a cell as text, or None if it is empty."""
         value = self.value(row, role)
         return None if value is None else str(value).strip() or None
 
-    def source(self, row: Row) -> tuple[str | None, ...]:
+    def source(self, row: TableRow) -> tuple[str | None, ...]:
         """Identify a row's audio by its file, track and channel."""
         return tuple(self.label(row, role) for role in ("audio", "track", "channel"))
 
-    def further(self, row: Row) -> dict[str, Any]:
+    def further(self, row: TableRow) -> dict[str, Any]:
         """Return a row's metadata: the cells that have no role, such as a gender or an accent."""
         kept = self.kept and column_key(self.kept)
         cells = row.cells.items()
         return plain_cells({k: v for k, v in cells if k not in self.all_names or k == kept})
 
-    def has(self, rows: Sequence[Row | Problem], role: str) -> bool:
+    def has(self, rows: Sequence[TableRow | Problem], role: str) -> bool:
         return not set(present_columns(rows)).isdisjoint(self.names(role))
 
-    def require(self, source: Path | str, rows: Sequence[Row | Problem], *roles: str) -> None:
+    def require(self, source: Path | str, rows: Sequence[TableRow | Problem], *roles: str) -> None:
         """Refuse a table that has no column for a role in `roles` or in `chosen`."""
         present = present_columns(rows)
         for role in (*roles, *(role for role, name in self.chosen.items() if name)):
@@ -99,7 +99,7 @@ class Columns:
                     f"It has: {', '.join(present)}. Name yours with {self.key}.{role}."
                 )
 
-    def warn_if_no_text(self, source: Path | str, rows: Sequence[Row | Problem]) -> None:
+    def warn_if_no_text(self, source: Path | str, rows: Sequence[TableRow | Problem]) -> None:
         """Warn if a table has no transcript column, but has unknown columns that could be one."""
         unknown = [name for name in present_columns(rows) if name not in self.all_names]
         if unknown and self.chosen.get("text") is None and not self.has(rows, "text"):
@@ -112,9 +112,9 @@ class Columns:
             )
 
 
-def present_columns(rows: Sequence[Row | Problem]) -> list[str]:
+def present_columns(rows: Sequence[TableRow | Problem]) -> list[str]:
     """Return the names of the columns that any of these rows has, in order of appearance."""
-    names = (name for row in rows if isinstance(row, Row) for name in row.cells if name)
+    names = (name for row in rows if isinstance(row, TableRow) for name in row.cells if name)
     return list(dict.fromkeys(names))
 
 
@@ -127,7 +127,7 @@ def plain_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def skip_reason(row: Row) -> str | None:
+def skip_reason(row: TableRow) -> str | None:
     """Return why a row is to be skipped if it has NeMo's `_skipme` flag, and otherwise None."""
     value = row.cells.get("_skipme")
     return f"its _skipme is {value}" if value and str(value).lower() not in ("0", "false") else None

@@ -15,7 +15,7 @@ _CTM_FIELDS = range(5, 9)
 
 
 @dataclass(frozen=True, slots=True)
-class Segment:
+class NistSegment:
     """One line of an STM or CTM file: text, and its time span on one channel of a recording."""
 
     recording: str
@@ -47,7 +47,7 @@ def ctm_line(recording: str, channel: str, word: Word, offset_s: float = 0.0) ->
     return f"{recording} {channel} {times} {word.word} {word.confidence:.3f}\n"
 
 
-def parse_stm(line: str) -> Segment:
+def parse_stm(line: str) -> NistSegment:
     fields = line.split(None, 5)
     if len(fields) < 5:
         raise BadRowError("not `file channel speaker start end words`")
@@ -57,10 +57,10 @@ def parse_stm(line: str) -> Segment:
     labels: tuple[str, ...] = ()
     if found := _LABELS.match(text):
         text, labels = text[found.end() :], tuple(found[0].strip()[1:-1].split(","))
-    return Segment(recording, channel, speaker, start_s, end_s=end_s, text=text, labels=labels)
+    return NistSegment(recording, channel, speaker, start_s, end_s=end_s, text=text, labels=labels)
 
 
-LabelColumns = Callable[[Segment], dict[str, str]]
+LabelColumns = Callable[[NistSegment], dict[str, str]]
 
 
 def label_columns(lines: Iterable[str]) -> LabelColumns:
@@ -90,7 +90,7 @@ def label_columns(lines: Iterable[str]) -> LabelColumns:
     }
 
 
-def parse_ctm(line: str) -> Segment:
+def parse_ctm(line: str) -> NistSegment:
     fields = line.split()
     if len(fields) not in _CTM_FIELDS:
         raise BadRowError("not `file channel start duration word`")
@@ -99,4 +99,4 @@ def parse_ctm(line: str) -> Segment:
         raise BadRowError(f"its confidence must be a number, not {rest[0]!r}")
     start_s = seconds(start, "start") or 0.0
     end_s = start_s + (seconds(duration, "duration") or 0.0)
-    return Segment(recording, channel, speaker=None, start_s=start_s, end_s=end_s, text=word)
+    return NistSegment(recording, channel, speaker=None, start_s=start_s, end_s=end_s, text=word)

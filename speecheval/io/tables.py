@@ -37,7 +37,7 @@ class BadRowError(Exception):
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     """One row of a table. The keys of `cells` are column names, normalised by `column_key`.
 
     `is_csv` marks a row of a CSV file, where a quoted cell can span several lines.
@@ -125,7 +125,7 @@ def read_records(
     also: Collection[str] = (),
     quoted: bool = True,
     only: Callable[[str], object] = bool,
-) -> Iterator[Row | Problem] | None:
+) -> Iterator[TableRow | Problem] | None:
     """Return an iterator over a table's rows, or None if the file is not a table.
 
     The content decides whether the file is JSON lines, one JSON document or delimited text. The
@@ -167,7 +167,7 @@ _JSON = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 def _json_rows(
     path: Path, only: Callable[[str], object], *, is_array: bool
-) -> Iterator[Row | Problem]:
+) -> Iterator[TableRow | Problem]:
     lines = _first_two_lines(path)
     looks_like_json_lines = len(lines) == 2 and lines[0].strip().endswith("}")
     if is_array or not looks_like_json_lines:
@@ -190,7 +190,7 @@ def _json_rows(
                 yield Problem(origin, f"not valid JSON ({getattr(error, 'msg', error)})")
 
 
-def _document_rows(path: Path, whole: Any) -> Iterator[Row | Problem]:
+def _document_rows(path: Path, whole: Any) -> Iterator[TableRow | Problem]:
     if isinstance(whole, list):
         return (_json_row(f"{path}, item {number}", each) for number, each in enumerate(whole, 1))
     if whole and all(isinstance(each, dict) for each in whole.values()):
@@ -199,12 +199,12 @@ def _document_rows(path: Path, whole: Any) -> Iterator[Row | Problem]:
     return iter([_json_row(f"{path}:1", whole)])
 
 
-def _json_row(origin: str, item: object) -> Row | Problem:
+def _json_row(origin: str, item: object) -> TableRow | Problem:
     if not isinstance(item, dict):
         return Problem(origin, "not a JSON object")
     cells = [(column_key(key), None if is_missing(value) else value) for key, value in item.items()]
     try:
-        return Row(origin, _without_repeats(cells))
+        return TableRow(origin, _without_repeats(cells))
     except BadRowError as error:
         return Problem(origin, str(error))
 
@@ -218,7 +218,7 @@ class _Header(NamedTuple):
 
 def _delimited_rows(
     path: Path, header: _Header, only: Callable[[str], object]
-) -> Iterator[Row | Problem]:
+) -> Iterator[TableRow | Problem]:
     header_line, names, separator, quoted = header
     if twice := sorted({name for name in names if name and names.count(name) > 1}):
         raise RequestError(f"{path}:{header_line}: the header names the column {twice[0]!r} twice.")
@@ -242,7 +242,7 @@ def _delimited_rows(
             )
         # Concatenated files repeat the header, which is not a row.
         elif any(column_key(cell) != name for cell, name in zip(cells, names, strict=False)):
-            yield Row(origin, dict(zip(names, map(str.strip, cells), strict=False)), is_csv)
+            yield TableRow(origin, dict(zip(names, map(str.strip, cells), strict=False)), is_csv)
 
 
 def _csv_cells(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str] | str]]:

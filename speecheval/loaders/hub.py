@@ -20,8 +20,6 @@ from speecheval.loaders.hf.weight_files import Repository, check_unread
 from speecheval.loaders.onnx.sherpa_whisper import require_no_sherpa_whisper
 from speecheval.loaders.snapshots import download, matching
 
-__all__ = ["Checkpoint", "find_checkpoint", "find_settings"]  # TRANSITION: hf.checkpoint
-
 _SETTINGS = ["*.json", "*.txt", "*.model", "chat_template.jinja"]
 _WEIGHTS = (
     ["model.safetensors", "model-*-of-*.safetensors"],

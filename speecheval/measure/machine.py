@@ -12,7 +12,7 @@ from speecheval.measure.nvml import gpu_names
 
 _LIBRARIES = (
     "speecheval torch torchaudio transformers onnx onnxruntime onnxruntime-gpu tensorrt "
-    "tensorrt-rtx openvino nemo-toolkit numpy jiwer rapidfuzz soundfile soxr av regex "
+    "tensorrt-rtx openvino nemo-toolkit numpy rapidfuzz soundfile soxr av regex "
     "whisper-normalizer hydra-core silero-vad"
 )
 _MATMUL_FEATURES = (

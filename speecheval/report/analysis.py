@@ -13,10 +13,16 @@ from speecheval.report.study import Entry, Group, Study
 from speecheval.report.table import DELTA
 from speecheval.results.caveats import accuracy_mark, mark_notes, placement_mark, placement_notes
 from speecheval.results.formatting import joined, percent
-from speecheval.scoring.keywords import Keywords, KeywordScore
+from speecheval.scoring.analysis.keywords import Keywords, KeywordScore
+from speecheval.scoring.analysis.subsets import (
+    NO_VALUE,
+    Subset,
+    further_columns,
+    require_columns,
+    split_by,
+)
 from speecheval.scoring.metrics import UNITS
 from speecheval.scoring.normalizers import Normalizer, built_in
-from speecheval.scoring.subsets import NO_VALUE, Subset, further_columns, require_columns, split_by
 
 # For each utterance id, its values in the corpus's own columns, such as gender or accent.
 CorpusColumns = dict[str, dict[str, str]]

@@ -12,7 +12,7 @@ from speecheval.results.run import Run
 from speecheval.scoring.alignment import error_kind
 from speecheval.scoring.metrics import Metric, split_units
 from speecheval.scoring.normalizers import built_in
-from speecheval.scoring.outputs import Output
+from speecheval.scoring.scored_utterances import ScoredUtterance
 
 # These limit the size of the page. Two runs on each test set are always included.
 _MOST_HYPOTHESES = 200_000
@@ -82,7 +82,7 @@ def _spaced(words: list[str] | None, metric: Metric) -> str | None:
 
 
 def _hypothesis(
-    output: Output, baseline: Output, metric: Metric
+    output: ScoredUtterance, baseline: ScoredUtterance, metric: Metric
 ) -> str | list[Edit] | dict[str, Any]:
     """Return a hypothesis as its edits to the reference, or as text if there is no reference.
 

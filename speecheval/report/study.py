@@ -19,7 +19,7 @@ from speecheval.results.formatting import numbered, points
 from speecheval.results.run import Run
 from speecheval.results.schema import Row
 from speecheval.scoring.metrics import UNITS, Metric
-from speecheval.scoring.outputs import error_interval, unit_differences
+from speecheval.scoring.scored_utterances import error_interval, unit_differences
 
 
 class Rate(NamedTuple):

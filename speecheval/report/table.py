@@ -24,7 +24,7 @@ from speecheval.results.names import model_names
 from speecheval.results.schema import COLUMNS, STAGE_COLUMNS
 from speecheval.results.selectors import setting
 from speecheval.results.settings import format_value
-from speecheval.scoring.faults import describe_faults
+from speecheval.scoring.analysis.faults import describe_faults
 
 # If runs differ in more settings than this, one column of names replaces the settings' columns.
 _MOST_SETTINGS = 4

@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 from speecheval.errors import RequestError
 from speecheval.io.nist import Word
 from speecheval.scoring.normalizers import Normalizer
-from speecheval.scoring.notation import has_notation, resolve_notation, strip_notation
+from speecheval.scoring.sclite_notation import has_notation, resolve_notation, strip_notation
 from speecheval.scoring.text.writing_systems import mixed_units
 
 # To merge compounds, kaldialign needs 20 bytes for each reference word times each hypothesis word.
@@ -97,11 +97,6 @@ def align_words(
         hyp_words = hypothesis[block.dest_start : block.dest_end]
         pairs += zip_longest(ref_words, hyp_words, fillvalue="")
     return pairs
-
-
-# TRANSITION: align_words
-def align(references: Sequence[list[str]], hypotheses: Sequence[list[str]]) -> list[list[Pair]]:
-    return list(map(align_words, references, hypotheses))
 
 
 def error_kind(pair: Pair) -> str:

@@ -116,7 +116,7 @@ def warn_if_not_english(normalizer: Normalizer, references: Sequence[str]) -> No
         )
 
 
-def warn_of_idle_or_doubtful_rules(normalizer: Normalizer, texts: Sequence[str]) -> None:
+def warn_of_suspect_rules(normalizer: Normalizer, texts: Sequence[str]) -> None:
     """Warn if the replacements change no text, or if a dropped [tag] may be a spoken word."""
     if _BASIC_OF_ANY_VERSION.match(normalizer.label.partition("+")[0]):
         warn_of_unknown_tags(texts, normalizer.label)

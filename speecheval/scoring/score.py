@@ -21,7 +21,9 @@ from speecheval.scoring.analysis.case_and_punctuation import (
     is_punctuated,
     punctuation_error_rate,
 )
-from speecheval.scoring.bootstrap import Interval, bootstrap
+from speecheval.scoring.analysis.number_errors import number_error_share
+from speecheval.scoring.error_counts import Counts, count_errors, total
+from speecheval.scoring.intervals.bootstrap import Interval, bootstrap
 from speecheval.scoring.metrics import (
     UNITS,
     Metric,
@@ -33,11 +35,9 @@ from speecheval.scoring.metrics import (
 from speecheval.scoring.normalizers import (
     Normalizer,
     warn_if_not_english,
-    warn_of_idle_or_doubtful_rules,
+    warn_of_suspect_rules,
 )
-from speecheval.scoring.numbers import number_error_share
-from speecheval.scoring.outputs import score_output
-from speecheval.scoring.wer import Counts, count_errors, total
+from speecheval.scoring.scored_utterances import score_utterance
 
 _DURATION_EDGES_S = (2, 5, 10, 20, 40)
 _MAX_CONFUSIONS = 200
@@ -110,7 +110,7 @@ class Score:
             transcript, (errors, length) = self.transcripts[index], tallies[index]
             if errors:
                 title = f"{transcript.id}: {errors} wrong, of {length} reference {unit}s"
-                pairs = score_output(transcript, self.normalizer).pairs(self.metric)
+                pairs = score_utterance(transcript, self.normalizer).pairs(self.metric)
                 blocks.append("\n".join([title, *_format_alignment(pairs, unit)]) + "\n")
         return "\n".join(blocks)
 
@@ -141,7 +141,7 @@ def score(
         return None
     references = [each.text or "" for each in labelled]
     warn_if_not_english(normalizer, references)
-    warn_of_idle_or_doubtful_rules(normalizer, references + [each.pred_text for each in labelled])
+    warn_of_suspect_rules(normalizer, references + [each.pred_text for each in labelled])
     metric = choose_metric(metric, references)
     counts, confusions = count_errors(labelled, normalizer)
     tallies: dict[Metric, list[Tally]] = {
@@ -149,10 +149,10 @@ def score(
         "cer": [(each.char_errors, each.ref_chars) for each in counts],
     }
     if metric != "wer":
-        alignments = (score_output(each, normalizer).pairs(metric) for each in labelled)
+        alignments = (score_utterance(each, normalizer).pairs(metric) for each in labelled)
         confusions = Counter(pair for pairs in alignments for pair in wrong_pairs(pairs))
     if metric == "mer":
-        tallies["mer"] = [score_output(each, normalizer).tally("mer") for each in labelled]
+        tallies["mer"] = [score_utterance(each, normalizer).tally("mer") for each in labelled]
     speakers = [each.speaker for each in labelled]
     intervals = {
         name: bootstrap([errors for errors, _ in rows], [length for _, length in rows], speakers)

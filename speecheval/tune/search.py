@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 
 from speecheval.compare.interleaving import SpeedRatio
 from speecheval.errors import SpeechevalError
-from speecheval.scoring.sequential import Judgement, Referee, Sample
+from speecheval.tune.sequential import Judgement, Referee, Sample
 from speecheval.tune.setting import Setting, Variant
 
 # A change of batch size, threads or shards seldom helps one variant this much more than another.

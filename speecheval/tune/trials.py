@@ -15,10 +15,10 @@ from speecheval.execution.processes import Failure
 from speecheval.execution.stored import evaluate_in_process, store_failure
 from speecheval.io.files import write_atomically
 from speecheval.results.run import Run
-from speecheval.scoring.outputs import score_output
-from speecheval.scoring.sequential import Paired, Sample
+from speecheval.scoring.scored_utterances import score_utterance
 from speecheval.tune.request import TuneRequest
 from speecheval.tune.search import OutOfTimeError, RuledOutError
+from speecheval.tune.sequential import Paired, Sample
 from speecheval.tune.setting import Setting
 from speecheval.tune.survey import Survey
 from speecheval.tune.timing import SettingTimer, StepTimings
@@ -100,7 +100,7 @@ class ModelTrials:
     def _count_errors(self, run: Run) -> Sample:
         return {
             each.id: Paired(
-                *score_output(each, self._normalizer).tally(self._survey.metric), each.speaker
+                *score_utterance(each, self._normalizer).tally(self._survey.metric), each.speaker
             )
             for each in run.transcripts()
             if each.text is not None

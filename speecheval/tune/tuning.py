@@ -13,9 +13,9 @@ from speecheval.measure.machine import describe_machine, library_versions
 from speecheval.results.identity import request_digest
 from speecheval.results.run import Run
 from speecheval.scoring.metrics import UNSEEN_ERRORS
-from speecheval.scoring.sequential import Referee
 from speecheval.tune.request import TuneRequest
 from speecheval.tune.search import SettingResult, SettingSearch, Status
+from speecheval.tune.sequential import Referee
 from speecheval.tune.setting import Setting, Variant
 from speecheval.tune.survey import Survey, take_survey
 from speecheval.tune.timing import SettingTimer

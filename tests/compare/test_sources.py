@@ -3,7 +3,7 @@
 import pytest
 
 from speecheval.compare.sources import find_candidates, find_source
-from speecheval.scoring.transcript_files import Reading
+from speecheval.scoring.matching.files import TranscriptReader
 from tests.support.corpora import write_text
 from tests.support.runs import STORE, save_run
 
@@ -13,8 +13,8 @@ def test_a_stored_runs_name_comes_before_a_folder(column):
     write_text("onnx/config.json", {"model_type": "wav2vec2"})
     write_text("onnx/vocab.txt", "a", "b")
     baseline, run = save_run(), save_run(**{column: "onnx"})
-    assert find_source(STORE, "onnx", Reading()).id == run.id
-    (found,), _ = find_candidates(STORE, baseline, "onnx", Reading(), rescored=False)
+    assert find_source(STORE, "onnx", TranscriptReader()).id == run.id
+    (found,), _ = find_candidates(STORE, baseline, "onnx", TranscriptReader(), rescored=False)
     assert found.id == run.id
 
 
@@ -22,4 +22,4 @@ def test_a_stored_runs_name_comes_before_a_folder(column):
 def test_a_folder_that_names_no_run_is_read(name):
     write_text(f"{name}/talk.json", {"text": "open it"})
     save_run(label="theirs")
-    assert find_source(STORE, name, Reading()).lines["talk"].text == "open it"
+    assert find_source(STORE, name, TranscriptReader()).lines["talk"].text == "open it"

@@ -8,8 +8,8 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speecheval.corpus import checks
-from speecheval.corpus.checks import open_corpus
+from speecheval.corpus import opening
+from speecheval.corpus.opening import open_corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.utterance import Utterance
 from speecheval.errors import RequestError, SpeechevalError
@@ -108,7 +108,7 @@ def test_the_limit_takes_the_first_rows_and_checks_no_others(ramp):
 
 
 def test_too_many_utterances_are_refused_before_any_audio_is_opened(monkeypatch):
-    monkeypatch.setattr(checks, "MAX_UTTERANCES", 3)
+    monkeypatch.setattr(opening, "MAX_UTTERANCES", 3)
     endless = (Utterance(str(index), "gone.wav") for index in range(10**12))
     assert "limit of 3 utterances" in refusal(Listed(endless))
 

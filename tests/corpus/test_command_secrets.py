@@ -2,7 +2,7 @@
 
 import pytest
 
-from speecheval.corpus.checks import open_corpus
+from speecheval.corpus.opening import open_corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.readers.kaldi import Kaldi
 from speecheval.results.migrations import migrate_utterances

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import speecheval
-from speecheval.corpus.checks import open_corpus
+from speecheval.corpus.opening import open_corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.readers.kaldi import Kaldi
 from speecheval.corpus.readers.lhotse import Lhotse

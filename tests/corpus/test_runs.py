@@ -13,7 +13,7 @@ from hydra.utils import get_class
 
 import speecheval
 from speecheval.corpus.audio.recording import RESAMPLER
-from speecheval.corpus.checks import open_corpus
+from speecheval.corpus.opening import open_corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.readers.kaldi import Kaldi
 from speecheval.corpus.readers.manifest import Manifest

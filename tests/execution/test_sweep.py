@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from speecheval.cli.summary import outcome_table
-from speecheval.execution.sweep import Outcome, exit_status
+from speecheval.execution.sweep import SweepResult, exit_status
 from tests.support.cli import ROOT, read_rows
 from tests.support.jobs import run_sweep
 from tests.support.runs import STORE
@@ -133,9 +133,9 @@ def test_what_belongs_to_a_sweep_asks_for_m(cli, override):
 def test_the_last_table_gives_each_reason_once():
     gone = {"status": "unsupported", "error": "No GPU."}
     outcomes = [
-        Outcome({"runtime": "torch"}, {"status": "ok", "wer": 5, "earlier": True}, False),
-        Outcome({"runtime": "trt"}, gone, False),
-        Outcome({"runtime": "trt"}, gone, False),
+        SweepResult({"runtime": "torch"}, {"status": "ok", "wer": 5, "earlier": True}, False),
+        SweepResult({"runtime": "trt"}, gone, False),
+        SweepResult({"runtime": "trt"}, gone, False),
     ]
     assert outcome_table(outcomes, {"WER": lambda row: str(row["wer"])}).splitlines() == [
         "job  runtime  status       WER",

@@ -10,7 +10,7 @@ from speecheval.report.grid import build_grid
 from speecheval.report.methods import methods
 from speecheval.report.study import Rate
 from speecheval.results.selectors import select_runs
-from speecheval.scoring.bootstrap import bootstrap
+from speecheval.scoring.intervals.bootstrap import bootstrap
 from tests.support.cli import read_rows
 from tests.support.runs import make_cell, make_run, save_cell, save_failure, study_of
 

@@ -7,7 +7,7 @@ import pytest
 
 import speecheval
 from speecheval.cli.summary import error_cells, outcome_table, summary
-from speecheval.execution.sweep import Outcome
+from speecheval.execution.sweep import SweepResult
 from speecheval.report.methods import methods
 from speecheval.report.plots import time_by_stage, wer_against_speed
 from speecheval.results.caveats import MISSED_SPEECH, RAN_ELSEWHERE, ran_elsewhere
@@ -65,7 +65,7 @@ def test_the_terminal_says_where_an_earlier_runs_decoder_ran(cli, schema):
     assert DECODER in summary(split, STORE)
     assert "elsewhere" not in summary(baseline, STORE)
     heading, cell = error_cells([split.row])
-    sweep = outcome_table([Outcome({}, split.row, False)], {heading: cell})
+    sweep = outcome_table([SweepResult({}, split.row, False)], {heading: cell})
     for table in (sweep, cli("runs").out, cli("report").out):
         assert table.count(RAN_ELSEWHERE) > 1
         assert f"Under onnx int8, part of the model ran elsewhere: {DECODER}." in table

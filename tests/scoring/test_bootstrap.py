@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from speecheval.scoring.bootstrap import bootstrap
+from speecheval.scoring.intervals.bootstrap import bootstrap
 
 TRIALS = 400
 # Three standard errors of a share of 95% in that many trials.

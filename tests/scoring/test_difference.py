@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from speecheval.scoring.bootstrap import bootstrap
-from speecheval.scoring.difference import difference_interval
+from speecheval.scoring.intervals.bootstrap import bootstrap
+from speecheval.scoring.intervals.difference import difference_interval
 from tests.support.cli import ROOT
 
 SIMULATION = runpy.run_path(str(ROOT / "scripts/benchmarks/verdicts.py"))

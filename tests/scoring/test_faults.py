@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import speecheval
-from speecheval.scoring.faults import find_faults
+from speecheval.scoring.analysis.faults import find_faults
 from tests.support.data import RATE, babble
 
 

@@ -8,8 +8,8 @@ import pytest
 from rapidfuzz.distance import Levenshtein
 
 from speecheval.scoring.alignment import Transcript
+from speecheval.scoring.error_counts import count_errors
 from speecheval.scoring.normalizers import built_in
-from speecheval.scoring.wer import count_errors
 from tests.support.cli import read_rows
 from tests.support.corpora import write_audio, write_text
 from tests.support.programs import program

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speecheval.scoring.alignment import Transcript
+from speecheval.scoring.error_counts import total
 from speecheval.scoring.normalizers import Normalizer, basic
 from speecheval.scoring.score import score
-from speecheval.scoring.wer import total
 
 BASIC = Normalizer("basic", basic)
 NINE = "one two three four five six seven eight nine"

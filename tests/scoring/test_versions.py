@@ -21,7 +21,7 @@ def save(monkeypatch):
             return basic(text if label.startswith(BASIC_LABEL) else text.replace("-", " "))
 
         monkeypatch.setattr(runs, "built_in", lambda _: Normalizer(label, rules))
-        runs.save_run(hypotheses, REFERENCES, normalizer=label, config={"label": name})
+        runs.save_run(hypotheses, REFERENCES, normalizer=label, label=name)
 
     return save_run
 

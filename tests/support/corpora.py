@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from speecheval.corpus.checks import open_corpus
+from speecheval.corpus.opening import open_corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.errors import RequestError
 

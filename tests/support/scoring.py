@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from speecheval.scoring.matching import as_texts
+from speecheval.scoring.matching.by_id import as_texts
+from speecheval.scoring.matching.files import TranscriptReader, match_files, match_texts
 from speecheval.scoring.normalizers import make_normalizer
+from speecheval.scoring.result import total_scores
 from speecheval.scoring.score import score
-from speecheval.scoring.totals import total_scores
-from speecheval.scoring.transcript_files import Reading, match_files, match_texts
 
 
 def score_pair(reference, hypothesis, keywords=(), **options):
@@ -16,7 +16,7 @@ def score_pair(reference, hypothesis, keywords=(), **options):
 
 
 def score_files(ref, hyp, on_mismatch="fail", **reader_keys):
-    reader = Reading(**reader_keys)
+    reader = TranscriptReader(**reader_keys)
     return _totals(match_files(Path(ref), Path(hyp), reader=reader, on_mismatch=on_mismatch))
 
 

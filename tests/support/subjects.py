@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from speecheval.architectures.base import ModelSpec
 from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network
+from speecheval.architectures.spec import ModelSpec
 from speecheval.architectures.transducer.model import Transducer
 from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.architectures.whisper.steps import FixedCache

@@ -3,8 +3,8 @@
 import numpy as np
 
 from speecheval.compare.interleaving import SpeedRatio
-from speecheval.scoring.sequential import Paired, Referee
 from speecheval.tune.search import RuledOutError, SettingSearch
+from speecheval.tune.sequential import Paired, Referee
 from speecheval.tune.setting import Setting, Variant
 
 UTTERANCES, SPEAKERS, MARGIN = 2620, 40, 0.002

@@ -7,8 +7,8 @@ import pytest
 
 from speecheval.corpus.sampling import draw_sample
 from speecheval.corpus.utterance import Utterance
-from speecheval.scoring.sequential import Referee
 from speecheval.tune.search import OutOfTimeError, RuledOutError
+from speecheval.tune.sequential import Referee
 from tests.support.tuning import (
     BASELINE,
     MARGIN,

@@ -15,10 +15,10 @@ from speecheval.compare.worker import BatchesTiming
 from speecheval.config.arguments import parse_arguments
 from speecheval.errors import SpeechevalError
 from speecheval.execution.processes import Failure
-from speecheval.scoring.sequential import Referee
 from speecheval.tune import survey, timing, trials
 from speecheval.tune.request import TuneRequest
 from speecheval.tune.search import OutOfTimeError, RuledOutError, SettingResult, SettingSearch
+from speecheval.tune.sequential import Referee
 from speecheval.tune.setting import Setting, Variant
 from speecheval.tune.timing import SettingTimer
 from speecheval.tune.trials import ModelTrials

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from torch import Tensor
 
-from speecheval.architectures.base import ENCODER, ModelSpec
 from speecheval.architectures.ctc.search import join_hypotheses
 from speecheval.architectures.decoding import CtcDecoding, Decoding
 from speecheval.architectures.frames import FrameModel, FrameRecognizer
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.architectures.input_layout import frames_first
 from speecheval.architectures.network_recognizer import LoadedNetworks, Tensors
+from speecheval.architectures.spec import ENCODER, ModelSpec
 from speecheval.batching.plan import Batch
 from speecheval.export.network import Network
 

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from speecheval.architectures.base import ENCODER
 from speecheval.architectures.decoding import Decoding, TransducerDecoding
 from speecheval.architectures.frames import FrameModel, FrameRecognizer
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.architectures.network_recognizer import LoadedNetworks, Tensors
+from speecheval.architectures.spec import ENCODER
 from speecheval.architectures.transducer.seams import join_at_seams
 from speecheval.architectures.transducer.search import score_along
 from speecheval.architectures.transducer.steps import StepLayout, StepNetworks

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.base import ENCODER, ModelSpec
 from speecheval.architectures.ctc.network import ctc_network
+from speecheval.architectures.spec import ENCODER, ModelSpec
 from speecheval.architectures.transducer.steps import JOINT, PREDICTOR
 from speecheval.export.network import Implementation, TorchNetwork
 from speecheval.io.files import compute_digest

@@ -78,9 +78,9 @@ def _reference_in_rows(name: str, segments: Sequence[Utterance]) -> GroupReferen
 def _references_from_file(
     path: str, names: Collection[str], all_names: Collection[str]
 ) -> dict[str, GroupReference]:
-    from speecheval.scoring.transcript_files import Reading
+    from speecheval.scoring.matching.files import TranscriptReader
 
-    lines = Reading().references(Path(path).expanduser()).lines
+    lines = TranscriptReader().references(Path(path).expanduser()).lines
     references = {
         unicodedata.normalize("NFC", name): GroupReference(line.text, line.sclite)
         for name, line in lines.items()

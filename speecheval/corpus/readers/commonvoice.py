@@ -9,7 +9,7 @@ from speecheval.corpus.paths import choose_split, existing_path, require_few_eno
 from speecheval.corpus.utterance import Entry, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.columns import Columns
-from speecheval.io.tables import Problem, Row, read_records
+from speecheval.io.tables import Problem, TableRow, read_records
 
 _COLUMNS = Columns({}, "data=manifest and data.columns")
 
@@ -43,7 +43,7 @@ class CommonVoice:
     def _read_spontaneous(self, file: Path) -> Iterator[Entry]:
         """Read the table that holds all splits. An empty transcript there means no reference."""
         rows = list(self._rows(file, "audio_file"))
-        cells = (row.cells.get("split") for row in rows if isinstance(row, Row))
+        cells = (row.cells.get("split") for row in rows if isinstance(row, TableRow))
         splits = sorted({str(cell) for cell in cells if cell})
         if splits or self.split:
             self.split = choose_split(file, self.split, splits)
@@ -51,7 +51,7 @@ class CommonVoice:
         for entry in _entries(rows, file.parent / "audios", "audio_file"):
             yield replace(entry, text=entry.text or None) if isinstance(entry, Utterance) else entry
 
-    def _rows(self, file: Path, key: str) -> Iterator[Row | Problem]:
+    def _rows(self, file: Path, key: str) -> Iterator[TableRow | Problem]:
         require_few_enough(file, self.limit)
         # Quotation marks in Common Voice are part of the sentence, and are not CSV quoting.
         rows = read_records(file, [key], quoted=False)
@@ -62,7 +62,7 @@ class CommonVoice:
         return chain(first, rows)
 
 
-def _entries(rows: Iterable[Row | Problem], folder: Path, key: str) -> Iterator[Entry]:
+def _entries(rows: Iterable[TableRow | Problem], folder: Path, key: str) -> Iterator[Entry]:
     for row in rows:
         if isinstance(row, Problem):
             yield row

@@ -12,7 +12,7 @@ from speecheval.corpus.pipes import AudioSource, source_of_command
 from speecheval.corpus.utterance import Entry, ExcludedRow, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.columns import plain_cells, seconds
-from speecheval.io.tables import BadRowError, Problem, Row, read_records
+from speecheval.io.tables import BadRowError, Problem, TableRow, read_records
 
 _Json = Mapping[str, Any]
 # Identifies a supervision across cuts: its id; its recording, channel and start; and its text.
@@ -59,7 +59,7 @@ def _read_supervisions(path: Path) -> Iterator[Entry]:
         elif row.cells not in recordings[str(row.cells.get("id"))]:
             recordings[str(row.cells.get("id"))].append(row.cells)
 
-    def convert(row: Row) -> list[Utterance]:
+    def convert(row: TableRow) -> list[Utterance]:
         name = str(row.cells["recording_id"])
         if name not in recordings:
             raise BadRowError(f"its recording {name} is not among the recordings")
@@ -70,14 +70,14 @@ def _read_supervisions(path: Path) -> Iterator[Entry]:
     yield from _entries(path.with_name(path.name.replace("recordings", "supervisions")), convert)
 
 
-def _rows(path: Path) -> Iterator[Row | Problem]:
+def _rows(path: Path) -> Iterator[TableRow | Problem]:
     rows = read_records(path, ())
     if rows is None:
         raise RequestError(f"{path} is not a Lhotse manifest: it holds no JSON objects.")
     return rows
 
 
-def _entries(path: Path, convert: Callable[[Row], Iterable[Entry]]) -> Iterator[Entry]:
+def _entries(path: Path, convert: Callable[[TableRow], Iterable[Entry]]) -> Iterator[Entry]:
     for row in _rows(path):
         if isinstance(row, Problem):
             yield row
@@ -108,7 +108,7 @@ class _Cuts:
         yield from _entries(self._path, self._convert)
         yield from (each for key, each in self._uncovered.items() if key not in self._was_alone)
 
-    def _convert(self, row: Row) -> Iterable[Entry]:
+    def _convert(self, row: TableRow) -> Iterable[Entry]:
         """Return a cut's utterances. Only a cut with several supervisions is split up."""
         cut = row.cells
         if cut.get("type", "MonoCut") not in ("MonoCut", "MultiCut", "Cut"):
@@ -126,7 +126,7 @@ class _Cuts:
         whole = {key: cut[key] for key in ("id", "start", "duration")}
         return [self._utterance(row, each | whole) for each in taken]
 
-    def _take(self, row: Row, supervision: _Json, cut_start_s: float) -> bool:
+    def _take(self, row: TableRow, supervision: _Json, cut_start_s: float) -> bool:
         """Decide whether to take a supervision from this cut, and remember the decision."""
         cut, start = row.cells, supervision["start"]
         place = f"{cut['recording']['id']} {supervision.get('channel')} {cut_start_s + start:z.3f}"
@@ -149,7 +149,7 @@ class _Cuts:
         self._uncovered.setdefault(key, Problem(row.origin, reason, key[0]))
         return False
 
-    def _excluded_segments(self, row: Row) -> tuple[Utterance, ...]:
+    def _excluded_segments(self, row: TableRow) -> tuple[Utterance, ...]:
         """Return an excluded cut's utterances, which tell its groups, or none if it is damaged."""
         cut = row.cells
         untimed = {"id": cut["id"], "start": 0.0, "duration": 0.0}
@@ -159,7 +159,7 @@ class _Cuts:
         except (BadRowError, KeyError, TypeError, AttributeError):
             return ()
 
-    def _utterance(self, row: Row, supervision: _Json) -> Utterance:
+    def _utterance(self, row: TableRow, supervision: _Json) -> Utterance:
         recording = row.cells["recording"]
         return _utterance(supervision, recording, origin=row.origin, folder=self._path.parent)
 

@@ -21,7 +21,14 @@ from speecheval.corpus.utterance import Entry, ExcludedRow, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.columns import Columns, skip_reason
 from speecheval.io.files import packaged
-from speecheval.io.tables import BadRowError, Problem, Row, filled_lines, read_records, read_text
+from speecheval.io.tables import (
+    BadRowError,
+    Problem,
+    TableRow,
+    filled_lines,
+    read_records,
+    read_text,
+)
 
 _SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".jsonl.gz", ".json.gz")
 # SpeechBrain's paths begin with a placeholder such as `$data_root/` or `{data_root}/`.
@@ -52,7 +59,7 @@ class Manifest:
         head = list(islice(records, self.limit and max(self.limit, _ROWS_FOR_COLUMNS)))
         columns.require(file, head, "audio")
         columns.warn_if_no_text(file, head)
-        rows = [row for row in head if isinstance(row, Row)]
+        rows = [row for row in head if isinstance(row, TableRow)]
         _refuse_tarred(file, rows, columns)
         columns = _with_time_columns(file, head, columns)
         parser = RowParser(columns, file.parent, [(row, columns.source(row)) for row in rows])
@@ -69,12 +76,12 @@ class Sample:
         return Manifest(str(packaged("data") / "sample" / "manifest.jsonl")).read()
 
 
-def _first_utterances(file: Path, rows: Sequence[Row], columns: Columns) -> list[Utterance]:
+def _first_utterances(file: Path, rows: Sequence[TableRow], columns: Columns) -> list[Utterance]:
     entries = (_entry(row, RowParser(columns, file.parent)) for row in rows[:_ROWS_TRIED])
     return [each for each in entries if isinstance(each, Utterance)]
 
 
-def _refuse_tarred(file: Path, rows: Sequence[Row], columns: Columns) -> None:
+def _refuse_tarred(file: Path, rows: Sequence[TableRow], columns: Columns) -> None:
     is_tarred = (file.parent / "audio_0.tar").exists() or any("shard_id" in r.cells for r in rows)
     files = (str(each.audio) for each in _first_utterances(file, rows, columns))
     if is_tarred and not any(map(os.path.isfile, files)):
@@ -84,9 +91,9 @@ def _refuse_tarred(file: Path, rows: Sequence[Row], columns: Columns) -> None:
         )
 
 
-def _with_time_columns(file: Path, head: Sequence[Row | Problem], columns: Columns) -> Columns:
+def _with_time_columns(file: Path, head: Sequence[TableRow | Problem], columns: Columns) -> Columns:
     """Add the time columns that have less common names, unless the audio is already cut."""
-    rows = [row for row in head if isinstance(row, Row)]
+    rows = [row for row in head if isinstance(row, TableRow)]
     shared = len({columns.source(row) for row in rows}) < len(rows)
     timed = find_time_columns(file, head, columns, shared=shared)
     found_offset = timed.names("offset") != columns.names("offset")
@@ -108,7 +115,7 @@ def _are_already_cut(utterances: Sequence[Utterance]) -> bool:
     return starts_too_late
 
 
-def _entry(row: Row | Problem, parser: RowParser) -> Entry:
+def _entry(row: TableRow | Problem, parser: RowParser) -> Entry:
     if isinstance(row, Problem):
         return row
     columns = parser.columns

@@ -27,14 +27,14 @@ from speecheval.corpus.utterance import Entry, Utterance, channel_index
 from speecheval.io.cache import cache_directory
 from speecheval.io.columns import Columns, plain_cells
 from speecheval.io.files import write_atomically
-from speecheval.io.tables import BadRowError, Problem, Row, column_key
+from speecheval.io.tables import BadRowError, Problem, TableRow, column_key
 
 
 @dataclass(frozen=True)
 class _AudioRow:
     """A row whose audio cell has been replaced by a file."""
 
-    row: Row
+    row: TableRow
     number: int
     audio: Path
     is_embedded: bool
@@ -57,7 +57,7 @@ def read_dataset(
         columns = columns.choose({"audio": audio_keys[0]})
     # A streamed table may not know its columns until it yields a row.
     keys = table.column_names or next(iter(table), ())
-    header = [Row(name, dict.fromkeys(map(column_key, keys)))]
+    header = [TableRow(name, dict.fromkeys(map(column_key, keys)))]
     columns.require(name, header, "audio")
     columns.warn_if_no_text(name, header)
     parser = RowParser(columns, folder)
@@ -95,7 +95,7 @@ def _audio_rows(
         cells = {column_key(key): value for key, value in record.items()}
         cell = cells.pop(next(key for key in parser.columns.names("audio") if key in cells))
         cell = cell if isinstance(cell, dict) else {"path": cell}
-        row = Row(f"{name}, row {number}", cells)
+        row = TableRow(f"{name}, row {number}", cells)
         try:
             embedded = _save_embedded_audio(cell)
             audio = embedded or locate_audio(cell.get("path"), parser.folder)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from speecheval.corpus.tables.time_columns import read_time, time_role
 from speecheval.io.columns import Columns, time_span
-from speecheval.io.tables import BadRowError, Row
+from speecheval.io.tables import BadRowError, TableRow
 
 TIME_ROLES = ("offset", "end", "duration")
 # Audio that is already cut to its segment may include this much margin.
@@ -21,7 +21,7 @@ Times = tuple[float | None, float | None]
 
 
 def read_times(
-    row: Row, columns: Columns, *, roles_in_use: Collection[str] = (), is_segment: bool = False
+    row: TableRow, columns: Columns, *, roles_in_use: Collection[str] = (), is_segment: bool = False
 ) -> Times:
     """Return a row's offset and duration in seconds. None means the start or end of the file.
 
@@ -51,7 +51,7 @@ def read_times(
     return start_s, last_s - first_s
 
 
-def _agreed_time(row: Row, columns: Columns, role: str) -> float | None:
+def _agreed_time(row: TableRow, columns: Columns, role: str) -> float | None:
     """Read one of a row's times, and check that any other column with the same role agrees.
 
     There is no such check if the user named the column.

@@ -12,7 +12,7 @@ from speecheval.corpus.tables.row_times import TIME_ROLES, Times, read_times
 from speecheval.corpus.utterance import Entry, Utterance, channel_index
 from speecheval.io.columns import Columns, file_text
 from speecheval.io.ids import Place, default_ids
-from speecheval.io.tables import BadRowError, Row, is_missing
+from speecheval.io.tables import BadRowError, TableRow, is_missing
 
 _SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
 _CHANNEL_LIKE = re.compile(r"(audio_?)?(channel|chan|ch|side)_?(id|idx|index|no|number|selector)?")
@@ -26,7 +26,7 @@ class RowParser:
     """
 
     def __init__(
-        self, columns: Columns, folder: Path, rows: Sequence[tuple[Row, Hashable]] = ()
+        self, columns: Columns, folder: Path, rows: Sequence[tuple[TableRow, Hashable]] = ()
     ) -> None:
         self.columns, self.folder = columns, folder
         self._roles_in_use = {
@@ -37,11 +37,11 @@ class RowParser:
             source for row, source in rows if uses[source] > 1 and columns.label(row, "offset")
         }
 
-    def times(self, row: Row, source: Hashable) -> Times:
+    def times(self, row: TableRow, source: Hashable) -> Times:
         is_segment = source in self._segmented
         return read_times(row, self.columns, roles_in_use=self._roles_in_use, is_segment=is_segment)
 
-    def utterance(self, row: Row, audio: Path, times: Times = (None, None)) -> Utterance:
+    def utterance(self, row: TableRow, audio: Path, times: Times = (None, None)) -> Utterance:
         """Build a row's utterance. Its id is empty if the row has none."""
         columns = self.columns
         channel, track = columns.label(row, "channel"), columns.label(row, "track")
@@ -61,7 +61,7 @@ class RowParser:
             channel_hint=_channel_hint(row) if columns.chosen.get("channel") is None else None,
         )
 
-    def _text(self, row: Row) -> str | None:
+    def _text(self, row: TableRow) -> str | None:
         name, is_named = self.columns.name_in(row, "text"), self.columns.chosen.get("text")
         if name == "normalized_text" and "text_filepath" in row.cells and not is_named:
             name = "text_filepath"  # This is NeMo's order of preference.
@@ -77,7 +77,7 @@ class RowParser:
         return str(text)
 
 
-def _channel_hint(row: Row) -> str | None:
+def _channel_hint(row: TableRow) -> str | None:
     """Return a column such as `side` or `channel_id` whose value could be a channel."""
     for name in filter(_CHANNEL_LIKE.fullmatch, row.cells):
         with suppress(BadRowError):

@@ -8,7 +8,7 @@ from pathlib import Path
 from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.columns import Columns, present_columns, seconds
-from speecheval.io.tables import BadRowError, Problem, Row
+from speecheval.io.tables import BadRowError, Problem, TableRow
 
 _ROLE_WORDS = {
     "offset": "start|begin|beginning|onset|offset|from|t0|tmin|xmin",
@@ -39,7 +39,7 @@ _ROWS_EXAMINED = 100
 
 
 def find_time_columns(
-    source: Path | str, rows: Sequence[Row | Problem], columns: Columns, *, shared: bool
+    source: Path | str, rows: Sequence[TableRow | Problem], columns: Columns, *, shared: bool
 ) -> Columns:
     """Return `columns` with the table's time columns added. Refuse times that would be ignored.
 
@@ -48,7 +48,7 @@ def find_time_columns(
     if columns.chosen.get("offset") == "":
         unnamed = [role for role in ("end", "duration") if columns.chosen.get(role) is None]
         return columns.choose(dict.fromkeys(unnamed, ""))
-    sample = [row for row in rows[:_ROWS_EXAMINED] if isinstance(row, Row)]
+    sample = [row for row in rows[:_ROWS_EXAMINED] if isinstance(row, TableRow)]
     unused = [
         name
         for name in present_columns(rows)
@@ -81,11 +81,11 @@ def find_time_columns(
             raise RequestError(message)
         log.warning("%s", message)
     elif shared:
-        _require_both_ends(source, [row for row in rows if isinstance(row, Row)], columns)
+        _require_both_ends(source, [row for row in rows if isinstance(row, TableRow)], columns)
     return columns
 
 
-def _looks_like_times(rows: Sequence[Row], name: str, *, has_start: bool) -> bool:
+def _looks_like_times(rows: Sequence[TableRow], name: str, *, has_start: bool) -> bool:
     if _TIME_LIKE.search(name) and "date" not in name:
         return True
     if has_start and name.endswith(("len", "length")):
@@ -93,7 +93,7 @@ def _looks_like_times(rows: Sequence[Row], name: str, *, has_start: bool) -> boo
     return any(_CLOCK.fullmatch(str(row.cells.get(name))) for row in rows)
 
 
-def _ordered_pairs(rows: Sequence[Row], names: Sequence[str], start: str | None) -> list[str]:
+def _ordered_pairs(rows: Sequence[TableRow], names: Sequence[str], start: str | None) -> list[str]:
     """Return the columns that could pair up as start and end, judging by their values."""
     ends = {name: _column_seconds(rows, name) for name in names}
     starts = {start: _column_seconds(rows, start)} if start else ends
@@ -106,7 +106,7 @@ def _precedes(starts: Mapping[int, float], ends: Mapping[int, float]) -> bool:
     return len({starts[row] for row in both}) > 1 and all(starts[row] < ends[row] for row in both)
 
 
-def _column_seconds(rows: Sequence[Row], name: str) -> dict[int, float]:
+def _column_seconds(rows: Sequence[TableRow], name: str) -> dict[int, float]:
     """Return those cells of a column that parse as seconds, by row index."""
     values = (seconds_or_none(row.cells.get(name)) for row in rows)
     return {index: value for index, value in enumerate(values) if value is not None}
@@ -119,7 +119,7 @@ def seconds_or_none(cell: object) -> float | None:
         return None
 
 
-def _require_both_ends(source: Path | str, rows: Sequence[Row], columns: Columns) -> None:
+def _require_both_ends(source: Path | str, rows: Sequence[TableRow], columns: Columns) -> None:
     """Refuse a table whose segments have starts but no ends, or ends but no starts."""
     timed = [row for row in rows if columns.label(row, "offset")]
     references = {(columns.source(row), columns.label(row, "text")) for row in timed}
@@ -143,7 +143,7 @@ def time_role(name: str) -> str | None:
     return next((role for role, pattern in _ROLE_NAMES.items() if pattern.fullmatch(plain)), None)
 
 
-def read_time(row: Row, name: str, role: str) -> float | None:
+def read_time(row: TableRow, name: str, role: str) -> float | None:
     """Return a cell's time in seconds, converted from any unit that ends the column's name."""
     value = seconds(row.cells[name], role)
     return value if value is None or ":" in str(row.cells[name]) else value * _unit_s(name)

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.base import ModelSpec, cached_spec
 from speecheval.architectures.ctc import wav2vec2
 from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network
@@ -15,6 +14,7 @@ from speecheval.architectures.fastconformer import ParakeetNetwork
 from speecheval.architectures.generative.model import GenerativeModel
 from speecheval.architectures.generative.processors import Processor
 from speecheval.architectures.model import SpeechModel
+from speecheval.architectures.spec import ModelSpec, cached_spec
 from speecheval.architectures.transducer.model import Transducer
 from speecheval.architectures.vocabulary import BLANK, SPACE, Vocabulary, with_spaces
 from speecheval.console import quiet_libraries

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from speecheval.architectures.base import ENCODER, ModelSpec
 from speecheval.architectures.fastconformer import ParakeetTransducerEncoder
+from speecheval.architectures.spec import ENCODER, ModelSpec
 from speecheval.architectures.transducer.modules import Joint, Predictor
 from speecheval.architectures.transducer.networks import TransducerSizes, transducer_networks
 from speecheval.architectures.transducer.rules import SearchRules

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.base import ENCODER, ModelSpec, cached_spec
 from speecheval.architectures.ctc.network import noise, speech
+from speecheval.architectures.spec import ENCODER, ModelSpec, cached_spec
 from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.architectures.whisper.decoder import (
     DECODER_FOLDER,

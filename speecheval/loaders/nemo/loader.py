@@ -13,10 +13,10 @@ from typing import Any, Literal
 
 import torch
 
-from speecheval.architectures.base import ENCODER, ModelSpec, cached_spec
 from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network, noise
 from speecheval.architectures.network_model import NetworkModel
+from speecheval.architectures.spec import ENCODER, ModelSpec, cached_spec
 from speecheval.architectures.transducer.model import Transducer
 from speecheval.architectures.transducer.networks import TransducerSizes, transducer_networks
 from speecheval.architectures.transducer.steps import JOINT, PREDICTOR

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from speecheval.architectures.base import ENCODER
+from speecheval.architectures.spec import ENCODER
 from speecheval.architectures.transducer.modules import Joint, Predictor
 from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import PREDICTOR

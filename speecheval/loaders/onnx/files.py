@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from speecheval.architectures.base import ENCODER
+from speecheval.architectures.spec import ENCODER
 from speecheval.architectures.transducer.steps import FUSED, JOINT, PREDICTOR
 from speecheval.architectures.whisper.steps import CROSS_ATTENTION, DECODER, PREFILL
 from speecheval.console import log

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from speecheval.architectures.base import Layout
 from speecheval.architectures.network_model import NetworkModel
+from speecheval.architectures.spec import Layout
 from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import FUSED
 from speecheval.architectures.whisper.model import Whisper

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from speecheval.architectures.base import ENCODER, Layout, ModelSpec, cached_spec
 from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import frames_in, noise
 from speecheval.architectures.input_layout import (
@@ -18,6 +17,7 @@ from speecheval.architectures.input_layout import (
     frames_first,
 )
 from speecheval.architectures.network_model import NetworkModel
+from speecheval.architectures.spec import ENCODER, Layout, ModelSpec, cached_spec
 from speecheval.architectures.transducer.model import Transducer
 from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import FUSED, StepLayout

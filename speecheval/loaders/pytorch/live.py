@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.base import ModelSpec
 from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network
+from speecheval.architectures.spec import ModelSpec
 from speecheval.architectures.vocabulary import fit_vocabulary, order_tokens, read_tokens
 from speecheval.errors import RequestError, first_line, suggestion
 from speecheval.features.config import PRESETS, FeatureChoice

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.base import Layout, ModelSpec
 from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network
+from speecheval.architectures.spec import Layout, ModelSpec
 from speecheval.architectures.vocabulary import fit_vocabulary, read_tokens
 from speecheval.console import quiet_libraries
 from speecheval.errors import RequestError, first_line

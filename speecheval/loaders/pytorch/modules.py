@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.base import Layout
 from speecheval.architectures.ctc.network import frames_in, noise
+from speecheval.architectures.spec import Layout
 from speecheval.errors import RequestError, first_line
 from speecheval.features.config import FrontEndConfig
 from speecheval.lengths import LengthRule, measure_rule

@@ -19,6 +19,7 @@ from speecheval.io.tables import (
     read_records,
     stream_lines,
 )
+from speecheval.scoring.error_counts import MAX_CHARACTERS
 from speecheval.scoring.formats import text_lines
 from speecheval.scoring.formats.detection import Format, detect_format
 from speecheval.scoring.formats.recogs import recogs_lines
@@ -26,8 +27,7 @@ from speecheval.scoring.formats.recordings import READERS, read_recording, recor
 from speecheval.scoring.formats.seglst import seglst_lines
 from speecheval.scoring.formats.tables import table_lines
 from speecheval.scoring.formats.texts import Line, Texts
-from speecheval.scoring.notation import require_well_formed
-from speecheval.scoring.wer import MAX_CHARACTERS
+from speecheval.scoring.sclite_notation import require_well_formed
 
 _Entries = Iterable[Line | Problem]
 

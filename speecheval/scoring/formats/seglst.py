@@ -6,8 +6,8 @@ from pathlib import Path
 
 from speecheval.errors import RequestError
 from speecheval.io.columns import seconds
-from speecheval.io.nist import Segment
-from speecheval.io.tables import BadRowError, Problem, Row, read_records
+from speecheval.io.nist import NistSegment
+from speecheval.io.tables import BadRowError, Problem, TableRow, read_records
 from speecheval.scoring.formats.texts import Line
 
 
@@ -20,7 +20,9 @@ def seglst_lines(path: Path) -> list[Line | Problem]:
     if records is None:
         raise RequestError(f"{path} is not SegLST, which is a JSON list of segments.")
     rows = list(records)
-    is_timed = any(isinstance(row, Row) and row.cells.get("start_time") is not None for row in rows)
+    is_timed = any(
+        isinstance(row, TableRow) and row.cells.get("start_time") is not None for row in rows
+    )
     lines: list[Line | Problem] = []
     by_id: dict[str, list[Line]] = defaultdict(list)
     for row in rows:
@@ -40,7 +42,7 @@ def _joined(parts: list[Line]) -> Line:
     return replace(first, text=text, segment=first.segment and replace(first.segment, text=text))
 
 
-def _untimed_line(row: Row) -> Line:
+def _untimed_line(row: TableRow) -> Line:
     session, words = row.cells.get("session_id"), row.cells.get("words")
     if session in (None, ""):
         raise BadRowError("it has no session_id")
@@ -49,7 +51,7 @@ def _untimed_line(row: Row) -> Line:
     return Line(row.origin, str(session).strip(), words)
 
 
-def _timed_line(row: Row) -> Line:
+def _timed_line(row: TableRow) -> Line:
     line = _untimed_line(row)
     start_s, end_s = (seconds(row.cells.get(key), key) for key in ("start_time", "end_time"))
     if start_s is None:
@@ -58,5 +60,5 @@ def _timed_line(row: Row) -> Line:
         raise BadRowError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
     speaker = None if row.cells.get("speaker") is None else str(row.cells["speaker"])
     end_s = start_s if end_s is None else end_s
-    segment = Segment(line.id, "A", speaker, start_s=start_s, end_s=end_s, text=line.text)
+    segment = NistSegment(line.id, "A", speaker, start_s=start_s, end_s=end_s, text=line.text)
     return replace(line, id=segment.id, speaker=speaker, segment=segment)

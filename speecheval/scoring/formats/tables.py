@@ -6,7 +6,7 @@ from pathlib import Path
 
 from speecheval.io.columns import Columns, file_text, seconds, skip_reason
 from speecheval.io.ids import Place, default_ids
-from speecheval.io.tables import BadRowError, Problem, Row
+from speecheval.io.tables import BadRowError, Problem, TableRow
 from speecheval.scoring.formats.texts import Line
 from speecheval.scoring.normalizers import UNSCORED
 
@@ -15,7 +15,7 @@ _REFERENCE_COLUMNS = ("reference", "ref", "ground_truth", "text_filepath")
 
 
 def table_lines(
-    path: Path, rows: Sequence[Row | Problem], *, columns: Columns, role: str
+    path: Path, rows: Sequence[TableRow | Problem], *, columns: Columns, role: str
 ) -> Iterator[Line | Problem]:
     """Yield each row's reference if `role` is "text", or its hypothesis if it is "hypothesis"."""
     names = _text_columns(path, rows, columns=columns, role=role)
@@ -52,12 +52,16 @@ def table_lines(
 
 
 def _ids_from_audio(
-    rows: Sequence[Row | Problem], columns: Columns, folder: Path
+    rows: Sequence[TableRow | Problem], columns: Columns, folder: Path
 ) -> dict[str, str]:
     """Map the origin of each row that has no id to the id that a run would give its audio."""
     places = {}
     for row in rows:
-        if isinstance(row, Row) and not columns.label(row, "id") and columns.label(row, "audio"):
+        if (
+            isinstance(row, TableRow)
+            and not columns.label(row, "id")
+            and columns.label(row, "audio")
+        ):
             offset_s = None
             with suppress(BadRowError):  # At worst two ids are then equal, which is reported.
                 offset_s = seconds(columns.value(row, "offset"), "offset")
@@ -67,7 +71,7 @@ def _ids_from_audio(
 
 
 def _text_columns(
-    path: Path, rows: Sequence[Row | Problem], *, columns: Columns, role: str
+    path: Path, rows: Sequence[TableRow | Problem], *, columns: Columns, role: str
 ) -> Sequence[str]:
     """Return the names of the columns to read for `role`.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from speecheval.io.nist import Segment, Word
+from speecheval.io.nist import NistSegment, Word
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +16,7 @@ class Line:
     id: str
     text: str
     speaker: str | None = None
-    segment: Segment | None = None  # Its recording and times, in a format that has them.
+    segment: NistSegment | None = None  # Its recording and times, in a format that has them.
     meta: Mapping[str, Any] = field(default_factory=dict, hash=False)  # Further table columns.
     sclite: bool = False  # It is a reference in a format that allows sclite's notation.
     words: Sequence[Word] | None = field(default=None, hash=False)  # Word times from a CTM file.

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import speecheval
 from speecheval.corpus import paths
-from speecheval.corpus.checks import open_corpus
+from speecheval.corpus.opening import open_corpus
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.readers.manifest import Manifest
 from tests.support.corpora import hear, refusal, summary, write_audio, write_text

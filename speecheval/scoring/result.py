@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from speecheval.console import log
-from speecheval.scoring.keywords import Keywords, Missed
-from speecheval.scoring.matching import Matched
-from speecheval.scoring.outputs import score_output
+from speecheval.scoring.analysis.keywords import Keywords, Missed
+from speecheval.scoring.analysis.subsets import Subset, break_down
+from speecheval.scoring.analysis.word_times import TimingError, timing_error
+from speecheval.scoring.matching.by_id import Matched
 from speecheval.scoring.score import Score
-from speecheval.scoring.subsets import Subset, break_down
-from speecheval.scoring.word_times import TimingError, timing_error
+from speecheval.scoring.scored_utterances import score_utterance
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def total_scores(
     word_times = ((matched.reference_words.get(each.id), each.words) for each in score.transcripts)
     outputs = []
     if by or keywords:
-        outputs = [score_output(each, score.normalizer) for each in score.transcripts]
+        outputs = [score_utterance(each, score.normalizer) for each in score.transcripts]
     scores = Scores(
         normalizer=score.normalizer.label,
         utterances=len(score.transcripts),

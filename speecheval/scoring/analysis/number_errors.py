@@ -6,9 +6,9 @@ import regex
 from rapidfuzz.distance import Levenshtein
 
 from speecheval.scoring.alignment import Pair, Transcript, error_kind, wrong_pairs
+from speecheval.scoring.error_counts import Counts
 from speecheval.scoring.normalizers import Normalizer, basic, whisper, whisper_rules
-from speecheval.scoring.outputs import score_output
-from speecheval.scoring.wer import Counts
+from speecheval.scoring.scored_utterances import score_utterance
 
 _NOTICEABLE_SHARE = 0.05
 # Errors this close may belong to one number, as in "$5 million" and "five million dollars".
@@ -30,7 +30,7 @@ def number_error_share(
     explained = 0
     for transcript, own in zip(transcripts, counts, strict=True):
         if own.errors and _DIGIT.search(f"{transcript.text}{transcript.pred_text}"):
-            pairs = score_output(transcript, normalizer).pairs("wer")
+            pairs = score_utterance(transcript, normalizer).pairs("wer")
             explained += sum(map(_errors_explained, _stretches_with_errors(pairs)))
     return explained / errors
 

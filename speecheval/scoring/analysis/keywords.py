@@ -13,7 +13,7 @@ from speecheval.errors import RequestError
 from speecheval.io.tables import Problem, filled_lines, list_problems
 from speecheval.scoring.alignment import Pair, wrong_pairs
 from speecheval.scoring.normalizers import Normalizer
-from speecheval.scoring.outputs import Output
+from speecheval.scoring.scored_utterances import ScoredUtterance
 from speecheval.scoring.text.affixes import AffixSplitter
 from speecheval.scoring.text.writing_systems import Phrase, join_words, mixed_units
 
@@ -86,7 +86,7 @@ class Keywords:
             self._by_first_unit[phrase[0]].add(phrase)
         self._splitter = AffixSplitter(chain(*phrases.values()), normalizer.language)
 
-    def score(self, outputs: Iterable[Output]) -> KeywordScore:
+    def score(self, outputs: Iterable[ScoredUtterance]) -> KeywordScore:
         """Count hits and false alarms. A hit has all its words correct, with none inserted."""
         occurrences: Counter[Phrase] = Counter()
         misses: Mapping[Phrase, Counter[str]] = defaultdict(Counter)
@@ -115,7 +115,7 @@ class Keywords:
             occurrences.total(), hits=hits, false_alarms=false_alarms, missed=missed
         )
 
-    def _align(self, output: Output) -> list[Pair]:
+    def _align(self, output: ScoredUtterance) -> list[Pair]:
         """Align an utterance after removing the keywords' affixes, so affix errors do not count."""
         reference, hypothesis = (
             [self._splitter.split(unit).word for unit in mixed_units(words)]

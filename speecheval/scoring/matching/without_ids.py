@@ -6,10 +6,10 @@ from dataclasses import replace
 from speecheval.console import counted, log
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
-from speecheval.scoring.by_time import match_by_time
 from speecheval.scoring.formats.recordings import READERS
 from speecheval.scoring.formats.text_lines import ambiguous_ids
 from speecheval.scoring.formats.texts import Line, Texts
+from speecheval.scoring.matching.by_time import match_by_time
 
 
 def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, Sequence[Texts]]:

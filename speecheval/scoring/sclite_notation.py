@@ -49,7 +49,7 @@ def require_well_formed(reference: str) -> None:
         _parse(reference)
 
 
-def tell_of_notation(references: Iterable[tuple[str, bool]]) -> None:
+def log_notation_use(references: Iterable[tuple[str, bool]]) -> None:
     """Log how many references use sclite's notation, and warn if their format does not allow it.
 
     Each item is a reference's text, and whether its file format allows the notation.

@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from speecheval.console import log
-from speecheval.io.nist import Segment, Word
+from speecheval.io.nist import NistSegment, Word
 from speecheval.scoring.formats.texts import Line, Texts
 from speecheval.scoring.normalizers import is_unscored
 
 _Channel = tuple[str, str]  # A recording's name and one of its channels.
-_ByChannel = Mapping[_Channel, Sequence[tuple[Segment, Line]]]
+_ByChannel = Mapping[_Channel, Sequence[tuple[NistSegment, Line]]]
 _OVERLAP_TOLERANCE_S = 0.1
 
 
@@ -51,7 +51,7 @@ def _is_timed(texts: Texts) -> bool:
     return texts.format in ("stm", "ctm") or any(line.segment for line in texts.lines.values())
 
 
-def _overlap(earlier: Segment, later: Segment) -> bool:
+def _overlap(earlier: NistSegment, later: NistSegment) -> bool:
     return later.start_s < earlier.end_s - _OVERLAP_TOLERANCE_S
 
 
@@ -101,7 +101,7 @@ def _in_reference_segments(ref: Texts, hyp: Texts) -> Texts | None:
     return Texts(hyp.name, lines)
 
 
-def _assign_words(segments: Sequence[Segment], words: Sequence[Segment]) -> list[int]:
+def _assign_words(segments: Sequence[NistSegment], words: Sequence[NistSegment]) -> list[int]:
     """Assign each word to the first segment that ends after the word's midpoint, as in sclite."""
     if any(_overlap(earlier, later) for earlier, later in pairwise(segments)):
         log.warning(
@@ -112,10 +112,12 @@ def _assign_words(segments: Sequence[Segment], words: Sequence[Segment]) -> list
     return [min(bisect_right(ends, _midpoint(word)), len(ends) - 1) for word in words]
 
 
-def _assign_segments(segments: Sequence[Segment], others: Sequence[Segment]) -> list[int] | None:
+def _assign_segments(
+    segments: Sequence[NistSegment], others: Sequence[NistSegment]
+) -> list[int] | None:
     """Find each of `others` in `segments` by its times. Return the indices, or None on a miss."""
 
-    def times(segment: Segment) -> tuple[float, float]:
+    def times(segment: NistSegment) -> tuple[float, float]:
         return round(segment.start_s, 2), round(segment.end_s, 2)
 
     by_times = {times(each): index for index, each in enumerate(segments)}
@@ -126,7 +128,7 @@ def _assign_segments(segments: Sequence[Segment], others: Sequence[Segment]) -> 
 
 
 def _join_recordings(
-    texts: Texts, channel_counts: Counter[str], ignored: Mapping[_Channel, Sequence[Segment]]
+    texts: Texts, channel_counts: Counter[str], ignored: Mapping[_Channel, Sequence[NistSegment]]
 ) -> Texts:
     """Make each channel one utterance, whose id is `file` (or `file-channel` if not mono)."""
     lines = {}
@@ -145,11 +147,11 @@ def _join_recordings(
     return replace(texts, lines=lines)
 
 
-def _join(line: Line, parts: Sequence[Segment], are_words: bool) -> Line:
+def _join(line: Line, parts: Sequence[NistSegment], are_words: bool) -> Line:
     """Return `line` with the joined text of `parts`, and with word times if the parts are words."""
     words = [Word(part.text, part.start_s, part.end_s) for part in parts] if are_words else None
     return replace(line, text=" ".join(part.text for part in parts), words=words)
 
 
-def _midpoint(segment: Segment) -> float:
+def _midpoint(segment: NistSegment) -> float:
     return (segment.start_s + segment.end_s) / 2

@@ -11,7 +11,12 @@ from speecheval.errors import RequestError, suggestion
 from speecheval.io.tables import column_key
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.metrics import Metric
-from speecheval.scoring.outputs import Output, error_difference, error_interval, error_rate
+from speecheval.scoring.scored_utterances import (
+    ScoredUtterance,
+    error_difference,
+    error_interval,
+    error_rate,
+)
 
 NO_VALUE = "(none)"
 
@@ -55,10 +60,10 @@ def require_columns(columns: Sequence[str], known: set[str]) -> None:
 
 def split_by(
     column: str,
-    outputs: Sequence[Output],
+    outputs: Sequence[ScoredUtterance],
     metric: Metric,
     cells: Mapping[str, Mapping[str, str]],
-    baseline: Mapping[str, Output] | None = None,
+    baseline: Mapping[str, ScoredUtterance] | None = None,
 ) -> list[Subset]:
     """Return one Subset per value of `column`. `cells` maps each utterance id to its columns."""
     members = defaultdict(list)
@@ -91,9 +96,9 @@ def split_by(
 
 def break_down(
     columns: Sequence[str],
-    outputs: Sequence[Output],
+    outputs: Sequence[ScoredUtterance],
     metric: Metric,
-    baseline: Mapping[str, Output] | None = None,
+    baseline: Mapping[str, ScoredUtterance] | None = None,
 ) -> list[Subset]:
     """Return the subsets for each of `columns`. A value may come from either system's corpus."""
     cells = {each.transcript.id: further_columns(each.transcript) for each in outputs}

@@ -11,12 +11,12 @@ from speecheval.scoring.formats.detection import Format
 from speecheval.scoring.formats.reader import TranscriptFile
 from speecheval.scoring.formats.recogs import has_recogs_field
 from speecheval.scoring.formats.texts import Texts
-from speecheval.scoring.matching import Matched, OnMismatch, match
-from speecheval.scoring.pairing import share_ids
+from speecheval.scoring.matching.by_id import Matched, OnMismatch, match
+from speecheval.scoring.matching.without_ids import share_ids
 
 
 @dataclass(frozen=True)
-class Reading:
+class TranscriptReader:
     """Reads transcript files as the keys `columns`, `ref_format` and `hyp_format` specify."""
 
     columns: dict[str, str | None] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class Reading:
 
 
 def match_files(
-    ref: Path | None, hyp: Path, *, reader: Reading, on_mismatch: OnMismatch
+    ref: Path | None, hyp: Path, *, reader: TranscriptReader, on_mismatch: OnMismatch
 ) -> Matched:
     """Read and match two files. `ref` may be None if `hyp` holds the references too."""
     references = reader.references(ref) if ref else None

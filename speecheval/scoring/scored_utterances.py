@@ -6,14 +6,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from speecheval.scoring.alignment import Pair, Transcript, align_words, normalize, wrong_pairs
-from speecheval.scoring.bootstrap import Interval, bootstrap, has_enough_speakers, sum_by_speaker
-from speecheval.scoring.difference import difference_interval
+from speecheval.scoring.intervals.bootstrap import (
+    Interval,
+    bootstrap,
+    has_enough_speakers,
+    sum_by_speaker,
+)
+from speecheval.scoring.intervals.difference import difference_interval
 from speecheval.scoring.metrics import UNSEEN_ERRORS, Metric, Tally, pooled_rate, split_units, tally
 from speecheval.scoring.normalizers import Normalizer
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
+class ScoredUtterance:
     """One utterance with the normalised words of its reference and its hypothesis."""
 
     transcript: Transcript
@@ -34,15 +39,15 @@ class Output:
 
 
 # Each utterance as the baseline recognised it, and as the candidate did.
-Pairs = Sequence[tuple[Output, Output]]
+Pairs = Sequence[tuple[ScoredUtterance, ScoredUtterance]]
 
 
-def score_output(transcript: Transcript, normalizer: Normalizer) -> Output:
+def score_utterance(transcript: Transcript, normalizer: Normalizer) -> ScoredUtterance:
     reference, hypothesis, omitted = normalize(transcript, normalizer)
     if transcript.text is None:
-        return Output(transcript, None, hypothesis)
+        return ScoredUtterance(transcript, None, hypothesis)
     stored: dict[str, Tally] = {}
-    output = Output(
+    output = ScoredUtterance(
         transcript, reference, hypothesis, stored=stored, merge_compounds=normalizer.merge_compounds
     )
     if omitted or normalizer.merge_compounds:  # Then the WER is not a plain edit distance.
@@ -50,11 +55,11 @@ def score_output(transcript: Transcript, normalizer: Normalizer) -> Output:
     return output
 
 
-def error_rate(outputs: Sequence[Output], metric: Metric) -> float | None:
+def error_rate(outputs: Sequence[ScoredUtterance], metric: Metric) -> float | None:
     return pooled_rate([each.tally(metric) for each in outputs])
 
 
-def error_interval(outputs: Sequence[Output], metric: Metric) -> Interval | None:
+def error_interval(outputs: Sequence[ScoredUtterance], metric: Metric) -> Interval | None:
     errors, lengths = _errors_and_lengths(outputs, metric)
     return bootstrap(errors, lengths, [each.transcript.speaker for each in outputs])
 
@@ -92,5 +97,5 @@ def _added_errors(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, np.ndarray]
     return new_errors * (lengths.sum() / max(1, new_lengths.sum())) - old_errors, lengths
 
 
-def _errors_and_lengths(outputs: Sequence[Output], metric: Metric) -> np.ndarray:
+def _errors_and_lengths(outputs: Sequence[ScoredUtterance], metric: Metric) -> np.ndarray:
     return np.reshape([each.tally(metric) for each in outputs], (-1, 2)).T

@@ -11,11 +11,10 @@ from speecheval.io.ids import plain_id
 from speecheval.io.nist import Word
 from speecheval.io.tables import Problem, list_problems
 from speecheval.scoring.alignment import Transcript
-from speecheval.scoring.formats.texts import Line as Line  # TRANSITION: scoring.formats.texts
-from speecheval.scoring.formats.texts import Texts as Texts  # TRANSITION: scoring.formats.texts
+from speecheval.scoring.error_counts import MAX_CHARACTERS
+from speecheval.scoring.formats.texts import Line, Texts
 from speecheval.scoring.normalizers import is_unscored
-from speecheval.scoring.notation import tell_of_notation
-from speecheval.scoring.wer import MAX_CHARACTERS
+from speecheval.scoring.sclite_notation import log_notation_use
 
 OnMismatch = Literal["fail", "score"]
 
@@ -117,7 +116,7 @@ def match_systems(
 def _scored_references(lines: Mapping[str, Line]) -> tuple[dict[str, Line], list[str]]:
     """Return the references to score and the ids to ignore, and log any use of sclite notation."""
     scored = {name: line for name, line in lines.items() if not is_unscored(line.text)}
-    tell_of_notation((line.text, line.sclite) for line in scored.values())
+    log_notation_use((line.text, line.sclite) for line in scored.values())
     return scored, [name for name in lines if name not in scored]
 
 

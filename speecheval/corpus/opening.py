@@ -24,9 +24,9 @@ from speecheval.corpus.utterance import (
 from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
 from speecheval.io.tables import BadRowError, Problem, is_unicode, list_problems
+from speecheval.scoring.error_counts import MAX_CHARACTERS
 from speecheval.scoring.normalizers import is_unscored
-from speecheval.scoring.notation import require_well_formed
-from speecheval.scoring.wer import MAX_CHARACTERS
+from speecheval.scoring.sclite_notation import require_well_formed
 
 
 @contextmanager

@@ -12,8 +12,13 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from speecheval.scoring.bootstrap import Interval
-from speecheval.scoring.difference import LEAST_TAIL, TAIL, difference_interval, words_needed
+from speecheval.scoring.intervals.bootstrap import Interval
+from speecheval.scoring.intervals.difference import (
+    LEAST_TAIL,
+    TAIL,
+    difference_interval,
+    words_needed,
+)
 
 _SCREENING_SHARE = 0.08
 _MIN_SCREENED = 40

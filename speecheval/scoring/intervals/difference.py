@@ -17,7 +17,7 @@ from math import ceil, log, sqrt
 import numpy as np
 from numpy.typing import ArrayLike
 
-from speecheval.scoring.bootstrap import (
+from speecheval.scoring.intervals.bootstrap import (
     LEVEL,
     RESAMPLES,
     SEED,

@@ -1,0 +1,1 @@
+"""Confidence intervals for an error rate, and for the difference of two."""

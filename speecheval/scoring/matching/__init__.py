@@ -1,0 +1,1 @@
+"""Pair each reference with its hypothesis: by id, by time or by position."""
