@@ -40,6 +40,8 @@ def compare_candidates(
     comparisons = []
     for candidate in candidates:
         old, new = pair_systems(baseline, candidate, rescoring)
+        if rescoring.speakers:
+            old = old.with_speakers(rescoring.speakers)
         if rescoring.normalizer:
             warn_of_suspect_rules(rescoring.normalizer, _raw_texts(old, new))
         metric = settle_metric(criteria, old, runs)

@@ -1,15 +1,14 @@
 """Measures how a candidate differs from a baseline on the same utterances."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from speecheval.compare.criteria import Criteria
-from speecheval.compare.gates import failed_gates, require_checkable
+from speecheval.compare.gates import Verdict, failed_gates, require_checkable, verdict
 from speecheval.compare.speedup import Retimer, Speedup, speedup_of_runs
 from speecheval.compare.systems import System
 from speecheval.compare.trace import Trace
-from speecheval.compare.verdicts import Verdict, verdict
 from speecheval.errors import RequestError
 from speecheval.results.run import Run
 from speecheval.scoring.analysis.subsets import Subset
@@ -50,8 +49,8 @@ class Comparison:
     baseline: str
     candidate: str
     verdict: Verdict
-    passed: bool
-    failed_gates: Sequence[str]
+    passed: bool = False
+    failed_gates: Sequence[str] = ()
     better: bool
     margin: float
     words_needed: int | None
@@ -155,7 +154,6 @@ def compare(
     require_checkable(criteria, baseline, candidate, retimed=retime is not None)
     pairs = [(output, candidate.outputs[name]) for name, output in baseline.outputs.items()]
     labelled = [(old, new) for old, new in pairs if old.reference is not None]
-    unlabelled = len(pairs) - len(labelled)
 
     in_words = _Estimate(*error_difference(labelled, "wer"))
     difference = in_words if metric == "wer" else _Estimate(*error_difference(labelled, metric))
@@ -168,30 +166,17 @@ def compare(
     speedup = Speedup()
     if baseline.run and candidate.run:
         speedup = (retime or speedup_of_runs)(baseline.run, candidate.run)
-    candidate_error = candidate.error(metric)
     disagreement = _disagreement(pairs, metric)
-    changed_normalized = sum(_differ(old, new, metric) for old, new in pairs)
-    failed = failed_gates(
-        criteria,
-        verdict=outcome,
-        candidate_error=candidate_error,
-        speedup=speedup,
-        disagreement_high=disagreement.high,
-        same_transcripts=changed_normalized == 0,
-        mostly_unlabelled=unlabelled > len(labelled),
-    )
-    return Comparison(
+    found = Comparison(
         baseline=baseline.name,
         candidate=candidate.name,
         verdict=outcome,
-        passed=not failed,
-        failed_gates=failed,
         better=difference.high is not None and difference.high < 0,
         margin=margin,
         words_needed=needed,
         metric=metric,
         baseline_error=baseline.error(metric),
-        candidate_error=candidate_error,
+        candidate_error=candidate.error(metric),
         error_diff=difference.value,
         error_diff_low=difference.low,
         error_diff_high=difference.high,
@@ -210,17 +195,19 @@ def compare(
         speedup_low=speedup.low,
         speedup_high=speedup.high,
         speedup_over=speedup.over,
-        speedup_reliable=speedup.reliable,
+        speedup_reliable=speedup.over == "turns" and not speedup.contended,
         contended=speedup.contended,
         same_machine=speedup.same_machine,
         utterances=len(pairs),
-        unlabelled=unlabelled,
+        unlabelled=len(pairs) - len(labelled),
         changed=sum(old.transcript.pred_text != new.transcript.pred_text for old, new in pairs),
-        changed_normalized=changed_normalized,
+        changed_normalized=sum(_differ(old, new, metric) for old, new in pairs),
         changes=list_changes(baseline, candidate, metric) if listed else [],
         baseline_ran_elsewhere=baseline.run.row["ran_elsewhere"] if baseline.run else None,
         candidate_ran_elsewhere=candidate.run.row["ran_elsewhere"] if candidate.run else None,
     )
+    failed = failed_gates(found, criteria)
+    return replace(found, passed=not failed, failed_gates=failed)
 
 
 def _disagreement(pairs: Pairs, metric: Metric) -> _Estimate:

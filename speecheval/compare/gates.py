@@ -1,11 +1,25 @@
 """Checks a candidate against the margin and the other gates, which decide the exit status."""
 
+from typing import TYPE_CHECKING, Literal
+
 from speecheval.compare.criteria import Criteria
-from speecheval.compare.speedup import Speedup
 from speecheval.compare.systems import System
-from speecheval.compare.verdicts import Verdict
 from speecheval.console import log
 from speecheval.errors import RequestError
+
+if TYPE_CHECKING:
+    from speecheval.compare.comparison import Comparison
+
+Verdict = Literal["within", "worse", "inconclusive"]
+
+
+def verdict(low: float | None, high: float | None, margin: float) -> Verdict:
+    """Judge the interval of a difference in error, candidate minus baseline."""
+    if low is None or high is None:
+        return "inconclusive"
+    if high <= margin:
+        return "within"
+    return "worse" if low > margin else "inconclusive"
 
 
 def require_checkable(
@@ -25,34 +39,26 @@ def require_checkable(
         )
 
 
-def failed_gates(
-    criteria: Criteria,
-    *,
-    verdict: Verdict,
-    candidate_error: float | None,
-    speedup: Speedup,
-    disagreement_high: float | None,
-    same_transcripts: bool,
-    mostly_unlabelled: bool,
-) -> list[str]:
+def failed_gates(found: "Comparison", criteria: Criteria) -> list[str]:
     """Return the keys of the gates that the candidate fails. A missing figure fails its gate."""
     failed = []
+    mostly_unlabelled = found.unlabelled > found.utterances / 2
     if mostly_unlabelled and criteria.max_disagreement is not None:
         # So few references cannot settle a verdict, so the gate on disagreement replaces it.
-        meets_margin = verdict != "worse"
+        meets_margin = found.verdict != "worse"
     else:
-        meets_margin = verdict == "within"
+        meets_margin = found.verdict == "within"
     if not meets_margin:
         failed.append("margin")
-    if _exceeds(candidate_error, criteria.max_error):
+    if _exceeds(found.candidate_error, criteria.max_error):
         failed.append("max_error")
     if criteria.min_speedup:
-        ratio = speedup.low if speedup.reliable else speedup.ratio
-        if speedup.contended or ratio is None or ratio < criteria.min_speedup:
+        ratio = found.speedup_low if found.speedup_reliable else found.speedup
+        if found.contended or ratio is None or ratio < criteria.min_speedup:
             failed.append("min_speedup")
     # The interval never reaches down to zero, so a limit of zero asks for the same transcripts.
-    meets_zero_limit = criteria.max_disagreement == 0 and same_transcripts
-    if _exceeds(disagreement_high, criteria.max_disagreement) and not meets_zero_limit:
+    meets_zero_limit = criteria.max_disagreement == 0 and found.changed_normalized == 0
+    if _exceeds(found.disagreement_high, criteria.max_disagreement) and not meets_zero_limit:
         failed.append("max_disagreement")
     return failed
 

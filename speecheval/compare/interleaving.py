@@ -15,7 +15,7 @@ import numpy as np
 
 from speecheval.scoring.intervals.bootstrap import LEVEL
 
-# The kernel counts other processes' time in ticks of 10 ms, so it cannot vet a much shorter step.
+# The kernel counts CPU time in ticks of 10 ms, so contention cannot be measured in a shorter step.
 SHORTEST_STEP_S = 0.05
 
 # A step is short, so it may lose a larger share of its time than a whole run may.

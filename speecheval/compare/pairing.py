@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from speecheval.compare.sources import Source
-from speecheval.compare.systems import System, read_system, require_comparable, score_system
+from speecheval.compare.systems import System, read_system, score_system, why_not_comparable
 from speecheval.errors import RequestError
 from speecheval.results.run import Run
 from speecheval.scoring.formats.texts import Line, Texts
@@ -28,19 +28,17 @@ class Rescoring:
 def pair_systems(
     baseline: Source, candidate: Source, rescoring: Rescoring
 ) -> tuple[System, System]:
-    """Return the baseline and the candidate, with the same ids and the same references."""
-    old, new = _score_both(baseline, candidate, rescoring)
-    if rescoring.speakers:
-        old = old.with_speakers(rescoring.speakers)
-    return old, new
+    """Return the baseline and the candidate, with the same ids and the same references.
 
-
-def _score_both(baseline: Source, candidate: Source, rescoring: Rescoring) -> tuple[System, System]:
-    """Use the stored scores of two runs where possible. Otherwise score the raw texts again."""
+    Two runs keep their stored scores where possible. Otherwise the raw texts are scored again.
+    """
     sources = baseline, candidate
     runs = [source for source in sources if isinstance(source, Run)]
     if len(runs) == 2:
-        require_comparable(*runs, rescored=rescoring.normalizer is not None)
+        for run in runs:
+            run.require_ok()
+        if reason := why_not_comparable(*runs, rescored=rescoring.normalizer is not None):
+            raise RequestError(f"{runs[0].id} and {runs[1].id} cannot be compared: {reason}")
         if not (rescoring.references or rescoring.normalizer):
             return read_system(runs[0], runs), read_system(runs[1], runs)
 

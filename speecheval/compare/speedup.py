@@ -28,10 +28,6 @@ class Speedup:
     contended: bool = False
     same_machine: bool = True
 
-    @property
-    def reliable(self) -> bool:
-        return self.over == "turns" and not self.contended
-
 
 Retimer = Callable[[Run, Run], Speedup]
 
@@ -53,7 +49,8 @@ def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:
         return replace(found, ratio=new["wall_rtfx"] / old["wall_rtfx"])
     found = replace(found, ratio=old["rtf"] / new["rtf"])
 
-    old_rtfs, new_rtfs = _rtf_of_each_pass(baseline), _rtf_of_each_pass(candidate)
+    old_rtfs = [seconds / old["audio_s"] for seconds in baseline.record["passes_s"]]
+    new_rtfs = [seconds / new["audio_s"] for seconds in candidate.record["passes_s"]]
     if len(old_rtfs) > 1 and len(new_rtfs) > 1:
         low, high = min(old_rtfs) / max(new_rtfs), max(old_rtfs) / min(new_rtfs)
         return replace(found, low=low, high=high, over="passes")
@@ -67,11 +64,6 @@ def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:
         if interval:
             return replace(found, low=interval.low, high=interval.high, over="batches")
     return found
-
-
-def _rtf_of_each_pass(run: Run) -> list[float]:
-    audio_s = run.row["audio_s"]
-    return [seconds / audio_s for seconds in run.record["passes_s"]] if audio_s else []
 
 
 def _same_machine(first: Run, second: Run) -> bool:

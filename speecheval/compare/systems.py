@@ -153,10 +153,3 @@ def why_not_comparable(first: Run, second: Run, *, rescored: bool = False) -> st
             "again."
         )
     return None
-
-
-def require_comparable(first: Run, second: Run, *, rescored: bool = False) -> None:
-    for run in (first, second):
-        run.require_ok()
-    if reason := why_not_comparable(first, second, rescored=rescored):
-        raise RequestError(f"{first.id} and {second.id} cannot be compared: {reason}")

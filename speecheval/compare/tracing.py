@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -50,9 +49,11 @@ class _Rerun:
 
 def traces(baseline: Run, candidates: Sequence[Run]) -> Iterator[Trace]:
     """Trace each candidate against the baseline, with one model in memory at a time."""
-    with _rerun(baseline, baseline=None) as old:
+    with TemporaryDirectory(prefix="speecheval-trace-") as baseline_folder:
+        old = _rerun(baseline, Path(baseline_folder), baseline=None)
         for candidate in candidates:
-            with _rerun(candidate, baseline=old) as new:
+            with TemporaryDirectory(prefix="speecheval-trace-") as candidate_folder:
+                new = _rerun(candidate, Path(candidate_folder), baseline=old)
                 utterances = [_trace_utterance(name, old, new) for name in old.texts]
             yield build_trace(utterances, same_batches=old.batches == new.batches)
 
@@ -79,14 +80,8 @@ def _shared_frames(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.nda
     return old[is_shared], new[is_shared]
 
 
-@contextmanager
-def _rerun(run: Run, baseline: _Rerun | None) -> Iterator[_Rerun]:
-    """Run a stored run's settings. The model is unloaded before the block, and the files after."""
-    with TemporaryDirectory(prefix="speecheval-trace-") as folder:
-        yield _rerun_into(Path(folder), run, baseline)
-
-
-def _rerun_into(folder: Path, run: Run, baseline: _Rerun | None) -> _Rerun:
+def _rerun(run: Run, folder: Path, baseline: _Rerun | None) -> _Rerun:
+    """Run a stored run's settings, save the log-probabilities in `folder`, and unload the model."""
     stored = run.transcripts()  # Read first, because `reopen` changes the working folder.
     with reopen(run) as (evaluator, corpus):
         model = evaluator.model

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from speecheval.console import log
@@ -26,15 +26,8 @@ from speecheval.scoring.normalizers import Normalizer, built_in
 
 # For each utterance id, its values in the corpus's own columns, such as gender or accent.
 CorpusColumns = dict[str, dict[str, str]]
+CsvRowsByFile = dict[str, list[dict[str, Any]]]
 _MOST_MISSED = 5
-
-
-@dataclass(frozen=True)
-class Analysis:
-    """A table, and the rows of its CSV files by file name."""
-
-    table: Table
-    csv_rows: Mapping[str, list[dict[str, Any]]]
 
 
 def corpus_columns(group: Group) -> CorpusColumns:
@@ -42,7 +35,7 @@ def corpus_columns(group: Group) -> CorpusColumns:
     return {each.id: further_columns(each) for each in group.newest_run.transcripts()}
 
 
-def by_value(study: Study, columns: Sequence[str]) -> Analysis:
+def by_value(study: Study, columns: Sequence[str]) -> tuple[Table, CsvRowsByFile]:
     """Break down each run's error rate by the values in some columns of the corpus."""
     values = {group.title: corpus_columns(group) for group in study.groups}
     known = {title: set().union(*by_id.values()) for title, by_id in values.items()}
@@ -79,10 +72,10 @@ def by_value(study: Study, columns: Sequence[str]) -> Analysis:
         titles=titles,
         key_columns=2,
     )
-    return Analysis(table, {"breakdown.csv": csv_rows})
+    return table, {"breakdown.csv": csv_rows}
 
 
-def by_keyword(study: Study, keywords: Sequence[str]) -> Analysis:
+def by_keyword(study: Study, keywords: Sequence[str]) -> tuple[Table, CsvRowsByFile]:
     """Compute each run's recall and precision for a list of words and phrases."""
     groups = [group for group in study.groups if group.baseline.error is not None]
     if not groups:
@@ -112,7 +105,7 @@ def by_keyword(study: Study, keywords: Sequence[str]) -> Analysis:
         footnotes=placement_notes(entry.row for entry in study.entries),
         titles=[group.title for group in groups],
     )
-    return Analysis(table, {"keywords.csv": totals, "keywords_missed.csv": missed})
+    return table, {"keywords.csv": totals, "keywords_missed.csv": missed}
 
 
 def _subsets(

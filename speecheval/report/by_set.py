@@ -28,7 +28,7 @@ from speecheval.results.caveats import BUSY, accuracy_mark, mark_notes
 from speecheval.results.failures import describe_failed
 from speecheval.results.formatting import joined, percent, scored_units
 from speecheval.results.schema import Row
-from speecheval.results.settings import format_setting
+from speecheval.results.settings import ambiguous_keys, format_setting
 
 AVERAGE = "average"
 _RTFX = "rtfx"
@@ -98,10 +98,9 @@ def _counted_sets(study: Study) -> list[str]:
 def _share_audio(groups: Collection[Group]) -> bool:
     """Return whether any two test sets have the same audio, even if it is grouped differently."""
     rows = [group.baseline.row for group in groups]
-    groupings = defaultdict(set)
-    for row in rows:
-        groupings[row["data"], row["data_path"], row["data_split"]].add(row["data_group_by"])
-    is_regrouped = any(len(columns) > 1 for columns in groupings.values())
+    corpora = [(row["data"], row["data_path"], row["data_split"]) for row in rows]
+    groupings = [row["data_group_by"] for row in rows]
+    is_regrouped = bool(ambiguous_keys(zip(corpora, groupings, strict=True)))
     return is_regrouped or len({row["data_hash"] for row in rows}) < len(rows)
 
 

@@ -1,7 +1,6 @@
 """What the plots share: a style for each system, panels, axis scales and point labels."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, zip_longest
 from math import ceil, cos, hypot, radians, sin
 from typing import Any, Literal
@@ -33,22 +32,19 @@ _UNJOINED_PT = 17
 Point = tuple[float, float]
 
 
-@dataclass(frozen=True)
 class PlotSeries:
     """The series of the plots. A series is one system, at any batch size and on any test set."""
 
-    names: Mapping[str, str]  # The name of each run's series, by run id.
-    shown: Sequence[str]  # The few series that get a colour and a marker.
-
-    @classmethod
-    def of(cls, study: Study) -> "PlotSeries":
+    def __init__(self, study: Study) -> None:
         names = {entry.run.id: entry.label for entry in study.entries}
         if "batch_size" in study.system_keys:
             keys = [key for key in study.system_keys if key != "batch_size"]
             names = short_names([entry.run for entry in study.entries], keys)
         ranked = [*featured_entries(study, 3 * _MOST_SERIES), *study.entries]
         shown = list(dict.fromkeys(names[entry.run.id] for entry in ranked))[:_MOST_SERIES]
-        return cls(names, [name for name in dict.fromkeys(names.values()) if name in shown])
+        self.names = names  # The name of each run's series, by run id.
+        # Only these few series get a colour and a marker.
+        self.shown = [name for name in dict.fromkeys(names.values()) if name in shown]
 
     def name(self, entry: Entry) -> str:
         return self.names[entry.run.id]

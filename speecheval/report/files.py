@@ -16,7 +16,7 @@ from speecheval.report.folder import replace_report
 from speecheval.report.latex import latex
 from speecheval.report.markdown import markdown, markdown_text
 from speecheval.report.methods import methods
-from speecheval.report.page import page
+from speecheval.report.page import page_template
 from speecheval.report.study import Study
 from speecheval.report.table import build_table, pick_columns
 from speecheval.report.table_csv import table_csv
@@ -72,7 +72,9 @@ def write_report(
         tables["not_run"] = plain_table(rows)
     if study and (warnings := _warnings(study)):
         tables["warnings"] = plain_table(warnings)
-    files["index.html"] = page(study, tables, plots=plots, methods=paragraph, explorer=explorer)
+    files["index.html"] = page_template().render(
+        study=study, tables=tables, plots=plots, methods=paragraph, explorer=explorer
+    )
     replace_report(folder, files)
     return files
 
@@ -111,7 +113,7 @@ def _tabulate(study: Study, contents: Contents) -> tuple[dict[str, Table], Files
         analyses["breakdown"] = by_value(study, contents.by)
     if contents.keywords:
         analyses["keywords"] = by_keyword(study, contents.keywords)
-    for name, analysis in analyses.items():
-        tables[name] = analysis.table
-        files |= {file: csv_text(rows) for file, rows in analysis.csv_rows.items() if rows}
+    for name, (table, csv_rows) in analyses.items():
+        tables[name] = table
+        files |= {file: csv_text(rows) for file, rows in csv_rows.items() if rows}
     return tables, files

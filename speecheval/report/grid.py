@@ -13,7 +13,7 @@ from speecheval.console import log
 from speecheval.results.names import short_names
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
-from speecheval.results.settings import format_setting, varying
+from speecheval.results.settings import ambiguous_keys, format_setting, format_settings, varying
 
 # A suite sets the language for each test set. So a difference in these keys makes two systems
 # only if both runs are on the same test set.
@@ -85,10 +85,6 @@ def given_name(run: Run) -> str | None:
     return str(name) if name else None
 
 
-def _values(run: Run, keys: Sequence[str]) -> tuple[str, ...]:
-    return tuple(format_setting(run, key) for key in keys)
-
-
 def _in_other_language(
     runs: Sequence[Run], names: Mapping[str, str], language_keys: Sequence[str]
 ) -> list[Run]:
@@ -97,16 +93,13 @@ def _in_other_language(
     Those are the runs that share a name with a run in another language, and were not given the
     test set's own language.
     """
-    languages_by_name = defaultdict(set)
-    for run in runs:
-        languages_by_name[names[run.id]].add(_values(run, language_keys))
+    shared = ambiguous_keys((names[run.id], format_settings(run, language_keys)) for run in runs)
 
     def has_own_language(run: Run) -> bool:
         code = re.split("[-_]", str(run.row["language"]).lower())[0]
-        return code in _values(run, language_keys)
+        return code in format_settings(run, language_keys)
 
-    ambiguous = [run for run in runs if len(languages_by_name[names[run.id]]) > 1]
-    return [run for run in ambiguous if not has_own_language(run)]
+    return [run for run in runs if names[run.id] in shared and not has_own_language(run)]
 
 
 def _number_namesakes(
@@ -119,7 +112,7 @@ def _number_namesakes(
     for members in sets:
         seen: Counter[Hashable] = Counter()
         for run in sorted(members, key=lambda run: run.row["started_at"], reverse=True):
-            settings = names[run.id], _values(run, keys)
+            settings = names[run.id], format_settings(run, keys)
             seen[settings] += 1
             systems[run.id] = settings, seen[settings]
             if len(sets) > 1 and seen[settings] > 1 and not run.row["model_hash"]:
@@ -176,11 +169,9 @@ def _titles(sets: Sequence[Sequence[Run]]) -> list[str]:
     titles = [_title(run) for run in runs]
     for key in _TITLE_KEYS:
         values = [format_setting(run, key) for run in runs]
-        values_by_title = defaultdict(set)
-        for title, value in zip(titles, values, strict=True):
-            values_by_title[title].add(value)
+        shared_titles = ambiguous_keys(zip(titles, values, strict=True))
         for place, value in enumerate(values):
-            if value and len(values_by_title[titles[place]]) > 1:
+            if value and titles[place] in shared_titles:
                 titles[place] += f", {key.removeprefix('data_')} {value}"
     return [
         _with_number(title, titles[: place + 1].count(title)) for place, title in enumerate(titles)

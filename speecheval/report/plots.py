@@ -110,7 +110,7 @@ def wer_against_speed(study: Study) -> Figure | None:
     else:
         titles = [group.title for group in groups]
         figure, grid = panels(titles, _RTFX, f"{groups[0].metric.upper()} (%)")
-    series = PlotSeries.of(study)
+    series = PlotSeries(study)
     labels, shown, extra = {}, [], {}
     for axes, group in zip(grid, groups, strict=True):
         entries = measured[group.title]
@@ -179,7 +179,7 @@ def time_by_stage(study: Study) -> Figure | None:
 
 
 def throughput_against_batch_size(study: Study) -> Figure | None:
-    series = PlotSeries.of(study)
+    series = PlotSeries(study)
     lines_by_set = {}
     for group in study.groups:
         lines = _grouped(series.among(_timed(group.entries)), series.name).values()
@@ -215,7 +215,7 @@ def throughput_against_batch_size(study: Study) -> Figure | None:
 
 def latency_against_length(study: Study) -> Figure | None:
     """Draw one line for each series over all test sets, leaving out runs on a busy machine."""
-    series = PlotSeries.of(study)
+    series = PlotSeries(study)
     entries = [entry for entry in series.among(study.entries) if not entry.contended]
     curves: dict[int, list[tuple[list[Entry], np.ndarray]]] = defaultdict(list)
     for size, same_size in sorted(_grouped(entries, _batch_size).items()):

@@ -88,7 +88,7 @@ def _find_baseline(store: Store, name: str, shown: Sequence[Run]) -> Run:
 
 
 def _with_gaps(study: Study, runs: Sequence[Run], not_run: Sequence[Run]) -> Study:
-    """Add the named test sets that have no result, and the models that failed on every such set."""
+    """Add the test sets and models that have no result. Only jobs with `data.test_set` count."""
     failed = [run for run in not_run if given_name(run)]
     sets = {run.row["test_set"] for run in runs}
     paths = {setting(run, key) for run in runs for key in ("model_path", "model.path")}

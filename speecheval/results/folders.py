@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -43,6 +42,7 @@ class FolderStore:
 
     dir: Path
     csv: Path
+    _warned_about: set[Path] = field(default_factory=set, init=False, repr=False, compare=False)
 
     subfolder: ClassVar[str]
     record_name: ClassVar[str]
@@ -121,7 +121,3 @@ class FolderStore:
                     log.warning("%s is left out. %s", folder.name, error)
                 self._warned_about.add(folder)
         return results
-
-    @cached_property
-    def _warned_about(self) -> set[Path]:
-        return set()

@@ -1,13 +1,12 @@
 """Short names for runs, such as `whisper-tiny onnx int8, batch 8`. Each works as a selector."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
 
 from speecheval.io.files import packaged
 from speecheval.results.run import Run
 from speecheval.results.selectors import PHRASES, SELF_EXPLANATORY, path_endings
-from speecheval.results.settings import format_setting
+from speecheval.results.settings import ambiguous_keys, format_setting
 
 _MODEL_KEYS = ("model", "model_path")
 _NETWORK_KEYS = ("runtime", "precision", "device", "threads", "padding")
@@ -28,14 +27,13 @@ def short_names(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, str]:
             if key in keys and len({format_setting(run, key) for run in with_network}) == 1:
                 keys.remove(key)
     described = {run.id: _describe(run, keys, models[run.id]) for run in runs}
-    distinct = {(run.row["label"], described[run.id]) for run in runs}
-    label_uses = Counter(label for label, _ in distinct)
+    shared_labels = ambiguous_keys((run.row["label"], described[run.id]) for run in runs)
 
     def name(run: Run) -> str:
         label = run.row["label"]
         if not label:
             return described[run.id] or "defaults"
-        return str(label) if label_uses[label] == 1 else f"{label} {described[run.id]}"
+        return f"{label} {described[run.id]}" if label in shared_labels else str(label)
 
     return {run.id: " ".join(name(run).split()) for run in runs}
 
@@ -46,19 +44,17 @@ def model_names(runs: Sequence[Run]) -> dict[str, str]:
     A model with the user's own config file takes that file's name. Any other model takes the
     shortest ending of its path that no other model's path has.
     """
-    paths_by_config = defaultdict(set)
-    paths_by_ending = defaultdict(set)
-    for run in runs:
-        paths_by_config[run.row["model"]].add(run.row["model_path"])
-        for ending in path_endings(run):
-            paths_by_ending[ending].add(run.row["model_path"])
+    shared_configs = ambiguous_keys((run.row["model"], run.row["model_path"]) for run in runs)
+    shared_endings = ambiguous_keys(
+        (ending, run.row["model_path"]) for run in runs for ending in path_endings(run)
+    )
 
     def name(run: Run) -> str:
         config = run.row["model"]
-        if config and config not in _built_in_configs() and len(paths_by_config[config]) == 1:
+        if config and config not in _built_in_configs() and config not in shared_configs:
             return str(config)
         endings = path_endings(run)
-        unique = (ending for ending in endings if len(paths_by_ending[ending]) == 1)
+        unique = (ending for ending in endings if ending not in shared_endings)
         return next(unique, endings[-1]) or config or ""
 
     return {run.id: name(run) for run in runs}

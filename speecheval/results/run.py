@@ -14,6 +14,7 @@ from speecheval.console import log
 from speecheval.errors import RequestError
 from speecheval.io.nist import Word
 from speecheval.measure.clock import TIMED_STAGES
+from speecheval.results.data_columns import data_columns
 from speecheval.results.folders import DamagedRunError, read_record
 from speecheval.results.identity import Identity, identify
 from speecheval.results.migrations import (
@@ -38,20 +39,7 @@ _REQUIRED_IF_OK = tuple(
     name for name, kind in Row.__annotations__.items() if type(None) not in get_args(kind)
 )
 # These columns are copied from the config, where YAML reads a name such as 2024 as a number.
-_COPIED_FROM_CONFIG = (
-    "label",
-    "model",
-    "model_path",
-    "data",
-    "data_path",
-    "data_split",
-    "data_group_by",
-    "data_limit",
-    "data_sample_size",
-    "data_seed",
-    "test_set",
-    "language",
-)
+_COPIED_FROM_CONFIG = ("label", "model", "model_path", "data", *data_columns({}))
 
 
 @dataclass(frozen=True)

@@ -40,13 +40,7 @@ def run_files(
     hypotheses = (f"{plain_id(each.id)} {each.pred_text}".rstrip() for each in transcripts)
     scored = scored_fields(transcripts, normalizer, score)
     utterances = (
-        {
-            "id": each.id,
-            **corpus.audio_fields(each.id),
-            **_texts(each),
-            **counts,
-            **extra.get(each.id, {}),
-        }
+        {**_fields(each, corpus.audio_fields(each.id)), **counts, **extra.get(each.id, {})}
         for each, counts in zip(transcripts, scored, strict=True)
     )
     files = {
@@ -59,12 +53,7 @@ def run_files(
     files = {name: content for name, content in files.items() if content}
     if corpus.groups:
         files["segments.jsonl"] = _json_lines(
-            {
-                "id": each.id,
-                **corpus.clips[each.id].audio_fields(),
-                **_texts(each),
-                **extra_fields.get(each.id, {}),
-            }
+            {**_fields(each, corpus.clips[each.id].audio_fields()), **extra_fields.get(each.id, {})}
             for each in segments
         )
     if segments[0].words is not None:
@@ -72,8 +61,11 @@ def run_files(
     return files
 
 
-def _texts(transcript: Transcript) -> dict[str, str | None]:
+def _fields(transcript: Transcript, audio_fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields that begin a line of utterances.jsonl or segments.jsonl."""
     return {
+        "id": transcript.id,
+        **audio_fields,
         "speaker": transcript.speaker,
         "text": transcript.text,
         "pred_text": transcript.pred_text,
@@ -87,12 +79,11 @@ def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
     no utterance is a segment, or recordings share a name, words get their utterance's id instead.
     """
     clips = corpus.clips
-    files = {
-        clip.utterance.audio for clip in clips.values() if isinstance(clip.utterance.audio, Path)
-    }
+    audios = [clip.utterance.audio for clip in clips.values()]
+    files = {audio for audio in audios if isinstance(audio, Path)}
     by_recording = (
         any(map(_is_segment, clips.values()))
-        and all(isinstance(clip.utterance.audio, Path) for clip in clips.values())
+        and all(isinstance(audio, Path) for audio in audios)
         and len({file.stem for file in files}) == len(files)
     )
     entries = []

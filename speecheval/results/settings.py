@@ -1,15 +1,17 @@
 """Find the settings in which runs differ, for the runs' names and a table's columns."""
 
 import json
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from speecheval.results.identity import flatten
 from speecheval.results.run import Run
 from speecheval.results.schema import INCIDENTAL
 from speecheval.results.selectors import setting
 from speecheval.scoring.normalizers import current_label
+
+_Key = TypeVar("_Key", bound=Hashable)
 
 # The settings that users choose directly. Each is shown whenever it differs.
 _CHOSEN = (
@@ -110,17 +112,23 @@ def varying(runs: Sequence[Run]) -> list[str]:
 
 def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the keys that have more than one value among the dictionaries that hold them."""
-    values = defaultdict(set)
-    for each in settings:
-        for key, value in each.items():
-            values[key].add(str(value))
-    return [key for key, seen in values.items() if len(seen) > 1]
+    return ambiguous_keys((key, str(value)) for each in settings for key, value in each.items())
+
+
+def ambiguous_keys(pairs: Iterable[tuple[_Key, Hashable]]) -> list[_Key]:
+    """Return the keys that occur with more than one value in these (key, value) pairs."""
+    counts = Counter(key for key, _ in dict.fromkeys(pairs))
+    return [key for key, count in counts.items() if count > 1]
 
 
 def format_setting(run: Run, key: str) -> str:
     """Return a run's setting as text. All versions of one normaliser get the same text."""
     value = setting(run, key)
     return format_value(current_label(value) if key == "normalizer" else value)
+
+
+def format_settings(run: Run, keys: Iterable[str]) -> tuple[str, ...]:
+    return tuple(format_setting(run, key) for key in keys)
 
 
 def format_value(value: Any) -> str:
@@ -155,7 +163,5 @@ def _overflow_matters(runs: Sequence[Run]) -> bool:
 
 def _varies(runs: Sequence[Run], key: str, given: Collection[str] = ()) -> bool:
     """Return whether `key` differs between any two runs that agree on the settings `given`."""
-    values = defaultdict(set)
-    for run in runs:
-        values[tuple(format_setting(run, name) for name in given)].add(format_setting(run, key))
-    return any(len(seen) > 1 for seen in values.values())
+    pairs = ((format_settings(run, given), format_setting(run, key)) for run in runs)
+    return bool(ambiguous_keys(pairs))

@@ -145,7 +145,8 @@ class Store(FolderStore):
         named = [run for run in runs if run.row["label"] == name] or select_runs(runs, name)
         current, failures = split_named(named, runs)
         if current or failures:
-            return latest_of_each(current), failures
+            latest_by_job = {run.identity.job: run for run in current}
+            return list(latest_by_job.values()), failures
         if named:
             raise RequestError(f"No ok run fits {name}. {describe_failed(named[-1])}")
         if re.search("[:=]", name):
@@ -171,11 +172,6 @@ class Store(FolderStore):
 
     def _nothing_fits(self, selector: str) -> RequestError:
         return RequestError(f"No ok run under {self.dir / 'runs'} fits {selector}.")
-
-
-def latest_of_each(runs: Iterable[Run]) -> list[Run]:
-    """Keep only the last run of each job."""
-    return list({run.identity.job: run for run in runs}.values())
 
 
 def _oldest_first(runs: Iterable[Run]) -> list[Run]:

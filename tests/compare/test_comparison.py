@@ -1,8 +1,8 @@
 import pytest
 
 from speecheval.compare.comparison import Change
+from speecheval.compare.gates import verdict
 from speecheval.compare.speedup import Speedup
-from speecheval.compare.verdicts import verdict
 from speecheval.compare.wording import marked, unit_pairs
 from speecheval.results.run import Run
 from tests.support.runs import (
