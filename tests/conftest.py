@@ -20,6 +20,11 @@ from tests.support.cli import Outcome
 # Workers share the cores, and most tests import torch before speecheval can shorten its spinning.
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
+# Importing submitit closes every logging handler. If that happened during a test, absl's handler
+# would close the file in which pytest captures standard error.
+with contextlib.suppress(ImportError):
+    import submitit  # noqa: F401
+
 with contextlib.suppress(ImportError):
     from hypothesis import HealthCheck, settings
 
