@@ -21,6 +21,10 @@ log.addFilter(mask_log_record)
 NO_PROGRESS = "SPEECHEVAL_NO_PROGRESS"
 _LIBRARIES = r"(torch|torchaudio|transformers|huggingface_hub|nemo|onnxscript|hydra)\b"
 
+_quiet_calls = 0  # How many `quiet_libraries` blocks are open, in all threads.
+_quiet_lock = threading.Lock()
+_restore_output = contextlib.ExitStack()
+
 
 def progress(description: str, **options: Any) -> tqdm:
     """Return a progress bar that is shown only on a terminal."""
@@ -48,51 +52,35 @@ def working(description: str) -> Iterator[None]:
             ticker.join()
 
 
-class _Silence:
-    """A context manager that suppresses standard output, Python's warnings and logging.
+@contextlib.contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Suppress the prints, warnings and logging of a library call, whose result must be checked.
 
     All three are global to the process. So the first thread to enter suppresses them, and the last
     thread to leave restores them.
     """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._entered = 0
-        self._restore = contextlib.ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._entered == 0:
-                self._restore.callback(logging.disable, logging.root.manager.disable)
-                logging.disable(logging.WARNING)
-                self._restore.enter_context(warnings.catch_warnings(action="ignore"))
-                self._restore.enter_context(contextlib.redirect_stdout(io.StringIO()))
-            self._entered += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._entered -= 1
-            if self._entered == 0:
-                self._restore.close()
-
-    @property
-    def is_on(self) -> bool:
-        return self._entered > 0
-
-
-_SILENCE = _Silence()
-
-
-def quiet_libraries() -> contextlib.AbstractContextManager[None]:
-    """Suppress the prints and warnings of a library call. The caller must check its result."""
-    return _SILENCE
+    global _quiet_calls
+    with _quiet_lock:
+        if _quiet_calls == 0:
+            _restore_output.callback(logging.disable, logging.root.manager.disable)
+            logging.disable(logging.WARNING)
+            _restore_output.enter_context(warnings.catch_warnings(action="ignore"))
+            _restore_output.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        _quiet_calls += 1
+    try:
+        yield
+    finally:
+        with _quiet_lock:
+            _quiet_calls -= 1
+            if _quiet_calls == 0:
+                _restore_output.close()
 
 
 class _OwnLogger(logging.Logger):
     """speecheval's logger, which keeps working while any thread is in `quiet_libraries`."""
 
     def isEnabledFor(self, level: int) -> bool:
-        if _SILENCE.is_on:
+        if _quiet_calls:
             return not self.disabled and level >= self.getEffectiveLevel()
         return super().isEnabledFor(level)
 

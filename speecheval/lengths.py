@@ -1,5 +1,6 @@
 """The number of frames that a front end or a network returns for a given input length."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -67,11 +68,4 @@ def _next_step(count_frames: Callable[[int], int], start: int) -> int:
                 "The network's output does not grow with its input, so it is not an encoder."
             )
         low, reach = start + reach, reach * 2
-    high = start + reach
-    while high - low > 1:
-        middle = (low + high) // 2
-        if count_frames(middle) <= frames:
-            low = middle
-        else:
-            high = middle
-    return high
+    return bisect_right(range(start + reach), frames, lo=low + 1, key=count_frames)

@@ -60,6 +60,6 @@ class Padding:
 
 
 def round_up(seconds: float) -> float:
-    """Round a length up to the next half second. Beyond 8 s, it grows by at most an eighth."""
+    """Round a length up to a multiple of 0.5 s or, from 8 s on, by at most an eighth of it."""
     step_s = max(_FINEST_STEP_S, 2.0 ** floor(log2(seconds)) / _STEPS_PER_DOUBLING)
     return ceil(seconds / step_s) * step_s

@@ -1,6 +1,5 @@
 """Split a batch plan over processes. Batches stay whole, so no transcript can change."""
 
-import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,10 +27,10 @@ class Shard:
         Starting with the largest, each batch goes to the shard with the fewest frames so far.
         """
         costs = [batch.size * batch.frames for batch in batches]
-        loads, own = [(0, index) for index in range(self.count)], []
+        loads, own = [0] * self.count, []
         for place in sorted(range(len(batches)), key=lambda place: -costs[place]):
-            frames, index = loads[0]
-            heapq.heapreplace(loads, (frames + costs[place], index))
+            index = loads.index(min(loads))
+            loads[index] += costs[place]
             if index == self.index:
                 own.append(place)
         return {place: batches[place] for place in sorted(own)}

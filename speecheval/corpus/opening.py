@@ -10,6 +10,7 @@ from speecheval.corpus.clip import Clip
 from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.find_clips import find_clips
 from speecheval.corpus.groups.forming import form_groups
+from speecheval.corpus.groups.references import is_ignored
 from speecheval.corpus.notices import log_notices
 from speecheval.corpus.options import CorpusOptions
 from speecheval.corpus.sampling import take_sample
@@ -25,7 +26,6 @@ from speecheval.errors import RequestError
 from speecheval.io.ids import plain_id
 from speecheval.io.tables import BadRowError, Problem, is_unicode, list_problems
 from speecheval.scoring.error_counts import MAX_CHARACTERS
-from speecheval.scoring.normalizers import is_unscored
 from speecheval.scoring.sclite_notation import require_well_formed
 
 
@@ -85,7 +85,7 @@ def _separate_excluded(entries: Sequence[Entry]) -> tuple[list[Entry], list[Prob
     for entry in entries:
         if isinstance(entry, ExcludedRow):
             excluded.append(Problem(entry.origin, entry.reason, entry.id))
-        elif isinstance(entry, Utterance) and is_unscored(str(entry.text or "")):
+        elif isinstance(entry, Utterance) and is_ignored(entry):
             reason = "its reference says to ignore it in scoring"
             excluded.append(Problem(entry.origin, reason, entry.id))
         else:

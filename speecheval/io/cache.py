@@ -155,7 +155,7 @@ def _listed_files(folder: Path) -> list[tuple[Path, list[int], str]] | None:
 
 
 def _is_whole(folder: Path) -> bool:
-    """Tell whether an entry's files are as listed. Only those with a new stamp are read."""
+    """Tell whether an entry's files match its list. A file is hashed only if its stamp differs."""
     files = _listed_files(folder)
     try:
         return files is not None and all(

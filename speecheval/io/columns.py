@@ -66,7 +66,8 @@ class Columns:
         return {name for role in SYNONYMS for name in self.names(role)}
 
     def value(self, row: TableRow, role: str) -> Any:
-        return row.first(self.names(role))
+        name = self.name_in(row, role)
+        return None if name is None else row.cells[name]
 
     def name_in(self, row: TableRow, role: str) -> str | None:
         return next((name for name in self.names(role) if name in row.cells), None)

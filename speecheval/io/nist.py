@@ -60,10 +60,7 @@ def parse_stm(line: str) -> NistSegment:
     return NistSegment(recording, channel, speaker, start_s, end_s=end_s, text=text, labels=labels)
 
 
-LabelColumns = Callable[[NistSegment], dict[str, str]]
-
-
-def label_columns(lines: Iterable[str]) -> LabelColumns:
+def label_columns(lines: Iterable[str]) -> Callable[[NistSegment], dict[str, str]]:
     """Read an STM file's header, and return a function that maps a line's labels to columns.
 
     A label's column is the CATEGORY that declares the label. If no single CATEGORY does, the

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from speecheval.errors import RequestError
 
@@ -47,9 +47,25 @@ class TableRow:
     cells: Mapping[str, Any]
     is_csv: bool = False
 
-    def first(self, names: Sequence[str]) -> Any:
-        """Return the cell under the first of `names` that this row has, or None."""
-        return next((self.cells[name] for name in names if name in self.cells), None)
+
+class _HasOrigin(Protocol):
+    @property
+    def origin(self) -> str: ...
+
+
+_Row = TypeVar("_Row", bound=_HasOrigin)
+_Result = TypeVar("_Result")
+
+
+def convert_rows(
+    rows: Iterable[_Row | Problem], convert: Callable[[_Row], _Result]
+) -> Iterator[_Result | Problem]:
+    """Convert each row that is not a Problem. A BadRowError makes that row a Problem too."""
+    for row in rows:
+        try:
+            yield row if isinstance(row, Problem) else convert(row)
+        except BadRowError as error:
+            yield Problem(row.origin, str(error))
 
 
 @lru_cache(maxsize=1024)

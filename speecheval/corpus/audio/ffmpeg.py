@@ -178,7 +178,7 @@ class _Timeline:
         self._next_s: float | None = None
 
     def add(self, frame: Any) -> list[Any]:
-        """Return a list of the frame itself, preceded by a silent frame if there was a gap."""
+        """Return the frames to output: silence if there was a gap, and then `frame`."""
         own = len(frame.layout.channels), frame.sample_rate
         if self._format and self._format != own:
             old, new = (f"{counted(n, 'channel')} at {rate} Hz" for n, rate in (self._format, own))

@@ -9,7 +9,7 @@ from speecheval.corpus.paths import choose_split, existing_path, require_few_eno
 from speecheval.corpus.utterance import Entry, Utterance
 from speecheval.errors import RequestError
 from speecheval.io.columns import Columns
-from speecheval.io.tables import Problem, TableRow, read_records
+from speecheval.io.tables import Problem, TableRow, convert_rows, read_records
 
 _COLUMNS = Columns({}, "data=manifest and data.columns")
 
@@ -63,12 +63,11 @@ class CommonVoice:
 
 
 def _entries(rows: Iterable[TableRow | Problem], folder: Path, key: str) -> Iterator[Entry]:
-    for row in rows:
-        if isinstance(row, Problem):
-            yield row
-            continue
+    def utterance(row: TableRow) -> Utterance:
         audio = folder.absolute() / str(row.cells.get(key))
         audio = audio if audio.suffix else audio.with_suffix(".mp3")
         text, speaker = _COLUMNS.value(row, "text"), _COLUMNS.label(row, "speaker")
         meta = _COLUMNS.further(row)
-        yield Utterance(audio.stem, audio, text, speaker=speaker, origin=row.origin, meta=meta)
+        return Utterance(audio.stem, audio, text, speaker=speaker, origin=row.origin, meta=meta)
+
+    return convert_rows(rows, utterance)

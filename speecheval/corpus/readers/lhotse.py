@@ -150,7 +150,7 @@ class _Cuts:
         return False
 
     def _excluded_segments(self, row: TableRow) -> tuple[Utterance, ...]:
-        """Return an excluded cut's utterances, which tell its groups, or none if it is damaged."""
+        """Return an excluded cut's utterances, to find their groups. A damaged cut gives none."""
         cut = row.cells
         untimed = {"id": cut["id"], "start": 0.0, "duration": 0.0}
         try:

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from speecheval.corpus.paths import AUDIO_SUFFIXES, existing_path
 from speecheval.corpus.utterance import Entry, Utterance, channel_index
 from speecheval.errors import RequestError
-from speecheval.io.nist import LabelColumns, label_columns, parse_stm
-from speecheval.io.tables import BadRowError, Problem, filled_lines
+from speecheval.io.tables import BadRowError, convert_rows
+from speecheval.scoring.formats.text_lines import timed_lines
+from speecheval.scoring.formats.texts import Line
 
 _AUDIO_FOLDERS = ("sph", "wav", "audio", "flac")
 
@@ -25,13 +27,8 @@ class Stm:
             raise RequestError(f"{path} holds no .stm file.")
         audio = {folder: _audio_near(folder) for folder in {file.parent for file in files}}
         for file in files:
-            labels = label_columns(line for _, line in filled_lines(file))
-            for origin, line in filled_lines(file):
-                try:
-                    if not line.startswith(";;"):
-                        yield _utterance(origin, line, audio[file.parent], labels=labels)
-                except BadRowError as error:
-                    yield Problem(origin, str(error))
+            to_utterance = partial(_utterance, audio=audio[file.parent])
+            yield from convert_rows(timed_lines(file, "stm"), to_utterance)
 
 
 def _audio_near(folder: Path) -> dict[str, list[Path]]:
@@ -51,10 +48,9 @@ def _audio_near(folder: Path) -> dict[str, list[Path]]:
     return found
 
 
-def _utterance(
-    origin: str, line: str, audio: dict[str, list[Path]], labels: LabelColumns
-) -> Utterance:
-    segment = parse_stm(line)
+def _utterance(line: Line, audio: dict[str, list[Path]]) -> Utterance:
+    segment = line.segment
+    assert segment is not None
     files = audio.get(segment.recording, [])
     if len(files) != 1:
         found = " and ".join(sorted(file.name for file in files)) or "no audio file"
@@ -74,9 +70,9 @@ def _utterance(
         duration_s=segment.end_s - segment.start_s,
         channel=0 if side == 0 else None,
         speaker=segment.speaker,
-        origin=origin,
+        origin=line.origin,
         side=side,
-        meta=labels(segment),
+        meta=line.meta,
         sclite=True,
         recording=recording,
     )

@@ -156,14 +156,13 @@ def _entries(rows: Sequence[_AudioRow | Problem], name: str, parser: RowParser) 
         if isinstance(each, Problem):
             yield each
             continue
+        is_cut = each.is_embedded and uses[each.audio] == 1
+        row_parser = cut_parser if is_cut else parser
         try:
-            if each.is_embedded and uses[each.audio] == 1:
-                times = read_times(each.row, cut_parser.columns)
-                utterance = cut_parser.utterance(each.row, each.audio, times)
+            times = row_parser.times(each.row, each.source(columns))
+            utterance = row_parser.utterance(each.row, each.audio, times)
+            if is_cut:
                 utterance = _as_cut(utterance, each, columns)
-            else:
-                times = parser.times(each.row, each.source(columns))
-                utterance = parser.utterance(each.row, each.audio, times)
         except BadRowError as error:
             yield Problem(each.row.origin, str(error), columns.label(each.row, "id"))
             continue

@@ -10,9 +10,9 @@ from speecheval.errors import RequestError
 from speecheval.io.columns import Columns
 from speecheval.io.ids import plain_id
 from speecheval.io.tables import (
-    BadRowError,
     Problem,
     column_key,
+    convert_rows,
     id_and_rest,
     is_unicode,
     list_problems,
@@ -49,7 +49,7 @@ class TranscriptFile:
             return Texts(str(path), lines, format=name, files=files, is_folder=True)
         file_format, entries = self._parse(given or detect_format(path, self._id_columns, key))
         if self._role == "text" and file_format in ("trn", "stm"):
-            entries = map(_allow_notation, entries)
+            entries = convert_rows(entries, _allow_notation)
         entries = list(entries)
         parsed = [each for each in entries if isinstance(each, Line)]
         doubts_ids = file_format == "text" and not given and not text_lines.look_like_ids(parsed)
@@ -132,11 +132,6 @@ class TranscriptFile:
         return lines
 
 
-def _allow_notation(line: Line | Problem) -> Line | Problem:
-    if isinstance(line, Problem):
-        return line
-    try:
-        require_well_formed(line.text)
-    except BadRowError as error:
-        return Problem(line.origin, str(error))
+def _allow_notation(line: Line) -> Line:
+    require_well_formed(line.text)
     return replace(line, sclite=True)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from speecheval.errors import RequestError
-from speecheval.io.columns import seconds
+from speecheval.io.columns import seconds, time_span
 from speecheval.io.nist import NistSegment
-from speecheval.io.tables import BadRowError, Problem, TableRow, read_records
+from speecheval.io.tables import BadRowError, Problem, TableRow, convert_rows, read_records
 from speecheval.scoring.formats.texts import Line
 
 
@@ -23,18 +23,14 @@ def seglst_lines(path: Path) -> list[Line | Problem]:
     is_timed = any(
         isinstance(row, TableRow) and row.cells.get("start_time") is not None for row in rows
     )
-    lines: list[Line | Problem] = []
+    problems = []
     by_id: dict[str, list[Line]] = defaultdict(list)
-    for row in rows:
-        if isinstance(row, Problem):
-            lines.append(row)
-            continue
-        try:
-            line = _timed_line(row) if is_timed else _untimed_line(row)
+    for line in convert_rows(rows, _timed_line if is_timed else _untimed_line):
+        if isinstance(line, Problem):
+            problems.append(line)
+        else:
             by_id[line.id].append(line)
-        except BadRowError as error:
-            lines.append(Problem(row.origin, str(error)))
-    return [*lines, *map(_joined, by_id.values())]
+    return [*problems, *map(_joined, by_id.values())]
 
 
 def _joined(parts: list[Line]) -> Line:
@@ -56,9 +52,7 @@ def _timed_line(row: TableRow) -> Line:
     start_s, end_s = (seconds(row.cells.get(key), key) for key in ("start_time", "end_time"))
     if start_s is None:
         raise BadRowError("it has no start_time, though other segments do")
-    if end_s is not None and end_s < start_s:
-        raise BadRowError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
+    start_s, end_s = time_span(start_s, start_s if end_s is None else end_s)
     speaker = None if row.cells.get("speaker") is None else str(row.cells["speaker"])
-    end_s = start_s if end_s is None else end_s
     segment = NistSegment(line.id, "A", speaker, start_s=start_s, end_s=end_s, text=line.text)
     return replace(line, id=segment.id, speaker=speaker, segment=segment)

@@ -4,7 +4,6 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from speecheval.errors import RequestError, first_line
 from speecheval.io.tables import read_text
@@ -23,11 +22,6 @@ _NEW_SPEAKER = re.compile(r"(?<!\S)>>+")
 _WORD_TIME = re.compile(r"<\d[\d:.]+><c>")
 
 
-class _Cue(NamedTuple):
-    start_s: float
-    text: str
-
-
 def srt_text(path: Path) -> str:
     import srt
 
@@ -38,7 +32,7 @@ def srt_text(path: Path) -> str:
                 f"{path}:{number}: SRT's times are `00:00:01,000 --> 00:00:02,000`, not {line!r}."
             )
     try:
-        cues = [_Cue(each.start.total_seconds(), each.content) for each in srt.parse(content)]
+        cues = sorted(srt.parse(content), key=lambda cue: cue.start)
     except srt.SRTParseError as error:
         number = content.count("\n", 0, error.expected_start) + 1
         raise RequestError(
@@ -47,7 +41,7 @@ def srt_text(path: Path) -> str:
         ) from error
     except (srt.TimestampParseError, OverflowError, ValueError) as error:
         raise RequestError(f"{path} is not SRT: {first_line(error)}") from error
-    return _spoken_text(path, cues)
+    return _spoken_text(path, [cue.content for cue in cues])
 
 
 def vtt_text(path: Path) -> str:
@@ -75,16 +69,16 @@ def vtt_text(path: Path) -> str:
         raise RequestError(f"{path} is not WebVTT: {first_line(error)}") from error
     if len(captions) != sum(bool(TIMING_LINE.match(line)) for line in content.split("\n")):
         raise RequestError(f"{path} has a cue whose times are not `00:01.000 --> 00:02.000`.")
-    return _spoken_text(path, [_Cue(each.start_in_seconds, each.raw_text) for each in captions])
+    cues = sorted(captions, key=lambda cue: cue.start_in_seconds)
+    return _spoken_text(path, [cue.raw_text for cue in cues])
 
 
 def _without_edge_spaces(content: str) -> str:
     return "\n".join(line.strip() for line in content.split("\n"))
 
 
-def _spoken_text(path: Path, cues: Sequence[_Cue]) -> str:
-    """Join the cues in order of time. A line that is displayed several times counts once."""
-    texts = [cue.text for cue in sorted(cues, key=lambda cue: cue.start_s)]
+def _spoken_text(path: Path, texts: Sequence[str]) -> str:
+    """Join the cues' texts. A line that is displayed several times counts once."""
     lines = [line for text in _without_highlight_repeats(texts) for line in text.split("\n")]
     if damaged := [line for line in lines if "-->" in line or TIMING_LINE.match(line)]:
         raise RequestError(f"{path} has a cue whose times cannot be read: {damaged[0][:60]!r}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from speecheval.io.columns import Columns, file_text, seconds, skip_reason
 from speecheval.io.ids import Place, default_ids
-from speecheval.io.tables import BadRowError, Problem, TableRow
+from speecheval.io.tables import BadRowError, Problem, TableRow, convert_rows
 from speecheval.scoring.formats.texts import Line
 from speecheval.scoring.normalizers import UNSCORED
 
@@ -20,27 +20,20 @@ def table_lines(
     """Yield each row's reference if `role` is "text", or its hypothesis if it is "hypothesis"."""
     names = _text_columns(path, rows, columns=columns, role=role)
     audio_ids = _ids_from_audio(rows, columns, path.parent)
-    for row in rows:
-        if isinstance(row, Problem):
-            yield row
-            continue
-        name, cell = columns.label(row, "id") or audio_ids.get(row.origin), row.first(names)
+
+    def line(row: TableRow) -> Line:
+        name = columns.label(row, "id") or audio_ids.get(row.origin)
         if not name:
-            yield Problem(row.origin, "it has no id")
-            continue
+            raise BadRowError("it has no id")
+        column = next((key for key in names if key in row.cells), names[0])
+        cell = row.cells.get(column)
         if cell is None or isinstance(cell, list | dict | bool):
-            yield Problem(row.origin, f"it has no {role} ({names[0]})")
-            continue
-        column = next(key for key in names if key in row.cells)
-        try:
-            content = file_text(column, cell, path.parent)
-        except BadRowError as error:
-            yield Problem(row.origin, str(error))
-            continue
+            raise BadRowError(f"it has no {role} ({names[0]})")
+        content = file_text(column, cell, path.parent)
         text, files = str(cell), []
         if content is not None:
             text, files = content, [path.parent / text.strip(), Path(text.strip())]
-        yield Line(
+        return Line(
             origin=row.origin,
             id=name,
             text=UNSCORED if role == "text" and skip_reason(row) else text,
@@ -49,6 +42,8 @@ def table_lines(
             files=files,
             column=column,
         )
+
+    return convert_rows(rows, line)
 
 
 def _ids_from_audio(

@@ -5,7 +5,6 @@ import unicodedata
 import regex
 
 from speecheval.scoring.text.encodings import standard_encoding, standard_shapes
-from speecheval.scoring.text.number_signs import NUMBER_SIGN, standard_signs
 from speecheval.scoring.text.tags import replace_tags
 from speecheval.scoring.text.writing_systems import UNSPACED, restore_dandas
 
@@ -39,14 +38,35 @@ _SPLIT_CONTRACTION = regex.compile(
     r"|(?<=\w ') (?=(?:s|re|ve|ll|d|m|t)(?![\w']| '))|(?<=\b[oy]) +(?='(?:clock|all)\b)"
     rf"|(?<=(?<![\w'])(?:{_ELIDED})') +(?=[aeiouyh\u00e0-\u00fc])"
 )
+_DIGIT = regex.compile(r"[\p{Nd}\u00bc-\u00be\u2150-\u215e]")
+_FRACTION = regex.compile(r"(\d)?([\u00bc-\u00be\u2150-\u215e])")
+# Variants of the minus, the fraction slash, the range sign, and Arabic's separators and percent.
+_SAME_SIGN = str.maketrans(
+    dict.fromkeys("\u2010\u2011\u2012\u2013\u2212\ufe63", "-")
+    | dict.fromkeys("\u2044\u2215", "/")
+    | {"\u301c": "~", "\u066b": ".", "\u066c": ",", "\u066a": "%"}
+)
+_NUMBER_START = r"\p{Sc}?\.?\d"
+# The signs that change a number's value, and so are kept when punctuation is dropped.
+_SIGNS = (
+    # A minus or a range, but not the hyphen of covid-19 or the dash of wait--5.
+    rf"(?<![[\p{{L}}\p{{M}}-]--{UNSPACED}])-(?={_NUMBER_START})",
+    r"(?<=\de)-(?=\d)",  # 1e-5
+    r"(?<=\d)[.,:/*\u00b7](?=\d)",  # 3.5, 1,000, 10:30, 1/2, 3*4
+    r"(?<![\w.,!?)\]])\.(?=\d)",  # .5
+    rf"~(?={_NUMBER_START})",  # 3~5
+    r"(?<=\d)[\u2030\u2031\u2032\u2033]",  # Per mille, and the primes of feet and inches.
+)
+# A pattern for one sign that belongs to a number. It needs the flag regex.V1.
+_NUMBER_SIGN = "|".join(_SIGNS)
 _BETWEEN_UNSPACED = regex.compile(
-    rf"(?<={UNSPACED})(?:(?!{NUMBER_SIGN})[\p{{P}}~])++(?={UNSPACED})", regex.V1
+    rf"(?<={UNSPACED})(?:(?!{_NUMBER_SIGN})[\p{{P}}~])++(?={UNSPACED})", regex.V1
 )
 _GERSHAYIM = regex.compile(r'(?<=\p{Hebrew})["\u201d](?=\p{Hebrew})')
 _QUOTED = regex.compile(r"(?<![\w'])'(?=\w)((?:[^']++|(?<=\w)'(?=\w))*+)'(?![\w'])")
 # All punctuation, except signs that are read aloud and marks that are part of a word or number.
 _PUNCTUATION = regex.compile(
-    rf"(?=[\p{{P}}~])(?!{NUMBER_SIGN})"
+    rf"(?=[\p{{P}}~])(?!{_NUMBER_SIGN})"
     r"(?:[^'%&#@\u00b7\u05f4]|(?<!\w)'(?!\w)|(?<!l)\u00b7|\u00b7(?!l)|(?<!\w)\u05f4|\u05f4(?!\w))",
     regex.V1,
 )
@@ -76,7 +96,19 @@ def cased(text: str) -> str:
 
 def _mark_breaks(text: str) -> str:
     """Turn tags, emoji and typed dandas into punctuation, and standardise the signs of numbers."""
-    return standard_signs(restore_dandas(_EMOJI.sub(_BREAK, replace_tags(text, _BREAK))))
+    return _standard_signs(restore_dandas(_EMOJI.sub(_BREAK, replace_tags(text, _BREAK))))
+
+
+def _standard_signs(text: str) -> str:
+    """Replace variants of number signs with their ASCII forms, and write fractions as 1/2."""
+    if not _DIGIT.search(text):
+        return text
+    return _FRACTION.sub(_spell_fraction, text).translate(_SAME_SIGN)
+
+
+def _spell_fraction(found: regex.Match[str]) -> str:
+    whole, fraction = found[1], unicodedata.normalize("NFKC", found[2])
+    return f"{whole} {fraction}" if whole else fraction
 
 
 def _remove_punctuation(text: str, language: str | None) -> str:
