@@ -5,14 +5,17 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from speecheval.cli.summary import outcome_table
-from speecheval.execution.sweep import SweepResult, exit_status
+from speecheval.errors import SpeechevalError
+from speecheval.execution.processes import Failure
+from speecheval.execution.sweep import EVALUATION, SweepResult, exit_status
 from tests.support.cli import ROOT, read_rows
-from tests.support.jobs import run_sweep
+from tests.support.jobs import run, run_sweep
 from tests.support.runs import STORE
 
 
@@ -29,6 +32,14 @@ def start_sweep(*overrides):
         text=True,
         start_new_session=True,
     )
+
+
+def run_here(task, timeout_s):
+    """Stand in for `run_in_process`, and save the time that a new process takes to import torch."""
+    try:
+        return task()
+    except SpeechevalError as error:
+        return Failure.of(error)
 
 
 def test_every_ending_is_a_row_and_the_sweep_goes_on(capfd):
@@ -173,12 +184,24 @@ def test_from_a_sweep_to_a_verdict_and_a_resumed_sweep(cli, tiny):
     assert same.status == 1
     assert re.search(r"verdict +inconclusive.* would settle it", same.out)
     assert "0 of 7 transcripts" in same.out
-    again = cli("-m", *tiny, "runtime=onnx", "resume=true")
-    assert again.out.count("ok, earlier") == 1
+    again = cli("-m", *tiny, "runtime=torch,onnx", "resume=true")
+    assert again.out.count("ok, earlier") == 2
     assert read_rows() == rows
 
 
-def test_a_sweep_in_which_nothing_ran_warns_and_can_be_told_to_fail(caplog):
-    assert exit_status(run_sweep("normalizer.name=unsupported")) == 0
-    assert "Nothing was measured" in caplog.text
-    assert exit_status(run_sweep("normalizer.name=unsupported", "on_unsupported=fail")) == 1
+def test_a_sweep_records_which_runtimes_lack_int8(cli, tiny, monkeypatch):
+    monkeypatch.setattr("speecheval.execution.sweep.run_in_process", run_here)
+    grid = ["runtime=torch,onnx,trt", "precision=int8", "data.limit=1", "warmup=0"]
+    assert cli("-m", *tiny, *grid).status == 0
+    assert [(r["runtime"], r["precision"], r["status"], bool(r["error"])) for r in read_rows()] == [
+        ("torch", "int8", "unsupported", True),
+        ("onnx", "int8", "ok", False),
+        ("trt", "int8", "unsupported", True),
+    ]
+
+
+def test_a_sweep_in_which_nothing_ran_warns_and_can_be_told_to_fail(cli, monkeypatch):
+    monkeypatch.setattr("speecheval.cli.evaluate.EVALUATION", replace(EVALUATION, run=run))
+    done = cli("-m", "normalizer.name=unsupported")
+    assert (done.status, "Nothing was measured" in done.err) == (0, True)
+    assert cli("-m", "normalizer.name=unsupported", "on_unsupported=fail").status == 1
