@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from omegaconf.errors import (
 
 from speecheval.config.arguments import (
     Arguments,
+    for_hydra,
     may_be_new,
     overridden_keys,
     override_key,
@@ -29,6 +30,9 @@ from speecheval.config.unused import GROUPS, interpolated_keys, refuse_unused
 from speecheval.errors import RequestError, first_line
 from speecheval.masking import find_secrets, remember_secrets
 from speecheval.runtimes.registry import registered_runtimes
+
+# Hydra's own config groups. A job reads none of them, and leaving them out saves time.
+_HYDRA_GROUPS = ("help", "hydra_help", "job_logging", "hydra_logging", "output", "launcher", "env")
 
 
 @dataclass(frozen=True)
@@ -45,12 +49,13 @@ class Composition:
 
     @classmethod
     def of(cls, command: str, arguments: Arguments) -> "Composition":
-        config = compose_config(
-            command, arguments.overrides, arguments.config_dirs, with_hydra=True
-        )
-        tree = as_dict(config)
-        choices = tree.pop("hydra")["runtime"]["choices"]
-        return cls(command, arguments, tree, {k: v for k, v in choices.items() if k in tree})
+        overrides, folders = arguments.overrides, arguments.config_dirs
+        # The user's files, and the variables that `${...}` reads, can change between two calls.
+        if folders or any(for_hydra(each) or "${" in each for each in overrides):
+            tree, choices = _compose(command, overrides, folders)
+        else:
+            tree, choices = _compose_shipped(command, *overrides)
+        return cls(command, arguments, tree, choices)
 
     def with_settings(self, settings: Mapping[str, object]) -> "Composition":
         """Choose other members of config groups, and then set keys."""
@@ -138,15 +143,30 @@ def load_config(command: str, arguments: Arguments) -> Config:
     return Composition.of(command, arguments).resolve()
 
 
-@cache
 def default_config(command: str, *choices: str) -> Config:
     """Return a command's config as shipped, unresolved. The caller must not change it."""
-    return as_dict(compose_config(command, choices, ()))
+    tree, _ = _compose_shipped(command, *choices)
+    return tree
 
 
 def allow_imports_from(folders: Sequence[Path | str]) -> None:
     """Let a `_target_` name a module in one of the user's config folders."""
     sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+
+
+def _compose(
+    command: str, overrides: Sequence[str], folders: Sequence[Path]
+) -> tuple[Config, dict[str, str]]:
+    """Return a config, unresolved, and the member that was chosen for each of its groups."""
+    tree = as_dict(compose_config(command, overrides, folders, with_hydra=True))
+    choices = tree.pop("hydra")["runtime"]["choices"]
+    return tree, {group: name for group, name in choices.items() if group in tree}
+
+
+@lru_cache(maxsize=1024)
+def _compose_shipped(command: str, *overrides: str) -> tuple[Config, dict[str, str]]:
+    """Compose from conf/ alone. Its files never change, and Hydra is slow, so this is cached."""
+    return _compose(command, [*overrides, *(f"~hydra/{group}" for group in _HYDRA_GROUPS)], ())
 
 
 def _resolve_interpolations(tree: Config) -> Config:

@@ -112,3 +112,13 @@ def test_a_callers_own_hydra_is_left_as_it_was(tmp_path):
     with initialize_config_dir(str(tmp_path), version_base="1.3"):
         assert config_of("batch_size=3")["batch_size"] == 3
         assert compose("theirs").answer == 42
+
+
+def test_a_second_composition_sees_new_files_and_variables_but_not_a_callers_changes(monkeypatch):
+    config_of("batch_size=3")["model"]["path"] = "changed"
+    assert config_of("batch_size=3")["model"]["path"] != "changed"
+    for name in ("one", "two"):
+        write_text("mine/decoding/own.yaml", f"name: {name}")
+        assert config_of("--config-dir", "mine", "decoding=own")["decoding"]["name"] == name
+        monkeypatch.setenv("OWN_LABEL", name)
+        assert config_of("label='${oc.env:OWN_LABEL}'")["label"] == name
