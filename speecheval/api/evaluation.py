@@ -74,6 +74,7 @@ class Evaluator:
         with masking_errors(), storing_failure(lambda *failure: None), isolated(plain_torch=False):
             self._job.scoring()  # Refuse a wrong normaliser now.
             self._parts = Components(self._job, None if model is None else live_source(model))
+            self._parts.code_hashes()  # Hash the code as it was imported, before any edit.
         self._is_in_memory, self._is_closed = model is not None, False
 
     def evaluate(

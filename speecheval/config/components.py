@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from speecheval.architectures.model import ModelSource, SpeechModel
 from speecheval.batching.padding import Padding
+from speecheval.config.code_hashes import hash_user_code
 from speecheval.config.compose import allow_imports_from
 from speecheval.config.member import Member
 from speecheval.config.objects import checked, checked_values
@@ -77,6 +78,7 @@ class Components(Generic[Spec]):
         self._model: SpeechModel | None = None
         self._evaluator: ModelEvaluator | None = None
         self._calibrations: dict[int, CalibrationAudio] = {}
+        self._code_hashes: dict[str, str] = {}
 
     def target(self) -> "Target":
         """Open the device. Raise UnsupportedError if this machine cannot run the job."""
@@ -111,6 +113,11 @@ class Components(Generic[Spec]):
             self._calibrations[sample_rate] = load_calibration(self.job.calibration, sample_rate)
         return self._calibrations.get(sample_rate)
 
+    def code_hashes(self: "Components[JobSpec]") -> dict[str, str]:
+        """Return the digests of the user's code by config group, as they were at the first call."""
+        self._code_hashes |= hash_user_code(self.job, skip=self._code_hashes)
+        return self._code_hashes
+
     def evaluator(self: "Components[JobSpec]") -> "ModelEvaluator":
         from speecheval.evaluation.evaluator import ModelEvaluator
 
@@ -142,6 +149,9 @@ class Components(Generic[Spec]):
         other = Components(job, self.source if is_same_model else None, warn=False)
         other.backend, other._target, other._evaluator = self.backend, self._target, self._evaluator
         other._calibrations = self._calibrations
+        # The objects that are passed on still run the old code, even if its module was reloaded.
+        passed_on = ("runtime", "decoding", "scenario") if self._evaluator else ("runtime",)
+        other._code_hashes = {k: v for k, v in self._code_hashes.items() if k in passed_on}
         if is_same_model:
             other._model, other.loading_s = self._model, self.loading_s
         elif other._evaluator:

@@ -41,9 +41,7 @@ def expected_identity(parts: Components[JobSpec], corpus: Corpus, scoring: Scori
         }
     engine = job.runtime.get("engine")
     engine_hash = remembered_sha256(Path(engine).expanduser()) if engine else None
-    return identify(
-        job.record("ok", columns, engine_hash=engine_hash, int8_version=_int8_version(parts))
-    )
+    return identify(job.record("ok", columns, engine_hash=engine_hash, **_code_versions(parts)))
 
 
 def calibration_columns(parts: Components[JobSpec], corpus: Corpus) -> dict[str, Any]:
@@ -80,7 +78,7 @@ def save_run(
         **summary.row,
     }
     metadata = {**summary.metadata, "warnings": list(dict.fromkeys(warnings))}
-    record = job.record("ok", row, int8_version=_int8_version(parts), **metadata)
+    record = job.record("ok", row, **_code_versions(parts), **metadata)
     return job.save(record | {"job_hash": identify(record).job}, summary.files)
 
 
@@ -90,6 +88,14 @@ def _features_label(parts: Components[JobSpec]) -> str | None:
         return None
     changes = [f"{key}={parts.job.features.get(key)}" for key in parts.features.changes]
     return " ".join([front_end.name, *changes])
+
+
+def _code_versions(parts: Components[JobSpec]) -> dict[str, Any]:
+    """Return the entries of run.json that say which int8 recipes and which user's code ran."""
+    versions: dict[str, Any] = {"int8_version": _int8_version(parts)}
+    if hashes := parts.code_hashes():
+        versions["code_hashes"] = hashes
+    return versions
 
 
 def _int8_version(parts: Components[JobSpec]) -> int | None:

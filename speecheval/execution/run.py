@@ -73,6 +73,7 @@ def _run(job: JobSpec, open_components: OpenComponents | None, reader: Reader | 
         job = parts.job
         if job.resume:
             require_resumable(job)
+        parts.code_hashes()  # Hash the code now, as the user may edit it during the run.
         sharded = None
         if job.is_sharded or job.launcher:
             sharded = stack.enter_context(closing(ShardedRun(parts)))

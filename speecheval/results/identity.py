@@ -39,8 +39,9 @@ _NAMES_OF_DATA = ("data.test_set", "data.language")
 class Identity:
     """Digests that are equal for runs that are the same.
 
-    `job` covers the settings, the content of the weights and data, the hardware and the runtime's
-    version. `unnamed_job` leaves out the name and language that the user gave the test set.
+    `job` covers the settings, the content of the weights and data, the user's own code, the hardware
+    and the runtime's version. `unnamed_job` leaves out the name and language that the user gave
+    the test set.
 
     A run that failed may not have read its weights or data, so it is matched by what it asked for.
     Two runs made the same request if they share any of `requests`. `requested_data` covers only
@@ -101,6 +102,8 @@ def _what_ran(record: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
     }
     job |= {name: row.get(name) or None for names in _COLUMNS_FOR.values() for name in names}
     job |= {"cpu": machine["cpu"], "int8_version": record.get("int8_version")}
+    if "code_hashes" in record:
+        job["code_hashes"] = record["code_hashes"]
     if "shards" in settings and job["device"]:
         job["device"] = job["device"].partition(":")[0]  # Each shard has a GPU of its own.
     if "runtime.engine" in settings:

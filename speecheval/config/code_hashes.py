@@ -1,0 +1,46 @@
+"""Identify the user's own code behind a job's runtime, decoder, scenario and normaliser."""
+
+from collections.abc import Collection
+
+from speecheval.config.member import Member
+from speecheval.config.spec import JobSpec
+from speecheval.console import log
+from speecheval.io.files import compute_digest
+from speecheval.loaders.user_code import TracedBuild, code_digest
+
+
+def hash_user_code(job: JobSpec, skip: Collection[str] = ()) -> dict[str, str]:
+    """Return a digest for each config group that names code outside speecheval.
+
+    The model and the corpus reader need none, as `model_hash` and `data_hash` cover them.
+    """
+    hashes = {}
+    for member in (job.runtime, job.decoding, job.scenario, job.normalizer):
+        targets = _own_targets(member)
+        if not targets or member.group in skip:
+            continue
+        if any(target.startswith("__main__") for target in targets):
+            if job.resume:
+                log.warning(
+                    "resume=true cannot tell whether %s has been edited, because the running "
+                    "script or notebook defines it. Move it to a module of its own.",
+                    targets[-1],
+                )
+            hashes[member.group] = job.run_id  # Nothing shows that another run had the same code.
+        else:
+            hashes[member.group] = _digest(member, targets)
+    return hashes
+
+
+def _own_targets(member: Member) -> list[str]:
+    names = [member.target, member.get("function") if member.group == "normalizer" else None]
+    return [str(name) for name in names if name and not str(name).startswith("speecheval.")]
+
+
+def _digest(member: Member, targets: list[str]) -> str:
+    member.import_target()  # Its error names the config group.
+    # Building a normaliser a second time would repeat its warnings.
+    build = member.import_target if member.group == "normalizer" else member.build
+    # The settings become a key of the cache, so they are hashed: they may hold secrets.
+    settings = compute_digest(member.to_config())
+    return code_digest([{"_target_": name} for name in targets], TracedBuild(build), settings)
