@@ -194,11 +194,11 @@ def _build_normalizer(
     merge_compounds: bool = False,
 ) -> "Normalizer":
     from speecheval.config.compose import load_config
-    from speecheval.config.objects import build
+    from speecheval.config.member import Member
 
     node = load_config("score", Arguments([f"normalizer={name}"]))["normalizer"]
     node |= {"replacements": replacements and str(replacements), "language": language}
-    return build(node | {"merge_compounds": merge_compounds}, "normalizer")
+    return Member("normalizer", node | {"merge_compounds": merge_compounds}).build()
 
 
 def _require_choice(key: str, value: str, choices: Any) -> None:

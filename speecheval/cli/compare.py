@@ -20,7 +20,8 @@ from speecheval.compare.wording import disagreement, error_difference, marked, s
 from speecheval.config.analysis import listed
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
-from speecheval.config.objects import build, checked, open_store
+from speecheval.config.member import Member
+from speecheval.config.objects import checked, open_store
 from speecheval.console import log
 from speecheval.io.files import to_json
 from speecheval.measure.contention import is_contended
@@ -53,7 +54,7 @@ def main(arguments: Arguments) -> int:
     reading = checked(TranscriptReader, config)
     rescoring = Rescoring(
         reading.references(Path(keys.ref).expanduser()) if keys.ref else None,
-        build(config["normalizer"], "normalizer") if "normalizer" in config else None,
+        Member("normalizer", config["normalizer"]).build() if "normalizer" in config else None,
         keys.on_mismatch,
     )
     baseline = find_source(store, keys.baseline, reading)

@@ -41,7 +41,7 @@ def main(arguments: Arguments) -> int:
     _protect_inputs(store, keys)
     contents = Contents(
         columns=listed(keys.columns),
-        by=keys.by_columns(),
+        by=listed(keys.by),
         keywords=keys.read_keywords(),
         audio=_DEFAULT_CLIPS if keys.audio is True else int(keys.audio),
     )

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Literal
 
 from speecheval.cli.summary import accuracy_lines, subset_lines, text_table
-from speecheval.config.analysis import AnalysisKeys
+from speecheval.config.analysis import AnalysisKeys, listed
 from speecheval.config.arguments import Arguments
 from speecheval.config.compose import load_config
-from speecheval.config.objects import build, checked, open_store
+from speecheval.config.member import Member
+from speecheval.config.objects import checked, open_store
 from speecheval.console import counted
 from speecheval.errors import RequestError
 from speecheval.io.csv_text import csv_text
@@ -38,7 +39,7 @@ class _ScoreKeys(AnalysisKeys):
 def main(arguments: Arguments) -> int:
     config = load_config("score", arguments)
     request, reader = checked(_ScoreKeys, config), checked(TranscriptReader, config)
-    normalizer, metric = build(config["normalizer"], "normalizer"), request.metric
+    normalizer, metric = Member("normalizer", config["normalizer"]).build(), request.metric
     keywords = request.read_keywords()
     if request.run and not (request.ref or request.hyp):
         reader.warn_if_unused([], [])
@@ -60,7 +61,7 @@ def main(arguments: Arguments) -> int:
             f"The run {request.run} has no references. "
             "Give them as ref=FILE, with the run's hyp.txt as hyp=."
         )
-    scores = total_scores(matched, result, by=request.by_columns(), keywords=keywords)
+    scores = total_scores(matched, result, by=listed(request.by), keywords=keywords)
     if request.to:
         inputs = list(matched.files)
         if request.keywords:

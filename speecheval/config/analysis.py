@@ -11,9 +11,6 @@ class AnalysisKeys:
     by: str | None = None
     keywords: str | None = None
 
-    def by_columns(self) -> list[str]:
-        return listed(self.by)
-
     def read_keywords(self) -> list[str]:
         return read_keywords(Path(self.keywords).expanduser()) if self.keywords else []
 

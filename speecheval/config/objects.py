@@ -1,18 +1,15 @@
-"""Build objects from config nodes, and check the values against their type annotations."""
+"""Check config values against type annotations, and find the output folder that they name."""
 
 import dataclasses
-import inspect
-import pkgutil
 import re
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from speecheval.errors import RequestError, SpeechevalError, first_line, suggestion
-from speecheval.results.migrations import MOVED_TARGETS
+from speecheval.errors import RequestError, suggestion
 from speecheval.results.store import Store
 
 T = TypeVar("T")
@@ -42,46 +39,6 @@ def checked_values(
     cls = dataclasses.make_dataclass("Values", [(key, hint, None) for key, hint in hints.items()])
     result: object = checked(cls, values, prefix)
     return {key: getattr(result, key) for key in hints}
-
-
-def build(node: Mapping[str, Any], group: str) -> Any:
-    """Call a node's `_target_` with the keys that it takes."""
-    target = resolve_target(node, group)
-    if isinstance(target, type) and target.__module__.startswith("speecheval."):
-        return checked(target, node, f"{group}.")
-    taken = keys_taken(target, node)
-    try:
-        return target(**{key: node[key] for key in taken if node[key] is not None})
-    except SpeechevalError:
-        raise
-    except Exception as error:  # The user's own class can fail in any way.
-        raise RequestError(f"{group}: {node['_target_']} fails: {first_line(error)}") from error
-
-
-def resolve_target(node: Mapping[str, Any], group: str) -> Any:
-    """Import the class or function that a node's `_target_` names."""
-    name = node.get("_target_")
-    if not isinstance(name, str):
-        raise RequestError(f"The config of {group} has no _target_.")
-    if name in MOVED_TARGETS:
-        raise RequestError(f"{name} has moved. Set {group}._target_ to {MOVED_TARGETS[name]}.")
-    try:
-        target = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise RequestError(
-            f"Cannot import {group}._target_={name}: {first_line(error)}. "
-            "Put its module in the folder that --config-dir names, or on PYTHONPATH."
-        ) from error
-    if not callable(target):
-        raise RequestError(f"{group}._target_={name} is not a class or a function.")
-    return target
-
-
-def keys_taken(target: Any, node: Mapping[str, Any]) -> Collection[str]:
-    """Return the keys of a node that a class or function has parameters for."""
-    parameters = inspect.signature(target).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return [key for key in node if key in parameters or (takes_any and key != "_target_")]
 
 
 def open_store(config: Mapping[str, Any]) -> Store:

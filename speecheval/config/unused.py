@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from speecheval.config.objects import keys_taken, resolve_target
+from speecheval.config.member import Member
 from speecheval.errors import RequestError
 from speecheval.io.files import packaged
 from speecheval.results.identity import flatten
@@ -72,7 +72,7 @@ def _keys_not_taken(group: str, node: Mapping[str, Any], typed: Collection[str])
     if not doubtful or "_target_" not in node:
         return doubtful
     try:
-        taken = keys_taken(resolve_target(node, group), node)
+        taken = Member(group, node).keys_taken()
     except RequestError:
         return []  # The job will raise the same error when it runs.
     return [key for key in doubtful if key not in taken]

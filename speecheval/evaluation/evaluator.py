@@ -1,7 +1,7 @@
-"""One evaluation, from top to bottom:
+"""Measure a model on a corpus, in these steps:
 
 find the pauses in long audio -> plan the batches -> warm up
--> the scenario feeds the recognizer, and each batch gives a record -> summarize -> row
+-> the scenario feeds the recognizer, and each batch gives a record
 """
 
 import time
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, astuple, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -42,11 +42,6 @@ from speecheval.measure.memory import peak_rss_mb
 from speecheval.results.schema import DecodingRecord
 from speecheval.runtimes.base import Backend, Target, activate
 
-if TYPE_CHECKING:
-    from speecheval.corpus.corpus import Corpus
-    from speecheval.evaluation.summary import Summary
-    from speecheval.scoring.score import Scoring
-
 
 class ModelEvaluator:
     """Runs one model on any number of corpora. It loads the weights on first use, and keeps them.
@@ -73,16 +68,6 @@ class ModelEvaluator:
         self._backend = backend
         self._recognizer: Recognizer | None = None
 
-    def evaluate(
-        self, corpus: "Corpus", scoring: "Scoring", journal: Journal, since: float
-    ) -> "Summary":
-        """Transcribe, time and score a corpus. `since` is when the job's set-up began."""
-        from speecheval.evaluation.summary import summarize
-
-        rate = self.model.sample_rate
-        measurement = self.measure(corpus.lengths(rate), corpus.loader(rate), journal, since=since)
-        return summarize(corpus, self.model, scoring, [measurement], self.settings.timestamps)
-
     def measure(
         self,
         lengths: Mapping[str, int],
@@ -91,7 +76,10 @@ class ModelEvaluator:
         shard: Shard = WHOLE,
         since: float | None = None,
     ) -> Measurement:
-        """Plan the batches, warm up, and time this shard's batches that the journal lacks."""
+        """Plan the batches, warm up, and time this shard's batches that the journal lacks.
+
+        `since` is when the job's set-up began.
+        """
         since = since or time.perf_counter()
         settings, device = self.settings, self.target.device
         with device.watching_memory(), self.opened() as recognizer, closing(journal):

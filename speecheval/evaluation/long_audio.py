@@ -6,10 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from speecheval.architectures.model import SpeechModel
+from speecheval.batching.plan import Chunk
 from speecheval.batching.segments import Span
 from speecheval.corpus.corpus import Corpus
+from speecheval.corpus.vad import SpeechDetector
 from speecheval.evaluation.joining import Joined
-from speecheval.evaluation.missed_speech import find_missed_speech
+from speecheval.measure.machine import usable_cores
+
+# Anything shorter is more likely the edge of a neighbouring word than a word of its own.
+_SHORTEST_SPEECH_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,38 @@ def describe_long_audio(
             fields[name]["segments"] = _rounded(spans)
             duration_s = corpus.clips[name].samples(model.sample_rate) / model.sample_rate
             dropped_s += max(0.0, duration_s - _total_s(spans))
-    missed = find_missed_speech(corpus, model, joined)
+    missed = _find_missed_speech(corpus, model, joined)
     for name, spans in missed.items():
         fields[name] |= {"missed_speech_s": _total_s(spans), "missed_speech": _rounded(spans)}
     missed_s = _total_s(span for spans in missed.values() for span in spans) if missed else None
     return LongAudio(round(dropped_s, 2), missed_s, dict(fields))
+
+
+def _find_missed_speech(
+    corpus: Corpus, model: SpeechModel, joined: Mapping[str, Joined]
+) -> dict[str, list[Span]]:
+    """Return, for each checked utterance, the spans that hold speech but gave no words.
+
+    If the model gives word times, all utterances are checked. Otherwise only recordings that
+    were cut at pauses are checked, for segments that have no words at all. The detector scans
+    only the stretches without words, and its time is not part of the RTF.
+    """
+    rate = model.sample_rate
+    missed: dict[str, list[Span]] = {
+        name: []
+        for name in corpus.clips
+        if model.gives_word_times or (name in joined and joined[name].is_cut_at_pauses)
+    }
+    stretches = []
+    for name in sorted(missed.keys() & joined.keys()):
+        for segment in joined[name].segments:
+            for span in model.wordless_spans(segment.hypothesis, segment.span.duration_s):
+                start, end = (round((segment.span.start_s + edge_s) * rate) for edge_s in span)
+                stretches.append(Chunk(name, start, end - start))
+    detector = SpeechDetector(corpus.loader(rate), rate, usable_cores())
+    for stretch, speech in detector.find_speech(stretches, only_certain=True).items():
+        missed[stretch.id] += [span for span in speech if span.duration_s >= _SHORTEST_SPEECH_S]
+    return missed
 
 
 def _total_s(spans: Iterable[Span]) -> float:

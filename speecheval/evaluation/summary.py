@@ -25,6 +25,9 @@ from speecheval.results.schema import Row
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.score import Scoring, score
 
+# The other fields of `Conditions` become the columns of the same names.
+_NOT_COLUMNS = ("decoding", "engine_hash", "batches", "plan_hash")
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -68,23 +71,8 @@ def summarize(
     row = Row(
         model_path=model.path,
         model_hash=model.digest,
-        decoder=conditions.decoder,
-        timed_apart=conditions.timed_apart,
-        ran_elsewhere=conditions.ran_elsewhere,
-        runtime_version=conditions.runtime_version,
-        provider=conditions.provider,
         device=first.device and ",".join(sorted({str(each.device) for each in outcomes})),
-        device_name=conditions.device_name,
-        precision=conditions.precision,
-        quantization=conditions.quantization,
-        float_precision=conditions.float_precision,
-        implementation=conditions.implementation,
-        networks=conditions.networks,
         threads=first.threads,
-        padding=conditions.padding,
-        padding_seconds=conditions.padding_seconds,
-        padding_rounded=conditions.padding_rounded,
-        overlap=conditions.overlap,
         shards=len(shards),
         resumed=resumed_batches > 0,
         normalizer=scoring.normalizer.label,
@@ -105,6 +93,7 @@ def summarize(
         peak_rss_mb=max(each.peak_rss_mb for each in outcomes),
         peak_gpu_mb=first.peak_gpu_mb and max(each.peak_gpu_mb or 0 for each in outcomes),
     )
+    row |= cast(Row, {k: v for k, v in asdict(conditions).items() if k not in _NOT_COLUMNS})
     if accuracy:
         row |= cast(Row, accuracy.columns())
     row |= cast(Row, speed_columns(passes, audio_s))

@@ -3,8 +3,11 @@
 from speecheval.batching.shards import WHOLE, Shard
 from speecheval.config.components import Components
 from speecheval.config.spec import JobSpec
+from speecheval.corpus.corpus import Corpus
 from speecheval.errors import RequestError
 from speecheval.evaluation.journal import FileJournal, Journal
+from speecheval.evaluation.records import Measurement
+from speecheval.execution.recording import expected_identity
 from speecheval.results.failures import superseded_runs
 from speecheval.results.identity import Identity, identify
 from speecheval.results.journals import Journals
@@ -12,6 +15,7 @@ from speecheval.results.migrations import former_defaults, stores_normalized_tex
 from speecheval.results.run import Run
 from speecheval.scoring.alignment import normalize
 from speecheval.scoring.normalizers import built_in, current_label
+from speecheval.scoring.score import Scoring
 
 # The columns that `speecheval runs` shows for an interrupted run.
 _LISTED = (
@@ -37,10 +41,41 @@ def require_resumable(job: JobSpec) -> None:
         )
 
 
-def find_finished(job: JobSpec, identity: Identity) -> Run | None:
-    """With `resume=true`, return the latest `ok` run of the job that has not failed since."""
-    if not job.resume:
-        return None
+def measure_or_resume(
+    parts: Components[JobSpec],
+    corpus: Corpus,
+    scoring: Scoring,
+    *,
+    journals: Journals | None,
+    since: float,
+    shard: Shard = WHOLE,
+    may_skip: bool = True,
+) -> Measurement | Run:
+    """Measure a job or one of its shards, and save each batch in `journals` if they are given.
+
+    With `resume=true`, continue an interrupted run, or with `may_skip` return a finished one.
+    `since` is when the job's set-up began.
+    """
+    job, rate, journal = parts.job, parts.model().sample_rate, Journal()
+    if journals:
+        identity = expected_identity(parts, corpus, scoring)
+        finished = _find_finished(job, identity) if job.resume and may_skip else None
+        if finished:
+            return finished
+        row = job.record("interrupted", {"model_path": parts.model().path})["row"]
+        journal = FileJournal(
+            journals.path(job.run_id, shard.index),
+            [identity.job, shard.index, shard.count],
+            {"row": {name: row[name] for name in _LISTED}},
+            resume=job.resume,
+        )
+    return parts.evaluator().measure(
+        corpus.lengths(rate), corpus.loader(rate), journal, shard=shard, since=since
+    )
+
+
+def _find_finished(job: JobSpec, identity: Identity) -> Run | None:
+    """Return the latest `ok` run of the job that has not failed since."""
     runs = job.store.runs()
     superseded = superseded_runs(runs)
     for run in reversed(runs):
@@ -51,20 +86,6 @@ def find_finished(job: JobSpec, identity: Identity) -> Run | None:
         if identity.job in _todays_jobs(run) and run.is_whole() and _is_scored_as_today(run):
             return run
     return None
-
-
-def open_journal(
-    parts: Components[JobSpec], identity: Identity, journals: Journals, shard: Shard = WHOLE
-) -> Journal:
-    """Return the journal of a run or of one shard. With `resume=true` it continues an older one."""
-    job = parts.job
-    row = job.record("interrupted", {"model_path": parts.model().path})["row"]
-    return FileJournal(
-        journals.path(job.run_id, shard.index),
-        [identity.job, shard.index, shard.count],
-        {"row": {name: row[name] for name in _LISTED}},
-        resume=job.resume,
-    )
 
 
 def _todays_jobs(run: Run) -> list[str]:

@@ -15,11 +15,10 @@ from speecheval.console import log
 from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.utterance import Reader
 from speecheval.errors import RequestError
-from speecheval.evaluation.journal import Journal
-from speecheval.evaluation.summary import Summary
+from speecheval.evaluation.summary import summarize
 from speecheval.execution.processes import Failure
-from speecheval.execution.recording import calibration_columns, expected_identity, save_run
-from speecheval.execution.resume import find_finished, open_journal, require_resumable
+from speecheval.execution.recording import calibration_columns, save_run
+from speecheval.execution.resume import measure_or_resume, require_resumable
 from speecheval.execution.shards import ShardedRun
 from speecheval.io.cache import cache_in
 from speecheval.measure.memory import forget_peak
@@ -82,7 +81,7 @@ def _run(job: JobSpec, open_components: OpenComponents | None, reader: Reader | 
         spool = sharded.scratch if sharded else None
         corpus, split = stack.enter_context(load_corpus(job.data, reader, spool))
         _check_corpus(corpus, parts, scoring)
-        setup_started = time.perf_counter() - parts.loading_s
+        started = time.perf_counter() - parts.loading_s
         parts.loading_s = 0.0
         if job.model.target is None:
             # The graphs and engines of a model in memory are never needed again.
@@ -90,15 +89,18 @@ def _run(job: JobSpec, open_components: OpenComponents | None, reader: Reader | 
             stack.enter_context(cache_in(Path(folder)))
         calibration = calibration_columns(parts, corpus)
         if sharded:
-            result = sharded.evaluate(corpus, scoring)
+            result = sharded.measure(corpus)
             warnings += sharded.warnings
         else:
-            result = _evaluate(parts, corpus, scoring=scoring, setup_started=setup_started)
+            journals = job.store.journals if job.keep else None
+            measured = measure_or_resume(parts, corpus, scoring, journals=journals, since=started)
+            result = measured if isinstance(measured, Run) else [measured]
         if isinstance(result, Run):
             log.info("Already done as %s", result.id)
             job.store.results_csv.add([result.row])
             return result
-        run = save_run(parts, result, split=split, columns=calibration, warnings=warnings)
+        summary = summarize(corpus, parts.model(), scoring, result, job.timestamps)
+        run = save_run(parts, summary, split=split, columns=calibration, warnings=warnings)
     if job.keep:
         job.store.journals.remove(job.run_id)
     return run
@@ -110,16 +112,3 @@ def _check_corpus(corpus: Corpus, parts: Components[JobSpec], scoring: Scoring) 
     if parts.padding.overflow == "error" and parts.backend:
         durations_s = {name: clip.duration_s for name, clip in corpus.clips.items()}
         refuse_overflow(durations_s, parts.padding.limit_s)
-
-
-def _evaluate(
-    parts: Components[JobSpec], corpus: Corpus, *, scoring: Scoring, setup_started: float
-) -> Summary | Run:
-    """Evaluate in this process, or return the finished run that `resume=true` finds."""
-    job, journal = parts.job, Journal()
-    if job.keep:
-        identity = expected_identity(parts, corpus, scoring)
-        if finished := find_finished(job, identity):
-            return finished
-        journal = open_journal(parts, identity, job.store.journals)
-    return parts.evaluator().evaluate(corpus, scoring, journal, setup_started)

@@ -1,4 +1,4 @@
-"""`shards=N`: split one evaluation over N processes, and merge their results into one run."""
+"""`shards=N`: split one evaluation over N processes, whose measurements make one run."""
 
 import pickle
 import tempfile
@@ -19,17 +19,14 @@ from speecheval.console import NO_PROGRESS, counted, log
 from speecheval.corpus.corpus import Corpus
 from speecheval.errors import RequestError
 from speecheval.evaluation.records import Measurement
-from speecheval.evaluation.summary import Summary, summarize
 from speecheval.execution.launchers import launch, launches_here
 from speecheval.execution.processes import Failure, run_in_process
-from speecheval.execution.recording import expected_identity
-from speecheval.execution.resume import find_finished, open_journal
+from speecheval.execution.resume import measure_or_resume
 from speecheval.execution.slots import Barrier, Slot, divide_machine, share_gpus, take_slot
 from speecheval.results.journals import Journals
 from speecheval.results.run import Run
 from speecheval.results.warnings import collect_warnings
 from speecheval.runtimes.devices import gpu_count
-from speecheval.scoring.score import Scoring
 
 # The run fails once a shard's process has been lost this many times.
 MAX_ATTEMPTS = 3
@@ -83,8 +80,8 @@ class ShardedRun:
         self.warnings: list[str] = []  # The warnings that the shards have logged.
         self._journals = Journals(journals if job.keep else self.scratch)
 
-    def evaluate(self, corpus: Corpus, scoring: Scoring) -> Summary | Run:
-        """Return the merged summary, or the finished run that `resume=true` finds."""
+    def measure(self, corpus: Corpus) -> list[Measurement] | Run:
+        """Return each shard's measurement, or the finished run that `resume=true` finds."""
         (self.scratch / "corpus.pickle").write_bytes(pickle.dumps(corpus))
         results = self._run_all(range(self._job.shards), may_skip=True)
         finished = {index: run for index, run in results.items() if isinstance(run, Run)}
@@ -94,8 +91,7 @@ class ShardedRun:
         results |= self._run_all(list(finished), may_skip=False)
         shards = [each for _, each in sorted(results.items()) if isinstance(each, _ShardResult)]
         self.warnings = [message for shard in shards for message in shard.warnings]
-        measurements = [shard.measurement for shard in shards]
-        return summarize(corpus, self._parts.model(), scoring, measurements, self._job.timestamps)
+        return [shard.measurement for shard in shards]
 
     def close(self) -> None:
         self._folder.cleanup()
@@ -184,14 +180,14 @@ def _run_shard(task: _ShardTask) -> _ShardResult | Run:
         shard = replace(shard, wait_for_others=partial(task.barrier.wait, task.index))
     # The parent has already warned of unused keys.
     with collect_warnings() as warnings, closing(Components(task.job, warn=False)) as parts:
-        identity = expected_identity(parts, corpus, parts.job.scoring())
-        finished = find_finished(parts.job, identity) if task.may_skip else None
-        if finished:
-            return finished
         # A shard that is started again continues from its own journal.
-        journal = open_journal(parts, identity, task.journals, shard)
-        rate = parts.model().sample_rate
-        measurement = parts.evaluator().measure(
-            corpus.lengths(rate), corpus.loader(rate), journal, shard=shard, since=setup_started
+        result = measure_or_resume(
+            parts,
+            corpus,
+            parts.job.scoring(),
+            journals=task.journals,
+            since=setup_started,
+            shard=shard,
+            may_skip=task.may_skip,
         )
-    return _ShardResult(measurement, warnings)
+    return result if isinstance(result, Run) else _ShardResult(result, warnings)

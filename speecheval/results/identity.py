@@ -39,9 +39,9 @@ _NAMES_OF_DATA = ("data.test_set", "data.language")
 class Identity:
     """Digests that are equal for runs that are the same.
 
-    `job` covers the settings, the content of the weights and data, the user's own code, the hardware
-    and the runtime's version. `unnamed_job` leaves out the name and language that the user gave
-    the test set.
+    `job` covers the settings, the content of the weights and data, the user's own code, the
+    hardware and the runtime's version. `unnamed_job` leaves out the name and language that the
+    user gave the test set.
 
     A run that failed may not have read its weights or data, so it is matched by what it asked for.
     Two runs made the same request if they share any of `requests`. `requested_data` covers only

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from speecheval.config.arguments import parse_arguments
 from speecheval.config.compose import load_config
-from speecheval.config.objects import build
 from tests.support.corpora import write_text
 from tests.support.jobs import job_of
 from tests.support.runs import HOSTILE, STORE
@@ -52,7 +51,7 @@ def test_language_no_in_yaml_is_norwegian(tmp_path):
         ["--config-dir", tmp_path, "model=norsk"],
         ["model=whisper", "model.language=no"],
     ):
-        assert build(config_of(*overrides)["model"], "model").language == "no"
+        assert job_of(*overrides).model.build().language == "no"
 
 
 def test_a_runtime_takes_its_siblings_keys():
