@@ -91,7 +91,7 @@ def _is_repeatable(runner: Runner, workload: Workload, tolerance: float) -> bool
 
 
 def _block_size(runners: Sequence[Runner], workload: Workload, job: BenchSpec) -> int:
-    """Return enough iterations for contention to be measured, but few enough to alternate."""
+    """Return a block's iterations: enough to measure contention, yet leaving several blocks."""
     slowest_s = max(_time_block(each, workload, [0]).seconds for each in runners)
     size = ceil(SHORTEST_STEP_S / slowest_s)
     if job.max_iterations:

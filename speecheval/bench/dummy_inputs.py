@@ -122,7 +122,7 @@ def _length_input(signal: TensorSpec) -> DummyInput:
 
 
 def _time_axis(signal: TensorSpec) -> int:
-    """Guess the time axis: the first if the names say so, else the last free or the longest one."""
+    """Guess the time axis: 0 if the axis names say so, else the last free or the longest axis."""
     if is_batch(signal.shape[1]) or str(signal.shape[0]).lower() in ("t", "frames"):
         return 0
     axes = range(1, len(signal.shape))

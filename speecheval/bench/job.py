@@ -74,7 +74,7 @@ def _save(
     *,
     files: Mapping[str, str | bytes],
 ) -> dict[str, Any]:
-    """Store a benchmark. `columns` say what ran, and any other column shows what was requested."""
+    """Store a benchmark. Its row holds the job's settings, except where `columns` has a value."""
     store, bench_id = BenchStore(*job.output.paths()), f"b{job.run_id[1:]}"
     options = [f"{k}={v}" for k, v in (job.runtime.get("provider_options") or {}).items()]
     keys = ("device", "precision", "threads", "warmup", "inputs", "against", "network")

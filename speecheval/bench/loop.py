@@ -7,9 +7,9 @@ from itertools import count
 
 import numpy as np
 
-from speecheval.bench.audio import AudioLength
 from speecheval.bench.runner import Inference, Runner
 from speecheval.bench.spec import BenchSpec
+from speecheval.bench.subject import AudioLength
 from speecheval.bench.workload import Workload
 from speecheval.console import progress
 from speecheval.errors import RequestError, SpeechevalError, first_line

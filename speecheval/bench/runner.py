@@ -16,7 +16,7 @@ from speecheval.runtimes.base import Backend, Runtime, Target, activate, open_ru
 
 
 class Inference(NamedTuple):
-    """One inference's times and outputs. The outputs are on the host, until the next inference."""
+    """One inference's times, and its outputs on the host, which the next one may overwrite."""
 
     outputs: Mapping[str, Tensor]
     infer_s: float
@@ -51,7 +51,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Runner:
-    """A loaded setup."""
+    """A loaded network, ready to be timed. `load_s` is the time that it took to load."""
 
     runtime: Runtime
     target: Target

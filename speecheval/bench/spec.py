@@ -70,7 +70,7 @@ class BenchSpec(BaseSpec):
             if not (on_gpu and self.device.startswith("cuda")):
                 settings["device"] = "auto"
         baseline = self.with_settings(settings, reset)
-        # An override that a runtime does not use gives a warning. Warn only about these changes.
+        # Unused overrides give a warning, which the main benchmark's overrides must not trigger.
         changes = [each for each in baseline.overrides if override_key(each) in settings]
         return replace(baseline, overrides=changes)
 

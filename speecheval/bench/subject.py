@@ -1,15 +1,17 @@
 """The network that a benchmark times: any ONNX graph, or one network of a speech model."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from math import prod
 from pathlib import Path
 from typing import Any, TypeVar
+
+from torch import Tensor
 
 from speecheval.architectures.input_layout import InputLayout
 from speecheval.architectures.network_model import NetworkModel
 from speecheval.architectures.spec import ENCODER, ModelSpec
-from speecheval.bench.audio import AudioLength, stated_length, waveform_length
 from speecheval.bench.sizes import by_name, choose_sizes, dim_key
 from speecheval.bench.spec import BenchSpec
 from speecheval.bench.workload import Arrays, Workload, from_files, seeded
@@ -20,6 +22,10 @@ from speecheval.loaders.onnx.files import find_graphs
 from speecheval.loaders.onnx.folder import read_network
 
 T = TypeVar("T")
+# Takes an inference's inputs and outputs, and returns the seconds of audio that it read or wrote.
+AudioLength = Callable[[Arrays, Mapping[str, Tensor]], float]
+
+_MAX_CHANNELS = 2
 
 
 @dataclass(frozen=True)
@@ -72,9 +78,9 @@ class Subject:
     def audio_length(self, job: BenchSpec, workload: Workload) -> AudioLength | None:
         """Return a function that gives an inference's seconds of audio, or None if unknown."""
         if job.audio_s:
-            return stated_length(job.audio_s, workload)
+            return _stated_length(job.audio_s, workload)
         if sample_rate := job.sample_rate or self.sample_rate:
-            return waveform_length(self.network, job.audio, sample_rate)
+            return _waveform_length(self.network, job.audio, sample_rate)
         if job.audio:
             raise RequestError(f"audio={job.audio} needs its sample rate. Set sample_rate.")
         if not self.model_spec:
@@ -105,6 +111,45 @@ class Subject:
         if dim_key(size) in job.dims:
             raise RequestError(f"audio_s and dims.{size} both set this model's length. Give one.")
         return {size: front_end.rule(round(job.audio_s * front_end.sample_rate))}
+
+
+def _stated_length(seconds: float, workload: Workload) -> AudioLength:
+    """Use the length from `audio_s=`, which is the seconds of audio in each row of the batch."""
+    if workload.varies:
+        raise RequestError(
+            f"audio_s={seconds:g} cannot be right for all inputs, since their shapes vary. "
+            "Set sample_rate and audio=NAME, the tensor that holds the waveform."
+        )
+    total_s = seconds * (workload.batch_size or 1)
+    return lambda inputs, outputs: total_s
+
+
+def _waveform_length(network: Network, name: str | None, sample_rate: int) -> AudioLength:
+    """Use the length of the tensor `name`. The default tensor is the only float output."""
+    names = [spec.name for spec in (*network.inputs, *network.outputs)]
+    if name is None:
+        floats = [spec.name for spec in network.outputs if spec.is_float]
+        if len(floats) != 1:
+            raise RequestError(
+                "Cannot tell which tensor is the waveform. "
+                f"Set audio= to one of: {', '.join(names)}."
+            )
+        name = floats[0]
+    elif name not in names:
+        raise RequestError(f"audio={name} is not an input or output. {suggestion(name, names)}")
+
+    def seconds(inputs: Arrays, outputs: Mapping[str, Tensor]) -> float:
+        shape = tuple((outputs[name] if name in outputs else inputs[name]).shape)
+        time_axis = max(range(len(shape)), key=shape.__getitem__, default=0)
+        batch_size = shape[0] if time_axis else 1
+        if not shape or prod(shape) > batch_size * shape[time_axis] * _MAX_CHANNELS:
+            raise RequestError(
+                f"{name} has the shape {list(shape)}, so it is not a waveform. Name the waveform "
+                "with audio=NAME, or give the length as audio_s and leave out sample_rate."
+            )
+        return batch_size * shape[time_axis] / sample_rate if prod(shape) else 0.0
+
+    return seconds
 
 
 def _named(networks: Mapping[str, T], name: str) -> T:

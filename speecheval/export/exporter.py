@@ -1,7 +1,6 @@
 """Export a PyTorch module to ONNX, and check that the graph gives the same output."""
 
 import inspect
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -9,10 +8,10 @@ from torch import Tensor, nn
 
 from speecheval.console import quiet_libraries, working
 from speecheval.errors import UnsupportedError, first_line
+from speecheval.export.network import TorchNetwork
 from speecheval.export.reference import as_arrays
 from speecheval.export.verify import save_checks, verify
 from speecheval.measure.memory import release_memory
-from speecheval.tensors import TensorSpec
 
 # The newest opset whose attention TensorRT parses.
 OPSET = 20
@@ -29,22 +28,15 @@ class _TupleInput(nn.Module):
         return self.module(*inputs)
 
 
-def export_onnx(
-    load: Callable[[], nn.Module],
-    *,
-    inputs: Sequence[TensorSpec],
-    outputs: Sequence[TensorSpec],
-    examples: Sequence[tuple[Tensor, ...]],
-    path: Path,
-) -> None:
-    """Trace the first example, and compare the graph with PyTorch on the other examples."""
-    traced, *unseen = examples
-    module = load()
+def export_onnx(network: TorchNetwork, path: Path) -> None:
+    """Trace the network's first example, and compare the graph with PyTorch on the others."""
+    traced, *unseen = network.examples()
+    module, output_count = network.module(), len(network.outputs)
     with working("Exporting the model to ONNX; later runs take it from the cache"):
         with torch.no_grad():
-            expected = [as_arrays(module(*example))[: len(outputs)] for example in unseen]
+            expected = [as_arrays(module(*example))[:output_count] for example in unseen]
         save_checks(path.parent, [[t.numpy() for t in example] for example in unseen], expected)
-        _write(module, inputs=inputs, outputs=outputs, example=traced, path=path)
+        _write(module, traced, network=network, path=path)
     del module
     release_memory()
     with working("Checking the graph against PyTorch at other shapes"):
@@ -52,16 +44,11 @@ def export_onnx(
 
 
 def _write(
-    module: nn.Module,
-    *,
-    inputs: Sequence[TensorSpec],
-    outputs: Sequence[TensorSpec],
-    example: tuple[Tensor, ...],
-    path: Path,
+    module: nn.Module, example: tuple[Tensor, ...], *, network: TorchNetwork, path: Path
 ) -> None:
     free_axes: tuple[object, ...] = tuple(
         {axis: size for axis, size in enumerate(spec.shape) if isinstance(size, str)} or None
-        for spec in inputs
+        for spec in network.inputs
     )
     arguments: tuple[object, ...] = example
     if inspect.getfullargspec(module.forward).varargs:
@@ -72,8 +59,8 @@ def _write(
             program = torch.onnx.export(
                 module,
                 arguments,
-                input_names=[spec.name for spec in inputs],
-                output_names=[spec.name for spec in outputs],
+                input_names=[spec.name for spec in network.inputs],
+                output_names=[spec.name for spec in network.outputs],
                 dynamic_shapes=free_axes,
                 opset_version=OPSET,
                 dynamo=True,

@@ -154,7 +154,7 @@ def _is_mask(value: ir.Value | None) -> bool:
 
 
 def _is_attention_bias(value: ir.Value | None) -> bool:
-    """Tell whether a value selects between constants small enough to add a score to in fp16."""
+    """Tell whether a value is an additive attention mask that cannot overflow in fp16."""
     node = _origin(value)
     if node is None or node.op_type != "Where":
         return False

@@ -67,17 +67,7 @@ class TorchNetwork:
         from speecheval.export.exporter import export_onnx
 
         key = [self.digest, [str(spec) for spec in self.inputs], EXPORT_VERSION]
-        folder = cached_folder(
-            "graphs",
-            key,
-            lambda draft: export_onnx(
-                self.module,
-                inputs=self.inputs,
-                outputs=self.outputs,
-                examples=self.examples(),
-                path=draft / "model.onnx",
-            ),
-        )
+        folder = cached_folder("graphs", key, lambda draft: export_onnx(self, draft / "model.onnx"))
         return read_graph(folder / "model.onnx", folder.name)
 
     def references(self, ranges: Sequence[ShapeRange]) -> list[Reference | None]:

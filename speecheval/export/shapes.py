@@ -28,7 +28,7 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 def limit_profiles(
     graph: Graph, profiles: Sequence[Profile], wanted: Sequence[Profile]
 ) -> list[Profile]:
-    """Fit profiles to the element limit. Refuse if none of them keeps its `wanted` batch size."""
+    """Lower batch sizes to fit TensorRT's limit. Refuse if all fall below those in `wanted`."""
     limited = [within_element_limit(graph, profile) for profile in profiles]
     if limited != list(profiles):
         name = next(iter(profiles[0]))

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 MIN_ITERATIONS = 30
 MIN_RISE = 0.055
-# A fall must be larger than a rise: it is harmless, and noise that dies down looks the same.
+# A fall has a higher threshold, since it is harmless and looks like noise that dies down.
 MIN_FALL = 0.15
 MIN_LEAK_MB = 2.0
 STALL_FACTOR, MIN_STALL_S = 3.0, 0.001

@@ -68,8 +68,8 @@ class Device(HostTimer):
     def download(self, role: str, tensor: Tensor) -> Tensor:
         """Start copying a tensor to the host, and return the copy.
 
-        The copy is complete after the next `mark`. The second later download with the same `role`
-        overwrites it.
+        The copy is complete after the next `mark`. Each `role` has room for two copies, so a third
+        download overwrites the first.
         """
         return tensor
 

@@ -67,6 +67,14 @@ def test_rtf(cli, overrides, audio_s):
     assert result["rtf"] * audio_s * 1000 == pytest.approx(result["mean_ms"], abs=1e-6)
 
 
+def test_a_graph_with_two_float_outputs_needs_the_waveform_named(cli):
+    text = "g (float[1, 8] x) => (float[1, 8] y, float[1, 8] z) { y = Neg (x) z = Abs (x) }"
+    save_graph("two.onnx", text)
+    overrides = ["model.path=two.onnx", "sample_rate=4", "iterations=1"]
+    cli("bench", *overrides).refused("Set audio= to one of: x, y, z.")
+    assert bench_json(cli, *overrides, "audio=z")["audio_s"] == 2
+
+
 def test_real_inputs_of_several_lengths(cli):
     Path("calls (1)").mkdir()
     for frames in (10, 50):

@@ -151,7 +151,7 @@ def _count_layer_precisions(compiled: Any) -> dict[str, Counter[str]]:
 def _actual_precision(
     found: Mapping[str, Counter[str]], graph: Graph, wanted: str, *, is_step: bool
 ) -> str:
-    """Return the precision that most layers run in. Refuse an encoder if it is not `wanted`."""
+    """Return the precision of most layers. Only a decoder's step may differ from `wanted`."""
     # MatMul layers are attention's, which stay in floats. They count only if there is no other.
     counts = sum((found[kind] for kind in _LAYERS_WITH_WEIGHTS), Counter()) or found["MatMul"]
     # speecheval's int8 leaves convolutions in floats, so int8 linear layers alone are enough.

@@ -36,8 +36,12 @@ from speecheval.runtimes.ort.providers import (
     short_name,
 )
 from speecheval.runtimes.ort.runtime import OrtRuntime
-from speecheval.runtimes.ort.session import SessionSettings, open_session, run_options
-from speecheval.runtimes.ort.trial import require_loadable
+from speecheval.runtimes.ort.session import (
+    SessionSettings,
+    open_session,
+    require_loadable,
+    run_options,
+)
 
 
 @dataclass(frozen=True)

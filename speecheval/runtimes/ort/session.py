@@ -1,8 +1,14 @@
 """Create an ONNX Runtime session, and verify that it runs on the requested provider."""
 
+import contextlib
+import importlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import IO, Any, Literal
 
 import onnxruntime as ort
 
@@ -10,8 +16,8 @@ from speecheval.console import quiet_libraries
 from speecheval.errors import RequestError, UnsupportedError, first_line
 from speecheval.export.cpu_graph import can_saturate
 from speecheval.export.graph import Graph, cpu_session
-from speecheval.runtimes.devices import Device
-from speecheval.runtimes.ort.providers import CPU, Providers
+from speecheval.runtimes.devices import CudaDevice, Device
+from speecheval.runtimes.ort.providers import CPU, CUDA, GPU_HINT, TENSORRT, Providers, expand_paths
 
 _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
@@ -21,6 +27,13 @@ _LEVELS = {
 }
 _MAX_THREADS = 4096
 _FATAL_ONLY = 4  # Errors come back as exceptions.
+_STDERR = 2
+_MISSING_LIBRARY = re.compile(rb"Failed to load library \S+ with error: ([^\n\x1b]*)")
+_HINTS = {
+    CUDA: f"It needs the CUDA and cuDNN that it was built for. {GPU_HINT}",
+    TENSORRT: "It needs TensorRT 10, and cannot use 11. In a clone, run `scripts/setup gpu`. "
+    "Elsewhere, run: pip install 'tensorrt<11'",
+}
 
 
 @dataclass(frozen=True)
@@ -124,3 +137,53 @@ def _provider_session(
             f"{wanted} took no node of {graph.path}, so another provider would run all of it."
         )
     return session
+
+
+def require_loadable(
+    provider: str, device: Device, options: Mapping[str, Any] | None = None
+) -> None:
+    """Refuse a provider that cannot load a trivial graph, before a model is exported for it.
+
+    ONNX Runtime lists every provider that it was built with, even one whose libraries are missing.
+    """
+    if provider == TENSORRT:
+        # The provider cannot find TensorRT's libraries where pip puts them. The import loads them.
+        with contextlib.suppress(ImportError, OSError):
+            importlib.import_module("tensorrt")
+    options = {"device_id": device.index} if isinstance(device, CudaDevice) else options or {}
+    with tempfile.TemporaryFile() as printed:
+        try:
+            with _stderr_to(printed), quiet_libraries():
+                session = ort.InferenceSession(
+                    _trivial_graph(), None, [(provider, expand_paths(options))], enable_fallback=0
+                )
+            if (used := session.get_providers()[0]) == provider:
+                return
+            cause = f"ONNX Runtime would have used {used}"
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
+            cause = first_line(error)
+        printed.seek(0)
+        # The library that is missing is named only in ONNX Runtime's log.
+        if found := _MISSING_LIBRARY.search(printed.read()):
+            cause = found[1].decode(errors="replace")
+    raise UnsupportedError(
+        f"{provider} cannot load: {cause.rstrip('. ')}. {_HINTS.get(provider, '')}".strip()
+    )
+
+
+def _trivial_graph() -> bytes:
+    import onnx
+
+    text = '<ir_version: 9, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
+    return bytes(onnx.parser.parse_model(text).SerializeToString())
+
+
+@contextlib.contextmanager
+def _stderr_to(file: IO[bytes]) -> Iterator[None]:
+    kept = os.dup(_STDERR)
+    os.dup2(file.fileno(), _STDERR)
+    try:
+        yield
+    finally:
+        os.dup2(kept, _STDERR)
+        os.close(kept)

@@ -51,11 +51,17 @@ class ContextFactory:
 
 
 class Context:
-    """An execution context for one profile. After `capture`, its input shapes cannot change."""
+    """An execution context for one profile. After `capture`, its input shapes cannot change.
+
+    `shapes` and `outputs` are the input shapes and the output tensors of its latest run.
+    """
 
     def __init__(self, library: Library, context: Any, device: CudaDevice) -> None:
         self._library, self._context, self._device = library, context, device
         self._graph: Any = None
+        self.shapes: Mapping[str, Shape] = {}
+        self.outputs: Mapping[str, Tensor] = {}
+        self.layers: list[tuple[str, float]] = []
 
     def bind(self, buffers: Mapping[str, Tensor]) -> None:
         set_address = self._context.set_tensor_address
@@ -105,9 +111,9 @@ class Context:
             )
         self._graph = capture(self._device, self.enqueue, "engine")
 
-    def record_layers(self) -> list[tuple[str, float]]:
-        """Turn on profiling. Later runs append each layer's name and milliseconds to the list."""
-        trt, layers = self._library.trt, []
+    def record_layers(self) -> None:
+        """Turn on profiling. Later runs append each layer's name and milliseconds to `layers`."""
+        trt, layers = self._library.trt, self.layers
 
         class Profiler(trt.IProfiler):  # type: ignore[name-defined,misc]
             def __init__(self) -> None:
@@ -117,4 +123,3 @@ class Context:
                 layers.append((layer_name, ms))
 
         self._context.profiler = Profiler()
-        return layers

@@ -1,30 +1,31 @@
 """Run a TensorRT engine, with inputs and outputs in buffers that torch allocates."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
 from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from speecheval.errors import UnsupportedError
 from speecheval.runtimes.base import Batches, RuntimeLabel
 from speecheval.runtimes.cuda_graphs import require_room_for_graph
 from speecheval.runtimes.devices import CudaDevice
 from speecheval.runtimes.tensorrt.contexts import Context, ContextFactory
-from speecheval.runtimes.tensorrt.interface import read_profiles, read_tensors, tightest_profile
 from speecheval.runtimes.tensorrt.library import Library
-from speecheval.tensors import Shape
+from speecheval.tensors import Profile, Shape, ShapeRange, TensorSpec
 
-
-@dataclass
-class _Slot:
-    """A context, with the input shapes and output views of its latest run."""
-
-    context: Context
-    shapes: Mapping[str, Shape] = field(default_factory=dict)
-    outputs: Mapping[str, Tensor] = field(default_factory=dict)
-    layers: list[tuple[str, float]] = field(default_factory=list)
+# trt.nptype cannot be used here, since it fails on BF16.
+_DTYPES = {
+    "FLOAT": "float32",
+    "HALF": "float16",
+    "BF16": "bfloat16",
+    "INT8": "int8",
+    "UINT8": "uint8",
+    "INT32": "int32",
+    "INT64": "int64",
+    "BOOL": "bool",
+}
 
 
 class EngineRuntime:
@@ -45,27 +46,27 @@ class EngineRuntime:
     ) -> None:
         self.label, self._device, self._cuda_graph = label, device, cuda_graph
         trt = library.trt
-        self.inputs = read_tensors(trt, engine, trt.TensorIOMode.INPUT)
-        self.outputs = read_tensors(trt, engine, trt.TensorIOMode.OUTPUT)
-        self.profiles = read_profiles(engine, self.inputs)
+        self.inputs = _read_tensors(trt, engine, trt.TensorIOMode.INPUT)
+        self.outputs = _read_tensors(trt, engine, trt.TensorIOMode.OUTPUT)
+        self.profiles = _read_profiles(engine, self.inputs)
         self._new_context = ContextFactory(library, engine, device, shapes_vary=shapes_vary)
         self._unused = {index: self._new_context(index) for index in range(len(self.profiles))}
         self._buffers = self._allocate()
-        self._slots: dict[Hashable, _Slot] = {}
-        self._profiled: dict[int, _Slot] = {}
+        self._contexts: dict[Hashable, Context] = {}
+        self._profiled: dict[int, Context] = {}
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         shapes = self._shapes(inputs)
         key = self.warm_up_key(shapes)
-        if key not in self._slots:
+        if key not in self._contexts:
             if self._cuda_graph:
-                require_room_for_graph(len(self._slots))
-            self._slots[key] = self._new_slot(tightest_profile(self.profiles, shapes))
-        slot = self._slots[key]
-        self._enqueue(slot, inputs)
+                require_room_for_graph(len(self._contexts))
+            self._contexts[key] = self._bound_context(_tightest_profile(self.profiles, shapes))
+        context = self._contexts[key]
+        self._enqueue(context, inputs)
         if self._cuda_graph:
-            slot.context.capture()
-        return slot.outputs
+            context.capture()
+        return context.outputs
 
     def layer_times(self, batches: Batches) -> list[tuple[str, str, float]]:
         """Run each batch, and return the times of its layers in order of execution.
@@ -76,16 +77,16 @@ class EngineRuntime:
         times = []
         for inputs in batches:
             shapes = self._shapes(inputs)
-            profile = tightest_profile(self.profiles, shapes)
+            profile = _tightest_profile(self.profiles, shapes)
             if profile not in self._profiled:
-                slot = self._profiled[profile] = self._new_slot(profile)
-                slot.layers = slot.context.record_layers()
-            slot = self._profiled[profile]
-            for _ in range(1 if slot.shapes == shapes else 2):
-                slot.layers.clear()
-                self._enqueue(slot, inputs)
+                self._profiled[profile] = self._bound_context(profile)
+                self._profiled[profile].record_layers()
+            context = self._profiled[profile]
+            for _ in range(1 if context.shapes == shapes else 2):
+                context.layers.clear()
+                self._enqueue(context, inputs)
                 self._device.mark()
-            times += [(name, "TensorRT", ms) for name, ms in slot.layers]
+            times += [(name, "TensorRT", ms) for name, ms in context.layers]
         return times
 
     def input_buffers(self) -> Mapping[str, Tensor]:
@@ -94,12 +95,12 @@ class EngineRuntime:
     def warm_up_key(self, shapes: Mapping[str, Shape]) -> Hashable:
         if self._cuda_graph:
             return tuple(sorted(shapes.items()))
-        return tightest_profile(self.profiles, shapes)
+        return _tightest_profile(self.profiles, shapes)
 
     def close(self) -> None:
         # Wait for queued work, which uses the buffers. Then free the contexts before their engine.
         self._device.mark()
-        for contexts in (self._slots, self._profiled, self._unused):
+        for contexts in (self._contexts, self._profiled, self._unused):
             contexts.clear()
         del self._new_context, self._buffers
 
@@ -116,26 +117,81 @@ class EngineRuntime:
             for spec in specs
         }
 
-    def _new_slot(self, profile: int) -> _Slot:
+    def _bound_context(self, profile: int) -> Context:
         context = self._unused.pop(profile, None) or self._new_context(profile)
         context.bind(self._buffers)
-        return _Slot(context)
+        return context
 
-    def _enqueue(self, slot: _Slot, inputs: Mapping[str, Tensor]) -> None:
+    def _enqueue(self, context: Context, inputs: Mapping[str, Tensor]) -> None:
         shapes = self._shapes(inputs)
-        if slot.shapes != shapes:
-            slot.shapes = {}
-            outputs = slot.context.resize(shapes, self.outputs)
-            slot.outputs = {name: self._view(name, shape) for name, shape in outputs.items()}
-            slot.shapes = shapes
+        if context.shapes != shapes:
+            context.shapes = {}
+            outputs = context.resize(shapes, self.outputs)
+            context.outputs = {name: self._view(name, shape) for name, shape in outputs.items()}
+            context.shapes = shapes
         for name, shape in shapes.items():
             buffer = self._view(name, shape)
             if buffer.data_ptr() != inputs[name].data_ptr():
                 buffer.copy_(inputs[name])
-        slot.context.enqueue()
+        context.enqueue()
 
     def _shapes(self, inputs: Mapping[str, Tensor]) -> dict[str, Shape]:
         return {spec.name: tuple(inputs[spec.name].shape) for spec in self.inputs}
 
     def _view(self, name: str, shape: Shape) -> Tensor:
         return self._buffers[name][: prod(shape)].view(shape)
+
+
+def _read_tensors(trt: Any, engine: Any, mode: Any) -> list[TensorSpec]:
+    names = map(engine.get_tensor_name, range(engine.num_io_tensors))
+    return [_spec(trt, engine, name) for name in names if engine.get_tensor_mode(name) == mode]
+
+
+def _read_profiles(engine: Any, inputs: Sequence[TensorSpec]) -> list[Profile]:
+    def bounds(spec: TensorSpec, profile: int) -> list[Any]:
+        if spec.is_static:
+            return [spec.shape] * 3
+        return [tuple(shape) for shape in engine.get_tensor_profile_shape(spec.name, profile)]
+
+    return [
+        {spec.name: ShapeRange(*bounds(spec, profile)) for spec in inputs}
+        for profile in range(engine.num_optimization_profiles)
+    ]
+
+
+def _tightest_profile(profiles: Sequence[Profile], shapes: Mapping[str, Shape]) -> int:
+    """Return the index of the smallest profile whose ranges include these shapes."""
+    holding = [
+        (sum(prod(sizes.max) for sizes in profile.values()), index)
+        for index, profile in enumerate(profiles)
+        if all(profile[name].holds(shape) for name, shape in shapes.items())
+    ]
+    if not holding:
+        asked = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+        ranges = "; ".join(
+            ", ".join(f"{name} {list(s.min)} to {list(s.max)}" for name, s in each.items())
+            for each in profiles
+        )
+        raise UnsupportedError(
+            f"The shapes {asked} are outside every profile of this engine ({ranges}). "
+            "Build it for wider bounds."
+        )
+    return min(holding)[1]
+
+
+def _spec(trt: Any, engine: Any, name: str) -> TensorSpec:
+    dtype = engine.get_tensor_dtype(name).name
+    formats = [engine.get_tensor_format(name, n) for n in range(engine.num_optimization_profiles)]
+    if (
+        dtype not in _DTYPES
+        or any(layout != trt.TensorFormat.LINEAR for layout in formats)
+        or engine.get_tensor_location(name) != trt.TensorLocation.DEVICE
+    ):
+        raise UnsupportedError(
+            f"The engine's tensor {name} ({dtype}) is not a plain array on the GPU: it is packed "
+            "or vectorised, or its values set a shape. Build the engine with linear inputs and "
+            "outputs, or use runtime=onnx."
+        )
+    sizes = enumerate(engine.get_tensor_shape(name))
+    shape = tuple(size if size >= 0 else f"{name}_{axis}" for axis, size in sizes)
+    return TensorSpec(name, _DTYPES[dtype], shape)
