@@ -17,7 +17,7 @@ from speecheval.masking import mask_log_record
 log = logging.getLogger("speecheval")
 log.addFilter(mask_log_record)
 
-# This environment variable hides the progress bars of a child that shares its parent's terminal.
+# This environment variable hides progress bars in a child process that shares the terminal.
 NO_PROGRESS = "SPEECHEVAL_NO_PROGRESS"
 _LIBRARIES = r"(torch|torchaudio|transformers|huggingface_hub|nemo|onnxscript|hydra)\b"
 
@@ -34,7 +34,7 @@ def progress(description: str, **options: Any) -> tqdm:
 
 @contextlib.contextmanager
 def working(description: str) -> Iterator[None]:
-    """Announce a long step that reports no progress of its own, and show its elapsed time."""
+    """Log `description`, and show the elapsed time while the `with` block runs."""
     log.info("%s", description)
     done = threading.Event()
     with progress("", bar_format="{elapsed}") as bar:
@@ -54,10 +54,10 @@ def working(description: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def quiet_libraries() -> Iterator[None]:
-    """Suppress the prints, warnings and logging of a library call, whose result must be checked.
+    """Suppress the prints, warnings and log messages of libraries inside the `with` block.
 
-    All three are global to the process. So the first thread to enter suppresses them, and the last
-    thread to leave restores them.
+    Warnings are lost, so the caller must check the library's result itself. The suppression is
+    process-wide: it starts when the first thread enters, and ends when the last thread leaves.
     """
     global _quiet_calls
     with _quiet_lock:
@@ -77,7 +77,7 @@ def quiet_libraries() -> Iterator[None]:
 
 
 class _OwnLogger(logging.Logger):
-    """speecheval's logger, which keeps working while any thread is in `quiet_libraries`."""
+    """speecheval's logger, which still logs while `quiet_libraries` silences other loggers."""
 
     def isEnabledFor(self, level: int) -> bool:
         if _quiet_calls:

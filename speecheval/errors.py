@@ -23,7 +23,7 @@ _WRONG_GROUP_FACTOR = 0.9
 
 
 class SpeechevalError(Exception):
-    """A run could not be finished. Secrets in the message are masked."""
+    """An error that stops a command and is shown as one message, with any secrets masked."""
 
     exit_status = 1
 
@@ -32,7 +32,7 @@ class SpeechevalError(Exception):
 
 
 class RequestError(SpeechevalError):
-    """The request is wrong: a bad key, value, file or model."""
+    """An error in what the user asked for, such as a bad config key, value, file or model."""
 
     exit_status = 2
 
@@ -76,8 +76,8 @@ def first_line(error: BaseException) -> str:
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """Return a sentence that helps the user to correct an unknown name.
 
-    The sentence gives the choices that closely resemble the name. If none does, it lists all the
-    choices when they are few, and otherwise only the nearest.
+    The sentence suggests the choices that closely resemble the name. If no choice is close, it
+    lists all the choices, or only the nearest few if there are many.
     """
     similarity = {choice: _similarity(name, choice) for choice in sorted(choices)}
     nearest = sorted(similarity, key=lambda choice: -similarity[choice])[:_MAX_SUGGESTED]
@@ -117,7 +117,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def install_command(extra: str) -> str:
-    """Return the pip command that installs an extra from the same source as speecheval itself."""
+    """Return the pip command that installs an extra from wherever speecheval was installed from."""
     from importlib import metadata
 
     pip = [sys.executable, "-m", "pip", "install"]

@@ -12,10 +12,10 @@ _LARGEST_STRIDE = 4096
 
 @dataclass(frozen=True)
 class LengthRule:
-    """The rule that n inputs give `(n - span) // stride + 1` output frames.
+    """The rule that an input of length n gives `(n - span) // stride + 1` output frames.
 
-    Any stack of convolutions, poolings and framings reduces to one such rule: wav2vec2's
-    seven convolutions to (400, 320), a FastConformer's subsampling to (1, 8).
+    Any stack of convolutions, poolings and framings reduces to one such rule. (span, stride) is
+    (400, 320) for wav2vec2's seven convolutions, and (1, 8) for a FastConformer's subsampling.
     """
 
     span: int = 1
@@ -29,11 +29,11 @@ class LengthRule:
         return max(0, self.of(length)) if length > 0 else 0
 
     def of(self, lengths: Any) -> Any:
-        """Apply the rule to a tensor of lengths, each at least `span`."""
+        """Return the output frame counts for a tensor of input lengths, each at least `span`."""
         return (lengths - self.span) // self.stride + 1
 
     def then(self, later: "LengthRule") -> "LengthRule":
-        """Return the rule for this stage followed by a later stage."""
+        """Return the combined rule for passing this stage's output through the stage `later`."""
         return LengthRule(self.span + (later.span - 1) * self.stride, self.stride * later.stride)
 
     def shortest(self, frames: int) -> int:
@@ -46,7 +46,11 @@ class LengthRule:
 
 
 def measure_rule(count_frames: Callable[[int], int], start: int) -> LengthRule:
-    """Find a network's rule from the lengths at which its output grows, and check it at others."""
+    """Infer a network's span and stride by counting its output frames for several input lengths.
+
+    The search begins at the input length `start`. Raise an error if the inferred rule predicts the
+    wrong number of frames for other lengths.
+    """
     first = _next_step(count_frames, start)
     stride = _next_step(count_frames, first) - first
     rule = LengthRule(first - (count_frames(first) - 1) * stride, stride)
@@ -60,7 +64,7 @@ def measure_rule(count_frames: Callable[[int], int], start: int) -> LengthRule:
 
 
 def _next_step(count_frames: Callable[[int], int], start: int) -> int:
-    """Return the first length after `start` that gives more frames than `start` does."""
+    """Return the shortest input length that gives more output frames than the length `start`."""
     frames, low, reach = count_frames(start), start, 1
     while count_frames(start + reach) <= frames:
         if reach > _LARGEST_STRIDE:

@@ -35,7 +35,7 @@ _NOT_A_SECRET = re.compile(
     r"|(^|_)(model|config|engine|runtime|encoder|decoder|tokenizer|vocab|adapter|layer|tensor"
     r"|dataset|split|task|metric|target|field|name|path|index|lookup|n|num|d|dim)_key$"
 )
-# Keys in these groups are the names of tensors and columns, and never secrets.
+# Keys under `dims`, `values` and `columns` are the names of tensors and columns, never secrets.
 _FREE_NAMES = re.compile(r"(^|\.)(dims|values|columns)\.")
 _SPECIAL_TOKEN = re.compile(r"<[^<>]*>|\[[A-Z]+\]")
 # An interpolation such as ${oc.env:KEY} is not itself a secret, unless it has a default value.
@@ -81,7 +81,7 @@ _remembered: set[str] = set()
 
 @lru_cache(maxsize=4096)
 def names_secret(key: str) -> bool:
-    """Tell whether any part of a dotted key is named like a secret."""
+    """Tell whether any part of a dotted config key suggests a secret, as in `model.api_key`."""
     if _FREE_NAMES.search(key) or key.endswith("_target_"):
         return False
     for part in key.split("."):
@@ -95,7 +95,10 @@ def names_secret(key: str) -> bool:
 
 
 def is_secret(key: str, value: object) -> bool:
-    """Tell whether this value of this key is a secret. `token=true` and `token=<pad>` are not."""
+    """Tell whether a setting holds a secret, judging by both its key and its value.
+
+    For example, `token=hf_abc` holds a secret, but `token=true` and `token=<pad>` do not.
+    """
     if value is None or isinstance(value, bool) or not names_secret(key):
         return False
     text = str(value)
@@ -106,7 +109,7 @@ def is_secret(key: str, value: object) -> bool:
 
 
 def find_secrets(node: Any, key: str = "") -> set[str]:
-    """Return the secrets in a config, or in the value of one of its keys."""
+    """Return the secret values in `node`, which is a whole config or the value at `key`."""
     if isinstance(node, Mapping):
         children = [(f"{key}.{name}", value) for name, value in node.items()]
     elif isinstance(node, list | tuple):
@@ -120,7 +123,7 @@ def find_secrets(node: Any, key: str = "") -> set[str]:
 
 
 def remember_secrets(secrets: Iterable[str]) -> None:
-    """Mask these values from now on, and also the values of variables such as HF_TOKEN."""
+    """Mask `secrets` from now on, along with secrets in environment variables such as HF_TOKEN."""
     _remembered.update(secrets)
     _remembered.update(
         value
@@ -131,14 +134,14 @@ def remember_secrets(secrets: Iterable[str]) -> None:
 
 
 def holds_secret(text: str) -> bool:
-    """Tell whether a text contains a secret, or equals a remembered secret of any length."""
+    """Tell whether a text contains a secret. A very short secret counts only as the whole text."""
     return text in _remembered or mask_message(text) != text
 
 
 def mask_config(node: Any, key: str = "", known: Iterable[str] = ()) -> Any:
-    """Return a copy of a config, or of one key's value, with its secrets masked.
+    """Return a copy of `node`, a whole config or the value at `key`, with its secrets masked.
 
-    `known` lists secrets to mask in addition to the remembered secrets.
+    `known` lists values to mask in addition to those registered with `remember_secrets`.
     """
     values = _values_pattern(frozenset((*_remembered, *known)), _SHORTEST_ANYWHERE)
 
@@ -168,7 +171,7 @@ def mask_credentials(text: str) -> str:
 
 
 def mask_urls(text: str) -> str:
-    """Mask only the credentials in URLs. Use this for corpus data, which must stay intact."""
+    """Mask only the credentials in URLs. Use this for corpus data, to keep its text intact."""
     return mask_matches(text, _url_credentials(text)) if "://" in text else text
 
 
@@ -192,7 +195,10 @@ def mask_log_record(record: logging.LogRecord) -> bool:
 
 
 def _keyed_items(items: Iterable[Any], key: str) -> Iterator[tuple[str, Any]]:
-    """Yield each list item with its key. An item that follows `--api-key` gets `key.api-key`."""
+    """Yield each item of a list with the config key that decides whether the item is a secret.
+
+    That is normally the list's own `key`. In `["--api-key", "abc"]`, "abc" gets `<key>.api-key`.
+    """
     option = None
     for item in items:
         is_value = not str(item).startswith("-")
@@ -216,7 +222,10 @@ def _url_credentials(text: str) -> Iterator[re.Match[str]]:
 
 
 def _credentials(text: str) -> Iterator[re.Match[str]]:
-    """Yield a match for each secret that its context identifies, as the group `value`."""
+    """Yield a regex match for each secret that is recognisable from the text around it.
+
+    An example is `--api-key VALUE`. The match's group `value` holds the secret.
+    """
     if not re.search("[=:, ]", text):
         return
     yield from _url_credentials(text)
@@ -240,7 +249,11 @@ def _values_pattern(secrets: frozenset[str], shortest: int) -> re.Pattern[str]:
 
 @cache
 def _spellings(secret: str) -> frozenset[str]:
-    """Return the forms in which a message may quote a secret: escaped, by line, or unprefixed."""
+    """Return the forms in which a secret may appear in a message.
+
+    They are the whole secret, each of its lines, and the secret without a prefix such as `Bearer`.
+    Each may also be escaped for Python, JSON or a URL.
+    """
     parts = {secret, _PREFIX.sub("", secret), *(line.strip() for line in secret.splitlines())}
     spellings = set(parts)
     for part in parts:

@@ -16,7 +16,7 @@ _OPT_OUTS = {
 def switch_off_telemetry() -> None:
     """Disable telemetry in this process and its children, even in libraries already imported."""
     os.environ.update(_OPT_OUTS)
-    # Block the import of this module. OpenVINO then uses a stub that sends nothing.
+    # Block the import of openvino_telemetry. OpenVINO then uses a stub that sends nothing.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     if onnxruntime := sys.modules.get("onnxruntime"):
         onnxruntime.disable_telemetry_events()

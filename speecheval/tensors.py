@@ -8,7 +8,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """A tensor's name, dtype and shape. A string names a dynamic size, such as `"batch"`."""
+    """A tensor's name, dtype and shape. A dynamic dimension is a string, such as `"batch"`."""
 
     name: str
     dtype: str

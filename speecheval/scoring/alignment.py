@@ -15,7 +15,7 @@ from speecheval.scoring.text.writing_systems import mixed_units
 
 # To merge compounds, kaldialign needs 20 bytes for each reference word times each hypothesis word.
 _MAX_MERGED_WORDS = 10_000
-# References are checked before a run. The higher limit leaves room for a model's insertions.
+# Only references can be checked before a run, so hypotheses get a higher limit for insertions.
 _MAX_MERGED_HYPOTHESIS_WORDS = 15_000
 
 # A reference word and its hypothesis word. An insertion or deletion has "" on one side.
@@ -43,7 +43,7 @@ class Transcript:
 
 
 class NormalizedWords(NamedTuple):
-    """The words of both texts after normalisation.
+    """The words of a reference and its hypothesis after normalisation.
 
     `omitted` counts the optional reference words, such as `(uh)`, that the hypothesis leaves out.
     They are not in `reference`, but they count as correct reference words.
@@ -63,7 +63,11 @@ def normalize(transcript: Transcript, normalizer: Normalizer) -> NormalizedWords
 def texts_without_notation(
     transcript: Transcript, normalizer: Normalizer
 ) -> tuple[str, str, list[str]]:
-    """Resolve sclite's notation. Return the reference, the hypothesis and the omitted words."""
+    """Return the reference and hypothesis as plain text, and the optional words that were omitted.
+
+    If the reference uses sclite's notation, such as `{ ok / okay }` or an optional `(uh)`, the
+    wording nearest to the hypothesis is chosen.
+    """
     if not transcript.uses_notation:
         return transcript.text or "", transcript.pred_text, []
 
@@ -85,9 +89,10 @@ def texts_without_notation(
 def align_words(
     reference: list[str], hypothesis: list[str], merge_compounds: bool = False
 ) -> list[Pair]:
-    """Align two word sequences with the fewest errors. Ties are broken as in jiwer.
+    """Return the (reference word, hypothesis word) pairs of an alignment with the fewest errors.
 
-    With `merge_compounds`, one side of a pair may hold several words, as in ("any one", "anyone").
+    Ties are broken as in jiwer. With `merge_compounds`, several words may be paired with the one
+    word that they spell together, as in ("any one", "anyone").
     """
     if merge_compounds:
         return _align_compounds(reference, hypothesis)
@@ -114,7 +119,10 @@ def wrong_pairs(pairs: Iterable[Pair]) -> list[Pair]:
 
 
 def require_alignable(transcripts: Iterable[Transcript], normalizer: Normalizer) -> None:
-    """Raise an error if a reference is too long for `merge_compounds`. Call this before a run."""
+    """Raise an error if `merge_compounds` is on and a reference is too long to align with it.
+
+    Call this before transcribing, so that a run does not fail at its end.
+    """
     if not normalizer.merge_compounds:
         return
     for each in transcripts:

@@ -43,7 +43,7 @@ def total(counts: Iterable[Counts]) -> Counts:
 def count_errors(
     transcripts: Iterable[Transcript], normalizer: Normalizer
 ) -> tuple[list[Counts], Counter[Pair]]:
-    """Return each utterance's error counts, and how often each wrong pair of words occurs."""
+    """Return each utterance's error counts, and the corpus's word confusions with their counts."""
     counts = []
     confusions: Counter[Pair] = Counter()
     for transcript in transcripts:
@@ -58,7 +58,7 @@ def count_errors(
                 deletions=sum(1 for _, hyp in wrong if not hyp),
                 insertions=sum(1 for ref, _ in wrong if not ref),
                 ref_chars=len(ref_text),
-                # The hint does not change the result. It makes long transcripts much faster.
+                # score_hint does not change the result. It makes long transcripts much faster.
                 char_errors=Levenshtein.distance(ref_text, hyp_text, score_hint=2 * len(wrong)),
             )
         )

@@ -18,7 +18,8 @@ MetricChoice = Literal["auto", "wer", "cer", "mer"]
 Tally = tuple[int, int]  # The errors and the reference's length, in one metric's units.
 
 UNITS = {"wer": "word", "cer": "character", "mer": "token"}
-# The errors that `difference_interval` assumes in one utterance that the test set did not include.
+# `difference_interval` allows for one utterance, missing from the test set, in which two systems
+# differ by at least this many errors.
 UNSEEN_ERRORS = {"wer": 5, "cer": 10, "mer": 10}
 # A corpus is code-switched if spaced and unspaced scripts each make up this share of its tokens.
 _CODE_SWITCHED_SHARE = 0.03
@@ -29,7 +30,10 @@ _REASONS = {
 
 
 def choose_metric(choice: MetricChoice, texts: Iterable[str]) -> Metric:
-    """Resolve `auto` to the metric that suits the texts' script, and log any choice but WER."""
+    """Return the chosen metric, or for `auto` the metric that suits the texts' writing system.
+
+    If `auto` selects CER or MER, the reason is logged.
+    """
     if choice != "auto":
         return choice
     share = _unspaced_share(list(texts))
@@ -50,7 +54,10 @@ def _unspaced_share(texts: Sequence[str]) -> float:
 
 
 def split_units(words: list[str], metric: Metric) -> list[str]:
-    """Split normalised words into what the metric counts: words, characters or both."""
+    """Split normalised words into the tokens that `metric` counts.
+
+    MER counts characters in scripts written without spaces, and words in all other scripts.
+    """
     if metric == "cer":
         return list(join_words(words).replace(" ", VISIBLE_SPACE))
     return words if metric == "wer" else mixed_units(words)
@@ -63,6 +70,6 @@ def tally(reference: list[str], hypothesis: list[str], metric: Metric) -> Tally:
 
 
 def pooled_rate(tallies: Sequence[Tally]) -> float | None:
-    """Return the summed errors over the summed lengths, or None if all references are empty."""
+    """Return total errors over total reference length, or None if all references are empty."""
     length = sum(length for _, length in tallies)
     return sum(errors for errors, _ in tallies) / length if length else None

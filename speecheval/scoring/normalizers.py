@@ -16,7 +16,7 @@ from speecheval.io.files import compute_digest
 from speecheval.scoring.text.affixes import LANGUAGE_SUFFIXES
 from speecheval.scoring.text.basic import BASIC_LABEL as BASIC_LABEL
 from speecheval.scoring.text.basic import DOTLESS_I_LANGUAGES, FREE_CLITIC_LANGUAGES
-from speecheval.scoring.text.basic import basic as basic  # Configs name it under this module.
+from speecheval.scoring.text.basic import basic as basic  # Configs import it from this module.
 from speecheval.scoring.text.encodings import DISTINCT_YEH_LANGUAGES
 from speecheval.scoring.text.replacements import Replacements, read_replacements
 from speecheval.scoring.text.tags import warn_of_unknown_tags
@@ -117,7 +117,11 @@ def warn_if_not_english(normalizer: Normalizer, references: Sequence[str]) -> No
 
 
 def warn_of_suspect_rules(normalizer: Normalizer, texts: Sequence[str]) -> None:
-    """Warn if the replacements change no text, or if a dropped [tag] may be a spoken word."""
+    """Warn of two likely mistakes in normalisation.
+
+    One is a replacements file whose rules change none of the texts. The other is a word in square
+    brackets that the `basic` normaliser drops as a tag, although it may have been spoken.
+    """
     if _BASIC_OF_ANY_VERSION.match(normalizer.label.partition("+")[0]):
         warn_of_unknown_tags(texts, normalizer.label)
     if replacements := normalizer.replacements:
@@ -137,7 +141,7 @@ def make_normalizer(
     language: str | None = None,
     merge_compounds: bool = False,
 ) -> Normalizer:
-    """Build a Normalizer from its config. `function` is the dotted name of a text function."""
+    """Build a Normalizer from its config. `function` is the import path of a text function."""
     try:
         apply = pkgutil.resolve_name(function)
         result = apply("a word")
@@ -169,16 +173,21 @@ def make_normalizer(
 
 
 def current_label(label: str) -> str:
-    """Update the version in a stored label of `basic`, so that `basic@2:tr` gives `basic@3:tr`.
+    """Update a stored normaliser name to the current version, as from `basic@2:tr` to `basic@3:tr`.
 
-    A label that includes the user's replacements is unchanged, as they cannot be applied again.
+    Only the `basic` normaliser has versions. A name that records the user's replacement rules is
+    returned unchanged, because those rules cannot be applied again from the name alone.
     """
     found = _BASIC_OF_ANY_VERSION.match(label)
     return BASIC_LABEL + label[found.end() :] if found else label
 
 
 def built_in(label: str) -> Normalizer | None:
-    """Return the current version of a label's normaliser, or None if it needs the user's rules."""
+    """Rebuild a built-in normaliser from its name in stored results, such as `basic@2:tr`.
+
+    The result is the normaliser's current version. Return None if the name refers to the user's own
+    function or replacement rules, which cannot be rebuilt from a name.
+    """
     label = current_label(label)
     merges = merges_compounds(label)
     name, _, language = label.removesuffix(_MERGED).partition(":")

@@ -14,7 +14,7 @@ from speecheval.scoring.scored_utterances import score_utterance
 
 @dataclass(frozen=True)
 class Scores:
-    """The result of scoring, with the same fields as `score format=json`.
+    """The result of scoring, with the fields that `speecheval score format=json` prints.
 
     Rates are fractions, not percentages. They are None if the references have no words.
     """
@@ -54,7 +54,10 @@ class Scores:
 def total_scores(
     matched: Matched, score: Score, by: Sequence[str] = (), keywords: Sequence[str] = ()
 ) -> Scores:
-    """Collect the result, with any requested error analysis, and warn of unmatched ids."""
+    """Build the final Scores, with the breakdown by the columns `by` and the keyword scores.
+
+    Also warn of utterance ids that were unmatched or marked to be ignored.
+    """
     for ids, problem in (
         (matched.missing, "have no hypothesis and count as empty"),
         (matched.extra, "have no reference"),

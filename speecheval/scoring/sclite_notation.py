@@ -1,7 +1,7 @@
 """sclite's notation in references: `{ ok / okay }`, an optional `(uh)`, `@` and `word;tag`.
 
-A reference with this notation has several possible readings. The reading nearest to the hypothesis
-is chosen, and is then scored like a plain reference.
+A reference with this notation allows several wordings, called readings. The reading nearest to the
+hypothesis is chosen, and is then scored like a plain reference.
 """
 
 import re
@@ -30,7 +30,7 @@ _FORWARD, _BACKWARD = 1, -1
 
 @dataclass(frozen=True)
 class _Text:
-    """A run of plain words, or an optional word that is `left_out` of a reading."""
+    """A sequence of plain reference words. `left_out` marks an optional word that is omitted."""
 
     text: str
     left_out: bool = False
@@ -50,7 +50,7 @@ def require_well_formed(reference: str) -> None:
 
 
 def log_notation_use(references: Iterable[tuple[str, bool]]) -> None:
-    """Log how many references use sclite's notation, and warn if their format does not allow it.
+    """Log how many references use sclite's notation, and warn of any in files that cannot have it.
 
     Each item is a reference's text, and whether its file format allows the notation.
     """
@@ -72,7 +72,8 @@ def log_notation_use(references: Iterable[tuple[str, bool]]) -> None:
 def strip_notation(hypothesis: str, split: Split) -> str:
     """Remove `@`, `;tag` and the parentheses around single words from a hypothesis.
 
-    A remark such as (laughs) keeps its parentheses if they make the normaliser drop the remark.
+    If the normaliser (`split`) drops a word in parentheses, such as (laughs), the parentheses are
+    kept so that the word is still dropped.
     """
     words = [_TAG.sub("", word) for word in hypothesis.split() if word != _NULL]
     return " ".join(
@@ -84,11 +85,12 @@ def strip_notation(hypothesis: str, split: Split) -> str:
 def resolve_notation(
     reference: str, hypothesis: Sequence[str], *, split: Split, count_errors: Callable[[str], int]
 ) -> tuple[str, list[str]]:
-    """Return the reading nearest to the hypothesis, and the optional words that it leaves out.
+    """Choose the reference's alternatives and optional words that best match the hypothesis.
 
-    `split` turns a text into normalised words, like those of `hypothesis`. The search normalises
-    each alternative on its own, but a normaliser may depend on the neighbouring words. So if there
-    are few readings, each whole reading is also checked with `count_errors`.
+    Return the resulting plain reference, and the optional words that it leaves out. `split` turns a
+    text into normalised words, like those of `hypothesis`. The search normalises each alternative
+    on its own, but a normaliser may depend on the neighbouring words. So if there are few
+    combinations of alternatives, each is also scored as a whole text with `count_errors`.
     """
 
     def text_of(reading: Sequence[_Text]) -> str:
@@ -150,10 +152,11 @@ def _tokens(reference: str) -> Iterator[str]:
 
 
 class _Search:
-    """Finds the cheapest reading of a reference by dynamic programming over the hypothesis.
+    """Chooses the alternatives in a reference that align with a hypothesis at the lowest cost.
 
-    A forward row holds the cost of the reference so far against each prefix of the hypothesis.
-    A backward row holds the cost of the remaining reference against each suffix, shortest first.
+    The search works on rows of the edit-distance table. A forward row holds the cost of aligning
+    the reference so far with each prefix of the hypothesis. A backward row holds the cost of
+    aligning the rest of the reference with each suffix of the hypothesis, shortest suffix first.
     """
 
     def __init__(self, hypothesis: Sequence[str], split: Split) -> None:
@@ -170,7 +173,11 @@ class _Search:
     def _choose(
         self, items: Sequence[_Item], *, row: np.ndarray, end: np.ndarray, reading: list[_Text]
     ) -> np.ndarray:
-        """Append the cheapest reading of `items`. `end` is the backward row of what follows."""
+        """Append to `reading` the alternatives in `items` that best match the hypothesis.
+
+        `row` and `end` are the edit-distance rows of the reference before and after `items`. Return
+        `row` extended by the chosen words.
+        """
         rests = [end]
         for item in reversed(items[1:]):
             rests.append(self._advance(rests[-1], [item], _BACKWARD))
@@ -186,7 +193,10 @@ class _Search:
         return row
 
     def _advance(self, row: np.ndarray, items: Sequence[_Item], step: int) -> np.ndarray:
-        """Return the row of costs after also consuming `items`, in the direction of `step`."""
+        """Extend a row of the edit-distance table by the reference words in `items`.
+
+        `step` is 1 to work forwards through the texts, or -1 to work backwards.
+        """
         for item in items[::step]:
             if not isinstance(item, _Text):
                 row = np.min([self._advance(row, option, step) for option in item], 0)

@@ -54,7 +54,7 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Score:
-    """The accuracy of a corpus. `counts` and `tallies` have one entry for each transcript."""
+    """A corpus's error rates, with the error counts of each utterance that they are based on."""
 
     transcripts: Sequence[Transcript]  # Only those that have a reference.
     counts: Sequence[Counts]
@@ -115,7 +115,10 @@ class Score:
         return "\n".join(blocks)
 
     def _accuracy_by(self, keys: Iterable[Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
-        """Group the transcripts by their keys, skipping None, and yield each group's accuracy."""
+        """Group the utterances by `keys`, and yield each key with its group's error rates.
+
+        `keys` has one value per utterance. Utterances whose key is None are skipped.
+        """
         groups = defaultdict(list)
         for index, key in enumerate(keys):
             if key is not None:
@@ -174,7 +177,10 @@ def score(
 
 
 def _format_alignment(pairs: Sequence[Pair], unit: str) -> Iterator[str]:
-    """Yield rows of reference, hypothesis and S/D/I marks. An error-free row becomes a count."""
+    """Yield the text lines that display an alignment: reference, hypothesis and S/D/I marks.
+
+    Long alignments are wrapped. A wrapped section with no errors is shown as "(12 words right)".
+    """
     refs = hyps = marks = ""
     for number, (ref, hyp) in enumerate(pairs, 1):
         width = max(_display_width(ref), _display_width(hyp), 1)

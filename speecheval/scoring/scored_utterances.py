@@ -24,14 +24,14 @@ class ScoredUtterance:
     transcript: Transcript
     reference: list[str] | None
     hypothesis: list[str]
-    stored: Mapping[str, Tally] = field(default_factory=dict)  # Known tallies, by metric.
+    stored: Mapping[str, Tally] = field(default_factory=dict)  # Precomputed tallies, by metric.
     merge_compounds: bool = False
 
     def tally(self, metric: Metric) -> Tally:
         return self.stored.get(metric) or tally(self.reference or [], self.hypothesis, metric)
 
     def pairs(self, metric: Metric) -> list[Pair]:
-        """Align the reference with the hypothesis, by words or characters as the metric does."""
+        """Align reference and hypothesis by words or by characters, whichever `metric` counts."""
         ref, hyp = split_units(self.reference or [], metric), split_units(self.hypothesis, metric)
         if ref == hyp:
             return list(zip(ref, hyp, strict=True))
@@ -78,9 +78,10 @@ def error_difference(pairs: Pairs, metric: Metric) -> tuple[float | None, Interv
 
 
 def unit_differences(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, int]:
-    """Return the non-zero differences in error count, and the total length of the references.
+    """Return each utterance's candidate errors minus baseline errors, and the reference length.
 
-    The differences are per speaker if there are enough speakers, and otherwise per utterance.
+    If there are enough speakers to resample, the differences are summed per speaker. Differences of
+    zero are left out. The reference length is the total over all utterances.
     """
     added, lengths = _added_errors(pairs, metric)
     speakers = [baseline.transcript.speaker for baseline, _ in pairs]

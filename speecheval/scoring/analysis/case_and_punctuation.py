@@ -30,20 +30,23 @@ _ARMENIAN_QUESTION = regex.compile(r"\u055e(\w*)")
 _GREEK_WORD = regex.compile(r"\p{Greek}{2}")
 _TOKENS = regex.compile(rf"[\w']+|[{MARKS}]")
 _MARK_AFTER_WORD = regex.compile(rf"[{MARKS}](?<!\.\w\.)(?!\w)")
-# Case or punctuation is scored only if at least this share of the references has it.
+# Case is scored only if at least this share of the references is cased, and likewise punctuation.
 _MIN_SHARE = 0.1
 
 RawPairs = Sequence[tuple[str, str]]  # References and their hypotheses, before normalisation.
 
 
 def is_cased(texts: RawPairs) -> bool:
-    """Tell whether enough references have both upper and lower case outside their tags."""
+    """Tell whether enough references mix upper and lower case for case to be worth scoring.
+
+    Letters in tags such as [NOISE] do not count.
+    """
     count = sum(1 for ref, _ in texts if _has_both_cases(ref) and _has_both_cases(cased(ref)))
     return count >= _MIN_SHARE * len(texts)
 
 
 def is_punctuated(texts: RawPairs) -> bool:
-    """Tell whether enough references have a full stop, comma or question mark."""
+    """Tell whether enough references have a full stop, comma or question mark to score them."""
     count = sum(1 for ref, _ in texts if _MARK_AFTER_WORD.search(_with_latin_marks(ref)))
     return count >= _MIN_SHARE * len(texts)
 
@@ -68,7 +71,10 @@ def _has_both_cases(text: str) -> bool:
 
 
 def _with_latin_marks(text: str) -> str:
-    """Write any script's marks as `.`, `,` and `?`, and put spaces around unspaced characters."""
+    """Convert any script's full stops, commas and question marks to `.`, `,` and `?`.
+
+    In scripts written without spaces, such as Chinese, also put spaces around each character.
+    """
     if text.isascii():
         return text
     if _GREEK_WORD.search(text):
@@ -78,10 +84,11 @@ def _with_latin_marks(text: str) -> str:
 
 
 def _aligned_marks(reference: list[str], hypothesis: list[str]) -> Iterator[tuple[str, str]]:
-    """Align two token lists, treating all marks as equal, and yield the aligned pairs of marks.
+    """Yield the (reference, hypothesis) pairs of punctuation marks that align with each other.
 
-    The choice among equally good alignments changes the rate, so ties are broken as in NeMo:
-    working back from the end, prefer a match, then a substitution, an insertion and a deletion.
+    Any mark may match any other mark. The choice among equally good alignments changes the
+    punctuation error rate, so ties are broken as in NeMo: working back from the end, prefer a
+    match, then a substitution, then an insertion, then a deletion.
     """
     token_ids = dict.fromkeys(MARKS, 0)
     ref = [token_ids.setdefault(token, len(token_ids)) for token in reference]

@@ -20,9 +20,10 @@ _MAX_PHRASE_UNITS = 40
 def find_faults(
     hypothesis: list[str], reference: list[str] | None, *, truncated: bool, is_silent: bool
 ) -> list[str]:
-    """Return the names of a hypothesis's faults, given the normalised words of both texts.
+    """Return the names of the faults that a hypothesis has, such as "loop" or "text_on_silence".
 
-    A repetition counts as a loop only if it is over twice as long as any in the reference.
+    Both word lists must be normalised. A repetition counts as a loop only if it is over twice as
+    long as any loop in the reference.
     """
     has_fault = {
         "length_limit": truncated,
@@ -33,7 +34,10 @@ def find_faults(
 
 
 def _longest_loop(words: Sequence[str]) -> int:
-    """Return the length of the longest run of one repeated phrase, or 0 if no run is a loop."""
+    """Return how many words the longest repetition loop spans, or 0 if there is no loop.
+
+    In scripts written without spaces, each character counts as a word.
+    """
     units = mixed_units(words)
     longest = 0
     for period in range(1, min(_MAX_PHRASE_UNITS, len(units) // _MIN_REPEATS) + 1):
@@ -46,7 +50,10 @@ def _longest_loop(words: Sequence[str]) -> int:
 
 
 def describe_faults(row: Mapping[str, Any]) -> str | None:
-    """Describe how many utterances have each fault, and how much they contribute to the WER."""
+    """Say how many of a run's utterances have each fault, and how much of the WER they cause.
+
+    `row` is the run's row of results.csv. Return None if no utterance has a fault.
+    """
     counts = [f"{row[column]:,} {wording}" for column, wording in FAULTS.values() if row[column]]
     if not counts:
         return None

@@ -87,7 +87,10 @@ class Keywords:
         self._splitter = AffixSplitter(chain(*phrases.values()), normalizer.language)
 
     def score(self, outputs: Iterable[ScoredUtterance]) -> KeywordScore:
-        """Count hits and false alarms. A hit has all its words correct, with none inserted."""
+        """Count the keywords' hits, misses and false alarms in the utterances.
+
+        A phrase is a hit only if all its words are correct and no word is inserted between them.
+        """
         occurrences: Counter[Phrase] = Counter()
         misses: Mapping[Phrase, Counter[str]] = defaultdict(Counter)
         false_alarms = 0
@@ -116,7 +119,10 @@ class Keywords:
         )
 
     def _align(self, output: ScoredUtterance) -> list[Pair]:
-        """Align an utterance after removing the keywords' affixes, so affix errors do not count."""
+        """Align reference and hypothesis after stripping prefixes and suffixes from the keywords.
+
+        A keyword that is recognised with the wrong case ending therefore still counts as correct.
+        """
         reference, hypothesis = (
             [self._splitter.split(unit).word for unit in mixed_units(words)]
             for words in (output.reference or [], output.hypothesis)
@@ -124,7 +130,10 @@ class Keywords:
         return replace(output, reference=reference, hypothesis=hypothesis).pairs("wer")
 
     def _find(self, pairs: Sequence[Pair], side: int) -> Iterator[tuple[Phrase, Sequence[Pair]]]:
-        """Yield each keyword in the reference or hypothesis, with its part of the alignment."""
+        """Yield each occurrence of a keyword, with the aligned word pairs that it spans.
+
+        `side` selects the text to search: 0 for the reference, or 1 for the hypothesis.
+        """
         pair_indices = [index for index, pair in enumerate(pairs) for _ in pair[side].split()]
         units = [unit for pair in pairs for unit in pair[side].split()]
         for start, unit in enumerate(units):
@@ -136,5 +145,5 @@ class Keywords:
 
 
 def _is_combining_mark(unit: str) -> bool:
-    """Tell whether a text is a vowel or tone mark, which belongs to the letter before it."""
+    """Tell whether `unit` is a vowel or tone mark that attaches to the preceding letter."""
     return len(unit) == 1 and unicodedata.category(unit) == "Mn"

@@ -1,4 +1,4 @@
-"""Find the word errors caused by a number in digits on one side and in words on the other."""
+"""Find the word errors that come only from how a number is written, as in "5" against "five"."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,7 @@ def number_error_share(
 
 
 def describe_number_errors(share: float | None) -> str | None:
-    """Describe `number_error_share` for a run's summary, or return None if the share is small."""
+    """Say what share of the word errors is due to number formatting. Return None if it is small."""
     if share is None or share < _NOTICEABLE_SHARE:
         return None
     return (
@@ -46,7 +46,7 @@ def describe_number_errors(share: float | None) -> str | None:
 
 
 def _stretches_with_errors(pairs: Sequence[Pair]) -> list[Sequence[Pair]]:
-    """Return the stretches of an alignment in which the errors lie close together."""
+    """Group an alignment's errors that lie close together, and return one slice for each group."""
     spans: list[slice] = []
     for index, pair in enumerate(pairs):
         if error_kind(pair):
@@ -56,7 +56,7 @@ def _stretches_with_errors(pairs: Sequence[Pair]) -> list[Sequence[Pair]]:
 
 
 def _errors_explained(stretch: Sequence[Pair]) -> int:
-    """Count the errors in a stretch that disappear if its numbers are written as digits."""
+    """Count the word errors in `stretch` that disappear if all numbers are written as digits."""
     if not any(_DIGIT.search(ref + hyp) for ref, hyp in wrong_pairs(stretch)):
         return 0
     ref, hyp = (

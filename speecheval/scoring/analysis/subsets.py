@@ -38,7 +38,10 @@ class Subset:
 
 
 def further_columns(transcript: Transcript) -> dict[str, str]:
-    """Return an utterance's speaker and further corpus columns as text, omitting empty values."""
+    """Return the columns that an utterance can be grouped by: its speaker and its metadata.
+
+    Values are converted to text, and empty values are left out.
+    """
     cells = {"speaker": transcript.speaker, **transcript.meta}
     texts = {column_key(key): _as_text(value) for key, value in cells.items()}
     return {key: text for key, text in texts.items() if text}
@@ -65,7 +68,10 @@ def split_by(
     cells: Mapping[str, Mapping[str, str]],
     baseline: Mapping[str, ScoredUtterance] | None = None,
 ) -> list[Subset]:
-    """Return one Subset per value of `column`. `cells` maps each utterance id to its columns."""
+    """Group the utterances by their value in `column`, and return each group's error rate.
+
+    `cells` maps each utterance id to that utterance's values, by column name.
+    """
     members = defaultdict(list)
     for output in outputs:
         members[cells[output.transcript.id].get(column_key(column))].append(output)
@@ -100,7 +106,10 @@ def break_down(
     metric: Metric,
     baseline: Mapping[str, ScoredUtterance] | None = None,
 ) -> list[Subset]:
-    """Return the subsets for each of `columns`. A value may come from either system's corpus."""
+    """Group the utterances by each of `columns` in turn, and return every group's error rate.
+
+    If an utterance has no value in a column, the baseline's value for that utterance is used.
+    """
     cells = {each.transcript.id: further_columns(each.transcript) for each in outputs}
     if baseline:
         cells = {k: further_columns(baseline[k].transcript) | own for k, own in cells.items()}

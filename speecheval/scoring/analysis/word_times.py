@@ -48,7 +48,11 @@ def timing_error(
     utterances: Iterable[tuple[Sequence[Word] | None, Sequence[Word] | None]],
     normalizer: Normalizer,
 ) -> TimingError | None:
-    """Compare the times of matching words in each utterance. Return None if no words match."""
+    """Measure how far word timestamps differ, given two timed transcripts of each utterance.
+
+    Only words that occur in both transcripts at similar times are compared. Return None if there
+    are no such words.
+    """
     timed = [(first, second or ()) for first, second in utterances if first]
     all_shifts_s = [
         shift for first, second in timed for shift in _shifts_s(first, second, normalizer)
@@ -78,7 +82,10 @@ def timing_error(
 def _shifts_s(
     first: Sequence[Word], second: Sequence[Word], normalizer: Normalizer
 ) -> Iterator[tuple[float, float]]:
-    """Align two transcripts, and yield the change in start and end time of each matching word."""
+    """Yield how much later each word starts and ends in `second` than in `first`, in seconds.
+
+    The two transcripts are aligned, and words that do not match are skipped.
+    """
 
     def text(word: Word) -> str:
         return "".join(normalizer.words(word.word))

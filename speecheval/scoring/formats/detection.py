@@ -84,10 +84,11 @@ _UNSUPPORTED_JSON = {
 
 
 def detect_format(path: Path, id_columns: Collection[str], key: str) -> Format | None:
-    """Detect the format from a file's suffix or its first lines, or return None.
+    """Detect a file's format from its suffix or first lines. Return None if they do not tell.
 
-    A well-known but unsupported format raises an error that points to the config key `key`.
-    JSON that has one of `id_columns` is always taken as a table of utterances.
+    A well-known but unsupported format raises an error. `key` is the config key that the error
+    tells the user to set, such as `ref_format`. JSON whose records have one of `id_columns` is
+    taken as a table of utterances, unless it is a list of Whisper's segments.
     """
     suffix = format_suffix(path)
     for name, suffixes, _ in _UNSUPPORTED:
@@ -143,7 +144,7 @@ def _result_keys(record: dict[str, Any]) -> Collection[str]:
 
 
 def _parse_json(text: str) -> Any:
-    """Parse JSON, or return None. The format's own reader reports any syntax error later."""
+    """Parse JSON, or return None if it is invalid. Syntax errors are reported after detection."""
     try:
         return json.loads(text)
     except (json.JSONDecodeError, RecursionError):

@@ -41,7 +41,7 @@ class TranscriptFile:
         self._id_columns = [*columns.names("id"), *columns.names("audio")]
 
     def read(self, given: Format | None) -> Texts:
-        """Read the texts in the `given` format, or else in the format that is detected."""
+        """Read the transcripts in the format `given`, or detect the format if `given` is None."""
         path, key = self._path, self._format_key
         if os.path.isdir(path):
             name, files = recording_files(path, given, key)
@@ -110,7 +110,7 @@ class TranscriptFile:
         return file_format, entries[1:] if has_id_text_header else entries
 
     def _index_by_id(self, entries: _Entries, file_format: str) -> dict[str, Line]:
-        """Map ids to lines, or raise one error that lists every line that cannot be used."""
+        """Index the transcripts by id, or raise one error that lists all invalid entries."""
         lines: dict[str, Line] = {}
         problems = []
         for line in entries:

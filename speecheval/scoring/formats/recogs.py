@@ -18,7 +18,7 @@ def has_recogs_field(path: Path, field: str) -> bool:
 
 
 def recogs_lines(path: Path, field: str) -> Iterator[Line | Problem]:
-    """Yield the file's `ref` lines or its `hyp` lines."""
+    """Yield the file's references if `field` is "ref", or its hypotheses if `field` is "hyp"."""
     if not has_recogs_field(path, field):
         raise RequestError(f"{path} has none of icefall's `id:  {field}=[...]` lines.")
     for origin, line in filled_lines(path):
@@ -33,7 +33,10 @@ def recogs_lines(path: Path, field: str) -> Iterator[Line | Problem]:
 
 
 def _text(value: str) -> str | None:
-    """Join a printed Python list of words. Some recipes print the text itself instead."""
+    """Convert a printed list such as `['A', 'B']` to `A B`, or return None if it is malformed.
+
+    Some icefall recipes print plain text instead of a list. Such text is returned unchanged.
+    """
     if not re.match(r"""\[\s*(['"\]]|$)""", value):
         return value
     try:

@@ -34,14 +34,18 @@ def read_recording(path: Path, file_format: str) -> Line:
 
 
 def holds_recordings(path: Path) -> bool:
-    """Tell whether a path is a folder of transcripts, as opposed to a run's folder."""
+    """Tell whether a path is a folder of transcript files, and not the output folder of a run."""
     if not os.path.isdir(path) or (path / "run.json").exists():
         return False
     return any(_files(path, file_format) for file_format in _SUFFIXES)
 
 
 def recording_files(folder: Path, given: str | None, key: str) -> tuple[str, list[Path]]:
-    """Return the format and the files of a folder's transcripts. `given` is the value of `key`."""
+    """Return the format of the transcript files in a folder, and their paths.
+
+    `given` is the format that the user chose, if any. `key` is the config key that chooses the
+    format, and is named in error messages.
+    """
     if given and given not in _SUFFIXES:
         raise RequestError(f"{folder} is a folder, and {key}={given} reads one file.")
     present = {name: files for name in _SUFFIXES if (files := _files(folder, name))}
@@ -50,7 +54,7 @@ def recording_files(folder: Path, given: str | None, key: str) -> tuple[str, lis
     if given or not present:
         wanted = _SUFFIXES[given] if given else ", ".join(_SUFFIXES.values())
         raise RequestError(f"The folder {folder} holds no transcript files ({wanted}).")
-    # A text file may also have ids, so it is read as one recording only on request.
+    # A .txt file may hold `id text` lines, so it is read as one recording only on request.
     if len(present) > 1 or "lines" in present:
         choices = " or ".join(f"{key}={name} for {_SUFFIXES[name]}" for name in present)
         raise RequestError(

@@ -78,7 +78,7 @@ def _without_edge_spaces(content: str) -> str:
 
 
 def _spoken_text(path: Path, texts: Sequence[str]) -> str:
-    """Join the cues' texts. A line that is displayed several times counts once."""
+    """Join subtitle cues into plain text, without the repeats due to highlighting or scrolling."""
     lines = [line for text in _without_highlight_repeats(texts) for line in text.split("\n")]
     if damaged := [line for line in lines if "-->" in line or TIMING_LINE.match(line)]:
         raise RequestError(f"{path} has a cue whose times cannot be read: {damaged[0][:60]!r}")
@@ -88,7 +88,7 @@ def _spoken_text(path: Path, texts: Sequence[str]) -> str:
 
 
 def _without_highlight_repeats(texts: Sequence[str]) -> Iterator[str]:
-    """Drop the copies that Whisper's --highlight_words makes of a cue to underline each word."""
+    """Keep one copy of each cue that Whisper's --highlight_words repeats to underline each word."""
     previous, underlined_at = None, -1
     for text in texts:
         plain, position = _plain_text(text), text.find("<u>")
@@ -101,7 +101,7 @@ def _without_highlight_repeats(texts: Sequence[str]) -> Iterator[str]:
 
 
 def _without_rolling_repeats(lines: Sequence[str]) -> Iterator[str]:
-    """Drop the copies of a line that YouTube's rolling captions show while the text scrolls."""
+    """Keep one copy of each line that YouTube's captions repeat as the text scrolls up."""
     previous = None
     for line in lines:
         if plain := _plain_text(line):

@@ -17,7 +17,7 @@ _REFERENCE_COLUMNS = ("reference", "ref", "ground_truth", "text_filepath")
 def table_lines(
     path: Path, rows: Sequence[TableRow | Problem], *, columns: Columns, role: str
 ) -> Iterator[Line | Problem]:
-    """Yield each row's reference if `role` is "text", or its hypothesis if it is "hypothesis"."""
+    """Yield each row's reference (for `role="text"`) or hypothesis (for `role="hypothesis"`)."""
     names = _text_columns(path, rows, columns=columns, role=role)
     audio_ids = _ids_from_audio(rows, columns, path.parent)
 
@@ -49,7 +49,10 @@ def table_lines(
 def _ids_from_audio(
     rows: Sequence[TableRow | Problem], columns: Columns, folder: Path
 ) -> dict[str, str]:
-    """Map the origin of each row that has no id to the id that a run would give its audio."""
+    """Derive ids from audio paths for the rows that have no id, as is done when a corpus is read.
+
+    The result is keyed by each row's position in its file (`row.origin`).
+    """
     places = {}
     for row in rows:
         if (
@@ -68,10 +71,11 @@ def _ids_from_audio(
 def _text_columns(
     path: Path, rows: Sequence[TableRow | Problem], *, columns: Columns, role: str
 ) -> Sequence[str]:
-    """Return the names of the columns to read for `role`.
+    """Return the names of the columns that may hold the references, or the hypotheses.
 
-    The choice is made for the whole file. Made per row, it would read the reference of any row
-    whose hypothesis is missing.
+    If a file has no hypothesis column, its hypotheses are read from a column such as `text`. This
+    is decided once for the whole file: otherwise a row with a missing hypothesis would have its
+    reference read as the hypothesis.
     """
     if role == "text":
         Columns({**columns.chosen, "hypothesis": None}, columns.key).require(path, rows, role)

@@ -1,4 +1,4 @@
-"""Read the formats with one plain line per entry (`id text`, trn, STM and CTM), and tell which."""
+"""Read and tell apart the line-based transcript formats: `id text`, trn, STM and CTM."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from speecheval.scoring.formats.texts import Line
 from speecheval.scoring.text.writing_systems import count_unspaced
 
 _TIMES = r"\d+\.\d+\s+\d+(\.\d*)?|\d+\s+\d+\.\d+"
-# The starts of lines whose times or columns would be scored as words if they were `id text`.
+# How lines start in other formats. Read as `id text`, their times or columns would count as words.
 _AMBIGUOUS_LINES = {
     "stm": re.compile(rf"(\S+\s+){{3}}({_TIMES})(\s|$)|\S+\s+[AB]\s+\S+\s+\d+\s+\d+\s"),
     "ctm": re.compile(rf"(\S+\s+){{2}}({_TIMES})\s"),
@@ -63,7 +63,11 @@ def starts_with_header(lines: Sequence[str], id_columns: Sequence[str]) -> bool:
 
 
 def guess_line_format(path: Path, lines: Sequence[str], format_key: str) -> Format:
-    """Choose between trn and `id text`. Raise an error if the lines may have another format."""
+    """Guess whether a file's lines are trn (`text (id)`) or `id text`.
+
+    Raise an error if they look like STM, CTM or a table with no header, since times or other
+    columns would then be scored as words.
+    """
 
     def in_most_lines(found: Iterable[object]) -> bool:
         return 2 * sum(map(bool, found)) > len(lines)
@@ -90,7 +94,7 @@ def guess_line_format(path: Path, lines: Sequence[str], format_key: str) -> Form
 
 
 def look_like_ids(lines: Sequence[Line]) -> bool:
-    """Tell whether the first words of `id text` lines look like ids and not like speech."""
+    """Tell whether the lines' first words look like utterance ids, and not like spoken words."""
     if not any(line.text for line in lines):
         return not lines
     if all(map(_has_letter_as_id, lines)):
@@ -101,7 +105,10 @@ def look_like_ids(lines: Sequence[Line]) -> bool:
 
 
 def layout_confirms_ids(path: Path, utterances: int) -> bool:
-    """Tell whether a file of `id text` lines has a header, or a tab after every id."""
+    """Tell whether a file's layout shows that each line starts with an id, and not a spoken word.
+
+    The evidence is a tab after every id, or a header (the file has more lines than `utterances`).
+    """
     lines = content_lines(path).values()
     has_tabs = any("\t" in line for line in lines)
     has_space_after_id = any(re.match(r"\S+ +\S", line) for line in lines)
@@ -124,7 +131,10 @@ def _trn_id(line: str) -> str:
 
 
 def _has_letter_as_id(line: Line) -> bool:
-    """Tell whether a line's id is one letter, and the rest is not spelled out letter by letter."""
+    """Tell whether a line seems to start with a one-letter id, as in `b hello world`.
+
+    `h e l l o` does not count, because its first letter is part of a spelled-out word.
+    """
     words = line.text.split()
     is_spelled_out = len(words) > 2 and all(len(word) == 1 and word.isascii() for word in words)
     return bool(re.fullmatch("[a-zA-Z]", line.id)) and not is_spelled_out

@@ -1,4 +1,4 @@
-"""The texts that are read from a transcript file, before they are matched with another file's."""
+"""The references or hypotheses of one transcript file, before they are paired for scoring."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,5 +33,6 @@ class Texts:
     format: str | None = None
     files: Sequence[Path] = ()  # Every file that was read.
     is_folder: bool = False
-    # If the ids may really be each line's first word, this is `ref_format` or `hyp_format`.
+    # If each line's first word may be speech and not an id, this is the config key with which the
+    # user can settle that: `ref_format` or `hyp_format`.
     key_to_confirm_ids: str | None = None

@@ -13,7 +13,7 @@ SEGMENT_KEYS = ("segments", "transcription", "chunks")
 
 
 def whisper_text(path: Path) -> str:
-    """Return a recording's transcript, with the word boundaries that its recogniser gave it."""
+    """Return the transcript in a Whisper JSON file, with any word pieces joined into words."""
     try:
         document = json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:
@@ -26,7 +26,8 @@ def whisper_text(path: Path) -> str:
         )
     pieces = list(filter(None, texts))
     joined = " ".join(pieces) if key == "segments" else _join_word_pieces(pieces)
-    # The whole text has the most reliable spacing, but segments that were edited take priority.
+    # The top-level `text` has the most reliable spacing. If the segments differ from it in more
+    # than spacing, they were edited and take priority.
     whole = _text(document)
     if whole and (key == "chunks" or "".join(whole.split()) == "".join(joined.split())):
         joined = whole
@@ -45,7 +46,7 @@ def _join_word_pieces(pieces: list[str]) -> str:
 
 
 def _segments(document: Any) -> tuple[str, list[Any]]:
-    """Return the key that a document's segments are under, and the segments."""
+    """Return the JSON key of a document's segment list, such as "chunks", and the list itself."""
     if isinstance(document, list):
         are_chunks = all(isinstance(each, dict) and "timestamp" in each for each in document)
         return "chunks" if are_chunks else "segments", document

@@ -1,1 +1,1 @@
-"""Confidence intervals for an error rate, and for the difference of two."""
+"""Confidence intervals for an error rate, and for the difference between two error rates."""

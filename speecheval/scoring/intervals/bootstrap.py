@@ -29,10 +29,11 @@ class Interval:
 def bootstrap(
     errors: ArrayLike, words: ArrayLike, speakers: Sequence[str | None]
 ) -> Interval | None:
-    """Return the confidence interval of sum(errors) / sum(words), given both per utterance.
+    """Return the bootstrap confidence interval of sum(errors) / sum(words).
 
-    One speaker's errors are correlated, so whole speakers are resampled if there are enough.
-    The result is None if there are no words, or fewer than two utterances.
+    Each argument has one value per utterance. One speaker's errors are correlated, so whole
+    speakers are resampled if there are enough speakers. The result is None if there are no words,
+    or fewer than two utterances.
     """
     table, unit = np.column_stack([errors, words]).astype(float), "utterance"
     if has_enough_speakers(speakers):
@@ -56,20 +57,28 @@ def has_enough_speakers(speakers: Sequence[str | None]) -> bool:
 
 
 def sum_by_speaker(values: np.ndarray, speakers: Sequence[str | None]) -> np.ndarray:
-    """Sum `[utterances, ...]` into `[speakers, ...]`."""
+    """Add up the values of each speaker's utterances: `[utterances, ...]` to `[speakers, ...]`."""
     speaker_index = np.unique(np.array(speakers), return_inverse=True)[1]
     return np.apply_along_axis(lambda column: np.bincount(speaker_index, column), 0, values)
 
 
 def _draw_counts(repeats: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield how often each row is drawn in each resample, in blocks of 100 to save memory."""
+    """Draw bootstrap resamples, and yield how often each distinct observation occurs in each.
+
+    `repeats` is how often each distinct observation occurs in the data. To save memory, the
+    resamples are yielded 100 at a time, as `[100, len(repeats)]`.
+    """
     random, units = np.random.default_rng(SEED), repeats.sum()
     return (random.multinomial(units, repeats / units, 100) for _ in range(RESAMPLES // 100))
 
 
 @lru_cache(maxsize=2)
 def _draw_counts_of_distinct_rows(units: int) -> np.ndarray:
-    """Draw the counts for `units` rows that all differ, as batch timings do, and cache them."""
+    """Return how often each observation is drawn in each resample, as `[RESAMPLES, units]`.
+
+    This is for data with no two equal observations, such as batch timings. The draws then depend
+    only on the number of observations, `units`, and so can be cached.
+    """
     return np.concatenate(list(_draw_counts(np.ones(units, int)))).astype(float)
 
 

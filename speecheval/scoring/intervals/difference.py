@@ -2,11 +2,12 @@
 
 A plain bootstrap can only resample the differences that it has seen. If two systems agree on every
 utterance, it claims that their difference is exactly zero. Here each unit (an utterance or a
-speaker) gets a random exponential weight instead, and each bound also includes one unseen unit.
-That unit is as unfavourable as the worst observed unit, and has at least `unseen` errors.
+speaker) gets a random exponential weight instead, and each bound also allows for one hypothetical
+unit that the test set missed. In that unit the systems differ as much as in the most extreme
+observed unit, and by at least `unseen` errors.
 
-For rare differences this gives the gamma interval of Fay and Feuer (1997). For frequent
-differences it approaches the plain bootstrap interval.
+For rare differences this gives the gamma interval of Fay and Feuer (1997). For frequent differences
+it approaches the plain bootstrap interval.
 """
 
 from collections.abc import Sequence
@@ -42,11 +43,12 @@ def difference_interval(
     unseen: float,
     tail: float = TAIL,
 ) -> Interval | None:
-    """Return the confidence interval of sum(added) / sum(words), given both per utterance.
+    """Return the confidence interval of a candidate's error rate minus a baseline's.
 
-    `added` is the candidate's errors minus the baseline's. `tail` is the probability beyond each
-    bound. If speakers are known, the result spans the intervals by utterance and by speaker.
-    The result is None if there are no words, or fewer than two utterances.
+    For each utterance, `added` is the candidate's errors minus the baseline's, and `words` is the
+    reference length. `tail` is the probability beyond each bound. If speakers are known, one
+    interval is computed over utterances and one over speakers, and the result covers both. The
+    result is None if there are no words, or fewer than two utterances.
     """
     table = np.column_stack([added, words]).astype(float)
     if len(table) < 2 or not table[:, 1].any():
@@ -68,7 +70,11 @@ def difference_interval(
 def words_needed(
     difference: float, interval: Interval | None, margin: float, words: int, unseen: float
 ) -> int | None:
-    """Estimate how many reference words would give a verdict, if the difference stayed the same."""
+    """Estimate how many reference words would show whether `difference` is within `margin`.
+
+    That is the test set size at which the confidence interval would exclude `margin`, if the
+    difference in error rate stayed the same. Return None if the difference equals the margin.
+    """
     if difference == margin:
         return None
     half_width = -log(TAIL) * unseen / words
@@ -87,7 +93,11 @@ def words_needed(
 
 
 def _interval(table: np.ndarray, unit: str, *, unseen: float, tail: float) -> Interval:
-    """Compute the interval from one row (added errors, words) per utterance or speaker."""
+    """Compute the confidence interval of the difference between two error rates.
+
+    `table` has one row per utterance or speaker. Its columns are the candidate's errors minus the
+    baseline's, and the reference length.
+    """
     from scipy import special
 
     (total, words), units = table.sum(0), len(table)
@@ -109,7 +119,7 @@ def _interval(table: np.ndarray, unit: str, *, unseen: float, tail: float) -> In
 
 
 def _weighted_sums(table: np.ndarray) -> np.ndarray:
-    """Give each row a random exponential weight, and return the column sums `[2, RESAMPLES]`."""
+    """Return each column's sum under random exponential row weights, as `[2, RESAMPLES]`."""
     agrees = table[:, 0] == 0
     differing = table[~agrees]
     if len(differing) <= _MAX_CACHED_UNITS:
@@ -128,7 +138,7 @@ def _weighted_sums(table: np.ndarray) -> np.ndarray:
 
 @cache
 def _exponential_weights() -> np.ndarray:
-    """Draw the weights once, since a report may compare thousands of runs."""
+    """Draw random resampling weights, and cache them, as a report may compare thousands of runs."""
     return np.random.default_rng([SEED, 1]).standard_exponential(
         (_MAX_CACHED_UNITS, RESAMPLES), np.float32
     )

@@ -32,7 +32,7 @@ class Matched:
 
 
 def as_texts(name: str, texts: Mapping[str, str]) -> Texts:
-    """Check and convert a mapping from id to text that was passed in from Python."""
+    """Validate an `{id: text}` mapping given to the Python API, and convert it to Texts."""
     if not isinstance(texts, Mapping):
         raise RequestError(f"{name} must map each id to its text, not be a {type(texts).__name__}.")
     for key, text in texts.items():
@@ -71,7 +71,11 @@ def match(ref: Texts, hyp: Texts, on_mismatch: OnMismatch) -> Matched:
 def match_systems(
     ref: Texts | None, first: Texts, second: Texts, on_mismatch: OnMismatch
 ) -> list[list[Transcript]]:
-    """Return both systems' transcripts for the same ids. Ids not in `ref` have no reference."""
+    """Pair two systems' hypotheses with the references, and return one list for each system.
+
+    Both lists have the same utterance ids in the same order. An utterance that is not in `ref` is
+    kept, with None as its reference.
+    """
     first, second = _by_plain_id(first), _by_plain_id(second)
     references = _by_plain_id(ref).lines if ref else {}
     every = {**second.lines, **first.lines, **references}
@@ -114,7 +118,10 @@ def match_systems(
 
 
 def _scored_references(lines: Mapping[str, Line]) -> tuple[dict[str, Line], list[str]]:
-    """Return the references to score and the ids to ignore, and log any use of sclite notation."""
+    """Return the references to score, and the ids of the references marked to be ignored.
+
+    Also log how many references use sclite's notation.
+    """
     scored = {name: line for name, line in lines.items() if not is_unscored(line.text)}
     log_notation_use((line.text, line.sclite) for line in scored.values())
     return scored, [name for name in lines if name not in scored]
@@ -133,7 +140,7 @@ def _transcript(name: str, reference: Line, hypothesis: Line | None) -> Transcri
 
 
 def _by_plain_id(texts: Texts) -> Texts:
-    """Key the lines by their ids with spaces replaced, as a file of `id text` lines writes them."""
+    """Index the texts by id with spaces replaced by underscores, so that `a b` matches `a_b`."""
     lines: dict[str, Line] = {}
     for line in texts.lines.values():
         key = plain_id(str(line.id))

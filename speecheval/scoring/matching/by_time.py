@@ -1,4 +1,4 @@
-"""Match STM, CTM and SegLST files: by segment where their times allow, and else by recording."""
+"""Match STM, CTM and SegLST files segment by segment if possible, or else by whole recording."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -17,7 +17,10 @@ _OVERLAP_TOLERANCE_S = 0.1
 
 
 def match_by_time(files: list[Texts], *, has_reference: bool) -> list[Texts]:
-    """Use the files' timestamps to cut them into the same utterances. References come first."""
+    """Regroup the files' texts by timestamp, so that all files have the same utterances.
+
+    If `has_reference` is true, the first file holds the references.
+    """
     if not any(map(_is_timed, files)):
         return files
     first = files[0]
@@ -66,7 +69,10 @@ def _warn_of_overlapping_speakers(references: _ByChannel) -> None:
 
 
 def _by_channel(texts: Texts) -> _ByChannel:
-    """Group a file's segments by channel, sorted by start time. Channels 1, 2 become A, B."""
+    """Group a file's segments by recording and channel, and sort each group by start time.
+
+    Channels numbered 1 and 2, or 0 and 1, are renamed to A and B.
+    """
     timed = [(line.segment, line) for line in texts.lines.values() if line.segment]
     counts_from_zero = any(segment.channel == "0" for segment, _ in timed)
     letters = {"0": "A", "1": "B"} if counts_from_zero else {"1": "A", "2": "B"}
@@ -78,7 +84,10 @@ def _by_channel(texts: Texts) -> _ByChannel:
 
 
 def _in_reference_segments(ref: Texts, hyp: Texts) -> Texts | None:
-    """Regroup a hypothesis into the reference's segments, or return None if they do not fit."""
+    """Regroup the hypothesis text into one utterance per reference segment.
+
+    Return None if the hypothesis is segmented differently and has no word times to regroup by.
+    """
     if not _is_timed(hyp):
         return hyp if hyp.lines.keys() & ref.lines.keys() else None
     references, lines, is_ctm = _by_channel(ref), {}, hyp.format == "ctm"
@@ -102,7 +111,10 @@ def _in_reference_segments(ref: Texts, hyp: Texts) -> Texts | None:
 
 
 def _assign_words(segments: Sequence[NistSegment], words: Sequence[NistSegment]) -> list[int]:
-    """Assign each word to the first segment that ends after the word's midpoint, as in sclite."""
+    """Return each word's segment index: the first segment that ends after the word's midpoint.
+
+    This is sclite's rule.
+    """
     if any(_overlap(earlier, later) for earlier, later in pairwise(segments)):
         log.warning(
             f"Segments of {segments[0].recording} overlap. A word in an overlap is assigned to "
@@ -115,7 +127,10 @@ def _assign_words(segments: Sequence[NistSegment], words: Sequence[NistSegment])
 def _assign_segments(
     segments: Sequence[NistSegment], others: Sequence[NistSegment]
 ) -> list[int] | None:
-    """Find each of `others` in `segments` by its times. Return the indices, or None on a miss."""
+    """For each of `others`, return the index in `segments` of the segment with the same times.
+
+    Return None if any of `others` has no such segment.
+    """
 
     def times(segment: NistSegment) -> tuple[float, float]:
         return round(segment.start_s, 2), round(segment.end_s, 2)
@@ -130,7 +145,10 @@ def _assign_segments(
 def _join_recordings(
     texts: Texts, channel_counts: Counter[str], ignored: Mapping[_Channel, Sequence[NistSegment]]
 ) -> Texts:
-    """Make each channel one utterance, whose id is `file` (or `file-channel` if not mono)."""
+    """Join all the segments of each recording's channel into one utterance.
+
+    The utterance's id is the recording's name, or `name-channel` if there are several channels.
+    """
     lines = {}
     for (recording, channel), entries in _by_channel(texts).items():
         name = recording if channel_counts[recording] == 1 else f"{recording}-{channel}"
@@ -148,7 +166,10 @@ def _join_recordings(
 
 
 def _join(line: Line, parts: Sequence[NistSegment], are_words: bool) -> Line:
-    """Return `line` with the joined text of `parts`, and with word times if the parts are words."""
+    """Return a copy of `line` whose text is the texts of `parts`, joined with spaces.
+
+    If `are_words` is true, each part is one word, and the copy also gets the words' timestamps.
+    """
     words = [Word(part.text, part.start_s, part.end_s) for part in parts] if are_words else None
     return replace(line, text=" ".join(part.text for part in parts), words=words)
 

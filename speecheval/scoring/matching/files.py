@@ -17,7 +17,7 @@ from speecheval.scoring.matching.without_ids import share_ids
 
 @dataclass(frozen=True)
 class TranscriptReader:
-    """Reads transcript files as the keys `columns`, `ref_format` and `hyp_format` specify."""
+    """Reads transcript files with the user's `columns`, `ref_format` and `hyp_format` settings."""
 
     columns: dict[str, str | None] = field(default_factory=dict)
     ref_format: Format | None = None
@@ -31,13 +31,13 @@ class TranscriptReader:
         return TranscriptFile(path, columns, "hypothesis").read(self.hyp_format)
 
     def own_references(self, hypotheses: Texts) -> Texts | None:
-        """Return the references in the hypotheses' own file, if it is an icefall recogs file."""
+        """Return the references if the hypothesis file (icefall recogs) also has them, or None."""
         if hypotheses.format == "recogs" and has_recogs_field(hypotheses.files[0], "ref"):
             return replace(self, ref_format="recogs").references(hypotheses.files[0])
         return None
 
     def warn_if_unused(self, references: Sequence[Texts], hypotheses: Sequence[Texts]) -> None:
-        """Warn of each key that is set but applies to none of the files that were read."""
+        """Warn of each format or column setting that applies to none of the given files."""
         Columns(self.columns, "columns")  # Refuses an unknown key, even if no file was read.
         used = {"ref_format": references, "hyp_format": hypotheses}
         unused = [key for key, files in used.items() if getattr(self, key) and not files]
@@ -70,7 +70,10 @@ def match_texts(references: Texts, hypotheses: Texts, on_mismatch: OnMismatch) -
 
 
 def check_not_copied(references: Texts, hypotheses: Texts) -> None:
-    """Warn if all hypotheses equal their references. Refuse if both are the same table column."""
+    """Warn if every hypothesis equals its reference, which suggests that the wrong text was read.
+
+    Raise an error instead if both were read from the same column of a table that has other columns.
+    """
     ref_texts = {key: line.text for key, line in references.lines.items()}
     hyp_texts = {key: line.text for key, line in hypotheses.lines.items()}
     if not ref_texts or ref_texts != hyp_texts:

@@ -13,7 +13,10 @@ from speecheval.scoring.matching.by_time import match_by_time
 
 
 def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, Sequence[Texts]]:
-    """Assign common ids by line number, by time or by recording, as the formats require."""
+    """Give corresponding references and hypotheses the same utterance id.
+
+    Depending on the files' formats, they are paired by line number, by timestamp or by recording.
+    """
     files = [ref, *hyps] if ref else list(hyps)
     _require_certain_ids(files)
     if any(map(_is_numbered, files)):
@@ -23,7 +26,10 @@ def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, S
 
 
 def _require_certain_ids(files: Sequence[Texts]) -> None:
-    """Refuse a file whose ids may be spoken words, unless another file confirms them as ids."""
+    """Raise an error if a file's lines may start with either an utterance id or a spoken word.
+
+    Such a file is accepted if one of its first words is an id in another, unambiguous file.
+    """
     certain = {
         plain_id(line.segment.recording if line.segment else str(line.id))
         for texts in files
@@ -47,7 +53,11 @@ def _is_one_recording(texts: Texts) -> bool:
 
 
 def _pair_lines(files: Sequence[Texts]) -> list[Texts]:
-    """Pair files without ids by line number, or join their lines to match a single recording."""
+    """Match the lines of files that have no utterance ids with the other files' utterances.
+
+    If no file has ids, lines are paired by line number. Otherwise the files with ids must hold a
+    single recording, and each file without ids is joined into one transcript of that recording.
+    """
     named = [each for each in files if not _is_numbered(each)]
     if not named:
         return _drop_blank_lines(files)

@@ -1,6 +1,6 @@
-"""Find a known word that has a particle, a prefix or a case ending attached to it.
+"""Recognise a listed word, such as a keyword, when a particle, prefix or case ending is attached.
 
-No English affixes are listed, so `ann` is never found in `annual` or in `ann's`.
+No English affixes are recognised, so `ann` is never found in `annual` or in `ann's`.
 """
 # The affixes of other scripts look like Latin letters to the linter.
 # ruff: noqa: RUF001
@@ -85,7 +85,7 @@ class AffixedWord(NamedTuple):
     stem: str
 
     def with_word(self, other: str) -> str:
-        """Return another word with the same prefix and suffix."""
+        """Return the word `other` with this word's prefix and suffix attached."""
         has_merged_article = self.prefix.endswith("لل") and self.word.startswith(_ARABIC_ARTICLE)
         if has_merged_article and self.stem != self.word:
             other = other.removeprefix(_ARABIC_ARTICLE)
@@ -106,7 +106,10 @@ class AffixSplitter:
         self._found: dict[str, AffixedWord] = {}
 
     def split(self, word: str) -> AffixedWord:
-        """Find the longest known word inside `word`. If there is none, `word` stays whole."""
+        """Split `word` into a prefix, the longest possible known word, and a suffix.
+
+        If there is no such split, return `word` whole, with an empty prefix and suffix.
+        """
         if word not in self._found:
             whole = AffixedWord(prefix="", word=word, suffix="", stem=word)
             self._found[word] = self._search(word) or whole

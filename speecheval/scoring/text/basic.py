@@ -95,12 +95,15 @@ def cased(text: str) -> str:
 
 
 def _mark_breaks(text: str) -> str:
-    """Turn tags, emoji and typed dandas into punctuation, and standardise the signs of numbers."""
+    """Replace tags, emoji and a `|` typed as an Indic full stop with punctuation marks.
+
+    They then separate words when punctuation is removed. Signs in numbers are standardised too.
+    """
     return _standard_signs(restore_dandas(_EMOJI.sub(_BREAK, replace_tags(text, _BREAK))))
 
 
 def _standard_signs(text: str) -> str:
-    """Replace variants of number signs with their ASCII forms, and write fractions as 1/2."""
+    """Convert Unicode variants of signs in numbers, such as the minus, to ASCII, and ½ to 1/2."""
     if not _DIGIT.search(text):
         return text
     return _FRACTION.sub(_spell_fraction, text).translate(_SAME_SIGN)

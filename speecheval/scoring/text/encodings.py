@@ -58,7 +58,10 @@ def standard_shapes(text: str) -> str:
 
 
 def standard_encoding(text: str, language: str | None) -> str:
-    """Give each sequence one standard encoding. The input is lower-case NFD, the output NFC."""
+    """Replace look-alike character sequences with one standard sequence, and return NFC text.
+
+    `text` must be lower-case and in NFD.
+    """
     text = unicodedata.normalize("NFC", _TONE.sub(r"\1\3\2", text))
     text = _LOOSE_JOINER.sub("", _SEQUENCE.sub(lambda found: _SEQUENCES[found[0]], text))
     text = _THAI_ORDER.sub(lambda found: found[0][::-1], text)

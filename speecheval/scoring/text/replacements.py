@@ -28,7 +28,11 @@ class Replacements:
         self._splitter = AffixSplitter((unit for old in rules for unit in old), language)
 
     def apply(self, words: Sequence[str]) -> list[str]:
-        """Apply the rules in one pass, longest match first. Spaces and affixes stay in place."""
+        """Apply the replacement rules in one pass from left to right, preferring the longest match.
+
+        A prefix or suffix that is attached to a replaced word is kept, and so is the spacing around
+        it.
+        """
         units, spaces = [], []
         for word in words:
             for index, unit in enumerate(mixed_units([word])):
@@ -43,7 +47,10 @@ class Replacements:
         return "".join(text).split()
 
     def _match(self, parts: Sequence[AffixedWord], start: int) -> tuple[int, str] | None:
-        """Find the longest rule that matches at `start`. Return its length and its replacement."""
+        """Find the longest rule that matches the words from index `start` on, or return None.
+
+        Return how many items of `parts` the rule replaces, and the text that replaces them.
+        """
         for length in self._lengths:
             span = parts[start : start + length]
             new = self._rules.get(tuple(part.word for part in span))

@@ -68,7 +68,10 @@ def replace_tags(text: str, replacement: str) -> str:
 
 
 def warn_of_unknown_tags(texts: Iterable[str], normalizer_label: str) -> None:
-    """Warn of single words in square brackets that are dropped but are not known annotations."""
+    """Warn of bracketed words, such as [john], that are dropped as tags but may have been spoken.
+
+    Known annotations, such as [noise], cause no warning.
+    """
     unknown = Counter(
         bracketed
         for text in texts
@@ -90,7 +93,11 @@ def warn_of_unknown_tags(texts: Iterable[str], normalizer_label: str) -> None:
 
 
 def _resolve_conventions(text: str) -> str:
-    """Rewrite special uses of brackets, such as na[unk]ve, th[e]-, [laughter-yes] and <space>."""
+    """Rewrite the brackets that are transcription conventions, so they are not taken for tags.
+
+    `na[unk]ve` becomes `nave`, `th[e]-` becomes `th-`, `[laughter-yes]` becomes `yes`, and
+    `<space>` becomes a visible space symbol.
+    """
     text = _UNSPOKEN_PART.sub("", _UNKNOWN_IN_WORD.sub("", text))
     return _SPACE_TOKEN.sub(f" {VISIBLE_SPACE} ", _LAUGHED_WORD.sub(r" \1 ", text))
 
@@ -107,7 +114,7 @@ def _is_tag(bracketed: str) -> bool:
 
 
 def _is_annotation(content: str) -> bool:
-    """Tell whether a few words describe a sound, as in [door slams] or [噪音]."""
+    """Tell whether the text inside brackets is a short note on the audio, such as "door slams"."""
     # Thai spells a word with about three times as many characters as Chinese.
     unspaced = count_unspaced(content) // (3 if regex.search(r"\p{Thai}", content) else 1)
     is_short = max(len(content.split()), unspaced) <= _MAX_WORDS_IN_TAG

@@ -27,13 +27,13 @@ _TYPED_DANDA = regex.compile(r"(?<!<)[|\u00a6\u01c0\u01c1\u09f7\uff5c]++(?!>)")
 
 
 def join_words(words: Iterable[str]) -> str:
-    """Join words with spaces, except within unspaced scripts. CER is computed on this text."""
+    """Join words with spaces, except in scripts written without them. CER is based on this text."""
     text = " ".join(words)
     return text if text.isascii() else _SPACE_IN_UNSPACED.sub("", text)
 
 
 def mixed_units(words: Iterable[str]) -> list[str]:
-    """Split text in unspaced scripts into characters, and keep all other words whole."""
+    """Split words into characters in scripts written without spaces, and keep other words whole."""
     return [part for word in words for part in UNSPACED_CHARACTER.split(word) if part]
 
 
