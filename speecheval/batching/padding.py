@@ -13,9 +13,10 @@ _FINEST_STEP_S, _STEPS_PER_DOUBLING = 0.5, 8
 class Padding:
     """How batches are padded and long audio is split. All lengths are in seconds.
 
-    `buckets` also set the length ranges of a TensorRT engine's profiles.
-    `overflow="auto"` means `vad` for CTC models and transducers, long-form decoding for Whisper,
-    and no limit for other models.
+    A TensorRT engine gets its optimisation profiles' length ranges from `buckets` too. `overflow`
+    says what happens to audio that is too long. Its value `auto` means `vad` (split at pauses) for
+    CTC models and transducers, long-form decoding for Whisper, and no length limit for other
+    models.
     """
 
     name: Literal["longest", "bucket", "fixed"] = "longest"
@@ -41,25 +42,25 @@ class Padding:
             raise RequestError("padding.overlap_seconds cannot be negative.")
 
     def batch_limit(self, batch_size: int, samples: int, sample_rate: int) -> int:
-        """Return how many utterances go into a batch that is padded to this many samples."""
+        """Return the most utterances that a batch may hold if each is padded to `samples`."""
         if self.batch_seconds is None:
             return batch_size
         return max(1, min(batch_size, round(self.batch_seconds * sample_rate) // samples))
 
     @property
     def limit_s(self) -> float:
-        """The length above which audio is split, cut or refused."""
+        """The length above which audio is split, truncated or refused."""
         return self.seconds if self.name == "fixed" and self.seconds else self.max_seconds
 
     @property
     def edges_s(self) -> list[float]:
-        """The upper end of each bucket."""
+        """The upper limit of each length bucket, in ascending order."""
         if self.name == "fixed":
             return [self.limit_s]
         return [*sorted({edge for edge in self.buckets if edge < self.limit_s}), self.limit_s]
 
 
 def round_up(seconds: float) -> float:
-    """Round a length up to a multiple of 0.5 s or, from 8 s on, by at most an eighth of it."""
+    """Round a length up to a step that grows with it: 0.5 s below 8 s, 1 s below 16 s, etc."""
     step_s = max(_FINEST_STEP_S, 2.0 ** floor(log2(seconds)) / _STEPS_PER_DOUBLING)
     return ceil(seconds / step_s) * step_s

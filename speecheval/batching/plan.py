@@ -17,10 +17,12 @@ UNBOUNDED = maxsize
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """A whole utterance, or one of its `parts` pieces. Positions are samples at the model's rate.
+    """The audio of one batch item: a whole utterance, or one piece of a split utterance.
 
-    If the utterance was cut at pauses, `segment` is the number of the chunk's segment. Otherwise it
-    is None. Neighbouring chunks with the same `segment` overlap.
+    `start` and `samples` count samples at the model's rate. `parts` is the number of chunks in the
+    utterance. If the utterance was cut into segments at its pauses, `segment` numbers the segment
+    that the chunk belongs to, and otherwise it is None. Neighbouring chunks with the same `segment`
+    overlap.
     """
 
     id: str
@@ -43,7 +45,7 @@ class Chunk:
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Chunks that run together, padded to `size` rows of `frames` input frames.
+    """Chunks of audio that run together, padded to `size` items of `frames` input frames.
 
     `segment_s` is this batch's share of the time spent on finding pauses.
     """
@@ -56,7 +58,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class ShapeBounds:
-    """A range of shapes that a runtime accepts, both ends included."""
+    """An inclusive range of batch sizes and input lengths that a runtime accepts."""
 
     min_batch: int = 1
     max_batch: int = UNBOUNDED
@@ -66,7 +68,7 @@ class ShapeBounds:
 
 @dataclass(frozen=True)
 class ShapeRules:
-    """How a model's lengths relate, and which shapes its runtime accepts.
+    """A model's rules for converting lengths, and the input shapes that its runtime accepts.
 
     `to_input` maps samples to input frames, and `to_output` maps input frames to output frames.
     """
@@ -95,7 +97,10 @@ class ShapeRules:
         return self.to_input(self.samples(seconds))
 
     def fit(self, size: int, frames: int) -> tuple[int, int] | None:
-        """Return the smallest accepted shape that holds this many rows and frames."""
+        """Return the smallest (batch size, frames) that the runtime can pad a batch to.
+
+        Return None if the batch is too large for every shape that the runtime accepts.
+        """
         shapes = [
             (max(size, limits.min_batch), max(frames, limits.min_frames))
             for limits in self.bounds
@@ -108,9 +113,10 @@ class ShapeRules:
 class Plan:
     """The batches of an evaluation, and how its audio is padded and split.
 
-    `padding` and `padding_seconds` are those in effect: a static shape overrides the user's.
-    `chunked` names the utterances that were split, and `overflow` the method: `vad`, `chunk` or
-    `long-form`. `cut` maps each truncated utterance to the seconds that were kept.
+    `padding` and `padding_seconds` are the settings actually used. They differ from the user's if
+    the graph or engine has a fixed input length. `chunked` has the ids of the utterances that were
+    split, and `overflow` says how: `vad`, `chunk` or `long-form`. `cut` maps the id of each
+    truncated utterance to the seconds of audio that were kept.
     """
 
     batches: Sequence[Batch]
@@ -122,7 +128,10 @@ class Plan:
     overflow: str | None = None
 
     def with_segment_time(self, segment_s: float) -> "Plan":
-        """Share the detector's time among the batches, in proportion to their segmented audio."""
+        """Return a copy with the time spent on finding pauses divided among the batches.
+
+        A batch's share is proportional to its amount of audio from utterances cut at pauses.
+        """
         samples = [
             sum(chunk.samples for chunk in batch.chunks if chunk.segment is not None)
             for batch in self.batches
@@ -146,10 +155,10 @@ def build_plan(
     shape_rules: ShapeRules,
     find_speech: SpeechFinder | None = None,
 ) -> Plan:
-    """Plan the batches for utterances, given as a mapping from id to number of samples.
+    """Plan the batches for a set of utterances. `lengths` maps each id to a number of samples.
 
-    An utterance that is too short for one output frame is in no batch. Without `find_speech`, long
-    audio is split into overlapping chunks instead of at its pauses.
+    An utterance too short to give one output frame is left out. Long audio is split at its pauses,
+    which needs `find_speech`. Without that function, it is split into overlapping chunks.
     """
     _check_batch_size(batch_size, padding, shape_rules)
     rate, rule = shape_rules.sample_rate, shape_rules.samples_to_output
@@ -290,7 +299,7 @@ def _batches(
     shape_rules: ShapeRules,
     rounded: bool,
 ) -> list[Batch]:
-    """Batch chunks of similar length together, and pad each batch as `padding` asks."""
+    """Group chunks of audio into batches by length, and set the padded shape of each batch."""
     edges = [shape_rules.max_frames]
     if not shape_rules.has_static_length:
         edges = [min(shape_rules.frames(s), shape_rules.max_frames) for s in padding.edges_s]
@@ -324,10 +333,12 @@ def _batches(
 
 
 def _in_order(groups: list[list[Batch]], *, shuffle_groups: bool) -> list[Batch]:
-    """Order the batches. The largest runs first, so that a lack of memory shows at once.
+    """Return the batches in the order in which they will run.
 
-    The rest are shuffled with a fixed seed, so that a drift in speed is not mistaken for an effect
-    of length. Batches of the same padded length stay together, because a new shape costs time.
+    The largest batch is first, so that a lack of memory shows at once. The others are shuffled with
+    a fixed seed, so that a drift in the machine's speed is not mistaken for an effect of audio
+    length. The batches in each of `groups` stay together: they are grouped by padded length,
+    because changing the input shape costs time.
     """
     by_size = [sorted(group, key=_size, reverse=True) for group in groups]
     by_size.sort(key=lambda group: _size(group[0]), reverse=True)

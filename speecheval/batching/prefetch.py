@@ -16,9 +16,10 @@ _BATCHES_AHEAD = 2
 def prefetch(
     batches: Iterable[Batch], load: Loader, workers: int
 ) -> Generator[list[np.ndarray], None, None]:
-    """Yield each batch's waveforms in order.
+    """Yield each batch's waveforms in order, decoding later batches on `workers` threads.
 
-    The workers decode two batches ahead, or further if that gives each worker two chunks.
+    Decoding runs at least two batches ahead, and far enough ahead to queue two waveforms for each
+    thread.
     """
     queue: deque[list[Future[np.ndarray]]] = deque()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="speecheval-audio")

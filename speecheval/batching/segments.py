@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-# A longer pause is left out, because a model can skip the speech that follows it.
+# A pause longer than this is not transcribed, because a model can skip the speech after it.
 LONGEST_KEPT_PAUSE_S = 2.0
 # The audio that is kept before and after speech, in case the detector is late or early.
 MARGIN_S = 0.3
-# Segments are kept below this length if possible, since models are trained on such utterances.
+# Segments are kept below this length if possible, since models are trained on short utterances.
 PREFERRED_LENGTH_S = 20.0
 
 
@@ -27,8 +27,9 @@ class Span(NamedTuple):
 def choose_segments(speech: Sequence[Span], duration_s: float, longest_s: float) -> list[Span]:
     """Return segments that cover all the speech, in order, and that start and end in pauses.
 
-    A segment is longer than `longest_s` only if it has no pause to cut at. A recording in which
-    no speech was found is one segment: it may hold singing, or a voice that the detector misses.
+    A segment is longer than `longest_s` only if it has no pause to cut at. If `speech` is empty,
+    the whole recording is returned as one segment, because it may hold singing or a voice that the
+    speech detector missed.
     """
     if not speech:
         return [Span(0.0, duration_s)]
@@ -54,7 +55,10 @@ def choose_segments(speech: Sequence[Span], duration_s: float, longest_s: float)
 
 
 def _cut_at_pauses(passage: Span, pauses: Sequence[Span], longest_s: float) -> list[Span]:
-    """Cut a passage into segments, each ending at the longest pause in reach. All audio is kept."""
+    """Cut a passage of speech into consecutive segments, without dropping any audio.
+
+    Each cut is made in the longest of the pauses that would give the segment a suitable length.
+    """
     preferred_s = min(PREFERRED_LENGTH_S, longest_s)
     # Most of a pause goes to the segment before it: Parakeet-TDT can give no words at all for
     # audio that starts with half a second of silence.

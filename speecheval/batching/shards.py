@@ -11,9 +11,10 @@ from speecheval.batching.plan import Batch
 class Shard:
     """One of the `count` processes that share an evaluation.
 
-    Call `wait_for_others` with a timed pass's number before that pass, and again after the last
-    pass, so that no shard runs its checks while another is being timed. Shards exchange results in
-    `shared_folder`, to avoid repeating each other's work.
+    `wait_for_others(n)` blocks until the other shards have reached timed pass number `n`. Call it
+    before each timed pass over the batches, and again after the last, so that no shard does untimed
+    work while another is being timed. Shards exchange results through files in `shared_folder`, to
+    avoid repeating each other's work.
     """
 
     index: int = 0

@@ -1,4 +1,4 @@
 """Read a corpus, check it before the model loads, and supply its audio.
 
-`open_corpus` is the entry point. It takes utterances from one of the `readers` and gives a Corpus.
+The entry point is `open_corpus`, which checks the utterances from a reader and yields a Corpus.
 """

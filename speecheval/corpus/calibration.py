@@ -29,14 +29,20 @@ _SAME_WITHIN = 2.0**-14
 
 @dataclass(frozen=True)
 class _Origin:
-    """A calibration excerpt's place in its recording, with a loud passage to recognise it by."""
+    """Where an excerpt of calibration audio came from, for detecting it in a test set.
+
+    `loudest` holds the samples around the excerpt's peak, which identify the recording.
+    """
 
     excerpt: Clip
     loudest: np.ndarray
     loudest_at: int
 
     def overlaps(self, clip: Clip) -> bool:
-        """Tell whether a clip contains part of the excerpt, even in a renamed or converted file."""
+        """Tell whether a test clip contains any of this excerpt of calibration audio.
+
+        Samples are compared, so a renamed or losslessly converted file is recognised too.
+        """
         excerpt, ours, theirs = self.excerpt, self.excerpt.recording, clip.recording
         if (ours.rate, ours.frames) != (theirs.rate, theirs.frames):
             return False
@@ -48,7 +54,7 @@ class _Origin:
 
 @dataclass(frozen=True)
 class CalibrationAudio:
-    """The excerpts that a model is calibrated on, and a hash that identifies them."""
+    """The audio excerpts that a model is calibrated on, and a hash that identifies them."""
 
     digest: str
     waveforms: Sequence[np.ndarray]
@@ -79,9 +85,9 @@ class _CalibrationReader:
 
 
 def load_calibration(path: str, rate: int) -> CalibrationAudio:
-    """Load up to EXCERPTS excerpts from a folder, a glob, an audio file or a manifest.
+    """Load up to EXCERPTS excerpts of audio from a folder, a glob, an audio file or a manifest.
 
-    Each file gives one excerpt. If there are too few files, long ones give several.
+    Each file gives one excerpt. If there are fewer than EXCERPTS files, long files give several.
     """
     try:
         with open_corpus(_CalibrationReader(path), CorpusOptions()) as corpus:

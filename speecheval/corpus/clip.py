@@ -37,7 +37,7 @@ class Clip:
         return self.utterance.channel is None and self.recording.channels > 1
 
     def audio_fields(self) -> dict[str, Any]:
-        """Return the manifest columns that give the clip's audio and its group."""
+        """Return the clip's manifest fields: audio file, times, channel, and any track or group."""
         utterance = self.utterance
         optional = {"audio_track": utterance.track, "group": utterance.group}
         return {
@@ -53,7 +53,7 @@ class Clip:
         return (2 * self.frames * rate + self.recording.rate) // (2 * self.recording.rate)
 
     def load(self, rate: int, start: int, samples: int) -> np.ndarray:
-        """Return exactly `samples` mono samples from `start`, both counted at `rate`."""
+        """Return the clip's mono audio at `rate`: exactly `samples` samples, from index `start`."""
         own_rate, via_rate = self.recording.rate, self.utterance.via_rate
         first = start * own_rate // rate
         last = -(-(start + samples) * own_rate // rate)  # Rounded up.

@@ -20,8 +20,9 @@ from speecheval.scoring.alignment import Transcript
 class Corpus:
     """The checked utterances of a test set.
 
-    The model transcribes `clips`, which are keyed by id and in corpus order. With `data.group_by`,
-    `groups` are scored instead of the clips. Without it, `groups` is empty.
+    `clips` holds the audio to transcribe, by utterance id and in corpus order. If `data.group_by`
+    is set, the clips' transcripts are joined and scored by group, as listed in `groups`. Otherwise
+    `groups` is empty.
     """
 
     clips: Mapping[str, Clip]
@@ -48,11 +49,17 @@ class Corpus:
         ]
 
     def join(self, transcripts: Sequence[Transcript]) -> list[Transcript]:
-        """Join the clips' transcripts by group. Without groups, return them unchanged."""
+        """Join the clips' transcripts into one per group, if `data.group_by` formed groups.
+
+        Otherwise return the transcripts unchanged.
+        """
         return join_transcripts(self.groups, transcripts) if self.groups else list(transcripts)
 
     def audio_fields(self, name: str) -> dict[str, Any]:
-        """Return the manifest columns that give a clip's audio, or a group's segment ids."""
+        """Return the manifest fields that locate the audio of the utterance with the id `name`.
+
+        With `data.group_by`, `name` is a group, and the fields list the ids of its segments.
+        """
         if not self.groups:
             return self.clips[name].audio_fields()
         segments = self.groups[name].segments
@@ -65,7 +72,7 @@ class Corpus:
         }
 
     def loader(self, rate: int) -> Callable[[Chunk], np.ndarray]:
-        """Return a function that loads a chunk's samples at `rate`."""
+        """Return a function that loads the waveform of one batch item at the sample rate `rate`."""
         return lambda chunk: self.clips[chunk.id].load(rate, chunk.start, chunk.samples)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Turn utterances into clips: check each one's audio, and find its channel and its samples."""
+"""Check each utterance's audio, and make a Clip: the channel and range of samples to use."""
 
 import subprocess
 import uuid
@@ -26,7 +26,10 @@ from speecheval.measure.machine import usable_cores
 def find_clips(
     entries: Sequence[Entry], options: CorpusOptions, spool: Path
 ) -> list[Clip | Problem]:
-    """Return a Clip or a Problem for each entry. Decoded copies of audio are written to `spool`."""
+    """Return a Clip for each utterance with usable audio, and a Problem for every other entry.
+
+    Any decoded copies of audio files are written to the folder `spool`.
+    """
     entries = [_with_default_track(entry, options.track) for entry in entries]
     recordings = _inspect_all([each for each in entries if isinstance(each, Utterance)], spool)
     channel = options.channel_number
@@ -49,7 +52,7 @@ def _source(utterance: Utterance) -> Hashable:
 def _inspect_all(
     utterances: Sequence[Utterance], spool: Path
 ) -> dict[Hashable, Recording | AudioError]:
-    """Check each source of audio once, however many utterances share it."""
+    """Check each audio file, command or array once, however many utterances use it."""
     uses = Counter(map(_source, utterances))
     examples = {_source(each): each for each in utterances}
 
@@ -119,7 +122,11 @@ def _clip(
 
 
 def _with_channel(utterance: Utterance, recording: Recording, default: int | None) -> Utterance:
-    """Choose the channel: the row's own if it has one, else `data.channel`, else the default."""
+    """Return the utterance with its audio channel chosen, or raise BadRowError.
+
+    A channel that the corpus names takes precedence over `default`, which is `data.channel`. If
+    neither is given, the channels are mixed down, except that Kaldi corpora use the first.
+    """
     if utterance.stated_channels not in (None, recording.channels):
         raise BadRowError(
             f"it states {counted(utterance.stated_channels or 0, 'channel')}, and "

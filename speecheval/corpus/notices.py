@@ -1,4 +1,4 @@
-"""Warnings about a corpus that can be evaluated, but perhaps not in the way that its user means."""
+"""Warnings about a corpus that can be evaluated, but perhaps not as the user intends."""
 
 from collections.abc import Sequence
 

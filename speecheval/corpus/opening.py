@@ -111,7 +111,10 @@ def _check_rows(entries: Sequence[Entry], options: CorpusOptions) -> Iterator[En
 
 
 def _fault(utterance: Utterance, options: CorpusOptions) -> str | None:
-    """Return what is wrong with an utterance's fields, or None. The audio is not opened."""
+    """Return the reason why an utterance's fields are invalid, or None if they are valid.
+
+    The audio is not opened.
+    """
     text, meta, track = utterance.text, utterance.meta, utterance.track
     if not isinstance(text, str | None):
         return f"its text must be a string, not {type(text).__name__}"

@@ -11,7 +11,10 @@ from speecheval.io.tables import BadRowError
 
 @dataclass(frozen=True)
 class CorpusOptions:
-    """Options for `open_corpus`. With `group_by`, `limit` and `sample_size` count whole groups."""
+    """Options for `open_corpus`.
+
+    If `group_by` is set, then `limit` and `sample_size` count groups instead of utterances.
+    """
 
     limit: int | None = None
     sample_size: int | None = None
@@ -46,7 +49,7 @@ class CorpusOptions:
 
     @property
     def channel_number(self) -> int | None:
-        """The index of `channel`, counted from 0."""
+        """The audio channel that `data.channel` selects, counted from 0, or None if it is unset."""
         try:
             return None if self.channel is None else channel_index(self.channel, first=0)
         except BadRowError as error:
@@ -56,5 +59,5 @@ class CorpusOptions:
 
     @property
     def row_limit(self) -> int | None:
-        """The number of rows to read, or None for all. Grouping always needs all rows."""
+        """The number of corpus rows to read, or None to read all, as `data.group_by` requires."""
         return None if self.group_by else self.limit

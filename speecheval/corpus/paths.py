@@ -23,7 +23,7 @@ def existing_path(path: str) -> Path:
 
 
 def only_file(files: Sequence[Path], folder: Path, *, what: str, hint: str = "") -> Path:
-    """Return the one file that a search of `folder` found, and refuse none or several."""
+    """Return the only item of `files`, found in `folder`. Raise if there are none or several."""
     if len(files) != 1:
         found = f"several: {', '.join(file.name for file in files)}" if files else "none"
         raise RequestError(
@@ -33,7 +33,7 @@ def only_file(files: Sequence[Path], folder: Path, *, what: str, hint: str = "")
 
 
 def choose_split(source: Path | str, wanted: str | None, splits: Sequence[str]) -> str:
-    """Return the split to read. The default is the only split, or else `test`."""
+    """Return the split to read: `wanted` if given, else the corpus's only split, else `test`."""
     split = wanted or (splits[0] if len(splits) == 1 else "test")
     if split not in splits:
         hint = f"Set data.split to one of: {', '.join(splits)}" if splits else "It has no splits"
@@ -42,7 +42,10 @@ def choose_split(source: Path | str, wanted: str | None, splits: Sequence[str]) 
 
 
 def require_few_enough(file: Path, limit: int | None) -> None:
-    """Refuse a file with too many rows. Counting lines is much faster than parsing them."""
+    """Refuse a file that lists more than MAX_UTTERANCES utterances, unless `limit` is set.
+
+    This only counts lines, which is much faster than parsing them.
+    """
     if limit or (file.suffix != ".gz" and file.stat().st_size < 2 * MAX_UTTERANCES):
         return
     lines = filter(str.strip, stream_lines(file))
@@ -58,9 +61,10 @@ def require_few_enough(file: Path, limit: int | None) -> None:
 
 
 def locate_audio(name: object, folder: Path, *, refuse_ambiguous: bool = False) -> Path:
-    """Look for an audio file in `folder`, then in the launch folder. The result may not exist.
+    """Look for an audio file in `folder`, and then in the current working directory.
 
-    With `refuse_ambiguous`, it is an error if the two folders hold different files of that name.
+    If it is in neither, return its path under `folder`. With `refuse_ambiguous`, it is an error if
+    the two folders hold different files of that name.
     """
     if not isinstance(name, str) or not name.strip() or "\0" in name:
         raise BadRowError("it names no audio file")

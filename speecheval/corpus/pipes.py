@@ -1,7 +1,8 @@
 """Recognise the shell commands in Kaldi and Lhotse manifests that only decode a file.
 
-Such a file is read directly, so no shell is needed. Each supported program has a parser here,
-which raises ValueError or LookupError if the command does anything more than that.
+The file that such a command decodes is read directly, so the command need not be run. Each
+supported program has a parser in this module. The parser raises ValueError or LookupError if the
+command does more than decode, select or mix channels, and resample.
 """
 
 import os
@@ -27,7 +28,10 @@ class AudioSource:
 
 @dataclass(frozen=True)
 class _Step:
-    """What one program does, or a whole pipeline. The file `-` is standard input."""
+    """The input file of a decoding command, and the channel and sample rate that it outputs.
+
+    It describes either one program or a whole pipeline. The file `-` is standard input.
+    """
 
     file: str
     channel: int | None = None
@@ -36,7 +40,11 @@ class _Step:
 
 
 def source_of_command(command: str, folder: Path) -> AudioSource:
-    """Return the file that a pipeline decodes or, if it does anything more, the command itself."""
+    """Return the audio source for a shell command, such as `flac -cd a.flac` in a wav.scp.
+
+    If the command only decodes a file, the source is that file. Otherwise the source is the command
+    itself, which will have to be run.
+    """
     try:
         step = _parse_pipeline(command)
     except (LookupError, ValueError, OverflowError):
@@ -49,7 +57,11 @@ def source_of_command(command: str, folder: Path) -> AudioSource:
 
 
 def _working_folder(command: str, folder: Path) -> Path:
-    """Return the launch folder, as Kaldi uses, unless the command's files are only in `folder`."""
+    """Return the folder in which to run a manifest's shell command.
+
+    As in Kaldi, this is the current working directory. But if the command names a file that exists
+    only in `folder`, the manifest's folder, then the command runs there.
+    """
     names = [argument.strip("'\"") for argument in command.split()]
     beside = any(os.path.isfile(folder / name) and not os.path.exists(name) for name in names)
     return folder.absolute() if beside else Path.cwd()
@@ -71,7 +83,10 @@ def _parse_pipeline(command: str) -> _Step:
 def _options(
     arguments: list[str], flags: set[str], valued: set[str]
 ) -> tuple[dict[str, str], list[str]]:
-    """Split arguments into known options and operands. Any other option raises ValueError."""
+    """Split a command's arguments into options and operands. An unknown option raises ValueError.
+
+    `flags` are the known options that take no value, and `valued` are those that take one.
+    """
     options, rest, pending = {}, [], list(arguments)
     while pending:
         argument = pending.pop(0)

@@ -10,7 +10,7 @@ from speecheval.io.files import compute_digest
 
 
 def take_sample(entries: Sequence[Entry], options: CorpusOptions) -> list[Entry]:
-    """Draw the sample that the options ask for, or return everything if they ask for none."""
+    """Return a random sample of `data.sample_size` utterances, or all entries if that is unset."""
     if not options.sample_size:
         return list(entries)
     by_speaker = options.sample_by != "utterance"
@@ -20,10 +20,12 @@ def take_sample(entries: Sequence[Entry], options: CorpusOptions) -> list[Entry]
 def draw_sample(
     entries: Sequence[Entry], size: int, seed: int, *, by_speaker: bool = True
 ) -> list[Entry]:
-    """Return `size` random utterances in corpus order, and all bad rows, which must be reported.
+    """Return `size` random utterances, in corpus order.
 
-    With `by_speaker`, the speakers contribute equally, as far as they have enough utterances. The
-    sample depends only on the seed, ids and speakers. A larger sample contains every smaller one.
+    Problem entries are always kept as well, so that they get reported. With `by_speaker`, each
+    speaker contributes the same number of utterances, or all of theirs if they have too few. The
+    sample depends only on the seed, ids and speakers. With the same seed, a larger sample contains
+    every smaller one.
     """
     utterances = [entry for entry in entries if isinstance(entry, Utterance)]
     if size > len(utterances):

@@ -29,8 +29,9 @@ class Utterance:
 
     `audio` is a file, or an array of floats or int16 at `sample_rate`. `text` is None if there is
     no reference. `offset_s` and `duration_s` select a segment. `channel` and `track` count from 0,
-    and `channel=None` mixes all channels down. `meta` holds any further columns. `origin` is the
-    `file:line` that messages show. The other fields express the rules of particular layouts.
+    and `channel=None` mixes all channels down. `meta` holds metadata columns, such as an accent.
+    `origin` is the `file:line` that messages show. The other fields are for the readers of
+    particular corpus formats, such as Kaldi and STM.
     """
 
     id: str
@@ -64,7 +65,7 @@ class Utterance:
 
     @property
     def where(self) -> str:
-        """The utterance's `file:line`, or else its id, for use in messages."""
+        """The `file:line` that lists the utterance, or else its id, for use in messages."""
         return self.origin or self.id
 
     @property
@@ -78,23 +79,27 @@ class Utterance:
 
     @property
     def audio_name(self) -> str:
-        """The audio's name in messages and stored runs. A command's credentials are masked."""
+        """The name of the audio source, as shown in messages and saved results.
+
+        If the source is a shell command, any credentials in it are masked.
+        """
         if isinstance(self.audio, Command):
             return mask_credentials(f"{self.audio.line} |")
         return f"the array of {self.id}" if self.has_array else str(self.audio)
 
     @property
     def channel_name(self) -> str | None:
-        """The track and channel as they appear in an id: `0.1` is channel 1 of track 0."""
+        """The track and channel as text for a default id: `0.1` is track 0, channel 1."""
         numbers = [str(each) for each in (self.track, self.channel) if each is not None]
         return ".".join(numbers) or None
 
 
 @dataclass(frozen=True)
 class ExcludedRow(Problem):
-    """A row that the corpus itself marks to be skipped. It is listed, but is not an error.
+    """A row that the corpus itself marks to be skipped. It is reported, but is not an error.
 
-    `segments` are the row's utterances, if they can be read. They tell which group lacks the row.
+    `segments` holds the row's utterances, if they could be read. `data.group_by` uses them to tell
+    which groups are incomplete without this row.
     """
 
     segments: tuple[Utterance, ...] = ()
@@ -111,7 +116,10 @@ class Reader(Protocol):
 
 
 def channel_index(name: object, first: int) -> int:
-    """Return a channel's index from 0, given a letter, left, right or a number from `first`."""
+    """Convert a channel's name to an index from 0.
+
+    The name is a letter (`A` is 0), `left`, `right`, or a number that counts from `first`.
+    """
     text = str(name).strip().lower().removesuffix(".0")
     if text in ("left", "right", "l", "r"):
         return int(text.startswith("r"))

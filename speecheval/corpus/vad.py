@@ -50,7 +50,10 @@ _UNFAMILIAR_SPEECH_SHARE = 0.1
 
 
 class _Scan(NamedTuple):
-    """The `[2, frames]` speech probability and power of each block, and the time spent on them."""
+    """The detector's output for some blocks of audio, and its running time.
+
+    `frames` has one `[2, frames]` array for each block: speech probability and signal power.
+    """
 
     frames: list[np.ndarray]
     detector_s: float
@@ -70,9 +73,10 @@ class SpeechDetector:
     def find_speech(
         self, stretches: Sequence[Chunk], *, only_certain: bool = False
     ) -> Mapping[Chunk, list[Span]]:
-        """Return the spans of speech in each chunk, in seconds from the start of its utterance.
+        """Return the spans of speech in each of `stretches`, timed from the utterance's start.
 
-        Unless `only_certain` is set, doubtful speech is included if it is loud enough.
+        With `only_certain`, a span needs a very high speech probability. Otherwise, spans with a
+        lower probability are included too if they are loud enough.
         """
         if not stretches:
             return {}
@@ -130,9 +134,11 @@ class SpeechDetector:
         return _Scan(frames, detector_s)
 
     def _scan_with_other_shards(self, blocks: Sequence[Chunk], folder: Path) -> _Scan:
-        """Scan this shard's share of the blocks, and read the other shares from `folder`.
+        """Run the detector on the blocks, dividing the work among the evaluation's processes.
 
-        If another shard has not started on its share, it may be queued, so the share is done here.
+        Each process (shard) scans its own share of the blocks, and saves the result in `folder` for
+        the others. It then also scans any share that has not been started, because that share's
+        process may still be waiting in a job queue.
         """
         count = self._shard.count
         frames, detector_s = [np.empty(0)] * len(blocks), 0.0
@@ -168,7 +174,10 @@ def _mean_power(waveform: np.ndarray, window_samples: int) -> np.ndarray:
 
 
 def _at_even_level(waveform: np.ndarray) -> np.ndarray:
-    """Scale audio to a constant loudness, going by the loudest of each three adjacent seconds."""
+    """Scale audio to a constant loudness, with a gain that changes smoothly over time.
+
+    The gain for each second is set by the loudest of that second and its two neighbours.
+    """
     rms = np.pad(np.sqrt(_mean_power(waveform, _RATE)), 1)
     gains = _LEVEL_RMS / np.max([rms[:-2], rms[1:-1], rms[2:]], axis=0).clip(min=_SILENT_RMS)
     middles = (np.arange(len(gains)) + 0.5) * _RATE
@@ -177,7 +186,7 @@ def _at_even_level(waveform: np.ndarray) -> np.ndarray:
 
 
 def _speech_reaching(peak: float, probabilities: np.ndarray) -> list[slice]:
-    """Return the frames of each of Silero's speech segments whose probability reaches `peak`."""
+    """Return the frame range of each speech segment whose probability reaches `peak`."""
     found = _import_silero().get_speech_timestamps_from_probs(
         probabilities.tolist(), min_speech_duration_ms=0, speech_pad_ms=0
     )
@@ -188,7 +197,10 @@ def _speech_reaching(peak: float, probabilities: np.ndarray) -> list[slice]:
 def _with_doubtful_speech(
     certain: Sequence[slice], probabilities: np.ndarray, power: np.ndarray
 ) -> list[slice]:
-    """Return the certain speech, and any doubtful speech that is loud or above the background."""
+    """Return the frame ranges of `certain` speech, plus less probable speech that is loud enough.
+
+    Loud enough means nearly as loud as the certain speech, or far louder than the background.
+    """
     speech_power = np.concatenate([power[frames] for frames in certain])
     least_power = _LOUD_POWER_SHARE * speech_power.mean()
     is_unfamiliar = len(speech_power) < _UNFAMILIAR_SPEECH_SHARE * len(power)
@@ -224,7 +236,7 @@ def _is_prominent(frames: slice, power: np.ndarray, is_background: np.ndarray) -
 
 @cache
 def _load_model() -> Any:
-    """Load the version of Silero's ONNX model that takes many frames a call. It is thread-safe."""
+    """Load the variant of Silero's ONNX model that takes many frames per call (thread-safe)."""
     return _import_silero().load_silero_vad(sequence=True)
 
 

@@ -30,7 +30,7 @@ from speecheval.io.files import (
 )
 from speecheval.measure.memory import forget_peak
 
-# File systems round their timestamps, so a file this young can change and keep its timestamp.
+# File systems round their timestamps, so a file modified this recently can change again unnoticed.
 _SETTLED_S = 2.0
 _CONTENTS = "key.json"
 _DOWNLOADS = ("corpora", "checkpoints")
@@ -87,7 +87,7 @@ def cache_directory(kind: str) -> Path:
 
 
 def cached_folder(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
-    """Return the cache entry for `key`, and call `build` to fill it if it is missing or damaged.
+    """Return the cached folder for `key`. If it is missing or damaged, call `build` to fill it.
 
     When several processes ask for the same entry, only one builds it and the others wait.
     """
@@ -119,10 +119,10 @@ def cached_folder(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
 
 
 def _discard(folder: Path) -> None:
-    """Delete a damaged entry and any unfinished drafts of it.
+    """Delete a damaged cache entry, and any temporary folders left by attempts to build it.
 
-    A download with no list of contents may well be intact, and may be slow to fetch again, so the
-    user decides what happens to it.
+    If the entry is a download whose list of checksums is missing, raise an error instead and let
+    the user decide: the files may well be intact, and slow to download again.
     """
     if any(folder.glob("*")):
         if folder.parent.name in _DOWNLOADS and _listed_files(folder) is None:
@@ -146,7 +146,10 @@ def _list_contents(folder: Path, key: Any) -> None:
 
 
 def _listed_files(folder: Path) -> list[tuple[Path, list[int], str]] | None:
-    """Return the path, stamp and checksum of each file of an entry, or None if it has no list."""
+    """Return the path, `file_stamp` and SHA-256 of each file listed in a cache entry's key.json.
+
+    Return None if key.json is missing or has no such list.
+    """
     try:
         files = json.loads((folder / _CONTENTS).read_bytes())["files"]
         return [(folder / name, stamp, sha256) for name, (stamp, sha256) in files.items()]
@@ -155,7 +158,10 @@ def _listed_files(folder: Path) -> list[tuple[Path, list[int], str]] | None:
 
 
 def _is_whole(folder: Path) -> bool:
-    """Tell whether an entry's files match its list. A file is hashed only if its stamp differs."""
+    """Tell whether all of a cache entry's files still match the checksums in its key.json.
+
+    To save time, a file is hashed only if its size or timestamps have changed.
+    """
     files = _listed_files(folder)
     try:
         return files is not None and all(
@@ -167,7 +173,7 @@ def _is_whole(folder: Path) -> bool:
 
 
 def cached_value(kind: str, key: Any, compute: Callable[[], Any]) -> Any:
-    """Return the value cached for `key`, calling `compute` if there is none. It is kept as JSON."""
+    """Return the JSON value cached for `key`. If it is not cached, call `compute` and cache it."""
     folder = cached_folder(
         kind, key, lambda draft: write_atomically(draft / "value.json", to_json(compute()))
     )

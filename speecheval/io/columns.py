@@ -34,11 +34,12 @@ SYNONYMS = {role: tuple(names.split()) for role, names in _USUAL_NAMES.items()}
 
 @dataclass(frozen=True)
 class Columns:
-    """Says which column of a table plays each role, such as `audio` or `text`.
+    """Says which column of a table holds each kind of value (a role), such as `audio` or `text`.
 
-    `chosen` maps a role to the column that the user named, or to "" if no column has that role.
-    Any other role is found by the names in SYNONYMS. `key` is the config key that messages name.
-    The column `kept` is stored as metadata even if it has a role.
+    `chosen` maps a role to the column that the user named for it, or to "" to leave the role
+    without a column. The other roles' columns are found by their usual names, in SYNONYMS. `key` is
+    the setting that error messages tell the user to change, such as `data.columns`. The column
+    named by `kept` is stored as metadata even if it also has a role.
     """
 
     chosen: Mapping[str, str | None]
@@ -51,11 +52,11 @@ class Columns:
             raise RequestError(f"There is no key {self.key}.{unknown[0]}. {hint}")
 
     def choose(self, names: Mapping[str, str]) -> "Columns":
-        """Return a copy in which these roles have these columns."""
+        """Return a copy that also uses `names`, which maps roles such as `text` to column names."""
         return replace(self, chosen={**self.chosen, **names})
 
     def names(self, role: str) -> Sequence[str]:
-        """Return the column names that can play a role, in order of preference."""
+        """Return the column names to look for, best first, for a role such as `audio` or `text`."""
         chosen = self.chosen.get(role)
         if chosen is None:
             return SYNONYMS[role]
@@ -73,7 +74,7 @@ class Columns:
         return next((name for name in self.names(role) if name in row.cells), None)
 
     def label(self, row: TableRow, role: str) -> str | None:
-        """Return a cell as text, or None if it is empty."""
+        """Return a row's value for a role such as `speaker` as text, or None if it is empty."""
         value = self.value(row, role)
         return None if value is None else str(value).strip() or None
 
@@ -82,7 +83,7 @@ class Columns:
         return tuple(self.label(row, role) for role in ("audio", "track", "channel"))
 
     def further(self, row: TableRow) -> dict[str, Any]:
-        """Return a row's metadata: the cells that have no role, such as a gender or an accent."""
+        """Return a row's metadata, such as gender or accent: the cells not otherwise in use."""
         kept = self.kept and column_key(self.kept)
         cells = row.cells.items()
         return plain_cells({k: v for k, v in cells if k not in self.all_names or k == kept})
@@ -91,7 +92,7 @@ class Columns:
         return not set(present_columns(rows)).isdisjoint(self.names(role))
 
     def require(self, source: Path | str, rows: Sequence[TableRow | Problem], *roles: str) -> None:
-        """Refuse a table that has no column for a role in `roles` or in `chosen`."""
+        """Refuse a table that lacks a column for one of `roles`, or a column the user named."""
         present = present_columns(rows)
         for role in (*roles, *(role for role, name in self.chosen.items() if name)):
             if present and not any(name in present for name in self.names(role)):
@@ -114,13 +115,13 @@ class Columns:
 
 
 def present_columns(rows: Sequence[TableRow | Problem]) -> list[str]:
-    """Return the names of the columns that any of these rows has, in order of appearance."""
+    """Return the names of all the columns in these rows, in order of first appearance."""
     names = (name for row in rows if isinstance(row, TableRow) for name in row.cells if name)
     return list(dict.fromkeys(names))
 
 
 def plain_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the cells that have a name and hold a number, a boolean or non-empty text."""
+    """Keep only the cells that have a column name and hold a number, boolean or non-empty text."""
     return {
         key: value
         for key, value in cells.items()
@@ -129,13 +130,13 @@ def plain_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def skip_reason(row: TableRow) -> str | None:
-    """Return why a row is to be skipped if it has NeMo's `_skipme` flag, and otherwise None."""
+    """Return a reason to skip the row if NeMo's `_skipme` flag is set in it, or else None."""
     value = row.cells.get("_skipme")
     return f"its _skipme is {value}" if value and str(value).lower() not in ("0", "false") else None
 
 
 def file_text(column: str, cell: object, folder: Path) -> str | None:
-    """Read the transcript file that a cell names. Return None if the cell is not a file name."""
+    """If a transcript cell holds a file name, return that file's text. Otherwise return None."""
     name = str(cell).strip()
     if column != "text_filepath" and not re.fullmatch(r"[^\0\n]*\.(txt|lab)", name, re.IGNORECASE):
         return None

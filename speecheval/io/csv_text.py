@@ -12,7 +12,7 @@ _STORED_DIGITS = 10
 def without_noise(value: float) -> float:
     """Round to ten significant digits, so that 67.97999999999999 becomes 67.98.
 
-    The digits before the decimal point are always kept.
+    A number with more than ten digits before the decimal point keeps all of those digits.
     """
     if abs(value) >= 10**_STORED_DIGITS:
         return round(float(value), 0)
@@ -20,7 +20,10 @@ def without_noise(value: float) -> float:
 
 
 def cell(value: Any, *, rounded: bool = True) -> str:
-    """Format a value. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Format a value as a CSV cell.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     if value is None:
         return ""
     if isinstance(value, bool):

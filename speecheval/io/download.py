@@ -14,7 +14,7 @@ _ATTEMPTS_WITHOUT_PROGRESS = 3
 
 
 def download(url: str, sha256: str | None, partial: Path) -> None:
-    """Download `url` into the file `partial`, resuming after any bytes that it already holds."""
+    """Download `url` to the file `partial`. If the file is partly downloaded already, resume."""
     log.info("Downloading %s", url)
     partial.touch()
     stalls, largest_size = 0, partial.stat().st_size

@@ -23,7 +23,7 @@ def packaged(name: str) -> Path:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace a file's content in one step. Text is written as UTF-8, line ends unchanged."""
+    """Replace a file's content atomically. Text is written as UTF-8, with line ends unchanged."""
     path = path.resolve()
     draft = _draft_path(path)
     try:
@@ -63,9 +63,10 @@ class DiskFullError(RequestError):
 
 @contextmanager
 def naming_full_disk(path: Path) -> Iterator[None]:
-    """Raise DiskFullError in place of an error that a full disk caused.
+    """Turn an exception in the `with` block into DiskFullError if a full disk caused it.
 
-    Not every library reports a full disk as such, so the free space is checked too.
+    Some libraries raise an unrelated error on a full disk, so the free space at `path` is checked
+    as well as the error code.
     """
     try:
         yield
@@ -80,7 +81,10 @@ def naming_full_disk(path: Path) -> Iterator[None]:
 
 
 def file_stamp(path: Path) -> list[int]:
-    """Return a file's size, mtime and ctime. Any write changes ctime, even if mtime is restored."""
+    """Return a file's size, mtime and ctime, for detecting that the file has changed.
+
+    ctime is included because a program can restore mtime after writing.
+    """
     stat = path.stat()
     return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 

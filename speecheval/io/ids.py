@@ -15,10 +15,11 @@ class Place(NamedTuple):
 
 
 def default_ids(places: Sequence[Place], folder: Path, clashing: Collection[str] = ()) -> list[str]:
-    """Return an id for each place, normally the stem of its audio file.
+    """Return an utterance id for each audio location, normally the stem of its file name.
 
-    If several places share a stem, or the stem is in `clashing`, the id consists of the path
-    relative to `folder`, the channel and the offset in milliseconds.
+    If several locations have the same stem, or the stem is in `clashing`, a longer id is used. It
+    joins the path relative to `folder`, the channel and the offset in milliseconds, as in
+    `calls/a.wav-ch1-0002500`.
     """
     stems = Counter(place.audio.stem for place in places)
     folder = folder.absolute()
@@ -37,5 +38,5 @@ def default_ids(places: Sequence[Place], folder: Path, clashing: Collection[str]
 
 
 def plain_id(name: str) -> str:
-    """Replace the whitespace in an id with underscores, so that it can begin an `id text` line."""
+    """Replace whitespace in an id with underscores, for files whose lines are `id text`."""
     return "_".join(name.split())

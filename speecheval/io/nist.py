@@ -61,10 +61,11 @@ def parse_stm(line: str) -> NistSegment:
 
 
 def label_columns(lines: Iterable[str]) -> Callable[[NistSegment], dict[str, str]]:
-    """Read an STM file's header, and return a function that maps a line's labels to columns.
+    """Read an STM header, and return a function that turns a segment's labels into metadata.
 
-    A label's column is the CATEGORY that declares the label. If no single CATEGORY does, the
-    label's position in `<o,f0,male>` selects the column.
+    For example, the labels `<o,f0,male>` give three metadata columns. Each column is named after
+    the header's CATEGORY that declares the label. If no CATEGORY or several declare it, the label's
+    position in the list selects the CATEGORY.
     """
     by_position: dict[int, str] = {}
     owners, category = defaultdict(set), None

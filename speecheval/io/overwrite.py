@@ -7,7 +7,7 @@ from speecheval.errors import RequestError
 
 
 def refuse_to_overwrite(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    """Raise a RequestError if an output is also an input, under the same name or any other."""
+    """Raise a RequestError if an output file is also an input file, even through a link."""
     existing = {_file_id(output): output for output in outputs if output.is_file()}
     if not existing:
         return

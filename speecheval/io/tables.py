@@ -60,7 +60,10 @@ _Result = TypeVar("_Result")
 def convert_rows(
     rows: Iterable[_Row | Problem], convert: Callable[[_Row], _Result]
 ) -> Iterator[_Result | Problem]:
-    """Convert each row that is not a Problem. A BadRowError makes that row a Problem too."""
+    """Yield `convert(row)` for each row, or a Problem if that raises BadRowError.
+
+    Items of `rows` that are already Problems are passed on unchanged.
+    """
     for row in rows:
         try:
             yield row if isinstance(row, Problem) else convert(row)
@@ -144,10 +147,11 @@ def read_records(
 ) -> Iterator[TableRow | Problem] | None:
     """Return an iterator over a table's rows, or None if the file is not a table.
 
-    The content decides whether the file is JSON lines, one JSON document or delimited text. The
-    header of delimited text is the first line that names one of `key_columns`, and also one of
-    `also` if that is given. With `quoted=False`, quotation marks in a TSV file are plain text,
-    unless the header is quoted too. A row whose raw text fails the test `only` may be skipped.
+    The format (JSON lines, one JSON document, or delimited text such as CSV) is detected from the
+    content. In delimited text, the header is the first line that has a column from `key_columns`
+    and, if `also` is given, a column from `also`. With `quoted=False`, quotation marks in a TSV
+    file are ordinary characters, unless the header has them too. `only` is a filter that saves
+    parsing: a row may be skipped if `only` returns false for its raw text.
     """
     head = list(islice(stream_lines(path), _LINES_ABOVE_HEADER))
     start = "".join(line[:100] for line in _first_two_lines(path))
@@ -262,7 +266,7 @@ def _delimited_rows(
 
 
 def _csv_cells(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str] | str]]:
-    """Yield the line number of each CSV row, with its cells or else with an error message."""
+    """Yield `(line number, cells)` for each CSV row, or `(line number, error)` for a bad row."""
     csv.field_size_limit(MAX_TEXT_BYTES - 1)
     source = (line.rstrip(" ") + "\n" for line in lines)
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)

@@ -37,7 +37,7 @@ _EBML_HEADER, _EBML_SEGMENT, _EBML_CLUSTER = 0x1A45DFA3, 0x18538067, 0x1F43B675
 
 @dataclass(frozen=True)
 class _Chunks:
-    """The layout of a format such as WAV, whose chunks each begin with a name and a size."""
+    """The byte layout of a format, such as WAV, made of chunks with a name and a size each."""
 
     first: int  # The byte offset of the first chunk.
     audio: bytes  # The name of the chunk that holds the samples.
@@ -79,7 +79,7 @@ class _Content:
 
 
 def require_intact(path: Path) -> None:
-    """Raise AudioError if a file is truncated, lacks a part, or continues past its stated end."""
+    """Raise AudioError if a file is truncated or damaged, or longer than its header states."""
     with path.open("rb") as file:
         content = _Content(file)
         magic = content[:4]
@@ -116,7 +116,7 @@ def _require_end(content: _Content, end: int) -> None:
 
 
 def _require_one_header(content: _Content, header: re.Pattern[bytes]) -> None:
-    """Refuse a file in which the format's header (at most 16 bytes) appears a second time."""
+    """Refuse concatenated files, by searching for a second `header` (of at most 16 bytes)."""
     for start in range(1, len(content), _BLOCK_BYTES):
         if found := header.search(content[start : start + _BLOCK_BYTES + 16]):
             raise _joined_error(start + found.start())
@@ -154,7 +154,7 @@ def _check_chunks(content: _Content, layout: _Chunks) -> None:
 
 
 def _is_other_chunk(name: bytes, layout: _Chunks) -> bool:
-    """Tell whether `name` begins a metadata chunk, and not samples or another file."""
+    """Tell whether `name` is that of a metadata chunk, rather than of audio or a file header."""
     return bool(_CHUNK_NAME.match(name)) and name != layout.audio and name not in _CHUNKED
 
 
@@ -188,7 +188,10 @@ def _check_au(content: _Content) -> None:
 
 
 def require_flac_end(path: Path, stated: int) -> None:
-    """Refuse a FLAC file with more than the `stated` samples, since libsndfile drops the rest."""
+    """Refuse a FLAC file that continues past the number of samples `stated` in its header.
+
+    libsndfile would silently drop the extra audio.
+    """
     present, last_packet_at = survey_packets(path)
     if present > stated:
         raise AudioError(
@@ -238,7 +241,10 @@ def _ogg_checksum(page: bytes) -> int:
 
 
 def _check_matroska(content: _Content) -> None:
-    """Check that each Matroska element fits in the file. A live recording omits some sizes."""
+    """Check that no Matroska element runs past the end of the file.
+
+    An element may have an unknown size, as is usual in a file that was recorded live.
+    """
     at = 0
     while any(content[at : at + 1]):
         size_at = at + _ebml_width(content, at)
@@ -259,7 +265,7 @@ def _check_matroska(content: _Content) -> None:
 
 
 def _ebml_width(content: _Content, at: int) -> int:
-    """Return the width in bytes of an EBML name or size, which is its leading zero bits plus 1."""
+    """Return the length in bytes of the variable-length EBML integer at offset `at`."""
     return 9 - int.from_bytes(content[at : at + 1]).bit_length()
 
 

@@ -2,4 +2,7 @@
 
 
 class AudioError(Exception):
-    """Audio cannot be used. The message follows the audio's name, as in `a.wav is truncated`."""
+    """Audio cannot be used.
+
+    The message has no subject (`is truncated`), so that the caller can put the audio's name first.
+    """

@@ -53,10 +53,11 @@ def is_filler(tail: bytes) -> bool:
 def decode_blocks(
     path: Path, track: int | None = None, *, quiet: bool = False
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the sample rate with each float32 block of `[frames, channels]`.
+    """Decode a file, and yield pairs of its sample rate and a `[frames, channels]` float32 block.
 
     Raise AudioError if part of the audio is missing. `track` counts from 0, and is required if the
-    file has several audio tracks. `quiet` suppresses the warnings, for a file's second decoding.
+    file has several audio tracks. Set `quiet` when decoding a file again, to avoid repeating its
+    warnings.
     """
     if needs_sph2pipe(path):
         raise AudioError("is µ-law packed with shorten. Decode it with sph2pipe")
@@ -178,7 +179,7 @@ class _Timeline:
         self._next_s: float | None = None
 
     def add(self, frame: Any) -> list[Any]:
-        """Return the frames to output: silence if there was a gap, and then `frame`."""
+        """Return the decoded `frame`, preceded by silence if there is a timestamp gap before it."""
         own = len(frame.layout.channels), frame.sample_rate
         if self._format and self._format != own:
             old, new = (f"{counted(n, 'channel')} at {rate} Hz" for n, rate in (self._format, own))
@@ -204,7 +205,7 @@ class _Timeline:
         return frames
 
     def warn(self, path: Path, stream: Any) -> None:
-        """Warn if gaps were filled, or if an MP4 edit list hides part of the audio."""
+        """Warn if timestamp gaps were filled with silence, or if an MP4 edit list hides audio."""
         if self.filled_s:
             log.warning(
                 "%s has gaps of %.1f s in all, which are filled with silence.", path, self.filled_s
@@ -250,7 +251,7 @@ def _stated_s(path: Path, stream: Any, first_packet_at: int) -> float | None:
 
 
 def _mp3_frame_bytes(frame: bytes, rate: int) -> int:
-    """Return the size that an MP3 frame's header implies, or 0 if there is no such header."""
+    """Return an MP3 frame's size according to its header, or 0 if the header is not valid."""
     if len(frame) < 4 or frame[0] != 0xFF or frame[1] & 0x06 != 0x02:
         return 0
     later_version = not frame[1] & 0x08

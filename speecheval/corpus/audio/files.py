@@ -19,15 +19,16 @@ from speecheval.io.files import file_sha256, file_stamp
 
 # The first bytes of the formats in which libsndfile can seek to an exact sample.
 _SEEKABLE = (b"RIFF", b"RIFX", b"RF64", b"riff", b"fLaC", b"NIST", b"FORM", b".snd", b"caff")
-# Compressed audio longer than this is kept decoded, because it will be read in chunks.
+# Compressed audio longer than this gets a decoded copy on disk, because it will be read in chunks.
 _KEPT_BEYOND_S = 60
 
 
 def inspect_file(path: Path, spool: Path, *, shared: bool, track: int | None = None) -> Recording:
-    """Decode a whole file in bounded memory and describe it, or raise AudioError.
+    """Decode a whole file in bounded memory, and return its Recording or raise AudioError.
 
-    A compressed file allows no exact seeking. So if it is long, or `shared` by several segments,
-    a decoded copy is written to the folder `spool`. `track` counts audio tracks from 0.
+    Formats such as MP3 cannot seek to an exact sample. If such a file is long, or if `shared` says
+    that several utterances use it, a decoded copy is written to the folder `spool`. `track` selects
+    an audio track, counting from 0.
     """
     try:
         if path.exists() and not path.is_file():
@@ -88,7 +89,7 @@ def _decode(path: Path, spool: Path, *, shared: bool, track: int | None) -> Reco
 
 
 def _open_seekable(path: Path) -> soundfile.SoundFile | None:
-    """Open a file with libsndfile, or return None if libsndfile cannot seek in it exactly."""
+    """Open a file with libsndfile. Return None unless it can seek to an exact sample."""
     with path.open("rb") as stream:
         if stream.read(4) not in _SEEKABLE:
             return None
@@ -114,7 +115,10 @@ def _require_limits(rate: int, channels: int, frames: int) -> None:
 def _read_blocks(
     path: Path, sound: soundfile.SoundFile, track: int | None
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield blocks as `decode_blocks` does, then compare their length with the header's."""
+    """Yield `(sample rate, block of samples)` pairs from a file that libsndfile has opened.
+
+    At the end, raise AudioError if the amount of audio does not match the file's header.
+    """
     frames, stated = 0, sound.frames
     with sound:
         require_track(track, tracks=1)

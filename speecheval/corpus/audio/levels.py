@@ -10,12 +10,12 @@ _WINDOW_FRAMES = 4096
 BLOCK_FRAMES = 16 * _WINDOW_FRAMES
 # A window cancels if the mix has 10 dB less energy than its channels have separately.
 _CANCELLED_BELOW = 0.1
-# The largest share of the energy that may cancel. It is above 0 because hum in a pause may cancel.
+# The largest share of the energy that may cancel. Some is allowed, as hum in a pause can cancel.
 _MOST_CANCELLED_SHARE = 0.2
 
 
 class LevelMeter:
-    """Refuses samples that are out of range, and measures the energy of the channels' mix.
+    """Refuses out-of-range samples, and measures energy before and after mixing down to mono.
 
     Pass a recording's `[frames, channels]` blocks to `add` in order. Every block but the last must
     be BLOCK_FRAMES long.
@@ -35,12 +35,15 @@ class LevelMeter:
             self._energies.append(np.array([_energies(each) for each in windows], np.float32))
 
     def mix_energies(self) -> np.ndarray | None:
-        """Return `[windows, 2]`: the energy before and after mixing down. Return None for mono."""
+        """Return each time window's energy before and after mixing down, as `[windows, 2]`.
+
+        Return None if the recording is already mono.
+        """
         return np.concatenate(self._energies) if self._energies else None
 
 
 def channels_cancel(mix_energies: np.ndarray, start: int, frames: int) -> bool:
-    """Tell whether mixing down would cancel much of the sound in a part of a recording."""
+    """Tell whether a stretch of audio would lose much of its sound if mixed down to mono."""
     first, last = start // _WINDOW_FRAMES, (start + frames - 1) // _WINDOW_FRAMES
     apart, mixed = mix_energies[first : last + 1].T
     cancelled = apart[mixed < _CANCELLED_BELOW * apart]

@@ -18,17 +18,18 @@ from speecheval.io.tables import Problem, list_problems
 
 @dataclass(frozen=True)
 class Grouping:
-    """The groups of a corpus, before their audio is checked."""
+    """The groups of segments that `data.group_by` forms, before any audio is checked."""
 
     members: Mapping[str, Sequence[Utterance]]  # Each group's segments, in order.
-    references: Mapping[str, GroupReference] | None  # None if each segment has its own.
+    references: Mapping[str, GroupReference] | None  # None if references are per segment.
     incomplete: Collection[str | None] = ()  # The groups that have an excluded row.
 
     def stranded(self, problems: Sequence[Problem]) -> list[Problem]:
-        """List the good segments that must be skipped because their group has a bad segment.
+        """Return a Problem for each usable segment whose whole group must be skipped.
 
-        This applies only if a group has one reference, because the words of the missing segment
-        would then count as deletions.
+        When one reference covers a whole group, a single unusable segment rules out the group,
+        because that segment's words would count as deletions. When each segment has its own
+        reference, the result is empty.
         """
         if self.references is None:
             return []
@@ -63,9 +64,10 @@ class Grouping:
 
 
 def form_groups(entries: Sequence[Entry], options: CorpusOptions) -> tuple[list[Entry], Grouping]:
-    """Group a corpus's rows, and keep the groups that `limit` and `sample_size` ask for.
+    """Group a corpus's rows, and keep the groups that `data.limit` and `data.sample_size` select.
 
-    Rows that could not be read are always kept, since their group is unknown.
+    Return the rows that are kept, and their Grouping. Rows that could not be read are always kept,
+    since their group is unknown.
     """
     assert options.group_by is not None
     entries = assign_groups(entries, options.group_by)

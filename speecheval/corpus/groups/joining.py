@@ -11,8 +11,8 @@ from speecheval.scoring.alignment import Transcript
 class SegmentGroup:
     """Segments that are scored together as one utterance.
 
-    `starts_s` has each segment's start time in its recording. If the segments are in separate
-    files, the times are those that the segments would have if they were concatenated.
+    `starts_s` has each segment's start time in the recording. If the segments are in separate
+    files, the start times are calculated as if the segments were concatenated.
     """
 
     segments: Sequence[str]  # The ids, in order.
@@ -26,7 +26,8 @@ def join_transcripts(
 ) -> list[Transcript]:
     """Join the segments' transcripts into one for each group.
 
-    A group keeps the speaker and the further columns that all of its segments share.
+    The joined transcript keeps the speaker, and each metadata column, only if its value is the same
+    in all of the group's segments.
     """
     by_id = {each.id: each for each in segments}
     joined = []
@@ -61,7 +62,11 @@ def join_transcripts(
 def join_missed_speech(
     groups: Mapping[str, SegmentGroup], fields: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, dict[str, Any]]:
-    """Return each group's missed speech, given each segment's stored `fields` by id."""
+    """Combine, for each group, its segments' reports of speech that the model did not transcribe.
+
+    `fields` maps a segment's id to its `missed_speech` (time spans) and `missed_speech_s` (their
+    total). The spans are shifted by the segment's start time in its group.
+    """
     joined = {}
     for name, group in groups.items():
         checked = [
@@ -86,7 +91,7 @@ def join_texts(texts: Iterable[str | None]) -> str:
 
 
 def common_value(values: Sequence[str | None]) -> str | None:
-    """Return the value if all values are equal, and otherwise None."""
+    """Return the value that all the items share, or None if they differ."""
     return values[0] if len(set(values)) == 1 else None
 
 

@@ -17,9 +17,10 @@ _RECORDING = ("recording", "recording_id", "audio")
 
 
 def assign_groups(entries: Sequence[Entry], column: str) -> list[Entry]:
-    """Set each utterance's `group` from a column. An utterance with no value becomes a Problem.
+    """Set each utterance's `group` to its value in `column`, or make it a Problem if it has none.
 
-    An excluded row keeps its segments only if all of them have a group.
+    The segments of an ExcludedRow (a row that the corpus marks to be skipped) get groups too. If
+    any of them has no value in `column`, the row's list of segments is emptied.
     """
     included = [each for each in entries if isinstance(each, Utterance)]
     excluded = [s for each in entries if isinstance(each, ExcludedRow) for s in each.segments]
@@ -73,7 +74,10 @@ def _check_spellings(names: Iterable[str]) -> None:
 
 
 def cell_text(utterance: Utterance, key: str) -> str | None:
-    """Return the speaker, the offset or a further column as text, or None if it is empty."""
+    """Return an utterance's value in the column `key` as text, or None if it has no value.
+
+    `key` is `speaker`, `offset` or the name of a metadata column.
+    """
     cells = {"speaker": utterance.speaker, "offset": utterance.offset_s}
     if isinstance(utterance.meta, Mapping):
         cells |= {column_key(str(name)): value for name, value in utterance.meta.items()}
@@ -82,7 +86,10 @@ def cell_text(utterance: Utterance, key: str) -> str | None:
 
 
 def unknown_column(setting: str, utterances: Sequence[Utterance], also: str) -> RequestError:
-    """Return the error for a setting that names no column. `also` is one more valid choice."""
+    """Return the error for a setting that names a column which the corpus does not have.
+
+    The message lists the valid choices, which are the corpus's columns and `also`.
+    """
     columns = {str(name) for each in utterances for name in each.meta} | {also}
     if any(each.speaker for each in utterances):
         columns.add("speaker")
@@ -92,9 +99,10 @@ def unknown_column(setting: str, utterances: Sequence[Utterance], also: str) -> 
 
 
 def _recording_names(utterances: Sequence[Utterance]) -> list[str]:
-    """Return the name of each utterance's recording. Each channel or track is one recording.
+    """Return each utterance's group name under `data.group_by=recording`.
 
-    If the layout gives no name, a file gets its default id, and an array its first segment's id.
+    Each channel or track counts as a separate recording. If the corpus does not name a recording,
+    it is named after its audio file or, if it has no file, after its first utterance.
     """
     keys = [(each.audio_key, each.channel_name) for each in utterances]
     places: dict[Hashable, Place] = {}

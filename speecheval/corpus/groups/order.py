@@ -17,8 +17,9 @@ def order_segments(
 ) -> dict[str, list[Utterance]]:
     """Sort each group's segments by the column `order_by`, or else by their offsets.
 
-    Offsets in separate files cannot be compared. Such segments are sorted by a column of start
-    times or indices if the corpus has one, and otherwise stay in corpus order.
+    Offsets in different files cannot be compared. So without `order_by`, a group that spans several
+    files is sorted by a column of start times or indices. If there is no such column, the files
+    stay in corpus order.
     """
     if order_by is not None:
         key, everything = column_key(order_by), [s for group in groups.values() for s in group]
@@ -47,7 +48,7 @@ def _by_file_and_offset(segments: Sequence[Utterance]) -> list[Utterance]:
 
 
 def _order_column(segments: Sequence[Utterance]) -> str | None:
-    """Find a column of start times or indices in which every segment has a value."""
+    """Find a column to sort by: a start time or an index that every segment has a value for."""
     for key in (column_key(str(name)) for name in segments[0].meta):
         is_position = key in _INDEX_COLUMNS or time_role(key) == "offset"
         if is_position and all(seconds_or_none(cell_text(s, key)) is not None for s in segments):

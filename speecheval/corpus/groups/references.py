@@ -21,9 +21,10 @@ class GroupReference(NamedTuple):
 def group_references(
     groups: Mapping[str, Sequence[Utterance]], options: CorpusOptions, all_names: Collection[str]
 ) -> dict[str, GroupReference] | None:
-    """Return each group's reference, or None if every segment has its own.
+    """Return the reference transcript of each group, or None if references are per segment.
 
-    `all_names` includes the groups that a limit or a sample leaves out.
+    `all_names` names every group in the corpus, including any that `data.limit` or
+    `data.sample_size` left out of `groups`.
     """
     if options.group_refs is not None:
         return _references_from_file(options.group_refs, groups, all_names)
@@ -34,14 +35,19 @@ def group_references(
 
 
 def is_ignored(segment: Utterance) -> bool:
-    """Tell whether a segment's reference says to ignore the segment in scoring."""
+    """Tell whether a segment's reference is the marker IGNORE_TIME_SEGMENT_IN_SCORING."""
     return is_unscored(str(segment.text or ""))
 
 
 def _require_segment_references(
     groups: Mapping[str, Sequence[Utterance]], *, allow_repeats: bool
 ) -> None:
-    """Refuse references that seem to cover whole groups, since joining them would be wrong."""
+    """Check that each segment has its own reference, as the references are about to be joined.
+
+    Two patterns suggest that a reference covers a whole group instead, and are refused: only some
+    of a group's segments have one, or (unless `allow_repeats`) most groups repeat the same text in
+    every segment.
+    """
     hint = "If a row's text is the reference for its whole group, set data.group_text=whole."
     for name, segments in groups.items():
         missing = [each for each in segments if each.text is None]
@@ -61,7 +67,10 @@ def _require_segment_references(
 
 
 def _reference_in_rows(name: str, segments: Sequence[Utterance]) -> GroupReference:
-    """Return the reference that a group's rows agree on. Some rows may leave it out."""
+    """Return a group's reference under `data.group_text=whole`, taken from its segments' text.
+
+    Every segment that has text must hold the same text: the reference for the whole group.
+    """
     given = [each for each in segments if each.text is not None and not is_ignored(each)]
     if not given:
         return GroupReference(None)

@@ -16,7 +16,11 @@ _COLUMNS = Columns({}, "data=manifest and data.columns")
 
 @dataclass
 class CommonVoice:
-    """Reads one split. `read` sets `split` to the one that it chose, for the run's record."""
+    """Reads one split of Common Voice.
+
+    If `split` is None, `read` chooses a split and stores its name there, to be saved with the
+    results.
+    """
 
     path: str
     split: str | None = None
@@ -41,7 +45,10 @@ class CommonVoice:
         return _entries(self._rows(file, "path"), file.parent / "clips", "path")
 
     def _read_spontaneous(self, file: Path) -> Iterator[Entry]:
-        """Read the table that holds all splits. An empty transcript there means no reference."""
+        """Read one split from a spontaneous-speech release, which has all splits in one TSV file.
+
+        A row with an empty transcript is treated as having no reference.
+        """
         rows = list(self._rows(file, "audio_file"))
         cells = (row.cells.get("split") for row in rows if isinstance(row, TableRow))
         splits = sorted({str(cell) for cell in cells if cell})

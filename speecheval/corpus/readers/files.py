@@ -39,7 +39,11 @@ class Files:
 
 
 def _audio_among(files: Sequence[Path]) -> list[Path]:
-    """Return the audio files, and other media files that have a transcript but no audio version."""
+    """Return the files to transcribe, chosen by their suffixes.
+
+    A video or a file in an uncommon format, such as `a.mkv`, is included only if it has a
+    transcript file and there is no audio file of the same name, such as `a.wav`.
+    """
     audio = [file for file in files if file.suffix.lower() in AUDIO_SUFFIXES]
     names = {file.with_suffix("") for file in audio}
     media = [

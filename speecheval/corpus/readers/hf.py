@@ -21,7 +21,11 @@ _FETCH_VERSION = 2
 
 @dataclass
 class HfDataset:
-    """Reads one split. `read` sets `split` to the one that it chose, for the run's record."""
+    """Reads one split of a Hugging Face data set.
+
+    If `split` is None, `read` chooses a split and stores its name there, to be saved with the
+    results.
+    """
 
     path: str
     split: str | None = None
@@ -62,7 +66,7 @@ class HfDataset:
         return self._build(datasets, str(local))
 
     def _downloaded(self, datasets: Any) -> Path:
-        """Download a split from the hub into the cache, unless it is there, and return its path."""
+        """Return the split's folder in the cache, after downloading it from the hub if needed."""
         if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.path) or self.path.endswith(".parquet"):
             existing_path(self.path)  # This is a missing file, and not a hub id.
 
@@ -87,7 +91,7 @@ class HfDataset:
         )
 
         class Audio(datasets.Audio):  # type: ignore[misc]
-            """An audio feature that stores a path. Unlike its base, it needs no torchcodec."""
+            """An audio feature that stores only the file's path, and so needs no torchcodec."""
 
             def encode_example(self, value: str) -> dict[str, str | None]:
                 return {"bytes": None, "path": value}

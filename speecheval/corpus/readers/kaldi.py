@@ -43,7 +43,10 @@ class Kaldi:
 
 
 class _DataFolder:
-    """The `id value` files of one folder. `index` names the file that lists the utterances."""
+    """The contents of a Kaldi data folder, whose files consist of `id value` lines.
+
+    `index` is the name of the file that lists the utterances: `segments` or `wav.scp`.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.index = "segments" if (folder / "segments").is_file() else "wav.scp"
@@ -54,7 +57,7 @@ class _DataFolder:
         self._folder = folder
 
     def load(self) -> Iterator[Problem]:
-        """Read the files, and yield a Problem for each repeated id."""
+        """Read the folder's files, and yield a Problem for each id that is repeated in a file."""
         for file in filter(Path.is_file, (self._folder / name for name in _MAIN_FILES)):
             origins = self.origins[file.name]
             for origin, line in filled_lines(file):
@@ -113,7 +116,7 @@ class _DataFolder:
 
 
 def _parse_segment(line: str) -> tuple[str, float, float | None, int | None]:
-    """Return a segment's recording, offset, duration and channel."""
+    """Parse `recording start end [channel]` into a recording, offset, duration and channel."""
     fields = line.split()
     if len(fields) not in (3, 4):
         raise BadRowError("not `utterance recording start end`")

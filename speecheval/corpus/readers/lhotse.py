@@ -23,7 +23,10 @@ _ROUNDING_S = 0.02
 
 @dataclass(frozen=True)
 class Lhotse:
-    """Reads one manifest. If `path` is a folder, `split` is a part of the manifest's file name."""
+    """Reads a Lhotse manifest.
+
+    If `path` is a folder, the manifest is the file whose name contains `split`.
+    """
 
     path: str
     split: str | None = None
@@ -51,7 +54,7 @@ def _manifest_in(folder: Path, split: str | None) -> Path:
 
 
 def _read_supervisions(path: Path) -> Iterator[Entry]:
-    """Read a pair of manifests. `path` is either the recordings or the supervisions."""
+    """Read a recordings manifest with its supervisions manifest. `path` may be either file."""
     recordings: dict[str, list[_Json]] = defaultdict(list)
     for row in _rows(path.with_name(path.name.replace("supervisions", "recordings"))):
         if isinstance(row, Problem):
@@ -95,8 +98,8 @@ def _entries(path: Path, convert: Callable[[TableRow], Iterable[Entry]]) -> Iter
 class _Cuts:
     """Reads a manifest of cuts, and yields each supervision once, from a cut that covers all of it.
 
-    Lhotse lists a supervision in every cut that it overlaps, but its text does not match the audio
-    of a cut that covers only a part.
+    Lhotse lists a supervision in every cut that it overlaps. A cut that covers only part of the
+    supervision cannot be used for it, because the transcript would not match the audio.
     """
 
     def __init__(self, path: Path) -> None:
@@ -109,7 +112,7 @@ class _Cuts:
         yield from (each for key, each in self._uncovered.items() if key not in self._was_alone)
 
     def _convert(self, row: TableRow) -> Iterable[Entry]:
-        """Return a cut's utterances. Only a cut with several supervisions is split up."""
+        """Return a cut as one utterance or, if it has several supervisions, as one for each."""
         cut = row.cells
         if cut.get("type", "MonoCut") not in ("MonoCut", "MultiCut", "Cut"):
             raise BadRowError(f"it is a {cut['type']}. Save its audio with Lhotse first")
@@ -127,7 +130,11 @@ class _Cuts:
         return [self._utterance(row, each | whole) for each in taken]
 
     def _take(self, row: TableRow, supervision: _Json, cut_start_s: float) -> bool:
-        """Decide whether to take a supervision from this cut, and remember the decision."""
+        """Tell whether a supervision in the cut `row` should become an utterance.
+
+        It should if the cut covers all of it, and it has not already been taken from another cut.
+        The answer is recorded, so that a supervision that no cut covers can be reported at the end.
+        """
         cut, start = row.cells, supervision["start"]
         place = f"{cut['recording']['id']} {supervision.get('channel')} {cut_start_s + start:z.3f}"
         key = str(supervision["id"]), place, str(supervision.get("text"))
@@ -150,7 +157,10 @@ class _Cuts:
         return False
 
     def _excluded_segments(self, row: TableRow) -> tuple[Utterance, ...]:
-        """Return an excluded cut's utterances, to find their groups. A damaged cut gives none."""
+        """Return the utterances of a cut that is marked `_skipme`, or none if it is malformed.
+
+        They are not transcribed. `data.group_by` uses them to tell which groups are incomplete.
+        """
         cut = row.cells
         untimed = {"id": cut["id"], "start": 0.0, "duration": 0.0}
         try:
@@ -165,7 +175,10 @@ class _Cuts:
 
 
 def _within(cut: _Json, supervision: _Json) -> dict[str, Any]:
-    """Restrict a supervision to its cut's channels, and add the cut's custom fields to its own."""
+    """Return a copy of a supervision that is limited to its cut's channels.
+
+    The copy also inherits the cut's `custom` fields.
+    """
     custom = (cut.get("custom") or {}) | (supervision.get("custom") or {})
     return {**supervision, "channel": _shared_channels(cut, supervision), "custom": custom}
 
@@ -176,7 +189,10 @@ def _channels(record: _Json) -> list[int] | None:
 
 
 def _shared_channels(cut: _Json, supervision: _Json) -> list[int] | None:
-    """Return the channels common to a supervision and its cut, or None if neither names any."""
+    """Return the channels that a supervision and its cut have in common.
+
+    If only one of the two lists channels, return that list. If neither does, return None.
+    """
     of_cut, own = _channels(cut), _channels(supervision)
     if of_cut is None or own is None:
         return own or of_cut
@@ -232,7 +248,10 @@ def _only_channel(recording: _Json) -> list[int]:
 
 
 def _source(recording: _Json, wanted: list[int], folder: Path) -> tuple[AudioSource, list[int]]:
-    """Return the source that holds the wanted channels, and a list of all its channels."""
+    """Return the file or command that holds the `wanted` channels of a Lhotse recording.
+
+    The second result lists all the channels that this file or command holds.
+    """
     entries = [
         entry
         for entry in recording["sources"]

@@ -69,6 +69,6 @@ class LibriSpeech:
 
 
 def _speakers(file: Path) -> dict[str, dict[str, str]]:
-    """Return each speaker's metadata from the lines `id | sex | ...`, if the file exists."""
+    """Return each speaker's gender from LibriSpeech's SPEAKERS.TXT, if that file exists."""
     rows = [line.split("|") for _, line in filled_lines(file)] if file.is_file() else []
     return {row[0].strip(): {"gender": row[1].strip()} for row in rows if len(row) > 1}

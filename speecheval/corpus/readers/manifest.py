@@ -33,7 +33,7 @@ from speecheval.io.tables import (
 _SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".jsonl.gz", ".json.gz")
 # SpeechBrain's paths begin with a placeholder such as `$data_root/` or `{data_root}/`.
 _ROOT_PLACEHOLDER = re.compile(r"(\$\w+|\$?\{\w+\})/")
-# Columns are identified from at least this many rows, so that a small limit does not affect them.
+# Columns are identified from at least this many rows, so a small `data.limit` makes no difference.
 _ROWS_FOR_COLUMNS = 1000
 _ROWS_TRIED = 20
 _MOST_STEMS_IN_PATTERN = 200
@@ -70,7 +70,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Sample:
-    """The synthetic sentences that ship with speecheval."""
+    """Reads the sample corpus of synthetic speech that ships with speecheval."""
 
     def read(self) -> Sequence[Entry]:
         return Manifest(str(packaged("data") / "sample" / "manifest.jsonl")).read()
@@ -92,7 +92,10 @@ def _refuse_tarred(file: Path, rows: Sequence[TableRow], columns: Columns) -> No
 
 
 def _with_time_columns(file: Path, head: Sequence[TableRow | Problem], columns: Columns) -> Columns:
-    """Add the time columns that have less common names, unless the audio is already cut."""
+    """Return `columns` plus any segment-time columns with unusual names, such as `Start (ms)`.
+
+    Those columns are ignored if each audio file turns out to hold only its own segment already.
+    """
     rows = [row for row in head if isinstance(row, TableRow)]
     shared = len({columns.source(row) for row in rows}) < len(rows)
     timed = find_time_columns(file, head, columns, shared=shared)
@@ -104,7 +107,11 @@ def _with_time_columns(file: Path, head: Sequence[TableRow | Problem], columns: 
 
 
 def _are_already_cut(utterances: Sequence[Utterance]) -> bool:
-    """Tell whether the times refer to longer recordings from which the files were cut."""
+    """Tell whether each audio file holds only its segment, already cut from a longer recording.
+
+    The manifest's times then refer to that recording. The evidence is that some segment starts
+    after its file ends, and that no file is much longer than its segment.
+    """
     starts_too_late = False
     for each in utterances:
         with suppress(soundfile.LibsndfileError):
@@ -150,9 +157,10 @@ def _find_audio(name: object, folder: Path) -> Path:
 
 
 def _clashing_stems(file: Path, columns: Columns, entries: Sequence[Entry]) -> set[str]:
-    """Return the stems of these entries' audio files that occur twice in the whole manifest.
+    """Return the entries' audio file stems that occur more than once in the whole manifest.
 
-    Default ids depend on such clashes, and must be the same with any `data.limit`.
+    An utterance with no id is named after its file's stem, or after its path if the stem is not
+    unique. Rows beyond `data.limit` are searched too, so that the limit does not change any id.
     """
     files = [Path(str(e.audio)) for e in entries if isinstance(e, Utterance) and not e.id]
     stems = {each.stem for each in files}
@@ -191,7 +199,7 @@ def _read_without_header(file: Path, columns: Columns) -> list[Entry]:
 
 
 def _read_lj_speech(file: Path) -> Iterator[Entry]:
-    """Read lines of `id|text|normalised text`. The reference is the normalised text, if any."""
+    """Read LJ Speech's `id|text|normalised text` lines, preferring the normalised text."""
     for origin, line in filled_lines(file):
         name, *texts = (cell.strip() for cell in line.split("|"))
         if len(texts) in (1, 2):

@@ -17,7 +17,11 @@ from speecheval.io.tables import Problem
 
 @dataclass(frozen=True)
 class InMemory:
-    """Reads `data`. A Dataset's embedded audio goes to `cache_folder`, or else to the cache."""
+    """Reads `data`, which is an iterable of Utterance objects or a `datasets.Dataset`.
+
+    Audio that is embedded in a Dataset is written as files to `cache_folder`, which defaults to the
+    user's cache.
+    """
 
     data: Any
     columns: Mapping[str, str | None]

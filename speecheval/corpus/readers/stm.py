@@ -32,9 +32,10 @@ class Stm:
 
 
 def _audio_near(folder: Path) -> dict[str, list[Path]]:
-    """Index the audio in `folder`, or in a folder such as `sph` inside it or beside it.
+    """Find the audio files near an STM file, keyed by file name both with and without suffix.
 
-    The keys are file names, with and without their suffix. The nearest folder wins.
+    The search covers `folder`, then its subfolders with names such as `sph` or `wav`, then sibling
+    folders with those names. If a file name occurs in several folders, the first folder is used.
     """
     nearby = [top / name for top in (folder, folder.parent) for name in _AUDIO_FOLDERS]
     found: dict[str, list[Path]] = {}
@@ -59,7 +60,7 @@ def _utterance(line: Line, audio: dict[str, list[Path]]) -> Utterance:
         )
     side, recording = None, segment.recording
     if segment.channel.upper() not in ("NA", "<NA>"):
-        # This is a `side` because channel B of a call may be stored as a mono file.
+        # Unlike `channel`, `side` accepts mono audio: a call's channel B may be its own file.
         side = channel_index(segment.channel, first=1)
         recording += f"-{segment.channel.upper()}"
     return Utterance(

@@ -32,7 +32,7 @@ from speecheval.io.tables import BadRowError, Problem, TableRow, column_key
 
 @dataclass(frozen=True)
 class _AudioRow:
-    """A row whose audio cell has been replaced by a file."""
+    """A data set's row, and its audio file: the one it names, or a copy of its embedded audio."""
 
     row: TableRow
     number: int
@@ -46,7 +46,10 @@ class _AudioRow:
 def read_dataset(
     table: Any, *, name: str, folder: Path, columns: Columns, limit: int | None
 ) -> Sequence[Entry]:
-    """Return a data set's entries. Messages call it `name`, and its paths start from `folder`."""
+    """Return an Utterance or a Problem for each row of a data set, up to `limit` rows.
+
+    `name` identifies the data set in messages. Relative audio paths start from `folder`.
+    """
     import datasets
 
     features = table.features or {}
@@ -81,7 +84,7 @@ def _good(rows: Iterable[_AudioRow | Problem]) -> list[_AudioRow]:
 
 
 def _with_class_names(entry: Entry, classes: Mapping[str, Mapping[int, str]]) -> Entry:
-    """Replace each ClassLabel number in the metadata with its name. The number -1 means none."""
+    """Replace ClassLabel numbers in the metadata with class names. Drop -1, which is no label."""
     if isinstance(entry, Problem):
         return entry
     named = {k: classes[k].get(v) if k in classes else v for k, v in entry.meta.items()}
@@ -105,9 +108,10 @@ def _audio_rows(
 
 
 def _related_indices(table: Any, rows: Sequence[_AudioRow], columns: Columns) -> Iterator[int]:
-    """Yield the indices of the table's rows that may share audio, a name or an id with `rows`.
+    """Find the rows of `table` that may have the same audio, file name or id as one of `rows`.
 
-    Only names and sizes are compared, so that no audio has to be copied.
+    `rows` are the rows within `data.limit`. Their ids and times depend on such sharing, even with
+    rows beyond the limit. Audio is compared by file name and size only, to avoid copying it.
     """
     import pyarrow
     from pyarrow import compute
@@ -136,10 +140,11 @@ def _related_indices(table: Any, rows: Sequence[_AudioRow], columns: Columns) ->
 
 
 def _entries(rows: Sequence[_AudioRow | Problem], name: str, parser: RowParser) -> Iterator[Entry]:
-    """Yield an entry for each row.
+    """Yield an Utterance or a Problem for each row.
 
-    Audio that is embedded in only one row is taken to be already cut to its segment. That row's
-    times and channel refer to the original recording, and are ignored unless the user names them.
+    If a row embeds audio that no other row has, the audio is assumed to be just that row's segment,
+    already cut from a longer recording. The row's time and channel columns then describe the longer
+    recording, so they are ignored unless the user names them in `data.columns`.
     """
     columns, good = parser.columns, _good(rows)
     uses = Counter(each.audio for each in good)
@@ -176,21 +181,29 @@ def _entries(rows: Sequence[_AudioRow | Problem], name: str, parser: RowParser) 
 
 
 def _as_cut(utterance: Utterance, row: _AudioRow, columns: Columns) -> Utterance:
-    """Refuse embedded audio that seems uncut, and apply the row's channel to stereo audio."""
+    """Check the assumption that a row's embedded audio holds only the row's own segment.
+
+    Raise BadRowError if the row's start and end times suggest that the audio holds more. Otherwise
+    return the utterance, set to use the row's channel if the audio has several channels.
+    """
     user_decided = utterance.offset_s is not None or columns.chosen.get("offset") == ""
     if not user_decided and _seems_uncut(row, columns):
         raise BadRowError(
             "its times lie well inside its embedded audio. To cut the audio, name the columns with "
             "data.columns.offset and data.columns.end. To use it whole, set data.columns.offset="
         )
-    with suppress(BadRowError):  # The column `channel` may name a broadcaster instead.
+    with suppress(BadRowError):  # A column called `channel` may hold a TV or radio station.
         if channel := columns.label(row.row, "channel"):
             return replace(utterance, side=channel_index(channel, first=0))
     return utterance
 
 
 def _seems_uncut(row: _AudioRow, columns: Columns) -> bool:
-    """Tell whether a row's times select a part of its audio that is much shorter than the whole."""
+    """Tell whether a row's audio seems to be a whole recording rather than just its segment.
+
+    It does if the row's start and end times fit inside the audio, and span much less than all of
+    it.
+    """
     for name in row.row.cells:
         role = time_role(name)
         if role and columns.chosen.get(role) is None:
@@ -206,7 +219,10 @@ def _seems_uncut(row: _AudioRow, columns: Columns) -> bool:
 
 
 def _save_embedded_audio(cell: Mapping[str, Any]) -> Path | None:
-    """Write a cell's encoded audio or samples to the cache. Return None if it has neither."""
+    """Write the audio embedded in a data set's cell to a file in the cache, and return its path.
+
+    Return None if the cell holds neither encoded bytes nor an array of samples.
+    """
     name, content, samples = cell.get("path"), cell.get("bytes"), cell.get("array", ())
     if isinstance(name, bytes):
         name, content = None, name

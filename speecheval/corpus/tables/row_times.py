@@ -23,10 +23,12 @@ Times = tuple[float | None, float | None]
 def read_times(
     row: TableRow, columns: Columns, *, roles_in_use: Collection[str] = (), is_segment: bool = False
 ) -> Times:
-    """Return a row's offset and duration in seconds. None means the start or end of the file.
+    """Return the offset and the duration, in seconds, of the segment that a row describes.
 
-    The other rows decide whether a missing time is an error. `roles_in_use` are the TIME_ROLES
-    that any row fills in, and `is_segment` says that several rows are segments of this audio.
+    An offset of None means the start of the file, and a duration of None means up to its end. A
+    blank time is an error if the table's other rows suggest that it was needed. For that check,
+    `roles_in_use` says which of `offset`, `end` and `duration` any row fills in, and `is_segment`
+    says that several rows are segments of this row's audio file.
     """
     start_s, end_s, duration_s = (_agreed_time(row, columns, role) for role in TIME_ROLES)
     if start_s is None:
@@ -52,9 +54,10 @@ def read_times(
 
 
 def _agreed_time(row: TableRow, columns: Columns, role: str) -> float | None:
-    """Read one of a row's times, and check that any other column with the same role agrees.
+    """Return a row's offset, end or duration (as `role` says) in seconds, or None if it is blank.
 
-    There is no such check if the user named the column.
+    If two columns give that time, such as `start` and `start_ms`, they must agree, unless the user
+    chose one of them with `data.columns`.
     """
     name = columns.name_in(row, role)
     if name is None:

@@ -19,10 +19,10 @@ _CHANNEL_LIKE = re.compile(r"(audio_?)?(channel|chan|ch|side)_?(id|idx|index|no|
 
 
 class RowParser:
-    """Parses the rows of a table whose relative paths start from `folder`.
+    """Turns a table's rows into utterances. Relative paths in the table start from `folder`.
 
-    Whether a blank time is an error depends on the table's other rows. `rows` gives those rows,
-    each with a key that identifies its audio.
+    `rows` lists the table's rows, each paired with a key that identifies its audio. They are needed
+    because a blank start or end time is an error if other rows of the same audio fill it in.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class RowParser:
         return read_times(row, self.columns, roles_in_use=self._roles_in_use, is_segment=is_segment)
 
     def utterance(self, row: TableRow, audio: Path, times: Times = (None, None)) -> Utterance:
-        """Build a row's utterance. Its id is empty if the row has none."""
+        """Build the utterance for a row. If the row has no id, the utterance's id is ""."""
         columns = self.columns
         channel, track = columns.label(row, "channel"), columns.label(row, "track")
         if track is not None and not track.removesuffix(".0").isdecimal():
@@ -78,7 +78,7 @@ class RowParser:
 
 
 def _channel_hint(row: TableRow) -> str | None:
-    """Return a column such as `side` or `channel_id` whose value could be a channel."""
+    """Return the name of a column that seems to give the audio channel, such as `channel_id`."""
     for name in filter(_CHANNEL_LIKE.fullmatch, row.cells):
         with suppress(BadRowError):
             channel_index(row.cells[name], first=0)
@@ -87,7 +87,7 @@ def _channel_hint(row: TableRow) -> str | None:
 
 
 def with_ids(entries: Sequence[Entry], folder: Path, clashing: Collection[str] = ()) -> list[Entry]:
-    """Name each utterance that has no id after its audio file, by the rules of `default_ids`."""
+    """Give each utterance that lacks an id a default id, based on the name of its audio file."""
     unnamed = [entry for entry in entries if isinstance(entry, Utterance) and not entry.id]
     places = [Place(Path(str(each.audio)), each.channel_name, each.offset_s) for each in unnamed]
     names = iter(default_ids(places, folder, clashing))

@@ -24,7 +24,7 @@ _UNITS_S = {
 # Converting these units needs a sample or frame rate, which a table does not state.
 _COUNTS = "samples?|frames?|idx|index"
 _FILLER = "(?:time|timestamp|ts|t|audio|segment|seg|utterance|utt|clip|in|at)*"
-# Names that surely mean a role, once their punctuation is removed.
+# Column names that certainly mean an offset, an end or a duration, once punctuation is removed.
 _ROLE_NAMES = {
     role: re.compile(rf"{_FILLER}(?:{words}){_FILLER}(?:{'|'.join(_UNITS_S)})?")
     for role, words in _ROLE_WORDS.items()
@@ -41,9 +41,11 @@ _ROWS_EXAMINED = 100
 def find_time_columns(
     source: Path | str, rows: Sequence[TableRow | Problem], columns: Columns, *, shared: bool
 ) -> Columns:
-    """Return `columns` with the table's time columns added. Refuse times that would be ignored.
+    """Return `columns` plus the table's start, end and duration columns, found by their names.
 
-    `shared` says that several rows name the same audio, and so are probably segments of it.
+    `shared` says that several rows name the same audio, and so are probably segments of it. A
+    column that seems to hold times but cannot be interpreted causes a warning. It causes an error
+    instead if `shared` is set, or if the column seems to count samples or frames.
     """
     if columns.chosen.get("offset") == "":
         unnamed = [role for role in ("end", "duration") if columns.chosen.get(role) is None]
@@ -94,7 +96,11 @@ def _looks_like_times(rows: Sequence[TableRow], name: str, *, has_start: bool) -
 
 
 def _ordered_pairs(rows: Sequence[TableRow], names: Sequence[str], start: str | None) -> list[str]:
-    """Return the columns that could pair up as start and end, judging by their values."""
+    """Return the columns in `names` whose values suggest that they are start or end times.
+
+    Two columns qualify if one's value is less than the other's in every row. `start` is the start
+    column, if it is already known.
+    """
     ends = {name: _column_seconds(rows, name) for name in names}
     starts = {start: _column_seconds(rows, start)} if start else ends
     pairs = [(a, b) for a in starts for b in ends if _precedes(starts[a], ends[b])]
@@ -107,7 +113,7 @@ def _precedes(starts: Mapping[int, float], ends: Mapping[int, float]) -> bool:
 
 
 def _column_seconds(rows: Sequence[TableRow], name: str) -> dict[int, float]:
-    """Return those cells of a column that parse as seconds, by row index."""
+    """Return a column's values in seconds, by row index, skipping cells that are not times."""
     values = (seconds_or_none(row.cells.get(name)) for row in rows)
     return {index: value for index, value in enumerate(values) if value is not None}
 
@@ -138,13 +144,13 @@ def _require_both_ends(source: Path | str, rows: Sequence[TableRow], columns: Co
 
 @lru_cache(maxsize=1024)
 def time_role(name: str) -> str | None:
-    """Return the role that a column's name implies: `offset`, `end`, `duration` or None."""
+    """Return the kind of time that a column's name implies: `offset`, `end`, `duration` or None."""
     plain = re.sub(r"[\W_]", "", name)
     return next((role for role, pattern in _ROLE_NAMES.items() if pattern.fullmatch(plain)), None)
 
 
 def read_time(row: TableRow, name: str, role: str) -> float | None:
-    """Return a cell's time in seconds, converted from any unit that ends the column's name."""
+    """Return a row's time in the column `name`, in seconds. A name like `end_ms` sets the unit."""
     value = seconds(row.cells[name], role)
     return value if value is None or ":" in str(row.cells[name]) else value * _unit_s(name)
 
