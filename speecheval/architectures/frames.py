@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from speecheval.architectures.ctc.search import join_chunks
+from speecheval.architectures.decoding import Search
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.architectures.input_layout import choose_output
 from speecheval.architectures.network_model import NetworkModel
@@ -20,7 +21,6 @@ from speecheval.architectures.network_recognizer import (
     Tensors,
 )
 from speecheval.architectures.recognizer import FrameScores, PendingBatch
-from speecheval.architectures.search import Search
 from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.architectures.words import timed_words, wordless_spans
 from speecheval.batching.plan import Batch, Chunk
@@ -63,7 +63,7 @@ class FrameFormat:
 
 
 def _join_overlapping(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
-    """Take each frame from the last chunk whose best token there is that of the joined path."""
+    """Join chunks' scores. Each frame comes from the last chunk that agrees with the best path."""
     path = join_chunks([chunk.argmax(1) for chunk in chunks], starts)
     joined = np.zeros((len(path), chunks[0].shape[1]), chunks[0].dtype)
     for chunk, start in zip(chunks, starts, strict=True):
@@ -106,7 +106,7 @@ class FrameModel(NetworkModel):
         """Join the hypotheses of overlapping chunks that begin at the frames `starts`."""
 
     def require_exportable(self) -> None:
-        """`model=onnx` reads both CTC models and transducers."""
+        """Raise nothing, because `model=onnx` reads both CTC models and transducers."""
 
 
 class FrameRecognizer(NetworkRecognizer):
@@ -126,7 +126,10 @@ class FrameRecognizer(NetworkRecognizer):
     def log_probabilities_along(
         self, frames: Tensor, paths: Sequence[Hypothesis]
     ) -> list[np.ndarray]:
-        """Return `[frames, tokens]` for each chunk, given its path's tokens. Padding may remain."""
+        """Return each chunk's log-probabilities as `[frames, tokens]`, perhaps still padded.
+
+        A transducer's scores depend on the tokens emitted so far, which are taken from `paths`.
+        """
 
     def recognize(self, batch: Batch, audio: Padded, clock: StageClock) -> PendingBatch:
         frames = self.frames(batch, self.encode(batch, audio, clock))

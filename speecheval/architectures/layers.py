@@ -22,10 +22,16 @@ def in_matmul_dtype(tensor: Tensor) -> Tensor:
     return tensor.to(torch.get_autocast_dtype(kind)) if is_on else tensor
 
 
+def linear_with(weight: Tensor) -> nn.Linear:
+    """Return a linear layer with this `[outputs, inputs]` weight, and no bias."""
+    linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+    linear.weight = nn.Parameter(weight)
+    return linear
+
+
 def as_linear(convolution: nn.Conv1d) -> nn.Linear:
     """Return a linear layer that computes the convolution from one window of flattened frames."""
     weight = convolution.weight.detach().transpose(1, 2).flatten(1)
-    linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
-    linear.weight = nn.Parameter(weight.contiguous())
+    linear = linear_with(weight.contiguous())
     linear.bias = convolution.bias  # type: ignore[assignment]
     return linear

@@ -73,6 +73,7 @@ class NetworkModel(SpeechModel):
         batch_size: int,
     ) -> Recognizer:
         assert backend is not None
+        self.require_backend(backend)
         targets = self.targets(target, padding, batch_size)
         with ExitStack() as on_failure:
             resources = on_failure.enter_context(ExitStack())
@@ -92,6 +93,9 @@ class NetworkModel(SpeechModel):
             recognizer = self.recognizer(loaded, decoding)
             on_failure.pop_all()
         return recognizer
+
+    def require_backend(self, backend: Backend) -> None:
+        """Raise if the model cannot run under this backend. Nothing has been loaded yet."""
 
     def targets(
         self, target: Target, padding: Padding, batch_size: int, *, for_gpu: bool = False

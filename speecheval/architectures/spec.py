@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.vocabulary import Vocabulary
+from speecheval.errors import RequestError
 from speecheval.export.network import EXPORT_VERSION
 from speecheval.features.config import FeatureChoice, FrontEndConfig
 from speecheval.io.cache import cached_value
@@ -15,6 +15,27 @@ ENCODER = "encoder"
 # Raise this whenever a loader starts to give a different spec for the same checkpoint.
 _SPEC_VERSION = 2
 Layout = Literal["features_first", "frames_first"]
+
+
+@dataclass(frozen=True)
+class SearchRules:
+    """How a transducer's search moves from frame to frame.
+
+    `durations` are the numbers of frames that a TDT can skip, in the order of the joint's last
+    columns. An RNN-T has none. After `max_symbols` tokens on one frame the search moves to the
+    next, so that it always ends. `like_blank` is a token that the exporter's own search treats as
+    a blank.
+    """
+
+    durations: tuple[int, ...] = ()
+    max_symbols: int = 10
+    like_blank: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_symbols < 1:
+            raise RequestError(f"model.max_symbols must be at least 1, not {self.max_symbols}.")
+        if min(self.durations, default=0) < 0:
+            raise RequestError(f"model.durations cannot be negative: {list(self.durations)}.")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from speecheval.io.cache import cached_folder, content_digest
 from speecheval.io.files import compute_digest
 from speecheval.loaders.hf import adapters
 from speecheval.loaders.hf.adapters import Adapter, read_adapter
-from speecheval.loaders.hf.checkpoint import PARTS, Checkpoint
+from speecheval.loaders.hf.checkpoint import Checkpoint, lacking_parts
 from speecheval.loaders.hf.weight_files import Repository, check_unread
 from speecheval.loaders.onnx.sherpa_whisper import require_no_sherpa_whisper
 from speecheval.loaders.snapshots import download, matching
@@ -119,27 +120,14 @@ def _fetch(
         return names
 
     patterns = [*settings, *language, *adapters.WEIGHTS]
-    folder = download(
-        path,
-        revision,
-        settings=patterns,
-        weights=(*_WEIGHTS, *_ADAPTER_WEIGHTS),
-        advice=advice,
-        lacking=lacking,
-    )
+    fetch = partial(download, path, settings=patterns, advice=advice, lacking=lacking)
+    folder = fetch(revision, weights=(*_WEIGHTS, *_ADAPTER_WEIGHTS))
     repository = Repository(path, folder, folder.name)
     base_patterns = [pattern for choice in _WEIGHTS for pattern in choice]
     listed = repository.weight_files()
     if not _base_weights(folder) and any(fnmatch.filter(listed, each) for each in base_patterns):
         # An earlier download stopped after the adapter, before it reached the base weights.
-        download(
-            path,
-            repository.commit,
-            settings=patterns,
-            weights=_WEIGHTS,
-            advice=advice,
-            lacking=lacking,
-        )
+        fetch(repository.commit, weights=_WEIGHTS)
     return repository
 
 
@@ -239,17 +227,11 @@ def _with_adapter(checkpoint: Checkpoint, adapter: Adapter) -> Checkpoint:
     return replace(checkpoint, files=files, digest=digest, adapter=adapter)
 
 
-def find_settings(folder: Path) -> Checkpoint:
+def find_settings(folder: Path, patterns: Sequence[str] = _SETTINGS) -> Checkpoint:
     """Return a checkpoint with settings but no weights, for a folder of ONNX graphs."""
-    files = tuple(matching(folder, _SETTINGS))
-    return Checkpoint(
-        folder=folder,
-        files=files,
-        digest=content_digest(files),
-        config=_read_config(folder, folder),
-        revision=None,
-        trust_remote_code=False,
-    )
+    files = tuple(matching(folder, patterns))
+    config = _read_config(folder, folder)
+    return Checkpoint(folder=folder, files=files, digest=content_digest(files), config=config)
 
 
 def _read_config(path: object, folder: Path) -> dict[str, Any]:
@@ -264,7 +246,6 @@ def _read_config(path: object, folder: Path) -> dict[str, Any]:
 
 def _lacking_files(folder: Path) -> list[str]:
     """Return the missing files without which transformers would fail or silently use defaults."""
-    lacking = [" or ".join(names) for names in PARTS if not matching(folder, names)]
     needed = ["tokenizer_config.json"]
     with suppress(OSError, ValueError, AttributeError):
         if json.loads((folder / "config.json").read_bytes()).get("model_type") == "whisper":
@@ -277,4 +258,4 @@ def _lacking_files(folder: Path) -> list[str]:
         needed += [
             f"{stem}-{n:0{len(total)}}-of-{total}{shard.suffix}" for n in range(1, int(total) + 1)
         ]
-    return lacking + [name for name in needed if not (folder / name).is_file()]
+    return lacking_parts(folder) + [name for name in needed if not (folder / name).is_file()]

@@ -101,7 +101,10 @@ def bare_graph(source: ModelSource) -> tuple[str, str | None] | None:
 
 
 def takes_language(target: object, taken: Collection[str], build: Callable[[], object]) -> bool:
-    """Return whether a model can be told its language. The arguments are `configured_source`'s."""
+    """Return whether a model can be told its language.
+
+    `target` is the model's `_target_`, `taken` lists its keys, and `build` calls it.
+    """
     if isinstance(target, _KnowsLanguage):  # In this family, it depends on the checkpoint.
         return cast(_KnowsLanguage, build()).takes_language()
     return "language" in taken

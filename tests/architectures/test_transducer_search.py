@@ -1,5 +1,7 @@
 """The batched search against the plain loop that defines it, and the joining of chunks."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speecheval.architectures.hypothesis import Hypothesis
-from speecheval.architectures.transducer.rules import SearchRules
+from speecheval.architectures.spec import SearchRules
 from speecheval.architectures.transducer.seams import join_at_seams
 from speecheval.architectures.transducer.search import (
     LabelLooping,
@@ -60,9 +62,11 @@ def one_at_a_time(rows, frames, rules):
 
 
 def search(rows, frames, lengths, rules, batch_size):
-    found = LabelLooping(steps := Table(rows, batch_size), rules, VOCABULARY, frames)(
-        frames, lengths
+    steps = Table(rows, batch_size)
+    networks = SimpleNamespace(
+        steps=lambda size: steps, rules=rules, vocabulary=VOCABULARY, capture=None
     )
+    found = LabelLooping(networks, batch_size, frames)(frames, lengths)
     return [
         read_found(*each, VOCABULARY) for each in zip(found.numpy(), lengths, strict=True)
     ], steps

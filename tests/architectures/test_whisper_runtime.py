@@ -7,6 +7,7 @@ import pytest
 
 import speecheval
 from speecheval.architectures.whisper.rules import unsupported_settings
+from speecheval.errors import RequestError
 from speecheval.evaluation.joining import join_texts
 from speecheval.loaders.hf.whisper import WhisperModel
 from speecheval.loaders.onnx.loader import OnnxModel
@@ -126,6 +127,8 @@ def test_an_export_runs_with_no_pytorch_weights(cli, folder, tiny_corpus, wanted
     in_german = OnnxModel("out", language="de")
     assert in_german.takes_language()  # So a suite sets model.language.
     assert transcribe(load(in_german), read_waveforms(tiny_corpus), "onnx") == german
+    with pytest.raises(RequestError, match=r"does not use model\.blank"):
+        load(OnnxModel("out", blank=0))
 
 
 def test_the_language_changes_without_loading_the_weights_again(folder, tiny_corpus, german):

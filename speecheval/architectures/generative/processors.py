@@ -1,13 +1,17 @@
 """One way to call any of transformers' speech processors, whose arguments all differ."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from speecheval.architectures.generative.model import GenerativeModel
 from speecheval.errors import RequestError
+
+if TYPE_CHECKING:
+    from speecheval.architectures.generative.model import GenerativeModel
 
 DEFAULT_INSTRUCTION = "Transcribe the speech into written text."
 

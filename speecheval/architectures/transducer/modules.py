@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from speecheval.architectures.layers import linear_with
+
 
 class Predictor(nn.Module):
     """One step of a predictor, on `[batch, 1]` tokens and two `[layers, batch, width]` states.
@@ -44,21 +46,15 @@ class _LstmCell(nn.Module):
         def weight(name: str) -> Tensor:
             return getattr(lstm, f"{name}_l{layer}").detach()
 
-        self.gates = _linear(torch.cat([weight("weight_ih"), weight("weight_hh")], 1))
+        self.gates = linear_with(torch.cat([weight("weight_ih"), weight("weight_hh")], 1))
         self.gates.bias = nn.Parameter(weight("bias_ih") + weight("bias_hh"))
-        self.projection = _linear(weight("weight_hr")) if lstm.proj_size else nn.Identity()
+        self.projection = linear_with(weight("weight_hr")) if lstm.proj_size else nn.Identity()
 
     def forward(self, value: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         gates = self.gates(torch.cat([value, hidden], 2)).float()
         input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 2)
         cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
         return self.projection(output_gate.sigmoid() * cell.tanh()).float(), cell
-
-
-def _linear(weight: Tensor) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
-    layer.weight = nn.Parameter(weight)
-    return layer
 
 
 class Joint(nn.Module):

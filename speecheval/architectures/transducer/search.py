@@ -4,39 +4,22 @@ The outer loop emits one token for every utterance, and steps the predictor. The
 those tokens by calling only the joint, with each utterance at its own frame.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from speecheval.architectures.decoding import FinishSearch, Search
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.architectures.recognizer import DecoderLabel
-from speecheval.architectures.search import FinishSearch, Search
-from speecheval.architectures.transducer.rules import SearchRules
-from speecheval.architectures.transducer.steps import Step, StepNetworks
+from speecheval.architectures.transducer.steps import NetworkSteps, Step, StepNetworks
 from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.measure.clock import StageClock
 
 # What the search records for each token. `_CHECKSUM` is the running sum of every score so far,
 # which is NaN or infinite if any of them was.
 _TOKEN, _FRAME, _DURATION, _SCORE, _CHECKSUM = range(5)
-
-
-class TransducerSteps(Protocol):
-    """A predictor and a joint for one batch size, which update their state in place."""
-
-    batch_size: int
-
-    def reset(self) -> None:
-        """Go to the start of an utterance."""
-
-    def logits(self, frames: Tensor) -> Tensor:
-        """Run the joint on `[batch, width]` frames, and return `[batch, tokens + durations]`."""
-
-    def advance(self, tokens: Tensor) -> None:
-        """Give the predictor one more token for every row."""
 
 
 class GreedyTransducerSearch(Search):
@@ -63,49 +46,36 @@ class GreedyTransducerSearch(Search):
 
     def _loop_for(self, frames: Tensor, size: int) -> "LabelLooping":
         """Return the last batch's loop if this batch fits in it, as it may hold CUDA graphs."""
-        loop, networks = self._loop, self._networks
+        loop = self._loop
         if loop is None or loop.batch_size != size or loop.capacity < frames.shape[1]:
-            loop = self._loop = LabelLooping(
-                steps=networks.steps(size),
-                rules=networks.rules,
-                vocabulary=networks.vocabulary,
-                frames=frames,
-                capture=networks.capture,
-            )
+            loop = self._loop = LabelLooping(self._networks, size, frames)
         return loop
 
 
 class LabelLooping:
-    """The search loop, with buffers for inputs up to as long as `frames`, on the same device.
+    """The search loop for `size` rows. Its buffers have the length and the device of `frames`.
 
-    Its two steps work in place and never wait for the host, so `capture` can turn each into a CUDA
+    Its two steps work in place and never wait for the host, so each can be captured as a CUDA
     graph. A row that has finished is still computed, and its results are ignored.
     """
 
-    def __init__(
-        self,
-        steps: TransducerSteps,
-        rules: SearchRules,
-        vocabulary: Vocabulary,
-        frames: Tensor,
-        capture: Callable[[Step], Step] | None = None,
-    ) -> None:
-        self.batch_size = size = steps.batch_size
+    def __init__(self, networks: StepNetworks, size: int, frames: Tensor) -> None:
+        self.batch_size = size
         _, self.capacity, width = frames.shape
         place = frames.device
-        self._steps, self._rules = steps, rules
-        self._blank, self._tokens = vocabulary.blank, len(vocabulary.tokens)
+        self._steps, self._rules = networks.steps(size), networks.rules
+        self._blank, self._tokens = networks.vocabulary.blank, len(networks.vocabulary.tokens)
         self._frames = torch.zeros((size, self.capacity, width), device=place)
         self._rows = torch.arange(size, device=place)
-        self._durations = torch.tensor(rules.durations, dtype=torch.int64, device=place)
+        self._durations = torch.tensor(self._rules.durations, dtype=torch.int64, device=place)
         self._time, self._length, self._symbols = torch.zeros((3, size), device=place).long()
         self._searching = torch.zeros(size, dtype=torch.bool, device=place)
         self._status = torch.zeros(2, dtype=torch.bool, device=place)
         self._found = torch.zeros((_CHECKSUM + 1, size), device=place)
         self._look: Step = self._look_at_frame
         self._emit: Step = self._emit_tokens
-        if capture:
-            steps.reset()
+        if capture := networks.capture:
+            self._steps.reset()
             self._look, self._emit = capture(self._look), capture(self._emit)
 
     def __call__(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
@@ -180,7 +150,7 @@ def read_found(found: np.ndarray, length: int, vocabulary: Vocabulary) -> Hypoth
 
 
 def score_along(
-    steps: TransducerSteps, frames: Tensor, paths: Sequence[Hypothesis], vocabulary: Vocabulary
+    steps: NetworkSteps, frames: Tensor, paths: Sequence[Hypothesis], vocabulary: Vocabulary
 ) -> list[np.ndarray]:
     """Return each row's log-probabilities as `[frames, tokens]`, with its path's tokens forced.
 

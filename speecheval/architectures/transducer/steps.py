@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from speecheval.architectures.spec import SearchRules
 from speecheval.architectures.steps import CallableNetwork, HasTensors
-from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.errors import RequestError
 from speecheval.tensors import Profile, Shape, ShapeRange, TensorSpec
@@ -90,7 +90,7 @@ class StepLayout:
         return len(self.frame.shape) == 3
 
     def shape(self, spec: TensorSpec, batch_size: int) -> Shape:
-        """Return an input's shape for one step. Any dynamic axis but the batch is time, so is 1."""
+        """Return an input's shape for one step. A dynamic time axis gets the size 1."""
         sizes = [size if isinstance(size, int) else 1 for size in spec.shape]
         sizes[self._batch_axis(spec)] = batch_size
         return tuple(sizes)
@@ -123,7 +123,7 @@ def _is_operand(spec: TensorSpec) -> bool:
 
 
 class NetworkSteps:
-    """`TransducerSteps` over loaded networks.
+    """A predictor and a joint for one batch size, which update their state in place.
 
     A runtime may overwrite its outputs at its next call, so they are copied into `inputs`.
     """
@@ -152,6 +152,7 @@ class NetworkSteps:
         self._next_states = [] if layout.prediction else [state.clone() for state in self._states]
 
     def reset(self) -> None:
+        """Go to the start of an utterance."""
         for state in (*self._states, *self._next_states):
             state.zero_()
         # A stateless predictor sees the last few tokens, and reads -1 as "no token".
@@ -159,6 +160,7 @@ class NetworkSteps:
         self.advance(torch.full_like(self._tokens[:, 0], self._blank))
 
     def logits(self, frames: Tensor) -> Tensor:
+        """Run the joint on `[batch, width]` frames, and return `[batch, tokens + durations]`."""
         frame = self.inputs[self._layout.frame.name]
         frame.copy_(frames.view(frame.shape))
         outputs = self._joint(self.inputs)
@@ -167,6 +169,7 @@ class NetworkSteps:
         return outputs[self._layout.logits.name].reshape(self.batch_size, -1)
 
     def advance(self, tokens: Tensor) -> None:
+        """Give the predictor one more token for every row."""
         self._tokens.copy_(torch.cat([self._tokens[:, 1:], tokens[:, None]], 1))
         if prediction := self._layout.prediction:
             outputs = self._predictor(self.inputs)

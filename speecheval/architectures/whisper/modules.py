@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from speecheval.architectures.layers import attention_bias
+from speecheval.architectures.layers import attention_bias, linear_with
 
 
 class Encoder(nn.Module):
@@ -42,9 +42,7 @@ class DecoderStep(nn.Module):
         self.layers, self.norm = nn.ModuleList(map(_Layer, decoder.layers)), decoder.layer_norm
         # The head gets its own copy of the embedding's weights. If they were shared, they would be
         # transposed at every step and could not be quantised.
-        self.head = nn.Linear(1, 1, bias=False)
-        self.head.weight = nn.Parameter(model.proj_out.weight.detach().clone())
-        self.head.out_features, self.head.in_features = self.head.weight.shape
+        self.head = linear_with(model.proj_out.weight.detach().clone())
 
     def forward(self, tokens: Tensor, position: Tensor, *caches: Tensor) -> tuple[Tensor, ...]:
         """For each layer, `caches` has the keys and values of the tokens, then of the audio."""

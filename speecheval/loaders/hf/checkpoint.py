@@ -13,7 +13,7 @@ from speecheval.loaders.hf.adapters import Adapter
 from speecheval.loaders.snapshots import matching
 
 # Besides its weights, a checkpoint needs one file from each of these lists.
-PARTS = (
+_PARTS = (
     ["config.json"],
     ["preprocessor_config.json", "processor_config.json"],
     ["tokenizer.json", "vocab.json", "vocab.txt", "tekken.json", "*.model"],
@@ -39,8 +39,8 @@ class Checkpoint:
     files: tuple[Path, ...]
     digest: str
     config: dict[str, Any]
-    revision: str | None
-    trust_remote_code: bool
+    revision: str | None = None
+    trust_remote_code: bool = False
     target_lang: str | None = None
     adapter: Adapter | None = None
     origin: str | None = None
@@ -112,9 +112,9 @@ class Checkpoint:
 
     def require_parts(self) -> None:
         """Refuse a folder with no processor files, for which transformers would use defaults."""
-        if lacking := lacking_part(self.folder):
+        if lacking := lacking_parts(self.folder):
             raise RequestError(
-                f"{self.name} has no {' or '.join(lacking)}. Save the model's processor in the "
+                f"{self.name} has no {lacking[0]}. Save the model's processor in the "
                 "same folder, with its save_pretrained."
             )
 
@@ -132,9 +132,9 @@ class Checkpoint:
         return f"transformers' {class_name} cannot load {self.name}: {first_line(error)}"
 
 
-def lacking_part(folder: Path) -> list[str] | None:
-    """Return the first list in `PARTS` from which the folder has no file."""
-    return next((names for names in PARTS if not matching(folder, names)), None)
+def lacking_parts(folder: Path) -> list[str]:
+    """Return each list in `_PARTS` from which the folder has no file, written as "a or b"."""
+    return [" or ".join(names) for names in _PARTS if not matching(folder, names)]
 
 
 def _first(keys: set[str]) -> str:

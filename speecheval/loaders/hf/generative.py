@@ -9,6 +9,7 @@ from speecheval.errors import RequestError
 from speecheval.io.cache import cached_value
 from speecheval.io.files import compute_digest
 from speecheval.loaders.hf.checkpoint import Checkpoint
+from speecheval.loaders.hf.transducer import AUTO_CLASSES as TRANSDUCERS
 
 # transformers' auto classes, each with its table of the model types that it loads.
 _AUTO_CLASSES = {
@@ -17,10 +18,11 @@ _AUTO_CLASSES = {
 }
 
 
-def generative_class(config: Mapping[str, Any]) -> str | None:
-    """Return the auto class that loads a generative checkpoint, or None for CTC and Whisper."""
+def _auto_class(config: Mapping[str, Any]) -> str | None:
     kind, classes = config.get("model_type"), config.get("architectures")
-    if kind == "whisper" or not classes or any("CTC" in name for name in classes):
+    if kind == "whisper" or kind in TRANSDUCERS:
+        return None
+    if not classes or any("CTC" in name for name in classes):
         return None
     from transformers.models.auto import modeling_auto
 
@@ -32,8 +34,12 @@ def generative_class(config: Mapping[str, Any]) -> str | None:
 
 
 def describe_generative(
-    path: str, checkpoint: Checkpoint, auto_class: str, *, language: str | None, prompt: str | None
-) -> GenerativeModel:
+    path: str, checkpoint: Checkpoint, *, language: str | None, prompt: str | None
+) -> GenerativeModel | None:
+    """Return the generative model, or None for a CTC model, a transducer or Whisper."""
+    auto_class = _auto_class(checkpoint.config)
+    if auto_class is None:
+        return None
     read_rate = partial(_read_sample_rate, checkpoint)
     return GenerativeModel(
         path=path,

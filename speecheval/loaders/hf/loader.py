@@ -25,7 +25,7 @@ from speecheval.features.front_end import valid_frames
 from speecheval.lengths import LengthRule, measure_rule
 from speecheval.loaders.hf import transducer as hf_transducer
 from speecheval.loaders.hf.checkpoint import Checkpoint
-from speecheval.loaders.hf.generative import describe_generative, generative_class
+from speecheval.loaders.hf.generative import describe_generative
 from speecheval.loaders.hub import find_checkpoint
 
 _NEW_HEAD = "If its adapter brings a new head, save the fine-tuned model's config.json beside it."
@@ -79,18 +79,19 @@ class HfModel:
             len(spec.vocabulary.tokens),
             lambda: wrap_network(checkpoint.load_weights("AutoModelForCTC")),
         )
-        spec = spec.with_features(features)
-        exact = is_padding_exact(checkpoint.config)
-        if self.implementation == "stock":
+        is_stock = self.implementation == "stock"
+        if is_stock:
             network = network.as_stock(lambda: _stock(checkpoint))
-            exact = False
+        # Only speecheval's own modules, which `wrap_network` uses for these models, ignore padding.
+        config = checkpoint.config
+        has_own_module = config.get("model_type") == "parakeet_ctc" or wav2vec2.fits(config)
         return Model(
             path=self.path,
             digest=checkpoint.digest,
-            spec=spec,
+            spec=spec.with_features(features),
             networks=network,
             revision=checkpoint.revision,
-            padding_exact=exact,
+            padding_exact=has_own_module and not is_stock,
         )
 
     def _checkpoint(self, *, quiet: bool = False) -> Checkpoint:
@@ -105,12 +106,8 @@ class HfModel:
         )
 
     def _generative(self, checkpoint: Checkpoint) -> GenerativeModel | None:
-        is_transducer = checkpoint.config.get("model_type") in hf_transducer.AUTO_CLASSES
-        auto_class = None if is_transducer else generative_class(checkpoint.config)
-        if auto_class is None:
-            return None
         return describe_generative(
-            self.path, checkpoint, auto_class, language=self.language, prompt=self.prompt
+            self.path, checkpoint, language=self.language, prompt=self.prompt
         )
 
     def _transducer(self, checkpoint: Checkpoint, features: FeatureChoice) -> Transducer:
@@ -123,11 +120,6 @@ class HfModel:
             revision=checkpoint.revision,
             padding_exact=self.implementation == "tuned",
         )
-
-
-def is_padding_exact(config: dict[str, Any]) -> bool:
-    """Return whether `wrap_network` gives one of speecheval's networks, which ignore padding."""
-    return config.get("model_type") == "parakeet_ctc" or wav2vec2.fits(config)
 
 
 def wrap_network(model: Any) -> nn.Module:
@@ -316,13 +308,10 @@ def _rule(checkpoint: Checkpoint, config: Any, class_name: str) -> LengthRule:
             )
     except ValueError as error:
         raise RequestError(checkpoint.explain(class_name, error)) from error
-    for name in ("_get_feat_extract_output_lengths", "_get_subsampling_output_length"):
-        if formula := getattr(model, name, None):
-            return measure_rule(partial(_apply, formula), start=4000)
-    raise RequestError(
-        f"{type(model).__name__} has no formula for its output length. Wrap it as model=custom."
-    )
-
-
-def _apply(formula: Any, length: int) -> int:
-    return int(formula(torch.tensor([length])))
+    formula = getattr(model, "_get_feat_extract_output_lengths", None)
+    formula = formula or getattr(model, "_get_subsampling_output_length", None)
+    if formula is None:
+        raise RequestError(
+            f"{type(model).__name__} has no formula for its output length. Wrap it as model=custom."
+        )
+    return measure_rule(lambda length: int(formula(torch.tensor([length]))), start=4000)

@@ -6,10 +6,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from speecheval.architectures.fastconformer import ParakeetTransducerEncoder
-from speecheval.architectures.spec import ENCODER, ModelSpec
+from speecheval.architectures.spec import ENCODER, ModelSpec, SearchRules
 from speecheval.architectures.transducer.modules import Joint, Predictor
 from speecheval.architectures.transducer.networks import TransducerSizes, transducer_networks
-from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import PREDICTOR
 from speecheval.export.network import Implementation, TorchNetwork
 from speecheval.features.front_end import valid_frames

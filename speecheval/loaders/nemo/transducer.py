@@ -6,9 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from speecheval.architectures.spec import ENCODER
+from speecheval.architectures.spec import ENCODER, SearchRules
 from speecheval.architectures.transducer.modules import Joint, Predictor
-from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import PREDICTOR
 from speecheval.errors import RequestError
 from speecheval.loaders.nemo.modules import NemoTransducerEncoder

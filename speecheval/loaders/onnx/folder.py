@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from speecheval.architectures.network_model import NetworkModel
-from speecheval.architectures.spec import Layout
-from speecheval.architectures.transducer.rules import SearchRules
+from speecheval.architectures.spec import Layout, SearchRules
 from speecheval.architectures.transducer.steps import FUSED
 from speecheval.architectures.whisper.model import Whisper
 from speecheval.errors import RequestError, UnsupportedError

@@ -1,6 +1,6 @@
 """`model=onnx`: a single graph, or a folder from `export`, onnx-asr, sherpa-onnx or optimum."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -17,9 +17,8 @@ from speecheval.architectures.input_layout import (
     frames_first,
 )
 from speecheval.architectures.network_model import NetworkModel
-from speecheval.architectures.spec import ENCODER, Layout, ModelSpec, cached_spec
+from speecheval.architectures.spec import ENCODER, Layout, ModelSpec, SearchRules, cached_spec
 from speecheval.architectures.transducer.model import Transducer
-from speecheval.architectures.transducer.rules import SearchRules
 from speecheval.architectures.transducer.steps import FUSED, StepLayout
 from speecheval.architectures.vocabulary import (
     Vocabulary,
@@ -31,12 +30,13 @@ from speecheval.architectures.whisper.steps import DECODER
 from speecheval.errors import RequestError, first_line
 from speecheval.export.graph import Graph, cpu_session, read_graph
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
-from speecheval.io.cache import cached_value, content_digest
+from speecheval.io.cache import cached_value
 from speecheval.io.files import compute_digest
 from speecheval.lengths import LengthRule, measure_rule
 from speecheval.loaders.hf import loader as hf
 from speecheval.loaders.hf import whisper
-from speecheval.loaders.hf.checkpoint import Checkpoint, lacking_part
+from speecheval.loaders.hf.checkpoint import lacking_parts
+from speecheval.loaders.hub import find_settings
 from speecheval.loaders.onnx.files import VOCABULARIES, check_unread, find_graphs, settings_folder
 from speecheval.loaders.onnx.folder import (
     ONNX_ASR_TYPES,
@@ -49,15 +49,7 @@ from speecheval.loaders.onnx.sherpa_whisper import require_no_sherpa_whisper
 from speecheval.loaders.onnx.transducer import exporters_rules, joint_width
 
 _NOT_CTC = ("rnnt", "tdt", "aed", "whisper", "transducer", "paraformer")
-_NOT_FOR_WHISPER = (
-    "vocabulary",
-    "blank",
-    "layout",
-    "output",
-    "subsampling",
-    "durations",
-    "max_symbols",
-)
+_WHISPERS_KEYS = ("path", "revision", "language", "task")
 _SHERPA_NEMO, _ICEFALL = "EncDec", "icefall"
 
 
@@ -93,7 +85,8 @@ class OnnxModel:
         kind = str(config.get("model_type") or graph.metadata.get("model_type") or "")
         prompt = {key: value for key in ("language", "task") if (value := getattr(self, key))}
         if config.get("model_type") in whisper.GRAPH_TYPES:
-            if unused := [key for key in _NOT_FOR_WHISPER if getattr(self, key) is not None]:
+            given = [key for key, value in asdict(self).items() if value is not None]
+            if unused := [key for key in given if key not in _WHISPERS_KEYS]:
                 raise RequestError(
                     f"{self.path} is a Whisper model, which does not use model.{unused[0]}."
                 )
@@ -197,7 +190,10 @@ class OnnxModel:
 def _stated(
     graph: Graph, folder: Path, config: dict[str, Any], kind: str
 ) -> tuple[Description, Vocabulary | None]:
-    """Return what the folder and the graph's metadata say, and a tokenizer's vocabulary if any."""
+    """Describe the graph from its folder or its metadata.
+
+    The second value is the vocabulary of the folder's transformers tokenizer, if there is one.
+    """
     if own := own_description(folder, config):
         return own, None
     if kind in ONNX_ASR_TYPES:
@@ -208,24 +204,17 @@ def _stated(
             )
         rule = LengthRule(1, factor) if factor else None
         return Description(replace(PRESETS["nemo"], n_mels=n_mels), rule, "features_first"), None
-    if lacking_part(folder):
-        return _stated_by_sherpa(graph, kind, graph.metadata), None
+    if lacking_parts(folder):
+        return _stated_by_sherpa(graph, kind), None
     hf.require_ctc(str(folder), config)
-    files = tuple(sorted(folder.glob("*.json")))
-    checkpoint = Checkpoint(
-        folder=folder,
-        files=files,
-        digest=content_digest(files),
-        config=config,
-        revision=None,
-        trust_remote_code=False,
-    )
+    checkpoint = find_settings(folder, ["*.json"])
     spec = cached_spec(checkpoint.digest, lambda: hf.describe(checkpoint))
     return Description(spec.front_end, spec.rule, "frames_first"), spec.vocabulary
 
 
-def _stated_by_sherpa(graph: Graph, kind: str, metadata: Mapping[str, str]) -> Description:
-    shape = find_signal(graph.inputs).shape
+def _stated_by_sherpa(graph: Graph, kind: str) -> Description:
+    """Return what the metadata of a graph from sherpa-onnx says about its input."""
+    shape, metadata = find_signal(graph.inputs).shape, graph.metadata
     if kind in ("zipformer2_ctc", "wenet_ctc", _ICEFALL):
         scale = 32768.0 if kind == "wenet_ctc" else 1.0
         n_mels = shape[-1] if isinstance(shape[-1], int) else PRESETS["kaldi"].n_mels
@@ -287,8 +276,8 @@ def _observe(
     if rule is None:
         if fixed and not (lengths and (input_layout.lengths or input_layout.masks)):
             raise RequestError(
-                f"{graph.path} takes one length alone, so its stride cannot be read from it. "
-                "Set model.subsampling to the input frames for each output frame."
+                f"{graph.path} has a fixed input length, so its stride cannot be measured. "
+                "Set model.subsampling to the number of input frames per output frame."
             )
         rule = measure_rule(lambda length: run(length)[0], start)
     width = spec.shape[2] if spec.shape else None

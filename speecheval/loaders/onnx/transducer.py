@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speecheval.architectures.transducer.rules import SearchRules
+from speecheval.architectures.spec import SearchRules
 from speecheval.architectures.transducer.steps import NetworkSteps, StepLayout
 from speecheval.architectures.vocabulary import BLANK
 from speecheval.errors import RequestError, first_line

@@ -21,7 +21,7 @@ from speecheval.errors import RequestError, first_line, suggestion
 from speecheval.features.config import PRESETS, FeatureChoice
 from speecheval.io.files import compute_digest
 from speecheval.loaders.pytorch.ctc_model import CtcModel
-from speecheval.loaders.pytorch.modules import CustomNetwork, measure_output, read_signature
+from speecheval.loaders.pytorch.modules import CustomNetwork, measure_module
 
 _PLAIN_TYPES = (bool, int, float, str, type(None), Enum, torch.dtype, np.generic)
 # How many nested objects the digest follows from a module's attribute. Three reach a config inside
@@ -42,13 +42,8 @@ def describe_live(source: CtcModel, features: FeatureChoice) -> Model:
     front_end = features.resolve(PRESETS[source.features])
     original = _unwrapped(source.module)
     module = _copy(original)
-    signature = read_signature(module, source.layout, exported=False)
-    output = measure_output(
-        module,
-        layout=source.layout,
-        signature=signature,
-        front_end=front_end,
-        subsampling=source.subsampling,
+    signature, output = measure_module(
+        module, layout=source.layout, front_end=front_end, subsampling=source.subsampling
     )
     vocabulary = fit_vocabulary(_tokens(source.vocabulary), output.tokens, source.blank)
     spec = ModelSpec(front_end, vocabulary, output.rule, layout="features_first")

@@ -22,8 +22,7 @@ from speecheval.loaders.pytorch.modules import (
     CustomNetwork,
     ModuleOutput,
     Signature,
-    measure_output,
-    read_signature,
+    measure_module,
 )
 from speecheval.loaders.user_code import TracedBuild, code_digest, instantiate
 from speecheval.loaders.weights import fill, read_weights, under
@@ -97,14 +96,12 @@ class CustomModel:
 
     def _measure(self, front_end: FrontEndConfig) -> dict[str, Any]:
         """Build and run the module, and return its inputs and output in a form for the cache."""
-        module = self._module()
-        signature = read_signature(module, self.layout, exported=self._is_program)
-        output = measure_output(
-            module,
+        signature, output = measure_module(
+            self._module(),
             layout=self.layout,
-            signature=signature,
             front_end=front_end,
             subsampling=self.subsampling,
+            exported=self._is_program,
         )
         return {"takes": asdict(signature), "gives": asdict(output)}
 

@@ -49,7 +49,7 @@ class CustomNetwork(nn.Module):
         return logits.log_softmax(-1) if signal.dim() == 3 else logits
 
 
-def read_signature(module: nn.Module, layout: Layout, *, exported: bool) -> Signature:
+def _read_signature(module: nn.Module, layout: Layout, *, exported: bool) -> Signature:
     if exported:
         assert isinstance(module, torch.fx.GraphModule)
         inputs = module.graph.find_nodes(op="placeholder")
@@ -74,15 +74,19 @@ def read_signature(module: nn.Module, layout: Layout, *, exported: bool) -> Sign
     return Signature(takes_lengths=required or "len" in second.name)
 
 
-def measure_output(
+def measure_module(
     module: nn.Module,
     *,
     layout: Layout,
-    signature: Signature,
     front_end: FrontEndConfig,
     subsampling: int | None,
-) -> ModuleOutput:
-    """Run the module on noise, to find the order of its output's axes and its length rule."""
+    exported: bool = False,
+) -> tuple[Signature, ModuleOutput]:
+    """Return what a module takes, and run it on noise to find its output's axes and length rule.
+
+    `exported` says that the module comes from `torch.export`.
+    """
+    signature = _read_signature(module, layout, exported=exported)
 
     def run(length: int, batch_size: int = 1) -> tuple[Tensor, Tensor | None]:
         signal, lengths = noise(
@@ -120,7 +124,8 @@ def measure_output(
         )
     else:
         rule = measure_rule(count_frames, start)
-    return ModuleOutput(axes, tokens=logits.shape[axes[2]], span=rule.span, stride=rule.stride)
+    output = ModuleOutput(axes, tokens=logits.shape[axes[2]], span=rule.span, stride=rule.stride)
+    return signature, output
 
 
 def _axes(plain: torch.Size, larger_batch: torch.Size, more_frames: torch.Size) -> list[int]:
