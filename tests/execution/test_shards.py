@@ -15,6 +15,7 @@ import speecheval
 from speecheval.batching.plan import Batch
 from speecheval.batching.shards import Shard
 from speecheval.errors import RequestError, SpeechevalError
+from speecheval.evaluation.summary import summarize
 from speecheval.execution import shards, slots
 from speecheval.measure.timings import covered_s
 from tests.support import data
@@ -127,15 +128,11 @@ def test_a_wrong_request_in_a_shard_is_one_refusal_and_no_row(cli, overrides):
 
 
 def test_shards_on_unlike_hardware_are_not_merged(tiny, monkeypatch):
-    from speecheval.evaluation import summary
-
-    merge = summary.summarize
-
     def with_another(corpus, model, normalizer, measured, timestamps):
         other = replace(measured[0], conditions=replace(measured[0].conditions, device_name="A100"))
-        return merge(corpus, model, normalizer, [*measured, other], timestamps)
+        return summarize(corpus, model, normalizer, [*measured, other], timestamps)
 
-    monkeypatch.setattr(summary, "summarize", with_another)
+    monkeypatch.setattr("speecheval.execution.run.summarize", with_another)
     with pytest.raises(SpeechevalError, match=r"their device_name differs: .*A100"):
         speecheval.evaluate(tiny)
 
