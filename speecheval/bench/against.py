@@ -31,9 +31,10 @@ _RANDOM_CASES = 8
 
 @dataclass(frozen=True)
 class PairedRun:
-    """The result of `against=`. Latencies with the same index come from the same input.
+    """The latencies and output differences of a benchmark and its `against=` baseline.
 
-    `repeatable` is false if one runtime gave two different outputs for the same input.
+    The two lists of latencies are paired: the same index means the same input. `repeatable` is
+    false if either runtime gave two different outputs for the same input.
     """
 
     latencies_ms: Sequence[float]
@@ -51,7 +52,7 @@ class _BlockTiming(Timing):
 def run_against(
     runner: Runner, baseline: Runner, workload: Workload, *, job: BenchSpec
 ) -> PairedRun:
-    """Compare the outputs of two loaded runners, and then time them in alternating blocks."""
+    """Compare a network's outputs with its baseline's, then time the two in alternating blocks."""
     runners = (runner, baseline)
     with baseline.active():
         first_inference(baseline, workload)
@@ -91,7 +92,11 @@ def _is_repeatable(runner: Runner, workload: Workload, tolerance: float) -> bool
 
 
 def _block_size(runners: Sequence[Runner], workload: Workload, job: BenchSpec) -> int:
-    """Return a block's iterations: enough to measure contention, yet leaving several blocks."""
+    """Return how many iterations to time on one runner before switching to the other.
+
+    A block should last long enough for contention to be measured, but be short enough that the
+    benchmark has several blocks.
+    """
     slowest_s = max(_time_block(each, workload, [0]).seconds for each in runners)
     size = ceil(SHORTEST_STEP_S / slowest_s)
     if job.max_iterations:
@@ -100,7 +105,7 @@ def _block_size(runners: Sequence[Runner], workload: Workload, job: BenchSpec) -
 
 
 def _blocks(job: BenchSpec, size: int) -> Iterator[list[int]]:
-    """Yield the indices of each block's inputs, until the job's limits are reached."""
+    """Yield input indices in blocks of `size`, until the iteration or time limit is reached."""
     started = time.perf_counter()
     with progress("Timing both", total=job.iterations) as bar:
         for first in count(step=size):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Difference:
-    """The largest differences in one output.
+    """The largest differences between one output tensor and the baseline's version of it.
 
     `problem` describes a mismatch that fails at any tolerance, such as different shapes or NaN.
     """
@@ -25,7 +25,7 @@ class Difference:
 
 
 def as_numpy(outputs: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
-    """Copy outputs to new arrays, since the runtime's next call may overwrite its own."""
+    """Copy output tensors to NumPy arrays, since the next inference may overwrite the tensors."""
     return {
         name: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
         for name, tensor in outputs.items()
@@ -35,9 +35,10 @@ def as_numpy(outputs: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
 def difference(name: str, ours: np.ndarray | None, reference: np.ndarray | None) -> Difference:
     """Return the largest absolute and relative differences between two versions of an output.
 
-    A relative difference is divided by the reference's magnitude, but by no less than the median
-    magnitude. Without that floor, values near zero would dominate. The floor is a median so that a
-    few huge values, as in an attention mask, cannot raise it and hide errors in the other values.
+    A relative difference is the absolute difference divided by the reference value's magnitude, or
+    by the tensor's median magnitude if that is larger. Without this floor, values near zero would
+    dominate. A median is used so that a few huge values, as in an attention mask, cannot raise the
+    floor and hide errors in the other values.
     """
     if ours is None or reference is None:
         return Difference(name, problem="only one of the two graphs has this output")
@@ -62,7 +63,7 @@ def difference(name: str, ours: np.ndarray | None, reference: np.ndarray | None)
 
 
 def worst_of_each(differences: Iterable[Difference]) -> list[Difference]:
-    """Return each output's worst difference over several inputs."""
+    """Merge the differences found on several inputs, keeping the largest for each output tensor."""
     by_output: dict[str, list[Difference]] = {}
     for each in differences:
         by_output.setdefault(each.output, []).append(each)

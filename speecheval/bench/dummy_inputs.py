@@ -18,7 +18,7 @@ _PITCH_HZ = (110.0, 220.0)
 
 @dataclass(frozen=True)
 class DummyInput:
-    """A rule for filling one input.
+    """A generator of made-up values for one input of a graph.
 
     `make` takes the shapes of all inputs, and returns values that broadcast to this input's shape.
     """
@@ -61,7 +61,7 @@ def fits(values: np.ndarray, spec: TensorSpec) -> bool:
 
 
 def stated(spec: TensorSpec, value: Any) -> DummyInput:
-    """Return the rule for `values.NAME=value`. The value is a number, or a list to broadcast."""
+    """Return a generator that fills an input with the number or list from `values.NAME=`."""
     try:
         usable = fits(np.asarray(value), spec)
     except ValueError:
@@ -74,7 +74,10 @@ def stated(spec: TensorSpec, value: Any) -> DummyInput:
 
 
 def guessed(spec: TensorSpec, specs: Sequence[TensorSpec], sample_rate: int | None) -> DummyInput:
-    """Choose a rule for the input `spec`. `specs` are all of the graph's inputs."""
+    """Return a generator of plausible values for the input `spec`, judging by its name and dtype.
+
+    `specs` are all of the graph's inputs.
+    """
     name, small = dim_key(spec.name).lower(), len(spec.shape) <= 1
 
     def named(pattern: str) -> bool:
@@ -116,13 +119,17 @@ def _constant(value: Any) -> DummyInput:
 
 
 def _length_input(signal: TensorSpec) -> DummyInput:
-    """Return the rule that fills a length input with the size of the signal's time axis."""
+    """Return a generator for an input such as `lengths`: the size of `signal`'s time axis."""
     axis = _time_axis(signal)
     return DummyInput(f"axis {axis} of {signal.name}", lambda shapes, _: shapes[signal.name][axis])
 
 
 def _time_axis(signal: TensorSpec) -> int:
-    """Guess the time axis: 0 if the axis names say so, else the last free or the longest axis."""
+    """Guess which axis of an input is time.
+
+    It is axis 0 if the axis names suggest a time-major layout, such as `[T, batch, ...]`. Otherwise
+    it is the last dynamic axis after the batch axis, or the longest if none is dynamic.
+    """
     if is_batch(signal.shape[1]) or str(signal.shape[0]).lower() in ("t", "frames"):
         return 0
     axes = range(1, len(signal.shape))

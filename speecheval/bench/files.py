@@ -1,4 +1,4 @@
-"""Make the CSV files and the drift plot of a benchmark's folder."""
+"""Make the CSV files, and the plot of latency and memory over time, for one benchmark."""
 
 import io
 from collections.abc import Mapping
@@ -42,7 +42,7 @@ def _plot(series: Series, columns: Mapping[str, object]) -> bytes:
     logs = at_equal_size(measured_ms / 1000, sizes) if np.ptp(sizes, axis=0).any() else None
     level_ms = measured_ms if logs is None else np.exp(logs) * 1000
     iterations = np.arange(len(level_ms))
-    # A very long run is thinned out. Plotting the slowest of each stretch keeps stalls visible.
+    # In a very long run, plot only the slowest iteration of each group, so stalls stay visible.
     stretches = np.array_split(iterations, min(_MAX_POINTS, len(iterations)))
     shown = [each[level_ms[each].argmax()] for each in stretches]
     latency.plot(shown, level_ms[shown], ".", markersize=3, alpha=0.5, label="iterations")

@@ -18,13 +18,17 @@ if TYPE_CHECKING:
 
 
 def check(job: BenchSpec) -> None:
-    """Refuse a wrong `against=` or an unusable output folder before any work is done."""
+    """Refuse an invalid `against=` setting or an unusable output folder, before work starts."""
     job.baseline()
     BenchStore(*job.output.paths()).check()
 
 
 def run(job: BenchSpec) -> dict[str, Any]:
-    """Run and store a benchmark. Return its row, its metadata, its `folder` and its `format`."""
+    """Run a benchmark and store the result.
+
+    Return one dict with its bench.csv columns, its metadata, the `folder` that holds its files, and
+    the `format` to print it in.
+    """
     from speecheval.bench.files import bench_files
     from speecheval.bench.measurement import measure
 
@@ -42,7 +46,7 @@ def run(job: BenchSpec) -> dict[str, Any]:
 
 
 def fail(job: BenchSpec, status: str, error: str, details: str = "") -> dict[str, Any]:
-    """Store a benchmark that failed or is unsupported."""
+    """Record in bench.csv that a benchmark failed or is unsupported, with the error."""
     columns, files = describe_failure(error, details)
     return _save(job, {**dict.fromkeys(RUNTIME_KEYS), "status": status, **columns}, {}, files=files)
 
@@ -74,7 +78,11 @@ def _save(
     *,
     files: Mapping[str, str | bytes],
 ) -> dict[str, Any]:
-    """Store a benchmark. Its row holds the job's settings, except where `columns` has a value."""
+    """Write a benchmark's row of bench.csv and its folder of files.
+
+    The row combines the requested settings with the measured `columns`. Where both have a value, as
+    for the device, the one in `columns` is kept.
+    """
     store, bench_id = BenchStore(*job.output.paths()), f"b{job.run_id[1:]}"
     options = [f"{k}={v}" for k, v in (job.runtime.get("provider_options") or {}).items()]
     keys = ("device", "precision", "threads", "warmup", "inputs", "against", "network")

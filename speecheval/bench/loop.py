@@ -34,7 +34,7 @@ _MEMORY_EVERY_S = 0.002
 
 
 def first_inference(runner: Runner, workload: Workload) -> Inference:
-    """Run the largest input. A failure here is reported as a problem with the inputs."""
+    """Run the first inference, on the largest input. On failure, report the inputs used."""
     arrays = workload.case(0)
     try:
         return runner.infer(arrays)
@@ -61,7 +61,10 @@ def warm_up(runner: Runner, workload: Workload, iterations: int) -> None:
 def time_iterations(
     runner: Runner, workload: Workload, job: BenchSpec, *, audio_length: AudioLength | None
 ) -> tuple[Series, float | None]:
-    """Time the iterations. Return their measurements, and the share of time lost to other work."""
+    """Run the timed inferences, and return their measurements and the contention.
+
+    Contention is the share of the time that was lost to other work on the machine.
+    """
     device, records = runner.target.device, array("d")
     memory, memory_read_s = (0.0, 0.0), -1.0
     with progress("Timing", total=job.iterations) as bar:
@@ -70,7 +73,7 @@ def time_iterations(
             elapsed_s = time.perf_counter() - started
             if not job.allows_iteration(done, elapsed_s):
                 break
-            # Continue after the warm-up's inputs, so that random shapes are not ones it has seen.
+            # Skip the inputs that the warm-up used, so that random shapes are drawn afresh.
             arrays = workload.case(job.warmup + 1 + done)
             outputs, infer_s, to_device_s, to_host_s = runner.infer(arrays)
             sizes = sum(a.size for a in arrays.values()), sum(t.numel() for t in outputs.values())

@@ -28,7 +28,7 @@ _PROFILED_INFERENCES = 5
 
 @dataclass(frozen=True)
 class BenchMeasurement:
-    """All that a benchmark measured. `columns` go into bench.csv, `metadata` into bench.json."""
+    """The results of one benchmark. `columns` go into bench.csv, and `metadata` into bench.json."""
 
     columns: Mapping[str, Any]
     metadata: Mapping[str, Any]
@@ -38,9 +38,10 @@ class BenchMeasurement:
 
 
 def measure(setup: Setup, baseline: Setup | None, job: BenchSpec) -> BenchMeasurement:
-    """Time `setup` alone, then interleaved with `baseline`, and then under the profiler.
+    """Time `setup` alone, then interleaved with any `baseline`, and then under the profiler.
 
-    In this order, the baseline and the profiler cannot affect the latencies or the peak memory.
+    This order keeps the baseline and the profiler from affecting the main latencies and the peak
+    memory.
     """
     subject, device = setup.subject, setup.target.device
     workload = subject.workload(job)
@@ -92,7 +93,10 @@ def measure(setup: Setup, baseline: Setup | None, job: BenchSpec) -> BenchMeasur
 
 
 def iteration_sizes(series: Series) -> np.ndarray:
-    """Return each iteration's input and output sizes. A synthesiser's time follows its output."""
+    """Return the number of input elements and of output elements in each iteration.
+
+    Output size is included because a speech synthesiser's latency depends on it.
+    """
     return np.column_stack([series["input_size"], series["output_size"]])
 
 

@@ -16,7 +16,7 @@ from speecheval.runtimes.base import Backend, Runtime, Target, activate, open_ru
 
 
 class Inference(NamedTuple):
-    """One inference's times, and its outputs on the host, which the next one may overwrite."""
+    """The outputs and timings of one inference. The next inference may overwrite the outputs."""
 
     outputs: Mapping[str, Tensor]
     infer_s: float
@@ -59,7 +59,7 @@ class Runner:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Switch torch to this runner's threads and stream, when two runners are loaded."""
+        """Switch torch to this runner's thread count and device. Needed when two are loaded."""
         torch.set_num_threads(self.target.threads)
         with self.target.device.activate():
             yield

@@ -8,18 +8,21 @@ from speecheval.errors import RequestError, suggestion
 from speecheval.results.identity import flatten
 from speecheval.tensors import Shape, TensorSpec
 
-# The values that each free size may take, in rising order.
+# The sizes that each dynamic axis may take, in rising order.
 Sizes = Mapping[str, Sequence[int]]
 
 
 def dim_key(name: str) -> str:
-    """Rewrite a tensor's or a size's name, such as `input.1`, so that it can be typed as a key."""
+    """Return an input's or axis's name in a form valid in an override: `input.1` -> `input_1`."""
     key = re.sub(r"\W+", "_", name, flags=re.ASCII)
     return f"_{key}" if key[:1].isdigit() else key
 
 
 def by_name(group: str, given: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Return the settings under `dims.` or `values.`, keyed by the names that the graph uses."""
+    """Match the user's `dims.NAME` or `values.NAME` settings to the graph's axis or input names.
+
+    Return the values keyed by the graph's spelling of each name. Raise if a name matches nothing.
+    """
     names = list(names)
     found: dict[str, Any] = {}
     # A name may contain dots, which Hydra has turned into nested keys.
@@ -42,7 +45,10 @@ def is_batch(size: int | str) -> bool:
 
 
 def batch_sizes(specs: Sequence[TensorSpec]) -> list[str]:
-    """Return the free sizes that are batch sizes. `B`, `N` and `b` count only on the first axis."""
+    """Return the names of the dynamic axes that are batch axes.
+
+    Such a name contains "batch", or is `B`, `N` or `b` on the first axis of an input.
+    """
     leading = {spec.shape[0] for spec in specs if len(spec.shape) > 1}
     return [n for n in free_sizes(specs) if is_batch(n) and (len(n) > 1 or n in leading)]
 
@@ -50,7 +56,10 @@ def batch_sizes(specs: Sequence[TensorSpec]) -> list[str]:
 def choose_sizes(
     specs: Sequence[TensorSpec], dims: Mapping[str, Any], batch_size: int | None, *, hint: str
 ) -> Sizes:
-    """Return the values of every free size. If one is unset, the error suggests `hint` too."""
+    """Return the sizes that each dynamic axis may take, from `dims` and `batch_size`.
+
+    Raise if an axis has no size. That error's message offers `hint` as an alternative to `dims`.
+    """
     names, batches = free_sizes(specs), batch_sizes(specs)
     given = {name: _choices(name, value) for name, value in by_name("dims", dims, names).items()}
     if batch_size not in (None, 1) and not (set(batches) - given.keys()):

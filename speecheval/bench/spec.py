@@ -1,4 +1,4 @@
-"""One benchmark's settings, and the second set of settings that `against=` derives from them."""
+"""The settings of a benchmark, and of the baseline that `against=` compares it with."""
 
 import re
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _AGAINST_KEYS = ("runtime", "precision", "device", "threads", "model.path")
 
 @dataclass(frozen=True, kw_only=True)
 class BenchSpec(BaseSpec):
-    """One benchmark. conf/bench.yaml explains each key."""
+    """The settings of one benchmark. conf/bench.yaml explains each one."""
 
     command: ClassVar[str] = "bench"
 
@@ -47,14 +47,20 @@ class BenchSpec(BaseSpec):
         return self.iterations if self.iterations or self.seconds else _DEFAULT_ITERATIONS
 
     def allows_iteration(self, done: int, elapsed_s: float) -> bool:
-        """Return whether the limits allow one more timed iteration. The first always runs."""
+        """Return whether another timed iteration fits the limits on `iterations` and `seconds`.
+
+        The first iteration is always allowed.
+        """
         iterations = self.max_iterations
         seconds = self.seconds if self.iterations or self.seconds else _DEFAULT_SECONDS
         within = (not iterations or done < iterations) and (not seconds or elapsed_s < seconds)
         return within or not done
 
     def baseline(self) -> "BenchSpec | None":
-        """Return this benchmark with the changes that `against=` names, or None if it is unset."""
+        """Return the baseline's settings: this benchmark's, with the changes given in `against=`.
+
+        Return None if `against=` is not set.
+        """
         if not self.against:
             return None
         settings: dict[str, object] = {}
@@ -70,7 +76,7 @@ class BenchSpec(BaseSpec):
             if not (on_gpu and self.device.startswith("cuda")):
                 settings["device"] = "auto"
         baseline = self.with_settings(settings, reset)
-        # Unused overrides give a warning, which the main benchmark's overrides must not trigger.
+        # Keep only the overrides from `against=`, or inherited ones could be reported as unused.
         changes = [each for each in baseline.overrides if override_key(each) in settings]
         return replace(baseline, overrides=changes)
 

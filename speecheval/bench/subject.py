@@ -32,8 +32,9 @@ _MAX_CHANNELS = 2
 class Subject:
     """The network to time, with what is known about its inputs.
 
-    `step` is the network's name, or None for an encoder. `model_spec` is set only for a speech
-    model's encoder. `values` and `sample_rate` are defaults from a Piper voice's config file.
+    `step` is the name of a decoder's network, such as `joint`, and is None for an encoder.
+    `model_spec` is set only for a speech model's encoder. `values` (of inputs) and `sample_rate`
+    are defaults, read from the config file if the graph is a Piper text-to-speech voice.
     """
 
     path: str
@@ -76,7 +77,10 @@ class Subject:
         return seeded(specs, sizes, values, seed=job.seed, sample_rate=job.sample_rate)
 
     def audio_length(self, job: BenchSpec, workload: Workload) -> AudioLength | None:
-        """Return a function that gives an inference's seconds of audio, or None if unknown."""
+        """Return a function that tells how many seconds of audio an inference read or produced.
+
+        Return None if neither the settings nor the model give a way to tell.
+        """
         if job.audio_s:
             return _stated_length(job.audio_s, workload)
         if sample_rate := job.sample_rate or self.sample_rate:
@@ -114,7 +118,7 @@ class Subject:
 
 
 def _stated_length(seconds: float, workload: Workload) -> AudioLength:
-    """Use the length from `audio_s=`, which is the seconds of audio in each row of the batch."""
+    """Return a function that gives a batch's audio duration as `seconds` times the batch size."""
     if workload.varies:
         raise RequestError(
             f"audio_s={seconds:g} cannot be right for all inputs, since their shapes vary. "
@@ -125,7 +129,10 @@ def _stated_length(seconds: float, workload: Workload) -> AudioLength:
 
 
 def _waveform_length(network: Network, name: str | None, sample_rate: int) -> AudioLength:
-    """Use the length of the tensor `name`. The default tensor is the only float output."""
+    """Return a function that gives a batch's audio duration from the size of its waveform tensor.
+
+    `name` is the input or output that holds the waveform. It defaults to the only float output.
+    """
     names = [spec.name for spec in (*network.inputs, *network.outputs)]
     if name is None:
         floats = [spec.name for spec in network.outputs if spec.is_float]
@@ -159,7 +166,10 @@ def _named(networks: Mapping[str, T], name: str) -> T:
 
 
 def _piper_voice(graph: Path) -> tuple[dict[str, Any], int | None]:
-    """Read the scales and the sample rate from the `X.onnx.json` that a Piper voice comes with."""
+    """Return the `scales` input and the sample rate of a Piper text-to-speech voice.
+
+    They are read from `X.onnx.json` beside the graph. Without that file, return `({}, None)`.
+    """
     path = graph.with_name(f"{graph.name}.json")
     if not path.is_file():
         return {}, None

@@ -22,7 +22,10 @@ _FIGURES = {
 
 
 def bench_table(output_dir: Path) -> list[dict[str, Any]]:
-    """Return a row for each `ok` benchmark. A minor setting gets a column only if it varies."""
+    """Return a table row for each successful benchmark in the folder.
+
+    A minor setting, such as the provider, gets a column only if the benchmarks differ in it.
+    """
     stored = BenchStore(output_dir, output_dir / "bench.csv").records()
     records = [record for record in stored if record["row"]["status"] == "ok"]
     rows = [record["row"] for record in records]
@@ -54,7 +57,10 @@ def bench_table(output_dir: Path) -> list[dict[str, Any]]:
 
 
 def _minor_settings(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings that have no fixed column, without those that the runtime ignores."""
+    """Return a benchmark's settings that the table shows only if they differ between benchmarks.
+
+    Examples are the provider and the input files. Settings that the runtime ignored are left out.
+    """
     row, config = record["row"], record["config"]
     keys = config["runtime"] | {"provider": row["provider"], "quantization": row["quantization"]}
     keys = {k: v for k, v in keys.items() if v is not None and k not in ("name", "_target_")}

@@ -25,9 +25,11 @@ ENDLESS = 2**62
 
 @dataclass(frozen=True)
 class Workload:
-    """The inputs of each iteration. `case(0)` is the largest, and the cases repeat after `count`.
+    """The inputs that a benchmark feeds to the network.
 
-    `bounds` gives each input's range of shapes, and `contents` describes its values in words.
+    `case(i)` returns the i-th set of input arrays. Set 0 is the largest, and the sets repeat after
+    `count`. `bounds` gives each input's range of shapes, and `contents` describes each input's
+    values in words.
     """
 
     case: Callable[[int], Arrays]
@@ -60,7 +62,11 @@ def seeded(
     seed: int,
     sample_rate: int | None = None,
 ) -> Workload:
-    """Generate inputs. Those named in `values` get that value, and the rest suit their names."""
+    """Return a workload of inputs generated from `seed`.
+
+    An input named in `values` is filled with the value given there. Any other input gets plausible
+    values, guessed from its name and dtype.
+    """
     dummies = {
         spec: stated(spec, values[spec.name])
         if spec.name in values
@@ -76,7 +82,7 @@ def seeded(
     @lru_cache(maxsize=1)
     def case(index: int) -> Arrays:
         random = np.random.default_rng([seed, index])
-        # All sizes share one random number, so two sizes with the same range always stay equal.
+        # All axes share one random number, so two axes with the same range get the same size.
         place = random.random()
         shapes = shapes_at(lambda choices: choices[int(place * len(choices)) if index else -1])
         return {spec.name: dummy.fill(spec, shapes, random) for spec, dummy in dummies.items()}
@@ -97,9 +103,10 @@ def seeded(
 def from_files(
     specs: Sequence[TensorSpec], path: Path, values: Mapping[str, Any], *, seed: int
 ) -> Workload:
-    """Read inputs from .npz files, except for the inputs named in `values`.
+    """Return a workload read from an .npz file, or from a folder of such files.
 
-    Every file is checked now, and read again for its iteration, so only one is in memory.
+    An input named in `values` is filled with the value given there instead. Every file is checked
+    now and read again when it is needed, so that only one file is in memory at a time.
     """
     files = sorted(path.glob("[!.]*.npz")) if path.is_dir() else [path]
     if not files or not path.exists():

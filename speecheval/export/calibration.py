@@ -1,4 +1,4 @@
-"""The sample inputs from which calibrated int8 takes its ranges."""
+"""The sample inputs on which static int8 quantisation measures the ranges of activations."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ import numpy as np
 class Calibration:
     """The calibration inputs of one network.
 
-    `digest` identifies the audio. `key` identifies the network's `inputs`, for the cache.
+    `digest` is a hash of the calibration audio. `inputs()` yields that audio as the network's input
+    arrays, and `key` identifies those arrays in the cache.
     """
 
     digest: str

@@ -15,12 +15,12 @@ from speecheval.measure.memory import release_memory
 
 # Raise this whenever a change to cpu_layout.py changes its result.
 _LAYOUT_VERSION = 2
-# The fused kernel takes three times as long as the separate sum and layer norm.
+# This fusion is disabled: its kernel takes three times as long as a separate sum and layer norm.
 _SLOWER_FUSED = ["SkipLayerNormFusion"]
 
 
 def u8s8_saturates() -> bool:
-    """Tell whether this CPU's fast uint8 x int8 matmul can overflow, which raises no error."""
+    """Tell whether this CPU's fast uint8 x int8 matmul can silently overflow (x86 without VNNI)."""
     features = set(cpu_features())
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     return is_x86 and not features & {"avx512_vnni", "avx_vnni", "amx_int8"}
@@ -34,7 +34,10 @@ def can_saturate(graph: Graph) -> bool:
 
 
 def optimized_for_cpu(graph: Graph) -> Graph:
-    """Return the graph optimised for this kind of CPU. Load it with optimisation turned off."""
+    """Return the graph optimised for this CPU's instruction sets.
+
+    Load the result with ONNX Runtime's own graph optimisation turned off.
+    """
     key = [graph.digest, ort.__version__, platform.machine(), cpu_features(), _LAYOUT_VERSION]
     folder = cached_folder("cpu-graphs", key, lambda draft: _write(graph, draft / "model.onnx"))
     return replace(graph, path=folder / "model.onnx", weights=tuple(folder.glob("*.data")))

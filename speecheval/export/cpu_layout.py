@@ -48,7 +48,8 @@ def _suits_a_convolution(matmul: Matmul, graph: ir.Graph) -> bool:
 def _as_convolution(matmul: Matmul, blocked: dict[ir.Value, ir.Value]) -> None:
     """Replace a matmul by a 1x1 convolution.
 
-    `blocked` maps a value to its copy in the convolution's layout, `[batch, channels, 1, frames]`.
+    `blocked` records the tensors that already have a copy in the convolution's layout,
+    `[batch, channels, 1, frames]`, and maps each one to that copy.
     """
     splice = Splice(matmul.node)
     inputs, outputs = matmul.weight.shape.numpy()
@@ -81,7 +82,10 @@ def _to_blocked(value: ir.Value, splice: Splice, blocked: dict[ir.Value, ir.Valu
 
 
 def _follows_blocked(value: ir.Value | None, blocked: dict[ir.Value, ir.Value]) -> bool:
-    """Tell whether a value comes from blocked values through elementwise operators alone."""
+    """Tell whether `value` can be computed in the convolution's layout with no new transpose.
+
+    It can if it is in `blocked`, or is an elementwise function of tensors that are.
+    """
     if value is None:
         return False
     if value in blocked:
@@ -113,9 +117,10 @@ def _as_2d_convolution(node: ir.Node) -> None:
 
 
 def _norm_from_gram_matrix(node: ir.Node) -> None:
-    """Compute the row norms of `W @ X` from `X @ X.T`, which is tiny when X has few rows.
+    """Rewrite a node that takes the row norms of `W @ X` so that it never computes `W @ X`.
 
-    The terms of the sum can nearly cancel, so it is computed in float64.
+    The norms come from `X @ X.T`, which is tiny when X has few rows. They are computed in float64,
+    because the terms of their sums can nearly cancel.
     """
     source, *axes = node.inputs
     matmul = source.producer() if source else None
@@ -139,9 +144,10 @@ def _norm_from_gram_matrix(node: ir.Node) -> None:
 
 
 def _fuse_with_scales(node: ir.Node, graph: ir.Graph) -> None:
-    """Fuse one of our int8 matmuls with the cast and the scaling that follow it.
+    """Fuse a MatMulInteger node that int8.py wrote with the Cast and the Mul that follow it.
 
-    This saves two passes over the output. ONNX Runtime fuses them only when the scale is dynamic.
+    This saves two passes over the output. ONNX Runtime does this fusion itself only when the scale
+    is computed at run time, and here the scale is a constant.
     """
     values, weight, zero_point, weight_zero_points = node.inputs
     (cast,) = node.outputs[0].consumers()

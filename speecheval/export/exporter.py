@@ -18,7 +18,7 @@ OPSET = 20
 
 
 class _TupleInput(nn.Module):
-    """Takes a module's inputs as one tuple, which PyTorch exports more reliably than `*inputs`."""
+    """Wraps a module to take one tuple of inputs, which exports more reliably than `*inputs`."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -29,7 +29,10 @@ class _TupleInput(nn.Module):
 
 
 def export_onnx(network: TorchNetwork, path: Path) -> None:
-    """Trace the network's first example, and compare the graph with PyTorch on the others."""
+    """Export the network to `path` by tracing its first example input.
+
+    The other example inputs are used to check the graph's outputs against PyTorch's.
+    """
     traced, *unseen = network.examples()
     module, output_count = network.module(), len(network.outputs)
     with working("Exporting the model to ONNX; later runs take it from the cache"):

@@ -39,7 +39,7 @@ _WEIGHT_SCALE_INPUT = {
     "DequantizeLinear": 1,
 }
 _READER_VERSION = 2
-# The metadata key under which our int8 graphs name their recipe, which the operators do not show.
+# The metadata key that records how speecheval quantised a graph, which its operators do not show.
 RECIPE_KEY = "speecheval.quantization"
 DYNAMIC_RECIPE = "dynamic-per-frame"
 CALIBRATION_KEY = "speecheval.calibration"
@@ -49,7 +49,7 @@ SEVEN_BITS = 64
 
 @dataclass(frozen=True)
 class Graph:
-    """An ONNX file. `digest` covers the file and its external `weights`."""
+    """A description of an ONNX file. `digest` is a hash of the file and its `weights` files."""
 
     path: Path
     weights: tuple[Path, ...]
@@ -66,7 +66,7 @@ def element_type(dtype: str) -> int:
 
 
 def read_graph(path: Path, digest: str | None = None) -> Graph:
-    """Describe an ONNX file. Pass `digest` for a cached file, to avoid hashing its weights."""
+    """Describe an ONNX file. Pass its `digest`, if known, to avoid hashing the weights."""
     if not path.is_file():
         raise RequestError(f"There is no ONNX file at {path}.")
     metadata = cached_value(
@@ -204,7 +204,7 @@ def _quantization(nodes: list["onnx.NodeProto"], tensors: list["onnx.TensorProto
 def _precision(
     nodes: list["onnx.NodeProto"], tensors: list["onnx.TensorProto"], quantization: str | None
 ) -> str:
-    """Return the type of the graph's matmuls: int8, or else the type of most of its weights."""
+    """Return "int8" if activations are quantised, and else the precision of most float weights."""
     if quantization and quantization != "weights-only":
         return "int8"
     # A weight that is cast before use counts as the type that it is cast to.

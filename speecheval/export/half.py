@@ -63,7 +63,10 @@ class _Converter:
                     self._restore_after(node, output)
 
     def _slots_to_halve(self, node: ir.Node) -> list[int]:
-        """Return the inputs to convert, or an empty list if the node stays in fp32."""
+        """Return the indices of the node's inputs to cast to half precision.
+
+        An empty list means that the node stays in fp32.
+        """
         inputs = node.inputs
         if node.domain not in ("", "ai.onnx"):
             return []
@@ -96,7 +99,7 @@ class _Converter:
                 half.shape = ir.Shape(constant.shape.numpy())
                 self._graph.register_initializer(half)
             elif move := _move_of_weights(value):
-                # Convert the stored weights, so the file shrinks and shows its precision.
+                # Convert the stored weights, so the file shrinks and is read as half precision.
                 inputs = [self._cast_to_half(move.inputs[0], user), *move.inputs[1:]]
                 moved = ir.Node("", move.op_type, inputs, move.attributes.values(), outputs=[half])
                 self._graph.insert_before(user, moved)
@@ -114,7 +117,10 @@ class _Converter:
         return ir.Tensor(weights.astype(self._half.numpy()), self._half, name=f"{value.name}/half")
 
     def _restore_after(self, node: ir.Node, half: ir.Value) -> None:
-        """Cast a node's output back to fp32 for its users. The cast takes the output's name."""
+        """Insert a Cast to fp32 after the node's half-precision output.
+
+        The Cast's result takes over the name and the consumers of that output.
+        """
         restored = ir.Value(name=half.name, type=ir.TensorType(_FLOAT), shape=half.shape)
         half.name, half.type = f"{half.name}/half", ir.TensorType(self._half)
         half.replace_all_uses_with(restored, replace_graph_outputs=True)
@@ -125,7 +131,10 @@ class _Converter:
 
 
 def _move_of_weights(value: ir.Value) -> ir.Node | None:
-    """Return the node that makes this value, if it only rearranges a constant."""
+    """Return the node that produces `value` if `value` is only a rearranged constant.
+
+    A transposed weight matrix is an example. Return None for any other value.
+    """
     move = value.producer()
     if move is None or move.op_type not in _MOVES or len(move.outputs) > 1:
         return None
@@ -141,13 +150,13 @@ def _is_bias(value: ir.Value | None) -> bool:
 
 
 def _origin(value: ir.Value | None) -> ir.Node | None:
-    """Return the node that computes a value, skipping nodes that only move values."""
+    """Return the node that computes a value, looking back through reshapes, slices and the like."""
     node = value.producer() if value else None
     return _origin(node.inputs[0]) if node is not None and node.op_type in _MOVES else node
 
 
 def _is_mask(value: ir.Value | None) -> bool:
-    """Tell whether a value holds only zeros and ones."""
+    """Tell whether a value is a mask of zeros and ones, cast from a boolean tensor."""
     node = _origin(value)
     source = node.inputs[0] if node is not None and node.op_type == "Cast" else None
     return source is not None and source.dtype == ir.DataType.BOOL

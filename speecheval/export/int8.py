@@ -26,10 +26,10 @@ _FRAME_ZERO_POINT = np.array(_LARGEST + 1, np.uint8)
 
 @dataclass(frozen=True)
 class Int8Form:
-    """How Q/DQ nodes are written.
+    """The options for writing a graph's int8 quantise and dequantise (Q/DQ) nodes.
 
-    TensorRT needs `symmetric` activations. With weights of `seven_bits`, the u8s8 matmul of an x86
-    CPU without VNNI cannot saturate.
+    `symmetric` gives activations a zero point of 0, which TensorRT needs. `seven_bits` limits
+    weights to 7 bits, so that matmuls cannot overflow on an x86 CPU without VNNI.
     """
 
     symmetric: bool = False
@@ -46,7 +46,7 @@ class Int8Form:
 
 @dataclass(frozen=True)
 class _QuantizedFrames:
-    """A matmul's input in 8 bits. `(values - zero_point) * scale * peaks` restores it."""
+    """A matmul's input in 8 bits. It stands for `(values - zero_point) * scale * peaks`."""
 
     values: ir.Value
     scale: ir.Value
@@ -55,7 +55,7 @@ class _QuantizedFrames:
 
 
 def write_int8(source: Graph, path: Path, qdq: Int8Form | None = None) -> None:
-    """Write the graph with ONNX's integer operators, or with Q/DQ nodes if `qdq` is given."""
+    """Write an int8 copy of the graph, using MatMulInteger, or Q/DQ nodes if `qdq` is given."""
     model = ir.load(source.path)
     matmuls = choose_matmuls(source, model, _QDQ_SINCE_OPSET if qdq else _DYNAMIC_SINCE_OPSET)
     with working("Converting the graph to int8"):
@@ -70,7 +70,7 @@ def write_int8(source: Graph, path: Path, qdq: Int8Form | None = None) -> None:
 
 
 def choose_matmuls(source: Graph, model: ir.Model, opset: int = _QDQ_SINCE_OPSET) -> list[Matmul]:
-    """Return the matmuls to quantise, or refuse a graph that would mostly stay in floats."""
+    """Return the matmuls to quantise. Raise if they hold at most half of the graph's weights."""
     matmuls = list(find_matmuls(model.graph))
     # The last layer stays in fp32, since its rounding decides between close tokens and it costs
     # little. The exception is a decoder step, where the last layer can be much of the work.
@@ -101,9 +101,9 @@ def _is_step(value: ir.Value) -> bool:
 
 
 def level_frames(source: ir.Value, splice: Splice) -> tuple[ir.Value, ir.Value]:
-    """Return each frame divided by its peak, and the peaks.
+    """Add nodes that divide each frame by its largest magnitude. Return the result and divisors.
 
-    One scale for a whole tensor would round a quiet frame beside a loud one to nothing.
+    Without this, one int8 scale for the whole tensor would round the quiet frames to zero.
     """
     high, low = (splice.reduce(kind, source, -1) for kind in ("ReduceMax", "ReduceMin"))
     floor = splice.constant(np.array(_SMALLEST_PEAK, np.float32))
@@ -121,7 +121,7 @@ def _quantize_frames(source: ir.Value, splice: Splice) -> _QuantizedFrames:
 def _replace_matmul(
     matmul: Matmul, frames: _QuantizedFrames, *, splice: Splice, qdq: Int8Form | None
 ) -> None:
-    """Round the weights with a scale for each column, and multiply the frames by them."""
+    """Replace an fp32 matmul by an int8 one, whose weights have a scale for each column."""
     weight = matmul.weight.numpy()
     scales = np.abs(weight).max(0) / (SEVEN_BITS if qdq and qdq.seven_bits else _LARGEST)
     scales[scales == 0] = 1

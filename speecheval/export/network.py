@@ -38,17 +38,21 @@ class Network(Protocol):
 @runtime_checkable
 class HasReferences(Protocol):
     def references(self, ranges: Sequence[ShapeRange]) -> Sequence[Reference | None]:
-        """Return a test input with PyTorch's output for each range, or None if there is none."""
+        """Return one test input, with PyTorch's output for it, for each range of input shapes.
+
+        The entry is None for a range that no available test input fits.
+        """
 
 
 @dataclass(frozen=True)
 class TorchNetwork:
-    """A PyTorch module, which is exported to ONNX on first use.
+    """A PyTorch module, which is exported to ONNX the first time that its graph is needed.
 
     `digest` is the cache key, and must cover everything that affects the module's output.
-    `examples` returns inputs of several shapes. The first is traced, and the rest check the graph.
-    `speech(batch_size, frames)` returns the features of real speech, for reference outputs.
-    With `implementation="stock"`, runtimes do not optimise the module or its graph.
+    `examples` returns inputs of several shapes: the first is traced, and the rest check the graph.
+    `speech(batch_size, frames)` returns features of real speech, on which other runtimes are
+    checked against PyTorch. With `implementation="stock"`, runtimes do not optimise the module or
+    its graph.
     """
 
     digest: str
@@ -91,7 +95,10 @@ class TorchNetwork:
         return [stored(each.opt[-1]) for each in ranges]
 
     def as_stock(self, load: Callable[[], nn.Module] | None = None) -> "TorchNetwork":
-        """Return the network without our optimisations. `load` gives the library's own module."""
+        """Return a copy of the network that runs without speecheval's optimisations.
+
+        `load`, if given, loads the module as the model's original library implements it.
+        """
         digest = compute_digest([self.digest, "stock"]) if load else self.digest
         return replace(self, digest=digest, load=load or self.load, implementation="stock")
 
@@ -123,7 +130,7 @@ class OnnxNetwork:
 
 @dataclass(frozen=True)
 class ExportedNetwork(OnnxNetwork):
-    """A graph that `export` wrote, with the reference outputs that it stored.
+    """A graph written by the `export` command, with PyTorch outputs saved for checking it.
 
     `is_optimized` says that the graph has already been optimised for this kind of CPU.
     """

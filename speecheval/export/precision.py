@@ -77,9 +77,10 @@ def in_precision(
 
 
 def step_precision(network: Network, precision: str | None, *, on_gpu: bool) -> str | None:
-    """Return the precision in which a network of the decoder runs.
+    """Return the precision for a decoder's network, such as a transducer's joint network.
 
-    This is the run's precision, unless the network's graph cannot be converted to it.
+    This is `precision` if the network can be converted to it, and otherwise the precision that the
+    network's graph already has.
     """
     needs_conversion = {"int8"}
     # PyTorch modules run in half precision as they are, and so does a graph under OpenVINO's bf16.

@@ -17,11 +17,12 @@ _INPUT, _COUNT = "input:", "count:"
 
 @dataclass(frozen=True)
 class Reference:
-    """A batch of inputs, and PyTorch's output for it.
+    """A batch of test inputs, and PyTorch's output for it.
 
-    The first of `inputs` is the signal. `output` is `[batch, frames, width]`, and `frames` is the
-    number of output frames in each row that are not padding. `paddable` says that more padding
-    would not change those frames. `counts` holds further outputs with one integer for each row.
+    The first of `inputs` is the waveform or the features. `output` is `[batch, frames, width]`, and
+    `frames` is each utterance's number of output frames without padding. `paddable` is true if
+    padding the input further would not change those frames. `counts` holds the network's other
+    outputs, such as lengths, which have one integer for each utterance.
     """
 
     inputs: Mapping[str, np.ndarray]
@@ -35,14 +36,17 @@ class Reference:
         return next(iter(self.inputs.values())).shape
 
     def fitted(self, bounds: ShapeRange) -> "Reference | None":
-        """Return this reference, padded to fit the bounds if need be, or None if it cannot fit."""
+        """Return this reference with its input padded in time to fit `bounds`.
+
+        Return None if the input is too long, or is too short and may not be padded.
+        """
         time = self.shape[-1]
         if time > bounds.max[-1] or (time < bounds.min[-1] and not self.paddable):
             return None
         return self.resized((*self.shape[:-1], max(time, bounds.min[-1])))
 
     def resized(self, shape: Shape) -> "Reference":
-        """Repeat the rows to fill this batch size, and pad the signal to the other sizes."""
+        """Return a copy whose input has this shape, by repeating utterances and zero-padding."""
         rows = np.arange(shape[0]) % self.shape[0]
         inputs = {name: array[rows] for name, array in self.inputs.items()}
         name, signal = next(iter(inputs.items()))
@@ -52,11 +56,12 @@ class Reference:
         return replace(self, inputs=inputs, frames=self.frames[rows], counts=counts)
 
     def error(self, output: np.ndarray) -> float:
-        """Return the error of the worst row, relative to the reference's standard deviation.
+        """Return how far `output` is from PyTorch's, for the worst utterance of the batch.
 
-        A row's error is the mean over its frames of the RMS difference. The worst tenth of the
-        frames is left out, because a network can magnify rounding at a few frames. A NaN or an
-        infinity in any frame makes the error infinite.
+        An utterance's error is the RMS difference in each frame, averaged over the frames and
+        divided by the standard deviation of PyTorch's output. The worst tenth of the frames is left
+        out, because a network can magnify rounding at a few frames. A NaN or an infinity in any
+        frame makes the error infinite.
         """
         errors = []
         for row, frames in enumerate(self.frames):
@@ -108,7 +113,10 @@ def as_arrays(result: Tensor | tuple[Tensor, ...]) -> list[np.ndarray]:
 
 
 def with_frames_first(output: np.ndarray, spec: TensorSpec) -> np.ndarray:
-    """Return `[batch, frames, width]`. A transducer's encoder puts the frames last."""
+    """Return `output` as `[batch, frames, width]`, transposing it if its frames come last.
+
+    A transducer's encoder is one network that puts them last.
+    """
     is_last = [type(size) for size in spec.shape[1:]] == [int, str]
     return output.swapaxes(1, 2) if is_last else output
 
@@ -120,9 +128,10 @@ def compute_reference(
     inputs: Sequence[TensorSpec],
     outputs: Sequence[TensorSpec],
 ) -> Reference:
-    """Run a module on a signal whose last axis is time.
+    """Run a module on a batch whose last axis is time, and return the inputs and the output.
 
-    If the module takes lengths, every row but the first is shortened by a quarter.
+    If the module takes lengths, every utterance but the first is shortened by a quarter, so that
+    the batch contains padding.
     """
     batch_size, time = len(signal), signal.shape[-1]
     lengths = torch.full((batch_size,), time)

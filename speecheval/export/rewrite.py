@@ -14,7 +14,7 @@ _AXES_ARE_INPUTS_SINCE = 18
 
 @dataclass(frozen=True)
 class Matmul:
-    """`source @ weight + bias`, with fp32 constants. `result` is the value after any bias."""
+    """A linear layer in a graph: `result = source @ weight + bias`, with constant fp32 weights."""
 
     node: ir.Node
     weight: ir.TensorProtocol
@@ -51,7 +51,7 @@ def get_constant(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 class Splice:
-    """Inserts the nodes that replace an existing node, and names them after its output."""
+    """Inserts new nodes before a node that they replace, and names them after its output."""
 
     def __init__(self, replaced: ir.Node) -> None:
         assert replaced.graph is not None
@@ -85,7 +85,7 @@ class Splice:
         return self.apply(kind, source, axes=[axis])
 
     def finish(self, old: ir.Value, new: ir.Value) -> None:
-        """Give `new` the name and the users of `old`."""
+        """Replace the value `old` by `new` throughout the graph, keeping the name of `old`."""
         name, old.name = old.name, self._name("old")
         new.name, new.type, new.shape = name, old.type, old.shape
         old.replace_all_uses_with(new, replace_graph_outputs=True)

@@ -28,7 +28,10 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 def limit_profiles(
     graph: Graph, profiles: Sequence[Profile], wanted: Sequence[Profile]
 ) -> list[Profile]:
-    """Lower batch sizes to fit TensorRT's limit. Refuse if all fall below those in `wanted`."""
+    """Return the profiles with batch sizes lowered until every tensor fits TensorRT's limit.
+
+    `wanted` has the batch size that each profile is meant to hold. Raise if none of them fits.
+    """
     limited = [within_element_limit(graph, profile) for profile in profiles]
     if limited != list(profiles):
         name = next(iter(profiles[0]))
@@ -93,7 +96,7 @@ def largest_tensor(graph: Graph, shapes: Mapping[str, Shape]) -> int:
 
 @lru_cache(4)
 def _shapes(path: Path, digest: str) -> set[tuple[int | str, ...]]:
-    """Return the shapes of a graph's tensors. `digest` only keeps `lru_cache` from going stale."""
+    """Return the shapes of a graph's tensors. `digest` is there only as part of the cache key."""
     import onnx
 
     model = onnx.load(path, format="protobuf", load_external_data=False)

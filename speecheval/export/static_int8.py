@@ -47,7 +47,7 @@ def write_static_int8(
 
 
 def _write_smoothed(source: Graph, calibration: Calibration, path: Path) -> list[str]:
-    """Write the graph with its outliers smoothed, and return the matmuls to quantise, by name."""
+    """Write the graph with SmoothQuant applied, and return the names of the matmuls to quantise."""
     peaks = _channel_peaks(source, calibration, path.with_name("observed.onnx"))
     model = ir.load(source.path)
     by_input, names = defaultdict(list), []
@@ -86,7 +86,10 @@ def _scaled_rows(weight: ir.TensorProtocol, factors: np.ndarray) -> ir.LazyTenso
 
 
 def _factors(peaks: np.ndarray, matmuls: Sequence[Matmul]) -> np.ndarray:
-    """Return a factor per input channel, which divides the input and multiplies the weights."""
+    """Return SmoothQuant's factor for each input channel of the matmuls.
+
+    The activations are divided by the factor, and the weights are multiplied by it.
+    """
     weights = np.max([np.abs(each.weight.numpy()).max(1) for each in matmuls], axis=0)
     peaks, weights = (
         np.maximum(each / (each.max() or 1), _LEAST_SHARE) for each in (peaks, weights)
@@ -95,7 +98,10 @@ def _factors(peaks: np.ndarray, matmuls: Sequence[Matmul]) -> np.ndarray:
 
 
 def _channel_peaks(source: Graph, calibration: Calibration, path: Path) -> Mapping[str, np.ndarray]:
-    """Return the peak of each channel on the calibration audio, for each matmul input by name."""
+    """Run the calibration audio, and return the largest magnitude in each activation channel.
+
+    The result has one array for each tensor that feeds a matmul, keyed by the tensor's name.
+    """
     model = ir.load(source.path)
     matmuls = {str(each.source.name): each for each in choose_matmuls(source, model)}
     model.graph.outputs.clear()

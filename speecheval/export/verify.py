@@ -19,7 +19,7 @@ TOLERANCE = 1e-3
 def save_checks(
     folder: Path, examples: Sequence[Sequence[np.ndarray]], expected: Sequence[Sequence[np.ndarray]]
 ) -> None:
-    """Store inputs and PyTorch's outputs beside a graph, to check the graph and its rewrites."""
+    """Save test inputs and PyTorch's outputs in `folder`, for `verify` to check graphs against."""
     for number, (inputs, outputs) in enumerate(zip(examples, expected, strict=True)):
         np.savez(folder / f"check-{number}.npz", *inputs, *outputs)
 

@@ -66,12 +66,12 @@ class FrontEndConfig:
 
     @property
     def width(self) -> int | None:
-        """The number of values in one frame, or None for a waveform."""
+        """The number of features in one frame, or None if the network takes the raw waveform."""
         return None if self.kind == "waveform" else self.n_mels * self.stack
 
     @property
     def spectrum_rule(self) -> LengthRule:
-        """The rule from samples to frames, before frames are stacked."""
+        """The formula for the number of spectrogram frames in a given number of samples."""
         hop = self.hop_length
         if self.framing == "centered":
             return LengthRule({"floor": hop, "floor_plus_one": 0, "ceil": 1}[self.frames], hop)
@@ -79,7 +79,7 @@ class FrontEndConfig:
 
     @property
     def rule(self) -> LengthRule:
-        """The rule from samples to the frames that the network gets."""
+        """The formula for the network's input length, after frame stacking, from a sample count."""
         if self.kind == "waveform":
             return LengthRule()
         return self.spectrum_rule.then(LengthRule(self.stack, self.stack))
@@ -147,7 +147,10 @@ class FeatureChoice:
     changes: dict[str, Any] = field(default_factory=dict)
 
     def resolve(self, own: FrontEndConfig | None) -> FrontEndConfig:
-        """Apply this choice to the model's own front end, which is None if it is unknown."""
+        """Return the front-end settings to use, with the user's overrides applied.
+
+        `own` is the front end that the model was trained with, or None if that is unknown.
+        """
         if self.preset == "auto":
             if own is None:
                 raise RequestError(

@@ -21,9 +21,10 @@ class FrontEnd:
             self._filters = _mel_filters(config).to(place)
 
     def __call__(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Take zero-padded `[batch, samples]`; return `[batch, mels, frames]` and the frame counts.
+        """Return the features, `[batch, mels, frames]`, and each utterance's number of frames.
 
-        Frames past an utterance's end are zero. A waveform front end keeps the input's shape.
+        `waveforms` is `[batch, samples]`, padded with zeros. Frames past an utterance's end are
+        zero. With `kind="waveform"`, the output has the same shape as the input.
         """
         config = self.config
         if config.scale != 1:
@@ -100,7 +101,7 @@ class FrontEnd:
         if config.normalize == "all_features":
             axes, count = [1, 2], count * values.shape[1]
         centred = (values - values.sum(axes, keepdim=True) / count) * mask
-        # The libraries take a waveform's variance over n, and a spectrum's over n - 1.
+        # The models' own libraries divide a waveform's variance by n, and a spectrum's by n - 1.
         freedom = count if config.kind == "waveform" else (count - 1).clamp(min=1)
         variance = centred.square().sum(axes, keepdim=True) / freedom
         if config.normalize == "variance":
@@ -114,7 +115,10 @@ def valid_frames(lengths: Tensor, frames: int) -> Tensor:
 
 
 def _mirror(waveforms: Tensor, lengths: Tensor, margin: int, *, repeat_edge: bool) -> Tensor:
-    """Pad each row by reflecting it at its own two ends, which may be inside the batch's length."""
+    """Pad each waveform with `margin` reflected samples at both ends.
+
+    A waveform is reflected at its own length, and not at the end of the batch's zero padding.
+    """
     length = lengths[:, None]
     steps = torch.arange(-margin, margin, device=waveforms.device)
     outside = torch.where(steps < 0, steps, steps + length)

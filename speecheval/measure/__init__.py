@@ -1,1 +1,1 @@
-"""Stage clocks, memory, and the machine's description."""
+"""Measure time, memory and interference from other processes, and describe the machine."""

@@ -13,13 +13,13 @@ TIMED_STAGES = ("segment", *(stage for stage in STAGES if stage != "load"))
 
 class Timer(Protocol):
     def mark(self) -> Any:
-        """Return a marker of the moment when all the work queued so far will be finished."""
+        """Return a timestamp for the moment when the device finishes the work queued so far."""
 
     def seconds_between(self, start: Any, end: Any) -> float: ...
 
 
 class HostTimer:
-    """A timer for synchronous work, which is finished when the call returns."""
+    """A wall-clock timer for work on the CPU, which is complete as soon as its function returns."""
 
     def mark(self) -> Any:
         return time.perf_counter()
@@ -48,7 +48,7 @@ class StageClock:
             self._open.pop()
 
     def take(self) -> dict[str, float]:
-        """Wait for the device, and return each stage's seconds since the last call."""
+        """Wait for the device, return the seconds spent in each stage, and reset the totals."""
         spans, self._spans = self._spans, []
         seconds: dict[str, float] = {}
         for name, start, end in spans:

@@ -1,4 +1,4 @@
-"""Measures how much of a timed pass was lost to other work, from the kernel's counters."""
+"""Measures the time that a timed run lost to other work on the machine, from kernel counters."""
 
 import os
 import time
@@ -14,7 +14,7 @@ from speecheval.measure.cgroup import Quota, cpu_quota
 CONTENDED = 0.05
 # Reading the counters takes a millisecond or more, too long to do after every GPU batch.
 _READ_EVERY_S = 0.25
-# Earlier than this, one short stall would be a large share of the elapsed time.
+# Do not warn earlier than this, when one short stall is a large share of the elapsed time.
 _WARN_AFTER_S = 2.0
 _PROC = Path("/proc")
 _WAITING = "other processes on its cores"
@@ -29,10 +29,11 @@ def is_contended(contention: float | None) -> bool:
 
 @dataclass(frozen=True)
 class KernelCounters:
-    """The kernel's running totals at one moment, in seconds.
+    """A snapshot of the kernel's cumulative CPU times, in seconds.
 
-    `threads` maps each of our threads to its time running and its time waiting for a core. `busy_s`
-    and `steal_s` are summed over the cores that this process may use. `own_s` is our CPU time.
+    `threads` maps each thread of this process to its time running and its time waiting for a core.
+    `own_s` is the CPU time of this process and its children. `busy_s` and `steal_s` are summed over
+    the cores that this process may use.
     """
 
     threads: Mapping[str, tuple[float, float]]
@@ -43,7 +44,7 @@ class KernelCounters:
 
 
 def read_counters(quota: Quota | None) -> KernelCounters | None:
-    """Read the kernel's counters. Return None where there are none, as outside Linux."""
+    """Read the kernel's CPU time counters. Return None if it has none, as outside Linux."""
     if not (_PROC / "self/schedstat").exists():
         return None
     threads = {}
@@ -68,12 +69,13 @@ def read_counters(quota: Quota | None) -> KernelCounters | None:
 
 
 class ContentionMeter:
-    """Counts the seconds lost to other work since the meter was created.
+    """Counts the seconds that this process has lost to other work since the meter was created.
 
-    `gpu` returns the share of the GPU that was lost since its last call.
+    `gpu` is a function that returns the share of GPU time lost since it was last called.
 
-    A stage ends when its slowest thread does, so only the longest wait for a core counts. Our own
-    threads also wait for each other, so the wait is capped at the CPU time of other processes.
+    Of the times that this process's threads wait for a core, only the longest counts, because
+    parallel work ends when its slowest thread does. The threads can also be waiting for each other,
+    so that time is capped at the CPU time that other processes used.
     """
 
     def __init__(self, gpu: Callable[[], float] | None = None, *, warn: bool = True) -> None:
@@ -88,7 +90,7 @@ class ContentionMeter:
         return self._lost_s / (self._read_at - self._started or 1) if self._first else None
 
     def poll(self, *, last: bool = False) -> float | None:
-        """Return the seconds lost since the last call, and warn once if the machine is busy."""
+        """Return the seconds lost to other work since the last call. Warn once if much is lost."""
         if not (self._first and self._last):
             return None
         now = time.perf_counter()

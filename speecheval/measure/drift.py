@@ -42,20 +42,28 @@ class Drift:
 
     @property
     def column(self) -> float | None:
-        """The `drift` column: the change if there is a trend, 0 if steady, and None if unsure."""
+        """The value for the results' `drift` column.
+
+        It is `change` if latency rises or falls, 0 if latency is steady, and None if that is
+        unclear.
+        """
         return {"rising": self.change, "falling": self.change, "steady": 0.0}.get(self.verdict)
 
 
 @dataclass(frozen=True)
 class Growth:
-    """The trend in memory. `growth_mb` is the memory at the end of the run minus at its start."""
+    """The trend in memory use over a run. `growth_mb` is the increase from start to end."""
 
     verdict: Literal["leaking", "grew", "steady", "too short"]
     growth_mb: float | None = None
 
 
 def find_drift(seconds: ArrayLike, sizes: ArrayLike | None = None) -> Drift:
-    """Test latencies for a trend. `sizes`, `[iterations, k]`, are the input sizes to allow for."""
+    """Test whether latency rises or falls over a run.
+
+    `sizes`, `[iterations, k]`, holds k measures of each iteration's size, such as its batch size
+    and length. If it is given, the effect of size on latency is removed first.
+    """
     from scipy.stats import theilslopes
 
     seconds = np.maximum(np.asarray(seconds, float), 1e-9)
@@ -84,9 +92,10 @@ def find_drift(seconds: ArrayLike, sizes: ArrayLike | None = None) -> Drift:
 
 
 def at_equal_size(seconds: ArrayLike, sizes: ArrayLike) -> np.ndarray | None:
-    """Return log latencies with the effect of input size removed.
+    """Return the log of each latency, adjusted as if all inputs had the same size.
 
-    Return None if the sizes themselves rise or fall over the run, which would hide a trend.
+    Return None if the sizes themselves rise or fall over the run, because their effect then cannot
+    be told from a trend in latency.
     """
     from scipy.optimize import least_squares
 
@@ -126,7 +135,7 @@ def at_equal_size(seconds: ArrayLike, sizes: ArrayLike) -> np.ndarray | None:
 
 
 def find_growth(megabytes: ArrayLike) -> Growth:
-    """Test memory readings for a leak. An allocator also grows at first, but then levels off."""
+    """Test memory readings for a leak: growth that, unlike an allocator's, does not level off."""
     megabytes = np.asarray(megabytes, float)
     if len(megabytes) < MIN_ITERATIONS:
         return Growth("too short")
@@ -142,9 +151,10 @@ def find_growth(megabytes: ArrayLike) -> Growth:
 
 
 def _slope_beneath(floors: np.ndarray, places: np.ndarray) -> float:
-    """Return the slope of a lower-quartile regression, which ignores the slow periods.
+    """Return the slope of a lower-quartile regression of `floors` (latency) on `places` (time).
 
-    The best such line passes through two of the points, so every pair is tried.
+    Fitting the lower quartile ignores periods when the machine was slow. The best such line passes
+    through two of the points, so every pair is tried.
     """
     first, second = np.triu_indices(len(floors), 1)
     slopes = (floors[second] - floors[first]) / (places[second] - places[first])

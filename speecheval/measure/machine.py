@@ -34,7 +34,7 @@ def cpu_name() -> str:
 
 
 def cpu_features() -> list[str]:
-    """List the instruction sets that decide the speed of matmuls."""
+    """List this CPU's instruction sets that affect the speed of matmuls, such as `avx2`."""
     info = _cpuinfo()
     flags = (info.get("flags") or info.get("Features") or "").split()
     return [flag for flag in _MATMUL_FEATURES.split() if flag in flags]

@@ -14,7 +14,7 @@ _collected_at_mb = 0.0
 
 
 def rss_mb() -> float:
-    """Return the resident size now; outside Linux, the peak so far."""
+    """Return the current resident memory in MB. Outside Linux, return the peak so far instead."""
     with contextlib.suppress(OSError):
         pages = int(Path("/proc/self/statm").read_bytes().split()[1])
         return pages * resource.getpagesize() / BYTES_PER_MB
@@ -22,7 +22,10 @@ def rss_mb() -> float:
 
 
 def peak_rss_mb() -> float:
-    """Return the peak resident size since `forget_peak`; outside Linux, since the process began."""
+    """Return the peak resident memory in MB since the last call of `forget_peak`.
+
+    Outside Linux, the peak cannot be reset and covers the whole life of the process.
+    """
     with contextlib.suppress(OSError):
         # Unlike ru_maxrss, this is not inherited from the process that started us.
         if found := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
@@ -39,7 +42,7 @@ def release_memory() -> None:
 
 
 def forget_peak() -> None:
-    """Reset the peak, so that a run's figure does not include an export or an earlier run."""
+    """Reset the peak of resident memory, so that it leaves out an earlier export or run."""
     global _collected_at_mb
     # A collection takes a third of a second, which is worth it only if there is much to free.
     if rss_mb() > _collected_at_mb + _WORTH_COLLECTING_MB:

@@ -21,7 +21,7 @@ def open_nvml() -> Any:
 
 
 def gpu_names() -> list[str]:
-    """Return the distinct model names of this machine's GPUs."""
+    """Return the product names of this machine's GPUs, without duplicates."""
     if (nvml := open_nvml()) is None:
         return []
     names = set()
@@ -33,10 +33,10 @@ def gpu_names() -> list[str]:
 
 
 class GpuMonitor:
-    """A callable that returns the share of a GPU lost since its last call.
+    """A callable that returns the share of GPU time lost to other processes or to throttling.
 
-    The share is lost to other processes or to throttling. Throttling by the power cap does not
-    count, because a card at full load reaches that cap even on a quiet machine.
+    Each call covers the time since the previous call. Throttling by the power cap does not count,
+    because a card at full load reaches that cap even on a quiet machine.
     """
 
     def __init__(self, nvml: Any, uuid: str) -> None:

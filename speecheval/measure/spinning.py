@@ -17,7 +17,10 @@ _WATCH_S, _BUSY_CORES = 0.06, 0.6
 
 
 def spin_setting() -> dict[str, str]:
-    """Return the environment variable for the machine's current load, unless the user set one."""
+    """Return `{"GOMP_SPINCOUNT": count}`, with a low count if the machine is busy now.
+
+    Return {} if the user has already set `GOMP_SPINCOUNT` or `OMP_WAIT_POLICY`.
+    """
     if os.environ.keys() & {_KEY, "OMP_WAIT_POLICY"}:
         return {}
     return {_KEY: _SHORT if _is_busy() else _DEFAULT}
@@ -33,7 +36,7 @@ def _is_busy() -> bool:
 
 @contextmanager
 def short_spins() -> Iterator[None]:
-    """Set a short spin during the block, if the machine is busy.
+    """Lower OpenMP's spin count in the environment during the block, if the machine is busy.
 
     Import torch inside the block, because OpenMP reads its settings only when it is loaded.
     """

@@ -1,4 +1,4 @@
-"""Computes a row's speed columns from the stage times of its batches."""
+"""Computes a run's speed metrics from the time that each batch spent in each stage."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class BatchTiming:
 
 @dataclass(frozen=True)
 class Pass:
-    """One timed pass over the corpus. `transcripts` omits audio shorter than one frame."""
+    """One timed pass over the corpus. Audio shorter than one frame is not in `transcripts`."""
 
     transcripts: Mapping[str, str]
     timings: Sequence[BatchTiming]
@@ -42,7 +42,7 @@ class Pass:
 
 
 def covered_s(spans: Iterable[tuple[float, float]]) -> float:
-    """Return the time during which at least one of the spans was under way."""
+    """Return the total seconds covered by the `(start, end)` spans, counting overlaps once."""
     total_s, reached = 0.0, -np.inf
     for start, end in sorted(spans):
         total_s += max(0.0, end - max(start, reached))
@@ -51,7 +51,7 @@ def covered_s(spans: Iterable[tuple[float, float]]) -> float:
 
 
 def median_pass(passes: Sequence[Pass]) -> int:
-    """Return the index of the median pass, or of the slower of the two in the middle."""
+    """Return the index of the pass with the median time. Of two middle passes, take the slower."""
     return sorted(range(len(passes)), key=lambda index: passes[index].timed_s)[len(passes) // 2]
 
 
@@ -65,7 +65,7 @@ def latency_columns(seconds: ArrayLike, prefix: str = "") -> dict[str, float]:
 
 
 def drift_over(passes: Sequence[Pass]) -> Drift:
-    """Test the inference times of all passes for a trend, allowing for each batch's shape."""
+    """Test whether inference time rises or falls across the passes, adjusted for batch shape."""
     timings = [timing for each in passes for timing in each.timings]
     return find_drift(
         [timing.seconds.get("infer", 0.0) for timing in timings],
@@ -98,7 +98,7 @@ def speed_columns(passes: Sequence[Pass], audio_s: float) -> dict[str, Any]:
 
 
 def batch_records(passes: Sequence[Pass], sample_rate: int) -> list[dict[str, Any]]:
-    """Return the rows of batches.csv: the batches of the pass that the row reports."""
+    """Return the rows of batches.csv: one for each batch of the pass with the median time."""
     return [
         {
             "batch": number,

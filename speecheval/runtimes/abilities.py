@@ -1,4 +1,4 @@
-"""Optional methods of backends and runtimes. Test for one with `isinstance`."""
+"""Protocols for the methods that only some backends and runtimes have. Use with `isinstance`."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -22,7 +22,7 @@ class KnowsVersion(Protocol):
 
 @runtime_checkable
 class BuildsAhead(Protocol):
-    """A backend that can export a network or build an engine as a step before loading it."""
+    """A backend that can export a network or build its engine in advance, without loading it."""
 
     def build(self, network: Network, target: Target) -> object: ...
 
@@ -50,7 +50,7 @@ class TakesEngines(Protocol):
     """A backend that can run the user's engine file in place of the model's encoder."""
 
     def describe_engine(self) -> Mapping[str, Any] | None:
-        """Return the metadata stored beside the user's engine, or None if no engine was given."""
+        """Return the metadata saved with the user's engine file, or None if the user gave none."""
 
 
 @runtime_checkable
@@ -72,7 +72,8 @@ class PreparesCalls(Protocol):
 class OwnsInputs(Protocol):
     """A runtime that copies each input into a buffer of its own.
 
-    A caller avoids the copy by writing into the buffer and passing its first rows as the input.
+    To avoid the copy, a caller writes the batch into the buffer and passes `buffer[:batch_size]` as
+    the input.
     """
 
     def input_buffers(self) -> Mapping[str, Tensor]: ...
@@ -100,7 +101,7 @@ def prepare_call(runtime: Runtime, inputs: Mapping[str, Tensor]) -> Call:
 
 
 def calibration_hash(encoder: Network, backend: object) -> str | None:
-    """Return the hash of the audio that the encoder's int8 calibration uses, if there is any.
+    """Return the hash of the encoder's int8 calibration audio, or None if it is not calibrated.
 
     For an exported graph or engine, the hash comes from the metadata written at export.
     """

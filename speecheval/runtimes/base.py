@@ -22,9 +22,11 @@ class Target:
     """The device, precision and threads that a network is to run with.
 
     `profiles` are the ranges of input shapes to expect, which TensorRT needs before it builds.
-    `step` is the network's name if a decoder calls it at every step, and None for an encoder.
-    The runtime captures no CUDA graph of such a network, since the decoder captures its whole step.
     `shapes_vary` means that input shapes depend on the decoded tokens, so no warm-up covers them.
+
+    `step` is None for an encoder. For a network that runs at every decoding step, such as a
+    transducer's `joint`, it is the network's name. The runtime captures no CUDA graph of such a
+    network, because the decoder captures the whole decoding step as one graph.
     """
 
     device: Device
@@ -37,7 +39,7 @@ class Target:
 
 @dataclass(frozen=True)
 class RuntimeLabel:
-    """The version, precision and provider that actually run. Each field is a result's column."""
+    """The version, precision and provider that a loaded network really uses, for the results."""
 
     runtime_version: str
     precision: str | None
@@ -48,7 +50,7 @@ class RuntimeLabel:
 
 
 class Runtime(Protocol):
-    """A loaded network. `profiles` lists the shape ranges it accepts, or is empty for any shape."""
+    """A loaded network. `profiles` are the ranges of input shapes it accepts. Empty means any."""
 
     label: RuntimeLabel
     inputs: Sequence[TensorSpec]
@@ -59,7 +61,7 @@ class Runtime(Protocol):
         """Queue one inference on the device. The next call may overwrite the outputs."""
 
     def warm_up_key(self, shapes: Mapping[str, Shape]) -> Hashable:
-        """Return a key for these input shapes. The warm-up runs one batch for each distinct key."""
+        """Return a key that is equal for all input shapes that can share one warm-up run."""
 
     def close(self) -> None:
         """Free the weights and buffers."""
@@ -67,14 +69,17 @@ class Runtime(Protocol):
 
 @dataclass(frozen=True)
 class Call:
-    """One prepared inference. Only `run` is timed; `outputs` turns its result into tensors."""
+    """One inference, ready to start. `run()` is timed, and `outputs(result)` is not.
+
+    `outputs` converts the result of `run` to named tensors.
+    """
 
     run: Callable[[], Any]
     outputs: Callable[[Any], Mapping[str, Tensor]] = dict
 
 
 class Backend(Protocol):
-    """The object that `runtime=` selects, with its settings. abilities.py has optional methods."""
+    """A loader of networks, chosen with `runtime=`. Its optional methods are in abilities.py."""
 
     def select_device(self, request: str, precision: Precision | None) -> Device:
         """Open the requested device, or raise UnsupportedError. Called before a model loads."""
@@ -84,7 +89,7 @@ class Backend(Protocol):
 
 @contextmanager
 def open_runtime(backend: Backend, network: Network, target: Target) -> Iterator[Runtime]:
-    """Load a network, and keep the target active until the block ends."""
+    """Load a network for the `with` block, in which torch uses the target's device and threads."""
     with activate(target), closing(backend.open(network, target)) as runtime:
         yield runtime
 
@@ -107,5 +112,8 @@ def activate(target: Target) -> Iterator[None]:
 
 
 def implementation_of(network: Network, backend: Backend) -> str | None:
-    """Return `tuned` or `stock`, or None if the user supplied a graph or an engine file."""
+    """Return `tuned` if the network has speecheval's optimisations, and `stock` if it has none.
+
+    Return None for a graph or an engine file that the user supplied.
+    """
     return None if getattr(backend, "engine", None) else getattr(network, "implementation", None)

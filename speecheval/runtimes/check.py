@@ -17,11 +17,12 @@ TOLERANCES = {"fp32": 0.003, "tf32": 0.12, "fp16": 0.12, "bf16": 0.25}
 
 
 def check_outputs(runtime: Runtime, network: Network, target: Target) -> list[float]:
-    """Run the network once in each profile and return the errors. Raise if one is too large.
+    """Return the runtime's errors against PyTorch's outputs, and raise if one is too large.
 
-    On a CPU, every export was already checked under ONNX Runtime when it was written, so this
-    checks only a runtime that compiles the graph again (its attribute `compiles` is true).
-    Engines and graphs from other tools have no reference outputs, and are not checked.
+    The network runs once for each profile (range of input shapes). On a CPU, only a runtime that
+    compiles the graph again (`compiles` is true) is checked, because every export was already
+    checked under ONNX Runtime. Engines and graphs from other tools have no reference outputs, and
+    are not checked.
     """
     compiles = target.device.is_gpu or getattr(runtime, "compiles", False)
     is_checked = compiles and runtime.label.precision in TOLERANCES

@@ -12,7 +12,7 @@ _ARCHITECTURE = re.compile(r"(sm|compute)_(\d+)(\d)([af]?)")
 
 
 def explain_old_driver(driver_version: int, torch_cuda: str) -> str:
-    """Explain that the driver is too old. `driver_version` is CUDA's number, such as 12040."""
+    """Return a message that the driver is too old. `driver_version` is 12040 for CUDA 12.4."""
     major, minor = driver_version // 1000, driver_version % 1000 // 10
     oldest = _OLDEST_DRIVERS.get(torch_cuda.partition(".")[0])
     update = f"Update the driver to {oldest} or later" if oldest else "Update the driver"
@@ -27,7 +27,7 @@ def explain_old_driver(driver_version: int, torch_cuda: str) -> str:
 def explain_missing_kernels(
     name: str, capability: Capability, architectures: Sequence[str]
 ) -> str | None:
-    """Explain that PyTorch has no kernels for this GPU, or return None if it has.
+    """Return an error message if PyTorch has no kernels for this GPU, and None otherwise.
 
     A build that lists no NVIDIA architecture, such as a ROCm build, is assumed to work.
     """
@@ -50,10 +50,11 @@ def _built_for(build: re.Match[str]) -> Capability:
 
 
 def _runs_on(build: re.Match[str], capability: Capability) -> bool:
-    """Return whether kernels built for an architecture run on a GPU of this compute capability.
+    """Return whether kernels built for an architecture such as `sm_86` run on this GPU.
 
-    Machine code runs on later GPUs of the same major version, and PTX on all later GPUs. The
-    suffix `a` limits either to one GPU, and the suffix `f` to one major version.
+    Machine code (`sm_`) runs on later GPUs of the same major version, and PTX (`compute_`) on all
+    later GPUs. For both, the suffix `a` allows only that exact compute capability, and the suffix
+    `f` only that major version.
     """
     kind, suffix, built_for = build[1], build[4], _built_for(build)
     if suffix == "a":

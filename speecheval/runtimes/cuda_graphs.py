@@ -25,7 +25,10 @@ def require_room_for_graph(captured: int) -> None:
 def capture(
     device: CudaDevice, enqueue: Callable[[], object], what: str, *, pool: Any = None
 ) -> Callable[[], None]:
-    """Capture `enqueue` and return a function that replays it. `what` names it in an error."""
+    """Capture the GPU work of `enqueue` as a CUDA graph, and return a function that replays it.
+
+    `what` is the noun for the work in an error message, such as "engine".
+    """
     try:
         return device.capture(enqueue, pool)
     except torch.OutOfMemoryError:

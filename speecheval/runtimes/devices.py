@@ -25,7 +25,7 @@ from speecheval.runtimes.cuda_builds import explain_missing_kernels, explain_old
 
 
 class Device(HostTimer):
-    """The CPU. Other devices subclass it."""
+    """The CPU, and the base class of the other devices."""
 
     is_gpu = False
 
@@ -37,20 +37,23 @@ class Device(HostTimer):
 
     @contextmanager
     def activate(self) -> Iterator[None]:
-        """Make this torch's current device until the block ends."""
+        """Make torch use this device until the `with` block ends."""
         yield
 
     def queue_timer(self) -> Timer:
-        """Return a timer whose `mark` returns at once. The device's `mark` awaits queued work."""
+        """Return a timer that, unlike the device's own `mark`, does not wait for queued work."""
         return self
 
     @contextmanager
     def side_stream(self) -> Iterator["Device"]:
-        """Yield this device with a second stream and separate host buffers, for another thread."""
+        """Yield this device for use by a second thread, with its own stream and host buffers."""
         yield self
 
     def host_buffer(self, role: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        """Return uninitialised host memory, pinned on a GPU. Calls with one `role` share it."""
+        """Return an uninitialised host tensor, in pinned memory if this device is a GPU.
+
+        `role` names the buffer: calls with the same role and dtype reuse the same memory.
+        """
         size = math.prod(shape)
         buffer = self._host_buffers.get((role, dtype))
         if buffer is None or buffer.numel() < size:
@@ -68,8 +71,8 @@ class Device(HostTimer):
     def download(self, role: str, tensor: Tensor) -> Tensor:
         """Start copying a tensor to the host, and return the copy.
 
-        The copy is complete after the next `mark`. Each `role` has room for two copies, so a third
-        download overwrites the first.
+        The copy is complete after the next call of `mark`. `role` names the host buffer, which has
+        room for two copies, so a third download with the same role overwrites the first.
         """
         return tensor
 
@@ -82,7 +85,10 @@ class Device(HostTimer):
 
     @contextmanager
     def watching_memory(self) -> Iterator[None]:
-        """Restart the peak of GPU memory. Memory taken between two such blocks is not counted."""
+        """Measure a new peak of GPU memory during the `with` block.
+
+        Memory allocated between two such blocks, as by another model, is not counted.
+        """
         yield
 
 
@@ -185,7 +191,8 @@ class _StreamGraphs:
     """Keeps all the CUDA graphs of one stream alive for as long as any of them can be replayed.
 
     Destroying a graph frees its stream's cuBLAS workspace, which the other graphs still use
-    (https://github.com/pytorch/pytorch/issues/193402). So each replay refers to this object.
+    (https://github.com/pytorch/pytorch/issues/193402). Every replay function therefore holds a
+    reference to this object.
     """
 
     def __init__(self) -> None:
@@ -251,7 +258,7 @@ def gpu_count() -> int:
 
 
 def gpu_fault(index: int = 0) -> str | None:
-    """Explain why PyTorch cannot use this GPU, or return None if it can or if there is no GPU."""
+    """Return the reason why PyTorch cannot use this GPU, or None if the GPU works or is absent."""
     with warnings.catch_warnings(action="ignore"):
         try:
             torch.cuda.init()
@@ -275,7 +282,7 @@ def require_ampere_for(precision: str | None, device: Device) -> None:
 
 
 def open_device(request: str, *, gpu_needed_by: str | None = None) -> Device:
-    """Open `auto`, `cpu`, `cuda` or `cuda:N`.
+    """Return the device that `request` names: `auto`, `cpu`, `cuda` or `cuda:N`.
 
     `gpu_needed_by` names a setting that cannot run on the CPU, such as `runtime=trt`.
     """

@@ -10,7 +10,7 @@ _OPT_BATCH = 128
 
 
 def prepack(module: nn.Module) -> None:
-    """Replace the module's large linear layers with packed ones, if this CPU has the kernels."""
+    """Convert the module's large linear layers to oneDNN's layout, if this CPU supports it."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return
     for parent in [each for each in module.modules() if type(each) is not nn.Linear]:
@@ -29,7 +29,7 @@ def _can_pack(weight: Tensor) -> bool:
 
 
 class _PackedLinear(nn.Module):
-    """A linear layer on the oneDNN operators that torch.compile uses for frozen weights."""
+    """A linear layer with its weight in oneDNN's layout, as torch.compile packs frozen weights."""
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @cache
 def registered_runtimes() -> dict[str, str]:
-    """Return the `_target_` of each runtime, by name."""
+    """Map each runtime's name to the import path of its backend class (Hydra's `_target_`)."""
     files = sorted((packaged("conf") / "runtime").glob("*.yaml"))
     nodes = (yaml.safe_load(file.read_bytes()) for file in files)
     return {node["name"]: node["_target_"] for node in nodes if "_target_" in node}

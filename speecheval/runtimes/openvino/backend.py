@@ -50,7 +50,7 @@ class OpenVinoBackend:
         return device
 
     def build(self, network: Network, target: Target) -> Graph:
-        """Return the graph to compile. For bf16 it is the fp32 graph, which OpenVINO converts."""
+        """Return the ONNX graph to compile. For bf16, return the fp32 one for OpenVINO to cast."""
         precision = target.precision or network.graph().precision
         if precision == "fp16":
             raise UnsupportedError(
@@ -151,8 +151,11 @@ def _count_layer_precisions(compiled: Any) -> dict[str, Counter[str]]:
 def _actual_precision(
     found: Mapping[str, Counter[str]], graph: Graph, wanted: str, *, is_step: bool
 ) -> str:
-    """Return the precision of most layers. Only a decoder's step may differ from `wanted`."""
-    # MatMul layers are attention's, which stay in floats. They count only if there is no other.
+    """Return the precision in which OpenVINO compiled most of the layers counted in `found`.
+
+    Raise if that is not `wanted`, unless the network is one of a decoder's (`is_step`).
+    """
+    # MatMul layers belong to attention and stay in floats. Count them only if no layer has weights.
     counts = sum((found[kind] for kind in _LAYERS_WITH_WEIGHTS), Counter()) or found["MatMul"]
     # speecheval's int8 leaves convolutions in floats, so int8 linear layers alone are enough.
     judged = [counts, found["FullyConnected"]] if wanted == "int8" else [counts]

@@ -1,4 +1,4 @@
-"""Run a model that OpenVINO has compiled. Inputs and outputs are shared, and never copied."""
+"""Run a model that OpenVINO has compiled. Inputs and outputs are passed without copying."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -59,8 +59,9 @@ class OpenVinoRuntime:
     def layer_times(self, batches: Batches) -> list[tuple[str, str, float]]:
         """Return the operator, the kernel and the milliseconds of each layer in each batch.
 
-        OpenVINO reports only each layer's mean time over all calls so far. One call's time is
-        therefore the growth of mean x calls. An extra first call gives the starting totals.
+        OpenVINO reports only a layer's mean time over all calls so far. Multiplying by the number
+        of calls gives a running total, and one call's time is the increase in that total. The first
+        batch runs one extra time, to give the starting totals.
         """
         if not self._profiled_calls:
             self.close()
@@ -85,7 +86,7 @@ class OpenVinoRuntime:
 
 
 def last_line(error: Exception) -> str:
-    """Return the cause of an OpenVINO error, which comes after a list of its source files."""
+    """Return the line of an OpenVINO error that states the cause, skipping the source locations."""
     lines = [line.strip() for line in str(error).splitlines()]
     causes = [line for line in lines if line.startswith("-- No conversion rule")] or [
         line for line in lines if line and not line.startswith(("Exception from", "Check '"))

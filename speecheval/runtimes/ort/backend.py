@@ -78,7 +78,7 @@ class OrtBackend(SessionSettings):
         return device
 
     def build(self, network: Network, target: Target) -> tuple[Graph, SessionSettings]:
-        """Return the graph to load and its session settings. Conversions are cached."""
+        """Return the graph to load, converted and cached if need be, and its session settings."""
         provider = resolve_provider(self.provider, target.device.label)
         source = network.graph()
         precision = _actual_precision(target.precision or source.precision, provider, target)
@@ -132,5 +132,8 @@ class OrtBackend(SessionSettings):
 
 
 def _actual_precision(precision: str, provider: str, target: Target) -> str:
-    """Return the precision that runs. The TensorRT provider runs an fp32 decoder in TF32."""
+    """Return the precision that ONNX Runtime will really compute in.
+
+    This is `precision`, except that the TensorRT provider runs a decoder's fp32 networks in TF32.
+    """
     return "tf32" if target.step and (provider, precision) == (TENSORRT, "fp32") else precision

@@ -20,7 +20,7 @@ GPU_HINT = (
     "In a clone, run `scripts/setup gpu`. "
     "Elsewhere, run: pip uninstall -y onnxruntime && pip install onnxruntime-gpu"
 )
-# Provider options that would change the device or the precision, by the key to use instead.
+# Patterns of provider options that change the device or precision, under the key to use instead.
 _RESERVED = {
     "device=": r"^device(_type)?$|dla_enable|backend_(path|type)|compute_?units|load_config",
     "precision=": r"precision|tf32|(b?fp?16|int8|fp8)_enable|(enable|use|allow)_\w*(b?fp?16|int8)",
@@ -39,7 +39,7 @@ def short_name(provider: str) -> str:
 
 
 def resolve_provider(asked: str | None, device: str) -> str:
-    """Return the full name of the requested provider. By default, the device decides."""
+    """Return the full name of the provider `asked`, or of the device's default if it is None."""
     if asked is None:
         may_use_gpu = device == "auto" and CUDA in ort.get_available_providers()
         found_gpu = may_use_gpu and gpu_count() and not gpu_fault()
@@ -105,9 +105,9 @@ def configure_providers(
     device, options = target.device, expand_paths(options)
     if not isinstance(device, CudaDevice):
         return [(provider, options)]
-    # Sharing torch's stream orders the provider's work with the other stages, and times it.
+    # On torch's stream, the provider's work runs in order with the other stages and can be timed.
     shared = {"device_id": device.index, "user_compute_stream": str(device.stream_handle)}
-    # The default, exhaustive search runs again for every new length.
+    # By default, cuDNN would repeat an exhaustive algorithm search for every new input length.
     cuda = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": int(precision == "tf32")}
     if provider == CUDA:
         return [(CUDA, shared | cuda | options)]
@@ -129,7 +129,10 @@ def expand_paths(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _bounds(graph: Graph, profiles: Sequence[Profile]) -> dict[str, str]:
-    """Return the TensorRT provider's shape options, which keep it from rebuilding mid-run."""
+    """Return the options that give the TensorRT provider the range of every input's shape.
+
+    Without them, the provider would rebuild its engine in the middle of a run.
+    """
     if not (names := [spec.name for spec in graph.inputs if not spec.is_static]):
         return {}
     ranges = envelope(profiles)
@@ -142,7 +145,10 @@ def _bounds(graph: Graph, profiles: Sequence[Profile]) -> dict[str, str]:
 
 
 def envelope(profiles: Sequence[Profile]) -> Profile:
-    """Return one profile that covers all of these, with the optimal shape of the middle one."""
+    """Merge TensorRT shape profiles into one, from their smallest `min` to their largest `max`.
+
+    The `opt` shapes are those of the profile in the middle of the list.
+    """
     return {
         name: ShapeRange(
             tuple(map(min, zip(*(profile[name].min for profile in profiles), strict=True))),

@@ -20,7 +20,10 @@ from speecheval.tensors import Profile, Shape
 
 
 class OrtRuntime:
-    """A loaded session. `load()` creates it, and `load(trace=PATH)` creates it with profiling."""
+    """A network loaded in an ONNX Runtime session.
+
+    `load()` creates the session, and `load(trace=PATH)` creates one with profiling turned on.
+    """
 
     def __init__(
         self,

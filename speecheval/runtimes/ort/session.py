@@ -38,10 +38,11 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class SessionSettings:
-    """The session options under `runtime.`. Two defaults differ from ONNX Runtime's.
+    """ONNX Runtime's session options, which the user sets as `runtime.NAME=VALUE`.
 
-    `spinning` stops after each run, since spinning threads would slow the pipeline's next stage.
-    `memory_pattern` is off, since it plans and keeps memory for every new input shape.
+    Two defaults differ from ONNX Runtime's. Threads stop spinning after each inference, since they
+    would slow the pipeline's next stage. `memory_pattern` is off, since it plans and keeps memory
+    for every new input shape.
     """
 
     inter_threads: int | None = None
@@ -117,7 +118,7 @@ def open_session(
 def _provider_session(
     graph: Graph, providers: Providers, options: ort.SessionOptions
 ) -> ort.InferenceSession:
-    """Create a session on a provider. Raise where ONNX Runtime would fall back to the CPU."""
+    """Create a session on the first provider, and raise if ONNX Runtime would not really use it."""
     wanted = providers[0][0]
     options.log_severity_level = 3
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")

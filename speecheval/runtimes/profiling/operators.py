@@ -23,7 +23,7 @@ class OperatorTime(NamedTuple):
 
 @dataclass(frozen=True)
 class Operator:
-    """One kind of operator on one provider, with its mean calls and time in one inference."""
+    """The totals for one operator type on one provider. `calls` and `ms` are per inference."""
 
     operator: str
     provider: str
@@ -34,7 +34,7 @@ class Operator:
 
 @dataclass(frozen=True)
 class OperatorProfile:
-    """A network's operators, the costliest first. `trace` is JSON in Chrome's trace format."""
+    """The time in each operator of a network, slowest first. `trace` is Chrome trace JSON."""
 
     operators: Sequence[Operator]
     inferences: int

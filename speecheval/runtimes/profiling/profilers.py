@@ -23,7 +23,10 @@ _LAUNCH_TIMES = (
 
 
 def profile_runtime(runtime: Runtime, device: Device, batches: Batches) -> OperatorProfile:
-    """Profile one inference for each batch. The runtime may stay slower, so time it beforehand."""
+    """Run each batch under the profiler, and return the time spent in each operator.
+
+    Profiling can slow the runtime permanently, so take any other timings first.
+    """
     if isinstance(runtime, TracesNodes):
         return _onnx_runtime(runtime.trace([batches[0], *batches]), len(batches), device)
     if isinstance(runtime, TimesLayers):
@@ -45,7 +48,7 @@ def _onnx_runtime(events: Sequence[Event], inferences: int, device: Device) -> O
 
 
 def _own_times(nodes: Iterable[Event]) -> list[OperatorTime]:
-    """Return each node's time. From an If, Loop or Scan, subtract the nodes that ran inside it."""
+    """Return each node's time. An If, Loop or Scan excludes the time of the nodes inside it."""
     nodes = sorted(nodes, key=lambda node: (node["tid"], node["ts"], -node["dur"]))
     own_us = [node["dur"] for node in nodes]
     enclosing: list[int] = []
@@ -67,7 +70,10 @@ def _own_times(nodes: Iterable[Event]) -> list[OperatorTime]:
 
 
 def _from_durations(times: Sequence[OperatorTime], inferences: int) -> OperatorProfile:
-    """Make a profile from durations with no start times. The trace shows them one after another."""
+    """Build an `OperatorProfile` for a profiler that reports durations but no start times.
+
+    The trace places the operators end to end.
+    """
     events, now_us = [], 0.0
     for each in times:
         place = {"ph": "X", "pid": 0, "tid": 0, "ts": now_us, "dur": each.ms * 1000}

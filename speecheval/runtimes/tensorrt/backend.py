@@ -1,4 +1,4 @@
-"""`runtime=trt`: build an engine or take the user's, and run it."""
+"""`runtime=trt`: build a TensorRT engine, or load the user's engine file, and run it."""
 
 import re
 from collections.abc import Mapping
@@ -66,7 +66,10 @@ class TensorRtBackend:
         return device
 
     def select_build_device(self, request: str, precision: Precision | None) -> Device:
-        """Open the GPU to build for. With no GPU, TensorRT-RTX builds for any RTX card."""
+        """Return the GPU to build an engine for.
+
+        With no GPU, return the CPU, on which TensorRT-RTX can build an engine for any RTX card.
+        """
         if self.library == "tensorrt" or request not in ("cpu", "auto"):
             return self._open_gpu(request, precision)
         if request == "auto" and gpu_count():
@@ -111,7 +114,11 @@ class TensorRtBackend:
         return read_description(path, _sha256(path)) if path else None
 
     def _users_engine(self, step: str | None) -> Path | None:
-        """Return `runtime.engine` for the encoder, or `STEP.engine` beside it for a decoder."""
+        """Return the engine file that the user supplied for a network, or None if there is none.
+
+        The encoder's file (`step=None`) is `runtime.engine`. A decoder's network is looked up by
+        name in the same folder: `step="joint"` gives `joint.engine`.
+        """
         if not self.engine:
             return None
         path = Path(self.engine).expanduser()
@@ -119,7 +126,7 @@ class TensorRtBackend:
         return path if path.is_file() else None
 
     def _out_of_memory(self, cause: str, device: Device) -> str:
-        """Explain whether `workspace_mb` or the device's memory stopped a build."""
+        """Return the error message for a build that exceeded `workspace_mb` or the GPU's memory."""
         hint = "Lower batch_size or padding.max_seconds, set padding.batch_seconds, or use fp16."
         asked = re.search(r"Requested size was (\d+) bytes", cause)
         if self.workspace_mb and (not asked or int(asked[1]) > self.workspace_mb << 20):
@@ -166,7 +173,7 @@ class TensorRtBackend:
         )
 
     def _load_hint(self, path: Path, metadata: Mapping[str, Any], device: Device) -> str:
-        """Say what to do about an engine that does not load."""
+        """Return the advice to add to the error message if this engine fails to load."""
         if not self.engine or path.parent != Path(self.engine).expanduser().parent:
             return f"Delete {path.parent} to have it built again."
         origin = ""
@@ -179,7 +186,10 @@ class TensorRtBackend:
 
 
 def _precision_to_build(network: Network, target: Target) -> str:
-    """Return the engine's precision without exporting the model, so that a refusal comes early."""
+    """Return the precision that the engine will be built in.
+
+    This needs no ONNX export, so an unsupported precision can be refused before that slow step.
+    """
     if target.precision:
         return target.precision
     return "fp32" if isinstance(network, TorchNetwork) else network.graph().precision
@@ -198,7 +208,7 @@ def _require_kernels(library: Library, device: Device, precision: str | None) ->
 
 
 def _require_true_int8(library: Library, precision: str | None) -> None:
-    """Refuse to measure an int8 engine whose matmuls may run in floats."""
+    """Refuse int8 under TensorRT-RTX, which may compute an int8 engine's matmuls in floats."""
     if library.is_rtx and precision == "int8":
         raise UnsupportedError(
             f"{_RTX_INT8}. Use precision=fp16, or TensorRT itself with runtime.library=tensorrt: "

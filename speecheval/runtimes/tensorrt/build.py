@@ -24,7 +24,7 @@ TURING = (7, 5)
 
 @dataclass(frozen=True)
 class BuildSettings:
-    """The settings of an engine build. With the graph and the library, they are its cache key.
+    """The settings of an engine build, which are part of the engine's cache key.
 
     `gpu` is None when TensorRT-RTX builds without a GPU. `capturable` asks TensorRT-RTX for an
     engine that allocates no memory while it runs, as a CUDA graph requires.
@@ -43,7 +43,10 @@ def description_path(engine: Path) -> Path:
 
 
 def read_description(engine: Path, sha256: str) -> dict[str, Any]:
-    """Return the description beside an engine, or {} if there is none with the engine's hash."""
+    """Return the JSON metadata saved beside an engine file.
+
+    Return {} if the metadata is missing, or was written for an engine with another `sha256`.
+    """
     try:
         metadata = json.loads(description_path(engine).read_bytes())
     except (OSError, ValueError):
@@ -52,7 +55,10 @@ def read_description(engine: Path, sha256: str) -> dict[str, Any]:
 
 
 def cached_engine(library: Library, graph: Graph, settings: BuildSettings) -> Path:
-    """Return the engine's path, building it if needed. `graph` must be in the final precision."""
+    """Return the path of the graph's engine, building the engine if it is not in the cache.
+
+    `graph` must already have been converted to `settings.precision`.
+    """
     _validate_profiles(graph, settings.profiles)
     profiles = limit_profiles(graph, settings.profiles, settings.profiles)
     settings = replace(settings, profiles=profiles)
@@ -78,7 +84,10 @@ def cached_engine(library: Library, graph: Graph, settings: BuildSettings) -> Pa
 
 
 def _validate_profiles(graph: Graph, profiles: Sequence[Profile]) -> None:
-    """Refuse wrong input names and conflicting bounds, which TensorRT notices only at run time."""
+    """Refuse shape profiles that do not fit the graph's inputs, or whose bounds conflict.
+
+    TensorRT itself would notice these mistakes only when the engine runs.
+    """
     if not profiles:
         raise RequestError(
             "An engine needs a profile, and these lengths are too short to give the model a frame. "
@@ -129,7 +138,7 @@ def _build(library: Library, graph: Graph, settings: BuildSettings) -> Any:
 
 
 def _build_hint(library: Library, settings: BuildSettings) -> str:
-    """Say what to try if the build fails."""
+    """Return the advice to add to the error message if the build fails."""
     hints = []
     if settings.workspace_mb:
         # TensorRT skips kernels that need too much workspace, which may leave a layer with none.
@@ -145,7 +154,7 @@ def _build_hint(library: Library, settings: BuildSettings) -> str:
 
 def _configure(library: Library, builder: Any, settings: BuildSettings) -> Any:
     trt, config = library.trt, builder.create_builder_config()
-    # The default limit is the GPU's memory. With no GPU the default is arbitrary, so it is lifted.
+    # The default limit is the GPU's memory. With no GPU it is arbitrary, so set the maximum.
     if settings.workspace_mb or not settings.gpu:
         workspace_mb = settings.workspace_mb or MAX_WORKSPACE_MB
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb << 20)
@@ -183,7 +192,10 @@ def _parse_failure(library: Library, parser: Any, graph: Graph) -> Exception:
 
 @contextmanager
 def _timing_cache(library: Library, config: Any, settings: BuildSettings) -> Iterator[None]:
-    """Reuse kernel timings from earlier builds on this GPU. TensorRT-RTX times no kernels."""
+    """Load the kernel timings of earlier builds on this GPU, and save them after this build.
+
+    Do nothing under TensorRT-RTX, which does not time kernels.
+    """
     if library.is_rtx:
         yield
         return

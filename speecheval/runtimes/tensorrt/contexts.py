@@ -14,7 +14,7 @@ from speecheval.tensors import Shape, TensorSpec
 
 
 class ContextFactory:
-    """Creates an engine's contexts. Only one runs at a time, so they share their scratch memory."""
+    """Creates an engine's execution contexts, which run one at a time and share scratch memory."""
 
     def __init__(
         self, library: Library, engine: Any, device: CudaDevice, *, shapes_vary: bool
@@ -98,7 +98,10 @@ class Context:
             self._graph()
 
     def capture(self) -> None:
-        """Make `enqueue` replay a CUDA graph. Call this after one ordinary run at this shape."""
+        """Capture the engine's run as a CUDA graph, which later calls of `enqueue` replay.
+
+        Call `enqueue` once at the current input shapes before capturing.
+        """
         if self._graph is not None:
             return
         self._device.mark()

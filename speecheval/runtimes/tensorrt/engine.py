@@ -29,9 +29,10 @@ _DTYPES = {
 
 
 class EngineRuntime:
-    """A loaded engine, with one context for each profile and one shared buffer for each tensor.
+    """A loaded engine, with one execution context for each optimisation profile.
 
-    A captured context cannot change shape, so with `cuda_graph` each shape gets its own context.
+    All contexts use the same input and output buffers. A CUDA graph fixes a context's input shapes,
+    so with `cuda_graph` there is one context for each shape instead.
     """
 
     def __init__(

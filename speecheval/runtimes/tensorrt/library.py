@@ -37,10 +37,11 @@ class Library:
         hint: str = "",
         kind: type[SpeechevalError] = UnsupportedError,
     ) -> Any:
-        """Call a TensorRT function, and raise "could not PURPOSE" if it fails.
+        """Call a TensorRT function and return its result, or raise an error if it fails.
 
-        TensorRT reports most failures by logging them and returning False, None or -1. Its bindings
-        turn a few into exceptions, such as a TypeError from a constructor.
+        `purpose` completes the message "TensorRT could not ...". TensorRT reports most failures by
+        logging them and returning False, None or -1. Its bindings turn a few into exceptions, such
+        as a TypeError from a constructor.
         """
         self.errors.clear()
         try:
@@ -55,7 +56,7 @@ class Library:
     def failure(
         self, purpose: str, hint: str = "", kind: type[SpeechevalError] = UnsupportedError
     ) -> Exception:
-        """Return an exception that quotes the first logged error. Later errors often mislead."""
+        """Return an exception with TensorRT's first logged error, as later errors often mislead."""
         cause = " ".join(self.errors[0].split()).rstrip(".") if self.errors else "it gave no reason"
         if any("outofmemory" in text.lower().replace(" ", "") for text in self.errors):
             return MemoryError(cause)
@@ -91,7 +92,10 @@ def _hint(choice: Choice) -> str:
 
 @cache
 def _library(trt: Any) -> Library:
-    """Wrap the module. The result is cached, as its logger must outlive every TensorRT object."""
+    """Pair the imported TensorRT module with a logger that collects its errors.
+
+    The result is cached because the logger must outlive every TensorRT object.
+    """
     errors: list[str] = []
 
     class Logger(trt.ILogger):  # type: ignore[misc]

@@ -11,7 +11,7 @@ from speecheval.console import progress
 
 @contextmanager
 def progress_monitor(trt: Any) -> Iterator[Any]:
-    """Yield a monitor for a builder's config, which draws a bar for each phase under way."""
+    """Yield a TensorRT `IProgressMonitor` that draws a progress bar for each phase of a build."""
     bars: dict[str, Any] = {}
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
