@@ -176,3 +176,4 @@ class RunRecord(TypedDict):
     engine_hash: NotRequired[str | None]
     unordered_data_hash: NotRequired[str]
     int8_version: NotRequired[int | None]
+    code_hashes: NotRequired[dict[str, str]]

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from speecheval.config.code_hashes import hash_user_code
 from speecheval.console import counted, log
 from speecheval.errors import RequestError
 from speecheval.io.files import compute_digest
@@ -147,7 +148,7 @@ def _timings_file(request: TuneRequest, survey: Survey) -> Path:
     """Return the file of saved timings, whose name depends on everything that affects them."""
     # With a memory limit each batch size gets its own process, and so its own peak memory.
     has_memory_limit = request.options.max_memory_mb is not None
-    job = request_digest(request.job.to_config())
+    job = [request_digest(request.job.to_config()), hash_user_code(request.job)]
     digest = compute_digest(
         [job, survey.digests, has_memory_limit, describe_machine(), library_versions()]
     )
