@@ -32,7 +32,10 @@ def compare_candidates(
     trace: bool,
     by: Sequence[str],
 ) -> list[Comparison]:
-    """Return one comparison for each candidate. `by` names columns to break the error down by."""
+    """Return one comparison for each candidate.
+
+    `by` names metadata columns of the corpus, such as gender, for a breakdown of the error rates.
+    """
     sources = [baseline, *candidates]
     runs = [source for source in sources if isinstance(source, Run)]
     if trace and len(runs) < len(sources):

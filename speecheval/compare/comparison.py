@@ -21,11 +21,11 @@ from speecheval.scoring.scored_utterances import Pairs, ScoredUtterance, error_d
 
 @dataclass(frozen=True)
 class Change:
-    """An utterance whose two transcripts differ after normalising.
+    """An utterance on which the baseline's and the candidate's normalised transcripts differ.
 
     `text` (the reference), `baseline` and `candidate` are the texts before normalising.
-    `errors_diff` counts the added word errors, and `errors_added` the added errors in the
-    comparison's metric.
+    `errors_diff` is the candidate's word errors minus the baseline's. `errors_added` is the same
+    difference in the comparison's metric, which may count characters.
     """
 
     id: str
@@ -91,9 +91,10 @@ class Comparison:
 
     @property
     def can_rank_as_fastest(self) -> bool:
-        """Tell whether the candidate is within the margin, with a speed-up that can be ranked.
+        """Whether a report may name this candidate as the fastest run within the error margin.
 
-        A timing from a busy machine is never ranked. A retimed one must be significantly faster.
+        Its verdict must be `within`, and it must not have been timed on a busy machine. With
+        `retime=true`, it must also be significantly faster than the baseline.
         """
         if self.verdict != "within" or self.contended:
             return False
@@ -102,7 +103,10 @@ class Comparison:
 
 @dataclass(frozen=True)
 class _Estimate:
-    """An error rate, or a difference of two, on `length` words or characters of reference."""
+    """An error rate, or a difference between two error rates, with its confidence interval.
+
+    `length` is the number of reference words or characters on which it was measured.
+    """
 
     value: float | None
     interval: Interval | None
@@ -122,7 +126,11 @@ class _Estimate:
 
 
 def settle_metric(criteria: Criteria, baseline: System, others: Sequence[Run] = ()) -> Metric:
-    """Resolve `metric=auto` to the metric that the runs were given, or else by writing system."""
+    """Return the metric to compare in: WER, CER or MER.
+
+    `metric=auto` means the metric that was set in the runs' configs. If none was set, the metric is
+    chosen from the writing system of the texts.
+    """
     metric = criteria.metric
     if metric == "auto":
         runs = filter(None, [baseline.run, *others])
@@ -146,9 +154,9 @@ def compare(
     *,
     listed: bool = True,
 ) -> Comparison:
-    """Compare two systems that have the same ids and references.
+    """Compare two systems that have the same utterance ids and references.
 
-    With `listed=False`, the changed transcripts are counted but not listed.
+    With `listed=False`, the transcripts that differ are counted, but `changes` is left empty.
     """
     metric, margin = settle_metric(criteria, baseline), criteria.margin
     require_checkable(criteria, baseline, candidate, retimed=retime is not None)
@@ -222,7 +230,10 @@ def _disagreement(pairs: Pairs, metric: Metric) -> _Estimate:
 
 
 def list_changes(baseline: System, candidate: System, metric: Metric) -> list[Change]:
-    """Return the utterances that differ after normalising, with the most added errors first."""
+    """Return the utterances on which the two systems' normalised transcripts differ.
+
+    Those on which the candidate adds the most errors come first.
+    """
     pairs = ((old, candidate.outputs[name]) for name, old in baseline.outputs.items())
     changes = (_change(*pair, metric) for pair in pairs if _differ(*pair, metric))
     return sorted(changes, key=lambda change: -(change.errors_added or 0))

@@ -1,4 +1,4 @@
-"""The criteria that a candidate must meet: the margin, and any further gates."""
+"""The criteria that a candidate must meet: the error margin, and any other limits."""
 
 import math
 from dataclasses import dataclass

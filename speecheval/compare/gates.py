@@ -1,4 +1,4 @@
-"""Checks a candidate against the margin and the other gates, which decide the exit status."""
+"""Checks a candidate against the gates: the pass/fail criteria that decide the exit status."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -14,7 +14,10 @@ Verdict = Literal["within", "worse", "inconclusive"]
 
 
 def verdict(low: float | None, high: float | None, margin: float) -> Verdict:
-    """Judge the interval of a difference in error, candidate minus baseline."""
+    """Say whether an interval lies below `margin` (within), above it (worse), or neither.
+
+    The interval is that of the candidate's error rate minus the baseline's.
+    """
     if low is None or high is None:
         return "inconclusive"
     if high <= margin:
@@ -25,7 +28,7 @@ def verdict(low: float | None, high: float | None, margin: float) -> Verdict:
 def require_checkable(
     criteria: Criteria, baseline: System, candidate: System, *, retimed: bool
 ) -> None:
-    """Refuse a gate that needs references or timings which these systems lack."""
+    """Raise an error if a criterion needs references or timings that these systems lack."""
     if criteria.max_error is not None and not baseline.labelled:
         raise RequestError("max_error needs references. Give ref=FILE, or use max_disagreement.")
     untimed = [system.name for system in (baseline, candidate) if system.run is None]
@@ -40,11 +43,14 @@ def require_checkable(
 
 
 def failed_gates(found: "Comparison", criteria: Criteria) -> list[str]:
-    """Return the keys of the gates that the candidate fails. A missing figure fails its gate."""
+    """Return the names of the criteria that the candidate fails, such as `min_speedup`.
+
+    A criterion also fails if the figure that it needs could not be measured.
+    """
     failed = []
     mostly_unlabelled = found.unlabelled > found.utterances / 2
     if mostly_unlabelled and criteria.max_disagreement is not None:
-        # So few references cannot settle a verdict, so the gate on disagreement replaces it.
+        # With few references the verdict is often inconclusive, so `max_disagreement` decides.
         meets_margin = found.verdict != "worse"
     else:
         meets_margin = found.verdict == "within"
@@ -56,7 +62,7 @@ def failed_gates(found: "Comparison", criteria: Criteria) -> list[str]:
         ratio = found.speedup_low if found.speedup_reliable else found.speedup
         if found.contended or ratio is None or ratio < criteria.min_speedup:
             failed.append("min_speedup")
-    # The interval never reaches down to zero, so a limit of zero asks for the same transcripts.
+    # The interval's upper end is always above zero, so a limit of zero means identical transcripts.
     meets_zero_limit = criteria.max_disagreement == 0 and found.changed_normalized == 0
     if _exceeds(found.disagreement_high, criteria.max_disagreement) and not meets_zero_limit:
         failed.append("max_disagreement")

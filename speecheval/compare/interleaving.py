@@ -29,7 +29,8 @@ _PARTS_OF_A_SINGLE_ROUND = 4
 class Timing:
     """One candidate's time for one piece of work. Subclass it to return other measurements too.
 
-    `contention` is the share of the time that was lost to other work, from `ContentionMeter`.
+    `contention` is the share of that time that was lost to other processes on the machine, as
+    measured by `ContentionMeter`.
     """
 
     seconds: float
@@ -40,8 +41,8 @@ class Timing:
 class SpeedRatio:
     """How many times as fast a candidate is as a baseline, with a 95% interval.
 
-    A single step gives no interval. `contended` means that the machine was busy in most steps, so
-    the ratio and its interval cannot be relied on.
+    There is no interval if only one piece of work was timed. `contended` means that the machine was
+    busy for most of the timing, so the ratio and its interval cannot be relied on.
     """
 
     ratio: float
@@ -64,11 +65,12 @@ def time_round(
 ) -> list[list[_Timing]]:
     """Time every candidate on each piece of `work`, and return the timings as `[step][candidate]`.
 
-    The order of the candidates is reversed from step to step, and from round to round. `stop` is
-    called after each step with the steps so far, and ends the round by returning True.
+    A step times all the candidates on one piece. Their order is reversed from step to step, and
+    from round to round. `stop` is called after each step with the steps so far, and ends the round
+    by returning True.
 
-    Steps that other work disturbed are repeated at the end of the round, up to `attempts` times
-    in all. The least disturbed attempt is kept.
+    A step during which the machine was busy is repeated at the end of the round, up to `attempts`
+    times in all. The least disturbed attempt is kept.
     """
 
     def time_step(piece: _Work, parity: int) -> list[_Timing]:
@@ -92,7 +94,7 @@ def time_round(
 
 
 def step_contention(step: Sequence[Timing]) -> float:
-    """Return the largest share of its time that any candidate lost in this step."""
+    """Return the largest share of time that any of these timings lost to other processes."""
     return max(timing.contention for timing in step)
 
 
@@ -103,12 +105,15 @@ def is_quiet(step: Sequence[Timing]) -> bool:
 def speed_ratio(
     rounds: Sequence[Sequence[Sequence[Timing]]], *, baseline: int = 0, candidate: int = 1
 ) -> SpeedRatio:
-    """Estimate a candidate's speed over a baseline's from rounds that timed the same work.
+    """Estimate how many times as fast one candidate is as another, with a 95% interval.
 
-    `baseline` and `candidate` are indices into each step. Each round gives one estimate: the
-    trimmed mean of the log ratios of its quiet steps, weighted by the steps' durations. The
-    interval is Student's t interval over those estimates. A single round is cut into four
-    consecutive parts, which take the place of rounds.
+    `rounds` holds timings as `[round][step][candidate]`, and every round timed the same work.
+    `baseline` and `candidate` are indices into the last axis.
+
+    Each round gives one estimate: the trimmed mean of its steps' log time ratios, weighted by
+    duration, without the steps in which the machine was busy. The interval is Student's t interval
+    over those estimates. A single round is cut into four consecutive parts, which take the place of
+    rounds.
 
     The interval covers only what varied between the rounds. To cover the variation between
     processes too, start new processes for each round.
@@ -149,7 +154,7 @@ def speed_ratio(
 
 
 def _trimmed_mean(values: np.ndarray, weights: np.ndarray) -> float:
-    """Return the weighted mean, without the lowest fifth and the highest fifth of the weight."""
+    """Return the weighted mean of the values between the weighted 20th and 80th percentiles."""
     order = np.argsort(values)
     edges = np.cumsum([0, *weights[order]]) / weights.sum()
     kept_weights = np.diff(edges.clip(_TRIMMED_SHARE, 1 - _TRIMMED_SHARE))

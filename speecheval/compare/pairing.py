@@ -28,9 +28,10 @@ class Rescoring:
 def pair_systems(
     baseline: Source, candidate: Source, rescoring: Rescoring
 ) -> tuple[System, System]:
-    """Return the baseline and the candidate, with the same ids and the same references.
+    """Return the baseline and the candidate, scored on the same utterances and references.
 
-    Two runs keep their stored scores where possible. Otherwise the raw texts are scored again.
+    If both are stored runs, their stored scores are used where possible. Otherwise the raw texts
+    are scored again.
     """
     sources = baseline, candidate
     runs = [source for source in sources if isinstance(source, Run)]

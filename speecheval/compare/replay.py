@@ -27,9 +27,10 @@ def open_job(job: JobSpec) -> Iterator[tuple["ModelEvaluator", "Corpus"]]:
 
 @contextmanager
 def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple["ModelEvaluator", "Corpus"]]:
-    """Open a stored run's job, in the folder that it was launched from.
+    """Load a stored run's model and corpus again, and yield the evaluator and the corpus.
 
-    Refuse if the data, the model or the way in which it runs has changed since.
+    During the block, the working directory is the one from which the run was launched. Raise an
+    error if the data, the model, its calibration or its quantisation has changed since the run.
     """
     from speecheval.config.components import Components, load_corpus
 
@@ -48,7 +49,11 @@ def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple["ModelEvaluator
 
 
 def _job_as_it_ran(run: Run, *, overlap: bool) -> JobSpec:
-    """Return a run's job, with each automatic choice fixed at the value that the run used."""
+    """Return a job that repeats a stored run.
+
+    Settings that are chosen automatically, such as the device and the thread count, are pinned to
+    the values that the run used.
+    """
     job, row = JobSpec.from_run(run), run.row
     first_device = str(row["device"]).partition(",")[0]
     return replace(

@@ -1,4 +1,4 @@
-"""`retime=true`: loads the settings of two stored runs again, and times them interleaved."""
+"""`retime=true`: loads two stored runs' models again, and times them in alternation."""
 
 import math
 import random
@@ -31,7 +31,7 @@ from speecheval.errors import RequestError
 from speecheval.execution.processes import Worker
 from speecheval.results.run import Run
 
-# Indices into the baseline's batches and into the candidate's. Both hold the same utterances.
+# The indices of some baseline batches, and of the candidate batches with the same utterances.
 BatchIndices = tuple[list[int], list[int]]
 
 # A short corpus is repeated until a round has this many steps, if the time limit allows.
@@ -41,7 +41,7 @@ _FEWEST_STEPS = 3
 
 @dataclass(frozen=True)
 class RetimeKeys:
-    """The keys that control retiming. `retime_s` limits the timed work in each round."""
+    """The options for retiming. `retime_s` is the time limit for each of the `retime_rounds`."""
 
     retime: bool = False
     retime_rounds: Annotated[int, Meta(ge=2)] = 4
@@ -56,9 +56,10 @@ class RetimeKeys:
 
 
 def retime(baseline: Run, candidate: Run, rounds: int, round_s: float) -> Speedup:
-    """Time both runs' settings in `rounds` rounds, with new processes for each round.
+    """Measure the candidate's speed-up by timing both runs' models again, in alternation.
 
-    The first round stops after `round_s` of work, and the later rounds repeat its steps.
+    Each of the `rounds` rounds starts new processes. The first round stops after `round_s` seconds
+    of timed work, and the later rounds time the same batches.
     """
     runs = baseline, candidate
     shortest_audio_s = SHORTEST_STEP_S / min(_stored_rtf(run) for run in runs)
@@ -94,9 +95,10 @@ def retime(baseline: Run, candidate: Run, rounds: int, round_s: float) -> Speedu
 def plan_steps(
     baseline: BatchContents, candidate: BatchContents, shortest_audio_s: float
 ) -> list[BatchIndices]:
-    """Divide the corpus into steps whose utterances are whole batches on both sides.
+    """Divide the corpus into steps: sets of utterances on which both runs will be timed.
 
-    The steps come in a seeded random order. Each but the last has at least `shortest_audio_s`.
+    The runs may batch the corpus differently, so each step is made of whole batches of both. The
+    steps come in a seeded random order. Each but the last has at least `shortest_audio_s` of audio.
     """
     from scipy.cluster.hierarchy import DisjointSet
 
@@ -135,9 +137,10 @@ def _stored_rtf(run: Run) -> float:
 def _start_workers(
     stack: ExitStack, runs: Sequence[Run], env: Mapping[str, str], *, reverse: bool
 ) -> list[Worker[None]]:
-    """Start a worker for each run, and return the workers in the order of `runs`.
+    """Start a worker process for each run, and return the workers in the order of `runs`.
 
-    The order of starting decides where a process's memory lies, so rounds alternate it.
+    `reverse` starts them in the opposite order. The order affects where each process's memory is
+    placed, and so its speed, so the caller alternates it between rounds.
     """
 
     def start(run: Run) -> Worker[None]:
@@ -150,9 +153,10 @@ def _start_workers(
 
 
 def _plan_one_at_a_time(workers: Sequence[Worker[None]]) -> list[BatchContents]:
-    """Wait until both workers have loaded, and then let each plan while the other is idle.
+    """Wait until both workers have loaded, and then have them batch the corpus one at a time.
 
-    Planning runs the voice activity detector, whose time is added to every step.
+    Batching may run the voice activity detector, whose time counts in the timings. So the other
+    worker must be idle meanwhile.
     """
     run_on(workers, LoadedJob.is_loaded)
     return [run_on([worker], LoadedJob.plan_corpus)[0] for worker in workers]
@@ -165,7 +169,10 @@ def _time_one_round(
     number: int,
     limit_s: float | None,
 ) -> list[list[Timing]]:
-    """Time the steps in order. With `limit_s`, stop after that much undisturbed work."""
+    """Time both workers on each step's batches, and return the timings as `[step][worker]`.
+
+    With `limit_s`, stop after that many seconds, not counting time lost to other processes.
+    """
 
     def time_side(side: int, step: BatchIndices) -> Timing:
         return run_on([workers[side]], partial(LoadedJob.time_planned, indices=step[side]))[0]

@@ -36,9 +36,10 @@ def find_source(store: Store, name: str, reading: TranscriptReader) -> Source:
 def find_candidates(
     store: Store, baseline: Source, name: str | None, reading: TranscriptReader, *, rescored: bool
 ) -> tuple[Sequence[Source], list[Run]]:
-    """Return the candidates, and the failed runs that are a candidate's most recent attempt.
+    """Return the candidates that `name` selects, and any matching runs that failed.
 
-    Without a `name`, every stored run that can be compared with the baseline is a candidate.
+    A failed run is returned only if it is a candidate's most recent attempt. Without a `name`,
+    every stored run that can be compared with the baseline is a candidate.
     """
     if name and (_transcript_file(store, name) or not isinstance(baseline, Run)):
         return [find_source(store, name, reading)], []
@@ -72,10 +73,10 @@ def find_candidates(
 def _current_runs_and_failures(
     attempts: Sequence[Run], is_comparable: Callable[[Run], bool]
 ) -> tuple[list[Run], list[Run]]:
-    """Return each job's current run, and the failed runs that supersede a comparable run.
+    """Return the successful runs that are still current, and the failures of candidates.
 
-    A failed run supersedes an earlier run of the same job, or with the same label. Any other failed
-    run only gets a warning.
+    A failed run is a candidate's failure if it came after a comparable run of the same job, or with
+    the same label. Any other failed run is only logged as a warning.
     """
     current, _ = split_current(attempts, attempts)
     _, failures = split_current([r for r in attempts if r.ok and is_comparable(r)], attempts)
@@ -91,10 +92,10 @@ def _current_runs_and_failures(
 
 
 def _transcript_file(store: Store, name: str) -> Path | None:
-    """Return the transcript file, or the folder of transcripts, that `name` stands for.
+    """Return `name` as a path if it is a transcript file or a folder of transcripts, else None.
 
-    A stored run is preferred to a folder of the same name, because a model's folder also holds JSON
-    and text files and could pass for transcripts.
+    If `name` is a folder but also selects a stored run, return None. It is probably the model's
+    folder, whose JSON and text files could be mistaken for transcripts.
     """
     path = Path(os.path.expanduser(name))
     if os.path.isfile(path):

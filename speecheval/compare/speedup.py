@@ -16,8 +16,9 @@ _FEWEST_BATCHES = 5
 class Speedup:
     """How many times as fast the candidate is as the baseline.
 
-    `over` says where `low` and `high` come from: the extremes of repeated `passes`, an interval
-    over the `batches` of one pass, or interleaved timing (`turns`). Only interleaved timing
+    `over` says where the bounds `low` and `high` come from. With `passes`, they are the extremes
+    over repeated passes of the corpus. With `batches`, they are a bootstrap interval over the
+    batches of one pass. With `turns`, they come from interleaved timing, the only method that
     allows for changes in the machine's own speed.
     """
 
@@ -67,7 +68,11 @@ def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:
 
 
 def _same_machine(first: Run, second: Run) -> bool:
-    """Tell whether two runs had the same host and CPU, and the same model of any shared device."""
+    """Tell whether two runs were timed on the same machine.
+
+    The host name and the CPU must match. If both runs used the same device, such as `cuda:0`, its
+    product name must match too.
+    """
     a, b = ({key: run.record["machine"][key] for key in ("host", "cpu")} for run in (first, second))
     same_device = first.row["device"] == second.row["device"]
     return a == b and (not same_device or first.row["device_name"] == second.row["device_name"])

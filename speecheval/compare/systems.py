@@ -1,4 +1,4 @@
-"""Reads one side of a comparison, and checks that two runs can be compared."""
+"""Reads a baseline's or a candidate's scored transcripts, and checks that runs are comparable."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,10 @@ from speecheval.scoring.scored_utterances import ScoredUtterance, error_rate, sc
 
 @dataclass(frozen=True)
 class System:
-    """Scored transcripts by utterance id. `run` is None if they did not come from a stored run."""
+    """A baseline's or a candidate's scored transcripts, by utterance id.
+
+    `run` is the stored run that they came from, or None if there is no such run.
+    """
 
     name: str
     outputs: Mapping[str, ScoredUtterance]
@@ -58,10 +61,10 @@ def score_system(
 
 
 def read_system(run: Run, among: Sequence[Run] = ()) -> System:
-    """Read a run's stored scores, without running any user code that its config names.
+    """Read a run's transcripts and stored scores, without running any of the user's own code.
 
-    `among` are the runs that it will be compared with. If they were scored by other versions of
-    the rules, the run is scored again by the current ones.
+    `among` are the runs that this run will be compared with. If releases with different scoring
+    rules produced them, this run is scored again by the current rules.
     """
     label = run.row["normalizer"]
     if _needs_rescoring(run, among) and (normalizer := built_in(label)):
@@ -80,9 +83,11 @@ def read_system(run: Run, among: Sequence[Run] = ()) -> System:
 
 
 def _needs_rescoring(run: Run, among: Sequence[Run]) -> bool:
-    """Tell whether a run must be scored again, because the other runs used different rules.
+    """Tell whether a run's scores are outdated, and so not comparable with those of `among`.
 
-    The rules of `basic` differ between releases, and old runs scored sclite's notation as words.
+    There are two cases. The run used an older version of the `basic` normaliser, and another run
+    used a different version. Or the run scored sclite's notation as plain words, and another run
+    interpreted that notation.
     """
     label = run.row["normalizer"]
     today = current_label(label)
@@ -94,7 +99,11 @@ def _needs_rescoring(run: Run, among: Sequence[Run]) -> bool:
 
 
 def scored_row(run: Run, among: Sequence[Run]) -> Row:
-    """Return a run's row, with the new scores if `read_system` scores the run again."""
+    """Return a run's row of results.csv, with error rates comparable to those of `among`.
+
+    If an earlier release scored the run by other rules than the runs in `among`, its scores are
+    computed again by the current rules. Otherwise the stored row is returned.
+    """
     if not (_needs_rescoring(run, among) and (normalizer := built_in(run.row["normalizer"]))):
         return run.row
     scores = score(run.transcripts(), normalizer, run.record["config"].get("metric") or "auto")
@@ -103,7 +112,10 @@ def scored_row(run: Run, among: Sequence[Run]) -> Row:
 
 
 def _former_normalizer(run: Run) -> Callable[[str], str]:
-    """Return the normaliser for an old run, which stored no normalised texts."""
+    """Return the function with which to normalise an old run that stored only raw texts.
+
+    If the run used the user's own normaliser, warn, and return a function that changes nothing.
+    """
     if normalizer := built_in(label := run.row["normalizer"]):
         return normalizer.function
     log.warning(

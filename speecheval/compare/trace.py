@@ -8,8 +8,8 @@ from dataclasses import dataclass
 class UtteranceTrace:
     """How the two runs differ on one utterance.
 
-    `largest_difference` is between log-probabilities. A frame is *flipped* if the two runs rank a
-    different token first.
+    `largest_difference` is the largest absolute difference between their log-probabilities.
+    `flipped_frames` counts the frames in which the runs have different most likely tokens.
     """
 
     id: str
@@ -22,7 +22,7 @@ class UtteranceTrace:
 
 @dataclass(frozen=True, kw_only=True)
 class Trace:
-    """The totals over all utterances. The fields are the keys of `trace` in compare's JSON."""
+    """How two runs differ, over all utterances. The fields are the keys of `trace` in the JSON."""
 
     same_batches: bool
     frames: int

@@ -1,4 +1,4 @@
-"""`trace=true`: runs the settings of stored runs again, and compares their log-probabilities."""
+"""`trace=true`: repeats stored runs, and compares their log-probabilities frame by frame."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,15 +22,16 @@ from speecheval.results.run import Run
 from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.error_counts import count_errors
 
-# Log-probabilities are clipped here. A less likely token decides nothing, and may be at -inf.
+# Log-probabilities are clipped at this value. Lower ones do not affect decoding, and may be -inf.
 _FLOOR = -100.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Rerun:
-    """The outputs of a stored run's settings.
+    """The outputs from repeating a stored run.
 
-    Each utterance's log-probabilities are in a file, because a corpus's would not fit in memory.
+    Each utterance's log-probabilities are kept in a file, because those of a whole corpus would not
+    fit in memory.
     """
 
     frame_format: FrameFormat
@@ -48,7 +49,7 @@ class _Rerun:
 
 
 def traces(baseline: Run, candidates: Sequence[Run]) -> Iterator[Trace]:
-    """Trace each candidate against the baseline, with one model in memory at a time."""
+    """Yield how each candidate's frames differ from the baseline's, loading one model at a time."""
     with TemporaryDirectory(prefix="speecheval-trace-") as baseline_folder:
         old = _rerun(baseline, Path(baseline_folder), baseline=None)
         for candidate in candidates:
@@ -73,7 +74,10 @@ def _trace_utterance(name: str, baseline: _Rerun, candidate: _Rerun) -> Utteranc
 
 
 def _shared_frames(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Keep the frames that both runs have. The frames of a pause that a run skipped are NaN."""
+    """Keep only the frames for which both runs have log-probabilities.
+
+    The longer array is cut short. Frames that are NaN, because a run skipped a pause, are dropped.
+    """
     frames = min(len(old), len(new))
     old, new = old[:frames], new[:frames]
     is_shared = ~(np.isnan(old[:, 0]) | np.isnan(new[:, 0]))
@@ -81,7 +85,7 @@ def _shared_frames(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _rerun(run: Run, folder: Path, baseline: _Rerun | None) -> _Rerun:
-    """Run a stored run's settings, save the log-probabilities in `folder`, and unload the model."""
+    """Repeat a stored run, save its log-probabilities in `folder`, and unload the model."""
     stored = run.transcripts()  # Read first, because `reopen` changes the working folder.
     with reopen(run) as (evaluator, corpus):
         model = evaluator.model
@@ -141,7 +145,10 @@ def _require_comparable_frames(
 def _count_errors(
     run: Run, stored: Sequence[Transcript], corpus: Corpus, texts: Mapping[str, str]
 ) -> dict[str, int]:
-    """Return the word errors of the new transcripts. Warn if they differ from the stored ones."""
+    """Return each utterance's word errors in `texts`, the transcripts from repeating `run`.
+
+    Warn if those transcripts differ from the ones that the run stored.
+    """
     new_texts = {each.id: each.pred_text for each in corpus.join(corpus.transcripts(texts))}
     if changed := sum(each.pred_text != new_texts[each.id] for each in stored):
         log.warning("%s now gives %d transcripts other than those stored.", run.id, changed)

@@ -17,9 +17,10 @@ def disagreement(found: Comparison) -> str:
 
 
 def speedup(found: Comparison) -> str:
-    """Format the speed-up, with its interval only if that comes from reliable interleaved timing.
+    """Format the speed-up, with its interval only if it comes from reliable interleaved timing.
 
-    The spread within separate runs would be mistaken for the whole uncertainty.
+    An interval from two separate runs leaves out changes in the machine's speed between the runs,
+    and would look more certain than it is.
     """
     if found.speedup_reliable:
         return bounded(found.speedup, found.speedup_low, found.speedup_high, ".2f")

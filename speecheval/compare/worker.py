@@ -48,7 +48,7 @@ class LoadedJob:
         self._batches: Sequence[Batch] = ()
 
     def is_loaded(self) -> bool:
-        """Return at once. A worker answers its first request only when it has loaded the job."""
+        """Return True. Calling this through `run_on` waits until the worker has loaded the job."""
         return True
 
     def plan_corpus(self) -> BatchContents:
@@ -61,12 +61,19 @@ class LoadedJob:
         ]
 
     def time_planned(self, indices: Sequence[int]) -> Timing:
-        """Time some batches of `plan_corpus`, counting the same stages as the real-time factor."""
+        """Time the batches with these indices in the list that `plan_corpus` returned.
+
+        Only the stages that count in the real-time factor are timed.
+        """
         latencies_s, elapsed = self._transcribe({index: self._batches[index] for index in indices})
         return replace(elapsed, seconds=sum(latencies_s))
 
     def warm_up_on(self, utterance: str) -> str | None:
-        """Warm up on one utterance, and return the `ran_elsewhere` that a stored run would have."""
+        """Warm up on one utterance.
+
+        Return the parts of the model that use another runtime or precision than was requested, as
+        in the `ran_elsewhere` column, or None if there are no such parts.
+        """
         plan = self._evaluator.plan({utterance: self._lengths[utterance]}, self._load)
         self._evaluator.warm_up(dict(enumerate(plan.batches)), self._load)
         return ran_elsewhere(asdict(self._evaluator.conditions(plan)))
@@ -88,7 +95,7 @@ class LoadedJob:
         )
 
     def _transcribe(self, batches: Mapping[int, Batch]) -> tuple[list[float], Timing]:
-        """Return each batch's latency in seconds, and the wall-clock timing of them all."""
+        """Transcribe the batches. Return each one's latency in seconds, and the total wall time."""
         meter = self._evaluator.target.device.contention_meter(warn=False)
         started = time.perf_counter()
         records = list(self._evaluator.transcribe(batches, self._load, ""))
@@ -98,14 +105,18 @@ class LoadedJob:
 
 
 def worker_environment() -> dict[str, str]:
-    """Return the environment for workers. Call it once for all that will be compared."""
+    """Return the environment variables for worker processes.
+
+    They depend on the machine's current load, so call this once and give the same variables to all
+    the workers whose speeds will be compared.
+    """
     return {NO_PROGRESS: "1", **spin_setting()}
 
 
 def start_job(
     open_job: OpenJob, env: Mapping[str, str], *, context: str = "", cores: Sequence[int] = ()
 ) -> AbstractContextManager[Worker[None]]:
-    """Start a worker that loads a job. `context` is put before the message of any failure."""
+    """Start a worker that loads a job. `context` is a prefix for the worker's error messages."""
     return start_worker(partial(_serve, open_job), context=context, env=env, cores=cores)
 
 

@@ -31,12 +31,16 @@ _MOST_MISSED = 5
 
 
 def corpus_columns(group: Group) -> CorpusColumns:
-    """Read the corpus's columns from the newest run, in case the corpus has gained some."""
+    """Return each utterance's metadata, such as gender or accent, by utterance id.
+
+    It is read from the test set's newest run, because the corpus may have gained columns since the
+    older runs.
+    """
     return {each.id: further_columns(each) for each in group.newest_run.transcripts()}
 
 
 def by_value(study: Study, columns: Sequence[str]) -> tuple[Table, CsvRowsByFile]:
-    """Break down each run's error rate by the values in some columns of the corpus."""
+    """Break down each run's error rate by metadata columns of the corpus, such as gender."""
     values = {group.title: corpus_columns(group) for group in study.groups}
     known = {title: set().union(*by_id.values()) for title, by_id in values.items()}
     require_columns(columns, set().union(*known.values()))

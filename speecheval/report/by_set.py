@@ -1,4 +1,7 @@
-"""The table by test set: a row for each system, a column for each test set, an average and RTFx."""
+"""The table by test set, which has a row for each system and a column for each test set.
+
+Two further columns give each system's average error rate and its RTFx.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
@@ -35,12 +38,12 @@ _RTFX = "rtfx"
 
 
 def set_names(study: Study) -> list[str]:
-    """Return the test sets that get a column, including those on which every run failed."""
+    """Return the titles of the test sets that get a column, even if all their runs failed."""
     return [*_counted_sets(study), *study.failed_sets]
 
 
 def left_out_notes(study: Study) -> list[str]:
-    """Return notes on the test sets that get no column."""
+    """Return notes that say which test sets were left out of the table, and why."""
     kept = _counted_sets(study)
     left_out = defaultdict(list)
     for group in sorted(study.groups, key=lambda group: group.baseline.error is None):
@@ -76,8 +79,8 @@ def plain_average(rates: Sequence[Rate]) -> Rate:
 def _counted_sets(study: Study) -> list[str]:
     """Return the titles of the test sets that count in the average.
 
-    A corpus may have run several times with different limits or samples, but must count once. The
-    whole corpus is preferred, then its largest part, and then the newest run.
+    A corpus may have been evaluated several times with different limits or samples, but must count
+    only once. The whole corpus is preferred, or else its largest subset. A tie goes to the newest.
     """
 
     def corpus(group: Group) -> Hashable:
@@ -106,7 +109,10 @@ def _share_audio(groups: Collection[Group]) -> bool:
 
 @dataclass(frozen=True)
 class BySet:
-    """The table by test set. If the `chosen` columns name test sets, only those are averaged."""
+    """The table by test set.
+
+    `chosen` lists the columns to show. If it names any test sets, the average covers only those.
+    """
 
     study: Study
     chosen: Sequence[str] = ()
@@ -130,7 +136,7 @@ class BySet:
 
     @cached_property
     def p_values(self) -> dict[tuple[str, str], float]:
-        """The p-value of each difference from the baseline, by system and column, after Holm."""
+        """The Holm-adjusted p-value of each difference from the baseline, by system and column."""
         p_values = {}
         baseline_sets = self.systems.get(self.study.baseline, {})
         for system, entries in self.systems.items():
@@ -151,7 +157,10 @@ class BySet:
         return entry.rate if entry else Rate(None)
 
     def rtfx(self, system: str) -> float | None:
-        """Return the audio of all the test sets divided by their total time, if all were timed."""
+        """Return a system's RTFx over all the test sets: total audio duration over total time.
+
+        Return None if the system has no timing on one of the test sets.
+        """
         rows = self._rows(system)
         times_s = [row["audio_s"] * row["rtf"] for row in rows if row["rtf"]]
         if len(times_s) < len(self.sets):
@@ -301,5 +310,5 @@ class BySet:
         missed_s = [row["missed_speech_s"] for row in rows if row["missed_speech_s"] is not None]
         details["ran_elsewhere"] = joined(row["ran_elsewhere"] for row in rows)
         details["missed_speech_s"] = sum(missed_s) if missed_s else None
-        # A test set may have the same name as one of the details. The test set's rate is kept.
+        # If a test set is named like a column in `details`, the test set's error rate is kept.
         return main | {key: value for key, value in details.items() if key not in main}

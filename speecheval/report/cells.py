@@ -30,7 +30,7 @@ class ReportRow:
 
 @dataclass(frozen=True)
 class Table:
-    """A table whose rows are grouped in blocks, with a rule between the blocks."""
+    """A table whose rows are grouped in blocks, with a horizontal line between the blocks."""
 
     headings: Sequence[str]
     numeric: Sequence[bool]  # For each column, whether it holds numbers.
@@ -46,7 +46,10 @@ class Table:
 
 
 def with_titles_as_column(table: Table) -> Table:
-    """Move the blocks' titles into a first column, since Markdown and HTML have no title rows."""
+    """Move the titles of a table's blocks of rows into a new first column.
+
+    The Markdown and HTML tables have no title rows. A single title goes into the caption instead.
+    """
     if not table.titles:
         return table
     if len(table.titles) == 1:
@@ -60,7 +63,10 @@ def with_titles_as_column(table: Table) -> Table:
 
 
 def with_placement_mark(cells: Sequence[ReportCell], rows: Sequence[Row]) -> list[ReportCell]:
-    """Mark the first cell if part of the model ran elsewhere and no cell has that mark yet."""
+    """Add the footnote mark which says that part of the model used another runtime or precision.
+
+    It goes on the first of `cells`, if it applies to any run in `rows` and no cell has it already.
+    """
     first, *others = cells
     is_marked = any(RAN_ELSEWHERE in cell.text for cell in cells)
     if not is_marked and any(row["ran_elsewhere"] for row in rows):

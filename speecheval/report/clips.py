@@ -1,4 +1,4 @@
-"""Encode the audio of a stored run's utterances as MP3, to play on the page."""
+"""Encode the audio of a stored run's utterances as MP3, to play on the report's web page."""
 
 import io
 from base64 import b64encode

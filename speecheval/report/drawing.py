@@ -33,7 +33,10 @@ Point = tuple[float, float]
 
 
 class PlotSeries:
-    """The series of the plots. A series is one system, at any batch size and on any test set."""
+    """Groups runs into plot series, and gives each series a name, a colour and a marker.
+
+    A series holds the runs of one system, at any batch size and on any test set.
+    """
 
     def __init__(self, study: Study) -> None:
         names = {entry.run.id: entry.label for entry in study.entries}
@@ -50,7 +53,7 @@ class PlotSeries:
         return self.names[entry.run.id]
 
     def among(self, entries: Iterable[Entry]) -> list[Entry]:
-        """Return the entries whose series is shown."""
+        """Return the entries that belong to one of the few series chosen for the plots."""
         return [entry for entry in entries if self.name(entry) in self.shown]
 
     def style(self, entry: Entry) -> dict[str, Any]:
@@ -80,13 +83,20 @@ class PlotSeries:
 
 
 def featured_entries(study: Study, most_per_set: int) -> list[Entry]:
-    """Return the most important run of each test set, then the second most important, and so on."""
+    """Return up to `most_per_set` runs from each test set, in the order to plot them.
+
+    Each test set's top run by `Group.featured` comes first, then each one's second, and so on.
+    """
     ranks = zip_longest(*(group.featured(most_per_set) for group in study.groups))
     return [entry for entry in chain.from_iterable(ranks) if entry]
 
 
 def placement(entry: Entry) -> str:
-    """Return the parts that ran elsewhere, for a label. A plot may be shown without its caption."""
+    """Return a label suffix that names any parts of the model in another runtime or precision.
+
+    An example is ` (the decoder in PyTorch fp32)`. It is spelled out because a plot may be shown
+    without its caption.
+    """
     parts = entry.row["ran_elsewhere"]
     return f" ({parts})" if parts else ""
 
@@ -167,6 +177,9 @@ def _label_offsets_pt() -> Iterator[Point]:
 
 
 def shorten(text: str, most: int = 56) -> str:
-    """Cut the middle out of a long name. Most of the end is kept, because names differ there."""
+    """Shorten a name to `most` characters by replacing its middle with an ellipsis.
+
+    More of the end is kept than of the start, because names usually differ at the end.
+    """
     head = most // 4
     return text if len(text) <= most else f"{text[:head]}\u2026{text[head + 1 - most :]}"

@@ -1,4 +1,4 @@
-"""The data for the page's explorer: each utterance's reference, and each run's edits to it."""
+"""The data for the web page's transcript explorer: the references, and each run's errors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +24,10 @@ Edit = tuple[int, str, str]
 
 
 def explorer_data(study: Study, clips: int) -> list[dict[str, Any]]:
-    """Return the data of each test set, with the audio of its `clips` worst utterances."""
+    """Return the explorer's data for each test set.
+
+    Audio is included for the `clips` utterances with the most errors in each test set.
+    """
     utterances = sum(group.baseline.row["utterances"] for group in study.groups)
     most_runs = min(_MOST_RUNS, max(2, _MOST_HYPOTHESES // utterances))
     return [_test_set(group, most_runs, clips) for group in study.groups]
@@ -70,7 +73,10 @@ def _test_set(group: Group, most_runs: int, clips: int) -> dict[str, Any]:
 
 
 def _missed_speech(run: Run, ids: Sequence[str]) -> dict[int, list[list[float]]]:
-    """Return the start and end times of missed speech, by the utterance's index in `ids`."""
+    """Return the start and end times of speech for which the model gave no words.
+
+    The keys are the utterances' indices in `ids`.
+    """
     if not run.row["missed_speech_s"]:
         return {}
     spans = {each["id"]: each.get("missed_speech") for each in run.utterances()}
@@ -84,10 +90,11 @@ def _spaced(words: list[str] | None, metric: Metric) -> str | None:
 def _hypothesis(
     output: ScoredUtterance, baseline: ScoredUtterance, metric: Metric
 ) -> str | list[Edit] | dict[str, Any]:
-    """Return a hypothesis as its edits to the reference, or as text if there is no reference.
+    """Return a hypothesis as a list of edits to the reference, or as text if it has no reference.
 
-    With sclite's notation, a run may match other alternatives or optional words than the baseline.
-    The run's own reference and its scored length are then returned with the edits.
+    The page stores one reference for each utterance: the baseline's. If a reference has sclite's
+    alternatives or optional words, this run may have been scored against other words. The result is
+    then a dict with the edits, this run's own reference, and the length that was scored.
     """
     if output.reference is None:
         return output.transcript.pred_text

@@ -28,7 +28,10 @@ Files = dict[str, str | bytes]
 
 @dataclass(frozen=True)
 class Contents:
-    """The options for what a report contains. `audio` is the number of clips for each test set."""
+    """The options for what a report contains.
+
+    `audio` is the number of audio clips to embed in the web page for each test set.
+    """
 
     columns: Sequence[str] = ()
     by: Sequence[str] = ()
@@ -44,7 +47,10 @@ def write_report(
     not_run: Sequence[Run] = (),
     contents: Contents = Contents(),
 ) -> Files:
-    """Replace the report in `folder`, and return the new files. `study` is None without runs."""
+    """Replace the report in `folder`, and return the content of its files by name.
+
+    `study` is None if there are only benchmarks to report, and no evaluation runs.
+    """
     files: Files = {}
     tables: dict[str, Table] = {}
     plots, paragraph, explorer = [], "", []
@@ -89,7 +95,10 @@ def _warnings(study: Study) -> list[dict[str, str]]:
 
 
 def _tabulate(study: Study, contents: Contents) -> tuple[dict[str, Table], Files]:
-    """Return the tables of the runs, their CSV files, and table.tex, which has fewer columns."""
+    """Return the report's tables of runs by name, and the files that are built separately.
+
+    Those files are the CSV files and table.tex, which has fewer columns than the other formats.
+    """
     sets = set_names(study)
     set_headings = [*sets, AVERAGE] if len(sets) > 1 else []
     other_columns = [name for name in contents.columns if name not in set_headings]

@@ -1,6 +1,6 @@
-"""Sort runs into test sets and systems, and name both.
+"""Group runs by test set and by system (a model with its settings), and name the groups.
 
-A system is a model with its settings. It has at most one run on each test set.
+A system has at most one run on each test set.
 """
 
 import re
@@ -15,8 +15,8 @@ from speecheval.results.run import Run
 from speecheval.results.selectors import setting
 from speecheval.results.settings import ambiguous_keys, format_setting, format_settings, varying
 
-# A suite sets the language for each test set. So a difference in these keys makes two systems
-# only if both runs are on the same test set.
+# A suite sets the language for each test set. So runs that differ in these keys count as
+# different systems only if they are on the same test set.
 _LANGUAGE_KEYS = ("model.language", "model.target_lang")
 # If test sets share a title, these settings are added to it, in this order, until they differ.
 _TITLE_KEYS = (
@@ -64,9 +64,10 @@ def build_grid(runs: Sequence[Run]) -> Grid:
 
 
 def latest_in_each_cell(runs: Sequence[Run]) -> list[Run]:
-    """Keep the last run of each job on each test set.
+    """Drop repeated runs, keeping the last run of each job on each test set.
 
-    A run with no `data.test_set` belongs to the first test set that the same job named.
+    If a job ran both with and without a `data.test_set` name, its unnamed runs count as repeats
+    under the first name that it was given.
     """
     first_names: dict[str, str] = {}
     for run in runs:
@@ -88,10 +89,11 @@ def given_name(run: Run) -> str | None:
 def _in_other_language(
     runs: Sequence[Run], names: Mapping[str, str], language_keys: Sequence[str]
 ) -> list[Run]:
-    """Return the runs on one test set whose names must show the language that the model was given.
+    """Return the runs on one test set that need their language setting added to their names.
 
-    Those are the runs that share a name with a run in another language, and were not given the
-    test set's own language.
+    For example, a model ran on a German test set once with `model.language=de` and once with
+    `model.language=en`, so both runs have the same name. Only the `en` run is returned, because the
+    run in the test set's own language keeps the plain name.
     """
     shared = ambiguous_keys((names[run.id], format_settings(run, language_keys)) for run in runs)
 
@@ -105,7 +107,7 @@ def _in_other_language(
 def _number_namesakes(
     sets: Sequence[Sequence[Run]], names: Mapping[str, str], keys: Sequence[str]
 ) -> dict[str, str]:
-    """Add `(2)`, `(3)` and so on to systems that share a name. The newest gets no number."""
+    """Append `(2)`, `(3)` and so on where systems share a name. The newest keeps the plain name."""
     systems: dict[str, Hashable] = {}
     # Models in memory have no hash, so their runs on different test sets cannot be matched.
     unmatchable = set()
@@ -138,7 +140,10 @@ def _with_number(name: str, number: int) -> str:
 
 
 def _comparable_sets(runs: Sequence[Run]) -> list[list[Run]]:
-    """Group the runs. Each joins the first group that has a run with which it can be compared."""
+    """Group the runs that can be compared, because they have the same data and normaliser.
+
+    A run joins the first group in which it can be compared with at least one run.
+    """
     # For speed, each group keeps one example run for each hash of its data, to check runs against.
     examples: dict[int, dict[Hashable, Run]] = defaultdict(dict)
     sets: dict[int, list[Run]] = defaultdict(list)
@@ -155,7 +160,10 @@ def _comparable_sets(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _split_by_name(runs: Sequence[Run]) -> list[list[Run]]:
-    """Split runs on the same data by `data.test_set`. Runs with no name join the first name."""
+    """Split runs on the same data by the name that the user gave in `data.test_set`.
+
+    Runs without such a name are put with the first run that has one.
+    """
     first_name = next(filter(None, map(given_name, runs)), None)
     parts = defaultdict(list)
     for run in runs:
@@ -164,7 +172,7 @@ def _split_by_name(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _titles(sets: Sequence[Sequence[Run]]) -> list[str]:
-    """Return a different title for each test set."""
+    """Return a unique title for each test set."""
     runs = [next(filter(given_name, members), members[0]) for members in sets]
     titles = [_title(run) for run in runs]
     for key in _TITLE_KEYS:

@@ -51,7 +51,8 @@ _LONGEST_WORD_EM = 9.0
 _NARROWEST_NOTE_EM = 24.0
 # The length of an indented line in each font size, in the article class at 10, 11 or 12 points.
 _LINE_EM = {"": 31.0, r"\footnotesize": 37.0, r"\scriptsize": 40.0}
-# A table across a two-column page has a line over _WIDE_LINE_EM, which is _WIDE_FACTOR times usual.
+# A line longer than _WIDE_LINE_EM is taken to span a two-column page, and to have room for
+# _WIDE_FACTOR times the lengths in _LINE_EM.
 _WIDE_LINE_EM = 46
 _WIDE_FACTOR = 1.4
 # The layouts to try, in order: a font size, and the width to which text columns may be wrapped.
@@ -62,7 +63,7 @@ _EXTRA_SPACE = r" \addlinespace[0.3em]"
 
 @dataclass(frozen=True)
 class _ColumnWidths:
-    """The widths, in ems, that the column at index `place` can be given."""
+    """The width in ems of the column at index `place`, at three degrees of wrapping."""
 
     place: int
     least: float  # With the heading and the cells wrapped.
@@ -77,9 +78,10 @@ def latex_text(text: str) -> str:
 
 
 def latex(table: Table) -> str:
-    """Return the table's LaTeX, with its notes as comments for the user's caption.
+    """Return the table as LaTeX, with its notes as comments that can be copied into a caption.
 
-    If a two-column page needs fewer parts, both layouts are written, and TeX chooses between them.
+    A wide table is split into several tabulars. If it would need fewer across a two-column page,
+    both layouts are written, and TeX chooses between them by the line width.
     """
     body, parts = _lay_out(table, line_factor=1)
     if parts > 1:
@@ -91,7 +93,10 @@ def latex(table: Table) -> str:
 
 
 def _lay_out(table: Table, line_factor: float) -> tuple[str, int]:
-    """Return the LaTeX for a line of `line_factor` times the usual length, and its part count."""
+    """Return the table's LaTeX, and the number of tabulars into which it was split to fit.
+
+    The available width is `line_factor` times the text width of the article class.
+    """
 
     def measure(narrowest: float) -> list[_ColumnWidths]:
         return [_measure(table, place, narrowest) for place in range(len(table.headings))]
@@ -126,7 +131,10 @@ def _total(widths: Sequence[float]) -> float:
 
 
 def _pieces(text: str, is_number: bool = False) -> list[str]:
-    """Split text wherever a line may break. A number may break only before its interval."""
+    """Split a cell's text wherever a line may break.
+
+    A numeric cell, such as `4.1 [3.9, 4.3]`, may break only before the bracket.
+    """
     return re.split(r"(?<= )(?=\[)" if is_number else r"(?<=[ /_=-])", " ".join(text.split()))
 
 
@@ -151,7 +159,10 @@ def _measure(table: Table, place: int, narrowest: float) -> _ColumnWidths:
 def _split(
     columns: Sequence[_ColumnWidths], key_columns: int, line: float
 ) -> Iterator[list[_ColumnWidths]]:
-    """Split the columns into parts that fit the line. Each part starts with the key columns."""
+    """Split a wide table's columns into groups that each fit in a width of `line` ems.
+
+    Every group repeats the first `key_columns` columns, which identify the rows.
+    """
     part = list(columns[:key_columns])
     for column in columns[key_columns:]:
         if len(part) > key_columns and _total([each.least for each in (*part, column)]) > line:
@@ -162,10 +173,10 @@ def _split(
 
 
 def _widen(table: Table, columns: Sequence[_ColumnWidths], line: float) -> dict[int, float]:
-    """Return each column's width, using the spare room to avoid wrapping.
+    """Return each column's width in ems, sharing out the spare width to avoid wrapping.
 
-    Text cells get room first, then numeric cells, and then headings. Among cells, the columns that
-    need the least room go first.
+    Text cells get room first, then numeric cells, and then headings. Within each kind of cell, the
+    columns that need the least extra room go first.
     """
     widths = {column.place: column.least for column in columns}
 
@@ -215,7 +226,7 @@ def _cell_lines(text: str, width: float, *, is_number: bool, bold: bool) -> list
 
 
 def _stack(lines: Sequence[str], *, horizontal: str, vertical: str) -> str:
-    """Put several lines into one cell, with LaTeX's letters for their alignment."""
+    """Stack several lines in one cell. The alignments are LaTeX's letters, such as `r` and `t`."""
     if len(lines) == 1:
         return lines[0]
     start = rf"\begin{{tabular}}[{vertical}]{{@{{}}{horizontal}@{{}}}}"
@@ -225,7 +236,10 @@ def _stack(lines: Sequence[str], *, horizontal: str, vertical: str) -> str:
 def _tabular(
     table: Table, widths: dict[int, float], *, line: float, font: str, is_last: bool
 ) -> str:
-    """Return the part of a table with the columns in `widths`. The last part has the footnotes."""
+    """Return one LaTeX tabular, with only the columns whose indices are keys of `widths`.
+
+    A wide table is split into several tabulars, and only the last gets the footnotes.
+    """
     alignments = {place: "r" if table.numeric[place] else "l" for place in widths}
     note_width = min(line, max(_total(list(widths.values())), _NARROWEST_NOTE_EM)) / 1.05
 

@@ -16,7 +16,11 @@ _MOST_MODEL_SENTENCES = 8
 
 
 def methods(study: Study, *, averages: bool = False) -> str:
-    """Return the paragraph. With `averages`, it also describes the table by test set."""
+    """Return the methods paragraph.
+
+    With `averages`, it also explains how error rates were averaged over test sets and tested for
+    significance.
+    """
     runs = [entry.run for entry in study.entries]
     sentences = [
         _describe_machines(runs),
@@ -47,7 +51,10 @@ def _describe_machines(runs: Sequence[Run]) -> str:
 
 
 def _describe_models(runs: Sequence[Run]) -> list[str]:
-    """Say how each model ran. Models that ran in the same ways share a sentence."""
+    """Describe each model's runtimes, precisions and decoding.
+
+    Models that agree in all three share a sentence.
+    """
     # For each model and decoding, the precisions in which it ran under each runtime.
     precisions: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
@@ -88,7 +95,7 @@ def _describe_passes(runs: Sequence[Run]) -> str:
 
 
 def _describe_conditions(study: Study) -> Iterator[str]:
-    """Yield a sentence for each special condition, which names the runs that had it."""
+    """Yield a sentence for each special condition, such as a busy machine, naming its runs."""
     by_run = {entry.number: _conditions(entry.run) for entry in study.entries}
     for condition in _conditions(study.entries[0].run):
         affected = [number for number, conditions in by_run.items() if conditions[condition]]
@@ -99,7 +106,10 @@ def _describe_conditions(study: Study) -> Iterator[str]:
 
 
 def _conditions(run: Run) -> dict[str, object]:
-    """Return each condition that can affect a result, with a true value if the run had it."""
+    """Describe each condition that can affect a result, such as a resumed or sharded run.
+
+    The keys are clauses for the paragraph. A key's value is truthy if the clause is true of `run`.
+    """
     row = run.row
     return {
         "every batch shape was also warmed up": _on_gpu(run) and setting(run, "warmup"),

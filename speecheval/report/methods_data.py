@@ -34,7 +34,10 @@ _OVERFLOWS = {
 
 
 def describe_test_sets(groups: Sequence[Group]) -> Iterator[str]:
-    """Describe each test set. A note on language that holds for all of them is given only once."""
+    """Yield the sentences that describe the test sets.
+
+    A remark about language that is true of every test set is made only once.
+    """
     language_notes = [_language_notes(group.runs) for group in groups]
     shared = []
     if len(groups) > 1:
@@ -55,7 +58,10 @@ def describe_test_sets(groups: Sequence[Group]) -> Iterator[str]:
 
 
 def describe_scoring(groups: Sequence[Group]) -> Iterator[str]:
-    """Describe the metrics, normalisers and intervals, naming the test sets where they differ."""
+    """Yield the sentences that describe the metrics, normalisers and confidence intervals.
+
+    If a statement holds for only some test sets, it names them.
+    """
     scored = [group for group in groups if group.baseline.error is not None]
     if not scored:
         return
@@ -111,7 +117,7 @@ def _describe_set(group: Group, language_notes: Sequence[str]) -> str:
 
 
 def _language_notes(runs: Sequence[Run]) -> list[str]:
-    """Give the language of a test set, and the language that each model was set to."""
+    """Return clauses that state a test set's language, and the language set for each model."""
     names = model_names(runs)
     models_by_fact = defaultdict(list)
     for run in runs:
@@ -131,7 +137,10 @@ def _language_notes(runs: Sequence[Run]) -> list[str]:
 
 
 def _special_case_notes(runs: Sequence[Run]) -> Iterator[str]:
-    """Say how many utterances were not simply transcribed and scored, and what happened instead."""
+    """Yield a clause for each special treatment of utterances, with the number affected.
+
+    An example is `3 were mixed down to one channel`.
+    """
     names = model_names(runs)
     counts, models = defaultdict(set), defaultdict(list)
     for run in runs:
@@ -163,7 +172,11 @@ def _special_cases(row: Row) -> dict[str, int | None]:
 
 
 def _covers_every_run(models: Sequence[str], names: Mapping[str, str]) -> bool:
-    """Return whether `models`, the model names of some runs, cover every run of those models."""
+    """Return whether a remark holds for all the runs of the models that it mentions.
+
+    If not, the paragraph must add "in some runs". `models` has the model's name once for each run
+    that the remark holds for. `names` maps every run's id to its model's name.
+    """
     runs_per_model = Counter(names.values())
     return len(models) == sum(runs_per_model[model] for model in set(models))
 

@@ -6,7 +6,7 @@ import jinja2
 
 from speecheval.compare.wording import unit_pairs
 
-# The section "What changed" shows at most this many runs on a test set, and changes in a run.
+# The section "What changed" shows at most this many runs per test set, and changes per run.
 _MOST_COMPARED = 12
 _MOST_CHANGES = 200
 

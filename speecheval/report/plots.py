@@ -75,7 +75,7 @@ class Plot:
 
 
 def draw_plots(study: Study) -> list[Plot]:
-    """Draw each plot that has something to show."""
+    """Draw the report's plots, skipping any for which the runs give too little data."""
     drawings = {
         "wer_vs_speed": (
             wer_against_speed,
@@ -124,7 +124,7 @@ def wer_against_speed(study: Study) -> Figure | None:
             extra["Pareto front"] = Line2D([], [], **_FRONT_STYLE)
         for entry in named:
             _draw_with_interval(axes, entry, series.style(entry))
-        # With several panels, the legend alone identifies a point if its series has no other there.
+        # With several panels, points are numbered only where a series has more than one point.
         has_repeats = any(count > 1 for count in Counter(map(series.name, named)).values())
         is_numbered = len(groups) == 1 or has_repeats
         labels[axes] = [(_point(entry), _point_label(entry, is_numbered)) for entry in named]
@@ -214,7 +214,10 @@ def throughput_against_batch_size(study: Study) -> Figure | None:
 
 
 def latency_against_length(study: Study) -> Figure | None:
-    """Draw one line for each series over all test sets, leaving out runs on a busy machine."""
+    """Plot batch latency against audio length, with a panel for each batch size.
+
+    Each system gets one curve, pooled over all test sets. Runs on a busy machine are left out.
+    """
     series = PlotSeries(study)
     entries = [entry for entry in series.among(study.entries) if not entry.contended]
     curves: dict[int, list[tuple[list[Entry], np.ndarray]]] = defaultdict(list)
@@ -241,9 +244,10 @@ def latency_against_length(study: Study) -> Figure | None:
 
 
 def _latency_curve(entries: Sequence[Entry], batch_size: int) -> np.ndarray | None:
-    """Return the median length in s and latency in ms of batches binned by length, as [2, bins].
+    """Bin the runs' batches by audio length, and return each bin's medians as `[2, bins]`.
 
-    Return None if the batches are all of one length.
+    Row 0 is the length in seconds, and row 1 the latency in ms. Return None if all the batches have
+    the same length.
     """
     points = sorted(
         (batch["longest_s"], 1000 * latency_s)
@@ -278,7 +282,10 @@ def _bar_label(entry: Entry, study: Study) -> str:
 
 
 def _with_notes(figure: Figure, shown: Sequence[Entry], total: int) -> Figure:
-    """Store the notes for a figure's caption as the figure's label."""
+    """Attach notes for the caption to a figure, where `figure.get_label()` will find them.
+
+    The notes explain the footnote marks, and say so if only some of the `total` runs are shown.
+    """
     notes = mark_notes(entry.row for entry in shown)
     if len(shown) < total:
         notes.insert(0, f"It shows {len(shown):,} of {total:,} runs.")

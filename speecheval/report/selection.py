@@ -1,4 +1,4 @@
-"""Choose the runs and the baseline for the report on an output folder, and write that report."""
+"""Write the report for an output folder, after choosing its runs and its baseline."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -74,7 +74,10 @@ def _restore_csv(store: Store) -> None:
 
 
 def _find_baseline(store: Store, name: str, shown: Sequence[Run]) -> Run:
-    """Find the run that `baseline=` names. It may select several runs of one system."""
+    """Return the run that the user's `baseline=` argument names.
+
+    The name may match one system's runs on several test sets. The first of them is then returned.
+    """
     systems = build_grid(shown).systems
     if name.endswith(")"):  # A numbered name, such as `tiny (2)`, is not a selector.
         for run in shown:
@@ -88,7 +91,10 @@ def _find_baseline(store: Store, name: str, shown: Sequence[Run]) -> Run:
 
 
 def _with_gaps(study: Study, runs: Sequence[Run], not_run: Sequence[Run]) -> Study:
-    """Add the test sets and models that have no result. Only jobs with `data.test_set` count."""
+    """Add to the study the test sets and models whose runs all failed, so that tables show them.
+
+    A failed run counts only if the user named its test set with `data.test_set`.
+    """
     failed = [run for run in not_run if given_name(run)]
     sets = {run.row["test_set"] for run in runs}
     paths = {setting(run, key) for run in runs for key in ("model_path", "model.path")}

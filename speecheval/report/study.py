@@ -41,7 +41,7 @@ class Entry:
     rate: Rate  # In the metric of the run's test set.
     wer: Rate
     comparison: Comparison | None  # None for the baseline.
-    # The errors added to the baseline's by each speaker or utterance, and the references' length.
+    # This run's errors minus the baseline's, per speaker or utterance, and the reference length.
     # Only the table by test set needs them, so they are None if there is one test set.
     differences: tuple[np.ndarray, int] | None = None
 
@@ -97,9 +97,9 @@ class Group:
 
     @cached_property
     def fastest(self) -> Entry | None:
-        """The fastest run within the margin, which may be the baseline.
+        """The fastest run whose error rate is within the margin of the baseline's.
 
-        Timings from a busy machine do not count.
+        It may be the baseline itself. Runs that were timed on a busy machine do not count.
         """
         speedups = {}
         is_retimed = any(comparison.speedup_reliable for _, comparison in self.comparisons)
@@ -111,10 +111,11 @@ class Group:
         return max(speedups, key=lambda entry: speedups[entry], default=None)
 
     def featured(self, most: int) -> list[Entry]:
-        """Return up to `most` runs, in order of importance, for output with no room for all.
+        """Return the `most` runs that matter most, for a plot or a page that cannot show them all.
 
-        The order is: the baseline, the fastest run within the margin, the two ends of the Pareto
-        front, points spread evenly between those ends, and then the most accurate runs.
+        The order is: the baseline, the fastest run within the error margin, the two ends of the
+        speed-accuracy Pareto front, points spread evenly between those ends, and then the most
+        accurate runs.
         """
         front = pareto_front(self.entries)
         spread = [
@@ -127,7 +128,10 @@ class Group:
         return list(dict.fromkeys(ranked))[:most]
 
     def read(self, entry: Entry) -> System:
-        """Read a run's transcripts. They are not cached, because a report may have thousands."""
+        """Read a run's scored transcripts.
+
+        Only the baseline's are cached, because a report may have thousands of runs.
+        """
         return read_system(entry.run, self.runs) if entry.comparison else self._baseline_system
 
     def changes(self, entry: Entry) -> list[Change]:
@@ -164,7 +168,7 @@ class Study:
         return any(comparison.speedup_over == "turns" for comparison in self.comparisons)
 
     def findings(self) -> list[str]:
-        """Return, for each test set, the sentences that name its fastest run within the margin."""
+        """Return each test set's conclusion: which run is the fastest within the error margin."""
         if len(self.groups) == 1:
             return [_finding(self.groups[0], self.margin)]
         return [f"{group.title}: {_finding(group, self.margin)}" for group in self.groups]
@@ -173,10 +177,11 @@ class Study:
 def build_study(
     runs: Sequence[Run], baseline: Run | None, criteria: Criteria, retimer: Retimer | None = None
 ) -> Study:
-    """Group the runs by test set, and compare each with its test set's baseline.
+    """Group the runs by test set, and compare each run with its test set's baseline.
 
-    The system of `baseline` is the baseline of every test set that it ran on. Without `baseline`,
-    and on the other test sets, a run in fp32 is preferred, and then one under PyTorch.
+    The model and settings of the run `baseline` are the baseline on every test set where they ran.
+    Elsewhere, or if `baseline` is None, a baseline is chosen: preferably a run in fp32, and among
+    those one under PyTorch.
     """
     if baseline and all(run.id != baseline.id for run in runs):
         runs = [baseline, *runs]
@@ -242,7 +247,10 @@ def stored_rate(row: Row, metric: Metric) -> Rate:
 
 
 def _rate(system: System, row: Row, metric: Metric) -> Rate:
-    """Return the rate in the row, or compute it if the row has no interval for this metric."""
+    """Return a run's error rate and interval in `metric`.
+
+    They are taken from `row` if it has that interval, and otherwise computed from the transcripts.
+    """
     stored = stored_rate(row, metric)
     if stored.low is not None:
         return stored
@@ -300,7 +308,10 @@ def _finding(group: Group, margin: float) -> str:
 
 
 def _unranked(group: Group) -> str:
-    """Return sentences on the runs that could not be ranked, each with a space before it."""
+    """Return sentences that mention any runs with a busy machine or an inconclusive verdict.
+
+    Each sentence starts with a space, so that the result can be appended to other text.
+    """
     text = ""
     if busy := [entry.number for entry, comparison in group.comparisons if comparison.contended]:
         text += f" Not ranked, because the machine was busy: {numbered(busy)}."

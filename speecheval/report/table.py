@@ -43,7 +43,10 @@ class Column:
 
 
 def build_table(study: Study, chosen: Sequence[str] = (), *, for_print: bool = False) -> Table:
-    """Build the table with the `chosen` columns, or the default ones, which are fewer in print."""
+    """Build the table of runs with the `chosen` columns, or else with the default columns.
+
+    `for_print` selects a smaller set of default columns, to fit a printed page.
+    """
     names = list(chosen or _default_columns(study, for_print))
     columns = pick_columns(study, names)
 
@@ -65,9 +68,10 @@ def build_table(study: Study, chosen: Sequence[str] = (), *, for_print: bool = F
 
 
 def pick_columns(study: Study, names: Sequence[str], others: Sequence[str] = ()) -> list[Column]:
-    """Look up columns by name: the table's own, those of results.csv, or keys of the config.
+    """Look up columns by name. A name is a built-in column, one of results.csv, or a config key.
 
-    An unknown name raises an error, which may also suggest a name from `others`.
+    An unknown name raises an error that suggests a similar name. `others` adds to the names that
+    may be suggested.
     """
     built_in = _built_in_columns(study)
     known = {*built_in, *COLUMNS, *study.keys}

@@ -9,7 +9,10 @@ from speecheval.results.settings import format_value
 
 
 def table_csv(study: Study) -> str:
-    """Return a row for each run, with one value in each column and rates as fractions."""
+    """Return the text of table.csv, which has a row for each run.
+
+    Each cell holds a single value, and error rates are fractions, not percentages.
+    """
     return csv_text(_row(study, group, entry) for group in study.groups for entry in group.entries)
 
 

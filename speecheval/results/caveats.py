@@ -33,7 +33,7 @@ def placement_mark(row: AnyRow) -> str:
 
 
 def accuracy_mark(*rows: AnyRow) -> str:
-    """Return the marks for an error rate. An average over several runs gets all their marks."""
+    """Return the footnote marks for an error rate. For an average, pass the row of each run."""
     applies = {
         UNSAFE: any(row.get("padding_safe") is False for row in rows),
         CALIBRATED_ON_IT: any(row.get("calibration_overlap") for row in rows),
@@ -44,7 +44,10 @@ def accuracy_mark(*rows: AnyRow) -> str:
 
 
 def mark_notes(rows: Iterable[AnyRow], *, busy: bool = False) -> list[str]:
-    """Return a note for each mark that these rows have. `busy` adds the note on a busy machine."""
+    """Return the footnote for each mark that these runs have.
+
+    `busy` forces the footnote about timing on a busy machine, even if no run has that mark.
+    """
     rows = list(rows)
     marks = "".join(speed_mark(row) + accuracy_mark(row) for row in rows)
     if busy:
@@ -54,7 +57,7 @@ def mark_notes(rows: Iterable[AnyRow], *, busy: bool = False) -> list[str]:
 
 
 def placement_notes(rows: Iterable[AnyRow]) -> list[str]:
-    """Return notes on the parts of a model that did not use the row's runtime and precision."""
+    """Return footnotes for runs in which part of the model used another runtime or precision."""
     settings_by_parts = defaultdict(list)
     for row in rows:
         if parts := row.get("ran_elsewhere"):
@@ -68,7 +71,7 @@ def placement_notes(rows: Iterable[AnyRow]) -> list[str]:
 
 
 def caveats_in_words(row: Row) -> list[str]:
-    """Return one run's caveats as phrases, for output that has room for more than marks."""
+    """Return one run's caveats as phrases, for output that has room to spell them out."""
     notes = []
     if row["ran_elsewhere"]:
         notes.append(f"part of the model ran elsewhere: {row['ran_elsewhere']}")
@@ -82,9 +85,10 @@ def caveats_in_words(row: Row) -> list[str]:
 
 
 def ran_elsewhere(row: AnyRow) -> str | None:
-    """Name the parts of a model that ran under another runtime or precision than the row's.
+    """Name the parts of a model that did not use the run's runtime and precision, or return None.
 
-    The row may already name a part that its recognizer reported.
+    An example is `the decoder in PyTorch fp32`. Any parts that the row's `ran_elsewhere` column
+    already names are included.
     """
     parts = row["ran_elsewhere"].split(" and ") if row.get("ran_elsewhere") else []
     if row.get("float_precision") not in (None, "fp32"):

@@ -31,10 +31,11 @@ _WHAT_TO_DO = "It was left as it is. Move it, or set output.csv to another file.
 
 @dataclass(frozen=True)
 class ResultsCsv:
-    """results.csv or bench.csv, which several processes may add rows to at once.
+    """results.csv or bench.csv, to which several processes may add rows at once.
 
     A new file gets `columns` in that order. An existing file keeps its own order and any columns
-    that the user added. `stored_rows` returns the row of every result folder, to repair the file.
+    that the user added. `stored_rows` reads every result's row from the result folders, and is
+    called when the file needs repair.
     """
 
     path: Path
@@ -54,7 +55,7 @@ class ResultsCsv:
         """Add the rows whose ids are not in the file yet, and return how many were added.
 
         Existing cells are not changed. Columns that the file lacks are appended and filled in from
-        the stored rows. The file is replaced in one step, so no reader ever sees half a row.
+        the result folders. The file is replaced atomically, so no reader ever sees half a row.
         """
         with self._lock():
             header, *lines = self._read_or_rebuild()
@@ -82,7 +83,7 @@ class ResultsCsv:
             write_atomically(self.path, csv_lines([header, *kept]))
 
     def _cells(self, row: Mapping[str, Any], columns: Sequence[str]) -> list[str]:
-        """Format a row. A row from an earlier release keeps every digit that it was stored with."""
+        """Format a row as CSV cells. Numbers are rounded, unless an earlier release stored them."""
         is_current = row.get("schema_version") in (None, self.schema_version)
         return [cell(row.get(name), rounded=is_current) for name in columns]
 
@@ -97,9 +98,10 @@ class ResultsCsv:
             raise RequestError(f"Cannot write {self.path}: {error.strerror}.") from error
 
     def _read_or_rebuild(self) -> list[list[str]]:
-        """Return the header and the rows. The caller must hold the lock.
+        """Return the file's header and rows. The caller must hold the file lock.
 
-        If a spreadsheet reformatted the file, it is copied aside and the stored rows are returned.
+        If a spreadsheet has reformatted the file, a backup copy is made, and the rows are rebuilt
+        from the result folders.
         """
         if (lines := self._parse()) is not None:
             return lines
@@ -115,9 +117,10 @@ class ResultsCsv:
         return [list(self.columns), *(self._cells(row, self.columns) for row in self.stored_rows())]
 
     def _parse(self) -> list[list[str]] | None:
-        """Return the header and the rows, each as long as the header.
+        """Return the file's header and rows, with short rows padded to the header's length.
 
-        Return None if a spreadsheet changed the separator or the numbers, or dropped the ids.
+        Return None if a spreadsheet changed the separator or the number format, or dropped the id
+        column.
         """
         text = self._read_text()
         if not text.strip():
@@ -152,7 +155,7 @@ class ResultsCsv:
             raise RequestError(message) from error
 
     def _check_header(self, first_lines: Sequence[str]) -> None:
-        """Refuse a file that speecheval did not write, or that holds the other kind of result."""
+        """Refuse a file that speecheval did not write, or that would mix runs and benchmarks."""
         names = set(re.split(r'[\n\t,;"]', "\n".join(first_lines)))
         if self.id_column not in names and (other_ids := names & _ID_COLUMNS):
             raise RequestError(

@@ -1,4 +1,4 @@
-"""The columns that describe the data that a run requested."""
+"""The columns of results.csv that describe a run's test set, such as its name and split."""
 
 from pathlib import PurePath
 from typing import Any
@@ -8,7 +8,10 @@ _LAYOUTS = ("manifest", "kaldi", "stm", "lhotse", "hf", "files")
 
 
 def data_columns(node: Any, split: str | None = None) -> dict[str, Any]:
-    """Build the columns from a config's `data` node. `split` is the split that the reader chose."""
+    """Return the test set's columns of results.csv, given the `data` section of a config.
+
+    `split` is the split that was actually read, and takes precedence over the config's.
+    """
     node = node if isinstance(node, dict) else {}
     name, path = node.get("name"), node.get("path")
     split = split or node.get("split")

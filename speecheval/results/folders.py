@@ -38,7 +38,10 @@ def read_record(path: Path, *, newest_schema: int, parse: Callable[[dict[str, An
 
 @dataclass(frozen=True)
 class FolderStore:
-    """An output folder. Each result has a folder, from which its row in `csv` can be rebuilt."""
+    """An output folder, with a subfolder for each result and a CSV file that lists them all.
+
+    The CSV file can be rebuilt from the subfolders.
+    """
 
     dir: Path
     csv: Path
@@ -64,11 +67,11 @@ class FolderStore:
         return self.dir / self.subfolder / name
 
     def folders(self) -> list[Path]:
-        """Return the result folders. Hidden folders are still being written or deleted."""
+        """Return the result folders, except hidden ones, which are being written or deleted."""
         return list(self.dir.glob(f"{self.subfolder}/[!.]*/"))
 
     def records(self) -> list[dict[str, Any]]:
-        """Return the record of every result, oldest first, with its secrets masked."""
+        """Return each result's run.json or bench.json, oldest first, with secrets masked."""
 
         def parse(record: dict[str, Any]) -> dict[str, Any]:
             if not isinstance(record["row"]["started_at"], str):
@@ -82,7 +85,7 @@ class FolderStore:
         return sorted(self._read_each(read), key=lambda record: record["row"]["started_at"])
 
     def rows(self) -> Sequence[Mapping[str, Any]]:
-        """Return the row of every result, oldest first."""
+        """Return the CSV row of every result, oldest first, as read from the result folders."""
         return [record["row"] for record in self.records()]
 
     def check(self) -> None:
@@ -97,12 +100,15 @@ class FolderStore:
 
     @classmethod
     def complete(cls, record: Mapping[str, Any]) -> dict[str, Any]:
-        """Give a new record every column and the schema version, and round its measurements."""
+        """Prepare a new record for storage.
+
+        Missing columns are set to None, the schema version is added, and measurements are rounded.
+        """
         row = dict.fromkeys(cls.columns) | round_measurements(record["row"])
         return {**record, "row": row | {"schema_version": cls.schema_version}}
 
     def write(self, record: Mapping[str, Any], files: Mapping[str, str | bytes]) -> Path:
-        """Write a result's folder in one step, and then add its row to the CSV."""
+        """Write a result's folder atomically, and then add the result's row to the CSV file."""
         folder = self.folder(record["row"][self.id_column])
         with new_folder(folder) as draft:
             for name, content in {**files, self.record_name: to_json(record)}.items():

@@ -14,7 +14,10 @@ _LONGEST_LIST = 12
 
 
 def round_measurements(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Remove the floating-point noise from a row's times and memory sizes. Rates stay exact."""
+    """Round a row's times and memory sizes to remove floating-point noise.
+
+    Other values, such as error rates, are not changed.
+    """
     rounded = dict(row)
     for name, value in row.items():
         unit = name.rpartition("_")[2]
@@ -54,12 +57,15 @@ def points(margin: float) -> str:
 
 
 def scored_units(row: Row) -> str:
-    """Return `24 utterances`, or `3 groups` for a run with `data.group_by`."""
+    """Say how much a run scored: `24 utterances`, or `3 groups` if it used `data.group_by`."""
     return counted(row["utterances"], "group" if row["data_group_by"] else "utterance")
 
 
 def joined(values: Iterable[object], conjunction: str = "and") -> str:
-    """Return `a, b and c`, without repeats or Nones. A long list ends with `and 5 others`."""
+    """Join values as `a, b and c`, leaving out repeats and None.
+
+    A long list is cut short, and ends with a count such as `and 5 others`.
+    """
     words = [str(value) for value in dict.fromkeys(values) if value is not None]
     if len(words) > _LONGEST_LIST:
         shown = _LONGEST_LIST - 1
@@ -69,7 +75,7 @@ def joined(values: Iterable[object], conjunction: str = "and") -> str:
 
 
 def numbered(numbers: Sequence[int]) -> str:
-    """Return `run 3`, or `runs 1 to 4 and 7`."""
+    """Format a list of run numbers as a phrase, such as `run 3` or `runs 1 to 4 and 7`."""
     parts: list[int | str] = []
     for _, members in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
         consecutive = [number for _, number in members]

@@ -1,4 +1,4 @@
-"""All knowledge of the result formats of earlier releases.
+"""Read the results that earlier releases stored, in older versions of the result schema.
 
 An old record is brought up to date as it is read. Its files are never changed.
 """
@@ -43,7 +43,7 @@ _DECODER_DESCRIPTIONS = {
 
 
 def migrate(record: Mapping[str, Any]) -> RunRecord:
-    """Fill in what an old record lacks. Its `schema_version` still says which release wrote it."""
+    """Add the fields that an old run.json lacks. Its `schema_version` is left as it was."""
     version = record["row"]["schema_version"]
     if version < 2:
         record = _from_schema_1(record)
@@ -54,7 +54,10 @@ def migrate(record: Mapping[str, Any]) -> RunRecord:
 
 
 def migrate_utterances(utterances: list[dict[str, Any]], version: int) -> list[dict[str, Any]]:
-    """Mask the credentials that schemas 1 and 2 stored in `meta` and in audio commands."""
+    """Mask the credentials that runs before schema 3 left in utterances.jsonl.
+
+    They may be in URLs in an utterance's `meta`, or in a shell command that produces its audio.
+    """
     if version < 3:
         for utterance in utterances:
             if "meta" in utterance:
@@ -66,7 +69,11 @@ def migrate_utterances(utterances: list[dict[str, Any]], version: int) -> list[d
 
 
 def migrate_batches(batches: list[dict[str, float]], version: int) -> list[dict[str, float]]:
-    """Add `segment_s`, and round `audio_s` as it is rounded today, so that batches can match."""
+    """Bring the rows of an old batches.csv up to date.
+
+    The column `segment_s` is added. `audio_s` is rounded as it is today, so that `compare` can
+    recognise the same batches in an old run and a new one.
+    """
     if version >= 3:
         return batches
     return [
@@ -83,7 +90,11 @@ def former_defaults(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def identity_marks(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the ways in which an old run differs from every job that can run today."""
+    """Return the discontinued behaviours that an old run had, such as a way of splitting audio.
+
+    They are added to the run's identity, so that a new run with the same config is not taken for a
+    repeat of the old one.
+    """
     row = record["row"]
     marks: dict[str, Any] = {}
     padding = record["config"].get("padding") or {}
@@ -95,7 +106,10 @@ def identity_marks(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def stored_decoding(record: RunRecord) -> DecodingRecord | None:
-    """Return how a run describes its decoding. Older runs stored only the decoder's name."""
+    """Return the description of a run's decoding, or None if the run names no decoder.
+
+    Older runs stored only the decoder's name, so their description is derived from that name.
+    """
     if "decoding" in record:
         return record["decoding"]
     decoder = record["row"].get("decoder")
@@ -114,12 +128,18 @@ def stores_normalized_texts(row: Row) -> bool:
 
 
 def scored_notation_as_words(row: Row) -> bool:
-    """Return whether any sclite notation in the references was scored as words, as in schema 1."""
+    """Return whether a run treated sclite notation, such as `{ a / b }`, as ordinary words.
+
+    Schema 1 runs did so, if their references had any such notation.
+    """
     return row["schema_version"] == 1 and not row["with_notation"]
 
 
 def has_unmarked_notation(record: RunRecord) -> bool:
-    """Return whether the references came from an STM file, which schema 1 did not mark."""
+    """Return whether a run's references may use sclite notation without being flagged for it.
+
+    This is true of schema 1 runs that read an STM file.
+    """
     target = (record["config"].get("data") or {}).get("_target_")
     return record["row"]["schema_version"] == 1 and str(target).endswith(".Stm")
 
@@ -130,7 +150,10 @@ def scored_every_scripts_punctuation(row: Row) -> bool:
 
 
 def unlisted_report_files(folder: Path, names: Iterable[str]) -> set[str]:
-    """Return which of `names` belong to an old report, which kept no list of its files."""
+    """Return the file names among `names` that an earlier release's report wrote in `folder`.
+
+    Such a report kept no list of its files, so they are inferred from its index.html.
+    """
     page = folder / "index.html"
     html = page.read_bytes() if page.exists() else b""
     if b"<title>speecheval report</title>" not in html:
@@ -172,7 +195,10 @@ def _former_ran_elsewhere(row: Mapping[str, Any]) -> str | None:
 
 
 def _former_overflow(row: Mapping[str, Any]) -> str | None:
-    """Return how long audio was split. Before schema 3, that depended only on the kind of model."""
+    """Return the method by which an old run split over-long audio, or None if it split none.
+
+    Before schema 3 the method was not stored, but it follows from the run's decoder.
+    """
     if not row["chunked"]:
         return None
     if row["decoder"] in _WHISPER_DECODERS:

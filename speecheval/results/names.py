@@ -1,4 +1,7 @@
-"""Short names for runs, such as `whisper-tiny onnx int8, batch 8`. Each works as a selector."""
+"""Short names for runs, such as `whisper-tiny onnx int8, batch 8`.
+
+A user can also type such a name to select the run.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -13,9 +16,10 @@ _NETWORK_KEYS = ("runtime", "precision", "device", "threads", "padding")
 
 
 def short_names(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, str]:
-    """Return a name for each run id, made of the run's values for the settings `keys`.
+    """Map each run's id to a name that is made of the run's values for the settings in `keys`.
 
-    A run with a label is named by the label alone, unless different runs share that label.
+    A run with a label is named by the label alone, unless runs with other settings have that label
+    too.
     """
     models = model_names(runs)
     keys = [key for key in keys if key != "label"] or ["runtime", "precision"]
@@ -39,10 +43,10 @@ def short_names(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, str]:
 
 
 def model_names(runs: Sequence[Run]) -> dict[str, str]:
-    """Return a model name for each run id.
+    """Map each run's id to a short name for its model.
 
-    A model with the user's own config file takes that file's name. Any other model takes the
-    shortest ending of its path that no other model's path has.
+    A model that the user defined in a config file is named after that file. Any other model is
+    named by the fewest trailing components of its path that tell it from the other models.
     """
     shared_configs = ambiguous_keys((run.row["model"], run.row["model_path"]) for run in runs)
     shared_endings = ambiguous_keys(

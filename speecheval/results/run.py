@@ -68,7 +68,10 @@ class Run:
         return identify(self.record)
 
     def column(self, name: str) -> Any:
-        """Return a column whose name is not a constant. Use `row` for the others."""
+        """Return the value in one of the run's columns, for a `name` that is computed at run time.
+
+        For a literal name, use `row["name"]`, which is type-checked.
+        """
         return cast(Mapping[str, Any], self.row)[name]
 
     @property
@@ -81,12 +84,15 @@ class Run:
 
     @property
     def has_network(self) -> bool:
-        """Whether speecheval ran the network. If not, it could only time whole calls."""
+        """Whether speecheval ran the neural network itself.
+
+        If not, the model was a function from audio to text, and its stages could not be timed.
+        """
         return self.row["device"] is not None
 
     @property
     def decoding(self) -> DecodingRecord | None:
-        """How the run describes its decoding, or None if the model was only a function."""
+        """A description of the run's decoding. None if the model was an audio-to-text function."""
         return stored_decoding(self.record)
 
     def is_whole(self) -> bool:
@@ -119,7 +125,10 @@ class Run:
         return migrate_utterances(lines, self.row["schema_version"])
 
     def transcripts(self, utterances: Sequence[Mapping[str, Any]] = ()) -> list[Transcript]:
-        """Return each reference with its hypothesis. Pass `utterances` if they are already read."""
+        """Return each utterance's reference and hypothesis.
+
+        To avoid reading the file twice, pass the result of `utterances()` if you already have it.
+        """
         sclite_by_default = has_unmarked_notation(self.record)
         return [
             Transcript(
@@ -169,7 +178,7 @@ class Run:
 
 
 def _parse(stored: Mapping[str, Any]) -> RunRecord:
-    """Migrate the content of a run.json, and check that its values have the right types."""
+    """Convert a run.json of any release to the current schema, and check its values' types."""
     record = migrate(stored)
     row = {name: value for name, value in record["row"].items() if value is not None}
     is_ok = row.get("status") == "ok"
@@ -178,7 +187,7 @@ def _parse(stored: Mapping[str, Any]) -> RunRecord:
             raise KeyError(name)
     if is_ok:
         checked = row.keys() - _COPIED_FROM_CONFIG
-    else:  # The other columns hold what was requested, which may be why the run failed.
+    else:  # A failed run's other columns hold the user's values, which may be invalid.
         checked = row.keys() & {*_REQUIRED_ALWAYS, "error", "overrides"}
     try:
         msgspec.convert({**record, "row": {name: row[name] for name in checked}}, RunRecord)

@@ -30,10 +30,10 @@ def run_files(
     batches: Sequence[Mapping[str, Any]],
     extra_fields: Mapping[str, Mapping[str, Any]],
 ) -> dict[str, str]:
-    """Return the content of each file, by name.
+    """Return the content of each file, by file name.
 
     `segments` are the transcripts that the model produced. With `data.group_by`, they are joined
-    into groups for scoring. `extra_fields` holds further fields to store, by segment id.
+    into groups for scoring. `extra_fields` maps a segment's id to further fields to store with it.
     """
     transcripts = corpus.join(segments)
     extra = join_missed_speech(corpus.groups, extra_fields) if corpus.groups else extra_fields
@@ -75,8 +75,9 @@ def _fields(transcript: Transcript, audio_fields: Mapping[str, Any]) -> dict[str
 def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
     """Format the word times as CTM.
 
-    The words of a segment get its recording's name and times, so that they match an STM file. If
-    no utterance is a segment, or recordings share a name, words get their utterance's id instead.
+    If the utterances are segments of longer recordings, each word is listed under its recording's
+    name and timed from the recording's start, to match an STM reference. Otherwise, or if two
+    recordings share a name, each word is listed under its utterance's id.
     """
     clips = corpus.clips
     audios = [clip.utterance.audio for clip in clips.values()]
@@ -101,14 +102,17 @@ def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
 
 
 def _is_segment(clip: Clip) -> bool:
-    """Return whether a clip is part of a recording. A line of an STM file always counts."""
+    """Return whether a clip is a segment of a longer recording.
+
+    A clip from an STM file always counts as a segment, even if it spans the whole recording.
+    """
     return clip.utterance.sclite or (clip.utterance.offset_s is not None and not clip.is_whole)
 
 
 def scored_fields(
     transcripts: Sequence[Transcript], normalizer: Normalizer, score: Score | None
 ) -> Iterator[dict[str, Any]]:
-    """Yield each utterance's error counts, normalised texts and optional fields.
+    """Yield each utterance's error counts, normalised texts, and extras such as word times.
 
     The normalised texts are stored so that `compare` and `report` need not run a user's normaliser.
     """
@@ -145,7 +149,7 @@ def _json_lines(records: Iterable[Mapping[str, Any]]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Convert the values in `meta` that JSON cannot hold, such as arrays, dates and NaN."""
+    """Make corpus metadata fit for JSON: arrays become lists, dates strings, and NaN None."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {_plain(str(key)): _plain(each) for key, each in value.items()}

@@ -14,11 +14,11 @@ INCIDENTAL = ("output", "resume", "timeout_s", "on_unsupported", "profile")
 
 
 class Row(TypedDict, total=False):
-    """A run's columns, in their order in a new results.csv. docs/results.md explains each.
+    """A run's columns, in the order of a new results.csv. docs/results.md explains each.
 
-    A stored row has every column. The types are those of an `ok` run: in a run that failed, the
-    columns that only a measurement can fill are None too. The timings of each stage
-    (`STAGE_COLUMNS`) follow these columns, and are read with `Run.column`.
+    A stored row has every column. The types are those of a successful run. In a failed run, every
+    measured column is None, whatever its type. In the file, these columns are followed by the
+    timings of each stage (`STAGE_COLUMNS`), which are read with `Run.column`.
     """
 
     # The main results.
@@ -160,7 +160,7 @@ class DecodingRecord(TypedDict):
 
 
 class RunRecord(TypedDict):
-    """The keys of run.json that speecheval reads back. A run that failed has only the required."""
+    """The keys of run.json that speecheval reads back. A failed run lacks the optional keys."""
 
     row: Row
     config: dict[str, Any]

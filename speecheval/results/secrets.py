@@ -1,4 +1,4 @@
-"""Mask the secrets in overrides, and in the record of a run or a benchmark."""
+"""Mask secrets, such as tokens, in command-line overrides and in run.json and bench.json."""
 
 import re
 import shlex
@@ -37,7 +37,10 @@ _COLUMNS_FROM_CONFIG = (
 
 
 def override_secrets(overrides: Iterable[str]) -> set[str]:
-    """Return the secrets in typed overrides. In a sweep, one override may list several."""
+    """Return the secret values in command-line overrides.
+
+    One override may hold several, as in the sweep `token=abc,def`.
+    """
     secrets = set()
     for override in overrides:
         key, value = _split(override)
@@ -49,7 +52,10 @@ def override_secrets(overrides: Iterable[str]) -> set[str]:
 
 
 def mask_overrides(overrides: Iterable[str], known: Iterable[str] = ()) -> list[str]:
-    """Mask the secrets in overrides. `${oc.env:NAME}` is not a secret, and is kept as typed."""
+    """Mask the secrets in command-line overrides, including the secret values in `known`.
+
+    A reference to an environment variable, `${oc.env:NAME}`, is not a secret and is kept.
+    """
     known = list(known)
     return [_mask_override(override, known) for override in overrides]
 
@@ -92,7 +98,11 @@ def _mask_override(override: str, known: list[str]) -> str:
 
 
 def _secret_entries(value: str, start: int, end: int) -> Iterator[re.Match[str]]:
-    """Yield the secrets in `value[start:end]` that are dictionary entries or variable defaults."""
+    """Yield a match for each secret that is nested in `value[start:end]`.
+
+    A secret may be a dictionary entry, as in `{token:abc}`, or the default of an environment
+    variable, as in `${oc.env:TOKEN,abc}`.
+    """
     for pattern in (_ENTRY, _VARIABLE_DEFAULT):
         for match in pattern.finditer(value, start, end):
             if is_secret(match["key"], match["value"].strip("'\" ")):

@@ -10,7 +10,7 @@ from speecheval.results.identity import flatten
 from speecheval.results.run import Run
 from speecheval.results.schema import COLUMNS
 
-# The columns whose values stand in a run's short name without their key, such as `onnx int8`.
+# The columns whose values appear in a run's short name without their key, as in `onnx int8`.
 SELF_EXPLANATORY = (
     "label",
     "model",
@@ -30,7 +30,11 @@ _TERM_SEPARATOR = re.compile(r"(?:,\s*|\s+)(?=\+{0,2}[\w.]+[:=])")
 
 
 def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
-    """Return the runs that fit every term. A value may be what ran, or what the user typed."""
+    """Return the runs that match every `key:value` term and short name in `selector`.
+
+    A value matches either the setting that the run really used, or the override that the user typed
+    for it, such as `auto`.
+    """
     keys = set(COLUMNS)
     for run in runs:
         keys |= {*flatten(run.record["config"]), *_overrides(run)}
@@ -61,7 +65,7 @@ def setting(run: Run, key: str) -> Any:
 
 
 def with_adapter(run: Run) -> str:
-    """Return ` with the adapter NAME` to follow the model's path, or nothing without an adapter."""
+    """Return the phrase ` with the adapter NAME`, or "" if the run's model has no adapter."""
     adapter = setting(run, "model.adapter")
     return "" if adapter in (None, "none") else f" with the adapter {adapter}"
 
@@ -73,7 +77,7 @@ def path_endings(run: Run) -> list[str]:
 
 
 def _phrases_to_terms(selector: str) -> str:
-    """Rewrite the phrases of a short name as terms, such as `batch 8` as `batch_size=8`."""
+    """Rewrite the phrases in a run's short name as `key=value`: `batch 8` as `batch_size=8`."""
     for key, phrase in PHRASES.items():
         pattern = phrase.format(r"(\d+)")
         selector = re.sub(rf"(?<![^\s,]){pattern}(?![^\s,])", rf"{key}=\1", selector)
@@ -81,7 +85,10 @@ def _phrases_to_terms(selector: str) -> str:
 
 
 def _is_named(run: Run, name: str) -> bool:
-    """Return whether every word of `name` is one that the run's short name could contain."""
+    """Return whether a short name, such as `whisper-tiny onnx int8`, matches the run.
+
+    Every word must be one of the run's values: its label, model, runtime, precision and so on.
+    """
     values = [*(str(setting(run, key) or "") for key in SELF_EXPLANATORY), *path_endings(run)]
     words = {word for value in values for word in value.lower().split()}
     return bool(name) and set(name.lower().split()) <= words

@@ -52,7 +52,7 @@ _IMPLIED_HASHES = {
     "data_hash": ("data",),
     "calibration_hash": ("calibration",),
 }
-# The config keys and groups that are never shown, because a column says what really ran.
+# The config keys and groups that are never shown, because a column has the value in effect.
 _COVERED_BY_COLUMNS = {
     "model.name",
     "model.path",
@@ -79,7 +79,8 @@ _COVERED_BY_COLUMNS = {
 def varying(runs: Sequence[Run]) -> list[str]:
     """Return the columns and config keys in which the runs differ.
 
-    A setting is left out if another one that is returned already explains its values.
+    A setting that merely follows from another is left out. For example, runs with different models
+    differ in `model`, so `model_path` is not returned as well.
     """
     shown = [key for key in _CHOSEN if _varies(runs, key)]
     if "padding" in shown and not _padding_matters(runs):
@@ -111,7 +112,7 @@ def varying(runs: Sequence[Run]) -> list[str]:
 
 
 def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Return the keys that have more than one value among the dictionaries that hold them."""
+    """Return the keys whose values differ between the dictionaries. Missing keys are ignored."""
     return ambiguous_keys((key, str(value)) for each in settings for key, value in each.items())
 
 
@@ -122,7 +123,7 @@ def ambiguous_keys(pairs: Iterable[tuple[_Key, Hashable]]) -> list[_Key]:
 
 
 def format_setting(run: Run, key: str) -> str:
-    """Return a run's setting as text. All versions of one normaliser get the same text."""
+    """Return a run's setting as text. Older versions of a normaliser get its current name."""
     value = setting(run, key)
     return format_value(current_label(value) if key == "normalizer" else value)
 
@@ -151,9 +152,10 @@ def _padding_matters(runs: Sequence[Run]) -> bool:
 
 
 def _overflow_matters(runs: Sequence[Run]) -> bool:
-    """Return whether the user set `padding.overflow`, or its value changed how audio was split.
+    """Return whether a difference in `padding.overflow` is worth showing.
 
-    Stored runs may differ in it only because the default changed. They are still one system.
+    It is if the user set that key, or if the runs really split long audio differently. Otherwise
+    the runs differ only because the default changed between releases.
     """
     if any("padding.overflow=" in (run.row["overrides"] or "") for run in runs):
         return True

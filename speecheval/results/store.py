@@ -35,14 +35,14 @@ def complete(record: Mapping[str, Any]) -> RunRecord:
     row = completed["row"]
     row["ran_elsewhere"] = ran_elsewhere(row)
     if row["status"] == "ok" and row["decoder"] is None:
-        row["decoding"] = None  # A function returns text, so the configured search never ran.
+        row["decoding"] = None  # The model was a function, so no configured decoding ran.
     if "passes_s" in completed:
         completed["passes_s"] = [without_noise(seconds) for seconds in completed["passes_s"]]
     return cast(RunRecord, completed)
 
 
 class Store(FolderStore):
-    """The `runs` folder, results.csv and the journals of an output folder."""
+    """The `runs` folder, results.csv and the resume journals in an output folder."""
 
     subfolder = "runs"
     record_name = "run.json"
@@ -66,11 +66,11 @@ class Store(FolderStore):
         return [run.row for run in self.runs()]
 
     def attempts(self) -> list[Run]:
-        """Return every run, and a failed run for each job that was killed, oldest first."""
+        """Return every stored run, plus a failed run to stand for each killed job, oldest first."""
         return _oldest_first([*self._killed_jobs(), *self.runs()])
 
     def listing(self) -> list[dict[str, Any]]:
-        """Return the rows that `speecheval runs` lists, oldest first, with the unfinished runs."""
+        """Return the rows that `speecheval runs` prints, oldest first, unfinished runs too."""
         rows: dict[str, dict[str, Any]] = {run.id: dict(run.row) for run in self.runs()}
         for journal in self.journals.unfinished():
             status = "running" if journal.running else "interrupted"
@@ -81,7 +81,10 @@ class Store(FolderStore):
         return sorted(rows.values(), key=lambda row: row["started_at"] or "")
 
     def delete(self, run_ids: Sequence[str]) -> None:
-        """Delete runs with their rows and journals. If any is unknown or running, delete none."""
+        """Delete the runs' folders, CSV rows and resume journals.
+
+        If any id is unknown or still running, raise an error and delete nothing.
+        """
         journals = self.journals.unfinished()
         killed = {run.id for run in self._killed_jobs()}
         unfinished = killed | {journal.row["run_id"] for journal in journals}
@@ -105,7 +108,7 @@ class Store(FolderStore):
                 self.journals.remove(run_id)
 
     def forget_attempts(self, done: Run) -> None:
-        """Forget the killed jobs that had the same request as the finished run `done`."""
+        """Remove the records of killed jobs that the finished run `done` has now repeated."""
         for killed in self._killed_jobs():
             if not standing_failures([killed, done]):
                 self.journals.forget(killed.id)
@@ -128,14 +131,17 @@ class Store(FolderStore):
         return runs[0]
 
     def find_all(self, name: str) -> list[Run]:
-        """Return the latest run of each job that `name` selects. Raise an error if one failed."""
+        """Return the latest run of each job that `name` matches, as in `find`.
+
+        Raise an error if any of those latest runs failed.
+        """
         runs, failures = self.find_with_failures(name)
         if failures:
             raise no_fallback(name, failures[-1])
         return runs
 
     def find_with_failures(self, name: str) -> tuple[list[Run], list[Run]]:
-        """Return the latest run of each job that `name` selects: the `ok` runs, and the failed."""
+        """Return the latest run of each job that `name` matches, as (successful, failed) runs."""
         if run := self.get(name):
             return [run], []
         folder = Path(os.path.expanduser(name))
@@ -164,7 +170,7 @@ class Store(FolderStore):
         return runs
 
     def restore_csv(self) -> int:
-        """Add a row for each run folder that has none, and return how many were added."""
+        """Add to results.csv the stored runs that it lacks, and return how many were added."""
         return self.results_csv.add(self.rows())
 
     def _killed_jobs(self) -> list[Run]:
@@ -175,6 +181,6 @@ class Store(FolderStore):
 
 
 def _oldest_first(runs: Iterable[Run]) -> list[Run]:
-    """Sort runs by their start. If two have the same id, the later in `runs` is kept."""
+    """Sort runs by start time. Of several runs with one id, only the last in `runs` is kept."""
     by_id = {run.id: run for run in runs}
     return sorted(by_id.values(), key=lambda run: (run.row["started_at"], run.id))

@@ -38,10 +38,11 @@ class TuneOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class TuneRequest:
-    """One request to `tune`.
+    """The parsed arguments of one `tune` command.
 
-    `job` has the keys that every setting shares. `values` maps a searched key to the values that
-    the user listed for it, and lacks the keys that were left to their defaults.
+    `job` is the evaluation config that all the trials share. `values` holds the values that the
+    user asked to try, as in `{"batch_size": [1, 8]}`. A key that is missing from `values` is
+    searched over its default values.
     """
 
     job: JobSpec
@@ -81,14 +82,21 @@ class TuneRequest:
         return self.job.with_settings(choice.keys)
 
     def command_for(self, setting: Setting) -> list[str]:
-        """Return the arguments that evaluate this setting on the whole corpus, secrets masked."""
+        """Return the command-line arguments that evaluate this setting on the whole corpus.
+
+        Any secrets in them are masked.
+        """
         folders = [part for folder in self.job.config_dirs for part in ("--config-dir", folder)]
-        # The seed only chose the search's samples.
+        # `data.seed` is dropped, because it only chose the samples for the search.
         overrides = self.job_for(setting).overrides
         return [*folders, *mask_overrides([o for o in overrides if override_key(o) != "data.seed"])]
 
     def baseline(self) -> Setting:
-        """Return the model at batch size 1, under its default runtime or else the first listed."""
+        """Return the setting that all the others are compared with.
+
+        It has batch size 1 and the model's own precision. Its runtime is the job's default, unless
+        the user's list of runtimes leaves that out. The first runtime in the list is then used.
+        """
         default = str(self.job.runtime.name)
         runtimes = self.values.get("runtime", [default])
         runtime = default if default in runtimes else runtimes[0]
@@ -110,7 +118,10 @@ class TuneRequest:
         return found
 
     def settings(self, variant: Variant, cores: int, gpus: int) -> list[Setting]:
-        """Return a variant's settings to try. `gpus` is 0 for a variant that runs on the CPU."""
+        """Return the combinations of batch size, threads and shards to try with a variant.
+
+        A variant is a runtime and a precision. `gpus` is 0 if the variant runs on the CPU.
+        """
         shard_counts = {1, gpus} if gpus else {1, min(2, cores), max(1, cores // 2), cores}
         thread_counts = [None] if gpus or cores < 8 else [None, cores // 2]
         settings = [
@@ -127,7 +138,7 @@ class TuneRequest:
 
 
 def _read_value(job: JobSpec, key: str, text: str) -> Any:
-    """Parse and validate one of the values that the user listed for a searched key."""
+    """Parse and validate one value that the user asked to try, such as 8 in `batch_size=1,8`."""
     if text == "null":
         raise RequestError(f"Give {key} values to try, or leave it out.")
     varied = job.with_settings(parse_settings([f"{key}={text}"]))

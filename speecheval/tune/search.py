@@ -35,7 +35,10 @@ Status = Literal[
 
 
 class RuledOutError(Exception):
-    """A setting cannot run, or breaks a limit. If two were running, `setting` says which."""
+    """A setting cannot run, or exceeds the latency or memory limit.
+
+    Settings are timed in pairs, so `setting` may say which of the two was at fault.
+    """
 
     def __init__(self, status: Status, reason: str, setting: Setting | None = None) -> None:
         super().__init__(reason)
@@ -50,16 +53,23 @@ class Trials(Protocol):
     """The measurements that the search needs. Each may raise RuledOutError or OutOfTimeError."""
 
     def quick_speedup(self, setting: Setting, leader: Setting) -> float:
-        """Return a setting's speed over the leader's, timing only until one is clearly faster."""
+        """Return how many times as fast `setting` is as `leader`, the fastest setting so far.
+
+        The timing stops as soon as either one is clearly faster.
+        """
 
     def final_speedup(self, setting: Setting) -> SpeedRatio:
-        """Time a setting against the baseline again.
+        """Measure a setting's speed-up over the baseline with new timings, for the result.
 
-        The timings that made it the leader are biased in its favour, so they are not reused.
+        The setting was picked for being fastest in the earlier timings, so those are biased in its
+        favour.
         """
 
     def sample(self, setting: Setting, utterances: int) -> Sample:
-        """Evaluate a setting and the baseline on this many utterances, and pair their errors."""
+        """Evaluate a setting and the baseline on a sample of `utterances` utterances.
+
+        Return each utterance's difference in errors between the two.
+        """
 
     def padding_changed_output(self, setting: Setting) -> bool:
         """Tell whether padding changed the output in any evaluation of this setting so far."""
@@ -69,7 +79,7 @@ class Trials(Protocol):
 class SettingResult:
     """What the search has learnt about a setting.
 
-    `speedup` is over the baseline. It is rough unless the setting has a `final_speedup`.
+    `speedup` is relative to the baseline. It is only a rough estimate until `final_speedup` is set.
     """
 
     setting: Setting
@@ -81,7 +91,10 @@ class SettingResult:
 
 
 class SettingSearch:
-    """Searches `settings`, which should be ordered with the most promising first."""
+    """A search for the fastest of `settings` that is accurate enough.
+
+    List the settings with the most promising first.
+    """
 
     def __init__(
         self, baseline: Setting, settings: Sequence[Setting], *, trials: Trials, referee: Referee
@@ -92,9 +105,10 @@ class SettingSearch:
         self.finished = False
 
     def run(self) -> SettingResult | None:
-        """Return the fastest setting that passes, which may be the baseline.
+        """Return the fastest setting whose error is within the margin. It may be the baseline.
 
-        Return None if nothing meets the limits, or if the budget ends before anything passes.
+        Return None if no setting meets the latency and memory limits, or if the time budget ends
+        before any setting has passed the accuracy check.
         """
         try:
             winner = self._search()
@@ -140,12 +154,13 @@ class SettingSearch:
                 self._rule_out(result, error)
 
     def _next_to_time(self) -> SettingResult | None:
-        """Return the next setting to time, or None if no untimed setting is likely to lead.
+        """Return the next setting to time, or None if no untimed one is likely to be the fastest.
 
-        Every variant is first timed in one setting. A variant whose best speed is close to the
-        leader's is then timed in all its settings. A variant whose first speed was close to the
-        first speed of the leader's variant is timed with the leader's batch size, threads and
-        shards.
+        The leader is the fastest setting so far, and a variant is a runtime with a precision.
+        First, one setting of every variant is timed. If a variant's best speed is close to the
+        leader's, all its other settings are timed too. A slower variant gets one more chance if its
+        first timing was close to the first timing of the leader's variant: it is timed with the
+        leader's batch size, threads and shards.
         """
         speeds: dict[Variant, list[float]] = defaultdict(list)
         untimed = []
@@ -171,7 +186,10 @@ class SettingSearch:
         return None
 
     def _check_accuracy(self, leader: SettingResult) -> bool:
-        """Tell whether the leader is within the margin. If it is not, rule out its variant."""
+        """Tell whether the error rate of the fastest setting so far is within the margin.
+
+        If it is not, rule out the settings that have the same runtime and precision.
+        """
         setting = leader.setting
         try:
             if setting == self._baseline:
@@ -195,7 +213,10 @@ class SettingSearch:
         return False
 
     def _time_finally(self, leader: SettingResult) -> bool:
-        """Measure the speed-up that will be reported. Return False if the leader fails to run."""
+        """Time the fastest setting against the baseline, for the speed-up that is reported.
+
+        Return False if the timing fails.
+        """
         if leader.setting == self._baseline:
             return True
         try:
@@ -207,9 +228,10 @@ class SettingSearch:
         return True
 
     def _rule_out(self, result: SettingResult, error: RuledOutError) -> None:
-        """Rule out the setting that `error` blames.
+        """Rule out the setting that `error` names, or else the setting of `result`.
 
-        If a variant's first setting fails at batch size 1, its other settings are ruled out too.
+        If that setting failed at batch size 1, and its runtime and precision have never run
+        successfully, rule out all the settings with that runtime and precision.
         """
         if error.setting == self._baseline:
             raise SpeechevalError(
@@ -225,7 +247,7 @@ class SettingSearch:
             each.status, each.reason = error.status, str(error)
 
     def _same_variant(self, setting: Setting) -> list[SettingResult]:
-        """Return the active settings of this setting's variant, except for the baseline."""
+        """Return the remaining settings with this runtime and precision, except the baseline."""
         return [
             result
             for result in self._active()

@@ -50,8 +50,9 @@ Sample = Mapping[str, Paired]
 class Judgement:
     """A candidate's verdict, with the difference in error rate and the sample size behind it.
 
-    `screened` means that screening dropped the candidate. `unjudged` means that it was not
-    checked, because earlier candidates had used up the allowed probability of a false pass.
+    The verdict `screened` means that the candidate was dropped after a small first sample.
+    `unjudged` means that it was not checked, because the tests of earlier candidates had used up
+    the significance level.
     """
 
     verdict: Literal["within", "worse", "inconclusive", "screened", "unjudged"]
@@ -61,7 +62,7 @@ class Judgement:
 
 
 class Referee:
-    """Tests candidates one after another, and divides the false-pass probability among them."""
+    """Tests candidates one after another, and divides the significance level among them."""
 
     def __init__(self, margin: float, unseen: float, utterances: int, candidates: int) -> None:
         self._margin, self._unseen, self.utterances = margin, unseen, utterances
@@ -73,9 +74,10 @@ class Referee:
         self._tails = [TAIL * share / sum(shares) for share in shares]
 
     def judge(self, sample: Callable[[int], Sample]) -> Judgement:
-        """Test one candidate.
+        """Test whether one candidate's error rate is within the margin of the baseline's.
 
-        `sample(n)` runs the candidate on n utterances, which must include every smaller sample.
+        `sample(n)` evaluates the candidate on n utterances. The samples must be nested: each one
+        contains the utterances of every smaller one.
         """
         screening = sample(self.screened) if self.screened else {}
         interval = self._estimate(screening, _SCREENING_TAIL).interval
@@ -116,7 +118,10 @@ class Referee:
         return [*sizes, self.utterances]
 
     def _estimate(self, sample: Sample, tail: float) -> Judgement:
-        """Return a sample's difference and interval, with the verdict still `inconclusive`."""
+        """Estimate the difference in error rate from the baseline on a sample, with its interval.
+
+        The verdict is always `inconclusive`, for the caller to replace.
+        """
         difference, interval = None, None
         if any(each.length for each in sample.values()):
             added, lengths, speakers = zip(*sample.values(), strict=True)

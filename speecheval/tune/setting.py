@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Variant:
-    """A runtime and a precision: the keys that decide what the model computes.
+    """A runtime and a precision: the part of a setting that can change the model's output.
 
-    A precision of None is the model's own.
+    A `precision` of None means the precision in which the model is stored.
     """
 
     runtime: str
@@ -28,13 +28,16 @@ class Variant:
 
     @property
     def overrides(self) -> list[str]:
-        """The keys as a user would type them, for printing."""
+        """This variant as `key=value` command-line arguments, for printing."""
         return [f"{key}={value}" for key, value in self.keys.items()]
 
 
 @dataclass(frozen=True)
 class Setting:
-    """A variant with a batch size, threads and shards, which should change only its speed."""
+    """A variant (a runtime and a precision) with a batch size, a thread count and a shard count.
+
+    Those three numbers should change only the speed, and not the transcripts.
+    """
 
     variant: Variant
     batch_size: int = 1
@@ -53,11 +56,14 @@ class Setting:
 
     @property
     def overrides(self) -> list[str]:
-        """The keys as a user would type them, for printing."""
+        """This setting as `key=value` command-line arguments, for printing."""
         return [f"{key}={value}" for key, value in self.keys.items()]
 
     def why_too_large(self, cores: int, gpus: int) -> str | None:
-        """Return why the shards do not fit this machine. `gpus` is 0 for a variant on the CPU."""
+        """Return a message if the shards need more cores or GPUs than there are, or else None.
+
+        `gpus` is 0 if the setting runs on the CPU.
+        """
         if gpus:
             needed, available, unit = self.shards, gpus, "GPUs"
         else:

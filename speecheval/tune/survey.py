@@ -1,4 +1,4 @@
-"""Reads the model and the corpus before the search, and finds which variants can run here.
+"""Inspects the model and the corpus, and finds the runtimes and precisions this machine can run.
 
 This happens in a child process, so that the parent holds no GPU memory during the timings.
 """
@@ -19,7 +19,7 @@ from speecheval.tune.setting import Variant
 
 @dataclass(frozen=True, kw_only=True)
 class Survey:
-    """Facts about the corpus, the model and the machine."""
+    """What `tune` must know about the corpus, the model and the machine before it searches."""
 
     durations_s: Mapping[str, float]
     # Under `data.group_by` this counts groups, while `durations_s` has their segments.

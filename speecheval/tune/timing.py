@@ -1,4 +1,4 @@
-"""Times two settings interleaved, on the same utterances. At most two are loaded at a time."""
+"""Times two settings in alternation, on the same utterances. At most two are loaded at a time."""
 
 import random
 import statistics
@@ -23,10 +23,10 @@ from speecheval.tune.request import TuneRequest
 from speecheval.tune.search import OutOfTimeError, RuledOutError, Status
 from speecheval.tune.setting import Setting, Variant
 
-# `[step][side]`. Side 0 is the setting that is compared with, and side 1 the setting under test.
+# `[step][setting]`, where setting 1 is under test, and setting 0 is the one it is timed against.
 StepTimings = list[list[BatchesTiming]]
 
-# A quick timing stops once either side is this many times as fast, after 1, 2, ... quiet steps.
+# A quick timing stops after n undisturbed steps if the speeds differ by the nth of these ratios.
 _DECISIVE_RATIOS = (2.0, 1.4, 1.2, 1.1, 1.0)
 _FINAL_STEPS = 8
 _STEP_AUDIO_S = 10.0
@@ -36,16 +36,17 @@ _QUANTILE_STRIDE = 0.382
 
 @dataclass(frozen=True)
 class _Shards:
-    """The workers of one setting, one for each shard. Closing `resources` ends them."""
+    """The worker processes of one setting, one for each shard. Closing `resources` stops them."""
 
     workers: Sequence[Worker[None]]
     resources: ExitStack
 
 
 class SettingTimer:
-    """Starts workers for the settings that are being timed, and ends those no longer needed.
+    """Times pairs of settings, and starts and stops their worker processes as needed.
 
-    `gpus` is 0 for each variant that runs on the CPU. `deadline` is a value of `time.monotonic()`.
+    `gpus` gives the number of GPUs that each runtime and precision can use, which is 0 on the CPU.
+    `deadline` is a value of `time.monotonic()`.
     """
 
     def __init__(
@@ -80,7 +81,10 @@ class SettingTimer:
         )
 
     def peak_memory_mb(self, setting: Setting) -> float:
-        """Return the peak memory on the corpus's longest batch, which a sample may not contain."""
+        """Return a setting's peak memory on a batch of the corpus's longest utterances.
+
+        A random sample may miss those utterances, and so understate the peak.
+        """
         self._unload_except(setting)
         return self._time(setting, self._by_duration[-setting.batch_size :]).memory_mb
 
@@ -88,9 +92,11 @@ class SettingTimer:
         self._unload_except()
 
     def _draw_utterances(self, batch_size: int) -> Iterator[list[str]]:
-        """Yield whole batches of utterances of similar duration, as a sorted corpus has them.
+        """Yield lists of utterance ids without end, each of which fills whole batches.
 
-        The first are of median duration, and later ones are spread over the other durations.
+        The utterances in a list have similar durations, as in a corpus that is sorted by length.
+        The first list is near the median duration, and later lists are spread over the other
+        durations.
         """
         names, quantile = self._by_duration, 0.5
         while True:
@@ -123,7 +129,7 @@ class SettingTimer:
 
     @contextmanager
     def _blaming(self, setting: Setting) -> Iterator[None]:
-        """Turn a worker's failure or timeout into the error that the search expects."""
+        """Turn a worker's failure into a RuledOutError, and its timeout into an OutOfTimeError."""
         try:
             yield
         except TimeoutError as error:
@@ -160,9 +166,10 @@ class SettingTimer:
             self._loaded.pop(key).resources.close()
 
     def _worker_key(self, setting: Setting) -> Setting:
-        """Return a key that is equal for settings which can share their workers.
+        """Return a key that is equal for settings which can share their worker processes.
 
-        On a CPU, one worker serves every batch size, unless each needs its own peak memory.
+        On a CPU, settings that differ only in batch size share them. With `max_memory_mb` they do
+        not, because peak memory is measured per process.
         """
         if self._gpus[setting.variant] or self._request.options.max_memory_mb:
             return setting

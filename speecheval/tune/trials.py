@@ -1,4 +1,4 @@
-"""Takes the search's measurements by running models, and stores them for `resume=true`."""
+"""Runs the timings and evaluations that `tune` needs, and stores them for `resume=true`."""
 
 import statistics
 import time
@@ -25,9 +25,10 @@ from speecheval.tune.timing import SettingTimer, StepTimings
 
 
 class ModelTrials:
-    """Implements `Trials` on the real model.
+    """Implements the `Trials` protocol by running the real model.
 
-    Timings are saved in `timings_file`. Evaluations are ordinary runs, which resume by themselves.
+    Timings are saved in `timings_file`. Accuracy evaluations are stored as ordinary runs, and are
+    resumed like any other run.
     """
 
     def __init__(
@@ -133,7 +134,7 @@ class ModelTrials:
         return result
 
     def _require_time_left(self) -> float | None:
-        """Return the seconds left in the budget, or None if there is no budget."""
+        """Return the seconds left of `budget_s`, or None if it is unset. Raise if time is up."""
         if self._deadline is None:
             return None
         left_s = self._deadline - time.monotonic()

@@ -25,7 +25,11 @@ from speecheval.tune.trials import ModelTrials
 
 @dataclass(frozen=True)
 class Candidate:
-    """One setting's outcome. The error difference is measured on `utterances`, from `runs`."""
+    """One setting's outcome.
+
+    `error_diff` is its error rate minus the baseline's, measured on `utterances` utterances. `runs`
+    holds the ids of its stored evaluations.
+    """
 
     overrides: Sequence[str]
     status: Status
@@ -124,7 +128,7 @@ def tune(request: TuneRequest) -> Tuning:
 def _list_settings(
     request: TuneRequest, variants: Sequence[Variant], survey: Survey
 ) -> tuple[list[Setting], list[Candidate]]:
-    """Return the settings to search, and the outcomes of those that cannot run on this machine."""
+    """Return the settings to search, and an `unsupported` result for each that cannot run."""
     settings, unsupported = [], []
     for variant in variants:
         if reason := survey.unsupported.get(variant):
@@ -145,7 +149,11 @@ def _list_settings(
 
 
 def _timings_file(request: TuneRequest, survey: Survey) -> Path:
-    """Return the file of saved timings, whose name depends on everything that affects them."""
+    """Return the path of the file that keeps the timings for `resume=true`.
+
+    Its name is a digest of the job, the model, the data and the machine, so that timings are never
+    reused after any of those has changed.
+    """
     # With a memory limit each batch size gets its own process, and so its own peak memory.
     has_memory_limit = request.options.max_memory_mb is not None
     job = [request_digest(request.job.to_config()), hash_user_code(request.job)]
@@ -158,7 +166,7 @@ def _timings_file(request: TuneRequest, survey: Survey) -> Path:
 def _describe(
     result: SettingResult, runs: Sequence[Run], ran_elsewhere: Mapping[Variant, str | None]
 ) -> Candidate:
-    """Describe a setting's outcome. One that was only timed has no stored `runs`."""
+    """Build a setting's entry in the result. `runs` is empty if the setting was only timed."""
     judgement = result.judgement
     interval = judgement.interval if judgement else None
     variant = result.setting.variant
