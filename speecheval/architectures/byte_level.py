@@ -14,7 +14,7 @@ _FIRST_OF_THREE_BYTES = 0xE0
 
 
 def byte_level_decoder(tokens: Sequence[str]) -> Callable[[list[str]], str] | None:
-    """Return the decoder of a byte-level vocabulary, or None if the tokens are plain text."""
+    """Return a function that joins byte-level tokens into text, or None for plain-text tokens."""
     plain = [token for token in tokens if not _SPECIAL.fullmatch(token)]
     characters = set("".join(plain))
     if any(len(token) > 1 and token[0] == "\u0120" for token in plain) and _SPACE not in characters:
@@ -35,7 +35,7 @@ def byte_level_decoder(tokens: Sequence[str]) -> Callable[[list[str]], str] | No
 def _decode_icefall(tokens: list[str]) -> str:
     """Decode icefall's tokens as sherpa-onnx does, keeping a space only after an ASCII character.
 
-    icefall puts spaces between Chinese characters before training, and this removes them.
+    This removes the spaces that icefall puts between Chinese characters before training.
     """
     decoded = bytearray()
     for character in "".join(tokens):

@@ -21,29 +21,32 @@ if TYPE_CHECKING:
     from speecheval.measure.clock import StageClock
     from speecheval.runtimes.devices import Device
 
-# Returns a hypothesis for each row, or None for a row whose scores hold NaN or infinity.
+# Returns a hypothesis for each item of a batch, or None where the scores hold NaN or infinity.
 FinishSearch = Callable[[], Sequence[Hypothesis | None]]
 
 
 class Search(ABC):
-    """A search over a batch of encoder frames, which a `Decoding` makes for a loaded model."""
+    """A decoding algorithm, set up for one loaded model, that turns encoder frames into text."""
 
     label: DecoderLabel
 
     @abstractmethod
     def start(self, frames: Tensor, lengths: Sequence[int], clock: StageClock) -> FinishSearch:
-        """Start to search `[batch, frames, width]`. `lengths` counts each row's unpadded frames.
+        """Start decoding a batch, and return a function that finishes it.
 
-        Do the work that needs the device here, timed as `decode` and `to_host`. The function that
-        is returned does the rest on the host, perhaps while the device runs the next batch. Its
-        hypotheses must have their tokens' frames, durations and scores, and their `length`.
+        `frames` is `[batch, frames, width]`, and `lengths` is each item's number of frames without
+        padding. This method must do all the work that needs the device, timed as the stages
+        `decode` and `to_host`. The returned function does the rest on the host, perhaps while the
+        device runs the next batch. Each hypothesis that it returns must have `tokens`, `frames`,
+        `durations`, `scores` and `length`.
         """
 
 
 class Decoding:
     """The object that `decoding=` builds. Its fields are the `decoding.*` keys.
 
-    A decoder inherits one of the classes below for each kind of model that it can decode.
+    A subclass inherits `CtcDecoding`, `TransducerDecoding` or both, according to the models that it
+    can decode.
     """
 
 

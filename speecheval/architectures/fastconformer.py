@@ -1,8 +1,8 @@
-"""Parakeet's FastConformer over transformers' weights, in NeMo's calling convention.
+"""A faster implementation of Parakeet's FastConformer, with NeMo's inputs and outputs.
 
-It gives the same output as transformers' `ParakeetEncoder` with less work. Positions are projected
-once for the whole batch, pointwise convolutions are matmuls, and batch norm is folded into the
-convolution before it.
+It uses the weights of transformers' `ParakeetEncoder`, and gives the same output with less work.
+Position embeddings are projected once for the whole batch, pointwise convolutions are matmuls, and
+batch norm is folded into the convolution before it.
 """
 
 from typing import Any
@@ -27,7 +27,7 @@ class _Encoder(nn.Module):
         self.head = head
 
     def encode(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the head's output and its lengths, given `[batch, mels, frames]` and lengths."""
+        """Encode `[batch, mels, frames]` features, and return the head's output and lengths."""
         hidden, length = self._subsample(audio_signal, length)
         frames = hidden.shape[1]
         valid = valid_frames(length, frames)
@@ -120,7 +120,7 @@ class _Attention(nn.Module):
 
 
 def _by_key(scores: Tensor) -> Tensor:
-    """Turn `[.., query, distance]` into `[.., query, key]`: Transformer-XL's relative shift."""
+    """Apply Transformer-XL's relative shift: `[.., query, distance]` to `[.., query, key]`."""
     batch, heads, frames, distances = scores.shape
     shifted = functional.pad(scores, (1, 0)).reshape(batch, heads, distances + 1, frames)
     return shifted[:, :, 1:].reshape(batch, heads, frames, distances)[..., :frames]

@@ -35,9 +35,11 @@ _MAX_EXTRA_FRAMES = 2
 
 @dataclass(frozen=True)
 class FrameFormat:
-    """The meaning of a model's log-probabilities. Only equal formats can be compared.
+    """The vocabulary and frame duration of a model's per-frame log-probabilities.
 
-    `depends_on_tokens` is true if a frame's scores depend on the tokens that were emitted before.
+    Two models' log-probabilities can be compared only if their formats are equal.
+    `depends_on_tokens` is true if a frame's scores depend on the tokens emitted earlier, as in a
+    transducer.
     """
 
     vocabulary: Vocabulary
@@ -46,7 +48,10 @@ class FrameFormat:
     sample_rate: int = field(compare=False)
 
     def join(self, chunks: Mapping[Chunk, np.ndarray]) -> np.ndarray:
-        """Join the `[frames, tokens]` of an utterance's chunks. Frames in no chunk are NaN."""
+        """Join the `[frames, tokens]` log-probabilities of an utterance's chunks into one array.
+
+        Frames that no chunk covers are filled with NaN.
+        """
         stride = round(self.frame_s * self.sample_rate)
         ordered = sorted(chunks, key=lambda chunk: chunk.start)
         last = chunks[ordered[-1]]
@@ -63,7 +68,11 @@ class FrameFormat:
 
 
 def _join_overlapping(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
-    """Join chunks' scores. Each frame comes from the last chunk that agrees with the best path."""
+    """Join the `[frames, tokens]` scores of overlapping chunks that begin at the frames `starts`.
+
+    The chunks' best tokens are joined first, as in greedy CTC decoding. Each frame then takes its
+    scores from the last chunk whose best token at that frame is the one that was kept.
+    """
     path = join_chunks([chunk.argmax(1) for chunk in chunks], starts)
     joined = np.zeros((len(path), chunks[0].shape[1]), chunks[0].dtype)
     for chunk, start in zip(chunks, starts, strict=True):
@@ -106,7 +115,7 @@ class FrameModel(NetworkModel):
         """Join the hypotheses of overlapping chunks that begin at the frames `starts`."""
 
     def require_exportable(self) -> None:
-        """Raise nothing, because `model=onnx` reads both CTC models and transducers."""
+        """Accept every model, because `model=onnx` can load exported CTC models and transducers."""
 
 
 class FrameRecognizer(NetworkRecognizer):
@@ -126,9 +135,10 @@ class FrameRecognizer(NetworkRecognizer):
     def log_probabilities_along(
         self, frames: Tensor, paths: Sequence[Hypothesis]
     ) -> list[np.ndarray]:
-        """Return each chunk's log-probabilities as `[frames, tokens]`, perhaps still padded.
+        """Return each chunk's `[frames, tokens]` log-probabilities, which may include padding.
 
-        A transducer's scores depend on the tokens emitted so far, which are taken from `paths`.
+        A transducer's scores depend on the tokens emitted so far. Those tokens are taken from
+        `paths`, which has one hypothesis for each chunk.
         """
 
     def recognize(self, batch: Batch, audio: Padded, clock: StageClock) -> PendingBatch:
@@ -163,9 +173,9 @@ class FrameRecognizer(NetworkRecognizer):
         return [FrameScores(each, row[: each.length]) for each, row in zip(own, rows, strict=True)]
 
     def require_shape(self, batch: Batch, output: Tensor, width: int, width_source: str) -> Tensor:
-        """Check that `output` is `[batch, frames, width]`, and drop its padding rows.
+        """Check that `output` is `[batch, frames, width]`, and drop any items that pad the batch.
 
-        `width_source` names what `width` was taken from, for the error message.
+        `width_source` tells the error message where `width` came from, such as "vocabulary".
         """
         shape = list(output.shape)
         expected = [batch.size, self.spec.rule(batch.frames), width]
@@ -182,7 +192,7 @@ class FrameRecognizer(NetworkRecognizer):
         )
 
     def _require_times(self, hypothesis: Hypothesis, length: int) -> None:
-        """Refuse a hypothesis without frames, whose words would be lost when chunks are joined."""
+        """Refuse a hypothesis that lacks its tokens' timings, which are needed to join chunks."""
         per_token = (hypothesis.frames, hypothesis.durations, hypothesis.scores)
         is_complete = all(len(values) == len(hypothesis.tokens) for values in per_token)
         lacks_tokens = hypothesis.text and not hypothesis.tokens

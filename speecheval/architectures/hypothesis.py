@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Hypothesis:
-    """A text, with whatever else the decoder knows. A function, for example, gives only the text.
+    """A transcript, with optional details of its tokens. Only `text` is required.
 
     `frames`, `durations` and `scores` have one entry for each of `tokens`: the encoder frame at
     which the token starts, its number of frames, and its log-probability at that first frame.

@@ -21,7 +21,8 @@ _USUAL_OUTPUTS = ("logprobs", "log_probs", "logits")
 class InputLayout:
     """An encoder's inputs: the signal (waveform or features), and any lengths or masks.
 
-    `time_axis` is an axis of the signal. `width` is its number of features, or None for a waveform.
+    `time_axis` is the index of the signal's time axis. `width` is the number of features per frame,
+    or None for a waveform.
     """
 
     signal: TensorSpec
@@ -63,7 +64,10 @@ class InputLayout:
     def tensors(
         self, features: Tensor, lengths: Tensor, batch_size: int, frames: int
     ) -> dict[str, Tensor]:
-        """Return the encoder's inputs, padded to this shape. Time is the features' last axis."""
+        """Return the encoder's inputs by name, padded to `batch_size` items of `frames` frames.
+
+        Time must be the last axis of `features`.
+        """
         padding_rows, padding_frames = batch_size - len(features), frames - features.shape[-1]
         if padding_rows or padding_frames:
             feature_axis = (0, 0) if features.dim() == 3 else ()
@@ -79,7 +83,11 @@ class InputLayout:
         }
 
     def bounds(self, profiles: Sequence[Profile]) -> list[ShapeBounds]:
-        """Return the accepted shapes: those of the runtime's profiles, or else the signal's own."""
+        """Return the ranges of batch size and input length that the encoder accepts.
+
+        They come from the runtime's shape `profiles`, or from the input's declared shape if
+        `profiles` is empty.
+        """
         if not profiles:
             batch_size, frames = (self.signal.shape[axis] for axis in (0, self.time_axis))
             return [ShapeBounds(*_bounds(batch_size), *_bounds(frames))]
@@ -95,7 +103,7 @@ class InputLayout:
 
 
 def find_signal(inputs: Sequence[TensorSpec]) -> TensorSpec:
-    """Return the input that takes the audio. Refuse any other input but lengths and masks."""
+    """Return the input that takes the audio. Raise unless all the others are lengths or masks."""
     masks = [s for s in inputs if len(s.shape) == 2 and "mask" in s.name.lower()]
     lengths = [s for s in inputs if len(s.shape) == 1 and "len" in s.name.lower()]
     lengths = lengths or [s for s in inputs if len(s.shape) == 1 and not s.is_float][:1]
@@ -127,7 +135,7 @@ def choose_output(outputs: Sequence[TensorSpec], name: str | None) -> TensorSpec
 
 
 def frames_first(outputs: Mapping[str, Tensor], spec: TensorSpec, signal: TensorSpec) -> Tensor:
-    """Return the logits as `[batch, frames, tokens]`, transposed if the graph's axes differ."""
+    """Return the logits as `[batch, frames, tokens]`, transposing them from any other order."""
     logits, shape = outputs[spec.name], spec.shape
     if len(shape) != 3:
         return logits

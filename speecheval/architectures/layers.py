@@ -8,14 +8,18 @@ _MASKED_SCORE = -30000.0
 
 
 def attention_bias(valid: Tensor) -> Tensor:
-    """Turn `[batch, frames]` into a `[batch, 1, 1, frames]` term that hides padded keys."""
+    """Turn a `[batch, frames]` mask of unpadded frames into an additive attention mask.
+
+    The result is `[batch, 1, 1, frames]`, and is a large negative number at each padded key.
+    """
     return torch.where(valid, 0.0, _MASKED_SCORE)[:, None, None]
 
 
 def in_matmul_dtype(tensor: Tensor) -> Tensor:
     """Cast to autocast's dtype, if autocast is on.
 
-    Otherwise an fp32 operand would promote a large half-precision tensor to fp32.
+    Without the cast, combining this fp32 tensor with a large half-precision tensor would promote
+    the large one to fp32.
     """
     kind = tensor.device.type
     is_on = kind != "meta" and torch.is_autocast_enabled(kind)
@@ -30,7 +34,7 @@ def linear_with(weight: Tensor) -> nn.Linear:
 
 
 def as_linear(convolution: nn.Conv1d) -> nn.Linear:
-    """Return a linear layer that computes the convolution from one window of flattened frames."""
+    """Return a linear layer equivalent to the convolution, whose input is a flattened window."""
     weight = convolution.weight.detach().transpose(1, 2).flatten(1)
     linear = linear_with(weight.contiguous())
     linear.bias = convolution.bias  # type: ignore[assignment]

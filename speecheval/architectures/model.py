@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class SpeechModel(ABC):
-    """A model whose weights are not loaded yet. It says what it can do, and opens a recognizer.
+    """A description of a model whose weights are not loaded yet. `open` loads them.
 
     `digest` is a hash of the weights and of every setting that changes the output, or None if
     they cannot be hashed. `networks` are the parts that a runtime can run, export and profile.
@@ -85,18 +85,18 @@ class SpeechModel(ABC):
         raise UnsupportedError(f"{self.path} gives no word times.")
 
     def wordless_spans(self, hypothesis: Hypothesis, duration_s: float) -> list[Span]:
-        """Return the stretches of a hypothesis's audio that are known to have no words."""
+        """Return the time spans of the audio in which the model is known to have found no words."""
         has_words = any(character.isalnum() for character in hypothesis.text)
         return [] if has_words else [Span(0.0, duration_s)]
 
     @property
     def frame_format(self) -> FrameFormat | None:
-        """The meaning of the model's per-frame log-probabilities, or None if it gives none."""
+        """The vocabulary and frame duration of the model's per-frame scores, if it gives any."""
         return None
 
     @property
     def front_end(self) -> FrontEndConfig | None:
-        """The features that speecheval computes for the model, or None if it computes its own."""
+        """The settings of the input features, or None if the model computes its own features."""
         return None
 
     @property
@@ -110,19 +110,22 @@ class SpeechModel(ABC):
         return False
 
     def calibration_hash(self, backend: Backend | None) -> str | None:
-        """Return the hash of the audio on which the encoder is calibrated for int8, if it is."""
+        """Return the hash of the encoder's int8 calibration audio, or None if it uses none."""
         return None
 
     def with_calibration(self, digest: str, waveforms: Sequence[np.ndarray]) -> Self:
-        """Return the model with audio on which to calibrate its encoder for static int8."""
+        """Return a copy of the model that will use `waveforms` for static int8 calibration."""
         raise RequestError(f"calibration= needs a network, and {self.path} {self.why_no_network}.")
 
     def as_stock(self) -> Self:
-        """Return the model without speecheval's optimisations: `model.implementation=stock`."""
+        """Return the model without speecheval's optimisations, for `model.implementation=stock`."""
         return self
 
     def require_networks(self, command: str) -> NetworkModel:
-        """Return the model for a command that works on its networks, or raise if it has none."""
+        """Return this model as a `NetworkModel`, or raise if it has no separate networks.
+
+        `command` names the command that needs the networks, such as `export`, for the error.
+        """
         raise RequestError(f"{command} needs a network, and {self.path} {self.why_no_network}.")
 
 
@@ -130,4 +133,4 @@ class ModelSource(Protocol):
     """The object that `model=` builds. Its fields are the `model.*` keys."""
 
     def load(self, features: FeatureChoice) -> SpeechModel:
-        """Describe the model. This must be quick: the weights stay on disk until it is opened."""
+        """Return a description of the model, quickly and without loading its weights."""

@@ -32,9 +32,9 @@ from speecheval.tensors import Profile
 
 @dataclass(frozen=True)
 class NetworkModel(SpeechModel):
-    """A front end, a network named `encoder`, and any networks that the search calls at each step.
+    """A model made of a front end, an encoder network and any networks used in decoding.
 
-    A subclass adds the search, by implementing `recognizer`.
+    A subclass supplies the decoding, by implementing `recognizer`.
     """
 
     path: str
@@ -44,7 +44,7 @@ class NetworkModel(SpeechModel):
     revision: str | None = None
     padding_exact: bool = False
 
-    # True if short audio is padded with silence before the front end, and not after it.
+    # True if short audio is padded with silence, and false if its features are padded instead.
     pads_waveform: ClassVar[bool] = False
 
     @abstractmethod
@@ -95,15 +95,15 @@ class NetworkModel(SpeechModel):
         return recognizer
 
     def require_backend(self, backend: Backend) -> None:
-        """Raise if the model cannot run under this backend. Nothing has been loaded yet."""
+        """Raise if the model cannot run under this backend. This is called before loading."""
 
     def targets(
         self, target: Target, padding: Padding, batch_size: int, *, for_gpu: bool = False
     ) -> dict[str, Target]:
-        """Return each network's precision and shapes, in the order in which to load them.
+        """Return the precision and input shapes for each network, in loading order.
 
-        The encoder comes last, so that it takes no memory while the other networks are read.
-        `for_gpu` plans for a GPU that this machine may not have.
+        The encoder comes last, so that it takes no memory while the other networks are loaded. With
+        `for_gpu`, the precisions are those for a GPU, even if this machine has none.
         """
         on_gpu = for_gpu or target.device.is_gpu
         targets = {}
@@ -116,11 +116,11 @@ class NetworkModel(SpeechModel):
         return targets
 
     def step_target(self, network: Network, target: Target, batch_size: int) -> Target:
-        """Add to `target` the shapes with which the search will call one of its networks."""
+        """Return `target` with the input shapes of a decoding network, such as a predictor."""
         return replace(target, profiles=[step_profile(network, batch_size, max_tokens=1)])
 
     def profiles(self, padding: Padding, batch_size: int) -> list[Profile]:
-        """Return the ranges of the encoder's input shapes, one for each band of audio lengths."""
+        """Return the encoder's input shape ranges, one for each bucket of audio lengths."""
         front_end, layout = self.front_end, self._input_layout()
         (accepted,) = layout.bounds(())
 
@@ -156,7 +156,7 @@ class NetworkModel(SpeechModel):
         return self
 
     def require_exportable(self) -> None:
-        """Raise unless `model=onnx` could read an export of this model and give the same text."""
+        """Raise unless an export of this model would give the same text under `model=onnx`."""
         raise UnsupportedError(
             f"{self.path} has a search of its own, which an exported folder cannot describe. "
             "Evaluate it with runtime=onnx, openvino or trt, which need no separate export."
@@ -186,7 +186,7 @@ class NetworkModel(SpeechModel):
         (bounds,) = layout.bounds(())
 
         def inputs() -> Iterator[dict[str, np.ndarray]]:
-            """Yield one waveform at a time, so that no padding is mistaken for speech."""
+            """Yield inputs for one waveform at a time, so that padding does not skew the scales."""
             compute_features = FrontEnd(front_end)
             for waveform in waveforms:
                 samples = waveform[: front_end.rule.longest(bounds.max_frames)]

@@ -31,7 +31,7 @@ Tensors = Mapping[str, Tensor]
 
 @dataclass(frozen=True)
 class LoadedNetworks:
-    """A model's networks, each loaded as a runtime. Closing `resources` frees them."""
+    """A model's networks, loaded and ready to run. Closing `resources` frees them."""
 
     spec: ModelSpec
     networks: Mapping[str, Network]
@@ -91,7 +91,7 @@ class NetworkRecognizer(Recognizer):
         return partial(self.recognize, batch, self._upload_audio(batch, waveforms, device, clock))
 
     def encode(self, batch: Batch, audio: Padded, clock: StageClock) -> Tensors:
-        """Run the stages `features`, `pad` and `infer`, and return the encoder's outputs."""
+        """Compute features, pad them and run the encoder, timing each stage. Return its outputs."""
         with clock.stage("features"):
             features = self.features(audio)
         with clock.stage("pad"):
@@ -111,7 +111,7 @@ class NetworkRecognizer(Recognizer):
         return self.input_layout.tensors(*features, batch.size, batch.frames)
 
     def step_inputs(self, batch: Batch) -> Tensors:
-        """Return inputs with which to profile one call of each network besides the encoder."""
+        """Return sample inputs for profiling the decoding networks, such as a predictor."""
         return {}
 
     def network_inputs(
@@ -125,12 +125,12 @@ class NetworkRecognizer(Recognizer):
         return {ENCODER: copies, **steps}
 
     def frame_counts(self, batch: Batch) -> list[int]:
-        """Return the number of encoder frames of each chunk, without its padding."""
+        """Return the number of encoder output frames for each item of a batch, without padding."""
         rule = self.spec.rule_from_samples
         return [rule(chunk.samples) for chunk in batch.chunks]
 
     def pending(self, batch: Batch, finish: Callable[[], Sequence[Hypothesis]]) -> PendingBatch:
-        """Return the result of `recognize` for a batch that went through the encoder once."""
+        """Wrap `finish` in a `PendingBatch`, with the frame counts of one pass of the encoder."""
         frames_real = sum(self.shape_rules.to_input(chunk.samples) for chunk in batch.chunks)
         return PendingBatch(finish, batch.size * batch.frames, frames_real)
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 
 class Pretrained(Protocol):
-    """A checkpoint on disk. transformers' own objects have no useful types, hence `Any`."""
+    """A transformers checkpoint on disk. Its methods return `Any`, for lack of useful types."""
 
     @property
     def folder(self) -> Path: ...
@@ -18,7 +18,7 @@ class Pretrained(Protocol):
     def config(self) -> Mapping[str, Any]: ...
 
     def load(self, class_name: str) -> Any:
-        """Return the result of `from_pretrained` for one of transformers' classes."""
+        """Call `from_pretrained` on the checkpoint with a class such as "AutoTokenizer"."""
 
     def load_weights(self, class_name: str | type, dtype: Any = ..., **changes: Any) -> Any:
-        """Return the model with its weights. `changes` override keys of its config."""
+        """Load the model and its weights. `changes` overrides keys of the model's config."""

@@ -40,9 +40,9 @@ class NotFiniteError(SpeechevalError):
 class PendingBatch:
     """A batch whose work on the device has been queued.
 
-    Once that work is done, `finish` returns a hypothesis for each chunk, and is timed as `decode`.
-    The encoder was given `frames_fed` frames, and `frames_real` of them were not padding. Both are
-    0 for a model that pads its own input.
+    Once that work is done, `finish` returns a hypothesis for each item of the batch, and is timed
+    as the stage `decode`. The encoder was given `frames_fed` frames, and `frames_real` of them were
+    not padding. Both are 0 for a model that pads its own input.
     """
 
     finish: Callable[[], Sequence[Hypothesis]]
@@ -57,10 +57,10 @@ Recognize = Callable[[StageClock], PendingBatch]
 class DecoderLabel:
     """How a decoder is described in the results.
 
-    `name` is the row's `decoder` column. `description` goes into a report's methods paragraph,
-    where it ends the sentence "We ran this model under PyTorch in fp32, with ...".
-    `pads_own_input` is true if the `padding` keys do not decide the padding. `detects_language` is
-    true if the model picks the language itself when none is set.
+    `name` goes into the `decoder` column of the results table. `description` goes into a report's
+    methods paragraph, where it ends the sentence "We ran this model under PyTorch in fp32, with
+    ...". `pads_own_input` is true if the model pads in its own way, whatever the `padding` keys
+    say. `detects_language` is true if the model picks the language itself when none is set.
     """
 
     name: str
@@ -72,9 +72,10 @@ class DecoderLabel:
 class Recognizer(ABC):
     """A loaded model that turns batches of waveforms into text, and times its own stages.
 
-    The attributes say what really runs, and are stored in the row. `timed_apart` lists the stages
-    that have times of their own, if some stages cannot be separated. `ran_elsewhere` names any
-    part of the model that does not run under the runtime and precision of `label`.
+    The attributes describe what actually runs, and are saved with the run's results. If the
+    recognizer cannot time every stage separately, `timed_apart` lists the stages that it can.
+    `ran_elsewhere` names any part of the model that does not use the runtime and precision given in
+    `label`.
     """
 
     label: RuntimeLabel
@@ -100,17 +101,18 @@ class Recognizer(ABC):
     ) -> Recognize:
         """Copy a batch's audio to `device`, and return the function that runs the model on it.
 
-        With `overlap=true` this is called in another thread, and `device` is a second stream.
+        With `overlap=true`, this method is called in a background thread, and `device` uses a
+        separate CUDA stream.
         """
 
     def warm_up_key(self, batch: Batch) -> Hashable:
-        """Return a key such that running one batch warms up all the batches with the same key."""
+        """Return a key that is equal for batches that need the same warm-up, such as a shape."""
         return None
 
     def check_outputs(self) -> list[float]:
-        """Compare the networks' outputs with reference outputs, and return the errors found.
+        """Compare the networks' outputs with reference outputs, and return the numerical errors.
 
-        An error that is too large raises an exception.
+        Raise if any of them exceeds its tolerance.
         """
         return []
 
@@ -129,7 +131,7 @@ class Recognizer(ABC):
 
 @dataclass(frozen=True)
 class FrameScores:
-    """A chunk's hypothesis, and its log-probabilities as `[frames, tokens]`."""
+    """The hypothesis for one piece of audio, and its `[frames, tokens]` log-probabilities."""
 
     hypothesis: Hypothesis
     log_probabilities: np.ndarray
@@ -137,7 +139,10 @@ class FrameScores:
 
 @runtime_checkable
 class ScoresFrames(Protocol):
-    """A recognizer that gives log-probabilities, for the padding probe and for `trace=true`."""
+    """A recognizer that gives per-frame log-probabilities, as `trace=true` needs.
+
+    They are also used to test whether padding changes the model's output.
+    """
 
     shape_rules: ShapeRules
     input_layout: InputLayout
@@ -145,16 +150,16 @@ class ScoresFrames(Protocol):
     def score_frames(
         self, batch: Batch, waveforms: Sequence[np.ndarray], along: Mapping[Chunk, Hypothesis]
     ) -> list[FrameScores]:
-        """Run a batch without timing it, and return each chunk's scores.
+        """Run a batch without timing it, and return each chunk's hypothesis and per-frame scores.
 
-        A transducer's scores depend on the tokens emitted so far. Those tokens are taken from
-        `along` for the chunks that it has, and from their own hypotheses for the others.
+        A transducer's scores depend on the tokens emitted so far. If `along` has a hypothesis for a
+        chunk, its tokens are forced. Any other chunk is scored with the tokens that it decodes to.
         """
 
 
 @runtime_checkable
 class RunsNetworks(Protocol):
-    """A recognizer whose networks are under a runtime, which `profile=true` can look into."""
+    """A recognizer that exposes its loaded networks, so that `profile=true` can profile them."""
 
     runtimes: Mapping[str, Runtime]
 
@@ -169,4 +174,4 @@ class TakesPrompt(Protocol):
     """A recognizer that can change its language or prompt without loading the weights again."""
 
     def change_prompt(self, model: SpeechModel) -> None:
-        """Use the language and prompt of `model`, which has the same weights."""
+        """Switch to the language and prompt of `model`, which must have the same weights."""

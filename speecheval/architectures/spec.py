@@ -12,7 +12,7 @@ from speecheval.io.cache import cached_value
 from speecheval.lengths import LengthRule
 
 ENCODER = "encoder"
-# Raise this whenever a loader starts to give a different spec for the same checkpoint.
+# Increase this whenever a loader starts to give a different spec for the same checkpoint.
 _SPEC_VERSION = 2
 Layout = Literal["features_first", "frames_first"]
 
@@ -21,10 +21,10 @@ Layout = Literal["features_first", "frames_first"]
 class SearchRules:
     """How a transducer's search moves from frame to frame.
 
-    `durations` are the numbers of frames that a TDT can skip, in the order of the joint's last
-    columns. An RNN-T has none. After `max_symbols` tokens on one frame the search moves to the
-    next, so that it always ends. `like_blank` is a token that the exporter's own search treats as
-    a blank.
+    `durations` are the numbers of frames that a TDT can skip, in the order of the joint's duration
+    logits. An RNN-T has none. After `max_symbols` tokens on one frame the search moves to the next
+    frame, so that it cannot loop forever. `like_blank` is a token to treat as a blank, as
+    sherpa-onnx treats `<unk>` in icefall's models.
     """
 
     durations: tuple[int, ...] = ()
@@ -43,8 +43,9 @@ class ModelSpec:
     """Everything that a run needs to know about a model, except its weights.
 
     `rule` converts a number of feature frames to the number of frames that the encoder outputs.
-    `layout` is the order of the input's axes and `output` is the name of the output to decode;
-    both may be None if the network's tensors make them clear. Only a transducer has `search`.
+    `layout` is the order of the input's axes, and `output` is the name of the output to decode.
+    Either may be None if it can be inferred from the network's tensors. `search` is set only for a
+    transducer.
     """
 
     front_end: FrontEndConfig

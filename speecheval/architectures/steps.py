@@ -23,9 +23,9 @@ class CallableNetwork(HasTensors, Protocol):
 
 
 def step_profile(network: HasTensors, batch_size: int, max_tokens: int) -> Profile:
-    """Return the range of a network's input shapes.
+    """Return the smallest, typical and largest shape of each input of a decoding network.
 
-    A dynamic first axis is the batch size, and any other dynamic axis counts tokens.
+    A dynamic first axis is taken as the batch size, and any other as a number of tokens.
     """
 
     def shape(spec: TensorSpec, rows: int, tokens: int) -> Shape:

@@ -1,4 +1,4 @@
-"""Join the texts of a recording's parts, for decoders that give no word times."""
+"""Join the transcripts of a recording's chunks, for decoders that give no word times."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ _RATE_VARIATION = 2
 
 
 def join_in_order(texts: Iterable[str]) -> str:
-    """Join texts that share no speech. Chinese and Japanese get no space between them."""
+    """Join consecutive transcripts with spaces, except between Chinese or Japanese characters."""
     joined: list[str] = []
     for text in filter(None, texts):
         if joined and not _CHINESE_OR_JAPANESE.fullmatch(joined[-1][-1] + text[0]):
@@ -47,7 +47,10 @@ def join_by_text(parts: Sequence[tuple[Chunk, Hypothesis]]) -> Hypothesis:
 
 
 def combined(parts: Sequence[Hypothesis], text: str) -> Hypothesis:
-    """Return a hypothesis for `text` in the parts' commonest language, truncated if any part is."""
+    """Return the hypothesis for `text`, which was joined from the chunk hypotheses `parts`.
+
+    It gets their most common language, and is marked as truncated if any of them was.
+    """
     ((language, _),) = Counter(part.language for part in parts).most_common(1)
     flags = [part.truncated for part in parts if part.truncated is not None]
     return Hypothesis(text, truncated=any(flags) if flags else None, language=language)
@@ -56,9 +59,9 @@ def combined(parts: Sequence[Hypothesis], text: str) -> Hypothesis:
 def trim_overlap(left: str, right: str, left_share: float, right_share: float) -> tuple[int, int]:
     """Return where to end `left` and start `right`, so that the words they share appear once.
 
-    Each share is the fraction of that text's audio that lies in the overlap. The cut is made in
-    the middle of the longest run of words that both texts have there. If they have no such run,
-    both texts are kept whole.
+    The two texts are transcripts of overlapping audio. `left_share` and `right_share` are the
+    fractions of their audio that lie in the overlap. The cut is made in the middle of the longest
+    sequence of words that both texts have in the overlap. If there is none, both are kept whole.
     """
     left_words, right_words = list(_WORD.finditer(left)), list(_WORD.finditer(right))
     tail = left_words[max(0, len(left_words) - _most_words(len(left_words), left_share)) :]

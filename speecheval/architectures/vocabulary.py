@@ -32,8 +32,8 @@ _DISAMBIGUATION = re.compile(r"#\d+")
 class Vocabulary:
     """A model's tokens, one for each column of its logits, and the index of the blank.
 
-    U+2581 in a token always stands for a space. An empty token is left out of the text. A space
-    is removed if it comes before one of the characters in `unspaced`.
+    U+2581 in a token always stands for a space. An empty token is left out of the text. `unspaced`
+    holds the characters, such as punctuation marks, before which a space is removed.
     """
 
     tokens: tuple[str, ...]
@@ -65,7 +65,7 @@ class Vocabulary:
         return self._encoded[index].decode(errors="replace").replace(SPACE, " ")
 
     def as_lines(self) -> str:
-        """Return the `token id` lines that onnx-asr and sherpa-onnx read."""
+        """Return the vocabulary as the `token id` lines that onnx-asr and sherpa-onnx read."""
         tokens = [re.sub(r"\s", SPACE, token) for token in self.tokens]
         tokens[self.blank] = BLANK
         return "".join(f"{token} {index}\n" for index, token in enumerate(tokens))
@@ -79,21 +79,21 @@ def _token_bytes(token: str) -> bytes:
 
 
 def from_wordpieces(pieces: Sequence[str]) -> list[str]:
-    """Convert WordPiece tokens, in which ## means that no space comes before the token."""
+    """Convert WordPiece tokens to SentencePiece's form, in which U+2581 begins a word."""
     return [piece[2:] if piece.startswith("##") else SPACE + piece for piece in pieces]
 
 
 def nemo_punctuation(tokens: Sequence[str]) -> str:
-    """Return the marks before which NeMo's decoding drops a space."""
+    """Return the vocabulary's punctuation marks, before which NeMo's decoding drops a space."""
     plain = "".join(t for t in tokens if not re.fullmatch(rf"\[.*\]|<.*>|(##|{SPACE}).*", t))
     return "".join(sorted({c for c in plain if unicodedata.category(c).startswith("P")}))
 
 
 def fit_vocabulary(tokens: Sequence[str], width: int, blank: int | str | None) -> Vocabulary:
-    """Return the vocabulary for logits that have `width` columns, or raise if it does not fit.
+    """Return the vocabulary for logits with `width` columns, or raise if `tokens` does not match.
 
-    `blank` is an index, `first`, `last` or None. If `tokens` has no entry for the blank, then
-    `blank` must say where it goes, because its place is never guessed.
+    `blank` is the blank's index, "first", "last", or None to find it in `tokens` by name. If
+    `tokens` has no entry for the blank, `blank` is required: the position is never guessed.
     """
     tokens = list(tokens)
     while len(tokens) > width and _DISAMBIGUATION.fullmatch(tokens[-1]):
@@ -168,7 +168,11 @@ def _require_no_need_of_spaces(tokens: Sequence[str]) -> None:
 
 
 def read_tokens(path: Path) -> list[str]:
-    """Read `token id` lines, one token a line, JSON, or SentencePiece's .model or .vocab."""
+    """Read the tokens from a vocabulary file, in the order of their ids.
+
+    The file may hold `token id` lines, one token per line or JSON, or be SentencePiece's .model or
+    .vocab file.
+    """
     if path.suffix == ".model":
         sentencepiece = import_extra("sentencepiece", "nemo", "A SentencePiece vocabulary")
         try:

@@ -41,7 +41,7 @@ def timed_words(
 def wordless_spans(
     hypothesis: Hypothesis, vocabulary: Vocabulary, frame_s: float, duration_s: float
 ) -> list[Span]:
-    """Return the stretches of audio that are far from any word, ignoring punctuation."""
+    """Return the time spans that are far from any decoded token other than punctuation."""
     spans, covered_s = [], 0.0
     tokens = zip(hypothesis.tokens, hypothesis.frames, hypothesis.durations, strict=True)
     for token, frame, frames in tokens:
@@ -56,7 +56,7 @@ def wordless_spans(
 
 
 def _spans(hypothesis: Hypothesis, pieces: list[str], vocabulary: Vocabulary) -> Iterator[range]:
-    """Yield the range of tokens in each word. Words that share a token are in the same range."""
+    """Yield the range of token indices of each word. Words that share a token share one range."""
 
     def split(start: int, stop: int) -> list[str]:
         return vocabulary.detokenize(hypothesis.tokens[start:stop]).split()

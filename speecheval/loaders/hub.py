@@ -102,7 +102,7 @@ def find_checkpoint(
 def _fetch(
     path: str, revision: str | None, *, settings: list[str], language: list[str], advice: str = ""
 ) -> Repository:
-    """Return the folder `path` if it exists, and otherwise download it from the hub."""
+    """Return the local folder `path`, or download `path` as a hub id if no such folder exists."""
     folder = Path(path).expanduser()
     if folder.exists():
         if revision:
@@ -178,7 +178,7 @@ def _base_weights(folder: Path) -> list[Path]:
 
 
 def _loaded_weights(folder: Path, config: dict[str, Any]) -> list[Path]:
-    """Return the files that transformers will load, by its own order of preference."""
+    """Return the weight files that transformers will load, if a folder has several formats."""
     names = [f"{choice[0]}{ending}" for choice in _WEIGHTS for ending in ("", ".index.json")]
     if config.get("transformers_weights"):
         names = [str(config["transformers_weights"])]
@@ -195,7 +195,10 @@ def _loaded_weights(folder: Path, config: dict[str, Any]) -> list[Path]:
 
 
 def _settings(folder: Path, patterns: Sequence[str], adapter: Adapter | None) -> list[Path]:
-    """Return the settings files. Files saved beside an adapter replace those of the base model."""
+    """Return the config, feature extractor and tokenizer files of a checkpoint.
+
+    Files saved beside an adapter replace those of the base model.
+    """
     files = {file.name: file for file in matching(folder, patterns)}
     if adapter:
         own = {file.name: file for file in matching(adapter.folder, patterns)}
@@ -207,9 +210,10 @@ def _settings(folder: Path, patterns: Sequence[str], adapter: Adapter | None) ->
 
 
 def _linked(checkpoint: Checkpoint, name: str) -> Checkpoint:
-    """Link the checkpoint's files into a cache folder, and return the checkpoint in that folder.
+    """Return a copy of the checkpoint that points to a cache folder of symlinks to its files.
 
-    transformers reads from a single folder, and applies any adapter that it finds there.
+    This controls which files transformers sees. It reads from a single folder, and would apply any
+    adapter that it found there.
     """
     targets = [file.absolute() for file in checkpoint.files]
 

@@ -34,12 +34,14 @@ def download(
     advice: str = "",
     lacking: Callable[[Path], list[str]] = lambda folder: [],
 ) -> Path:
-    """Download the `settings` files, and the first choice of `weights` that the repository has.
+    """Download a model from the hub, unless it is cached, and return its folder.
+
+    `settings` are file patterns that are always fetched. `weights` holds alternative lists of
+    patterns, and the first list that matches a file in the repository is fetched.
 
     A complete copy in the cache is used without contacting the hub, so a sweep stays on one commit
-    and an offline machine does not wait. The hub's cached file list tells whether a copy is
-    complete. If there is no such list, `lacking` returns the missing files. An incomplete copy is
-    completed at its own commit.
+    and an offline machine does not wait. An incomplete copy is completed from the same commit.
+    Missing files are found from the hub client's cached file list, or else by calling `lacking`.
     """
     from huggingface_hub.errors import IncompleteSnapshotError
 
@@ -83,7 +85,7 @@ def download(
 
 
 def _is_listed(folder: Path) -> bool:
-    """Tell whether the client has cached this commit's list of files."""
+    """Tell whether the hub's client has cached the list of files for the snapshot in `folder`."""
     return (folder.parents[1] / "trees" / f"{folder.name}.json").is_file()
 
 
@@ -118,10 +120,11 @@ def _repair(repo: str, folder: Path, patterns: list[str]) -> None:
 
 
 def _is_damaged(file: Path) -> bool:
-    """Compare a file of a snapshot with the checksum that its link is named after.
+    """Tell whether a file in the hub's cache fails to match its checksum.
 
-    The link leads to `blobs/<checksum>`: SHA-256 for a large file, and git's SHA-1 for a small one.
-    The blob may itself link to a file named by a Xet hash, so only the first link is followed.
+    The file is a symlink to `blobs/<checksum>`: SHA-256 for a large file, and git's SHA-1 for a
+    small one. The blob may itself link to a file named by a Xet hash, so only the first link is
+    followed.
     """
     checksum = file.readlink().name if file.is_symlink() else ""
     if re.fullmatch("[0-9a-f]{64}", checksum):

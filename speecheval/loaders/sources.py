@@ -1,4 +1,4 @@
-"""Build the source that `model=` names, and answer questions about it before it is loaded.
+"""Build the `ModelSource` that `model=` names, and inspect it without loading the model.
 
 Importing this module does not import torch, so a job's keys can be checked quickly.
 """
@@ -57,11 +57,11 @@ def configured_source(
     taken: Collection[str],
     build: Callable[[], object],
 ) -> ModelSource:
-    """Return the model family or the function that a `model` config names.
+    """Return the `ModelSource` for the `model` config `node`.
 
-    `target` is the imported `_target_`, `taken` lists the keys of `node` that it accepts, and
-    `build` calls it with them. The target may be a family, which has a method `load`, or a function
-    from waveforms to texts, or a class or function that returns either of those.
+    `target` is the imported `_target_`, `taken` lists the keys of `node` that the target accepts,
+    and `build` calls the target with those keys. The target may be a model family (a class with a
+    `load` method), a function from waveforms to texts, or a factory that returns either.
     """
     if hasattr(target, "load"):
         return cast(ModelSource, build())
@@ -77,7 +77,7 @@ def configured_source(
 
 
 def live_source(model: CtcModel | Transcribe) -> ModelSource:
-    """Return the source for a module or a function that is already in memory."""
+    """Return a `ModelSource` for a PyTorch module or a function that is already in memory."""
     if isinstance(model, CtcModel):
         return _LiveModule(model)
     function = getattr(model, "func", model)  # Look inside a functools.partial.
@@ -86,26 +86,30 @@ def live_source(model: CtcModel | Transcribe) -> ModelSource:
 
 
 def uses_runtime(source: ModelSource) -> bool:
-    """Return False for a function, which takes no runtime, device, features or padding."""
+    """Return whether the runtime, device and features apply: they do not for a plain function."""
     return not isinstance(source, FunctionModel)
 
 
 def implied_keys(source: ModelSource) -> dict[str, str]:
-    """Return the `model.*` keys that belong in a job's identity even if its config omits them."""
+    """Return `model.*` values to record in a job's config even if the user did not set them.
+
+    They are part of what identifies the job. Whisper's `model.decoder` is an example.
+    """
     return source.implied_keys() if isinstance(source, _ImpliesKeys) else {}
 
 
 def bare_graph(source: ModelSource) -> tuple[str, str | None] | None:
-    """Return the path and revision of a source that is an ONNX graph, and None for any other."""
+    """Return the path and revision of a `model=onnx` source, or None for any other source."""
     return source.graph_location() if isinstance(source, _IsGraph) else None
 
 
 def takes_language(target: object, taken: Collection[str], build: Callable[[], object]) -> bool:
-    """Return whether a model can be told its language.
+    """Return whether a model accepts `model.language`.
 
-    `target` is the model's `_target_`, `taken` lists its keys, and `build` calls it.
+    `target` is the model's `_target_`, `taken` lists the keys that the target accepts, and `build`
+    calls the target.
     """
-    if isinstance(target, _KnowsLanguage):  # In this family, it depends on the checkpoint.
+    if isinstance(target, _KnowsLanguage):  # The answer depends on the checkpoint.
         return cast(_KnowsLanguage, build()).takes_language()
     return "language" in taken
 
@@ -116,7 +120,10 @@ def needs_target_lang(path: str, language: str) -> bool:
 
 
 def _takes_waveforms(target: Callable[..., object], node: Mapping[str, object]) -> bool:
-    """Return whether `target` is a function whose first argument the config cannot supply."""
+    """Return whether `target` itself transcribes waveforms, as opposed to building a model.
+
+    It does if it is a function whose first argument is required and is not a key of the config.
+    """
     first = next(iter(inspect.signature(target).parameters.values()), None)
     if inspect.isclass(target) or first is None or first.name in node:
         return False
@@ -127,7 +134,7 @@ def _takes_waveforms(target: Callable[..., object], node: Mapping[str, object]) 
 def _function_model(
     target: str, arguments: Mapping[str, object], create: TracedBuild[object]
 ) -> FunctionModel:
-    """Return a model whose digest covers the code, its arguments and the files that they name."""
+    """Wrap a user's function as a model, hashing its code, arguments and the files they name."""
 
     def create_function() -> Transcribe:
         function = create()

@@ -32,7 +32,7 @@ def under(weights: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def fill(module: nn.Module, weights: Mapping[str, Any], name: object) -> None:
-    """Load the weights into a module. A missing weight is an error, as it would stay random."""
+    """Load weights into a module, and raise unless their names and shapes match it exactly."""
     try:
         module.load_state_dict(weights)
     except RuntimeError as error:

@@ -17,7 +17,7 @@ from speecheval.export.network import Network
 
 
 class Model(FrameModel):
-    """A CTC model. `networks` is its one network, alone or under the name `encoder`."""
+    """A CTC model. Pass its single network as `networks`, or pass `{"encoder": network}`."""
 
     def __init__(
         self,

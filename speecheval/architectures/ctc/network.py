@@ -28,11 +28,12 @@ def ctc_network(
     rows: int | None = None,
     frames: int | None = None,
 ) -> TorchNetwork:
-    """Describe the module that `load` returns, which maps (signal, length) to per-frame scores.
+    """Describe a PyTorch CTC module so that a runtime can run or export it.
 
-    The scores are `[batch, frames, tokens]`. A model on mel features gets NeMo's tensor names, and
-    a model on waveforms gets optimum's. Give `rows` or `frames` if the module accepts only one
-    batch size or one input length.
+    `load` returns the module, which maps (signal, length) to `[batch, frames, tokens]` scores. A
+    model on mel features gets NeMo's tensor names, and a model on waveforms gets optimum's. Give
+    `rows` if the module accepts only one batch size, and `frames` if it accepts only one input
+    length.
     """
     batch = rows or "batch"
     if front_end.width:
@@ -62,10 +63,11 @@ def frames_in(front_end: FrontEndConfig, seconds: float) -> int:
 
 
 def speech(front_end: FrontEndConfig, batch_size: int, frames: int) -> Tensor:
-    """Return features of real speech: two sentences on a loop, with a different start in each row.
+    """Return a batch of test features, computed from two spoken sentences played on a loop.
 
-    Noise is a poor input for checking a network. wav2vec2 outputs only blanks for any noise, and
-    Parakeet magnifies rounding errors on it.
+    Each item starts at a different point in the loop. Real speech is used because noise checks a
+    network poorly: wav2vec2 outputs only blanks for any noise, and Parakeet magnifies rounding
+    errors on noise.
     """
     audio = np.load(packaged("data") / "speech.npy") / np.float32(2**15)
     samples = front_end.rule.longest(frames)
@@ -78,7 +80,7 @@ def speech(front_end: FrontEndConfig, batch_size: int, frames: int) -> Tensor:
 
 
 def noise(front_end: FrontEndConfig, batch_size: int, frames: int) -> tuple[Tensor, Tensor]:
-    """Return seeded random features and their lengths. Each row is shorter than the row before."""
+    """Return a batch of seeded random features and their lengths, which decrease item by item."""
     lengths = torch.tensor([frames - row * frames // (2 * batch_size) for row in range(batch_size)])
     shape = (batch_size, front_end.width or 1, frames)
     values = torch.randn(shape, generator=torch.Generator().manual_seed(0))

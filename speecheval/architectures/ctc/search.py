@@ -82,8 +82,9 @@ class PathSearch(Search):
 def best_path(logits: Tensor) -> Tensor:
     """Return each frame's best token and its log-probability, as `[2, batch, frames]`.
 
-    `logits` is `[batch, frames, tokens]`. The two results are stacked so that one copy takes both
-    to the host. The score is NaN for a frame that holds NaN or +inf, or only -inf.
+    `logits` is `[batch, frames, tokens]`. The two results are stacked so that they reach the host
+    in one transfer. The log-probability is NaN if a frame's logits include NaN or +inf, or are all
+    -inf.
     """
     logits = logits.float()
     scores, tokens = logits.max(-1)
@@ -91,9 +92,10 @@ def best_path(logits: Tensor) -> Tensor:
 
 
 def collapse(path: np.ndarray, lengths: Sequence[int], vocabulary: Vocabulary) -> list[Hypothesis]:
-    """Merge the repeated tokens of a `[2, batch, frames]` path, and remove its blanks.
+    """Turn per-frame tokens into hypotheses, by merging repeats and removing blanks.
 
-    `lengths` counts each row's unpadded frames.
+    `path` is `[2, batch, frames]`: the token ids, then their log-probabilities. `lengths` is each
+    utterance's number of frames without padding.
     """
     tokens, scores = path[0].astype(np.int32), path[1]
     batch_size, width = tokens.shape
@@ -123,7 +125,7 @@ def collapse(path: np.ndarray, lengths: Sequence[int], vocabulary: Vocabulary) -
 
 
 def frame_tokens(hypothesis: Hypothesis, blank: int) -> np.ndarray:
-    """Undo `collapse`: return the token of every frame."""
+    """Expand a CTC hypothesis back into one token id per frame, with its repeats and blanks."""
     path = np.full(hypothesis.length, blank)
     for token, start, count in zip(
         hypothesis.tokens, hypothesis.frames, hypothesis.durations, strict=True
@@ -153,7 +155,7 @@ def join_chunks(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarr
 
 
 def _kept_frames(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> list[slice]:
-    """Return the frames to keep of each chunk."""
+    """Return the frames to keep from each overlapping chunk, so that each frame is used once."""
     kept, begin = [], 0
     for (left, right), (start, next_start) in zip(pairwise(chunks), pairwise(starts), strict=True):
         step = next_start - start
@@ -165,9 +167,10 @@ def _kept_frames(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> list[sl
 
 
 def _seam(left: np.ndarray, right: np.ndarray) -> int:
-    """Return where to switch chunks: the place nearest the overlap's middle where both agree.
+    """Return the frame of an overlap at which to switch from the left chunk to the right chunk.
 
-    A token that the two chunks place one frame apart is then neither lost nor doubled.
+    It is the frame nearest the middle where the chunks have the same tokens just before and after
+    the cut. A token that the two chunks place one frame apart is then neither lost nor doubled.
     """
     shared = min(len(left), len(right))
     same = left[:shared] == right[:shared]

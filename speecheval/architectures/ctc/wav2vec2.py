@@ -1,7 +1,8 @@
-"""wav2vec2, HuBERT and WavLM over transformers' weights, so that padding changes no output.
+"""wav2vec2, HuBERT and WavLM, reimplemented so that padding does not change their output.
 
-The base models normalise the output of their first convolution over time. In transformers that
-includes the padding, even with an attention mask. Here it includes only the unpadded frames.
+The weights are transformers'. The base-size models normalise the output of their first convolution
+over time. transformers includes the padding in those statistics, even with an attention mask, and
+this implementation does not.
 """
 
 from typing import Any
@@ -18,7 +19,7 @@ MODEL_TYPES = ("wav2vec2", "hubert", "wavlm")
 
 
 def fits(config: dict[str, Any]) -> bool:
-    """Return whether `Wav2Vec2Network` implements every layer that the config asks for."""
+    """Return whether `Wav2Vec2Network` can run the model that a transformers config describes."""
     extras = ("add_adapter", "conv_pos_batch_norm")
     return config.get("model_type") in MODEL_TYPES and not any(map(config.get, extras))
 
@@ -64,7 +65,7 @@ class Wav2Vec2Network(nn.Module):
 
 
 class _WaveformConvolution(nn.Module):
-    """One layer of the waveform encoder, as a matmul with channels last."""
+    """One convolution layer of the feature encoder, run as a matmul on channels-last input."""
 
     def __init__(self, source: Any) -> None:
         super().__init__()

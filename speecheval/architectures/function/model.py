@@ -76,7 +76,7 @@ class FunctionRecognizer(Recognizer):
         batch_size: int,
         find_speech: SpeechFinder | None = None,
     ) -> Plan:
-        """Give the function every utterance whole, unless `padding.overflow` says to split it."""
+        """Batch the utterances without splitting any, unless `padding.overflow` asks for that."""
         if padding.overflow == "auto":
             padding = replace(padding, max_seconds=_NO_LIMIT_S)
         unpadded = replace(padding, name="longest", round_lengths=False)

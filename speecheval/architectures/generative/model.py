@@ -75,7 +75,7 @@ class GenerativeModel(SpeechModel):
 
 
 class GenerativeRecognizer(Recognizer):
-    """Times the audio encoder as `infer`, and the rest of `generate` as `decode`.
+    """Runs transformers' `generate`, timing the audio encoder as `infer` and the rest as `decode`.
 
     If the model has no separate audio encoder, all of `generate` is timed as `infer`.
     """
@@ -103,7 +103,7 @@ class GenerativeRecognizer(Recognizer):
         self._module.to(self._device.place)
         self._clock, self._infer_stage = StageClock(self._device), ExitStack()
         self._time_encoder()
-        # One token of noise shows whether `generate` really calls the encoder that has the hooks.
+        # Generate one token from noise, to see whether `generate` calls the hooked encoder.
         self._generate(self._on_device(trial), max_tokens=1)
         self._has_timed_encoder = "infer" in self._clock.take()
         self.timed_apart = "features infer decode" if self._has_timed_encoder else "features infer"
@@ -119,7 +119,7 @@ class GenerativeRecognizer(Recognizer):
         batch_size: int,
         find_speech: SpeechFinder | None = None,
     ) -> Plan:
-        """Give the processor every utterance whole. It does its own padding."""
+        """Batch the utterances without splitting or padding them, as the processor pads them."""
         if padding.name != "longest" or padding.overflow in ("vad", "cut"):
             raise UnsupportedError(f"{self._model.path} pads in its own way. Leave out padding.")
         if lengths:
@@ -153,7 +153,7 @@ class GenerativeRecognizer(Recognizer):
                 # Each utterance has its own limit, so that its text does not depend on its batch.
                 tokens, has_ended = self._until_end(row[: limits[owner]])
                 kept.append(tokens)
-                # A streaming model stops when its audio does, with no end token. That is no fault.
+                # A streaming model stops when its audio does, without an end token.
                 if not has_ended and (hit_limit or len(row) > limits[owner]):
                     truncated.add(owner)
             return [
@@ -173,9 +173,10 @@ class GenerativeRecognizer(Recognizer):
             ) from error
 
     def _require_whole(self, name: str, samples: int) -> None:
-        """Refuse an utterance that the processor would truncate without saying so.
+        """Refuse an utterance so long that the processor would silently truncate it.
 
-        The test changes the end of some noise of that length, and sees if the inputs change too.
+        To find out, this processes noise of the same length twice, with different endings. If both
+        results are equal, the processor dropped the ending.
         """
         rate = self._model.sample_rate
         if samples <= _NEVER_CUT_S * rate:
@@ -214,7 +215,7 @@ class GenerativeRecognizer(Recognizer):
     def _generate(
         self, inputs: _Inputs, max_tokens: int, batch: Batch | None = None
     ) -> tuple[list[list[int]], bool]:
-        """Return each row's new tokens, and whether generation stopped at the token limit."""
+        """Return the tokens generated for each item, and whether generation hit the token limit."""
         if (room := self._free_positions(inputs)) is not None:
             max_tokens = min(max_tokens, room)
         finite_by_step = []
@@ -248,7 +249,7 @@ class GenerativeRecognizer(Recognizer):
         return sequences[:, -steps:].tolist(), steps >= max_tokens
 
     def _free_positions(self, inputs: _Inputs) -> int | None:
-        """Return how many tokens fit in the decoder after the prompt, if it has a limit."""
+        """Return how many tokens fit in the decoder after the prompt, or None if unlimited."""
         config = self._module.config
         if config.is_encoder_decoder:
             prompt, start_tokens = inputs.get("decoder_input_ids"), 1
@@ -267,7 +268,7 @@ class GenerativeRecognizer(Recognizer):
         return int(positions - used)
 
     def _until_end(self, tokens: list[int]) -> tuple[list[int], bool]:
-        """Return the tokens before the first end token, and whether there was one."""
+        """Return the tokens before the first end-of-sequence token, and whether it was found."""
         ends = np.ravel(self._module.generation_config.eos_token_id)
         end = next((index for index, token in enumerate(tokens) if token in ends), None)
         return tokens[:end], end is not None

@@ -17,9 +17,9 @@ DEFAULT_INSTRUCTION = "Transcribe the speech into written text."
 
 
 class Processor:
-    """Wraps a checkpoint's processor, and reads its signatures to learn which arguments it takes.
+    """Wraps a transformers processor, inspecting its methods to learn which arguments it takes.
 
-    `language_key` is the name of its argument for the language, or None if it takes no language.
+    `language_key` is the name of the processor's language argument, or None if it has none.
     """
 
     def __init__(self, model: GenerativeModel) -> None:
@@ -72,7 +72,10 @@ class Processor:
         return list(self._processor.decode(tokens, skip_special_tokens=True, **options))
 
     def _language_and_prompt(self, model: GenerativeModel) -> dict[str, Any]:
-        """Return the language and the prompt as the processor's arguments, or refuse them."""
+        """Return the processor's keyword arguments for `model.language` and `model.prompt`.
+
+        Raise if the processor cannot take one of them, or needs a language that is not set.
+        """
         options, name, key = {}, self._class_name, self.language_key
         if key and model.language:
             options[key] = model.language

@@ -43,7 +43,7 @@ class Transducer(FrameModel):
 
 
 class TransducerRecognizer(FrameRecognizer):
-    """Times the encoder as `infer`, and the predictor and the joint as part of `decode`."""
+    """Runs a transducer, timing its encoder as `infer` and its predictor and joint as `decode`."""
 
     def __init__(self, loaded: LoadedNetworks, decoding: TransducerDecoding) -> None:
         assert loaded.spec.search
@@ -84,7 +84,10 @@ class TransducerRecognizer(FrameRecognizer):
 
 
 def _batch_size_on_gpu(loaded: LoadedNetworks) -> int | None:
-    """Return the one batch size that a search uses on a GPU, where each new shape costs time."""
+    """Return a constant batch size for the predictor and the joint on a GPU, or None on a CPU.
+
+    The size is kept constant because each new input shape costs time on a GPU.
+    """
     if not loaded.device.is_gpu:
         return None
     size = loaded.batch_size

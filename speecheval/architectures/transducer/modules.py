@@ -10,7 +10,7 @@ class Predictor(nn.Module):
     """One step of a predictor, on `[batch, 1]` tokens and two `[layers, batch, width]` states.
 
     Unless `stock` is set, each LSTM layer is computed as one matmul. Unlike an LSTM operator, a
-    matmul can run in int8 or half precision, and TensorRT-RTX can build it.
+    matmul can run in int8 or half precision, and TensorRT-RTX supports it.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class _LstmCell(nn.Module):
 
 
 class Joint(nn.Module):
-    """A joint whose frame and prediction are already projected, each to `[batch, width, 1]`."""
+    """A joint network whose two inputs are already projected to `[batch, width, 1]`."""
 
     def __init__(self, *layers: nn.Module) -> None:
         super().__init__()

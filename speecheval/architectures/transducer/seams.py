@@ -1,9 +1,9 @@
 """Join a transducer's hypotheses of overlapping chunks, with no word lost or doubled.
 
 Where both chunks have words at the same time, the words come from the chunk that has more audio
-on both sides of them. A transducer can also skip seconds of speech, so a word that only one chunk
-has is kept. The exception is a word near the edge of its chunk, where the audio may start or stop
-in mid-word and the model tends to invent an ending.
+context around them. A word that only one chunk has is kept, because a transducer can skip seconds
+of speech. The exception is a word near the edge of its chunk, where the audio may start or stop in
+mid-word and the model tends to invent an ending.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,8 @@ from speecheval.architectures.vocabulary import UNSPACED, Vocabulary
 
 # Two chunks may place the same token this far apart.
 _DRIFT_S = 0.25
-# Equal words with nothing between them count as one word up to this many drifts apart.
+# If the two chunks have the same word with no other between, it counts as one word even when they
+# place it up to this many times `_DRIFT_S` apart.
 _SAME_WORD_DRIFTS = 3
 # The fraction of the overlap, at each end, that counts as the edge of a chunk.
 _EDGE = 0.25
@@ -95,10 +96,11 @@ def _merge(
 
 
 def _stretches(left: list[_Word], right: list[_Word], drift: float) -> Iterator[_Stretch]:
-    """Divide the overlap into stretches of time, and yield them in order.
+    """Align two chunks' words in their overlap, and yield pairs of (left words, right words).
 
-    A word that both chunks have is a stretch of its own. Two words are paired only if each is the
-    nearest match of the other. Otherwise, in "no no", the first word could pair with the second.
+    Each pair covers one stretch of time, and they come in order. A word that both chunks have makes
+    a pair of its own. Two words match only if each is the other's nearest candidate in time, so
+    that in "no no" the first word is not matched with the second.
     """
 
     def nearest_match(word: _Word, among: list[_Word]) -> int | None:
@@ -121,9 +123,10 @@ def _stretches(left: list[_Word], right: list[_Word], drift: float) -> Iterator[
 
 
 def _by_time(left: list[_Word], right: list[_Word], drift: float) -> Iterator[_Stretch]:
-    """Group unpaired words by time.
+    """Group the words on which two chunks disagree into pairs of (left words, right words).
 
-    A word joins the current stretch if it begins before the other chunk's words in it have ended.
+    A word joins the current pair if it begins before the other chunk's words in that pair have
+    ended, with a tolerance of `drift` frames.
     """
     words = [(0, word) for word in left] + [(1, word) for word in right]
     stretch: _Stretch = [], []

@@ -45,7 +45,10 @@ class GreedyTransducerSearch(Search):
         ]
 
     def _loop_for(self, frames: Tensor, size: int) -> "LabelLooping":
-        """Return the last batch's loop if this batch fits in it, as it may hold CUDA graphs."""
+        """Return a search loop large enough for `frames`.
+
+        The previous batch's loop is reused if possible, to avoid capturing CUDA graphs again.
+        """
         loop = self._loop
         if loop is None or loop.batch_size != size or loop.capacity < frames.shape[1]:
             loop = self._loop = LabelLooping(self._networks, size, frames)
@@ -53,10 +56,12 @@ class GreedyTransducerSearch(Search):
 
 
 class LabelLooping:
-    """The search loop for `size` rows. Its buffers have the length and the device of `frames`.
+    """The greedy search loop for batches of `size` utterances, with preallocated buffers.
 
-    Its two steps work in place and never wait for the host, so each can be captured as a CUDA
-    graph. A row that has finished is still computed, and its results are ignored.
+    The buffers have the length and the device of `frames`. The loop alternates between calling the
+    joint and advancing the predictor. Both operations work in place and never wait for the host, so
+    each can be captured as a CUDA graph. An utterance that has finished stays in the batch, and its
+    further results are ignored.
     """
 
     def __init__(self, networks: StepNetworks, size: int, frames: Tensor) -> None:
@@ -79,7 +84,10 @@ class LabelLooping:
             self._look, self._emit = capture(self._look), capture(self._emit)
 
     def __call__(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
-        """Search `[batch, frames, width]`, and return `[batch, 5, tokens]` for `read_found`."""
+        """Decode `[batch, frames, width]` encoder output into a `[batch, 5, tokens]` tensor.
+
+        The five values are each token's id, frame, duration and score, and a sum that reveals NaN.
+        """
         self._frames[: len(frames), : frames.shape[1]] = frames
         self._length.copy_(torch.tensor([*lengths] + [0] * (self.batch_size - len(lengths))))
         for tensor in (self._time, self._symbols, self._found):
@@ -97,7 +105,11 @@ class LabelLooping:
                 self._emit()
 
     def _look_at_frame(self) -> None:
-        """Run the joint once. Each searching row finds a token or moves to a later frame."""
+        """Run the joint once for the whole batch.
+
+        Each utterance that is still searching either finds its next token or moves to a later
+        frame.
+        """
         searching, time = self._searching, self._time
         frame = torch.minimum(time, self._length - 1).clamp(min=0)
         logits = self._steps.logits(self._frames[self._rows, frame]).float()
@@ -134,7 +146,10 @@ class LabelLooping:
 
 
 def read_found(found: np.ndarray, length: int, vocabulary: Vocabulary) -> Hypothesis | None:
-    """Convert one row of `LabelLooping`'s result. Return None if the joint gave NaN or infinity."""
+    """Convert `LabelLooping`'s result for one utterance into a hypothesis.
+
+    Return None if the joint gave NaN or infinity.
+    """
     if not np.isfinite(found[_CHECKSUM, -1]):
         return None
     emitted = found[:, found[_TOKEN] != vocabulary.blank]
@@ -152,10 +167,11 @@ def read_found(found: np.ndarray, length: int, vocabulary: Vocabulary) -> Hypoth
 def score_along(
     steps: NetworkSteps, frames: Tensor, paths: Sequence[Hypothesis], vocabulary: Vocabulary
 ) -> list[np.ndarray]:
-    """Return each row's log-probabilities as `[frames, tokens]`, with its path's tokens forced.
+    """Return each utterance's `[frames, tokens]` log-probabilities, with teacher forcing.
 
-    Each frame is scored given the tokens that the path has on earlier frames. Two settings can
-    then be compared frame by frame, even after their own searches would have diverged.
+    Each frame is scored given the tokens that the utterance's hypothesis in `paths` has on earlier
+    frames. Two runs of a model can then be compared frame by frame, even where they would have
+    decoded different tokens.
     """
     width, size = len(vocabulary.tokens), steps.batch_size
     scores = [np.zeros((min(path.length, frames.shape[1]), width), np.float32) for path in paths]

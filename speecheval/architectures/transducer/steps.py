@@ -24,7 +24,10 @@ Step = Callable[[], None]
 
 @dataclass(frozen=True)
 class StepLayout:
-    """The tensors of a predictor and a joint, by role. A fused network has no `prediction`."""
+    """The role of each tensor of a predictor and a joint.
+
+    `prediction` is None if the two are fused into one network.
+    """
 
     tokens: TensorSpec
     lengths: tuple[TensorSpec, ...]
@@ -90,7 +93,7 @@ class StepLayout:
         return len(self.frame.shape) == 3
 
     def shape(self, spec: TensorSpec, batch_size: int) -> Shape:
-        """Return an input's shape for one step. A dynamic time axis gets the size 1."""
+        """Return the shape of an input when decoding one token. A dynamic time axis gets size 1."""
         sizes = [size if isinstance(size, int) else 1 for size in spec.shape]
         sizes[self._batch_axis(spec)] = batch_size
         return tuple(sizes)
@@ -113,19 +116,22 @@ def _floats(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
 
 
 def _is_state(spec: TensorSpec) -> bool:
-    """A state is `[layers, batch, width]`, and only its batch size may be dynamic."""
+    """Tell whether a tensor can be an LSTM state: `[layers, batch, width]`, only batch dynamic."""
     return len(spec.shape) == 3 and all(isinstance(spec.shape[axis], int) for axis in (0, 2))
 
 
 def _is_operand(spec: TensorSpec) -> bool:
-    """A frame or a prediction is `[batch, width]` or `[batch, width, time]`, of a fixed width."""
+    """Tell whether a tensor can be the joint's input: float, with a fixed `width` as axis 1.
+
+    The shape may be `[batch, width]` or `[batch, width, time]`.
+    """
     return spec.is_float and len(spec.shape) in (2, 3) and isinstance(spec.shape[1], int)
 
 
 class NetworkSteps:
-    """A predictor and a joint for one batch size, which update their state in place.
+    """Runs a predictor and a joint token by token at one batch size, and holds their state.
 
-    A runtime may overwrite its outputs at its next call, so they are copied into `inputs`.
+    A runtime may overwrite its outputs at its next call, so the state is copied into `inputs`.
     """
 
     def __init__(
@@ -152,7 +158,7 @@ class NetworkSteps:
         self._next_states = [] if layout.prediction else [state.clone() for state in self._states]
 
     def reset(self) -> None:
-        """Go to the start of an utterance."""
+        """Reset the predictor's state for the start of an utterance."""
         for state in (*self._states, *self._next_states):
             state.zero_()
         # A stateless predictor sees the last few tokens, and reads -1 as "no token".
@@ -169,7 +175,7 @@ class NetworkSteps:
         return outputs[self._layout.logits.name].reshape(self.batch_size, -1)
 
     def advance(self, tokens: Tensor) -> None:
-        """Give the predictor one more token for every row."""
+        """Feed the predictor one more token for each utterance in the batch."""
         self._tokens.copy_(torch.cat([self._tokens[:, 1:], tokens[:, None]], 1))
         if prediction := self._layout.prediction:
             outputs = self._predictor(self.inputs)
@@ -185,8 +191,8 @@ class NetworkSteps:
 class StepNetworks:
     """A loaded predictor and joint, with all else that a transducer's search needs.
 
-    If `fixed_batch_size` is set, the networks must be called with exactly that many rows.
-    `capture` turns a step into a CUDA graph, and is None unless the user asked for CUDA graphs.
+    If `fixed_batch_size` is set, the networks must be called with exactly that batch size.
+    `capture` turns a function into a CUDA graph, and is None unless the user asked for CUDA graphs.
     """
 
     runtimes: Mapping[str, CallableNetwork]

@@ -17,10 +17,11 @@ DECODER_FOLDER = "decoder"
 
 @dataclass(frozen=True)
 class WhisperDecoder:
-    """Whisper's decoder. It runs under the runtime if it has `rules`, and else in transformers.
+    """The settings of Whisper's decoder.
 
-    `unsupported` is set if the user asked for the runtime, but the checkpoint has settings that
-    only transformers can apply. It lists those settings.
+    If `rules` is set, the decoder runs under the chosen runtime, like the encoder. Otherwise
+    transformers runs it. `unsupported` lists any settings of the checkpoint that forced a fallback
+    to transformers, because only transformers can apply them.
     """
 
     checkpoint: Pretrained
@@ -45,7 +46,8 @@ class WhisperDecoder:
     def save(self, folder: Path) -> dict[str, str | None]:
         """Copy the checkpoint into an exported folder, and return entries for its config.json.
 
-        The weights are copied only if the decoder has no graphs of its own.
+        The weights are copied only if transformers will run the decoder. Otherwise they are already
+        in the exported graphs.
         """
         (folder / DECODER_FOLDER).mkdir()
         for file in self.checkpoint.files:
@@ -57,7 +59,10 @@ class WhisperDecoder:
 def runtime_decoder(
     checkpoint: Pretrained, language: str | None, task: str | None
 ) -> WhisperDecoder:
-    """Return a decoder that runs under the runtime, unless the checkpoint needs transformers'."""
+    """Return the settings for running Whisper's decoder under the chosen runtime.
+
+    Fall back to transformers if the generation config has settings that only it can apply.
+    """
     file = checkpoint.folder / "generation_config.json"
     try:
         generation = json.loads(file.read_bytes()) if file.is_file() else checkpoint.config

@@ -36,7 +36,7 @@ from speecheval.runtimes.pytorch import TorchBackend
 
 @dataclass(frozen=True)
 class Whisper(NetworkModel):
-    """An encoder network, and a decoder that runs under the runtime or in transformers."""
+    """A Whisper model, whose decoder runs under the encoder's runtime or in transformers."""
 
     decoder: WhisperDecoder = field(kw_only=True)
 
@@ -65,7 +65,7 @@ class Whisper(NetworkModel):
 
 @dataclass
 class EncodedWindows:
-    """A batch's progress through the encoder: its latest window, and its frame counts so far."""
+    """The state of encoding a batch window by window: the latest window, and frame totals."""
 
     batch: Batch
     clock: StageClock
@@ -76,9 +76,10 @@ class EncodedWindows:
 
 
 class WhisperRecognizer(NetworkRecognizer):
-    """Encodes one window at a time, as the search asks for it.
+    """Runs Whisper's encoder on one 30 s window at a time, as decoding proceeds.
 
-    In long audio, where each window starts depends on the text decoded from the window before.
+    Long audio cannot be encoded in advance, because the start of each window depends on what was
+    decoded from the previous one.
     """
 
     def __init__(self, loaded: LoadedNetworks, settings: WhisperDecoder) -> None:
@@ -99,7 +100,7 @@ class WhisperRecognizer(NetworkRecognizer):
     def _search(
         self, windows: EncodedWindows, features: Padded, *, long_form: bool
     ) -> list[Hypothesis]:
-        """Return each utterance's tokens, with no text yet."""
+        """Decode a batch into hypotheses that have tokens. The caller fills in their text."""
 
     def change_prompt(self, model: SpeechModel) -> None:
         assert isinstance(model, Whisper)
@@ -112,7 +113,7 @@ class WhisperRecognizer(NetworkRecognizer):
         batch_size: int,
         find_speech: SpeechFinder | None = None,
     ) -> Plan:
-        """Plan the batches. By default, audio longer than a window is a batch of its own."""
+        """Group utterances into batches. By default, each one over 30 s gets a batch to itself."""
         window_s = self._window_samples / self.shape_rules.sample_rate
         if padding.name == "fixed" and padding.seconds != window_s:
             raise UnsupportedError(f"Whisper pads to {window_s:g} s and to no other length.")
@@ -145,7 +146,7 @@ class WhisperRecognizer(NetworkRecognizer):
         return PendingBatch(finish, windows.frames_fed, frames_real)
 
     def padded_samples(self, batch: Batch) -> int:
-        # Whisper was trained on padded waveforms, whose features are not zero.
+        # Whisper was trained on waveforms padded with silence, whose features are not zero.
         return max(self._window_samples, *(chunk.samples for chunk in batch.chunks))
 
     def features(self, audio: Padded) -> Padded:
@@ -154,11 +155,11 @@ class WhisperRecognizer(NetworkRecognizer):
         return features, self.shape_rules.to_input.of(lengths)
 
     def encoder_inputs(self, batch: Batch, features: Padded) -> Tensors:
-        """Return the inputs for the first window."""
+        """Return the encoder's inputs for the first 30 s of each utterance."""
         return self._window_inputs(features[0][..., : self._window_frames])
 
     def _encode_window(self, windows: EncodedWindows, window: Tensor) -> Tensor:
-        """Return the encoder's output for `[batch, mels, frames]`, timed as `pad` and `infer`."""
+        """Encode a `[batch, mels, frames]` window, timed as the stages `pad` and `infer`."""
         # transformers asks for the first window twice: to detect the language, and to decode.
         is_repeat = windows.features is not None and torch.equal(windows.features, window)
         if is_repeat and windows.hidden is not None:
@@ -185,7 +186,7 @@ class WhisperRecognizer(NetworkRecognizer):
         return shape
 
     def _detokenize(self, tokens: Sequence[int]) -> str:
-        # transformers ignores the clean-up for this tokenizer, and warns if it is left on.
+        # transformers never cleans up spaces for this tokenizer, and warns if asked to.
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return " ".join(self._tokenizer.decode(tokens, **options).split())
 

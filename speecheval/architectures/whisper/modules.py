@@ -1,4 +1,4 @@
-"""Whisper as three modules over transformers' weights. Only their batch size can vary."""
+"""Whisper split into three exportable modules, whose shapes are fixed except for batch size."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ class Encoder(nn.Module):
 
 
 class CrossAttention(nn.Module):
-    """Computes each layer's keys and values for the audio, as `[batch, heads, frames, size]`."""
+    """Computes each decoder layer's cross-attention keys and values from the encoder's output.
+
+    Each is `[batch, heads, frames, head size]`.
+    """
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -33,7 +36,7 @@ class CrossAttention(nn.Module):
 
 
 class DecoderStep(nn.Module):
-    """Decodes one token for each row. It returns the logits and that token's keys and values."""
+    """Decodes one token per utterance, and returns the logits and the token's keys and values."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -45,7 +48,10 @@ class DecoderStep(nn.Module):
         self.head = linear_with(model.proj_out.weight.detach().clone())
 
     def forward(self, tokens: Tensor, position: Tensor, *caches: Tensor) -> tuple[Tensor, ...]:
-        """For each layer, `caches` has the keys and values of the tokens, then of the audio."""
+        """Decode one token, with four tensors in `caches` for each layer.
+
+        They are the self-attention keys and values, then the cross-attention keys and values.
+        """
         embedded = self.tokens.index_select(0, tokens) + self.positions.index_select(0, position)
         hidden = embedded[:, None]
         written = torch.arange(caches[0].shape[2], device=tokens.device) < position[:, None]

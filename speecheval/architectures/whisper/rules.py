@@ -100,9 +100,9 @@ class WhisperRules:
         return plain if timestamps or self.no_timestamps is None else [*plain, self.no_timestamps]
 
     def limit(self, prompt_length: int, window_number: int) -> int:
-        """Return the most tokens that a window may hold, including its prompt.
+        """Return the maximum number of tokens for one 30 s window, including the prompt.
 
-        transformers raises `max_length` by the prompt's length at every window, and so does this.
+        The limit grows by the prompt's length with each window, to match transformers.
         """
         if self.max_new_tokens:
             return min(self.positions, prompt_length + self.max_new_tokens)

@@ -23,18 +23,21 @@ class AttentionSteps(Protocol):
         """Begin a new window, given the encoder's `[batch, frames, width]` output."""
 
     def logits(self, tokens: Tensor) -> Tensor:
-        """Append a token to every row, and return the next token's `[batch, tokens]` logits."""
+        """Append one token per utterance, and return the next token's `[batch, tokens]` logits."""
 
     def keep(self, rows: Sequence[int]) -> None:
-        """Continue with only these rows, in the order that `_filling_gaps` gives."""
+        """Shrink the batch to the items at the indices `rows`, dropping finished utterances.
+
+        `rows` must be ordered by `_filling_gaps`, so that the cache can be rearranged in place.
+        """
 
 
 @dataclass
 class Transcription:
     """One utterance's progress through the search.
 
-    `seek` is the frame at which its next window begins. `language` is the token of the language
-    that was detected.
+    `seek` is the frame at which the utterance's next window begins. `language` is the token of the
+    language that was detected.
     """
 
     tokens: list[int] = field(default_factory=list)
@@ -96,7 +99,7 @@ class WhisperSearch:
     def _decode_window(
         self, hidden: Tensor, utterances: Sequence[Transcription], window_number: int
     ) -> list[list[int]]:
-        """Return each utterance's tokens for one window. A row leaves the batch when it ends."""
+        """Return each utterance's tokens for one window. Finished utterances leave the batch."""
         rules, steps = self._rules, self._steps
         steps.start(hidden)
         logits = self._feed_prompt(utterances, hidden.device)
@@ -135,7 +138,7 @@ class WhisperSearch:
     def _feed_prompt(self, utterances: Sequence[Transcription], place: torch.device) -> Tensor:
         """Give the decoder its prompt, and return the logits of the first token of the text.
 
-        If the prompt leaves the language open, it is detected in the first window and then kept.
+        If no language is set, it is detected in the first window and reused for later windows.
         """
         logits, languages = torch.empty(0), sorted(self._rules.languages.values())
         for token in self._prompt:
@@ -148,10 +151,11 @@ class WhisperSearch:
         return logits
 
     def _complete_segments(self, tokens: list[int]) -> tuple[list[int], int | None]:
-        """Return the tokens to keep, and the frames to advance by, or None for the whole window.
+        """Return the tokens to keep from a window, and the number of frames to the next window.
 
-        Two timestamps in a row close a segment. Any text after the last such pair was cut off by
-        the window's end and is decoded again, unless that text ends with a timestamp.
+        Two consecutive timestamps close a segment. Text after the last such pair was cut off by the
+        window's end, unless it ends with a timestamp, so it is dropped and the next window starts
+        there. If nothing was cut off, the number is None, which means a whole window.
         """
         if self._rules.no_timestamps is None:
             return tokens, None
@@ -171,6 +175,9 @@ def _mask(tokens: Sequence[int], logits: Tensor) -> Tensor:
 
 
 def _filling_gaps(rows: Sequence[int]) -> list[int]:
-    """Order the rows that remain so that few of them move: the last rows fill the gaps."""
+    """Order the indices of a batch's unfinished utterances so that few must move in the cache.
+
+    The last ones take the places of those that finished: [0, 2, 3] becomes [0, 3, 2].
+    """
     beyond = (row for row in rows if row >= len(rows))
     return [place if place in rows else next(beyond) for place in range(len(rows))]

@@ -1,4 +1,4 @@
-"""Two forms of Whisper's decoder networks, each with its cache of keys and values."""
+"""Run Whisper's decoder token by token with a KV cache, from speecheval's or optimum's graphs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,10 +13,10 @@ _PRESENT, _PAST = "present", "past_key_values"
 
 
 class FixedCache:
-    """`AttentionSteps` over speecheval's networks, whose cache always has its full length.
+    """Runs speecheval's decoder networks, whose KV cache is allocated at its maximum length.
 
     `buffers` are the runtime's own input buffers, if it has any. Keeping the cache in them saves a
-    copy at every step.
+    copy for every token.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class FixedCache:
             self._caches[name] = cache[: len(rows)]
 
     def examples(self, hidden: Tensor, tokens: Tensor) -> dict[str, Tensor]:
-        """Return inputs for one call of each network."""
+        """Return sample inputs for profiling the cross-attention and decoder networks."""
         self.start(hidden)
         return {self._cross.inputs[0].name: hidden, **self._inputs(tokens)}
 
@@ -67,7 +67,7 @@ class FixedCache:
 
 
 class GrowingCache:
-    """`AttentionSteps` over optimum's networks, which return a longer cache at every step."""
+    """Runs optimum's decoder networks, whose KV cache grows with every token."""
 
     def __init__(self, networks: Mapping[str, CallableNetwork]) -> None:
         self._prefill, self._decoder = networks[PREFILL], networks[DECODER]

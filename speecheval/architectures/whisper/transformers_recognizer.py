@@ -1,4 +1,4 @@
-"""transformers' Whisper decoding, in PyTorch and fp32, with its encoder under the runtime."""
+"""Decode Whisper with transformers in fp32, while the encoder runs under the chosen runtime."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +22,7 @@ from speecheval.runtimes.pytorch import TorchBackend
 
 
 class _RuntimeEncoder(nn.Module):
-    """Stands in for transformers' encoder, and calls the encoder under the runtime."""
+    """Replaces transformers' encoder module with a call to the encoder in the chosen runtime."""
 
     def __init__(self, encode: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class _RuntimeEncoder(nn.Module):
 
 
 class _Whisper(WhisperForConditionalGeneration):
-    """Overrides the two public methods through which `generate` reaches the encoder."""
+    """transformers' Whisper, changed so that `generate` calls `encode` instead of its encoder."""
 
     encode: Callable[[Tensor], Tensor]
     detected: list[int]
@@ -55,7 +55,11 @@ class _Whisper(WhisperForConditionalGeneration):
 
 
 class _Endings:
-    """Finds the rows that hit the token limit. `generate` calls it as a stopping criterion."""
+    """Records which utterances hit the token limit.
+
+    It is passed to `generate` as a stopping criterion in order to see the tokens, and never stops
+    the generation.
+    """
 
     def __init__(self, rows: int, ends: list[int]) -> None:
         self._truncated, self._last = [False] * rows, torch.empty((0, 0))
@@ -68,7 +72,7 @@ class _Endings:
         return torch.zeros(len(tokens), dtype=torch.bool, device=tokens.device)
 
     def truncated(self) -> list[bool]:
-        """Check the latest window, and return whether each row was truncated in any window."""
+        """Return whether each utterance has hit the token limit in any window so far."""
         if len(self._last) == len(self._truncated):
             for row, token in enumerate(self._last[:, -1].tolist()):
                 self._truncated[row] |= token not in self._ends

@@ -31,7 +31,7 @@ METHODS = ("LORA", "ADALORA", "LOHA", "LOKR", "IA3")
 
 @dataclass(frozen=True)
 class Adapter:
-    """An adapter's files. `name` is for messages, and `settings` is its adapter_config.json."""
+    """A peft adapter on disk. `name` appears in messages, and `settings` is adapter_config.json."""
 
     name: str
     folder: Path
@@ -93,7 +93,10 @@ class Adapter:
                 )
 
     def _require_known_settings(self, known: Collection[str]) -> None:
-        """Refuse a setting of a newer peft, which the installed one would drop with a warning."""
+        """Refuse an adapter with a setting that the installed peft is too old to apply.
+
+        peft itself would drop the setting with only a warning.
+        """
         if unknown := [key for key, value in self.settings.items() if value and key not in known]:
             raise RequestError(
                 f"The adapter {self.name} sets {', '.join(unknown)}, which the installed peft does "
@@ -102,7 +105,7 @@ class Adapter:
 
 
 def read_adapter(name: str, folder: Path) -> Adapter | None:
-    """Return the adapter in a folder, or None. Refuse an adapter that cannot be applied."""
+    """Return the adapter in a folder, or None if there is none. Raise if it cannot be applied."""
     weights = next((folder / file for file in WEIGHTS if (folder / file).is_file()), None)
     has_config = (folder / CONFIG).is_file()
     if not weights and not has_config:

@@ -31,8 +31,9 @@ _HARMLESS_EXTRA = re.compile(
 class Checkpoint:
     """The files of a transformers model: its weights, its settings and any adapter.
 
-    `digest` covers all `files`. `folder` is the folder that transformers reads. If that is a cache
-    folder of links, `origin` is the user's model.path.
+    `digest` is a hash of all `files`. `folder` is the folder that transformers reads. It may be a
+    cache folder of symlinks to the files, in which case `origin` holds the user's `model.path` for
+    use in messages.
     """
 
     folder: Path
@@ -50,7 +51,7 @@ class Checkpoint:
         return self.origin or str(self.folder)
 
     def load(self, class_name: str | type, **options: Any) -> Any:
-        """Call `from_pretrained` of one of transformers' classes, quietly and with no network."""
+        """Call `from_pretrained` on one of transformers' classes, offline and without logging."""
         with _quiet_transformers() as transformers:
             try:
                 loader: Any = (
@@ -133,7 +134,10 @@ class Checkpoint:
 
 
 def lacking_parts(folder: Path) -> list[str]:
-    """Return each list in `_PARTS` from which the folder has no file, written as "a or b"."""
+    """Return the config, feature extractor and tokenizer files that a folder is missing.
+
+    Where any one of several files would do, the entry reads "a or b".
+    """
     return [" or ".join(names) for names in _PARTS if not matching(folder, names)]
 
 

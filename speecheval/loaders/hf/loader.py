@@ -44,7 +44,7 @@ class HfModel:
     adapter: str | None = None
 
     def takes_language(self) -> bool:
-        """Return whether this checkpoint can be told its language, as a suite would do."""
+        """Return whether this checkpoint accepts `model.language`."""
         model = self._generative(self._checkpoint(quiet=True))
         return bool(model and Processor(model).language_key)
 
@@ -123,7 +123,7 @@ class HfModel:
 
 
 def wrap_network(model: Any) -> nn.Module:
-    """Wrap one of transformers' CTC models to take (signal, length)."""
+    """Wrap one of transformers' CTC models in a module that is called with (signal, length)."""
     if model.config.model_type == "parakeet_ctc":
         return ParakeetNetwork(model).eval()
     if wav2vec2.fits(model.config.to_dict()):
@@ -132,13 +132,16 @@ def wrap_network(model: Any) -> nn.Module:
 
 
 def _stock(checkpoint: Checkpoint) -> nn.Module:
-    """Return transformers' own module. It gets a mask only if its processor would make one."""
+    """Return transformers' unoptimised CTC model, wrapped to take (signal, length).
+
+    The model is given an attention mask only if its feature extractor would return one.
+    """
     masked = getattr(checkpoint.load("AutoFeatureExtractor"), "return_attention_mask", True)
     return _Masked(checkpoint.load_weights("AutoModelForCTC"), masked=masked).eval()
 
 
 class _Masked(nn.Module):
-    """transformers' own forward pass, with an attention mask."""
+    """Calls a transformers CTC model, converting the lengths to an attention mask if `masked`."""
 
     def __init__(self, model: nn.Module, *, masked: bool = True) -> None:
         super().__init__()
@@ -278,7 +281,7 @@ def _blank(tokenizer: Any, config: Any, by_id: dict[int, str]) -> int:
 
 
 def _require_same_detokenization(vocabulary: Vocabulary, tokenizer: Any) -> None:
-    """Check that the vocabulary gives the same text as the tokenizer, which may do more."""
+    """Raise unless `vocabulary` turns tokens into the same text as the checkpoint's tokenizer."""
     special = {*tokenizer.all_special_ids, vocabulary.blank}
     ids = [
         i
@@ -298,7 +301,7 @@ def _require_same_detokenization(vocabulary: Vocabulary, tokenizer: Any) -> None
 
 
 def _rule(checkpoint: Checkpoint, config: Any, class_name: str) -> LengthRule:
-    """Measure the length rule with the model's own formula, without loading any weights."""
+    """Work out how the model's output length depends on its input length, without its weights."""
     import transformers
 
     try:

@@ -1,8 +1,8 @@
-"""Check the weight files in a transformers checkpoint that will not be loaded.
+"""Check a transformers checkpoint for extra weight files, which transformers would not load.
 
-The checkpoint is refused if such a file may hold the weights that the user meant to evaluate.
-Any other file gets a warning, unless it is a copy of the loaded weights, another framework's
-format or a trainer's state.
+The checkpoint is refused if such a file may hold the weights that the user meant to evaluate. Any
+other extra file gets a warning, unless it is a copy of the loaded weights, is in another
+framework's format or holds a trainer's state.
 """
 
 import json
@@ -34,7 +34,7 @@ _MOST_NAMED = 6
 
 @dataclass(frozen=True)
 class Repository:
-    """A local folder, or a download from the hub. Only a download has a `commit`."""
+    """A checkpoint's folder. `commit` is set only if it was downloaded from the hub."""
 
     name: str
     folder: Path
@@ -61,7 +61,7 @@ class Repository:
 
         try:
             files = get_cached_repo_tree(self.name, revision=self.commit, cache_dir=hub_cache_dir())
-        except CachedRepoTreeNotFoundError:  # Another program fetched it, file by file.
+        except CachedRepoTreeNotFoundError:  # Another program fetched the files without the list.
             return []
         return [file.path for file in files]
 
@@ -69,9 +69,11 @@ class Repository:
 def check_unread(
     repository: Repository, loaded: Sequence[Path], *, adapter_is_settled: bool
 ) -> list[str]:
-    """Return warnings about the weight files that are not in `loaded`, or refuse the checkpoint.
+    """Return warnings about the repository's weight files that are not in `loaded`.
 
-    `adapter_is_settled` says that an adapter is applied, or that the user asked for none.
+    Raise if one of them conflicts with the loaded weights, or is an adapter that would be left out.
+    An unused adapter gets only a warning if `adapter_is_settled`, which means that another adapter
+    is applied or that the user set `model.adapter=none`.
     """
     folder = repository.folder
     unread = [path for path in repository.weight_files() if folder / path not in loaded]
@@ -105,7 +107,10 @@ def check_unread(
 
 
 def _relation(repository: Repository, path: str, loaded: Sequence[Path]) -> Relation:
-    """Tell how an unread file relates to the loaded weights. On the hub, only names are used."""
+    """Classify a weight file that is not loaded: a copy, a conflict, an adapter or unknown.
+
+    A local file is compared with the loaded weights. A file on the hub is judged by its name.
+    """
     if _TRAINERS_SNAPSHOT.match(path):
         return "unknown"
     relation: Relation = "unknown"
@@ -165,7 +170,10 @@ def _compare(file: Path, loaded: Sequence[Path]) -> Relation:
 
 
 def _tensors(file: Path) -> Mapping[str, Callable[[], "Tensor"]]:
-    """Return a function that reads each tensor of a file, by name. Other files give no tensors."""
+    """Map the name of each tensor in a weight file to a function that reads the tensor.
+
+    The mapping is empty if the file cannot be read as weights.
+    """
     import torch
     from safetensors import safe_open
 

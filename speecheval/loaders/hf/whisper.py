@@ -63,7 +63,7 @@ class WhisperModel:
         return replace(model, networks={name: networks[name] for name in names})
 
     def describe(self, checkpoint: Checkpoint, features: FeatureChoice) -> Whisper:
-        """Return the model without its networks."""
+        """Return the model's description with `networks` left empty, for the caller to fill in."""
         config = checkpoint.config
         if config.get("model_type") != "whisper":
             raise RequestError(f"{self.path} is not a Whisper model. For any other, use model=hf.")
@@ -92,7 +92,10 @@ class WhisperModel:
 def load_exported(
     graphs: Mapping[str, Graph], folder: Path, config: Mapping[str, Any], features: FeatureChoice
 ) -> Whisper:
-    """Read a folder that `export` or optimum wrote. `config` may set the language and the task."""
+    """Load Whisper from a folder of ONNX graphs written by `speecheval export` or by optimum.
+
+    `config` may set the language and the task.
+    """
     kind = config["model_type"]
     if kind != ENCODER_TYPE and DECODER not in graphs:
         raise RequestError(
@@ -122,7 +125,10 @@ def load_exported(
 
 
 def _sized(graph: Graph, config: Mapping[str, Any]) -> Graph:
-    """Fix the input axes that optimum exports as dynamic although they can have only one size."""
+    """Return the graph with a static size for each dynamic input axis that can have only one.
+
+    optimum exports even axes such as the number of mel bins as dynamic.
+    """
     frames = config["max_source_positions"]
 
     def sizes(spec: TensorSpec) -> Mapping[int, int]:
@@ -207,7 +213,10 @@ def _networks(checkpoint: Checkpoint, spec: ModelSpec) -> dict[str, Network]:
 
 
 def _examples(inputs: list[TensorSpec]) -> list[tuple[Tensor, ...]]:
-    """Return only one example to trace and one to check: a large model's cache takes gigabytes."""
+    """Return two sets of random inputs: one to trace an export with, and one to check it.
+
+    There are only two because a large model's KV cache takes gigabytes.
+    """
     random = torch.Generator().manual_seed(0)
 
     def draw(spec: TensorSpec, batch_size: int) -> Tensor:

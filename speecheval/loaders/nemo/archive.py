@@ -23,7 +23,7 @@ _WEIGHT_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin", ".safetensors", ".nemo")
 
 
 def find_archive(path: str, revision: str | None) -> tuple[Path, str | None]:
-    """Return the archive, and its commit if it comes from the hub."""
+    """Return the path of the `.nemo` file, and its hub commit (None if not from the hub)."""
     local = Path(path).expanduser()
     if not local.is_file() and (local.is_dir() or path.endswith(".nemo")):
         raise RequestError(f"model.path={path} is not a .nemo file.")

@@ -101,7 +101,7 @@ class NemoModel:
         return Model(self.path, digest, chosen_spec, networks=network, revision=commit)
 
     def _choose_head(self, archive: Path) -> list[int]:
-        """Return the transducer's sizes, or an empty list if the CTC head is to run.
+        """Return the transducer's layer sizes if it is to run, or an empty list for the CTC head.
 
         A hybrid model has both heads, and runs its CTC head unless `model.head` says otherwise.
         """
@@ -175,7 +175,10 @@ class NemoModel:
 
 
 def _require_all_used(archive: Path, names: Collection[str]) -> None:
-    """Refuse weights that NeMo would run and that the networks built here would leave out."""
+    """Refuse an archive with weights that speecheval would not run, such as NeMo adapters.
+
+    `names` are the names of all the archive's weights.
+    """
     advice = "Wrap NeMo's own transcribe as model=function."
     matches = (re.search(r"adapter_layer\.(\w+)", name) for name in names)
     if found := {match[1] for match in matches if match}:
@@ -216,7 +219,7 @@ def _vocabulary(head: Mapping[str, Any], config: Mapping[str, Any]) -> Vocabular
 
 
 def _front_end(archive: Path, config: Mapping[str, Any]) -> FrontEndConfig:
-    """Return the front end that matches the archive's preprocessor, using NeMo's defaults."""
+    """Translate the archive's preprocessor config, using NeMo's defaults for missing keys."""
     given = config["preprocessor"]
     normalize, window = given.get("normalize", "per_feature"), given.get("window", "hann")
     odd = [key for key, plain in _PLAIN_PREPROCESSOR.items() if given.get(key, plain) != plain]

@@ -1,4 +1,4 @@
-"""NeMo's encoder and head as one module. Unlike NeMo's own export, it still masks the padding."""
+"""NeMo's encoder and head as one module, which masks padding even after export, unlike NeMo's."""
 
 from functools import partial
 from typing import Any
@@ -35,7 +35,7 @@ class NemoNetwork(nn.Module):
 
 
 class NemoTransducerEncoder(NemoNetwork):
-    """A transducer's encoder. Here `decoder` is the layer that projects frames for the joint."""
+    """A transducer's encoder. Its `decoder` attribute is the joint's projection of the frames."""
 
     def forward(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         encoded, length = self.encode(audio_signal, length)
@@ -43,7 +43,7 @@ class NemoTransducerEncoder(NemoNetwork):
 
 
 def _leave_alone(*arguments: Any, **options: Any) -> None:
-    """Do nothing, in place of a method that would enlarge a table of masks."""
+    """Do nothing. This replaces the NeMo methods that enlarge a precomputed padding mask."""
 
 
 def _zero_padding(module: nn.Module, x: Tensor, lens: Tensor) -> Tensor:

@@ -16,7 +16,10 @@ _NEMOS_MAX_SYMBOLS = 10
 
 
 def read_sizes(archive: Path, config: Mapping[str, Any]) -> list[int]:
-    """Return the fields of `TransducerSizes`. Refuse any head but an LSTM with a plain joint."""
+    """Return the sizes of the predictor and the joint, in the order of `TransducerSizes`.
+
+    Raise unless the predictor is a plain LSTM and the joint is NeMo's `RNNTJoint`.
+    """
     decoder, joint = config.get("decoder") or {}, config.get("joint") or {}
     if not joint.get("vocabulary"):
         raise RequestError(f"{archive} has no transducer head. Leave out model.head.")
@@ -37,7 +40,10 @@ def read_sizes(archive: Path, config: Mapping[str, Any]) -> list[int]:
 
 
 def search_rules(archive: Path, config: Mapping[str, Any]) -> SearchRules:
-    """Read the search's settings. As in NeMo, the loss's durations override the decoding's."""
+    """Read a transducer's TDT durations and its limit on tokens per frame from its config.
+
+    As in NeMo, durations in the config's `loss` section override those in `decoding`.
+    """
     decoding, loss = config.get("decoding") or {}, config.get("loss") or {}
     of_loss = (loss.get("tdt_kwargs") or {}) if loss.get("loss_name") == "tdt" else {}
     durations = tuple(of_loss.get("durations") or decoding.get("durations") or ())
@@ -52,7 +58,11 @@ def search_rules(archive: Path, config: Mapping[str, Any]) -> SearchRules:
 
 
 def wrap(name: str, *parts: Any, stock: bool) -> nn.Module:
-    """Build one of the three networks from `parts`: the NeMo modules that it needs, joint last."""
+    """Build the encoder, the predictor or the joint, as `name` says, from NeMo's modules.
+
+    `parts` are the modules that the network needs. NeMo's joint is always the last, because it
+    holds the output projections of the encoder and the predictor.
+    """
     own, joint = parts[0], parts[-1]
     if name == ENCODER:
         encoder = NemoTransducerEncoder(own, joint.enc)

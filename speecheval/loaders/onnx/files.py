@@ -37,7 +37,7 @@ _ON_THE_HUB = (
 
 
 def find_graphs(path: str, revision: str | None = None) -> tuple[dict[str, Path], str | None]:
-    """Return the file of each network, and the commit if they come from the hub."""
+    """Return each network's ONNX file by name, and the hub commit (None for local files)."""
     found, commit = Path(path).expanduser(), None
     if not found.exists() and found.suffix != ".onnx":
         found = download(
@@ -55,7 +55,7 @@ def find_graphs(path: str, revision: str | None = None) -> tuple[dict[str, Path]
 
 
 def check_unread(path: str, graphs: Collection[Graph]) -> None:
-    """Refuse an adapter that lies beside the graphs, and warn of graphs that are not used."""
+    """Raise if the graphs' folder holds an adapter, and warn if it holds unused ONNX files."""
     files = [graph.path for graph in graphs]
     folders = {files[0].parent, settings_folder(files[0])}
     names = [*adapters.WEIGHTS, "*.onnx_adapter"]
@@ -80,7 +80,7 @@ def check_unread(path: str, graphs: Collection[Graph]) -> None:
 
 
 def _choose(path: str, folder: Path) -> Path:
-    """Return a folder's main graph. Prefer the usual file names, and fp32 to other precisions."""
+    """Return a folder's encoder or only graph, preferring the usual file names and fp32."""
     files = sorted(folder.glob("*.onnx")) or sorted(folder.glob("onnx/*.onnx"))
     encoders = [file for file in files if _partners(file)]
     unconverted = [file for file in encoders if file == _unconverted(file)]
@@ -100,9 +100,10 @@ def _choose(path: str, folder: Path) -> Path:
 
 
 def _partners(encoder: Path) -> dict[str, Path]:
-    """Return the files of the networks that go with an encoder, by network name.
+    """Return the ONNX files that belong with an encoder, such as its predictor and joint.
 
-    An int8 encoder often comes with an fp32 predictor, so a missing file falls back to fp32.
+    An int8 encoder often comes with an fp32 predictor, so the fp32 file is used wherever there is
+    none in the encoder's precision.
     """
     if ENCODER not in encoder.name:
         return {}
@@ -123,12 +124,16 @@ def _unconverted(file: Path) -> Path:
 
 
 def _lacking_files(folder: Path) -> list[str]:
-    """Return what a cached copy is missing. Another program may have fetched only the graph."""
+    """Return what a model in the hub's cache lacks, as when only its graph was downloaded."""
     return [] if matching(folder, VOCABULARIES) else ["a vocabulary"]
 
 
 def settings_folder(file: Path) -> Path:
-    """Return the folder with a graph's settings. On the hub, they are one level above onnx/."""
+    """Return the folder that holds a graph's config.json and vocabulary.
+
+    This is the graph's own folder, or its parent if the graph is in an onnx/ subfolder as on the
+    hub.
+    """
     folder = file.absolute().parent
     nested = folder.name == "onnx" and not (folder / "config.json").is_file()
     return folder.parent if nested and (folder.parent / "config.json").is_file() else folder

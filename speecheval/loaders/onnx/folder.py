@@ -29,10 +29,10 @@ _REFERENCES = "reference"
 
 @dataclass(frozen=True)
 class Description:
-    """What an exported folder says about its graph. Any of it may be unknown.
+    """The facts about a graph that are stored with it. Any of them may be missing.
 
-    `cpu` is set if the graph was optimised for one kind of CPU, and is right only there. `silent`
-    lists the tokens that are left out of the text.
+    `cpu` is set if the graph was optimised for one kind of CPU, and may give wrong results on any
+    other. `silent` lists the ids of the tokens that are left out of the text.
     """
 
     front_end: FrontEndConfig | None = None
@@ -84,7 +84,10 @@ def copy_graph(graph: Graph, path: Path) -> None:
 
 
 def save_references(graph: Path, references: Iterable[Reference]) -> None:
-    """Save reference outputs under the graph's hash, so that no other graph is checked by them."""
+    """Save the expected outputs with which an exported graph is checked when it is loaded.
+
+    The files are named by the graph's hash, so they are ignored if the graph is replaced.
+    """
     folder = graph.parent / _REFERENCES
     folder.mkdir()
     name = content_digest([graph])
@@ -93,7 +96,7 @@ def save_references(graph: Path, references: Iterable[Reference]) -> None:
 
 
 def read_network(graph: Graph) -> OnnxNetwork:
-    """Return a graph as a network, with its reference outputs if `export` wrote its folder."""
+    """Wrap a graph as a network, with the expected outputs that `export` saved for it, if any."""
     folder = graph.path.parent
     config = folder / "config.json"
     if config.is_file() and f'"{_OUR_KEY}"'.encode() in config.read_bytes():
@@ -155,7 +158,7 @@ def _onnx_asr_type(folder: Path, model: NetworkModel) -> str | None:
 
 
 def _fits_onnx_asr(model: NetworkModel) -> bool:
-    """Return whether the model takes NeMo's standard features, which onnx-asr always computes."""
+    """Return whether the encoder takes NeMo's standard features, as onnx-asr requires."""
     front_end, network = model.spec.front_end, model.encoder
     tensors = [(spec.name, spec.dtype) for spec in network.inputs]
     return (

@@ -29,7 +29,7 @@ def add_fused_step(folder: Path, model: NetworkModel, graphs: Mapping[str, Graph
 
 
 def _write_fused(graphs: Mapping[str, Graph], path: Path) -> None:
-    """Write the fused graph, and check over a few steps that it agrees with its two parts."""
+    """Write the fused graph, and check on a few tokens that it matches the separate graphs."""
     predictor, joint = (
         compose.add_prefix(
             onnx.load(graphs[name].path), f"{name}/", rename_inputs=False, rename_outputs=False

@@ -108,7 +108,7 @@ class OnnxModel:
         output = choose_output(graph.outputs, self.output or stated.output).name
         rule = stated.rule if self.subsampling is None else LengthRule(1, self.subsampling)
         input_layout = InputLayout.of(graph.inputs, front_end, layout)
-        if not (steps and rule):  # Only a transducer with a stated rule needs no measuring.
+        if not (steps and rule):  # A transducer whose subsampling is known need not be run.
             stated_rule = asdict(rule) if rule else None
             key = [graph.digest, input_layout.time_axis, front_end.width, output, stated_rule]
             observe = partial(_observe, graph, input_layout, front_end, output=output, rule=rule)
@@ -190,7 +190,7 @@ class OnnxModel:
 def _stated(
     graph: Graph, folder: Path, config: dict[str, Any], kind: str
 ) -> tuple[Description, Vocabulary | None]:
-    """Describe the graph from its folder or its metadata.
+    """Return what a graph's config files or ONNX metadata say about its features and layout.
 
     The second value is the vocabulary of the folder's transformers tokenizer, if there is one.
     """
@@ -239,9 +239,9 @@ def _observe(
     output: str,
     rule: LengthRule | None,
 ) -> tuple[int, int, int]:
-    """Return the logits' width, and the length rule's span and stride.
+    """Return the width of a graph's logits, and the span and stride of its subsampling.
 
-    The graph is run only to find values that are not already known.
+    The graph is run on noise only if `rule` is None or the graph does not declare the width.
     """
     spec = choose_output(graph.outputs, output)
     (limits,) = input_layout.bounds(())
@@ -250,7 +250,7 @@ def _observe(
     session = cache(lambda: cpu_session(graph.path))
 
     def run(length: int) -> tuple[int, int]:
-        """Return the output's frames and width, for an input of this length."""
+        """Run the graph on `length` frames of noise, and return its output's length and width."""
         inputs = input_layout.tensors(
             *noise(front_end, 1, length), limits.min_batch, fixed or length
         )

@@ -6,7 +6,7 @@ from speecheval.errors import RequestError
 
 
 def require_no_sherpa_whisper(name: object, path: Path) -> None:
-    """Refuse a folder or a graph if its encoder has sherpa-onnx's metadata for Whisper."""
+    """Raise if the metadata of a graph or a folder's encoder shows it is sherpa-onnx's Whisper."""
     if path.is_dir():
         encoders = sorted(path.glob("*encoder*.onnx"))
     else:

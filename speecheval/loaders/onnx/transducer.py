@@ -15,7 +15,7 @@ from speecheval.export.graph import Graph, cpu_session
 from speecheval.io.cache import cached_value
 
 _MOST_DURATIONS = 16
-# sherpa-onnx allows a TDT fewer tokens on a frame than NeMo does.
+# sherpa-onnx lets a TDT emit fewer tokens per frame than NeMo does.
 _SHERPAS_TDT_SYMBOLS = 5
 
 
@@ -35,7 +35,10 @@ class _OnTheCpu:
 
 
 def take_steps(graphs: Mapping[str, Graph], tokens: Sequence[int] = ()) -> list[Tensor]:
-    """Return the joint's output on a seeded frame, at the start and after each of `tokens`."""
+    """Feed `tokens` to the predictor, and return the joint's logits before and after each one.
+
+    The joint is given the same seeded random encoder frame every time.
+    """
     layout = StepLayout.of(graphs)
     size = layout.fixed_batch_size or 1
     opened = {name: _OnTheCpu(graph) for name, graph in graphs.items()}
@@ -62,10 +65,10 @@ def exporters_rules(
     kind: str,
     durations: Sequence[int] | None,
 ) -> SearchRules:
-    """Return the rules that the exporter's own runtime would use.
+    """Return the search settings with which onnx-asr or sherpa-onnx would decode these graphs.
 
-    No export lists a TDT's durations. Unless the user gives `durations`, they are taken to be
-    0, 1, 2 and so on, as in onnx-asr and sherpa-onnx.
+    Their exports do not list a TDT's durations. Unless the user gives `durations`, they are taken
+    to be 0, 1, 2 and so on, as both libraries assume.
     """
     layout, width = StepLayout.of(graphs), joint_width(graphs)
     if not layout.states:
@@ -84,9 +87,10 @@ def exporters_rules(
 
 
 def _durations(tokens: Sequence[str], width: int, kind: str) -> range:
-    """Return one duration for each of the joint's columns after the blank.
+    """Infer a TDT's durations (0, 1, 2, ...) from the joint's logits beyond the vocabulary.
 
-    Extra columns might also mean missing tokens, so they count only if the tokens end in the blank.
+    Extra logits could also mean that the vocabulary is incomplete, so they are refused unless the
+    vocabulary ends with the blank.
     """
     is_whole = tokens[-1] == BLANK
     token_columns = len(tokens) if BLANK in tokens else len(tokens) + 1

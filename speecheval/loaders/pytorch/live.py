@@ -30,7 +30,7 @@ _MAX_DEPTH = 3
 
 
 def describe_live(source: CtcModel, features: FeatureChoice) -> Model:
-    """Describe the module as it is now. Only copies of the module are ever run.
+    """Return a model for the user's module in its current state. Only copies of it are run.
 
     The model's digest covers the weights and attributes, but not the code, which may be in no
     file. So the digest must not be used to resume a run, or as a cache key.
@@ -48,7 +48,7 @@ def describe_live(source: CtcModel, features: FeatureChoice) -> Model:
     vocabulary = fit_vocabulary(_tokens(source.vocabulary), output.tokens, source.blank)
     spec = ModelSpec(front_end, vocabulary, output.rule, layout="features_first")
     network = ctc_network(
-        # A new cache key for every description, so that no earlier graph or engine is reused.
+        # A new cache key on every call, so that no earlier graph or engine is reused.
         digest=uuid.uuid4().hex,
         front_end=front_end,
         tokens=output.tokens,
@@ -108,7 +108,7 @@ def _unwrapped(module: Any) -> nn.Module:
 
 def _copy(module: nn.Module) -> nn.Module:
     """Copy a module to the CPU in fp32, without its gradients and without using GPU memory."""
-    # deepcopy takes any object that it finds in `memo` from there, instead of copying the object.
+    # Put CPU copies of the tensors in `memo`, which deepcopy uses instead of making its own.
     memo: dict[int, Any] = {
         id(each): nn.Parameter(each.detach().to("cpu", copy=True), requires_grad=False)
         for each in module.parameters()

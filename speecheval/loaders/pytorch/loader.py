@@ -30,7 +30,7 @@ from speecheval.loaders.weights import fill, read_weights, under
 
 @dataclass(frozen=True)
 class CustomModel:
-    """The keys of `model=custom`. `network` holds the `_target_` and its arguments."""
+    """The keys of `model=custom`. `network` holds the class as `_target_`, and its arguments."""
 
     path: str
     vocabulary: str
@@ -95,7 +95,7 @@ class CustomModel:
                 )
 
     def _measure(self, front_end: FrontEndConfig) -> dict[str, Any]:
-        """Build and run the module, and return its inputs and output in a form for the cache."""
+        """Build and run the module, and return its signature and output format as JSON values."""
         signature, output = measure_module(
             self._module(),
             layout=self.layout,

@@ -15,7 +15,7 @@ from speecheval.lengths import LengthRule, measure_rule
 
 @dataclass(frozen=True)
 class Signature:
-    """The inputs of a module. `batch_size` and `frames` are set if it takes only that size."""
+    """The inputs that a module takes. `batch_size` and `frames` are None unless they are fixed."""
 
     takes_lengths: bool
     batch_size: int | None = None
@@ -24,7 +24,7 @@ class Signature:
 
 @dataclass(frozen=True)
 class ModuleOutput:
-    """The output of a module. `axes` holds the positions of its batch, frame and token axes."""
+    """The format of a module's logits. `axes` gives their batch, frame and token axes, in order."""
 
     axes: list[int]
     tokens: int
@@ -82,7 +82,7 @@ def measure_module(
     subsampling: int | None,
     exported: bool = False,
 ) -> tuple[Signature, ModuleOutput]:
-    """Return what a module takes, and run it on noise to find its output's axes and length rule.
+    """Return a module's inputs, and its output's axes and subsampling, found by running noise.
 
     `exported` says that the module comes from `torch.export`.
     """
@@ -145,7 +145,7 @@ def _axes(plain: torch.Size, larger_batch: torch.Size, more_frames: torch.Size) 
 def _call(
     module: nn.Module, layout: Layout, signal: Tensor, length: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
-    """Return the logits, and their lengths if the module gives them."""
+    """Call the user's module, and return its logits and, if it gives them, their lengths."""
     if layout == "frames_first" and signal.dim() == 3:
         signal = signal.transpose(1, 2).contiguous()
     result = module(signal) if length is None else module(signal, length)
