@@ -1,1 +1,1 @@
-"""The public Python names. Their modules import a heavy library only when they are called."""
+"""The public Python API. Heavy libraries are imported only when a function needs them."""

@@ -199,12 +199,19 @@ def _compose(arguments: Arguments, model: "Model | None") -> "JobSpec":
 
 
 def _allowing_columns(overrides: Sequence[str]) -> list[str]:
-    """Allow `data.columns.` keys without `data=`, as they may be meant for a Dataset in memory."""
+    """Prefix `data.columns.*` overrides with `++`, so that Hydra accepts them without `data=`.
+
+    They may describe a Dataset that is passed in Python later.
+    """
     return [f"++{each}" if each.startswith("data.columns.") else each for each in overrides]
 
 
 def _with_data_overrides(job: "JobSpec", overrides: Sequence[str]) -> "JobSpec":
-    """Apply `data` overrides. Of the job's own, drop those that describe another corpus."""
+    """Return the job with these `data` overrides applied.
+
+    If they select another corpus, the job's settings for the previous corpus are reset: a new
+    `data=` resets keys such as `data.path`, and any change of corpus resets `data.test_set`.
+    """
     for override in overrides:
         if top_key(override) != "data":
             raise RequestError(f"{override} is not about the data. Give it to Evaluator(...).")
@@ -221,7 +228,10 @@ def _with_data_overrides(job: "JobSpec", overrides: Sequence[str]) -> "JobSpec":
 def _with_data_in_memory(
     job: "JobSpec", data: "Data", folder: Path | None
 ) -> tuple["JobSpec", Reader]:
-    """Return the job and reader for data in memory. `folder` holds audio that is not stored."""
+    """Return a job and a corpus reader for utterances or a Dataset passed in Python.
+
+    A Dataset's embedded audio is written to `folder`, or to the user's cache if `folder` is None.
+    """
     from speecheval.config.member import Member
     from speecheval.corpus.readers.memory import InMemory
 

@@ -33,7 +33,7 @@ class Result:
     _run: "Run | None" = field(default=None, repr=False, compare=False)
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """Return utterances.jsonl as a DataFrame, with a column for each key of `meta`."""
+        """Return a DataFrame with a row per utterance: its utterances.jsonl fields and metadata."""
         rows = as_run(self).utterances()
         for row in rows:
             meta = row.pop("meta", {})
@@ -42,7 +42,7 @@ class Result:
 
 
 class Results(Sequence[Result]):
-    """The runs of an output folder, oldest first. An index is a position or a run id."""
+    """The runs of an output folder, oldest first. Index it by position or by run id."""
 
     def __init__(self, results: Sequence[Result]) -> None:
         self._results = list(results)
@@ -103,7 +103,7 @@ def as_run(result: Result) -> "Run":
 
 
 class _StoredTranscripts(Mapping[str, str]):
-    """A run's hypotheses, which are read on first use because a folder may hold many runs."""
+    """A stored run's hypotheses by id, read on first use so that loading many runs stays fast."""
 
     def __init__(self, run: "Run") -> None:
         self._run = run

@@ -45,10 +45,11 @@ def score(
 ) -> "Scores":
     """Score hypotheses against references, as the `score` command does.
 
-    Each side is a mapping from id to text, or a file or folder in a format that the command reads.
-    With `speakers`, the interval is resampled by speaker. With `on_mismatch="score"`, a missing
-    hypothesis counts as empty. `keywords` are words and phrases, or a file of them. `by` maps each
-    id to a value, such as an accent, and the error is then also given for each value.
+    `references` and `hypotheses` are each a mapping from id to text, or a file or folder in a
+    format that the command reads. With `speakers`, the confidence interval is resampled by speaker.
+    With `on_mismatch="score"`, a missing hypothesis counts as empty. `keywords` are words and
+    phrases, or a file of them. `by` maps each id to a group, such as an accent, and the error rate
+    is then also given for each group.
     """
     from speecheval.scoring.analysis.keywords import read_keywords
     from speecheval.scoring.matching.files import match_texts
@@ -105,8 +106,9 @@ def compare(
     by an id, label or selector to look up under `folder`. Give transcripts as a file, or as a
     mapping from id to text.
 
-    `margin` is the accepted rise in error, as a fraction or as text such as `"0.2%"`. The result's
-    `passed` is true if the candidate is within the margin and meets every gate.
+    `margin` is the accepted rise in error rate, as a fraction or as text such as `"0.2%"`. The
+    result's `passed` is true if the candidate is within the margin and meets the other limits that
+    were given, such as `max_error` and `min_speedup`.
     """
     from speecheval.compare.candidates import compare_candidates
     from speecheval.compare.criteria import CriteriaKeys

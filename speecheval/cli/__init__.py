@@ -1,1 +1,1 @@
-"""The command line: configuration becomes objects here, and nothing else sees OmegaConf."""
+"""The command line, with one module for each command."""

@@ -1,4 +1,4 @@
-"""`bench`: time one network, once or in a sweep."""
+"""The `bench` command, which times one neural network, with one config or in a sweep."""
 
 from collections.abc import Mapping
 from functools import partial

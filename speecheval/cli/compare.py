@@ -1,4 +1,4 @@
-"""The `compare` command: reads its keys, and prints each comparison as text or JSON."""
+"""The `compare` command, which compares candidates with a baseline and prints text or JSON."""
 
 import textwrap
 from collections.abc import Mapping

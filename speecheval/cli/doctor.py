@@ -1,4 +1,4 @@
-"""`doctor`: show which runtimes, devices and precisions work here, and how to get the others."""
+"""`doctor`: show which runtimes, devices and precisions work on this machine, and suggest fixes."""
 
 import logging
 import textwrap

@@ -71,7 +71,7 @@ def _dispatch(args: list[str]) -> int:
     allow_imports_from(arguments.config_dirs)
     from speecheval.measure.spinning import short_spins
 
-    # In a sweep, each job's process chooses its own spin setting.
+    # In a sweep, each job's own process limits how long its idle threads spin.
     is_timed = command in ("evaluate", "bench") and not arguments.multirun
     with short_spins() if is_timed else nullcontext():
         return int(importlib.import_module(f"speecheval.cli.{command}").main(arguments))

@@ -65,7 +65,7 @@ def main(arguments: Arguments) -> int:
 
 
 def _protect_inputs(store: Store, keys: AnalysisKeys) -> None:
-    """Refuse a request whose report or results.csv would replace a file that the report reads."""
+    """Raise if writing the report or results.csv would overwrite an input file of the report."""
     report = [store.dir / "report" / name for name in FILE_NAMES]
     if store.csv.resolve() in [file.resolve() for file in report]:
         raise RequestError(

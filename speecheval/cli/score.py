@@ -103,7 +103,10 @@ def _keyword_lines(scores: Scores) -> list[str]:
 
 
 def _write(folder: Path, result: Score, scores: Scores, *, inputs: list[Path]) -> None:
-    """Write the files of `to=`. A table from an earlier scoring is never left in place."""
+    """Write the detailed scoring files to `folder`, which the user named with `to=`.
+
+    If an earlier scoring left a table that this one lacks, such as by.csv, that file is emptied.
+    """
     files = breakdown_files(result)
     for name, rows in (("by.csv", scores.by), ("keywords_missed.csv", scores.keywords_missed)):
         if rows or (folder / name).exists():

@@ -61,7 +61,7 @@ def text_table(rows: Sequence[Sequence[Any]], right_from: int = 1) -> str:
 
 
 def accuracy_lines(columns: AnyRow) -> list[str]:
-    """Format the error rates in a run's row, or in a score with the same accuracy columns."""
+    """Format the error rates of an evaluation, or of the `score` command, as lines to print."""
     row = cast(Row, columns)
     if row["ref_words"] is None:
         return ["WER   none: the corpus has no references"]
@@ -92,7 +92,7 @@ def accuracy_lines(columns: AnyRow) -> list[str]:
 
 
 def subset_lines(subsets: Sequence[Subset], metric: str) -> list[str]:
-    """Return a table of error rates for each column that `by=` names."""
+    """Return the lines of an error-rate table for each `by=` field, such as speaker or accent."""
     lines = []
     for column, members in groupby(subsets, lambda each: each.column):
         headings = [column, "utterances", f"{UNITS[metric]}s", f"{metric.upper()} %", "difference"]
@@ -113,7 +113,10 @@ def subset_lines(subsets: Sequence[Subset], metric: str) -> list[str]:
 
 
 def error_cells(rows: Sequence[AnyRow]) -> tuple[str, Callable[[AnyRow], str]]:
-    """Return the heading and the formatter for a column that shows each run's own metric."""
+    """Return the heading of a table's error-rate column, and a function that formats its cells.
+
+    Each cell shows the main metric of its run, which may be WER, CER or MER.
+    """
     metrics = sorted({row["metric"] or "wer" for row in rows if row["wer"] is not None})
 
     def cell(row: AnyRow) -> str:
@@ -134,9 +137,10 @@ def speed_cell(row: AnyRow, column: str = "rtfx") -> str:
 def outcome_table(
     outcomes: Sequence["SweepResult"], figures: Mapping[str, Callable[[AnyRow], str]]
 ) -> str:
-    """Format a sweep's jobs as a table, followed by the reasons why any have no result.
+    """Format a sweep's results as a table, followed by the error of each job without a result.
 
-    `figures` maps the heading of each further column to a function that formats an `ok` row.
+    The table shows each job's swept settings and status. `figures` adds columns: it maps a heading
+    to a function that formats the cell from a successful job's results.
     """
     keys = list(outcomes[0].swept)
     table: list[list[object]] = [["job", *keys, "status", *figures]]
@@ -169,7 +173,7 @@ def _status(row: AnyRow) -> str:
 
 
 def _note(text: str) -> str:
-    """Indent and wrap a remark under the error rates."""
+    """Indent and wrap a remark that is printed below the error rates."""
     return textwrap.fill(text, _WIDTH, initial_indent=_INDENT, subsequent_indent=_INDENT)
 
 

@@ -1,4 +1,4 @@
-"""The `tune` command: prints the setting to use, and the outcome of every other setting."""
+"""The `tune` command, which prints the recommended settings and the result of every candidate."""
 
 import shlex
 import textwrap

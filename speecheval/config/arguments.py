@@ -25,8 +25,8 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 class Arguments:
     """A parsed command line.
 
-    `typed` holds the overrides as the user wrote them. `used` names keys that the caller reads
-    itself, so that they are not refused as unused.
+    `typed` holds the overrides as the user wrote them. `used` names config keys that the calling
+    code reads itself, so the check for unused keys must accept them.
     """
 
     typed: Sequence[str] = ()
@@ -72,9 +72,9 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
 
 
 def parse_settings(overrides: Iterable[str]) -> dict[str, object]:
-    """Turn overrides as a user typed them into the keys and values that `with_settings` takes.
+    """Parse overrides into a mapping: `["batch_size=8"]` gives `{"batch_size": 8}`.
 
-    A key keeps its leading +. `~key` becomes null.
+    `+key=value` keeps the + in its key. `~key` gives the value None.
     """
     settings: dict[str, object] = {}
     for override in overrides:
@@ -123,7 +123,7 @@ def overridden_keys(overrides: Iterable[str]) -> set[str]:
 
 
 def for_hydra(override: str) -> bool:
-    """Tell whether an override configures Hydra itself, such as its launcher, and not a job."""
+    """Tell whether an override is one of Hydra's own settings, such as `hydra/launcher=ray`."""
     return override_key(override).startswith(("hydra.", "hydra/"))
 
 
@@ -136,7 +136,7 @@ def is_literal(key: str) -> bool:
 
 
 def may_be_new(key: str) -> bool:
-    """Tell whether a key may be set although the config does not have it."""
+    """Tell whether an override may add this key to the config, as `+key` and `dims.NAME` may."""
     return key.startswith(("+", *_OPEN_ENDED))
 
 

@@ -1,4 +1,4 @@
-"""Identify the user's own code behind a job's runtime, decoder, scenario and normaliser."""
+"""Hash the user's own code that a job uses as its runtime, decoder, scenario or normaliser."""
 
 from collections.abc import Collection
 
@@ -10,9 +10,9 @@ from speecheval.loaders.user_code import TracedBuild, code_digest
 
 
 def hash_user_code(job: JobSpec, skip: Collection[str] = ()) -> dict[str, str]:
-    """Return a digest for each config group that names code outside speecheval.
+    """Return a hash of the source code for each config group that names code outside speecheval.
 
-    The model and the corpus reader need none, as `model_hash` and `data_hash` cover them.
+    The model and the corpus reader are left out, as `model_hash` and `data_hash` cover them.
     """
     hashes = {}
     for member in (job.runtime, job.decoding, job.scenario, job.normalizer):

@@ -1,4 +1,4 @@
-"""The objects that a job's model, features, runtime and padding keys name."""
+"""Build the model, the runtime and the other objects that a job's config describes."""
 
 import time
 import typing
@@ -44,14 +44,18 @@ class _ModelKeys:
 
 
 class Components(Generic[Spec]):
-    """A job's objects. Its keys are checked at once; the device and the model open on first use.
+    """The model, runtime, feature settings and padding settings that are built from a job's config.
 
-    `job` is the job as it is recorded, with null for each key that it does not use. `backend` is
-    None if the model is a function, which needs no runtime.
+    The config is checked at once, but the device is opened and the model is loaded on first use.
+    `job` is the job as it will be recorded, with null for each key that has no effect on it.
+    `backend` is None if the model is a Python function, which needs no runtime.
     """
 
     def __init__(self, job: Spec, source: ModelSource | None = None, *, warn: bool = True) -> None:
-        """`source` replaces the job's model. `warn` reports overrides that have no effect."""
+        """Check a job's config, and with `warn` log a warning for each override without effect.
+
+        If `source` is given, the model comes from it and not from the job's `model` keys.
+        """
         allow_imports_from(job.config_dirs)
         self._requested_model = job.model
         self.padding = Padding()
@@ -81,7 +85,10 @@ class Components(Generic[Spec]):
         self._code_hashes: dict[str, str] = {}
 
     def target(self) -> "Target":
-        """Open the device. Raise UnsupportedError if this machine cannot run the job."""
+        """Open the device, and return it with the precision and the thread count to use.
+
+        Raise UnsupportedError if this machine cannot run the job.
+        """
         import torch
 
         from speecheval.runtimes.base import Target
@@ -105,7 +112,10 @@ class Components(Generic[Spec]):
         return self._model
 
     def network_model(self, command: str) -> "NetworkModel":
-        """Return the model for a command that needs its networks, or refuse the command."""
+        """Return the model for a command such as `export`, which needs access to its networks.
+
+        Raise an error that names `command` if the model gives no such access.
+        """
         return self.model().require_networks(command)
 
     def calibration(self, sample_rate: int) -> CalibrationAudio | None:
@@ -114,7 +124,10 @@ class Components(Generic[Spec]):
         return self._calibrations.get(sample_rate)
 
     def code_hashes(self: "Components[JobSpec]") -> dict[str, str]:
-        """Return the digests of the user's code by config group, as they were at the first call."""
+        """Return a hash of the user's own code for each config group that names such code.
+
+        Each hash is computed once, so editing the code during a run does not change it.
+        """
         self._code_hashes |= hash_user_code(self.job, skip=self._code_hashes)
         return self._code_hashes
 
@@ -138,9 +151,9 @@ class Components(Generic[Spec]):
         return self._evaluator
 
     def on_other_data(self, job: JobSpec) -> "Components[JobSpec]":
-        """Return the components of a job that differs from this one only by its test set.
+        """Return the components for `job`, which runs the same model on another test set.
 
-        The loaded model passes to the result, unless the test set needs other weights.
+        The new components reuse the loaded model, unless that test set needs other weights.
         """
         if _without_language(job.model) != _without_language(self._requested_model):
             self.close()
@@ -190,7 +203,10 @@ def feature_choice(features: Member) -> FeatureChoice:
 def load_corpus(
     data: Member, reader: Reader | None = None, spool: Path | None = None
 ) -> Iterator[tuple[Corpus, str | None]]:
-    """Open the corpus that `data` names, or that `reader` reads. Yield it and its split's name."""
+    """Open a corpus, and yield it with the name of its split.
+
+    The corpus is read by `reader` if one is given, and otherwise as the `data` keys describe.
+    """
     options = checked(CorpusOptions, data.to_config(), "data.")
     reader = reader or data.with_keys(limit=options.row_limit).build()
     with open_corpus(reader, options, spool) as corpus:
@@ -198,9 +214,10 @@ def load_corpus(
 
 
 def _without_language(model: Member) -> Member:
-    """Drop the language of a built-in model, where it only changes the prompt.
+    """Clear `model.language`, so that two configs compare equal if they load the same weights.
 
-    In a user's own model the language may choose the weights, so it stays.
+    In a built-in model the language changes only the prompt. In a user's own model it may select
+    the weights, so such a config is returned unchanged.
     """
     is_built_in = str(model.target).startswith("speecheval.")
     return model.with_keys(language=None) if is_built_in else model

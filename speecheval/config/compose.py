@@ -1,4 +1,4 @@
-"""Compose a config once, change it as a value, and resolve it to plain, checked data."""
+"""Compose a config with Hydra, make changed copies of it, and resolve it to a checked dict."""
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
@@ -58,7 +58,7 @@ class Composition:
         return cls(command, arguments, tree, choices)
 
     def with_settings(self, settings: Mapping[str, object]) -> "Composition":
-        """Choose other members of config groups, and then set keys."""
+        """Return a copy with new settings. Groups such as `runtime` change before single keys."""
         changed = self
         for key, value in settings.items():
             if key in self.choices:
@@ -66,7 +66,10 @@ class Composition:
         return changed._with_keys({k: v for k, v in settings.items() if k not in self.choices})
 
     def with_defaults(self, keys: Collection[str]) -> "Composition":
-        """Reset keys such as `data.path` to their values in the file of the group's member."""
+        """Return a copy in which these keys are back at their defaults.
+
+        For example, with `data=manifest`, `data.path` gets its value from data/manifest.yaml.
+        """
         tree = dict(self.tree)
         for group, _, key in (each.partition(".") for each in keys):
             if key:
@@ -76,7 +79,7 @@ class Composition:
         return replace(self, tree=tree)
 
     def resolve(self) -> Config:
-        """Return the config as plain data, and refuse any key that nothing would read."""
+        """Resolve the interpolations and return a dict. Raise RequestError for any unused key."""
         used = {*self.arguments.used, *interpolated_keys(self.tree)}
         # Hydra's + adds any key, but a new key at the top level would have no effect.
         for override in self.arguments.typed:
@@ -97,7 +100,10 @@ class Composition:
         return self._with_member("runtime", name).resolve()
 
     def _with_member(self, group: str, name: str) -> "Composition":
-        """Replace a group's member, and keep the keys that the user has changed in that group."""
+        """Switch a config group to another option, as `runtime=onnx` does.
+
+        Keys that the user has changed in that group keep their values.
+        """
         old, new = self._member_file(group, self.choices[group]), self._member_file(group, name)
         # With `# @package _global_`, a member's file can also set keys outside its group.
         typed = overridden_keys(self.arguments.typed)
@@ -120,7 +126,7 @@ class Composition:
         return swapped._with_keys(parse_settings(overrides))
 
     def _member_file(self, group: str, name: str) -> Config:
-        """Return the command's default config with this member of a group chosen."""
+        """Return the config that the command has when `group=name` is its only override."""
         if folders := self.arguments.config_dirs:
             return as_dict(compose_config(self.command, [f"{group}={name}"], folders))
         return default_config(self.command, f"{group}={name}")
@@ -144,7 +150,10 @@ def load_config(command: str, arguments: Arguments) -> Config:
 
 
 def default_config(command: str, *choices: str) -> Config:
-    """Return a command's config as shipped, unresolved. The caller must not change it."""
+    """Return a command's default config from conf/, with its interpolations unresolved.
+
+    `choices` are overrides such as `runtime=onnx`. The result is cached, so do not modify it.
+    """
     tree, _ = _compose_shipped(command, *choices)
     return tree
 
@@ -157,7 +166,7 @@ def allow_imports_from(folders: Sequence[Path | str]) -> None:
 def _compose(
     command: str, overrides: Sequence[str], folders: Sequence[Path]
 ) -> tuple[Config, dict[str, str]]:
-    """Return a config, unresolved, and the member that was chosen for each of its groups."""
+    """Return the unresolved config, and the name of the option chosen for each config group."""
     tree = as_dict(compose_config(command, overrides, folders, with_hydra=True))
     choices = tree.pop("hydra")["runtime"]["choices"]
     return tree, {group: name for group, name in choices.items() if group in tree}
@@ -165,7 +174,10 @@ def _compose(
 
 @lru_cache(maxsize=1024)
 def _compose_shipped(command: str, *overrides: str) -> tuple[Config, dict[str, str]]:
-    """Compose from conf/ alone. Its files never change, and Hydra is slow, so this is cached."""
+    """Compose a config from the package's own conf/ folder, without the user's folders.
+
+    The result is cached, because Hydra is slow and those files never change.
+    """
     return _compose(command, [*overrides, *(f"~hydra/{group}" for group in _HYDRA_GROUPS)], ())
 
 
@@ -183,7 +195,7 @@ def _resolve_interpolations(tree: Config) -> Config:
 
 
 def _differences(changed: Config, original: Config) -> Config:
-    """Return the part of `changed` whose values are not in `original`."""
+    """Return the entries of `changed`, at any depth, that `original` lacks or sets differently."""
     found = {}
     for key, value in changed.items():
         if key in original and value == original[key]:

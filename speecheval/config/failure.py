@@ -1,4 +1,4 @@
-"""Turn an exception into a message, and into the row and file that record it."""
+"""Turn an exception into an error message, and record it as a failed run."""
 
 import traceback
 from collections.abc import Callable, Iterator
@@ -20,7 +20,10 @@ def describe_error(error: BaseException) -> str:
 
 
 def describe_failure(error: str, details: str) -> tuple[dict[str, str], dict[str, str]]:
-    """Return a failure's columns and files. A long message is whole only in error.txt."""
+    """Return the `error` column and the error.txt file of a failed run, each in a dict by name.
+
+    A long message is shortened in the column. The file has the whole message and the traceback.
+    """
     error, details = mask_message(error), mask_message(details)
     summary = " ".join(error.split())
     if len(summary) > _LONGEST_ERROR:
@@ -30,7 +33,7 @@ def describe_failure(error: str, details: str) -> tuple[dict[str, str], dict[str
 
 @contextmanager
 def storing_failure(save: Callable[[str, str, str], Path | str | None]) -> Iterator[None]:
-    """Store any exception as a failure, and raise it again as a SpeechevalError.
+    """Record an exception from the block with `save`, and raise it again as a SpeechevalError.
 
     A RequestError passes through and is not stored. `save` takes the status, the message and the
     traceback, and returns the folder that it wrote, if any.

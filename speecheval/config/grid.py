@@ -1,4 +1,4 @@
-"""Expand a sweep into every combination of the values that were typed or are in an experiment."""
+"""Expand a sweep, from the command line or an experiment file, into one job per combination."""
 
 import itertools
 import shlex
@@ -19,7 +19,11 @@ from speecheval.results.secrets import mask_overrides
 
 @dataclass(frozen=True)
 class Cell:
-    """One job of a sweep. `arguments` would run it alone. `swept` has the keys that vary."""
+    """One job of a sweep.
+
+    `arguments` is the command line that would run only this job. `swept` holds this job's value for
+    each key that the sweep varies.
+    """
 
     arguments: Arguments
     swept: Mapping[str, str]
@@ -70,7 +74,7 @@ def _comma_separated(values: object) -> str:
 
 
 def _choices(override: str, parser: OverridesParser) -> Sequence[str]:
-    """Return the override once for each of its values, as it would be typed without -m."""
+    """Split a swept override: `batch_size=1,4` gives `batch_size=1` and `batch_size=4`."""
     key = override.partition("=")[0]
     try:
         parsed = parser.parse_overrides(Arguments([override], multirun=True).overrides)[0]
@@ -97,7 +101,7 @@ def _choices(override: str, parser: OverridesParser) -> Sequence[str]:
 
 
 def as_yaml(command: str, arguments: Arguments) -> str:
-    """Return the config, or for a sweep one YAML document for each job."""
+    """Return the YAML that `--cfg` prints: the job's config, or one document per job of a sweep."""
     if not arguments.multirun:
         folders = arguments.config_dirs
         config = compose_config(command, arguments.overrides, folders)

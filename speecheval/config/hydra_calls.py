@@ -1,4 +1,4 @@
-"""Call Hydra on conf/ and the user's config folders, and explain its errors."""
+"""Compose configs from conf/ and the user's folders with Hydra, and reword Hydra's errors."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,7 +45,10 @@ def compose_config(
 
 @contextmanager
 def config_loader() -> Iterator[ConfigLoader]:
-    """Start Hydra on conf/. If the calling program uses Hydra too, restore its state afterwards."""
+    """Initialise Hydra with conf/, and yield its config loader.
+
+    Hydra's global state is restored afterwards, as the calling program may use Hydra too.
+    """
     callers_hydra = GlobalHydra.instance()
     Singleton._instances.pop(GlobalHydra)
     try:
@@ -62,7 +65,7 @@ def as_dict(config: DictConfig) -> Config:
 
 
 def unknown_key(key: str, config: Mapping[str, Any]) -> RequestError:
-    """Return the error for a key that a config lacks, with the nearest keys that it has."""
+    """Return the error for an unknown config key. Its message suggests similarly spelled keys."""
     keys = [name for name in {**config, **flatten(config)} if not name.endswith("_target_")]
     return RequestError(f"There is no key {key} here. {suggestion(key, keys)}")
 

@@ -1,4 +1,4 @@
-"""The chosen member of a config group, such as the model or the runtime."""
+"""The option that is chosen for a Hydra config group, such as `onnx` in `runtime=onnx`."""
 
 import inspect
 import pkgutil
@@ -13,7 +13,7 @@ from speecheval.results.migrations import MOVED_TARGETS
 
 @dataclass(frozen=True)
 class Member:
-    """A member's `name`, its `_target_`, and the keys that only that target understands."""
+    """The config of one chosen option: its `name`, its `_target_`, and the target's arguments."""
 
     group: str
     _values: Mapping[str, Any] = field(repr=False)
@@ -24,11 +24,10 @@ class Member:
 
     @property
     def target(self) -> str | None:
-        """The dotted name of its class or function. An object held in memory has none."""
+        """The import path of the class or function to call. None for an object passed in Python."""
         return self.get("_target_")
 
     def get(self, key: str) -> Any:
-        """Return a key's value, or None if the member lacks the key."""
         return self._values.get(key)
 
     def with_keys(self, **values: object) -> "Member":
@@ -52,13 +51,13 @@ class Member:
         return target
 
     def keys_taken(self) -> Collection[str]:
-        """Return the member's keys that its target has parameters for."""
+        """Return the config keys that the `_target_` class or function accepts as arguments."""
         known = inspect.signature(self.import_target()).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in known.values())
         return [key for key in self._values if key in known or (takes_any and key != "_target_")]
 
     def build(self) -> Any:
-        """Call the target with the keys that it takes."""
+        """Call the `_target_` class or function with the config keys that it accepts."""
         target = self.import_target()
         if isinstance(target, type) and target.__module__.startswith("speecheval."):
             return checked(target, self._values, f"{self.group}.")

@@ -1,4 +1,4 @@
-"""Check config values against type annotations, and find the output folder that they name."""
+"""Check config values against type annotations, and read the output paths from a config."""
 
 import dataclasses
 import re
@@ -16,9 +16,10 @@ T = TypeVar("T")
 
 
 def checked(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
-    """Build a dataclass from the values that it has fields for. A null counts as not given.
+    """Build the dataclass `cls` from config values, and raise RequestError if one is invalid.
 
-    `prefix` goes before the key in an error message, as in `padding.`.
+    Null values, and keys for which `cls` has no field, are ignored. Error messages put `prefix`,
+    such as "padding.", before the key's name.
     """
     hints = typing.get_type_hints(cls)
     given = {
@@ -35,7 +36,7 @@ def checked(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
 def checked_values(
     hints: Mapping[str, Any], values: Mapping[str, Any], prefix: str = ""
 ) -> dict[str, Any]:
-    """Return a checked value for each key of `hints`, or None where `values` has none."""
+    """Check config values against the types in `hints`, and return them. A missing one is None."""
     cls = dataclasses.make_dataclass("Values", [(key, hint, None) for key, hint in hints.items()])
     result: object = checked(cls, values, prefix)
     return {key: getattr(result, key) for key in hints}
@@ -46,7 +47,7 @@ def open_store(config: Mapping[str, Any]) -> Store:
 
 
 def output_paths(config: Mapping[str, Any]) -> tuple[Path, Path]:
-    """Return the output folder and the CSV file of a config."""
+    """Return the paths that `output.dir` and `output.csv` name."""
     output = config["output"]
     if not isinstance(output, dict) or None in output.values() or "" in output.values():
         raise RequestError("Set output.dir to a folder. If you set output.csv, name a file.")
@@ -63,7 +64,7 @@ def _as_text(value: Any) -> Any:
 def _explain(
     message: str, given: Mapping[str, Any], *, hints: Mapping[str, Any], prefix: str
 ) -> str:
-    """Reword a message of msgspec in terms of the config's keys."""
+    """Reword a msgspec validation error so that it names the config key at fault."""
     if missing := re.search(r"missing required field `(\w+)`", message):
         return f"{prefix}{missing[1]} has no default. Set {prefix}{missing[1]}=..."
     found = re.search(r"(.*) - at `\$\.(\w+)", message)

@@ -1,4 +1,4 @@
-"""Make sure that a model gets the real value of a secret, and never the stored mask."""
+"""Restore the secrets, such as API keys, that are masked in a stored config, or refuse to run."""
 
 import shlex
 from collections.abc import Mapping
@@ -26,7 +26,10 @@ def refuse_masks(config: Mapping[str, Any]) -> None:
 
 
 def config_with_secrets(run: Run) -> Config:
-    """Return a stored run's config, with each secret read again from its variable or YAML file."""
+    """Return a stored run's config with the real values of its masked secrets.
+
+    Each secret is read again from the environment variable or YAML file that first supplied it.
+    """
     config = dict(run.record["config"])
     if MASK not in str(config):
         return config
@@ -64,7 +67,10 @@ def _masked_key(config: Mapping[str, Any]) -> str | None:
 
 
 def _restore(stored: Mapping[str, Any], composed: DictConfig) -> Config:
-    """Replace the masked values. Only they are resolved, so no other variable has to be set."""
+    """Return a copy of `stored` in which each masked secret has its real value from `composed`.
+
+    Only those keys are resolved, so environment variables that other keys read need not be set.
+    """
     restored = dict(stored)
     for key, value in stored.items():
         if MASK not in str(value):

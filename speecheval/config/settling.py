@@ -1,4 +1,4 @@
-"""Empty the keys that a job's model or runtime does not use, so that its record shows what ran."""
+"""Set the config keys that have no effect on a job to null, so that its record shows what ran."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -21,7 +21,10 @@ _LONG_AUDIO_KEYS = ("overflow", "max_seconds", "chunk_seconds", "overlap_seconds
 
 
 def settle(job: Spec) -> tuple[Spec, list[str]]:
-    """Return a job with its unused keys emptied, and a warning for each that the user had set."""
+    """Set to null the keys that have no effect on a job, such as `calibration` without int8.
+
+    Return the changed job, and a warning for each of those keys that the user had set.
+    """
     warnings = []
     if job.calibration is not None and (job.precision != "int8" or job.runtime.get("engine")):
         warnings.append("calibration is used only to make a graph for precision=int8.")
@@ -44,7 +47,7 @@ def settle(job: Spec) -> tuple[Spec, list[str]]:
 
 
 def settle_function(job: Spec) -> Spec:
-    """Return the job of a model that is a function, which has no runtime, device or features."""
+    """Clear the runtime, device and feature settings of a job whose model is a Python function."""
     name = job.model.name
     # If the user changed only `_target_`, the name is still that of a built-in model.
     if not name or (packaged("conf") / "model" / f"{name}.yaml").is_file():
@@ -66,7 +69,11 @@ def settle_function(job: Spec) -> Spec:
 
 
 def check_function_overrides(job: BaseSpec) -> list[str]:
-    """Refuse overrides that a function cannot follow, and return warnings for harmless ones."""
+    """Check the overrides of a job whose model is a Python function, which ignores many keys.
+
+    Raise UnsupportedError for an ignored key that could affect transcripts, such as `precision`.
+    Return a warning for each harmless one, such as `threads`.
+    """
     given = overridden_keys(each for each in job.overrides if not each.endswith("=null"))
     used = {f"padding.{key}" for key in ("overflow", *_padding_keys_of_function(job))}
     warnings = []

@@ -54,9 +54,9 @@ class Output:
 
 @dataclass(frozen=True, kw_only=True)
 class BaseSpec:
-    """The settings that every command with a model has. They hold real secrets, unmasked.
+    """The settings shared by all commands that run a model. Secrets in them are not masked.
 
-    Each field up to `on_unsupported` is the config key of that name.
+    Each field from `model` to `on_unsupported` holds the config key of the same name.
     """
 
     command: ClassVar[str] = "evaluate"
@@ -88,7 +88,7 @@ class BaseSpec:
     _resolved: Config = field(repr=False, compare=False, metadata=_NO_KEY)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        """Tell the process that unpickles this job which values to mask."""
+        """Unpickle the job, and register its secrets so that this process also masks them."""
         self.__dict__.update(state)
         remember_secrets(find_secrets(self.to_config()))
 
@@ -119,7 +119,7 @@ class BaseSpec:
     def from_config(
         cls, config: Config, overrides: Sequence[str] = (), config_dirs: Sequence[str] = ()
     ) -> Self:
-        """Turn a resolved config back into a job. A key that it lacks gets its default."""
+        """Build a job from a resolved config. Keys that the config lacks get their defaults."""
         arguments = Arguments(overrides, config_dirs=[Path(each) for each in config_dirs])
         members = {key: node for key, node in config.items() if isinstance(node, dict)}
         choices = {key: node["name"] for key, node in members.items() if "name" in node}
@@ -158,7 +158,7 @@ class BaseSpec:
         return False
 
     def to_config(self) -> Config:
-        """Return the config in the form in which it is stored."""
+        """Return the job's settings as a nested dict, laid out like `config` in run.json."""
         values = {key: getattr(self, key) for key in self._keys()}
         values |= {k: v.to_config() for k, v in values.items() if isinstance(v, Member)}
         values |= {"output": asdict(self.output), **dict.fromkeys(self.unused), **self.extra}
@@ -166,11 +166,12 @@ class BaseSpec:
         return in_composed_order | values
 
     def with_settings(self, settings: Mapping[str, object], reset: Collection[str] = ()) -> Self:
-        """Return this job with other settings, which are checked as on the command line.
+        """Return a copy of this job with changed settings, checked as on the command line.
 
         A key is dotted, such as `data.limit`, or names a config group, such as `runtime`. The
-        settings are added to `overrides`. Interpolations that refer to them follow the change.
-        When a group gets another member, the user's keys in that group stay, unless in `reset`.
+        settings are added to `overrides`, and interpolations that refer to them get the new values.
+        When a group is switched to another option, the keys that the user set in that group keep
+        their values. Keys listed in `reset` go back to their defaults.
         """
         changed = {*overridden_keys(settings), *reset}
         kept = [each for each in self.overrides if override_key(each) not in changed]
@@ -193,7 +194,7 @@ class BaseSpec:
         )
 
     def renewed(self) -> Self:
-        """Return this job with a new run id, starting now."""
+        """Return a copy of this job with a new run id, and the current time as its start time."""
         return replace(self, run_id=new_id(), started_at=timestamp())
 
     def context(self) -> dict[str, Any]:
@@ -207,7 +208,7 @@ class BaseSpec:
         }
 
     def _current_composition(self, overrides: Sequence[str]) -> Composition:
-        """Return the composition, updated with the fields that `replace` has changed since."""
+        """Return the job's unresolved config, including changes made by `dataclasses.replace`."""
         original = self._composition
         tree = self.to_config()
         for key, value in tree.items():
@@ -218,7 +219,7 @@ class BaseSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class JobSpec(BaseSpec):
-    """One evaluation. conf/evaluate.yaml explains each key."""
+    """The settings of one evaluation. conf/evaluate.yaml explains each key."""
 
     decoding: Member
     scenario: Member
@@ -242,7 +243,7 @@ class JobSpec(BaseSpec):
 
     @classmethod
     def from_run(cls, run: Run) -> Self:
-        """Return the job of a stored run, with its secrets read again from where they came."""
+        """Rebuild a stored run's job. Its secrets are read again from the environment or YAML."""
         overrides = shlex.split(run.row["overrides"] or "")
         config_dirs = run.record.get("config_dirs", [])
         return cls.from_config(config_with_secrets(run), overrides, config_dirs)
@@ -261,7 +262,8 @@ class JobSpec(BaseSpec):
     def record(self, status: str, columns: Mapping[str, Any], **metadata: Any) -> dict[str, Any]:
         """Return the content of run.json, with secrets masked.
 
-        `columns` say what ran. Any column that they lack shows what was requested.
+        `columns` holds result columns that describe what really ran. Where it lacks a column such
+        as `device`, the value that the config requested is recorded.
         """
         config = self.to_config()
         groups = [key for key in self._keys() if isinstance(getattr(self, key), Member)]
@@ -283,6 +285,6 @@ class JobSpec(BaseSpec):
         return self.store.save(record, files) if self.keep else Run(None, complete(record), files)
 
     def save_failure(self, status: str, error: str, details: str = "") -> Run:
-        """Store a `failed` or `unsupported` row."""
+        """Store this job as a run without results, whose status is `failed` or `unsupported`."""
         columns, files = describe_failure(error, details)
         return self.save(self.record(status, columns), files)

@@ -30,7 +30,10 @@ _EXAMPLE = "Write each as NAME: {layout: manifest, path: dev.jsonl}."
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Reads every value as text, so `language: no` is Norwegian, and refuses repeated keys."""
+    """A YAML loader that refuses repeated keys, and reads every value as a string.
+
+    Plain YAML would read `language: no`, which means Norwegian, as false.
+    """
 
     yaml_implicit_resolvers: ClassVar[Any] = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # type: ignore[misc]
 
@@ -49,7 +52,10 @@ class _TextLoader(yaml.SafeLoader):
 
 
 def expand_suite(job: JobSpec) -> list[JobSpec]:
-    """Return a checked job for each test set. Its overrides would run that test set alone."""
+    """Return one checked job for each test set in the job's suite.
+
+    Each job's `overrides` are the command line that would evaluate only its test set.
+    """
     file = _find(str(job.suite))
     job = job.without("suite")
     for override in job.overrides:
@@ -150,7 +156,11 @@ def _language_settings(own: Mapping[str, str], job: JobSpec) -> dict[str, str]:
 
 
 def _check_target_lang(test_set: str, language: str, model: Member) -> None:
-    """Check a test set that has a language but no `target_lang`, which MMS models need."""
+    """Check that an MMS model gets an adapter for a test set that names no `target_lang`.
+
+    Warn if the test set falls back to `model.target_lang`. Raise RequestError if that is not set
+    either and the model needs it.
+    """
     if chosen := model.get("target_lang"):
         log.warning(
             "%s has no target_lang, so it runs with model.target_lang=%s.", test_set, chosen

@@ -1,4 +1,4 @@
-"""Refuse keys that nothing would read. The messages show no values, as those may be secrets."""
+"""Refuse config keys that would have no effect. Messages omit the values, which may be secrets."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -29,16 +29,16 @@ def interpolated_keys(unresolved: Mapping[str, Any]) -> set[str]:
 
 
 def top_level_defaults(command: str) -> dict[str, Any]:
-    """Return the values in conf/COMMAND.yaml, and in conf/evaluate.yaml for keys that it lacks."""
+    """Return a command's defaults: conf/evaluate.yaml, overridden by conf/COMMAND.yaml."""
     return _shipped("evaluate.yaml")[0] | _shipped(f"{command}.yaml")[0]
 
 
 def refuse_unused(
     command: str, config: Mapping[str, Any], *, typed: Collection[str], used: Collection[str]
 ) -> None:
-    """Refuse a key that the user has set and that nothing would read.
+    """Raise RequestError if the user has set a config key that no code reads.
 
-    `typed` are the keys of the overrides, and `used` are keys that are known to have a use.
+    `typed` holds the keys set on the command line. Keys in `used` are always accepted.
     """
     known = {*top_level_defaults(command), *GROUPS, "features", *used}
     if unknown := [key for key in config if key not in known and config[key] is not None]:
@@ -54,7 +54,7 @@ def refuse_unused(
 
 
 def _keys_not_taken(group: str, node: Mapping[str, Any], typed: Collection[str]) -> list[str]:
-    """Return the keys that the user has set in a group, and that its target does not take."""
+    """Return the keys that the user set in a config group, but its `_target_` does not accept."""
     members = _shipped(f"{group}/*.yaml")
     known = {"dir", "csv"} if group == "output" else {*_FOR_ANY_MEMBER}
     known.update(*_shipped(f"{group}/_keys.yaml"))
@@ -93,9 +93,10 @@ def _explain(group: str, node: Mapping[str, Any], keys: list[str]) -> str:
 
 
 def _require_enabling_keys(config: Mapping[str, Any], typed: Collection[str]) -> None:
-    """Refuse a key that has an effect only together with another key, if that one is not set.
+    """Refuse a key that needs a second key which is not set, as `calibration` needs `precision`.
 
-    If the other key is set to a different value, as in one job of a sweep, `settle` only warns.
+    If the second key is set to another value, as in a sweep over `precision=fp32,int8`, the job is
+    accepted, and `settle` warns later.
     """
     runtime, padding = config["runtime"], config["padding"]
     if config["calibration"] is not None and config["precision"] is None:

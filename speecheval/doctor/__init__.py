@@ -1,1 +1,1 @@
-"""Find out what works on this machine, and why the rest does not."""
+"""Find out which runtimes, devices and precisions work on this machine, and why others fail."""

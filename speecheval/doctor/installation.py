@@ -38,7 +38,7 @@ def cuda_versions(packages: Mapping[str, str]) -> dict[str, str]:
 
 
 def driver_cuda() -> str | None:
-    """Return the newest CUDA version that the NVIDIA driver runs, or None with no driver."""
+    """Return the newest CUDA version that the NVIDIA driver supports, or None without a driver."""
     try:
         output = subprocess.run(["nvidia-smi"], capture_output=True, text=True, timeout=20).stdout
     except (OSError, subprocess.TimeoutExpired):
@@ -48,9 +48,9 @@ def driver_cuda() -> str | None:
 
 
 def mismatches(built_for: Mapping[str, str], driver: str | None) -> list[str]:
-    """Return a message for each library whose CUDA version does not suit the driver or torch.
+    """Return a message for each library whose CUDA version conflicts with the driver's or torch's.
 
-    Only major versions matter: within one, any library runs on any driver.
+    Only major versions are compared, as CUDA's minor versions are compatible with each other.
     """
     if driver is None:
         return []

@@ -36,7 +36,11 @@ _ON_A_GPU: tuple[_Setup, ...] = (
 
 @dataclass(frozen=True)
 class Trial:
-    """One check. `unsupported` means that something is missing, and `failed` that it is broken."""
+    """The result of running the test network with one runtime, device and precision.
+
+    The status is `unsupported` if software or hardware is missing, and `failed` if the run raised
+    another error or gave a wrong output.
+    """
 
     runtime: str
     provider: str | None
@@ -87,7 +91,7 @@ def _run(
 
 
 class _TinyNetwork:
-    """One linear layer. Its graph is written directly, as an export takes seconds."""
+    """A test network of one linear layer. Its ONNX graph is built directly, as export is slow."""
 
     inputs = (TensorSpec("x", "float32", ("batch", *_SHAPE[1:])),)
     outputs = (TensorSpec("y", "float32", ("batch", *_SHAPE[1:])),)

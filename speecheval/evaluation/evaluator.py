@@ -47,7 +47,7 @@ class ModelEvaluator:
     """Runs one model on any number of corpora. It loads the weights on first use, and keeps them.
 
     In its methods, `lengths` maps each utterance's id to its number of samples at the model's
-    rate, and `load` reads the samples of a chunk.
+    sample rate. `load` reads the audio of a chunk, which is an utterance or a piece of a long one.
     """
 
     def __init__(
@@ -76,9 +76,10 @@ class ModelEvaluator:
         shard: Shard = WHOLE,
         since: float | None = None,
     ) -> Measurement:
-        """Plan the batches, warm up, and time this shard's batches that the journal lacks.
+        """Plan the batches, warm up, and then run and time the batches that belong to `shard`.
 
-        `since` is when the job's set-up began.
+        Batches that an interrupted run already saved in `journal` are skipped. `since` is the
+        `time.perf_counter()` value at which the job's set-up began.
         """
         since = since or time.perf_counter()
         settings, device = self.settings, self.target.device
@@ -137,7 +138,7 @@ class ModelEvaluator:
         return self._plan(lengths, self._detector(load, WHOLE) if load else None)
 
     def conditions(self, plan: Plan) -> Conditions:
-        """Describe what will really run, and how `plan` batches and pads the corpus."""
+        """Return the runtime, precision and decoder in use, and how `plan` batches and pads."""
         batches = [[b.size, b.frames, [astuple(c) for c in b.chunks]] for b in plan.batches]
         with self.opened() as recognizer:
             label, decoder = recognizer.label, recognizer.decoder
@@ -159,10 +160,11 @@ class ModelEvaluator:
             )
 
     def warm_up(self, batches: Mapping[int, Batch], load: Loader) -> list[BatchRecord]:
-        """Run the first batch, which is the largest, and the `warmup - 1` smallest batches.
+        """Warm the model up on the first (largest) batch and the `warmup - 1` smallest batches.
 
-        Also run one batch for each `warm_up_key` that those do not cover. On a GPU that means one
-        batch of every shape, because the libraries choose their kernels for each shape.
+        On a GPU, also run one batch of every other shape, because the libraries choose their
+        kernels for each shape. The recognizer's `warm_up_key` says which batches need a warm-up of
+        their own.
         """
         if not (batches and self.settings.warmup):
             return []
@@ -184,7 +186,10 @@ class ModelEvaluator:
         repeat: int = 0,
         meter: ContentionMeter | None = None,
     ) -> Iterator[BatchRecord]:
-        """Run batches, keyed by their index in the plan, and yield a record as each one ends."""
+        """Transcribe and time batches, and yield a record as each batch finishes.
+
+        The keys of `batches` are their indices in the plan. `title` labels the progress bar.
+        """
         utterances = sum(len(batch.chunks) for batch in batches.values())
         final_index = next(reversed(list(batches)), None)
         with self.opened() as recognizer, progress(title, total=utterances, unit="utt") as bar:
@@ -223,9 +228,10 @@ class ModelEvaluator:
         title: str,
         along: Mapping[Chunk, Hypothesis] = MappingProxyType({}),
     ) -> Iterator[tuple[Chunk, FrameScores]]:
-        """Run batches without timing them, and yield each chunk's log-probabilities.
+        """Run batches untimed, and yield the per-frame log-probabilities of each audio chunk.
 
-        `along` has the hypotheses whose tokens a transducer is to follow, in place of its own.
+        If `along` has a hypothesis for a chunk, a transducer is forced to follow that hypothesis's
+        tokens, so that the scores of two runs can be compared frame by frame.
         """
         utterances = sum(len(batch.chunks) for batch in batches)
         with self.opened() as recognizer, progress(title, total=utterances, unit="utt") as bar:
@@ -243,7 +249,7 @@ class ModelEvaluator:
 
     @contextmanager
     def opened(self) -> Iterator[Recognizer]:
-        """Yield the recognizer, with torch set to its device and threads for the block."""
+        """Load the recognizer if needed, and yield it with torch's device and thread count set."""
         with activate(self.target):
             if self._recognizer is None:
                 self._recognizer = self.model.open(
@@ -299,9 +305,10 @@ class ModelEvaluator:
         return plan
 
     def _needs_details(self, chunk: Chunk, hypothesis: Hypothesis) -> bool:
-        """Return whether the summary will need more of this hypothesis than its text.
+        """Tell whether to keep a hypothesis's tokens and other details, rather than only its text.
 
-        It needs more to time the words, to join chunks, to find faults, or to find missed speech.
+        The details are needed later for word times, for joining the pieces of a long utterance, for
+        flagging faults such as loops, and for finding speech that the model missed.
         """
         if self.settings.timestamps or chunk.is_part or hypothesis.truncated is not None:
             return True
@@ -319,7 +326,7 @@ class ModelEvaluator:
 
 
 def _require_abilities(model: SpeechModel, settings: EvaluationSettings) -> None:
-    """Refuse settings that the model cannot follow, before any weights are loaded."""
+    """Refuse settings that the model does not support, before any weights are loaded."""
     if settings.timestamps and not model.gives_word_times:
         raise UnsupportedError(
             f"timestamps=true needs a CTC model or a transducer, which {model.path} is not."
@@ -350,7 +357,7 @@ def _decoding_record(decoder: DecoderLabel) -> DecodingRecord:
 def _remaining_passes(
     batches: Mapping[int, Batch], journal: Journal, repeats: int
 ) -> list[dict[int, Batch]]:
-    """Return, for each timed pass, the batches that are not yet in the journal."""
+    """Return the batches still to run in each repeat, omitting those that `journal` has saved."""
     done = {(record.repeat, record.index) for record in journal.records}
     return [
         {index: batch for index, batch in batches.items() if (repeat, index) not in done}

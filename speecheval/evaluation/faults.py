@@ -24,10 +24,10 @@ def with_faults(
     corpus: Corpus,
     normalizer: Normalizer,
 ) -> list[Transcript]:
-    """Return the transcripts with their faults and detected languages.
+    """Return the transcripts, each with its faults (such as a loop) and its detected language.
 
-    An utterance counts as silent if its reference is empty. If it has no reference, it counts as
-    silent if its audio is.
+    To flag text made up in silence, an utterance counts as silent if its reference is empty. An
+    utterance without a reference is judged by its peak audio level.
     """
 
     def flagged(each: Transcript) -> Transcript:

@@ -12,8 +12,8 @@ import torch
 def isolated(*, plain_torch: bool) -> Iterator[None]:
     """Restore the random generators and torch's gradient mode when the block ends.
 
-    With `plain_torch`, also turn off the modes that a training loop may have set, such as autocast.
-    They would change a network's output, or make its export fail.
+    With `plain_torch`, also turn off, within the block, torch modes that a training loop may have
+    set, such as autocast. Those modes would change a network's output, or make its export fail.
     """
     with ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())

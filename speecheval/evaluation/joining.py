@@ -1,4 +1,4 @@
-"""Put each utterance together from the hypotheses of its chunks, in whichever batch they ran."""
+"""Join the hypotheses of the chunks into which long utterances were split for decoding."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ from speecheval.io.nist import Word
 
 @dataclass(frozen=True)
 class DecodedSegment:
-    """An unbroken stretch of audio and its hypothesis. Frames count from the stretch's start."""
+    """A continuous span of audio and its hypothesis. Frame indices are relative to the span."""
 
     span: Span
     hypothesis: Hypothesis
@@ -24,14 +24,14 @@ class DecodedSegment:
 
 @dataclass(frozen=True)
 class Joined:
-    """An utterance's segments, in order. There is only one unless the audio was cut at pauses."""
+    """An utterance's decoded segments, in order. Audio not cut at pauses is a single segment."""
 
     segments: Sequence[DecodedSegment]
     is_cut_at_pauses: bool
 
     @property
     def hypothesis(self) -> Hypothesis:
-        """The whole utterance's text, without tokens or frames."""
+        """The whole utterance's hypothesis: the joined text, without tokens or frame indices."""
         parts = [segment.hypothesis for segment in self.segments]
         return combined(parts, join_in_order(part.text for part in parts))
 
@@ -47,7 +47,7 @@ class Joined:
 
 
 def join_texts(records: Iterable[BatchRecord], model: SpeechModel) -> dict[str, str]:
-    """Return the text of every utterance in one pass's records."""
+    """Return each utterance's text by id, from the batch records of one pass over the corpus."""
     records = list(records)
     texts: dict[str, str] = {}
     for record in records:
@@ -56,7 +56,10 @@ def join_texts(records: Iterable[BatchRecord], model: SpeechModel) -> dict[str, 
 
 
 def join_parts(records: Iterable[BatchRecord], model: SpeechModel) -> dict[str, Joined]:
-    """Join the hypotheses that one pass's records have kept in `parts`."""
+    """Join the chunks' detailed hypotheses (`BatchRecord.parts`) into utterances, keyed by id.
+
+    `records` must come from a single pass over the corpus.
+    """
     hypotheses = {
         record.timing.batch.chunks[place]: hypothesis
         for record in records

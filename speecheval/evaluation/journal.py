@@ -1,4 +1,4 @@
-"""Journals, which save each batch's record at once so that a killed run can be resumed.
+"""Journals save each batch's result as soon as it is ready, so a killed run can be resumed.
 
 A journal is a file of JSON lines: a header, and then one line for each batch. The process that
 writes it holds a lock on it.
@@ -27,22 +27,22 @@ class Journal:
         self.records: list[BatchRecord] = []
 
     def open(self, conditions: Conditions) -> None:
-        """Load any records that were saved earlier under exactly these conditions."""
+        """Load the batch results that an interrupted run saved under the same `conditions`."""
 
     def add(self, record: BatchRecord) -> None:
         self.records.append(record)
 
     def close(self) -> None:
-        """Let another process take the journal over."""
+        """Release the journal, so that another process can resume from it."""
 
 
 class FileJournal(Journal):
-    """A journal on disk.
+    """A journal that appends each batch's result to the file `path`.
 
-    `job` identifies the settings, weights and data. `about` is what `speecheval runs` shows for an
-    interrupted run. If `path` already exists, this run's shard has been restarted, and continues
-    from that file. Otherwise `resume` continues from the longest journal in the same folder that
-    has the same job and conditions and is not in use.
+    `job` identifies the settings, weights and data. `about` is what `speecheval runs` shows if the
+    run is interrupted. If `path` already exists, as it does for a restarted shard, the run
+    continues from that file. Otherwise, if `resume` is true, the run takes over the longest journal
+    in the same folder that has the same job and conditions and that no other process is writing.
     """
 
     def __init__(self, path: Path, job: object, about: Mapping[str, Any], *, resume: bool) -> None:

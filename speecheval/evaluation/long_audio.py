@@ -19,7 +19,10 @@ _SHORTEST_SPEECH_S = 0.25
 
 @dataclass(frozen=True)
 class LongAudio:
-    """Two columns of the row, and extra fields for each utterance's line in utterances.jsonl."""
+    """The seconds of pauses that a run skipped, and of speech for which the model gave no words.
+
+    `utterance_fields` maps an utterance's id to further fields for its line in utterances.jsonl.
+    """
 
     dropped_pause_s: float
     missed_speech_s: float | None
@@ -47,11 +50,11 @@ def describe_long_audio(
 def _find_missed_speech(
     corpus: Corpus, model: SpeechModel, joined: Mapping[str, Joined]
 ) -> dict[str, list[Span]]:
-    """Return, for each checked utterance, the spans that hold speech but gave no words.
+    """Return, by utterance id, the spans where the VAD finds speech but the model gave no words.
 
-    If the model gives word times, all utterances are checked. Otherwise only recordings that
-    were cut at pauses are checked, for segments that have no words at all. The detector scans
-    only the stretches without words, and its time is not part of the RTF.
+    If the model gives word times, all utterances are checked. Otherwise the check covers only
+    recordings that were cut at pauses, and only their segments with no words at all. The VAD scans
+    only the spans without words, and its time is not part of the RTF.
     """
     rate = model.sample_rate
     missed: dict[str, list[Span]] = {

@@ -30,7 +30,7 @@ _BEYOND_ROUNDING = 10
 
 @dataclass(frozen=True)
 class Probe:
-    """The probe's result: how many frames padding moved, and how many transcripts it changed."""
+    """The probe's result: how many frames' scores, and how many transcripts, padding changed."""
 
     utterances: list[str]
     largest_difference: float
@@ -48,7 +48,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class _Case:
-    """One chunk in two batches: with no padding, and padded as in the plan. It is first in both."""
+    """Two batches that start with the same audio chunk: `alone` is unpadded, `padded` is padded."""
 
     alone: Batch
     padded: Batch
@@ -57,10 +57,10 @@ class _Case:
 def probe_padding(
     recognizer: Recognizer, plan: Plan, load: Loader, *, padding_exact: bool
 ) -> Probe | None:
-    """Run the most heavily padded chunks with and without padding, and warn if they differ.
+    """Run the most heavily padded audio with and without padding, and warn if the outputs differ.
 
-    Return None if the plan pads nothing, if the runtime cannot run without padding, or if the
-    model gives no log-probabilities.
+    Return None if no batch is padded, if the runtime cannot run without padding, or if the model
+    gives no log-probabilities.
     """
     label = recognizer.label
     if not isinstance(recognizer, ScoresFrames):
@@ -111,7 +111,7 @@ def probe_padding(
 
 
 def _choose_cases(recognizer: ScoresFrames, plan: Plan) -> list[_Case]:
-    """Return the most heavily padded chunks that the runtime can also run without padding."""
+    """Choose the audio to probe: the most heavily padded chunks that can also run unpadded."""
     rules = recognizer.shape_rules
     candidates, pads_frames = [], False
     for batch in plan.batches:
@@ -142,7 +142,7 @@ def _choose_cases(recognizer: ScoresFrames, plan: Plan) -> list[_Case]:
 
 
 def nudged(waveform: np.ndarray, copies: int) -> np.ndarray:
-    """Return copies of a waveform, with each sample moved to a neighbouring float."""
+    """Return copies of a waveform, with each sample moved randomly up or down by one ULP."""
     directions = np.random.default_rng(0).choice([-np.inf, np.inf], (copies, *waveform.shape))
     return np.asarray(np.nextafter(waveform, directions.astype(waveform.dtype)))
 
@@ -150,7 +150,7 @@ def nudged(waveform: np.ndarray, copies: int) -> np.ndarray:
 def _rounding_by_frame(
     recognizer: ScoresFrames, batch: Batch, waveform: np.ndarray, original: FrameScores
 ) -> np.ndarray:
-    """Return how far each frame's scores move when only the samples' last bits change."""
+    """Measure rounding noise: how far each frame's scores move if samples change by one ULP."""
     differences = []
     for copy in nudged(waveform, _NUDGES):
         scores = _score_first(recognizer, batch, [copy], along=original.hypothesis)
@@ -161,7 +161,7 @@ def _rounding_by_frame(
 
 
 def _difference_by_frame(first: FrameScores, second: FrameScores) -> np.ndarray:
-    """Return each frame's largest difference in log-probability, or infinity if it holds NaN."""
+    """Return each frame's largest absolute difference in log-probability, with NaN as infinity."""
     one, other = first.log_probabilities, second.log_probabilities
     with np.errstate(invalid="ignore"):
         difference = np.where(one == other, 0, np.abs(one - other))
@@ -175,6 +175,6 @@ def _score_first(
     waveforms: Sequence[np.ndarray],
     along: Hypothesis | None = None,
 ) -> FrameScores:
-    """Run a batch, and return the scores of its first chunk."""
+    """Run a batch, and return the per-frame log-probabilities of its first item."""
     paths = {batch.chunks[0]: along} if along else {}
     return recognizer.score_frames(batch, waveforms, paths)[0]

@@ -16,9 +16,10 @@ MAX_BATCHES = 8
 def profile_batches(
     recognizer: RunsNetworks, device: Device, batches: Sequence[Batch], load: Loader
 ) -> dict[str, str]:
-    """Profile a few batches, from the corpus's smallest to its largest, and return the files.
+    """Profile a few batches of different sizes, and return the reports' contents by file name.
 
-    Each network besides the encoder adds a section to profile.txt, and files named after it.
+    The encoder is profiled first. Each other network, such as a decoder, adds a section to
+    profile.txt, and its other files are prefixed with its name.
     """
     if not batches:
         return OperatorProfile.of([], 0, "[]").files()

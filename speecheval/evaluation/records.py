@@ -11,12 +11,13 @@ from speecheval.results.schema import DecodingRecord
 
 @dataclass(frozen=True, slots=True)
 class BatchRecord:
-    """The result of the plan's batch number `index`, in the timed pass number `repeat`.
+    """The transcripts and timing of batch number `index`, in pass number `repeat` over the corpus.
 
     `span` runs from the end of the previous batch to the end of this one, in seconds since the
-    epoch. `texts` has one entry for each chunk. `parts` maps a chunk's place in the batch to its
-    whole hypothesis, for the chunks of which the summary needs more than the text. `lost_s` is the
-    time that other programs took from this run since the previous record, if that was measured.
+    epoch. `texts` has one entry for each item of the batch. `parts` holds full hypotheses by
+    position in the batch, but only for items whose details are needed later, such as for word
+    times. `lost_s` is the time lost to other programs since the previous record, if it was
+    measured.
     """
 
     repeat: int
@@ -30,9 +31,10 @@ class BatchRecord:
 
 @dataclass(frozen=True)
 class Conditions:
-    """What really ran, and how the corpus was batched. Most fields become columns of the row.
+    """The runtime, device, precision, decoder and batching that a run really used.
 
-    All shards of a run must have equal conditions, and so must a process that resumes a run.
+    Most fields become columns of results.csv. Shards are merged, and an interrupted run is resumed,
+    only if their conditions are equal.
     """
 
     runtime_version: str | None
@@ -58,9 +60,10 @@ class Conditions:
 
 @dataclass(frozen=True)
 class ShardOutcome:
-    """What one process reports after its last batch. `files` are saved in the run's folder.
+    """The set-up time, peak memory and check results that a process reports after its last batch.
 
-    `segment_wall_s` is the time spent finding pauses in long recordings, before the first batch.
+    `files` are saved in the run's folder. `segment_wall_s` is the time spent finding pauses in long
+    recordings, before the first batch.
     """
 
     device: str | None
@@ -82,9 +85,9 @@ class ShardOutcome:
 
 @dataclass(frozen=True)
 class Measurement:
-    """The records of one shard, or of the whole run if it has no shards.
+    """Everything measured by one shard, or by the whole run if it is not sharded.
 
-    `resumed_batches` counts the records that an earlier, interrupted process measured.
+    `resumed_batches` counts the batch records that were taken over from an interrupted run.
     """
 
     conditions: Conditions

@@ -1,7 +1,7 @@
-"""Compute a run's row and the contents of its files from the records of its batches.
+"""Compute a run's scores, speed figures and output files from the results of its batches.
 
-This does not run the model or write anything. It does read audio, to look for missed speech and
-for silent utterances.
+This module does not run the model or write anything. It does read audio, to look for missed speech
+and for silent utterances.
 """
 
 from collections import defaultdict
@@ -31,7 +31,7 @@ _NOT_COLUMNS = ("decoding", "engine_hash", "batches", "plan_hash")
 
 @dataclass(frozen=True)
 class Summary:
-    """A run's measured columns, the other entries of its run.json, and its files by name."""
+    """What is stored for a run: its results.csv columns, run.json metadata, and files by name."""
 
     row: Row
     metadata: Mapping[str, Any]
@@ -133,7 +133,10 @@ def summarize(
 
 
 def _shared_conditions(shards: Sequence[Measurement]) -> Conditions:
-    """Return the shards' conditions. Raise if they differ, since one row must describe them all."""
+    """Return the runtime, device type and other conditions that all shards ran under.
+
+    Raise if the shards differ, because they are merged into a single row of results.
+    """
     for name in (field.name for field in fields(Conditions)):
         values = sorted({str(getattr(shard.conditions, name)) for shard in shards})
         # Machines with separate caches each build an engine, and no two builds are identical.
@@ -151,7 +154,10 @@ def _passes(
     model: SpeechModel,
     segment_wall_s: float,
 ) -> list[Pass]:
-    """Group the records by pass. Pauses are found once, and that time counts in every pass."""
+    """Group the batch records by repeat, and return one `Pass` over the corpus for each repeat.
+
+    `segment_wall_s`, the time taken once to find pauses in long audio, is added to every pass.
+    """
     by_repeat = defaultdict(list)
     for record in sorted(records, key=lambda each: (each.repeat, each.index)):
         by_repeat[record.repeat].append(record)

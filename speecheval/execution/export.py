@@ -28,14 +28,17 @@ from speecheval.runtimes.tensorrt.build import description_path
 
 @dataclass(frozen=True)
 class ExportOptions:
-    """The keys of conf/export.yaml that an evaluation does not have."""
+    """The config keys that only the `export` command has."""
 
     to: str = ""
     as_timed: bool = False
 
 
 def export_model(job: JobSpec) -> Path:
-    """Write the folder that `to=` names, completely or not at all, and return it as typed."""
+    """Export the model to the folder that `to=` names, and return that path as the user gave it.
+
+    A failed export leaves no partial files in the folder.
+    """
     options = checked(ExportOptions, job.extra)
     if not options.to:
         raise RequestError("export needs a folder to write. Set to=DIR.")

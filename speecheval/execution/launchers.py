@@ -1,4 +1,4 @@
-"""Run the jobs of a sweep, or the shards of a job, here or through one of Hydra's launchers."""
+"""Run a sweep's jobs or a job's shards, either directly or through a Hydra launcher."""
 
 import contextlib
 import logging
@@ -42,10 +42,11 @@ def launch(
     *,
     together: bool = False,
 ) -> list[T | Failure]:
-    """Run tasks through the launcher that `arguments` choose. A lost task gives a Failure.
+    """Run tasks with the Hydra launcher that `arguments` select, and return their results.
 
-    Each of `calls` is a job's overrides, which Hydra logs, and the task that runs the job. On this
-    machine the tasks run one after another, unless `together` is set.
+    Each item of `calls` is a pair: a job's overrides, which Hydra logs, and the function that runs
+    the job. A job that dies without a result gives a Failure. On the local machine the jobs run one
+    after another, unless `together` is set.
     """
     jobs = [mask_overrides(overrides) for overrides, _ in calls]
     tasks = [task for _, task in calls]
@@ -97,10 +98,10 @@ def launches_here(command: str, arguments: Arguments) -> bool:
 
 @dataclass(frozen=True)
 class _Remote(Generic[T]):
-    """The function that a launcher calls for each job, on the machine that it chose.
+    """The callable that a Hydra launcher runs for each job, possibly on another machine.
 
-    Each result is also saved in `results_folder`, because a launcher that loses one job returns no
-    results at all. `env` has the variables to set, with None for a variable to remove.
+    Each result is also saved in `results_folder`, because a launcher returns no results at all if
+    one job dies. `env` holds environment variables to set, where None removes the variable.
     """
 
     tasks: Sequence[Callable[[], T]]
@@ -135,7 +136,7 @@ class _Remote(Generic[T]):
 
 @dataclass(frozen=True)
 class _Dispatch(Generic[T]):
-    """Sends jobs to a launcher by their numbers. `jobs` holds the overrides of each."""
+    """Submits jobs to a Hydra launcher. `jobs[n]` holds the overrides of job number n."""
 
     launcher: Launcher
     config: DictConfig
@@ -158,7 +159,10 @@ class _Dispatch(Generic[T]):
         ]
 
     def _recover(self, numbers: range, error: Exception) -> list[T | Failure]:
-        """Collect the results after a launcher has lost a job. The other jobs may still run."""
+        """Return each job's result or Failure, after the launcher has raised `error`.
+
+        A launcher raises as soon as one job dies, while the other jobs may still be running.
+        """
         settings = self.config.hydra.launcher
         if not _was_lost(settings, error):
             raise RequestError(
@@ -174,7 +178,10 @@ class _Dispatch(Generic[T]):
         return [self.remote.saved_result(number) or _lost(error) for number in numbers]
 
     def _wait_for_slurm(self, numbers: range, queue: SlurmQueue) -> list[T | Failure]:
-        """Wait for each job, and return its result or the state in which Slurm says it ended."""
+        """Wait for the Slurm jobs to end, and return their results.
+
+        A job that left no result gives a Failure that names its final Slurm state.
+        """
         from submitit import SlurmJob
 
         results: list[T | Failure] = []
@@ -192,7 +199,7 @@ def _lost(error: BaseException) -> Failure:
 
 
 def _was_lost(settings: DictConfig, error: Exception) -> bool:
-    """Tell whether a job was started and lost. If not, the launcher could not start any."""
+    """Tell whether a launcher's error means that a job died, rather than that none could start."""
     if "ray" in settings:
         from ray.exceptions import RayError
 
@@ -217,16 +224,16 @@ def _runs_here(settings: DictConfig) -> bool:
 
 
 def _gpus_for_jobs(settings: DictConfig, *, together: bool) -> dict[str, str | None]:
-    """Return the CUDA_VISIBLE_DEVICES that gives a local job the GPUs that the user chose.
+    """Return the environment settings that let a locally launched job see the user's GPUs.
 
-    submitit's local launcher overwrites the variable with GPUs 0 to `gpus_per_node` - 1, or with
-    none. Older versions of Ray empty it unless `num_gpus` is set. On a cluster, the scheduler sets
-    it correctly.
+    submitit's local launcher overwrites CUDA_VISIBLE_DEVICES with the first `gpus_per_node` GPUs,
+    or with none. Older versions of Ray empty the variable unless `num_gpus` is set. On a cluster
+    the scheduler sets the variable correctly, so the result is empty.
     """
     if not _runs_here(settings) or ("ray" in settings and "num_gpus" in settings.ray.remote):
         return {}
     visible, limit = os.environ.get(_VISIBLE_GPUS), settings.get("gpus_per_node")
-    # Each shard picks its own GPU, by its number among all that are visible.
+    # Every shard must see all the GPUs, because it selects its own GPU by index.
     if limit is None or (together and limit > 0):
         return {_VISIBLE_GPUS: visible}
     gpus = map(str, range(limit)) if visible is None else visible.split(",")[:limit]

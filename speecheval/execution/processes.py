@@ -59,7 +59,10 @@ class Failure:
         )
 
     def exception(self, context: str = "") -> SpeechevalError:
-        """Return the exception to raise for it. `context` begins the message of a failed run."""
+        """Convert this failure to an exception that the parent process can raise.
+
+        `context` is put before the message, unless the request was wrong or unsupported.
+        """
         if self.status == "unsupported":
             return UnsupportedError(self.error)
         if self.kind == "request":
@@ -91,7 +94,10 @@ class Worker(Generic[T]):
             self._messages.send(message)
 
     def receive(self, timeout_s: float | None = None) -> Any:
-        """Return the worker's next message. Raise its failure if it has ended, or TimeoutError."""
+        """Wait for the worker's next message, and return it.
+
+        Raise TimeoutError after `timeout_s`, or the worker's own error if the worker has ended.
+        """
         give_up_at = inf if timeout_s is None else time.monotonic() + timeout_s
         while not self._messages.poll(_POLL_S) and self._is_at_work():
             if time.monotonic() > give_up_at:
@@ -109,7 +115,10 @@ class Worker(Generic[T]):
         self._messages.close()
 
     def wait(self, stop: threading.Event | None = None) -> T | Failure:
-        """Wait for the process to end, and return the function's result. `stop` ends it early."""
+        """Wait for the process to end, and return the function's result or a Failure.
+
+        Setting the event `stop` terminates the process.
+        """
         if self._result:
             return self._result[0]
         while self._is_at_work() and not (stop and stop.is_set()):
@@ -168,8 +177,9 @@ def start_worker(
 ) -> Iterator[Worker[T]]:
     """Run `serve(connection)` in a new process, whose output goes to standard error.
 
-    `context` begins the message of its failure, `cores` pins it, and `env` adds variables. The
-    end of the block hangs up and waits for the process, or stops it if an exception is pending.
+    `context` is a prefix for error messages, `cores` are the CPU cores to pin the process to, and
+    `env` adds environment variables. Leaving the `with` block closes the connection and waits for
+    the process. If the block raises, the process is terminated.
     """
     import_path = os.pathsep.join(map(os.path.abspath, sys.path))
     with ExitStack() as stack:
@@ -214,7 +224,7 @@ def run_in_process(
     env: Mapping[str, str] | None = None,
     stop: threading.Event | None = None,
 ) -> T | Failure:
-    """Return what `task()` returns in a new process. Setting `stop` ends that process."""
+    """Run `task` in a new process and return its result. Setting `stop` terminates the process."""
     serve = partial(_ignore_connection, task)
     with start_worker(serve, timeout_s=timeout_s, cores=cores, env=env) as worker:
         return worker.wait(stop)
@@ -245,6 +255,6 @@ def _run_child(control_fd: int, messages_fd: int, crash_log_fd: int, *, cores: l
 
 
 def _die_with_parent(control: Connection) -> None:
-    """Kill this process once the parent is gone. An orphan would disturb the next timing."""
+    """Kill this process when its parent exits, so that it cannot disturb later timings."""
     control.poll(None)
     os.kill(os.getpid(), signal.SIGKILL)

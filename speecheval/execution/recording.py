@@ -1,4 +1,4 @@
-"""Write the record of an evaluation, and work out its identity before it runs."""
+"""Store an evaluation's results, and compute the hashes by which a repeated job is recognised."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from speecheval.scoring.score import Scoring
 
 
 def expected_identity(parts: Components[JobSpec], corpus: Corpus, scoring: Scoring) -> Identity:
-    """Return the identity that the job's run will have, from the columns known in advance."""
+    """Compute a job's identifying hashes before it runs, so that `resume=true` can look it up."""
     job, model = parts.job, parts.model()
     transcripts = corpus.join(corpus.transcripts({}))
     columns: dict[str, Any] = {
@@ -45,7 +45,7 @@ def expected_identity(parts: Components[JobSpec], corpus: Corpus, scoring: Scori
 
 
 def calibration_columns(parts: Components[JobSpec], corpus: Corpus) -> dict[str, Any]:
-    """Return the columns about int8 calibration. Warn if it used audio of the test set."""
+    """Return the result columns for int8 calibration. Warn if calibration used test-set audio."""
     model = parts.model()
     audio = parts.calibration(model.sample_rate)
     if audio is None:
@@ -69,7 +69,10 @@ def save_run(
     columns: Mapping[str, Any],
     warnings: Sequence[str],
 ) -> Run:
-    """Store a finished evaluation. `split` is the corpus's, and `columns` are added to the row."""
+    """Store a finished evaluation as a run.
+
+    `split` names the corpus's split, and `columns` holds further columns for results.csv.
+    """
     job = parts.job
     row = {
         **data_columns(job.data.to_config(), split),
@@ -91,7 +94,7 @@ def _features_label(parts: Components[JobSpec]) -> str | None:
 
 
 def _code_versions(parts: Components[JobSpec]) -> dict[str, Any]:
-    """Return the entries of run.json that say which int8 recipes and which user's code ran."""
+    """Return two entries for run.json: the int8 quantiser's version, and hashes of user code."""
     versions: dict[str, Any] = {"int8_version": _int8_version(parts)}
     if hashes := parts.code_hashes():
         versions["code_hashes"] = hashes
@@ -99,7 +102,7 @@ def _code_versions(parts: Components[JobSpec]) -> dict[str, Any]:
 
 
 def _int8_version(parts: Components[JobSpec]) -> int | None:
-    """Return the version of the int8 recipes, if this run quantises a network itself."""
+    """Return the version of speecheval's int8 quantiser, or None if the job does not use it."""
     job = parts.job
     if job.precision != "int8" or job.runtime.get("engine"):
         return None

@@ -1,4 +1,4 @@
-"""`resume=true`: find a job's finished run, or the journal of its interrupted one."""
+"""`resume=true`: reuse a job's finished run, or continue its interrupted run."""
 
 from speecheval.batching.shards import WHOLE, Shard
 from speecheval.config.components import Components
@@ -51,10 +51,11 @@ def measure_or_resume(
     shard: Shard = WHOLE,
     may_skip: bool = True,
 ) -> Measurement | Run:
-    """Measure a job or one of its shards, and save each batch in `journals` if they are given.
+    """Run and time a job or one shard of it, saving each batch's result in `journals` if given.
 
-    With `resume=true`, continue an interrupted run, or with `may_skip` return a finished one.
-    `since` is when the job's set-up began.
+    With `resume=true`, an interrupted run of the same job is continued. If `may_skip` is also true
+    and the job has already finished once, that stored run is returned and nothing is measured.
+    `since` is the `time.perf_counter()` value at which the job's set-up began.
     """
     job, rate, journal = parts.job, parts.model().sample_rate, Journal()
     if journals:
@@ -75,7 +76,7 @@ def measure_or_resume(
 
 
 def _find_finished(job: JobSpec, identity: Identity) -> Run | None:
-    """Return the latest `ok` run of the job that has not failed since."""
+    """Return the job's latest successful run, or None if it has none or has failed since then."""
     runs = job.store.runs()
     superseded = superseded_runs(runs)
     for run in reversed(runs):
@@ -89,10 +90,11 @@ def _find_finished(job: JobSpec, identity: Identity) -> Run | None:
 
 
 def _todays_jobs(run: Run) -> list[str]:
-    """Return the identities of today's jobs that would give the same transcripts as a run.
+    """Return the job hashes for which `resume=true` may reuse this stored run.
 
-    For an older release's run, the normaliser may be a later version. If the run had no long
-    audio, the former default of `padding.overflow` had no effect, so today's default matches too.
+    A run from an older release is hashed as if it had used the current version of its normaliser.
+    If that release had another default for `padding.overflow` and the run split no long audio, the
+    setting had no effect, so the hash with the current default is returned too.
     """
     config, row = run.record["config"], run.row
     configs = [config]
@@ -105,7 +107,10 @@ def _todays_jobs(run: Run) -> list[str]:
 
 
 def _is_scored_as_today(run: Run) -> bool:
-    """Tell whether today's version of a run's normaliser gives the texts that the run scored."""
+    """Tell whether a stored run's scores still hold under the current version of its normaliser.
+
+    They hold if the normalised references and hypotheses come out exactly as they were stored.
+    """
     if run.row["normalizer"] == current_label(run.row["normalizer"]):
         return True
     normalizer = built_in(run.row["normalizer"])

@@ -37,10 +37,11 @@ _ABANDONED = "It was killed before it had a result."
 def run_job(
     job: JobSpec, open_components: OpenComponents | None = None, reader: Reader | None = None
 ) -> Run:
-    """Evaluate a job and store its run. A failure is stored too, and then raised.
+    """Evaluate a job, and store and return its run. An error is stored as a failed run and raised.
 
-    A caller that keeps a model loaded between jobs passes `open_components`, and closes them
-    itself. `reader` replaces the job's `data`.
+    To keep a model loaded between jobs, pass `open_components`, a function that supplies the job's
+    `Components`; the caller must then close them. `reader` supplies the corpus in place of the
+    job's `data` keys.
     """
     if not job.keep:
         return _run(job, open_components, reader)
@@ -50,7 +51,7 @@ def run_job(
         with store.journals.started(complete(job.record("failed", {"error": _ABANDONED}))):
             run = _run(job, open_components, reader)
     except RequestError as error:
-        # A refused request is stored only if it used to work, to mark its old result as outdated.
+        # A refused job is stored only if it worked before, to mark the earlier result as outdated.
         refusal = replace(job, keep=False).save_failure(Failure.of(error).status, str(error))
         with suppress(RequestError):
             if would_supersede(refusal, store.runs()):
@@ -107,7 +108,10 @@ def _run(job: JobSpec, open_components: OpenComponents | None, reader: Reader | 
 
 
 def _check_corpus(corpus: Corpus, parts: Components[JobSpec], scoring: Scoring) -> None:
-    """Refuse a corpus that cannot be scored or is too long, before the model is loaded."""
+    """Refuse a reference too long to align, or audio too long for `padding.overflow=error`.
+
+    This runs before the model is loaded, so that the user sees the error early.
+    """
     require_alignable(corpus.join(corpus.transcripts({})), scoring.normalizer)
     if parts.padding.overflow == "error" and parts.backend:
         durations_s = {name: clip.duration_s for name, clip in corpus.clips.items()}

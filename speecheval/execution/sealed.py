@@ -36,7 +36,7 @@ def sealed(tasks: Sequence[Callable[[], T]]) -> Iterator[list[Callable[[], T]]]:
 
 
 def _dump(task: object, secrets: list[str | int]) -> bytes:
-    """Pickle a task. Each secret is added to `secrets`, and only its index there is pickled."""
+    """Pickle a task with each secret replaced by its index in `secrets`, appending new ones."""
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> str | None:

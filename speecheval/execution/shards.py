@@ -34,9 +34,11 @@ MAX_ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class _ShardTask:
-    """One shard's work. With no `slots`, it uses whatever resources the launcher gave it.
+    """Everything that a process needs to run one shard.
 
-    With `may_skip`, a shard that finds a finished run of the job returns that run.
+    `slots` are the shares of this machine's cores and GPUs from which the shard takes one. They are
+    empty on a cluster, where the launcher assigns resources. With `may_skip` and `resume=true`, the
+    shard returns a finished run of the same job if there is one, and measures nothing.
     """
 
     job: JobSpec
@@ -55,7 +57,7 @@ class _ShardResult:
 
 
 class ShardedRun:
-    """The parent of a job's shards. It reads the corpus once, and each shard runs its share."""
+    """Starts a job's shards and collects their results. The corpus is read once, for all shards."""
 
     def __init__(self, parts: Components[JobSpec]) -> None:
         job = parts.job
@@ -109,7 +111,7 @@ class ShardedRun:
         return divide_machine(job.shards, job, on_gpu=on_gpu)
 
     def _run_all(self, indices: Sequence[int], *, may_skip: bool) -> dict[int, _ShardResult | Run]:
-        """Run these shards, and start again any whose process is lost."""
+        """Run the shards with these indices, and retry any whose process crashes or is killed."""
         results: dict[int, _ShardResult | Run] = {}
         for attempt in range(1, MAX_ATTEMPTS + 1):
             pending = [index for index in indices if index not in results]
@@ -159,7 +161,7 @@ def _runs_on_gpu(job: JobSpec) -> bool:
 def _supervise(
     task: _ShardTask, stop: threading.Event | None = None
 ) -> _ShardResult | Run | Failure:
-    """Wait for a free slot, and run a shard there in a process of its own."""
+    """Wait for a free share of the cores and GPUs, and run a shard on it in a new process."""
     try:
         with take_slot(task.slots, task.index, task.scratch) as slot:
             env = dict(slot.env)

@@ -23,7 +23,10 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 @dataclass(frozen=True)
 class Slot:
-    """One shard's part of the machine. Where `threads` or `device` is None, the job's own stays."""
+    """The cores, thread count, device and environment variables that one shard runs with.
+
+    If `threads` or `device` is None, the shard uses the job's setting.
+    """
 
     cores: Sequence[int] = ()
     threads: int | None = None
@@ -35,7 +38,10 @@ class Slot:
 
 
 def divide_machine(shards: int, job: JobSpec, *, on_gpu: bool) -> list[Slot]:
-    """Return as many slots as there are shards that can run at once. `job.threads` is per shard."""
+    """Split the machine's cores and GPUs into one slot for each shard that can run concurrently.
+
+    `job.threads` is the thread count of each shard, not the total.
+    """
     cores = usable_cores()
     uses_several_gpus = on_gpu and shards > 1
     if uses_several_gpus and ":" in job.device:
@@ -63,7 +69,10 @@ def divide_machine(shards: int, job: JobSpec, *, on_gpu: bool) -> list[Slot]:
 
 
 def share_gpus(slots: Sequence[Slot]) -> list[Slot]:
-    """Make one GPU visible to each slot, in rotation. Otherwise every function takes the first."""
+    """Assign the GPUs to the slots round-robin, by setting CUDA_VISIBLE_DEVICES for each slot.
+
+    This is for a model that is a Python function, which would otherwise use GPU 0 in every shard.
+    """
     visible = os.environ.get(_VISIBLE)
     gpus = visible.split(",") if visible else [str(index) for index in range(gpu_count())]
     gpus = gpus[: gpu_count()]
@@ -73,7 +82,7 @@ def share_gpus(slots: Sequence[Slot]) -> list[Slot]:
 
 
 def _core_ids() -> list[int]:
-    """List the usable logical cores, with those of one physical core next to each other."""
+    """List the usable logical CPU ids, ordered so that hyperthreads of one core are adjacent."""
 
     def siblings(core: int) -> tuple[str, int]:
         path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings")
@@ -84,7 +93,10 @@ def _core_ids() -> list[int]:
 
 @contextlib.contextmanager
 def take_slot(slots: Sequence[Slot], preferred: int, folder: Path) -> Iterator[Slot]:
-    """Wait for a free slot. File locks work between threads, and between a launcher's processes."""
+    """Wait until one of `slots` is free, and hold it for the duration of the block.
+
+    Slots are claimed with lock files in `folder`, which work across both threads and processes.
+    """
     if not slots:
         yield Slot()
         return
@@ -101,9 +113,10 @@ def take_slot(slots: Sequence[Slot], preferred: int, folder: Path) -> Iterator[S
 
 @dataclass(frozen=True)
 class Barrier:
-    """Makes shards wait for each other, except for shards that have ended.
+    """A file-based barrier at which shards wait for all other shards that are still running.
 
-    The standard library's barriers cannot go on with fewer members.
+    The standard library's barriers have a fixed number of parties, so they cannot continue after
+    one shard has exited.
     """
 
     folder: Path

@@ -30,7 +30,7 @@ _SHORTEST_POLL_S, _LONGEST_POLL_S = 2, 60
 
 
 class SlurmQueue:
-    """The states of our jobs, read with `squeue`. It has the methods of submitit's `InfoWatcher`.
+    """A replacement for submitit's `InfoWatcher` that reads the states of jobs with `squeue`.
 
     submitit's own watcher calls `sacct`, at intervals of up to ten minutes. `sacct` always fails on
     a cluster without accounting, and submitit then waits for ever for a cancelled or killed job.
@@ -43,7 +43,10 @@ class SlurmQueue:
 
     @property
     def job_ids(self) -> list[str]:
-        """The jobs in the order of submission. submitit also registers an array's own id."""
+        """The Slurm ids of the jobs, in order of submission.
+
+        For a job array these are the tasks, such as `12_0`, without the array's own id `12`.
+        """
         return [each for each in self._registered if "_" in each] or self._registered
 
     def register_job(self, job_id: str) -> None:
@@ -65,7 +68,7 @@ class SlurmQueue:
         return self.get_state(job_id, mode) in _FINAL_STATES
 
     def _read_queue(self) -> None:
-        """Update the states. If the controller does not answer, they stay as they were."""
+        """Update the jobs' states from `squeue`. If `squeue` fails, keep the previous states."""
         command = ["squeue", f"--user={os.getuid()}", "--all", "--array", "--states=all"]
         # Variables such as SQUEUE_PARTITION would hide jobs.
         env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
@@ -105,9 +108,10 @@ def following_slurm() -> Iterator[SlurmQueue]:
 
 
 def exit_when_slurm_stops_the_job() -> None:
-    """In a job, exit on SIGTERM, which submitit would ignore.
+    """Make this process, which runs inside a Slurm job, exit on SIGTERM. submitit ignores SIGTERM.
 
-    Slurm sends SIGTERM to every process of a job that it cancels or requeues. If this process lived
-    on, it would store the end of its child as a crash, and a requeued job would not run again.
+    Slurm sends SIGTERM to every process of a job that it cancels or requeues. If this process
+    survived, it would record its terminated child as a crashed evaluation, and the requeued job
+    would then skip that evaluation.
     """
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))

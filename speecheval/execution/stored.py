@@ -23,7 +23,7 @@ def evaluate_in_process(job: JobSpec, timeout_s: float | None = None) -> Run | F
 
 
 def store_failure(job: JobSpec, failure: Failure) -> Run:
-    """Store a failure, unless the job stored its run or its own failure before it ended."""
+    """Store a job as a failed run. If the job's process already stored a run, return that run."""
     run = job.store.get(job.run_id)
     if run is None:
         return job.save_failure(failure.status, failure.error, failure.details)
@@ -32,6 +32,10 @@ def store_failure(job: JobSpec, failure: Failure) -> Run:
 
 
 def evaluation_row(job: JobSpec, result: Run | Failure) -> JobRow:
-    """Return a job's row, plus `csv` for its file and `earlier` if it reused an earlier run."""
+    """Return a job's result columns for the printed table. A Failure is stored first.
+
+    Two keys are added: `csv` is the path of results.csv, and `earlier` is true if `resume=true`
+    reused an earlier run.
+    """
     run = store_failure(job, result) if isinstance(result, Failure) else result
     return {**run.row, "csv": str(job.store.csv), "earlier": run.id != job.run_id}

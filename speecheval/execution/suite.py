@@ -46,7 +46,11 @@ def run_suite(jobs: Sequence[JobSpec]) -> Iterator[tuple[JobSpec, Run | Failure]
 
 
 def supervise_suite(jobs: Sequence[JobSpec]) -> list[JobRow]:
-    """Run a suite in a new process. If that is lost, go on with the next test set in another."""
+    """Run a suite in a child process, and return one row of results for each test set.
+
+    If the process dies, its current test set is recorded as failed, and a new process runs the
+    rest.
+    """
     # The sweep knows each run by its id. A suite that a scheduler has restarted needs new ids.
     jobs = [job.renewed() if job.store.get(job.run_id) else job for job in jobs]
     rows: list[JobRow] = []

@@ -21,11 +21,11 @@ Spec = TypeVar("Spec", bound=BaseSpec)
 
 @dataclass(frozen=True)
 class Work(Generic[Spec]):
-    """What a command does with each job. These are pickled, so they must be module-level functions.
+    """The three functions that a sweep calls for each job. They must be picklable.
 
-    `check` refuses a wrong job before any job has run. `run` is called in a new process; it stores
-    a row and returns it. `fail` stores and returns the row of a job whose `run` did not return,
-    given the status, the error and the traceback.
+    `check` raises for an invalid job, before any job has run. `run` runs the job in a new process,
+    and stores and returns its row of results. If `run` raises or its process dies, `fail` is called
+    with the job, the status, the error and the traceback, and stores and returns a failure row.
     """
 
     run: Callable[[Spec], JobRow]
@@ -35,7 +35,7 @@ class Work(Generic[Spec]):
 
 @dataclass(frozen=True)
 class SweepResult:
-    """How one job of a sweep ended. `swept` holds its values of the keys that vary."""
+    """The outcome of one job of a sweep. `swept` holds the job's value for each varied key."""
 
     swept: Mapping[str, str]
     row: JobRow
@@ -86,7 +86,7 @@ def _fails_sweep(job: BaseSpec, status: str) -> bool:
 def _supervise(
     work: Work[Spec], job: Spec, *, suite: Sequence[JobSpec], title: str
 ) -> list[JobRow]:
-    """Run one job in a new process, and return its row, or a row for each set of its suite."""
+    """Run one job in a new process, and return one row of results for each of its test sets."""
     log.info("%s", title)
     if suite:
         return supervise_suite(suite)

@@ -1,7 +1,7 @@
-"""Build the object that a `_target_` names, and identify the user's code behind it.
+"""Build the object that a Hydra `_target_` names, and hash the user's code that it depends on.
 
-The code is identified by the content of its files, for `model_hash` and the cache keys. Only the
-user's own modules count: the standard library, installed packages and speecheval do not.
+The hash covers the content of the source files, and goes into `model_hash` and the cache keys. Only
+the user's own modules count: the standard library, installed packages and speecheval do not.
 """
 
 import ast
@@ -59,7 +59,7 @@ def targets_in(node: Any) -> Iterator[str]:
 
 
 class TracedBuild(Generic[T]):
-    """A function that builds a model once, and records which modules the build used."""
+    """Calls a model-building function once, and records the Python modules that the call used."""
 
     def __init__(self, build: Callable[[], T]) -> None:
         self._build = build
@@ -103,11 +103,11 @@ class TracedBuild(Generic[T]):
 
 
 def code_digest(node: Any, build: TracedBuild[Any], settings: Any = None) -> str:
-    """Return a digest of the user's files that the `_target_`s in a config depend on.
+    """Return a hash of the user's source files that the `_target_`s in a config depend on.
 
-    The files are those of the targets' modules, of the modules that `build` uses, and of the
-    modules that any of these name in an import statement. What `build` uses is cached, so `build`
-    runs only when the config, the `settings` or one of the files is new.
+    The hash covers the targets' modules, the modules that `build` uses, and any modules that those
+    import. The list of modules that `build` uses is cached, so `build` is called only if the
+    config, `settings` or one of the files has changed.
     """
     targets = [target.replace(":", ".") for target in targets_in(node)]
     for target in targets:
@@ -155,7 +155,10 @@ def _require_importable(target: str) -> None:
 
 
 def _require_unchanged(name: str, file: str) -> None:
-    """Refuse a file edited after its import, or the old code would be cached as the new code."""
+    """Raise if a module's file was edited after this process imported the module.
+
+    The process still runs the old code, whose output would be cached under the new file's hash.
+    """
     spec = getattr(sys.modules.get(name), "__spec__", None)
     if spec is None or spec.origin != file:
         return
@@ -168,10 +171,10 @@ def _require_unchanged(name: str, file: str) -> None:
 
 
 def _user_files(modules: Collection[ModuleFile], own_packages: set[str]) -> list[ModuleFile]:
-    """Return the name and file of the user's modules among `modules`, and of those they import.
+    """Return the name and file of each user-written module in `modules` or imported by one.
 
-    Import statements are read from the source. A build does not run the statements of a module
-    that was imported earlier, nor those in a function that is first called during the evaluation.
+    Imports are found by parsing the source. Tracing the model's construction would miss those in a
+    module that was already imported, and those in a function first called during the evaluation.
     """
     files: set[ModuleFile] = set()
     pending = [spec for name, _ in modules for spec in _find_specs(name, own_packages)]
@@ -190,7 +193,10 @@ def _user_files(modules: Collection[ModuleFile], own_packages: set[str]) -> list
 
 
 def _find_specs(name: str, own_packages: set[str]) -> Iterator[ModuleSpec]:
-    """Yield the user's modules along a dotted name, such as `a` and `a.b`. Nothing is imported."""
+    """Yield the specs of `a` and then `a.b` for the name `a.b`, if the user wrote those modules.
+
+    The modules are found without importing them.
+    """
     top, *rest = name.split(".")
     spec = None
     with suppress(ImportError, ValueError):

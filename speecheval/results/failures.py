@@ -1,7 +1,7 @@
-"""Find the failures that no later run has made up for, and the results that they supersede.
+"""Find failed runs, and the earlier successful runs that those failures make outdated.
 
-If a request used to work and now fails, its old result must not be taken for the current one.
-Every function takes `runs` oldest first.
+If the same settings (a "request") used to work and now fail, the failure supersedes the old result,
+which must not be taken for the current one. Every function takes `runs` oldest first.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,12 +12,18 @@ from speecheval.results.run import Run
 
 
 def superseded_runs(runs: Sequence[Run]) -> dict[str, Run]:
-    """Find the `ok` runs whose request failed when it last ran. Map their ids to that failure."""
+    """Find the successful runs whose settings were run again later and failed the last time.
+
+    Return a mapping from each such run's id to the failed run.
+    """
     return {run.id: last for run, last in _with_latest(runs) if run.ok and _supersedes(last, run)}
 
 
 def split_current(chosen: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
-    """Return the current results among `chosen`, and the failures that supersede the others."""
+    """Return the still valid successful runs in `chosen`, and the failures that outdate the rest.
+
+    A successful run is no longer valid if the latest of `runs` with the same settings failed.
+    """
     superseded = superseded_runs(runs)
     failures = {superseded[run.id].id: superseded[run.id] for run in chosen if run.id in superseded}
     current = [run for run in chosen if run.ok and run.id not in superseded]
@@ -25,10 +31,11 @@ def split_current(chosen: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run]
 
 
 def split_named(named: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
-    """Do as `split_current` for the runs that a label or a selector matches.
+    """Return the valid results and the failures to report, for runs that match a label or selector.
 
-    A failed run also counts if no result is left, or if it is the newest match on a test set
-    that has an older result.
+    The failures are those that `split_current` returns, and two more kinds of failed run in
+    `named`: any failed run if there is no valid result at all, and a failed run that is newer than
+    every other match on a test set that has a valid result.
     """
     current, failures = split_current(named, runs)
     newest = {
@@ -47,7 +54,7 @@ def split_named(named: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], l
 
 
 def would_supersede(failure: Run, runs: Sequence[Run]) -> bool:
-    """Tell whether storing this failure would supersede a result, or a run with its label."""
+    """Tell whether a new failure makes a stored run with the same settings or label outdated."""
     label = failure.row["label"]
     is_label_taken = bool(label) and any(run.row["label"] == label for run in runs)
     if is_label_taken and failure.row["status"] == "failed":
@@ -56,7 +63,7 @@ def would_supersede(failure: Run, runs: Sequence[Run]) -> bool:
 
 
 def standing_failures(runs: Sequence[Run]) -> list[Run]:
-    """Return the failed and unsupported runs whose request has not been run again since."""
+    """Return the failed and unsupported runs that are the latest attempt with their settings."""
     return [run for run, last in _with_latest(runs) if last is run and not run.ok]
 
 
@@ -83,7 +90,7 @@ def _supersedes(later: Run, result: Run) -> bool:
 
 
 def _with_latest(runs: Sequence[Run]) -> Iterator[tuple[Run, Run]]:
-    """Pair each run with the latest run of the same request. Yield nothing if no run failed."""
+    """Pair each run with the latest run of the same settings. Yield nothing if no run failed."""
     if all(run.ok for run in runs):
         return
     latest = {key: index for index, run in enumerate(runs) for key in run.identity.requests}

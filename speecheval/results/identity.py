@@ -1,7 +1,7 @@
-"""Decide when two runs are the same. Resume, journals, `compare` and `report` all use this.
+"""Decide whether two runs are of the same job, for `resume=true`, `compare` and `report`.
 
-A key at its default counts as absent, so a run keeps its identity when a release adds keys. When
-a default changes, older runs hold a value that is no longer the default, and count as other jobs.
+A config key at its default is ignored, so a run keeps its identity when a release adds keys. If a
+release changes a default, runs made with the old default count as different jobs.
 """
 
 import shlex
@@ -16,7 +16,7 @@ from speecheval.io.files import compute_digest, packaged
 from speecheval.results.migrations import former_defaults, identity_marks
 from speecheval.results.schema import INCIDENTAL
 
-# For each group or key of the config, the columns that stand for it. The config holds only a
+# The result columns that are hashed in place of a config group or key. The config holds only a
 # request or a path, while the columns say what ran, or hash the content.
 _COLUMNS_FOR = {
     "model": ("model", "model_hash"),
@@ -37,15 +37,15 @@ _NAMES_OF_DATA = ("data.test_set", "data.language")
 
 @dataclass(frozen=True)
 class Identity:
-    """Digests that are equal for runs that are the same.
+    """Hashes that tell whether two runs are of the same job.
 
     `job` covers the settings, the content of the weights and data, the user's own code, the
-    hardware and the runtime's version. `unnamed_job` leaves out the name and language that the
-    user gave the test set.
+    hardware and the runtime's version. `unnamed_job` is the same hash without the name and language
+    that the user gave the test set.
 
-    A run that failed may not have read its weights or data, so it is matched by what it asked for.
-    Two runs made the same request if they share any of `requests`. `requested_data` covers only
-    the `data` keys.
+    A failed run may not have read its weights or data, so it is matched by its requested settings.
+    `requests` holds hashes of the config and of the command line, and two runs made the same
+    request if any of these match. `requested_data` is a hash of only the `data` keys.
     """
 
     job: str
@@ -55,7 +55,7 @@ class Identity:
 
 
 def identify(record: Mapping[str, Any]) -> Identity:
-    """Return the identity of a run from its run.json, or from the record that it will have."""
+    """Compute a run's identifying hashes from the content of its run.json, stored or planned."""
     settings = _settings(record["config"], _defaults())
     job = _what_ran(record, settings)
     names = {key: settings[key] for key in _NAMES_OF_DATA if settings.get(key)}
@@ -69,12 +69,12 @@ def identify(record: Mapping[str, Any]) -> Identity:
 
 
 def request_digest(config: Mapping[str, Any]) -> str:
-    """Return a digest of the settings that a config of this release asks for."""
+    """Return a hash of the config's non-default settings that can affect a measurement."""
     return compute_digest(_settings(config, _defaults()))
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return every value of a nested config under its dotted key."""
+    """Flatten a nested config: `{"data": {"limit": 5}}` gives `{"data.limit": 5}`."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, Mapping) and value:
@@ -85,7 +85,7 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _settings(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the keys that affect a measurement and are not at their defaults."""
+    """Return the config's non-default settings that can affect a measurement, by dotted key."""
     return {
         key: value
         for key, value in flatten(config).items()

@@ -1,4 +1,4 @@
-"""Find, list and remove the journals of runs that have not finished."""
+"""Find, list and remove journals: the files in which unfinished runs save each batch's result."""
 
 import json
 from collections import defaultdict
@@ -19,7 +19,7 @@ from speecheval.results.secrets import mask_record
 
 @dataclass(frozen=True)
 class Unfinished:
-    """A run that has only a journal. `row` has the columns that were known when it began."""
+    """A run that is in progress or was interrupted. `row` has the columns known at its start."""
 
     row: dict[str, Any]
     batches: int
@@ -28,7 +28,7 @@ class Unfinished:
 
 @dataclass(frozen=True)
 class Journals:
-    """The `journals` folder. It has a file for each shard, and a marker for each started job."""
+    """The `journals` folder: a journal for each unfinished shard, and a marker per started job."""
 
     dir: Path
 
@@ -37,7 +37,10 @@ class Journals:
 
     @contextmanager
     def started(self, record: Mapping[str, Any]) -> Iterator[None]:
-        """Keep a job's record on disk during the block. The record remains if the job is killed."""
+        """Write `record` to a marker file, and delete the file when the block ends.
+
+        If the process is killed, the file remains, so that the job can be reported as failed.
+        """
         marker = self.dir / f"{record['row']['run_id']}.started"
         with naming_full_disk(self.dir):
             self.dir.mkdir(parents=True, exist_ok=True)
@@ -49,7 +52,7 @@ class Journals:
                 self.forget(marker.stem)
 
     def abandoned(self) -> list[RunRecord]:
-        """Return the records of the jobs that started, and whose process is gone."""
+        """Return the run records from the marker files that killed jobs left behind."""
         records = (read_header(each) for each in self.dir.glob("*.started") if not _in_use(each))
         return [migrate(record) for record in records if record]
 
@@ -83,7 +86,7 @@ def journal_lock(journal: Path) -> FileLock:
 
 
 def read_header(journal: Path) -> dict[str, Any]:
-    """Return a journal's first line, or an empty dict if the file is gone or damaged."""
+    """Parse a journal's first line as JSON. Return an empty dict if the file is gone or damaged."""
     try:
         with journal.open("rb") as stream:
             return dict(json.loads(stream.readline()))
@@ -92,7 +95,10 @@ def read_header(journal: Path) -> dict[str, Any]:
 
 
 def _masked_row(header: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a journal's row, masked: earlier releases did not mask the overrides."""
+    """Return the run's columns from a journal's header, with secrets masked.
+
+    Earlier releases wrote the overrides to the header unmasked.
+    """
     return mask_record({"row": header.get("row", {}), "config": {}})["row"]
 
 

@@ -1,4 +1,4 @@
-"""What a scenario is given, and what it must return."""
+"""The interface of a scenario, which decides how audio is fed to the recognizer and timed."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -17,11 +17,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Feed:
-    """A recognizer, and the means to feed it audio.
+    """What a scenario needs to run batches: the recognizer, its device and an audio loader.
 
-    `load` reads a chunk's samples. `overlap` allows work on the host to run while the device is
-    busy. `needs_details` says whether a chunk's whole hypothesis must be kept, and not only its
-    text.
+    `load` reads the samples of one item of a batch. `overlap` allows the CPU to work while the GPU
+    is busy. `needs_details` says whether to keep an item's whole hypothesis, or only its text.
     """
 
     recognizer: Recognizer
@@ -33,7 +32,10 @@ class Feed:
 
 @dataclass(frozen=True)
 class BatchResult:
-    """A batch's stage times, each chunk's text, and the kept hypotheses by place in the batch."""
+    """The stage times and the transcripts of one batch.
+
+    `parts` holds the hypotheses that `Feed.needs_details` chose to keep, by position in the batch.
+    """
 
     timing: BatchTiming
     texts: Sequence[str]
@@ -41,7 +43,7 @@ class BatchResult:
 
 
 class Scenario(ABC):
-    """The object that `scenario=` builds. Its fields are the `scenario.*` keys."""
+    """The base class of the `scenario=` options. A subclass's fields are its `scenario.*` keys."""
 
     @abstractmethod
     def run(self, batches: Sequence[Batch], feed: Feed) -> Generator[BatchResult, None, None]:

@@ -32,7 +32,7 @@ class _Uploaded:
 
 @dataclass(frozen=True)
 class _Queued:
-    """A batch that the device is working on. Holding `uploaded` keeps its audio in memory."""
+    """A batch that the device is working on. `uploaded` is kept so that its audio is not freed."""
 
     uploaded: _Uploaded
     pending: PendingBatch
@@ -41,7 +41,7 @@ class _Queued:
 
 @dataclass(frozen=True)
 class Offline(Scenario):
-    """Times every stage from waveforms to text. Files are read ahead, outside the RTF."""
+    """Times every stage from waveform to text. Reading the audio files is not part of the RTF."""
 
     def run(self, batches: Sequence[Batch], feed: Feed) -> Generator[BatchResult, None, None]:
         device = feed.device

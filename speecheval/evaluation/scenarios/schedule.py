@@ -1,7 +1,7 @@
-"""Two ways to order the host's work around the device's: `overlap=false` and `overlap=true`.
+"""Schedule CPU and GPU work in sequence (`overlap=false`) or concurrently (`overlap=true`).
 
-In both, `before` maps the upload step over the batches, `after` maps the step that finishes them,
-and `timer` times the work on the device in between.
+In both classes, `before` applies an upload function to each batch, `after` applies a function that
+turns each batch's output into text, and `timer` times the work on the device in between.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ B = TypeVar("B")
 
 
 class Sequential:
-    """Runs one stage at a time. Each stage waits until the device has finished the one before."""
+    """Runs one stage at a time, and waits for the device to finish each stage before the next."""
 
     def __init__(self, device: Device) -> None:
         self.timer: Timer = device
@@ -32,14 +32,15 @@ class Sequential:
         return map(step, items)
 
     def close(self) -> None:
-        """There are no threads to stop."""
+        """Do nothing, as this schedule starts no threads."""
 
 
 class Overlapped:
-    """Uploads the next batch and finishes the previous batch in two threads, while the device runs.
+    """Runs a batch on the GPU while two threads upload the next and turn the previous into text.
 
-    The calling thread only queues work for the device. It stays at most one batch ahead of the
-    finishing thread, because a download's buffer is reused after that.
+    The calling thread only queues work for the GPU. It stays at most one batch ahead of the thread
+    that makes the text, because running further ahead would overwrite an output buffer still in
+    use.
     """
 
     def __init__(self, device: Device) -> None:
