@@ -4,13 +4,17 @@ import importlib
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import speecheval
+from speecheval.config.arguments import parse_arguments
 from speecheval.config.code_hashes import hash_user_code
 from speecheval.config.components import Components
 from speecheval.errors import RequestError
+from speecheval.tune.request import TuneRequest
+from speecheval.tune.tuning import _timings_file
 from tests.support.jobs import job_of
 
 PARTS = """
@@ -99,3 +103,12 @@ def test_code_in_the_running_script_never_counts_as_the_same(caplog):
     job = job_of("decoding._target_=__main__.Decoder", "resume=true")
     assert hash_user_code(job) != hash_user_code(job.renewed())
     assert "Move it to a module of its own" in caplog.text
+
+
+def test_tune_does_not_reuse_timings_after_an_edit():
+    request = TuneRequest.parse(parse_arguments(OVERRIDES["decoding"]))
+    survey = SimpleNamespace(digests=["weights", "data"])
+    before = _timings_file(request, survey)
+    assert _timings_file(request, survey) == before
+    edit_imported_module()
+    assert _timings_file(request, survey) != before
