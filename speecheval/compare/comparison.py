@@ -128,8 +128,8 @@ class _Estimate:
 def settle_metric(criteria: Criteria, baseline: System, others: Sequence[Run] = ()) -> Metric:
     """Return the metric to compare in: WER, CER or MER.
 
-    `metric=auto` means the metric that was set in the runs' configs. If none was set, the metric is
-    chosen from the writing system of the texts.
+    With `metric=auto`, this is the metric that was set in the runs' configs. If none was set, the
+    metric is chosen from the writing system of the texts.
     """
     metric = criteria.metric
     if metric == "auto":

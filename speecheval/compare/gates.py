@@ -14,9 +14,9 @@ Verdict = Literal["within", "worse", "inconclusive"]
 
 
 def verdict(low: float | None, high: float | None, margin: float) -> Verdict:
-    """Say whether an interval lies below `margin` (within), above it (worse), or neither.
+    """Return `within` if `[low, high]` is below `margin`, `worse` if above, else `inconclusive`.
 
-    The interval is that of the candidate's error rate minus the baseline's.
+    `[low, high]` is the confidence interval of the candidate's error rate minus the baseline's.
     """
     if low is None or high is None:
         return "inconclusive"

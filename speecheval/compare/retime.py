@@ -41,7 +41,7 @@ _FEWEST_STEPS = 3
 
 @dataclass(frozen=True)
 class RetimeKeys:
-    """The options for retiming. `retime_s` is the time limit for each of the `retime_rounds`."""
+    """The options of `retime=true`: the number of timing rounds, and each round's time limit."""
 
     retime: bool = False
     retime_rounds: Annotated[int, Meta(ge=2)] = 4
@@ -153,10 +153,10 @@ def _start_workers(
 
 
 def _plan_one_at_a_time(workers: Sequence[Worker[None]]) -> list[BatchContents]:
-    """Wait until both workers have loaded, and then have them batch the corpus one at a time.
+    """Have each worker in turn split the corpus into batches, once both have loaded their models.
 
-    Batching may run the voice activity detector, whose time counts in the timings. So the other
-    worker must be idle meanwhile.
+    Batching may run a voice activity detector, whose time is part of the measured speed, so the
+    other worker must be idle meanwhile.
     """
     run_on(workers, LoadedJob.is_loaded)
     return [run_on([worker], LoadedJob.plan_corpus)[0] for worker in workers]
@@ -169,9 +169,10 @@ def _time_one_round(
     number: int,
     limit_s: float | None,
 ) -> list[list[Timing]]:
-    """Time both workers on each step's batches, and return the timings as `[step][worker]`.
+    """Time both workers on each of `steps`, and return the timings as `[step][worker]`.
 
-    With `limit_s`, stop after that many seconds, not counting time lost to other processes.
+    A step is a set of batches that covers the same utterances in both workers. With `limit_s`, stop
+    after that many seconds, not counting time lost to other processes.
     """
 
     def time_side(side: int, step: BatchIndices) -> Timing:

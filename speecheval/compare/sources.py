@@ -73,10 +73,11 @@ def find_candidates(
 def _current_runs_and_failures(
     attempts: Sequence[Run], is_comparable: Callable[[Run], bool]
 ) -> tuple[list[Run], list[Run]]:
-    """Return the successful runs that are still current, and the failures of candidates.
+    """Return the usable successful runs, and the failed runs to report as failed candidates.
 
-    A failed run is a candidate's failure if it came after a comparable run of the same job, or with
-    the same label. Any other failed run is only logged as a warning.
+    A successful run is unusable if the latest run with its settings failed. A failed run is
+    reported if an earlier run with the same settings or label is comparable with the baseline. Any
+    other failed run is only logged as a warning.
     """
     current, _ = split_current(attempts, attempts)
     _, failures = split_current([r for r in attempts if r.ok and is_comparable(r)], attempts)

@@ -63,8 +63,8 @@ def score_system(
 def read_system(run: Run, among: Sequence[Run] = ()) -> System:
     """Read a run's transcripts and stored scores, without running any of the user's own code.
 
-    `among` are the runs that this run will be compared with. If releases with different scoring
-    rules produced them, this run is scored again by the current rules.
+    `among` are the runs that this run will be compared with. If an earlier release scored this run
+    by different rules from theirs, it is scored again by the current rules.
     """
     label = run.row["normalizer"]
     if _needs_rescoring(run, among) and (normalizer := built_in(label)):
@@ -99,10 +99,10 @@ def _needs_rescoring(run: Run, among: Sequence[Run]) -> bool:
 
 
 def scored_row(run: Run, among: Sequence[Run]) -> Row:
-    """Return a run's row of results.csv, with error rates comparable to those of `among`.
+    """Return a run's row of results.csv, updating its error rates if they are outdated.
 
-    If an earlier release scored the run by other rules than the runs in `among`, its scores are
-    computed again by the current rules. Otherwise the stored row is returned.
+    They are outdated if an earlier release scored the run by different rules from `among`, the runs
+    that it will be compared with. They are then computed again by the current rules.
     """
     if not (_needs_rescoring(run, among) and (normalizer := built_in(run.row["normalizer"]))):
         return run.row

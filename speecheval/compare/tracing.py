@@ -49,7 +49,10 @@ class _Rerun:
 
 
 def traces(baseline: Run, candidates: Sequence[Run]) -> Iterator[Trace]:
-    """Yield how each candidate's frames differ from the baseline's, loading one model at a time."""
+    """Run the baseline and each candidate again, and yield each candidate's differences.
+
+    Only one model is loaded at a time.
+    """
     with TemporaryDirectory(prefix="speecheval-trace-") as baseline_folder:
         old = _rerun(baseline, Path(baseline_folder), baseline=None)
         for candidate in candidates:
@@ -76,7 +79,8 @@ def _trace_utterance(name: str, baseline: _Rerun, candidate: _Rerun) -> Utteranc
 def _shared_frames(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Keep only the frames for which both runs have log-probabilities.
 
-    The longer array is cut short. Frames that are NaN, because a run skipped a pause, are dropped.
+    The longer array is truncated. Frames that are NaN in either array, which marks silence that the
+    run did not feed to the model, are dropped.
     """
     frames = min(len(old), len(new))
     old, new = old[:frames], new[:frames]

@@ -71,11 +71,11 @@ def read_counters(quota: Quota | None) -> KernelCounters | None:
 class ContentionMeter:
     """Counts the seconds that this process has lost to other work since the meter was created.
 
-    `gpu` is a function that returns the share of GPU time lost since it was last called.
+    `gpu` is a function that returns the share of GPU time lost since its previous call.
 
-    Of the times that this process's threads wait for a core, only the longest counts, because
-    parallel work ends when its slowest thread does. The threads can also be waiting for each other,
-    so that time is capped at the CPU time that other processes used.
+    Time spent waiting for a core is taken from the thread that waited longest, because parallel
+    work ends when its slowest thread does. This process's own threads may also compete for cores,
+    so the wait is capped at the CPU time that other processes used.
     """
 
     def __init__(self, gpu: Callable[[], float] | None = None, *, warn: bool = True) -> None:

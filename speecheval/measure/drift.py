@@ -135,7 +135,10 @@ def at_equal_size(seconds: ArrayLike, sizes: ArrayLike) -> np.ndarray | None:
 
 
 def find_growth(megabytes: ArrayLike) -> Growth:
-    """Test memory readings for a leak: growth that, unlike an allocator's, does not level off."""
+    """Test memory readings for a leak: growth that continues to the end of the run.
+
+    Growth that levels off, as an allocator's cache does, is not a leak.
+    """
     megabytes = np.asarray(megabytes, float)
     if len(megabytes) < MIN_ITERATIONS:
         return Growth("too short")

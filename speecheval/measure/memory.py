@@ -42,7 +42,7 @@ def release_memory() -> None:
 
 
 def forget_peak() -> None:
-    """Reset the peak of resident memory, so that it leaves out an earlier export or run."""
+    """Reset the peak of resident memory, so that earlier work in this process does not count."""
     global _collected_at_mb
     # A collection takes a third of a second, which is worth it only if there is much to free.
     if rss_mb() > _collected_at_mb + _WORTH_COLLECTING_MB:

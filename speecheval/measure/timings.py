@@ -29,7 +29,10 @@ class BatchTiming:
 
 @dataclass(frozen=True)
 class Pass:
-    """One timed pass over the corpus. Audio shorter than one frame is not in `transcripts`."""
+    """One timed pass over the corpus.
+
+    `transcripts` has no entry for an utterance that is shorter than one frame.
+    """
 
     transcripts: Mapping[str, str]
     timings: Sequence[BatchTiming]

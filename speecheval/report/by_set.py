@@ -38,7 +38,7 @@ _RTFX = "rtfx"
 
 
 def set_names(study: Study) -> list[str]:
-    """Return the titles of the test sets that get a column, even if all their runs failed."""
+    """Return the titles of the table's test sets, including any on which every run failed."""
     return [*_counted_sets(study), *study.failed_sets]
 
 
@@ -99,7 +99,7 @@ def _counted_sets(study: Study) -> list[str]:
 
 
 def _share_audio(groups: Collection[Group]) -> bool:
-    """Return whether any two test sets have the same audio, even if it is grouped differently."""
+    """Return whether any two test sets have the same audio, even with different `data.group_by`."""
     rows = [group.baseline.row for group in groups]
     corpora = [(row["data"], row["data_path"], row["data_split"]) for row in rows]
     groupings = [row["data_group_by"] for row in rows]

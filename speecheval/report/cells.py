@@ -46,9 +46,10 @@ class Table:
 
 
 def with_titles_as_column(table: Table) -> Table:
-    """Move the titles of a table's blocks of rows into a new first column.
+    """Move the title of each block of rows, which names a test set, into a new first column.
 
-    The Markdown and HTML tables have no title rows. A single title goes into the caption instead.
+    This is for Markdown and HTML, whose tables have no title rows. If there is only one block, its
+    title goes into the caption instead.
     """
     if not table.titles:
         return table
@@ -63,9 +64,10 @@ def with_titles_as_column(table: Table) -> Table:
 
 
 def with_placement_mark(cells: Sequence[ReportCell], rows: Sequence[Row]) -> list[ReportCell]:
-    """Add the footnote mark which says that part of the model used another runtime or precision.
+    """Mark a table row if part of its model did not use the requested runtime or precision.
 
-    It goes on the first of `cells`, if it applies to any run in `rows` and no cell has it already.
+    `cells` is the table row, and `rows` has the results of the runs that it shows. The footnote
+    mark goes on the first cell, unless one of the cells already has it.
     """
     first, *others = cells
     is_marked = any(RAN_ELSEWHERE in cell.text for cell in cells)

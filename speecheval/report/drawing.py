@@ -53,7 +53,7 @@ class PlotSeries:
         return self.names[entry.run.id]
 
     def among(self, entries: Iterable[Entry]) -> list[Entry]:
-        """Return the entries that belong to one of the few series chosen for the plots."""
+        """Return the runs whose series is plotted. Plots show only a limited number of series."""
         return [entry for entry in entries if self.name(entry) in self.shown]
 
     def style(self, entry: Entry) -> dict[str, Any]:
@@ -83,19 +83,20 @@ class PlotSeries:
 
 
 def featured_entries(study: Study, most_per_set: int) -> list[Entry]:
-    """Return up to `most_per_set` runs from each test set, in the order to plot them.
+    """Return up to `most_per_set` runs from each test set, the most important to plot first.
 
-    Each test set's top run by `Group.featured` comes first, then each one's second, and so on.
+    The top-ranked run of every test set comes first, then the second-ranked, and so on.
+    `Group.featured` does the ranking.
     """
     ranks = zip_longest(*(group.featured(most_per_set) for group in study.groups))
     return [entry for entry in chain.from_iterable(ranks) if entry]
 
 
 def placement(entry: Entry) -> str:
-    """Return a label suffix that names any parts of the model in another runtime or precision.
+    """Return a label suffix naming any model parts that did not use the run's runtime or precision.
 
-    An example is ` (the decoder in PyTorch fp32)`. It is spelled out because a plot may be shown
-    without its caption.
+    An example is ` (the decoder in PyTorch fp32)`. Plots spell this out, and do not use a footnote
+    mark, because a plot may be shown without its caption.
     """
     parts = entry.row["ran_elsewhere"]
     return f" ({parts})" if parts else ""

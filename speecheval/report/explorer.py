@@ -90,11 +90,13 @@ def _spaced(words: list[str] | None, metric: Metric) -> str | None:
 def _hypothesis(
     output: ScoredUtterance, baseline: ScoredUtterance, metric: Metric
 ) -> str | list[Edit] | dict[str, Any]:
-    """Return a hypothesis as a list of edits to the reference, or as text if it has no reference.
+    """Encode a hypothesis for the web page, normally as a list of edits to the reference.
 
-    The page stores one reference for each utterance: the baseline's. If a reference has sclite's
-    alternatives or optional words, this run may have been scored against other words. The result is
-    then a dict with the edits, this run's own reference, and the length that was scored.
+    An utterance with no reference gives the hypothesis as plain text.
+
+    The page stores only the baseline's reference. With sclite notation such as `{ a / b }`, this
+    run may have been scored against different words. The result is then a dict with the edits, this
+    run's own reference, and that reference's scored length.
     """
     if output.reference is None:
         return output.transcript.pred_text

@@ -95,9 +95,9 @@ def _warnings(study: Study) -> list[dict[str, str]]:
 
 
 def _tabulate(study: Study, contents: Contents) -> tuple[dict[str, Table], Files]:
-    """Return the report's tables of runs by name, and the files that are built separately.
+    """Return the report's tables by name, and the content of its CSV files and table.tex.
 
-    Those files are the CSV files and table.tex, which has fewer columns than the other formats.
+    table.tex is built here because, to fit a page, it has fewer columns than the returned table.
     """
     sets = set_names(study)
     set_headings = [*sets, AVERAGE] if len(sets) > 1 else []

@@ -22,7 +22,7 @@ _WRITTEN = ".written"
 
 
 def replace_report(folder: Path, files: Mapping[str, str | bytes]) -> None:
-    """Write a report's files, and delete any files of the previous report that it does not have."""
+    """Write the new report's files, and delete the files left over from the previous report."""
     previous = _previous_files(folder)
     for name in files:
         if name not in previous and (folder / name).exists():

@@ -66,8 +66,8 @@ def build_grid(runs: Sequence[Run]) -> Grid:
 def latest_in_each_cell(runs: Sequence[Run]) -> list[Run]:
     """Drop repeated runs, keeping the last run of each job on each test set.
 
-    If a job ran both with and without a `data.test_set` name, its unnamed runs count as repeats
-    under the first name that it was given.
+    Runs that differ only in the test set's name, `data.test_set`, are all kept. A run that gave no
+    name is treated as if it had the first name that any run of the same job gave.
     """
     first_names: dict[str, str] = {}
     for run in runs:

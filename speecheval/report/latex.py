@@ -63,7 +63,7 @@ _EXTRA_SPACE = r" \addlinespace[0.3em]"
 
 @dataclass(frozen=True)
 class _ColumnWidths:
-    """The width in ems of the column at index `place`, at three degrees of wrapping."""
+    """A column's index (`place`), and its width in ems with full, heading-only and no wrapping."""
 
     place: int
     least: float  # With the heading and the cells wrapped.
@@ -80,8 +80,8 @@ def latex_text(text: str) -> str:
 def latex(table: Table) -> str:
     """Return the table as LaTeX, with its notes as comments that can be copied into a caption.
 
-    A wide table is split into several tabulars. If it would need fewer across a two-column page,
-    both layouts are written, and TeX chooses between them by the line width.
+    A wide table is split into several tabulars. If the full width of a two-column paper would allow
+    fewer tabulars, that layout is written too, and TeX chooses one by the line width.
     """
     body, parts = _lay_out(table, line_factor=1)
     if parts > 1:

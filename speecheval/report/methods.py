@@ -106,9 +106,10 @@ def _describe_conditions(study: Study) -> Iterator[str]:
 
 
 def _conditions(run: Run) -> dict[str, object]:
-    """Describe each condition that can affect a result, such as a resumed or sharded run.
+    """Map each special condition that a run can have to whether this run had it.
 
-    The keys are clauses for the paragraph. A key's value is truthy if the clause is true of `run`.
+    A key is a clause for the methods paragraph, such as "the timed pass was interrupted and
+    resumed". Its value is truthy if the clause is true of `run`.
     """
     row = run.row
     return {

@@ -172,10 +172,10 @@ def _special_cases(row: Row) -> dict[str, int | None]:
 
 
 def _covers_every_run(models: Sequence[str], names: Mapping[str, str]) -> bool:
-    """Return whether a remark holds for all the runs of the models that it mentions.
+    """Return whether a remark such as "tiny had no language set" needs no "in some runs" added.
 
-    If not, the paragraph must add "in some runs". `models` has the model's name once for each run
-    that the remark holds for. `names` maps every run's id to its model's name.
+    That is so if the remark is true of every run of each model that it names. `models` has a
+    model's name for each run of which the remark is true. `names` maps all run ids to model names.
     """
     runs_per_model = Counter(names.values())
     return len(models) == sum(runs_per_model[model] for model in set(models))

@@ -86,7 +86,7 @@ class Group:
 
     @property
     def is_partial(self) -> bool:
-        """Whether a limit or a sample left out some of the test set."""
+        """Whether only part of the test set was evaluated, because of a size limit or sampling."""
         row = self.baseline.row
         sizes = filter(None, (row["data_limit"], row["data_sample_size"]))
         return any(size <= row["utterances"] + row["skipped"] for size in sizes)
@@ -179,9 +179,8 @@ def build_study(
 ) -> Study:
     """Group the runs by test set, and compare each run with its test set's baseline.
 
-    The model and settings of the run `baseline` are the baseline on every test set where they ran.
-    Elsewhere, or if `baseline` is None, a baseline is chosen: preferably a run in fp32, and among
-    those one under PyTorch.
+    On each test set, the baseline is the run with the same model and settings as `baseline`. If
+    there is no such run, or `baseline` is None, fp32 runs are preferred, and then PyTorch runs.
     """
     if baseline and all(run.id != baseline.id for run in runs):
         runs = [baseline, *runs]
@@ -308,9 +307,10 @@ def _finding(group: Group, margin: float) -> str:
 
 
 def _unranked(group: Group) -> str:
-    """Return sentences that mention any runs with a busy machine or an inconclusive verdict.
+    """Return notes on the runs that could not be ranked by speed, to append to a conclusion.
 
-    Each sentence starts with a space, so that the result can be appended to other text.
+    Such a run was timed on a busy machine, or its accuracy comparison was inconclusive. Each note
+    is a sentence that starts with a space.
     """
     text = ""
     if busy := [entry.number for entry, comparison in group.comparisons if comparison.contended]:

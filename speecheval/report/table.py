@@ -68,7 +68,7 @@ def build_table(study: Study, chosen: Sequence[str] = (), *, for_print: bool = F
 
 
 def pick_columns(study: Study, names: Sequence[str], others: Sequence[str] = ()) -> list[Column]:
-    """Look up columns by name. A name is a built-in column, one of results.csv, or a config key.
+    """Look up table columns by name: built-in columns, columns of results.csv, or config keys.
 
     An unknown name raises an error that suggests a similar name. `others` adds to the names that
     may be suggested.

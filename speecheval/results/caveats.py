@@ -33,7 +33,10 @@ def placement_mark(row: AnyRow) -> str:
 
 
 def accuracy_mark(*rows: AnyRow) -> str:
-    """Return the footnote marks for an error rate. For an average, pass the row of each run."""
+    """Return the footnote marks to print after a run's error rate.
+
+    For an error rate that is averaged over several runs, pass all their rows.
+    """
     applies = {
         UNSAFE: any(row.get("padding_safe") is False for row in rows),
         CALIBRATED_ON_IT: any(row.get("calibration_overlap") for row in rows),
@@ -44,9 +47,9 @@ def accuracy_mark(*rows: AnyRow) -> str:
 
 
 def mark_notes(rows: Iterable[AnyRow], *, busy: bool = False) -> list[str]:
-    """Return the footnote for each mark that these runs have.
+    """Return the footnotes that explain the marks beside these runs' timings and error rates.
 
-    `busy` forces the footnote about timing on a busy machine, even if no run has that mark.
+    With `busy`, the footnote about timing on a busy machine is always included.
     """
     rows = list(rows)
     marks = "".join(speed_mark(row) + accuracy_mark(row) for row in rows)
@@ -57,7 +60,7 @@ def mark_notes(rows: Iterable[AnyRow], *, busy: bool = False) -> list[str]:
 
 
 def placement_notes(rows: Iterable[AnyRow]) -> list[str]:
-    """Return footnotes for runs in which part of the model used another runtime or precision."""
+    """Return footnotes naming any model parts that did not use the run's runtime or precision."""
     settings_by_parts = defaultdict(list)
     for row in rows:
         if parts := row.get("ran_elsewhere"):

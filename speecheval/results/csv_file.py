@@ -83,7 +83,10 @@ class ResultsCsv:
             write_atomically(self.path, csv_lines([header, *kept]))
 
     def _cells(self, row: Mapping[str, Any], columns: Sequence[str]) -> list[str]:
-        """Format a row as CSV cells. Numbers are rounded, unless an earlier release stored them."""
+        """Format a row as CSV cells, rounding its numbers.
+
+        A row that an earlier release stored is not rounded, so that its values stay as they were.
+        """
         is_current = row.get("schema_version") in (None, self.schema_version)
         return [cell(row.get(name), rounded=is_current) for name in columns]
 

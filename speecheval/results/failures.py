@@ -20,9 +20,10 @@ def superseded_runs(runs: Sequence[Run]) -> dict[str, Run]:
 
 
 def split_current(chosen: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
-    """Return the still valid successful runs in `chosen`, and the failures that outdate the rest.
+    """Return the runs in `chosen` that are valid results, and the failures that invalidate others.
 
-    A successful run is no longer valid if the latest of `runs` with the same settings failed.
+    A successful run stops being valid if its settings are run again and the latest attempt fails.
+    `runs` is the full history, in which those later attempts are looked up.
     """
     superseded = superseded_runs(runs)
     failures = {superseded[run.id].id: superseded[run.id] for run in chosen if run.id in superseded}
@@ -31,11 +32,12 @@ def split_current(chosen: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run]
 
 
 def split_named(named: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
-    """Return the valid results and the failures to report, for runs that match a label or selector.
+    """Return the valid results among the runs that the user named, and the failures to report.
 
-    The failures are those that `split_current` returns, and two more kinds of failed run in
-    `named`: any failed run if there is no valid result at all, and a failed run that is newer than
-    every other match on a test set that has a valid result.
+    `named` are the runs that match the user's label or selector, and `runs` is the full history. A
+    failed run is reported in three cases: it repeated the settings of a successful run in `named`;
+    `named` has no valid result at all; or it is the newest run in `named` on a test set for which
+    an older run gave a valid result.
     """
     current, failures = split_current(named, runs)
     newest = {
@@ -54,7 +56,10 @@ def split_named(named: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], l
 
 
 def would_supersede(failure: Run, runs: Sequence[Run]) -> bool:
-    """Tell whether a new failure makes a stored run with the same settings or label outdated."""
+    """Tell whether a new failed run would make an earlier run in `runs` outdated.
+
+    The earlier run must have the same settings or the same label as the failed run.
+    """
     label = failure.row["label"]
     is_label_taken = bool(label) and any(run.row["label"] == label for run in runs)
     if is_label_taken and failure.row["status"] == "failed":
@@ -63,7 +68,7 @@ def would_supersede(failure: Run, runs: Sequence[Run]) -> bool:
 
 
 def standing_failures(runs: Sequence[Run]) -> list[Run]:
-    """Return the failed and unsupported runs that are the latest attempt with their settings."""
+    """Return the failed and unsupported runs whose settings have not been tried again since."""
     return [run for run, last in _with_latest(runs) if last is run and not run.ok]
 
 

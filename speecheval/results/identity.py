@@ -55,7 +55,10 @@ class Identity:
 
 
 def identify(record: Mapping[str, Any]) -> Identity:
-    """Compute a run's identifying hashes from the content of its run.json, stored or planned."""
+    """Compute a run's identifying hashes from the content of its run.json.
+
+    The run need not have started yet.
+    """
     settings = _settings(record["config"], _defaults())
     job = _what_ran(record, settings)
     names = {key: settings[key] for key in _NAMES_OF_DATA if settings.get(key)}

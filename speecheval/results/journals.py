@@ -28,7 +28,10 @@ class Unfinished:
 
 @dataclass(frozen=True)
 class Journals:
-    """The `journals` folder: a journal for each unfinished shard, and a marker per started job."""
+    """The `journals` folder, with a journal file for each shard of each unfinished run.
+
+    It also has a marker file for each job in progress, by which a killed job is detected later.
+    """
 
     dir: Path
 

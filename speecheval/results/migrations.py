@@ -90,10 +90,10 @@ def former_defaults(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def identity_marks(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the discontinued behaviours that an old run had, such as a way of splitting audio.
+    """Return the ways in which an old run behaved differently from today's with the same config.
 
-    They are added to the run's identity, so that a new run with the same config is not taken for a
-    repeat of the old one.
+    An example is a discontinued method of splitting long audio. These differences go into the hash
+    that identifies the run, so that a new run is not mistaken for a repeat of the old one.
     """
     row = record["row"]
     marks: dict[str, Any] = {}
@@ -128,31 +128,32 @@ def stores_normalized_texts(row: Row) -> bool:
 
 
 def scored_notation_as_words(row: Row) -> bool:
-    """Return whether a run treated sclite notation, such as `{ a / b }`, as ordinary words.
+    """Return whether a run took sclite notation, such as `{ a / b }`, for ordinary words.
 
-    Schema 1 runs did so, if their references had any such notation.
+    This is assumed of a run with schema version 1, unless it recorded finding such notation.
     """
     return row["schema_version"] == 1 and not row["with_notation"]
 
 
 def has_unmarked_notation(record: RunRecord) -> bool:
-    """Return whether a run's references may use sclite notation without being flagged for it.
+    """Return whether to assume that a run's references use sclite notation, such as `{ a / b }`.
 
-    This is true of schema 1 runs that read an STM file.
+    Runs with schema version 1 did not record which references used the notation, so it is assumed
+    for any such run that read an STM file.
     """
     target = (record["config"].get("data") or {}).get("_target_")
     return record["row"]["schema_version"] == 1 and str(target).endswith(".Stm")
 
 
 def scored_every_scripts_punctuation(row: Row) -> bool:
-    """Return whether non-Latin punctuation marks were scored. Before schema 3 they were not."""
+    """Return whether a run's punctuation scores include non-Latin marks (schema 3 and later)."""
     return row["schema_version"] >= 3
 
 
 def unlisted_report_files(folder: Path, names: Iterable[str]) -> set[str]:
-    """Return the file names among `names` that an earlier release's report wrote in `folder`.
+    """Return those of `names` that belong to a report that an earlier release wrote in `folder`.
 
-    Such a report kept no list of its files, so they are inferred from its index.html.
+    Earlier releases kept no list of a report's files, so the list is inferred from index.html.
     """
     page = folder / "index.html"
     html = page.read_bytes() if page.exists() else b""

@@ -68,9 +68,9 @@ class Run:
         return identify(self.record)
 
     def column(self, name: str) -> Any:
-        """Return the value in one of the run's columns, for a `name` that is computed at run time.
+        """Return the run's value in the results.csv column `name`.
 
-        For a literal name, use `row["name"]`, which is type-checked.
+        Use this when the name is in a variable. Otherwise prefer `row["wer"]`, which mypy checks.
         """
         return cast(Mapping[str, Any], self.row)[name]
 
@@ -147,7 +147,7 @@ class Run:
         ]
 
     def batches(self) -> list[dict[str, float]]:
-        """Return the rows of batches.csv. There are none if all the audio was too short to run."""
+        """Return the rows of batches.csv, or [] if no audio was long enough for the model."""
         return self._batches
 
     def batch_latencies_s(self) -> list[float]:

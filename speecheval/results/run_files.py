@@ -62,7 +62,7 @@ def run_files(
 
 
 def _fields(transcript: Transcript, audio_fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the fields that begin a line of utterances.jsonl or segments.jsonl."""
+    """Return an utterance's id, audio fields, speaker, reference and hypothesis, for JSONL."""
     return {
         "id": transcript.id,
         **audio_fields,

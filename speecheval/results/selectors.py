@@ -77,7 +77,7 @@ def path_endings(run: Run) -> list[str]:
 
 
 def _phrases_to_terms(selector: str) -> str:
-    """Rewrite the phrases in a run's short name as `key=value`: `batch 8` as `batch_size=8`."""
+    """Rewrite phrases such as `batch 8` in a selector as terms such as `batch_size=8`."""
     for key, phrase in PHRASES.items():
         pattern = phrase.format(r"(\d+)")
         selector = re.sub(rf"(?<![^\s,]){pattern}(?![^\s,])", rf"{key}=\1", selector)

@@ -123,7 +123,10 @@ def ambiguous_keys(pairs: Iterable[tuple[_Key, Hashable]]) -> list[_Key]:
 
 
 def format_setting(run: Run, key: str) -> str:
-    """Return a run's setting as text. Older versions of a normaliser get its current name."""
+    """Return a run's setting as text.
+
+    An older version of a normaliser is shown under the name of the current version.
+    """
     value = setting(run, key)
     return format_value(current_label(value) if key == "normalizer" else value)
 
@@ -147,7 +150,10 @@ def _other_config_keys(runs: Sequence[Run]) -> list[str]:
 
 
 def _padding_matters(runs: Sequence[Run]) -> bool:
-    """Return False if the padding differs only because some models do their own padding."""
+    """Return whether the runs differ in padding in a way that is worth showing in a table.
+
+    A difference is not shown if it arises only because some models pad their own input.
+    """
     return _varies(runs, "padding.name") or _varies(runs, "padding", given=["model_path"])
 
 

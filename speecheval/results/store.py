@@ -70,7 +70,7 @@ class Store(FolderStore):
         return _oldest_first([*self._killed_jobs(), *self.runs()])
 
     def listing(self) -> list[dict[str, Any]]:
-        """Return the rows that `speecheval runs` prints, oldest first, unfinished runs too."""
+        """Return the rows that `speecheval runs` prints, oldest first, with unfinished runs."""
         rows: dict[str, dict[str, Any]] = {run.id: dict(run.row) for run in self.runs()}
         for journal in self.journals.unfinished():
             status = "running" if journal.running else "interrupted"
@@ -108,7 +108,7 @@ class Store(FolderStore):
                 self.journals.remove(run_id)
 
     def forget_attempts(self, done: Run) -> None:
-        """Remove the records of killed jobs that the finished run `done` has now repeated."""
+        """Forget the killed jobs that had the same settings as `done`, a run that has finished."""
         for killed in self._killed_jobs():
             if not standing_failures([killed, done]):
                 self.journals.forget(killed.id)

@@ -94,8 +94,8 @@ class TuneRequest:
     def baseline(self) -> Setting:
         """Return the setting that all the others are compared with.
 
-        It has batch size 1 and the model's own precision. Its runtime is the job's default, unless
-        the user's list of runtimes leaves that out. The first runtime in the list is then used.
+        It has batch size 1, the model's own precision, and the job's default runtime. If the user
+        listed runtimes to try and left out that default, the first one listed is used instead.
         """
         default = str(self.job.runtime.name)
         runtimes = self.values.get("runtime", [default])

@@ -59,10 +59,10 @@ class Trials(Protocol):
         """
 
     def final_speedup(self, setting: Setting) -> SpeedRatio:
-        """Measure a setting's speed-up over the baseline with new timings, for the result.
+        """Time the winning setting against the baseline afresh, for the speed-up that is reported.
 
-        The setting was picked for being fastest in the earlier timings, so those are biased in its
-        favour.
+        The earlier timings are biased in its favour, because it was picked for being fastest in
+        them.
         """
 
     def sample(self, setting: Setting, utterances: int) -> Sample:
@@ -72,7 +72,7 @@ class Trials(Protocol):
         """
 
     def padding_changed_output(self, setting: Setting) -> bool:
-        """Tell whether padding changed the output in any evaluation of this setting so far."""
+        """Tell whether any run of this setting found that padding changes the model's output."""
 
 
 @dataclass
@@ -156,11 +156,12 @@ class SettingSearch:
     def _next_to_time(self) -> SettingResult | None:
         """Return the next setting to time, or None if no untimed one is likely to be the fastest.
 
-        The leader is the fastest setting so far, and a variant is a runtime with a precision.
-        First, one setting of every variant is timed. If a variant's best speed is close to the
-        leader's, all its other settings are timed too. A slower variant gets one more chance if its
-        first timing was close to the first timing of the leader's variant: it is timed with the
-        leader's batch size, threads and shards.
+        A variant is a runtime with a precision, and the leader is the fastest setting so far.
+
+        1. One setting of every variant is timed.
+        2. A variant whose best speed is close to the leader's has all its settings timed.
+        3. A slower variant is timed once more, with the leader's batch size, threads and shards, if
+           it was about as fast as the leader's variant when each was first timed.
         """
         speeds: dict[Variant, list[float]] = defaultdict(list)
         untimed = []
@@ -228,10 +229,10 @@ class SettingSearch:
         return True
 
     def _rule_out(self, result: SettingResult, error: RuledOutError) -> None:
-        """Rule out the setting that `error` names, or else the setting of `result`.
+        """Drop the setting that caused `error`: `error.setting` if set, else `result.setting`.
 
-        If that setting failed at batch size 1, and its runtime and precision have never run
-        successfully, rule out all the settings with that runtime and precision.
+        If that setting failed at batch size 1, and no setting with its runtime and precision has
+        run yet, all those settings are dropped too.
         """
         if error.setting == self._baseline:
             raise SpeechevalError(

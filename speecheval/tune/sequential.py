@@ -101,7 +101,7 @@ class Referee:
         return estimate
 
     def _sample_sizes(self, screening: Sample, estimate: Judgement) -> list[int]:
-        """Plan the number of utterances for each check. The last check uses the whole corpus."""
+        """Return the growing sample sizes at which to test a candidate, up to the whole corpus."""
         if estimate.difference is None:
             return [self.utterances]
         words, count = sum(each.length for each in screening.values()), len(screening)

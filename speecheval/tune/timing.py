@@ -92,7 +92,7 @@ class SettingTimer:
         self._unload_except()
 
     def _draw_utterances(self, batch_size: int) -> Iterator[list[str]]:
-        """Yield lists of utterance ids without end, each of which fills whole batches.
+        """Yield an endless series of lists of utterance ids. Each list fills whole batches.
 
         The utterances in a list have similar durations, as in a corpus that is sorted by length.
         The first list is near the median duration, and later lists are spread over the other

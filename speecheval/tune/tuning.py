@@ -128,7 +128,7 @@ def tune(request: TuneRequest) -> Tuning:
 def _list_settings(
     request: TuneRequest, variants: Sequence[Variant], survey: Survey
 ) -> tuple[list[Setting], list[Candidate]]:
-    """Return the settings to search, and an `unsupported` result for each that cannot run."""
+    """Return the settings to search, and `unsupported` results for those that cannot run at all."""
     settings, unsupported = [], []
     for variant in variants:
         if reason := survey.unsupported.get(variant):
