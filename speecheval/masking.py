@@ -134,7 +134,7 @@ def remember_secrets(secrets: Iterable[str]) -> None:
 
 
 def holds_secret(text: str) -> bool:
-    """Tell whether a text contains a secret. A very short secret counts only as the whole text."""
+    """Tell whether a text contains a secret. Very short secrets must match the entire text."""
     return text in _remembered or mask_message(text) != text
 
 
@@ -171,7 +171,7 @@ def mask_credentials(text: str) -> str:
 
 
 def mask_urls(text: str) -> str:
-    """Mask only the credentials in URLs. Use this for corpus data, to keep its text intact."""
+    """Mask the credentials in URLs and nothing else, so that a corpus's transcripts stay intact."""
     return mask_matches(text, _url_credentials(text)) if "://" in text else text
 
 

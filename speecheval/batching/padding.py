@@ -13,10 +13,10 @@ _FINEST_STEP_S, _STEPS_PER_DOUBLING = 0.5, 8
 class Padding:
     """How batches are padded and long audio is split. All lengths are in seconds.
 
-    A TensorRT engine gets its optimisation profiles' length ranges from `buckets` too. `overflow`
-    says what happens to audio that is too long. Its value `auto` means `vad` (split at pauses) for
-    CTC models and transducers, long-form decoding for Whisper, and no length limit for other
-    models.
+    `buckets` sets the length buckets, and also the length ranges of a TensorRT engine's
+    optimisation profiles. `overflow` says what happens to audio that is too long. `overflow=auto`
+    means `vad` (split at pauses) for CTC models and transducers, long-form decoding for Whisper,
+    and no length limit for other models.
     """
 
     name: Literal["longest", "bucket", "fixed"] = "longest"
@@ -61,6 +61,6 @@ class Padding:
 
 
 def round_up(seconds: float) -> float:
-    """Round a length up to a step that grows with it: 0.5 s below 8 s, 1 s below 16 s, etc."""
+    """Round a duration up to a multiple of 0.5 s if it is under 8 s, of 1 s if under 16 s, etc."""
     step_s = max(_FINEST_STEP_S, 2.0 ** floor(log2(seconds)) / _STEPS_PER_DOUBLING)
     return ceil(seconds / step_s) * step_s

@@ -128,9 +128,10 @@ class Plan:
     overflow: str | None = None
 
     def with_segment_time(self, segment_s: float) -> "Plan":
-        """Return a copy with the time spent on finding pauses divided among the batches.
+        """Return a copy of the plan in which the batches share `segment_s`, the VAD's running time.
 
-        A batch's share is proportional to its amount of audio from utterances cut at pauses.
+        A batch's share is proportional to how much of its audio comes from utterances that were
+        split at pauses.
         """
         samples = [
             sum(chunk.samples for chunk in batch.chunks if chunk.segment is not None)
@@ -335,10 +336,10 @@ def _batches(
 def _in_order(groups: list[list[Batch]], *, shuffle_groups: bool) -> list[Batch]:
     """Return the batches in the order in which they will run.
 
-    The largest batch is first, so that a lack of memory shows at once. The others are shuffled with
-    a fixed seed, so that a drift in the machine's speed is not mistaken for an effect of audio
-    length. The batches in each of `groups` stay together: they are grouped by padded length,
-    because changing the input shape costs time.
+    The batch with the most padded frames is first, so that a lack of memory shows at once. The
+    others are shuffled with a fixed seed, so that a drift in the machine's speed is not mistaken
+    for an effect of audio length. The batches in each of `groups` stay together, because they are
+    grouped by padded length and changing the input shape costs time.
     """
     by_size = [sorted(group, key=_size, reverse=True) for group in groups]
     by_size.sort(key=lambda group: _size(group[0]), reverse=True)

@@ -25,7 +25,8 @@ class Shard:
     def share(self, batches: Sequence[Batch]) -> dict[int, Batch]:
         """Return this shard's batches in the plan's order, keyed by their position in the plan.
 
-        Starting with the largest, each batch goes to the shard with the fewest frames so far.
+        To balance the load, batches are dealt out in descending order of padded frames, each to the
+        shard that has the fewest frames so far.
         """
         costs = [batch.size * batch.frames for batch in batches]
         loads, own = [0] * self.count, []

@@ -52,7 +52,10 @@ def _source(utterance: Utterance) -> Hashable:
 def _inspect_all(
     utterances: Sequence[Utterance], spool: Path
 ) -> dict[Hashable, Recording | AudioError]:
-    """Check each audio file, command or array once, however many utterances use it."""
+    """Check each audio source once, however many utterances use it.
+
+    A source is a file, an array, or a shell command that outputs audio.
+    """
     uses = Counter(map(_source, utterances))
     examples = {_source(each): each for each in utterances}
 

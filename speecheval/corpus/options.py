@@ -59,5 +59,5 @@ class CorpusOptions:
 
     @property
     def row_limit(self) -> int | None:
-        """The number of corpus rows to read, or None to read all, as `data.group_by` requires."""
+        """How many corpus rows to read, or None for all. With `data.group_by`, all are read."""
         return None if self.group_by else self.limit

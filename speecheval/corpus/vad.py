@@ -62,8 +62,8 @@ class _Scan(NamedTuple):
 class SpeechDetector:
     """Finds speech in audio that the function `load` returns at `sample_rate`.
 
-    `detector_s` is the detector's running time, summed over all shards. It excludes reading audio.
-    `wall_s` is the wall-clock time that this process has spent on finding speech.
+    `detector_s` is the detector's running time, without reading audio, summed over all processes of
+    the evaluation. `wall_s` is the wall-clock time that this process has spent on finding speech.
     """
 
     def __init__(self, load: Loader, sample_rate: int, workers: int, shard: Shard = WHOLE) -> None:
@@ -117,7 +117,7 @@ class SpeechDetector:
         return blocks
 
     def _scan(self, blocks: Sequence[Chunk]) -> _Scan:
-        """Run the detector on the blocks, reading only a few at a time to limit memory."""
+        """Run the detector on blocks of audio, loading only a few at a time to limit memory."""
         frames: list[np.ndarray] = []
         detector_s, step = 0.0, self._workers * _BLOCKS_PER_WORKER
         detect = partial(_scan_block, rate=self._rate)

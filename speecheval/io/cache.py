@@ -57,8 +57,8 @@ def cache_root() -> Path:
 def hub_cache_dir() -> Path:
     """Return the folder for downloads from the Hugging Face hub.
 
-    The hub's own environment variables come first, then $SPEECHEVAL_CACHE. If none is set, the
-    result is the hub's default folder, which other programs share.
+    $HF_HUB_CACHE, $HUGGINGFACE_HUB_CACHE and $HF_HOME take precedence over $SPEECHEVAL_CACHE. If
+    none is set, the result is the hub's default folder, which other programs share.
     """
     if chosen := os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE"):
         return Path(os.path.expandvars(chosen)).expanduser()

@@ -83,7 +83,7 @@ class Columns:
         return tuple(self.label(row, role) for role in ("audio", "track", "channel"))
 
     def further(self, row: TableRow) -> dict[str, Any]:
-        """Return a row's metadata, such as gender or accent: the cells not otherwise in use."""
+        """Return a row's metadata, such as gender: all cells but the audio, text, id and so on."""
         kept = self.kept and column_key(self.kept)
         cells = row.cells.items()
         return plain_cells({k: v for k, v in cells if k not in self.all_names or k == kept})
@@ -92,7 +92,10 @@ class Columns:
         return not set(present_columns(rows)).isdisjoint(self.names(role))
 
     def require(self, source: Path | str, rows: Sequence[TableRow | Problem], *roles: str) -> None:
-        """Refuse a table that lacks a column for one of `roles`, or a column the user named."""
+        """Refuse a table with no column for one of `roles`, such as `audio` or `text`.
+
+        Also refuse the table if a column that the user asked for by name is missing.
+        """
         present = present_columns(rows)
         for role in (*roles, *(role for role, name in self.chosen.items() if name)):
             if present and not any(name in present for name in self.names(role)):

@@ -119,7 +119,7 @@ def wrong_pairs(pairs: Iterable[Pair]) -> list[Pair]:
 
 
 def require_alignable(transcripts: Iterable[Transcript], normalizer: Normalizer) -> None:
-    """Raise an error if `merge_compounds` is on and a reference is too long to align with it.
+    """Raise an error if a reference is too long to be aligned with `merge_compounds` turned on.
 
     Call this before transcribing, so that a run does not fail at its end.
     """

@@ -68,7 +68,7 @@ def whisper_rules() -> Any:
 
 
 def whisper_multilingual(text: str) -> str:
-    """Apply Whisper's rules for other languages, which split words at any combining mark."""
+    """Apply Whisper's normaliser for non-English text. It splits words at any combining mark."""
     from whisper_normalizer.basic import BasicTextNormalizer
 
     return str(BasicTextNormalizer()(text))

@@ -54,7 +54,7 @@ class Scores:
 def total_scores(
     matched: Matched, score: Score, by: Sequence[str] = (), keywords: Sequence[str] = ()
 ) -> Scores:
-    """Build the final Scores, with the breakdown by the columns `by` and the keyword scores.
+    """Build the final Scores, including keyword scores and a breakdown by each column in `by`.
 
     Also warn of utterance ids that were unmatched or marked to be ignored.
     """

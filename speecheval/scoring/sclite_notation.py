@@ -30,7 +30,7 @@ _FORWARD, _BACKWARD = 1, -1
 
 @dataclass(frozen=True)
 class _Text:
-    """A sequence of plain reference words. `left_out` marks an optional word that is omitted."""
+    """Reference words with no notation. If `left_out`, the text is an optional word to omit."""
 
     text: str
     left_out: bool = False
@@ -50,7 +50,7 @@ def require_well_formed(reference: str) -> None:
 
 
 def log_notation_use(references: Iterable[tuple[str, bool]]) -> None:
-    """Log how many references use sclite's notation, and warn of any in files that cannot have it.
+    """Log how many references use sclite's notation. Warn if their file format does not allow it.
 
     Each item is a reference's text, and whether its file format allows the notation.
     """
@@ -175,8 +175,8 @@ class _Search:
     ) -> np.ndarray:
         """Append to `reading` the alternatives in `items` that best match the hypothesis.
 
-        `row` and `end` are the edit-distance rows of the reference before and after `items`. Return
-        `row` extended by the chosen words.
+        `row` and `end` are rows of the edit-distance table: `row` for the reference words before
+        `items`, and `end` for those after. Return `row` extended by the chosen words.
         """
         rests = [end]
         for item in reversed(items[1:]):

@@ -78,10 +78,10 @@ def error_difference(pairs: Pairs, metric: Metric) -> tuple[float | None, Interv
 
 
 def unit_differences(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, int]:
-    """Return each utterance's candidate errors minus baseline errors, and the reference length.
+    """Return how many more errors the candidate system made than the baseline, per utterance.
 
     If there are enough speakers to resample, the differences are summed per speaker. Differences of
-    zero are left out. The reference length is the total over all utterances.
+    zero are left out. The second result is the total length of all the references.
     """
     added, lengths = _added_errors(pairs, metric)
     speakers = [baseline.transcript.speaker for baseline, _ in pairs]
@@ -91,7 +91,7 @@ def unit_differences(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, int]:
 
 
 def _added_errors(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
-    """Return each utterance's candidate errors minus baseline errors, and its reference length."""
+    """Return two per-utterance arrays: candidate minus baseline errors, and reference length."""
     old_errors, lengths = _errors_and_lengths([baseline for baseline, _ in pairs], metric)
     new_errors, new_lengths = _errors_and_lengths([candidate for _, candidate in pairs], metric)
     # With sclite's alternatives, the two systems may be scored on references of different lengths.

@@ -37,7 +37,7 @@ _EBML_HEADER, _EBML_SEGMENT, _EBML_CLUSTER = 0x1A45DFA3, 0x18538067, 0x1F43B675
 
 @dataclass(frozen=True)
 class _Chunks:
-    """The byte layout of a format, such as WAV, made of chunks with a name and a size each."""
+    """The byte layout of a format such as WAV, where each chunk starts with its name and size."""
 
     first: int  # The byte offset of the first chunk.
     audio: bytes  # The name of the chunk that holds the samples.

@@ -166,7 +166,7 @@ def _decode(path: Path, stream: Any, timeline: "_Timeline") -> Iterator[tuple[in
 
 
 class _Timeline:
-    """Fills gaps in a track's timestamps with silence, and refuses a change of rate or channels.
+    """Fills timestamp gaps with silence, and refuses a change of sample rate or channel count.
 
     A recorder leaves a gap when it is paused or drops packets. Without the silence, all later
     words would come too early.

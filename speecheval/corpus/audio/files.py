@@ -89,7 +89,7 @@ def _decode(path: Path, spool: Path, *, shared: bool, track: int | None) -> Reco
 
 
 def _open_seekable(path: Path) -> soundfile.SoundFile | None:
-    """Open a file with libsndfile. Return None unless it can seek to an exact sample."""
+    """Open a file with libsndfile, or return None if libsndfile cannot seek in it exactly."""
     with path.open("rb") as stream:
         if stream.read(4) not in _SEEKABLE:
             return None

@@ -25,11 +25,11 @@ class Grouping:
     incomplete: Collection[str | None] = ()  # The groups that have an excluded row.
 
     def stranded(self, problems: Sequence[Problem]) -> list[Problem]:
-        """Return a Problem for each usable segment whose whole group must be skipped.
+        """Return a Problem for each good segment that is skipped because its group has a bad one.
 
-        When one reference covers a whole group, a single unusable segment rules out the group,
-        because that segment's words would count as deletions. When each segment has its own
-        reference, the result is empty.
+        This applies only if one reference covers a whole group, where the words of a missing
+        segment would count as deletions. If each segment has its own reference, the result is
+        empty.
         """
         if self.references is None:
             return []

@@ -17,10 +17,10 @@ _RECORDING = ("recording", "recording_id", "audio")
 
 
 def assign_groups(entries: Sequence[Entry], column: str) -> list[Entry]:
-    """Set each utterance's `group` to its value in `column`, or make it a Problem if it has none.
+    """Set each utterance's `group` from `column`. An utterance with no value becomes a Problem.
 
-    The segments of an ExcludedRow (a row that the corpus marks to be skipped) get groups too. If
-    any of them has no value in `column`, the row's list of segments is emptied.
+    Rows that the corpus marks to be skipped (ExcludedRow) get groups for their segments too. If one
+    of those segments has no value in `column`, the row is kept with no segments.
     """
     included = [each for each in entries if isinstance(each, Utterance)]
     excluded = [s for each in entries if isinstance(each, ExcludedRow) for s in each.segments]

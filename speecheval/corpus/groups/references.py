@@ -44,9 +44,9 @@ def _require_segment_references(
 ) -> None:
     """Check that each segment has its own reference, as the references are about to be joined.
 
-    Two patterns suggest that a reference covers a whole group instead, and are refused: only some
-    of a group's segments have one, or (unless `allow_repeats`) most groups repeat the same text in
-    every segment.
+    Raise an error if the references seem to be for whole groups instead. That is so if only some of
+    a group's segments have a reference or, unless `allow_repeats` is set, if most groups repeat the
+    same text in every segment.
     """
     hint = "If a row's text is the reference for its whole group, set data.group_text=whole."
     for name, segments in groups.items():

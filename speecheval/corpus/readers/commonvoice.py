@@ -18,8 +18,7 @@ _COLUMNS = Columns({}, "data=manifest and data.columns")
 class CommonVoice:
     """Reads one split of Common Voice.
 
-    If `split` is None, `read` chooses a split and stores its name there, to be saved with the
-    results.
+    If `split` is None, `read` chooses a split and sets `split`, so that the results record it.
     """
 
     path: str

@@ -23,8 +23,7 @@ _FETCH_VERSION = 2
 class HfDataset:
     """Reads one split of a Hugging Face data set.
 
-    If `split` is None, `read` chooses a split and stores its name there, to be saved with the
-    results.
+    If `split` is None, `read` chooses a split and sets `split`, so that the results record it.
     """
 
     path: str

@@ -112,7 +112,7 @@ class _Cuts:
         yield from (each for key, each in self._uncovered.items() if key not in self._was_alone)
 
     def _convert(self, row: TableRow) -> Iterable[Entry]:
-        """Return a cut as one utterance or, if it has several supervisions, as one for each."""
+        """Convert a cut to one utterance, or to one per supervision if the cut has several."""
         cut = row.cells
         if cut.get("type", "MonoCut") not in ("MonoCut", "MultiCut", "Cut"):
             raise BadRowError(f"it is a {cut['type']}. Save its audio with Lhotse first")

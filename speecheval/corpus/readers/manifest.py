@@ -92,9 +92,9 @@ def _refuse_tarred(file: Path, rows: Sequence[TableRow], columns: Columns) -> No
 
 
 def _with_time_columns(file: Path, head: Sequence[TableRow | Problem], columns: Columns) -> Columns:
-    """Return `columns` plus any segment-time columns with unusual names, such as `Start (ms)`.
+    """Add to `columns` the manifest's time columns that have unusual names, such as `Start (ms)`.
 
-    Those columns are ignored if each audio file turns out to hold only its own segment already.
+    Nothing is added if the times refer to longer recordings from which the audio files were cut.
     """
     rows = [row for row in head if isinstance(row, TableRow)]
     shared = len({columns.source(row) for row in rows}) < len(rows)
@@ -107,10 +107,10 @@ def _with_time_columns(file: Path, head: Sequence[TableRow | Problem], columns: 
 
 
 def _are_already_cut(utterances: Sequence[Utterance]) -> bool:
-    """Tell whether each audio file holds only its segment, already cut from a longer recording.
+    """Tell whether a manifest's times refer to longer recordings that its files were cut from.
 
-    The manifest's times then refer to that recording. The evidence is that some segment starts
-    after its file ends, and that no file is much longer than its segment.
+    This is assumed if some utterance's start time is past the end of its audio file, and no file is
+    much longer than the duration that the manifest gives for it.
     """
     starts_too_late = False
     for each in utterances:

@@ -32,7 +32,7 @@ from speecheval.io.tables import BadRowError, Problem, TableRow, column_key
 
 @dataclass(frozen=True)
 class _AudioRow:
-    """A data set's row, and its audio file: the one it names, or a copy of its embedded audio."""
+    """A data set's row, with the path of its audio. Embedded audio is first saved to a file."""
 
     row: TableRow
     number: int
@@ -110,8 +110,9 @@ def _audio_rows(
 def _related_indices(table: Any, rows: Sequence[_AudioRow], columns: Columns) -> Iterator[int]:
     """Find the rows of `table` that may have the same audio, file name or id as one of `rows`.
 
-    `rows` are the rows within `data.limit`. Their ids and times depend on such sharing, even with
-    rows beyond the limit. Audio is compared by file name and size only, to avoid copying it.
+    `rows` are the rows within `data.limit`. The whole table is searched so that the limit does not
+    change their results: for example, a row gets a longer default id if any other row has the same
+    file name. Audio is compared by file name and size only, to avoid copying it.
     """
     import pyarrow
     from pyarrow import compute
@@ -181,10 +182,10 @@ def _entries(rows: Sequence[_AudioRow | Problem], name: str, parser: RowParser) 
 
 
 def _as_cut(utterance: Utterance, row: _AudioRow, columns: Columns) -> Utterance:
-    """Check the assumption that a row's embedded audio holds only the row's own segment.
+    """Return an utterance whose embedded audio is to be used whole, as an already cut segment.
 
-    Raise BadRowError if the row's start and end times suggest that the audio holds more. Otherwise
-    return the utterance, set to use the row's channel if the audio has several channels.
+    Raise BadRowError if the row's start and end times suggest that the audio is an uncut recording.
+    If the audio has several channels, the utterance uses the channel that the row names.
     """
     user_decided = utterance.offset_s is not None or columns.chosen.get("offset") == ""
     if not user_decided and _seems_uncut(row, columns):

@@ -21,8 +21,9 @@ _CHANNEL_LIKE = re.compile(r"(audio_?)?(channel|chan|ch|side)_?(id|idx|index|no|
 class RowParser:
     """Turns a table's rows into utterances. Relative paths in the table start from `folder`.
 
-    `rows` lists the table's rows, each paired with a key that identifies its audio. They are needed
-    because a blank start or end time is an error if other rows of the same audio fill it in.
+    `rows` pairs each of the table's rows with a key that identifies its audio. The parser uses the
+    pairs to tell whether a blank start or end time is a mistake, as it may be if other rows give
+    that time.
     """
 
     def __init__(

@@ -46,7 +46,7 @@ def is_cased(texts: RawPairs) -> bool:
 
 
 def is_punctuated(texts: RawPairs) -> bool:
-    """Tell whether enough references have a full stop, comma or question mark to score them."""
+    """Tell whether enough references have `.`, `,` or `?` for punctuation to be worth scoring."""
     count = sum(1 for ref, _ in texts if _MARK_AFTER_WORD.search(_with_latin_marks(ref)))
     return count >= _MIN_SHARE * len(texts)
 

@@ -108,7 +108,8 @@ def break_down(
 ) -> list[Subset]:
     """Group the utterances by each of `columns` in turn, and return every group's error rate.
 
-    If an utterance has no value in a column, the baseline's value for that utterance is used.
+    `baseline` is a second system's output to compare with, by utterance id. It also supplies any
+    column values that `outputs` lack.
     """
     cells = {each.transcript.id: further_columns(each.transcript) for each in outputs}
     if baseline:

@@ -16,7 +16,7 @@ FARTHEST_S = 2  # Equal words that are further apart are taken as two separate o
 
 @dataclass(frozen=True)
 class TimingError:
-    """The timestamp differences of the words that both transcripts have in common.
+    """How far word timestamps differ between two transcripts, over the words that both contain.
 
     The means and medians are of absolute differences. A bias is the signed mean, and is positive
     if the second transcript's times are later.

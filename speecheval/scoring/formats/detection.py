@@ -84,7 +84,7 @@ _UNSUPPORTED_JSON = {
 
 
 def detect_format(path: Path, id_columns: Collection[str], key: str) -> Format | None:
-    """Detect a file's format from its suffix or first lines. Return None if they do not tell.
+    """Return a file's format, judged by its suffix or first lines, or None if it is unclear.
 
     A well-known but unsupported format raises an error. `key` is the config key that the error
     tells the user to set, such as `ref_format`. JSON whose records have one of `id_columns` is
@@ -144,7 +144,7 @@ def _result_keys(record: dict[str, Any]) -> Collection[str]:
 
 
 def _parse_json(text: str) -> Any:
-    """Parse JSON, or return None if it is invalid. Syntax errors are reported after detection."""
+    """Parse JSON, or return None if it is invalid. The file's reader reports the error later."""
     try:
         return json.loads(text)
     except (json.JSONDecodeError, RecursionError):

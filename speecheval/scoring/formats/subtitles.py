@@ -88,7 +88,7 @@ def _spoken_text(path: Path, texts: Sequence[str]) -> str:
 
 
 def _without_highlight_repeats(texts: Sequence[str]) -> Iterator[str]:
-    """Keep one copy of each cue that Whisper's --highlight_words repeats to underline each word."""
+    """Drop the repeated cues that Whisper's --highlight_words writes, one per underlined word."""
     previous, underlined_at = None, -1
     for text in texts:
         plain, position = _plain_text(text), text.find("<u>")

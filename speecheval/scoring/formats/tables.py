@@ -49,9 +49,9 @@ def table_lines(
 def _ids_from_audio(
     rows: Sequence[TableRow | Problem], columns: Columns, folder: Path
 ) -> dict[str, str]:
-    """Derive ids from audio paths for the rows that have no id, as is done when a corpus is read.
+    """Give each row that has no utterance id a default id, based on its audio file's name.
 
-    The result is keyed by each row's position in its file (`row.origin`).
+    The result is keyed by each row's `file:line`. The corpus readers name utterances the same way.
     """
     places = {}
     for row in rows:

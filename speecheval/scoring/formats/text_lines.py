@@ -107,7 +107,8 @@ def look_like_ids(lines: Sequence[Line]) -> bool:
 def layout_confirms_ids(path: Path, utterances: int) -> bool:
     """Tell whether a file's layout shows that each line starts with an id, and not a spoken word.
 
-    The evidence is a tab after every id, or a header (the file has more lines than `utterances`).
+    The evidence is a tab after each line's first word, or a header line. A header is assumed if the
+    file has more lines than `utterances`, the number of utterances that were read from it.
     """
     lines = content_lines(path).values()
     has_tabs = any("\t" in line for line in lines)

@@ -17,7 +17,10 @@ _MAX_CACHED_UNITS = 3000
 
 @dataclass(frozen=True)
 class Interval:
-    """A confidence interval, with the two-sided p-value of the hypothesis that the ratio is 0."""
+    """A confidence interval for a ratio of sums, such as a WER or a difference between WERs.
+
+    `p_value` is two-sided, for the null hypothesis that the ratio is 0.
+    """
 
     low: float
     high: float
@@ -63,7 +66,7 @@ def sum_by_speaker(values: np.ndarray, speakers: Sequence[str | None]) -> np.nda
 
 
 def _draw_counts(repeats: np.ndarray) -> Iterator[np.ndarray]:
-    """Draw bootstrap resamples, and yield how often each distinct observation occurs in each.
+    """Draw bootstrap resamples, each given as how often every distinct observation was drawn.
 
     `repeats` is how often each distinct observation occurs in the data. To save memory, the
     resamples are yielded 100 at a time, as `[100, len(repeats)]`.

@@ -70,10 +70,10 @@ def difference_interval(
 def words_needed(
     difference: float, interval: Interval | None, margin: float, words: int, unseen: float
 ) -> int | None:
-    """Estimate how many reference words would show whether `difference` is within `margin`.
+    """Estimate the test set size, in words, needed to tell if a WER difference exceeds `margin`.
 
-    That is the test set size at which the confidence interval would exclude `margin`, if the
-    difference in error rate stayed the same. Return None if the difference equals the margin.
+    At that size the confidence interval would exclude `margin`, if `difference` stayed the same.
+    Return None if `difference` equals `margin`.
     """
     if difference == margin:
         return None
@@ -119,7 +119,10 @@ def _interval(table: np.ndarray, unit: str, *, unseen: float, tail: float) -> In
 
 
 def _weighted_sums(table: np.ndarray) -> np.ndarray:
-    """Return each column's sum under random exponential row weights, as `[2, RESAMPLES]`."""
+    """Resample a two-column table by giving each row a random, exponentially distributed weight.
+
+    Return each column's weighted sum in every resample, as `[2, RESAMPLES]`.
+    """
     agrees = table[:, 0] == 0
     differing = table[~agrees]
     if len(differing) <= _MAX_CACHED_UNITS:

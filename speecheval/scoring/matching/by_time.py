@@ -111,9 +111,9 @@ def _in_reference_segments(ref: Texts, hyp: Texts) -> Texts | None:
 
 
 def _assign_words(segments: Sequence[NistSegment], words: Sequence[NistSegment]) -> list[int]:
-    """Return each word's segment index: the first segment that ends after the word's midpoint.
+    """Assign each word to a segment by its timestamps, and return the segment index per word.
 
-    This is sclite's rule.
+    As in sclite, a word belongs to the first segment that ends after the word's midpoint.
     """
     if any(_overlap(earlier, later) for earlier, later in pairwise(segments)):
         log.warning(
@@ -145,7 +145,7 @@ def _assign_segments(
 def _join_recordings(
     texts: Texts, channel_counts: Counter[str], ignored: Mapping[_Channel, Sequence[NistSegment]]
 ) -> Texts:
-    """Join all the segments of each recording's channel into one utterance.
+    """Join segments into one utterance for each channel of each recording.
 
     The utterance's id is the recording's name, or `name-channel` if there are several channels.
     """

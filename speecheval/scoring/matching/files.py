@@ -72,7 +72,8 @@ def match_texts(references: Texts, hypotheses: Texts, on_mismatch: OnMismatch) -
 def check_not_copied(references: Texts, hypotheses: Texts) -> None:
     """Warn if every hypothesis equals its reference, which suggests that the wrong text was read.
 
-    Raise an error instead if both were read from the same column of a table that has other columns.
+    Raise an error instead if references and hypotheses were read from the same column of a table,
+    and the table has other columns that could hold the hypotheses.
     """
     ref_texts = {key: line.text for key, line in references.lines.items()}
     hyp_texts = {key: line.text for key, line in hypotheses.lines.items()}

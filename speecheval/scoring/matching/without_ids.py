@@ -26,9 +26,9 @@ def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, S
 
 
 def _require_certain_ids(files: Sequence[Texts]) -> None:
-    """Raise an error if a file's lines may start with either an utterance id or a spoken word.
+    """Refuse a file if it is unclear whether the first word of each line is an id or is speech.
 
-    Such a file is accepted if one of its first words is an id in another, unambiguous file.
+    The words are accepted as ids if any of them is known to be an utterance id in another file.
     """
     certain = {
         plain_id(line.segment.recording if line.segment else str(line.id))
@@ -53,7 +53,7 @@ def _is_one_recording(texts: Texts) -> bool:
 
 
 def _pair_lines(files: Sequence[Texts]) -> list[Texts]:
-    """Match the lines of files that have no utterance ids with the other files' utterances.
+    """Match the files' utterances when at least one file has only text, with no utterance ids.
 
     If no file has ids, lines are paired by line number. Otherwise the files with ids must hold a
     single recording, and each file without ids is joined into one transcript of that recording.

@@ -77,7 +77,10 @@ _LONGEST_SUFFIX = 16
 
 
 class AffixedWord(NamedTuple):
-    """A known `word` with its affixes. `stem` is how the word is spelled between those affixes."""
+    """A word split into a prefix, a listed `word` such as a keyword, and a suffix.
+
+    `stem` is the spelling that `word` takes between the affixes, which may change it.
+    """
 
     prefix: str
     word: str

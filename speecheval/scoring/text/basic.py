@@ -95,15 +95,16 @@ def cased(text: str) -> str:
 
 
 def _mark_breaks(text: str) -> str:
-    """Replace tags, emoji and a `|` typed as an Indic full stop with punctuation marks.
+    """Turn tags, emoji and any `|` that stands for an Indic full stop into punctuation marks.
 
-    They then separate words when punctuation is removed. Signs in numbers are standardised too.
+    The marks become word breaks when punctuation is removed. Unicode signs in numbers, such as the
+    minus, are also converted to ASCII.
     """
     return _standard_signs(restore_dandas(_EMOJI.sub(_BREAK, replace_tags(text, _BREAK))))
 
 
 def _standard_signs(text: str) -> str:
-    """Convert Unicode variants of signs in numbers, such as the minus, to ASCII, and ½ to 1/2."""
+    """Write the signs in numbers in ASCII: a Unicode minus becomes `-`, and ½ becomes 1/2."""
     if not _DIGIT.search(text):
         return text
     return _FRACTION.sub(_spell_fraction, text).translate(_SAME_SIGN)

@@ -30,8 +30,8 @@ class Replacements:
     def apply(self, words: Sequence[str]) -> list[str]:
         """Apply the replacement rules in one pass from left to right, preferring the longest match.
 
-        A prefix or suffix that is attached to a replaced word is kept, and so is the spacing around
-        it.
+        A replaced word keeps its prefix and suffix, and no space is added or removed around the
+        word.
         """
         units, spaces = [], []
         for word in words:

@@ -33,7 +33,7 @@ def join_words(words: Iterable[str]) -> str:
 
 
 def mixed_units(words: Iterable[str]) -> list[str]:
-    """Split words into characters in scripts written without spaces, and keep other words whole."""
+    """Split Chinese, Thai and other unspaced text into characters. Keep all other words whole."""
     return [part for word in words for part in UNSPACED_CHARACTER.split(word) if part]
 
 
