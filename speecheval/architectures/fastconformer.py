@@ -27,7 +27,7 @@ class _Encoder(nn.Module):
         self.head = head
 
     def encode(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
-        """Encode `[batch, mels, frames]` features, and return the head's output and lengths."""
+        """Return the final layer's output and its lengths, given `[batch, mels, frames]` input."""
         hidden, length = self._subsample(audio_signal, length)
         frames = hidden.shape[1]
         valid = valid_frames(length, frames)

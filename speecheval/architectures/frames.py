@@ -70,8 +70,8 @@ class FrameFormat:
 def _join_overlapping(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
     """Join the `[frames, tokens]` scores of overlapping chunks that begin at the frames `starts`.
 
-    The chunks' best tokens are joined first, as in greedy CTC decoding. Each frame then takes its
-    scores from the last chunk whose best token at that frame is the one that was kept.
+    The chunks' greedy paths are first joined into one path. Each frame then takes its scores from a
+    chunk whose best token agrees with that path: the last such chunk, if there are several.
     """
     path = join_chunks([chunk.argmax(1) for chunk in chunks], starts)
     joined = np.zeros((len(path), chunks[0].shape[1]), chunks[0].dtype)
@@ -115,7 +115,7 @@ class FrameModel(NetworkModel):
         """Join the hypotheses of overlapping chunks that begin at the frames `starts`."""
 
     def require_exportable(self) -> None:
-        """Accept every model, because `model=onnx` can load exported CTC models and transducers."""
+        """Never raise, because any CTC model or transducer can be exported and loaded again."""
 
 
 class FrameRecognizer(NetworkRecognizer):

@@ -34,7 +34,7 @@ def linear_with(weight: Tensor) -> nn.Linear:
 
 
 def as_linear(convolution: nn.Conv1d) -> nn.Linear:
-    """Return a linear layer equivalent to the convolution, whose input is a flattened window."""
+    """Return a linear layer that computes the convolution from a flattened window of frames."""
     weight = convolution.weight.detach().transpose(1, 2).flatten(1)
     linear = linear_with(weight.contiguous())
     linear.bias = convolution.bias  # type: ignore[assignment]

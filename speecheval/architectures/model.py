@@ -106,7 +106,7 @@ class SpeechModel(ABC):
 
     @property
     def has_float_network(self) -> bool:
-        """Whether `precision=int8` would have to quantise any of the model's networks."""
+        """Whether any of the model's networks is in floating point, and not already in int8."""
         return False
 
     def calibration_hash(self, backend: Backend | None) -> str | None:

@@ -186,7 +186,7 @@ class NetworkModel(SpeechModel):
         (bounds,) = layout.bounds(())
 
         def inputs() -> Iterator[dict[str, np.ndarray]]:
-            """Yield inputs for one waveform at a time, so that padding does not skew the scales."""
+            """Yield the encoder's int8 calibration inputs, unbatched so as to avoid padding."""
             compute_features = FrontEnd(front_end)
             for waveform in waveforms:
                 samples = waveform[: front_end.rule.longest(bounds.max_frames)]

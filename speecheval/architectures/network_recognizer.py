@@ -130,7 +130,7 @@ class NetworkRecognizer(Recognizer):
         return [rule(chunk.samples) for chunk in batch.chunks]
 
     def pending(self, batch: Batch, finish: Callable[[], Sequence[Hypothesis]]) -> PendingBatch:
-        """Wrap `finish` in a `PendingBatch`, with the frame counts of one pass of the encoder."""
+        """Wrap `finish` in a `PendingBatch`, with the batch's padded and real frame counts."""
         frames_real = sum(self.shape_rules.to_input(chunk.samples) for chunk in batch.chunks)
         return PendingBatch(finish, batch.size * batch.frames, frames_real)
 

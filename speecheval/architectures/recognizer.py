@@ -106,13 +106,13 @@ class Recognizer(ABC):
         """
 
     def warm_up_key(self, batch: Batch) -> Hashable:
-        """Return a key that is equal for batches that need the same warm-up, such as a shape."""
+        """Return a key, such as the input shape, shared by batches that need the same warm-up."""
         return None
 
     def check_outputs(self) -> list[float]:
-        """Compare the networks' outputs with reference outputs, and return the numerical errors.
+        """Run the networks on test inputs, and return their numerical errors against PyTorch fp32.
 
-        Raise if any of them exceeds its tolerance.
+        Raise if any error exceeds its tolerance.
         """
         return []
 
@@ -152,8 +152,8 @@ class ScoresFrames(Protocol):
     ) -> list[FrameScores]:
         """Run a batch without timing it, and return each chunk's hypothesis and per-frame scores.
 
-        A transducer's scores depend on the tokens emitted so far. If `along` has a hypothesis for a
-        chunk, its tokens are forced. Any other chunk is scored with the tokens that it decodes to.
+        A transducer's scores depend on the tokens emitted so far. A chunk that is in `along` is
+        teacher-forced with the tokens given there. Any other chunk uses its own decoded tokens.
         """
 
 

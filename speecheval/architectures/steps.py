@@ -25,7 +25,7 @@ class CallableNetwork(HasTensors, Protocol):
 def step_profile(network: HasTensors, batch_size: int, max_tokens: int) -> Profile:
     """Return the smallest, typical and largest shape of each input of a decoding network.
 
-    A dynamic first axis is taken as the batch size, and any other as a number of tokens.
+    A dynamic first axis is taken to be the batch. Any other dynamic axis is taken to count tokens.
     """
 
     def shape(spec: TensorSpec, rows: int, tokens: int) -> Shape:

@@ -60,7 +60,7 @@ class Vocabulary:
     def piece(self, index: int) -> str:
         """Return one token's text, with its spaces. An incomplete character becomes U+FFFD."""
         if self._byte_level:
-            # icefall's decoder keeps a space only after an ASCII character, hence the "a".
+            # icefall's decoder keeps a space only after an ASCII character, so prepend an "a".
             return self._byte_level(["a", self.tokens[index]])[1:]
         return self._encoded[index].decode(errors="replace").replace(SPACE, " ")
 

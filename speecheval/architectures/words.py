@@ -56,7 +56,10 @@ def wordless_spans(
 
 
 def _spans(hypothesis: Hypothesis, pieces: list[str], vocabulary: Vocabulary) -> Iterator[range]:
-    """Yield the range of token indices of each word. Words that share a token share one range."""
+    """Yield the range of token indices of each word.
+
+    If one token spans a word boundary, the two words are yielded as a single range.
+    """
 
     def split(start: int, stop: int) -> list[str]:
         return vocabulary.detokenize(hypothesis.tokens[start:stop]).split()

@@ -1,8 +1,8 @@
 """Rewrite a graph's layers as the operators that ONNX Runtime runs fastest on x86.
 
-ONNX Runtime's matmul reads a dozen rows at once, and rows that lie a power of two apart evict one
-another from the CPU's cache. Its 2-D convolution stores channels in blocks, which avoids that.
-The rewritten graph does the same arithmetic in another order.
+ONNX Runtime's matmul reads a dozen matrix rows at once. If the row length is a power of two, those
+rows evict one another from the CPU's cache. ONNX Runtime's 2-D convolution avoids that by storing
+channels in blocks. The rewritten graph does the same arithmetic in another order.
 """
 
 from typing import Any

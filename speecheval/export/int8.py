@@ -46,7 +46,7 @@ class Int8Form:
 
 @dataclass(frozen=True)
 class _QuantizedFrames:
-    """A matmul's input in 8 bits. It stands for `(values - zero_point) * scale * peaks`."""
+    """A matmul's 8-bit input, which dequantises to `(values - zero_point) * scale * peaks`."""
 
     values: ir.Value
     scale: ir.Value

@@ -50,9 +50,9 @@ class TorchNetwork:
 
     `digest` is the cache key, and must cover everything that affects the module's output.
     `examples` returns inputs of several shapes: the first is traced, and the rest check the graph.
-    `speech(batch_size, frames)` returns features of real speech, on which other runtimes are
-    checked against PyTorch. With `implementation="stock"`, runtimes do not optimise the module or
-    its graph.
+    `speech(batch_size, frames)` returns features of real speech, for checking a runtime's output
+    against PyTorch's. With `implementation="stock"`, runtimes do not optimise the module or its
+    graph.
     """
 
     digest: str

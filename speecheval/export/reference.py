@@ -115,7 +115,7 @@ def as_arrays(result: Tensor | tuple[Tensor, ...]) -> list[np.ndarray]:
 def with_frames_first(output: np.ndarray, spec: TensorSpec) -> np.ndarray:
     """Return `output` as `[batch, frames, width]`, transposing it if its frames come last.
 
-    A transducer's encoder is one network that puts them last.
+    For example, a transducer's encoder outputs `[batch, width, frames]`.
     """
     is_last = [type(size) for size in spec.shape[1:]] == [int, str]
     return output.swapaxes(1, 2) if is_last else output

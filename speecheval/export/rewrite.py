@@ -51,7 +51,7 @@ def get_constant(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 class Splice:
-    """Inserts new nodes before a node that they replace, and names them after its output."""
+    """Inserts the nodes that will replace one node, and names them after that node's output."""
 
     def __init__(self, replaced: ir.Node) -> None:
         assert replaced.graph is not None

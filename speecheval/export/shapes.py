@@ -30,7 +30,8 @@ def limit_profiles(
 ) -> list[Profile]:
     """Return the profiles with batch sizes lowered until every tensor fits TensorRT's limit.
 
-    `wanted` has the batch size that each profile is meant to hold. Raise if none of them fits.
+    `wanted` gives the batch size that the run needs from each profile. Raise if every profile has
+    to go below that size.
     """
     limited = [within_element_limit(graph, profile) for profile in profiles]
     if limited != list(profiles):

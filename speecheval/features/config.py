@@ -79,7 +79,7 @@ class FrontEndConfig:
 
     @property
     def rule(self) -> LengthRule:
-        """The formula for the network's input length, after frame stacking, from a sample count."""
+        """The formula that converts a number of samples to the length of the network's input."""
         if self.kind == "waveform":
             return LengthRule()
         return self.spectrum_rule.then(LengthRule(self.stack, self.stack))

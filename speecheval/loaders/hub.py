@@ -178,7 +178,7 @@ def _base_weights(folder: Path) -> list[Path]:
 
 
 def _loaded_weights(folder: Path, config: dict[str, Any]) -> list[Path]:
-    """Return the weight files that transformers will load, if a folder has several formats."""
+    """Return the weight files that transformers will choose to load from a folder."""
     names = [f"{choice[0]}{ending}" for choice in _WEIGHTS for ending in ("", ".index.json")]
     if config.get("transformers_weights"):
         names = [str(config["transformers_weights"])]

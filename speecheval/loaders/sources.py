@@ -86,7 +86,7 @@ def live_source(model: CtcModel | Transcribe) -> ModelSource:
 
 
 def uses_runtime(source: ModelSource) -> bool:
-    """Return whether the runtime, device and features apply: they do not for a plain function."""
+    """Return whether speecheval runs the model in a runtime. It does not for a plain function."""
     return not isinstance(source, FunctionModel)
 
 
@@ -134,7 +134,7 @@ def _takes_waveforms(target: Callable[..., object], node: Mapping[str, object]) 
 def _function_model(
     target: str, arguments: Mapping[str, object], create: TracedBuild[object]
 ) -> FunctionModel:
-    """Wrap a user's function as a model, hashing its code, arguments and the files they name."""
+    """Wrap a user's function as a model, hashing its code, its arguments and any file arguments."""
 
     def create_function() -> Transcribe:
         function = create()

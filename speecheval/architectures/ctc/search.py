@@ -169,8 +169,8 @@ def _kept_frames(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> list[sl
 def _seam(left: np.ndarray, right: np.ndarray) -> int:
     """Return the frame of an overlap at which to switch from the left chunk to the right chunk.
 
-    It is the frame nearest the middle where the chunks have the same tokens just before and after
-    the cut. A token that the two chunks place one frame apart is then neither lost nor doubled.
+    The cut is made as near the middle as possible, between two frames on which both chunks give the
+    same tokens. A token that the chunks place one frame apart is then neither lost nor doubled.
     """
     shared = min(len(left), len(right))
     same = left[:shared] == right[:shared]

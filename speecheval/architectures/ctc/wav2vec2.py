@@ -1,8 +1,8 @@
 """wav2vec2, HuBERT and WavLM, reimplemented so that padding does not change their output.
 
-The weights are transformers'. The base-size models normalise the output of their first convolution
-over time. transformers includes the padding in those statistics, even with an attention mask, and
-this implementation does not.
+The weights come from transformers' models. The base-size models normalise the output of their first
+convolution over time. transformers includes the padding in those statistics, even with an attention
+mask, and this implementation does not.
 """
 
 from typing import Any

@@ -44,7 +44,7 @@ class FunctionModel(SpeechModel):
     sample_rate = 16000
 
     def load(self, features: FeatureChoice) -> Self:
-        """Return this model, which also serves as its own `ModelSource`."""
+        """Return `self`, because a function has no checkpoint to read."""
         return self
 
     def open(

@@ -119,7 +119,7 @@ class GenerativeRecognizer(Recognizer):
         batch_size: int,
         find_speech: SpeechFinder | None = None,
     ) -> Plan:
-        """Batch the utterances without splitting or padding them, as the processor pads them."""
+        """Group whole utterances into batches, and leave their padding to the processor."""
         if padding.name != "longest" or padding.overflow in ("vad", "cut"):
             raise UnsupportedError(f"{self._model.path} pads in its own way. Leave out padding.")
         if lengths:

@@ -58,7 +58,7 @@ class _LstmCell(nn.Module):
 
 
 class Joint(nn.Module):
-    """A joint network whose two inputs are already projected to `[batch, width, 1]`."""
+    """A joint network. Its encoder and predictor inputs come projected, as `[batch, width, 1]`."""
 
     def __init__(self, *layers: nn.Module) -> None:
         super().__init__()

@@ -123,10 +123,10 @@ def _stretches(left: list[_Word], right: list[_Word], drift: float) -> Iterator[
 
 
 def _by_time(left: list[_Word], right: list[_Word], drift: float) -> Iterator[_Stretch]:
-    """Group the words on which two chunks disagree into pairs of (left words, right words).
+    """Yield (left words, right words) for each stretch of time in which two chunks disagree.
 
-    A word joins the current pair if it begins before the other chunk's words in that pair have
-    ended, with a tolerance of `drift` frames.
+    Words are taken in time order. A word extends the current stretch if it starts at most `drift`
+    frames after the other chunk's last token in that stretch. Otherwise it starts a new stretch.
     """
     words = [(0, word) for word in left] + [(1, word) for word in right]
     stretch: _Stretch = [], []

@@ -58,10 +58,10 @@ class GreedyTransducerSearch(Search):
 class LabelLooping:
     """The greedy search loop for batches of `size` utterances, with preallocated buffers.
 
-    The buffers have the length and the device of `frames`. The loop alternates between calling the
-    joint and advancing the predictor. Both operations work in place and never wait for the host, so
-    each can be captured as a CUDA graph. An utterance that has finished stays in the batch, and its
-    further results are ignored.
+    `frames` is an encoder output, which sets the buffers' length and device. The loop alternates
+    between calling the joint and advancing the predictor. Both operations work in place and never
+    wait for the host, so each can be captured as a CUDA graph. An utterance that has finished stays
+    in the batch, and its further results are ignored.
     """
 
     def __init__(self, networks: StepNetworks, size: int, frames: Tensor) -> None:
@@ -86,7 +86,8 @@ class LabelLooping:
     def __call__(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
         """Decode `[batch, frames, width]` encoder output into a `[batch, 5, tokens]` tensor.
 
-        The five values are each token's id, frame, duration and score, and a sum that reveals NaN.
+        The five values are each token's id, frame, duration and score, and a running sum of scores
+        from which the caller can tell whether any score was NaN or infinite.
         """
         self._frames[: len(frames), : frames.shape[1]] = frames
         self._length.copy_(torch.tensor([*lengths] + [0] * (self.batch_size - len(lengths))))

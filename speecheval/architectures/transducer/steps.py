@@ -116,7 +116,7 @@ def _floats(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
 
 
 def _is_state(spec: TensorSpec) -> bool:
-    """Tell whether a tensor can be an LSTM state: `[layers, batch, width]`, only batch dynamic."""
+    """Tell whether a tensor has an LSTM state's shape: `[fixed layers, batch, fixed width]`."""
     return len(spec.shape) == 3 and all(isinstance(spec.shape[axis], int) for axis in (0, 2))
 
 

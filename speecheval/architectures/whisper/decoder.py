@@ -9,7 +9,7 @@ from speecheval.architectures.pretrained import Pretrained
 from speecheval.architectures.whisper.rules import WhisperRules, unsupported_settings
 from speecheval.errors import RequestError, UnsupportedError
 
-# The `model_type` of an exported folder that has only the encoder's graph, or all the graphs.
+# The `model_type` values of an ONNX export: with only the encoder, and with the decoder too.
 ENCODER_TYPE, WHOLE_TYPE = "whisper-encoder", "whisper-graphs"
 # The subfolder of an export that holds the checkpoint's own files.
 DECODER_FOLDER = "decoder"
@@ -35,7 +35,7 @@ class WhisperDecoder:
         return {"language": self.language, "task": self.task}
 
     def refuse_fallback(self) -> None:
-        """Raise if the decoder would run in PyTorch although the user did not ask for that."""
+        """Raise if the checkpoint has generation settings that force a fallback to transformers."""
         if self.unsupported:
             raise UnsupportedError(
                 f"This checkpoint's generation config sets {self.unsupported}, which only "
@@ -44,7 +44,7 @@ class WhisperDecoder:
             )
 
     def save(self, folder: Path) -> dict[str, str | None]:
-        """Copy the checkpoint into an exported folder, and return entries for its config.json.
+        """Copy the checkpoint into the ONNX export's `folder`, and return entries for config.json.
 
         The weights are copied only if transformers will run the decoder. Otherwise they are already
         in the exported graphs.

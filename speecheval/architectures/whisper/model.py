@@ -65,7 +65,7 @@ class Whisper(NetworkModel):
 
 @dataclass
 class EncodedWindows:
-    """The state of encoding a batch window by window: the latest window, and frame totals."""
+    """A batch's latest encoded 30 s window, and the numbers of frames encoded so far."""
 
     batch: Batch
     clock: StageClock

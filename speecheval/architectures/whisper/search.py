@@ -153,9 +153,10 @@ class WhisperSearch:
     def _complete_segments(self, tokens: list[int]) -> tuple[list[int], int | None]:
         """Return the tokens to keep from a window, and the number of frames to the next window.
 
-        Two consecutive timestamps close a segment. Text after the last such pair was cut off by the
-        window's end, unless it ends with a timestamp, so it is dropped and the next window starts
-        there. If nothing was cut off, the number is None, which means a whole window.
+        Two consecutive timestamps close a segment. If the window ends partway through a later
+        segment, that segment's tokens are dropped and the next window starts where the segment
+        began. Otherwise the number of frames is None, which means that the search advances by a
+        whole window.
         """
         if self._rules.no_timestamps is None:
             return tokens, None

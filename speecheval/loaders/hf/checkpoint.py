@@ -112,7 +112,7 @@ class Checkpoint:
         return model
 
     def require_parts(self) -> None:
-        """Refuse a folder with no processor files, for which transformers would use defaults."""
+        """Raise if a config or processor file is missing, since transformers would use defaults."""
         if lacking := lacking_parts(self.folder):
             raise RequestError(
                 f"{self.name} has no {lacking[0]}. Save the model's processor in the "

@@ -107,9 +107,10 @@ def check_unread(
 
 
 def _relation(repository: Repository, path: str, loaded: Sequence[Path]) -> Relation:
-    """Classify a weight file that is not loaded: a copy, a conflict, an adapter or unknown.
+    """Classify an unused weight file as "copy", "conflict", "adapter" or "unknown".
 
-    A local file is compared with the loaded weights. A file on the hub is judged by its name.
+    A local file is a copy if its tensors match those in `loaded`, and a conflict if they differ. A
+    file on the hub is judged by its name.
     """
     if _TRAINERS_SNAPSHOT.match(path):
         return "unknown"

@@ -125,9 +125,9 @@ def load_exported(
 
 
 def _sized(graph: Graph, config: Mapping[str, Any]) -> Graph:
-    """Return the graph with a static size for each dynamic input axis that can have only one.
+    """Return the graph with a fixed size for each input axis that never varies in Whisper.
 
-    optimum exports even axes such as the number of mel bins as dynamic.
+    optimum marks such axes, for example the number of mel bins, as dynamic.
     """
     frames = config["max_source_positions"]
 
@@ -213,7 +213,7 @@ def _networks(checkpoint: Checkpoint, spec: ModelSpec) -> dict[str, Network]:
 
 
 def _examples(inputs: list[TensorSpec]) -> list[tuple[Tensor, ...]]:
-    """Return two sets of random inputs: one to trace an export with, and one to check it.
+    """Return two sets of random inputs: one to trace the ONNX graph, and one to check that graph.
 
     There are only two because a large model's KV cache takes gigabytes.
     """

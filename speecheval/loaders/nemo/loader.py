@@ -101,7 +101,7 @@ class NemoModel:
         return Model(self.path, digest, chosen_spec, networks=network, revision=commit)
 
     def _choose_head(self, archive: Path) -> list[int]:
-        """Return the transducer's layer sizes if it is to run, or an empty list for the CTC head.
+        """Choose a head. Return the predictor's and joint's sizes for a transducer, or [] for CTC.
 
         A hybrid model has both heads, and runs its CTC head unless `model.head` says otherwise.
         """

@@ -1,4 +1,4 @@
-"""NeMo's encoder and head as one module, which masks padding even after export, unlike NeMo's."""
+"""NeMo's encoder and head as one module, patched so that its ONNX export still masks padding."""
 
 from functools import partial
 from typing import Any
@@ -35,7 +35,7 @@ class NemoNetwork(nn.Module):
 
 
 class NemoTransducerEncoder(NemoNetwork):
-    """A transducer's encoder. Its `decoder` attribute is the joint's projection of the frames."""
+    """A transducer's encoder, then a projection to the joint's width (stored as `decoder`)."""
 
     def forward(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         encoded, length = self.encode(audio_signal, length)

@@ -60,8 +60,8 @@ def search_rules(archive: Path, config: Mapping[str, Any]) -> SearchRules:
 def wrap(name: str, *parts: Any, stock: bool) -> nn.Module:
     """Build the encoder, the predictor or the joint, as `name` says, from NeMo's modules.
 
-    `parts` are the modules that the network needs. NeMo's joint is always the last, because it
-    holds the output projections of the encoder and the predictor.
+    `parts` are those modules. They always end with NeMo's joint, which also holds the output
+    projections of the encoder and the predictor.
     """
     own, joint = parts[0], parts[-1]
     if name == ENCODER:

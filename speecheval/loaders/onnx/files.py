@@ -80,7 +80,10 @@ def check_unread(path: str, graphs: Collection[Graph]) -> None:
 
 
 def _choose(path: str, folder: Path) -> Path:
-    """Return a folder's encoder or only graph, preferring the usual file names and fp32."""
+    """Return the main ONNX file in a folder: the encoder, or else the only graph.
+
+    If there are several, prefer a standard name such as model.onnx, and then an fp32 encoder.
+    """
     files = sorted(folder.glob("*.onnx")) or sorted(folder.glob("onnx/*.onnx"))
     encoders = [file for file in files if _partners(file)]
     unconverted = [file for file in encoders if file == _unconverted(file)]
@@ -124,7 +127,7 @@ def _unconverted(file: Path) -> Path:
 
 
 def _lacking_files(folder: Path) -> list[str]:
-    """Return what a model in the hub's cache lacks, as when only its graph was downloaded."""
+    """Return `["a vocabulary"]` if a model's folder in the hub's cache has none, or else []."""
     return [] if matching(folder, VOCABULARIES) else ["a vocabulary"]
 
 

@@ -29,7 +29,7 @@ _REFERENCES = "reference"
 
 @dataclass(frozen=True)
 class Description:
-    """The facts about a graph that are stored with it. Any of them may be missing.
+    """What an ONNX graph's config or metadata says about how to run it. Every field is optional.
 
     `cpu` is set if the graph was optimised for one kind of CPU, and may give wrong results on any
     other. `silent` lists the ids of the tokens that are left out of the text.
@@ -56,7 +56,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def own_description(folder: Path, config: Mapping[str, Any]) -> Description | None:
-    """Return the description that `export` wrote, or None for a folder from another tool."""
+    """Return the model settings that `speecheval export` saved in config.json, if there are any."""
     import msgspec
 
     try:
@@ -84,7 +84,7 @@ def copy_graph(graph: Graph, path: Path) -> None:
 
 
 def save_references(graph: Path, references: Iterable[Reference]) -> None:
-    """Save the expected outputs with which an exported graph is checked when it is loaded.
+    """Save test inputs and PyTorch's outputs beside a graph, for checking the graph when it loads.
 
     The files are named by the graph's hash, so they are ignored if the graph is replaced.
     """
@@ -96,7 +96,7 @@ def save_references(graph: Path, references: Iterable[Reference]) -> None:
 
 
 def read_network(graph: Graph) -> OnnxNetwork:
-    """Wrap a graph as a network, with the expected outputs that `export` saved for it, if any."""
+    """Wrap a graph as a network, with any test inputs and PyTorch outputs saved beside it."""
     folder = graph.path.parent
     config = folder / "config.json"
     if config.is_file() and f'"{_OUR_KEY}"'.encode() in config.read_bytes():

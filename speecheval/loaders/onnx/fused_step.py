@@ -22,7 +22,7 @@ _CHECKED_TOKENS = (1, 0, 1)
 
 
 def add_fused_step(folder: Path, model: NetworkModel, graphs: Mapping[str, Graph]) -> None:
-    """Add the fused graph to an exported folder, if `graphs` are NeMo's predictor and joint."""
+    """Write the fused graph to `folder`, if the predictor and joint have NeMo's tensor names."""
     names = {spec.name for each in graphs.values() for spec in (*each.inputs, *each.outputs)}
     if graphs.keys() == {PREDICTOR, JOINT} and names == {*_INPUTS, *_OUTPUTS, _PREDICTION}:
         _write_fused(graphs, graph_path(folder, model, FUSED))

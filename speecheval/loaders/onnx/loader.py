@@ -239,9 +239,10 @@ def _observe(
     output: str,
     rule: LengthRule | None,
 ) -> tuple[int, int, int]:
-    """Return the width of a graph's logits, and the span and stride of its subsampling.
+    """Return a graph's number of logits per frame, and its subsampling's window size and stride.
 
-    The graph is run on noise only if `rule` is None or the graph does not declare the width.
+    These are measured by running the graph on noise, unless `rule` gives the subsampling and the
+    graph declares its number of logits.
     """
     spec = choose_output(graph.outputs, output)
     (limits,) = input_layout.bounds(())

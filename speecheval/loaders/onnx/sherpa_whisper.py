@@ -6,7 +6,7 @@ from speecheval.errors import RequestError
 
 
 def require_no_sherpa_whisper(name: object, path: Path) -> None:
-    """Raise if the metadata of a graph or a folder's encoder shows it is sherpa-onnx's Whisper."""
+    """Raise if `path`, an ONNX file or a folder, is a Whisper model exported by sherpa-onnx."""
     if path.is_dir():
         encoders = sorted(path.glob("*encoder*.onnx"))
     else:

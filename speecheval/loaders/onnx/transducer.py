@@ -87,10 +87,10 @@ def exporters_rules(
 
 
 def _durations(tokens: Sequence[str], width: int, kind: str) -> range:
-    """Infer a TDT's durations (0, 1, 2, ...) from the joint's logits beyond the vocabulary.
+    """Infer a TDT's durations (0, 1, 2, ...) from how many more logits than tokens the joint has.
 
-    Extra logits could also mean that the vocabulary is incomplete, so they are refused unless the
-    vocabulary ends with the blank.
+    Extra logits could also mean that the vocabulary is incomplete, so this raises if there are any
+    and the vocabulary does not end with the blank.
     """
     is_whole = tokens[-1] == BLANK
     token_columns = len(tokens) if BLANK in tokens else len(tokens) + 1

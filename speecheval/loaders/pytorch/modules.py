@@ -24,7 +24,7 @@ class Signature:
 
 @dataclass(frozen=True)
 class ModuleOutput:
-    """The format of a module's logits. `axes` gives their batch, frame and token axes, in order."""
+    """The format of a module's logits. `axes` is [batch axis, frame axis, token axis]."""
 
     axes: list[int]
     tokens: int
@@ -82,7 +82,7 @@ def measure_module(
     subsampling: int | None,
     exported: bool = False,
 ) -> tuple[Signature, ModuleOutput]:
-    """Return a module's inputs, and its output's axes and subsampling, found by running noise.
+    """Run a module on noise, and return which inputs it takes and the format of its logits.
 
     `exported` says that the module comes from `torch.export`.
     """
