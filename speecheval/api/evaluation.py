@@ -201,7 +201,7 @@ def _compose(arguments: Arguments, model: "Model | None") -> "JobSpec":
 def _allowing_columns(overrides: Sequence[str]) -> list[str]:
     """Prefix `data.columns.*` overrides with `++`, so that Hydra accepts them without `data=`.
 
-    They may describe a Dataset that is passed in Python later.
+    The user may be naming the columns of a `datasets.Dataset` that will be passed in Python later.
     """
     return [f"++{each}" if each.startswith("data.columns.") else each for each in overrides]
 
@@ -209,8 +209,8 @@ def _allowing_columns(overrides: Sequence[str]) -> list[str]:
 def _with_data_overrides(job: "JobSpec", overrides: Sequence[str]) -> "JobSpec":
     """Return the job with these `data` overrides applied.
 
-    If they select another corpus, the job's settings for the previous corpus are reset: a new
-    `data=` resets keys such as `data.path`, and any change of corpus resets `data.test_set`.
+    Settings that described the job's previous corpus are dropped. A new `data=` resets keys such as
+    `data.path`, and any change of corpus resets the corpus's name, `data.test_set`.
     """
     for override in overrides:
         if top_key(override) != "data":

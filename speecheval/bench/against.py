@@ -34,7 +34,7 @@ class PairedRun:
     """The latencies and output differences of a benchmark and its `against=` baseline.
 
     The two lists of latencies are paired: the same index means the same input. `repeatable` is
-    false if either runtime gave two different outputs for the same input.
+    false if the benchmark or the baseline gave different outputs when run twice on one input.
     """
 
     latencies_ms: Sequence[float]
@@ -94,8 +94,8 @@ def _is_repeatable(runner: Runner, workload: Workload, tolerance: float) -> bool
 def _block_size(runners: Sequence[Runner], workload: Workload, job: BenchSpec) -> int:
     """Return how many iterations to time on one runner before switching to the other.
 
-    A block should last long enough for contention to be measured, but be short enough that the
-    benchmark has several blocks.
+    Each block of iterations must last long enough to measure the time lost to other programs, but
+    be short enough that the two runners alternate several times.
     """
     slowest_s = max(_time_block(each, workload, [0]).seconds for each in runners)
     size = ceil(SHORTEST_STEP_S / slowest_s)

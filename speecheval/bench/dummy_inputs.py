@@ -119,7 +119,7 @@ def _constant(value: Any) -> DummyInput:
 
 
 def _length_input(signal: TensorSpec) -> DummyInput:
-    """Return a generator for an input such as `lengths`: the size of `signal`'s time axis."""
+    """Return a generator that fills a `lengths` input with the size of `signal`'s time axis."""
     axis = _time_axis(signal)
     return DummyInput(f"axis {axis} of {signal.name}", lambda shapes, _: shapes[signal.name][axis])
 

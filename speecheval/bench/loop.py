@@ -34,7 +34,7 @@ _MEMORY_EVERY_S = 0.002
 
 
 def first_inference(runner: Runner, workload: Workload) -> Inference:
-    """Run the first inference, on the largest input. On failure, report the inputs used."""
+    """Run the first inference, on the largest input. If it fails, the error lists the inputs."""
     arrays = workload.case(0)
     try:
         return runner.infer(arrays)

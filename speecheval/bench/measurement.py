@@ -1,4 +1,4 @@
-"""Measure one benchmark from loading to profiling, and compute its columns."""
+"""Load, warm up, time and profile one network, and compute its columns for bench.csv."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -38,10 +38,10 @@ class BenchMeasurement:
 
 
 def measure(setup: Setup, baseline: Setup | None, job: BenchSpec) -> BenchMeasurement:
-    """Time `setup` alone, then interleaved with any `baseline`, and then under the profiler.
+    """Time the network in `setup` alone, then interleaved with `baseline`, then with a profiler.
 
-    This order keeps the baseline and the profiler from affecting the main latencies and the peak
-    memory.
+    The last two steps run only if requested. They come last so that they cannot affect the
+    latencies and the peak memory measured in the first step.
     """
     subject, device = setup.subject, setup.target.device
     workload = subject.workload(job)

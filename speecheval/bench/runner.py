@@ -59,7 +59,7 @@ class Runner:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Switch torch to this runner's thread count and device. Needed when two are loaded."""
+        """Switch torch to this runner's threads and device, in case another runner changed them."""
         torch.set_num_threads(self.target.threads)
         with self.target.device.activate():
             yield

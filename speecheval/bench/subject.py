@@ -32,9 +32,10 @@ _MAX_CHANNELS = 2
 class Subject:
     """The network to time, with what is known about its inputs.
 
-    `step` is the name of a decoder's network, such as `joint`, and is None for an encoder.
-    `model_spec` is set only for a speech model's encoder. `values` (of inputs) and `sample_rate`
-    are defaults, read from the config file if the graph is a Piper text-to-speech voice.
+    `step` names a network that runs at every decoding step, such as a transducer's `joint`, and is
+    None for an encoder. `model_spec` is set only for a speech model's encoder. For a Piper
+    text-to-speech voice, `values` (default input values, by name) and `sample_rate` are read from
+    the voice's config file.
     """
 
     path: str
@@ -105,7 +106,7 @@ class Subject:
         return InputLayout.of(self.network.inputs, model_spec.front_end, model_spec.layout)
 
     def _audio_dims(self, job: BenchSpec) -> dict[str, int]:
-        """Return the `dims` entry that sets the encoder's time axis to `audio_s` seconds."""
+        """Return `{time axis name: size}` for an encoder input that holds `job.audio_s` seconds."""
         if not (self.model_spec and job.audio_s):
             return {}
         input_layout, front_end = self._input_layout(self.model_spec), self.model_spec.front_end

@@ -73,7 +73,7 @@ def _minor_settings(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _model_name(row: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> str:
-    """Return the model's file name, with its hash if a different model has the same name."""
+    """Return the model's short name, plus its hash if another model in `rows` has that name."""
 
     def short_name(row: Mapping[str, Any]) -> str:
         path = Path(row["model_path"])

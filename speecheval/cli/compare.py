@@ -123,7 +123,7 @@ def _comparison_lines(found: Comparison) -> list[str]:
         )
     if found.speedup is not None:
         lines.append(_line("speed-up", f"{speedup(found)}, {_how_timed(found)}"))
-    # The gates get a line only where they add something to the verdict.
+    # The pass/fail checks are printed only if they add something to the verdict.
     if set(found.failed_gates) - {"margin"}:
         lines.append(_line("gates", f"not met: {', '.join(found.failed_gates)}"))
     elif found.passed and found.verdict != "within":

@@ -105,7 +105,8 @@ def _keyword_lines(scores: Scores) -> list[str]:
 def _write(folder: Path, result: Score, scores: Scores, *, inputs: list[Path]) -> None:
     """Write the detailed scoring files to `folder`, which the user named with `to=`.
 
-    If an earlier scoring left a table that this one lacks, such as by.csv, that file is emptied.
+    An optional table that an earlier `score` command left in the folder, such as by.csv, is emptied
+    if this command has no rows for that table.
     """
     files = breakdown_files(result)
     for name, rows in (("by.csv", scores.by), ("keywords_missed.csv", scores.keywords_missed)):

@@ -137,7 +137,7 @@ def speed_cell(row: AnyRow, column: str = "rtfx") -> str:
 def outcome_table(
     outcomes: Sequence["SweepResult"], figures: Mapping[str, Callable[[AnyRow], str]]
 ) -> str:
-    """Format a sweep's results as a table, followed by the error of each job without a result.
+    """Format a sweep's results as a table, followed by the error messages of unsuccessful jobs.
 
     The table shows each job's swept settings and status. `figures` adds columns: it maps a heading
     to a function that formats the cell from a successful job's results.

@@ -136,7 +136,10 @@ def is_literal(key: str) -> bool:
 
 
 def may_be_new(key: str) -> bool:
-    """Tell whether an override may add this key to the config, as `+key` and `dims.NAME` may."""
+    """Tell whether an override may set a key that the config lacks.
+
+    This is allowed for a key with Hydra's leading +, and for user-named keys such as `dims.NAME`.
+    """
     return key.startswith(("+", *_OPEN_ENDED))
 
 

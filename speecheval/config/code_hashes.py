@@ -10,9 +10,10 @@ from speecheval.loaders.user_code import TracedBuild, code_digest
 
 
 def hash_user_code(job: JobSpec, skip: Collection[str] = ()) -> dict[str, str]:
-    """Return a hash of the source code for each config group that names code outside speecheval.
+    """Return hashes of the user's own code, such as a custom runtime, keyed by config group.
 
-    The model and the corpus reader are left out, as `model_hash` and `data_hash` cover them.
+    The model's and the corpus reader's code is left out, because the result columns `model_hash`
+    and `data_hash` identify the model and the corpus.
     """
     hashes = {}
     for member in (job.runtime, job.decoding, job.scenario, job.normalizer):
@@ -26,7 +27,7 @@ def hash_user_code(job: JobSpec, skip: Collection[str] = ()) -> dict[str, str]:
                     "script or notebook defines it. Move it to a module of its own.",
                     targets[-1],
                 )
-            hashes[member.group] = job.run_id  # Nothing shows that another run had the same code.
+            hashes[member.group] = job.run_id  # Unique, so that no other run matches.
         else:
             hashes[member.group] = _digest(member, targets)
     return hashes
@@ -38,7 +39,7 @@ def _own_targets(member: Member) -> list[str]:
 
 
 def _digest(member: Member, targets: list[str]) -> str:
-    member.import_target()  # Its error names the config group.
+    member.import_target()  # If the import fails, this error names the config group.
     # Building a normaliser a second time would repeat its warnings.
     build = member.import_target if member.group == "normalizer" else member.build
     # The settings become a key of the cache, so they are hashed: they may hold secrets.

@@ -52,7 +52,7 @@ class Components(Generic[Spec]):
     """
 
     def __init__(self, job: Spec, source: ModelSource | None = None, *, warn: bool = True) -> None:
-        """Check a job's config, and with `warn` log a warning for each override without effect.
+        """Check a job's config. If `warn` is true, warn of each override that has no effect.
 
         If `source` is given, the model comes from it and not from the job's `model` keys.
         """
@@ -65,7 +65,7 @@ class Components(Generic[Spec]):
         started = time.perf_counter()
         self.source = source or build_source(job.model)
         self.backend: Backend | None = None
-        # A function's factory has loaded its model by now, and that time is part of the set-up.
+        # A model that is a Python function is loaded by now. That time counts as set-up.
         self.loading_s = 0.0
         if uses_runtime(self.source):
             checked(_ModelKeys, job.model.to_config(), "model.")
@@ -112,9 +112,9 @@ class Components(Generic[Spec]):
         return self._model
 
     def network_model(self, command: str) -> "NetworkModel":
-        """Return the model for a command such as `export`, which needs access to its networks.
+        """Return the model, for a command such as `export` that works on its neural networks.
 
-        Raise an error that names `command` if the model gives no such access.
+        If the model does not expose its networks, raise an error that names `command`.
         """
         return self.model().require_networks(command)
 
@@ -124,7 +124,7 @@ class Components(Generic[Spec]):
         return self._calibrations.get(sample_rate)
 
     def code_hashes(self: "Components[JobSpec]") -> dict[str, str]:
-        """Return a hash of the user's own code for each config group that names such code.
+        """Return hashes of the user's own code, such as a custom runtime, keyed by config group.
 
         Each hash is computed once, so editing the code during a run does not change it.
         """
@@ -214,10 +214,10 @@ def load_corpus(
 
 
 def _without_language(model: Member) -> Member:
-    """Clear `model.language`, so that two configs compare equal if they load the same weights.
+    """Clear `model.language`, so that configs that differ only in language can share a model.
 
-    In a built-in model the language changes only the prompt. In a user's own model it may select
-    the weights, so such a config is returned unchanged.
+    In a built-in model the language changes only the prompt. In a user's own model the language may
+    select the weights, so such a config is returned unchanged.
     """
     is_built_in = str(model.target).startswith("speecheval.")
     return model.with_keys(language=None) if is_built_in else model

@@ -58,7 +58,10 @@ class Composition:
         return cls(command, arguments, tree, choices)
 
     def with_settings(self, settings: Mapping[str, object]) -> "Composition":
-        """Return a copy with new settings. Groups such as `runtime` change before single keys."""
+        """Return a copy of this config with `settings` applied.
+
+        A choice such as `runtime=onnx` is applied first, and then keys such as `runtime.provider`.
+        """
         changed = self
         for key, value in settings.items():
             if key in self.choices:

@@ -20,7 +20,7 @@ def describe_error(error: BaseException) -> str:
 
 
 def describe_failure(error: str, details: str) -> tuple[dict[str, str], dict[str, str]]:
-    """Return the `error` column and the error.txt file of a failed run, each in a dict by name.
+    """Return a failed run's `{"error": message}` column and `{"error.txt": content}` file.
 
     A long message is shortened in the column. The file has the whole message and the traceback.
     """

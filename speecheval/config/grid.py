@@ -32,7 +32,7 @@ class Cell:
 def expand_grid(command: str, arguments: Arguments) -> list[Cell]:
     """Expand a sweep in Hydra's order, the last key changing fastest."""
     typed = [each for each in arguments.typed if not for_hydra(each)]
-    # A typed key replaces the experiment's, and keeps the experiment's position in the order.
+    # A key on the command line replaces the experiment's values, but keeps its place in the order.
     overrides = {override_key(each): each for each in _experiment_axes(command, arguments) + typed}
     with config_loader() as loader:
         parser = OverridesParser.create(loader)

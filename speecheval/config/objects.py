@@ -36,7 +36,10 @@ def checked(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
 def checked_values(
     hints: Mapping[str, Any], values: Mapping[str, Any], prefix: str = ""
 ) -> dict[str, Any]:
-    """Check config values against the types in `hints`, and return them. A missing one is None."""
+    """Check config values against the types in `hints`, and return them by key.
+
+    A key of `hints` that `values` lacks is returned as None.
+    """
     cls = dataclasses.make_dataclass("Values", [(key, hint, None) for key, hint in hints.items()])
     result: object = checked(cls, values, prefix)
     return {key: getattr(result, key) for key in hints}
@@ -55,7 +58,10 @@ def output_paths(config: Mapping[str, Any]) -> tuple[Path, Path]:
 
 
 def _as_text(value: Any) -> Any:
-    """Undo YAML's reading of `language: no` as false, and of `split: 2019` as a number."""
+    """Turn a value that YAML parsed as False or as a number back into text.
+
+    For example, `language: no` (Norwegian) is parsed as False, and `split: 2019` as a number.
+    """
     if value is False:
         return "no"
     return str(value) if type(value) in (int, float) else value

@@ -69,7 +69,7 @@ def _masked_key(config: Mapping[str, Any]) -> str | None:
 def _restore(stored: Mapping[str, Any], composed: DictConfig) -> Config:
     """Return a copy of `stored` in which each masked secret has its real value from `composed`.
 
-    Only those keys are resolved, so environment variables that other keys read need not be set.
+    Only the masked keys are resolved, so other keys may refer to unset environment variables.
     """
     restored = dict(stored)
     for key, value in stored.items():

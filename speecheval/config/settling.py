@@ -13,7 +13,7 @@ Spec = TypeVar("Spec", bound=BaseSpec)
 
 # The padding keys that only one kind of padding uses.
 _PADDING_OWNERS = {"seconds": "fixed", "round_lengths": "longest"}
-# A function uses none of these. The refused keys are those that can change transcripts.
+# A model that is a Python function ignores these keys. Those that affect transcripts are refused.
 _REFUSED_FOR_FUNCTIONS = {"precision", "calibration", "features", "padding", "runtime.engine"}
 _IGNORED_FOR_FUNCTIONS = {"runtime", "device", "threads", "profile", "model.implementation"}
 # A function gets long audio whole, and uses these padding keys only if `overflow` is set.

@@ -96,7 +96,10 @@ class BaseSpec:
     def compose(
         cls, arguments: Arguments, command: str | None = None, *, in_sweep: bool = False
     ) -> Self:
-        """Compose and check a job. Settings that only a sweep uses are refused outside a sweep."""
+        """Build a job from command-line arguments with Hydra, and check its settings.
+
+        Unless `in_sweep` is true, refuse settings that need a sweep, such as `timeout_s`.
+        """
         composition = Composition.of(command or cls.command, arguments)
         job = cls._checked(composition, composition.resolve())
         if in_sweep:
@@ -208,7 +211,10 @@ class BaseSpec:
         }
 
     def _current_composition(self, overrides: Sequence[str]) -> Composition:
-        """Return the job's unresolved config, including changes made by `dataclasses.replace`."""
+        """Return the job's current config, with the original `${...}` interpolations put back.
+
+        A top-level key that has changed since the job was composed keeps its new value.
+        """
         original = self._composition
         tree = self.to_config()
         for key, value in tree.items():
@@ -262,8 +268,9 @@ class JobSpec(BaseSpec):
     def record(self, status: str, columns: Mapping[str, Any], **metadata: Any) -> dict[str, Any]:
         """Return the content of run.json, with secrets masked.
 
-        `columns` holds result columns that describe what really ran. Where it lacks a column such
-        as `device`, the value that the config requested is recorded.
+        `columns` holds the results.csv values that were observed during the run. If a column such
+        as `device` is missing from `columns`, the value requested in the config is recorded
+        instead.
         """
         config = self.to_config()
         groups = [key for key in self._keys() if isinstance(getattr(self, key), Member)]

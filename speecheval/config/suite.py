@@ -156,10 +156,10 @@ def _language_settings(own: Mapping[str, str], job: JobSpec) -> dict[str, str]:
 
 
 def _check_target_lang(test_set: str, language: str, model: Member) -> None:
-    """Check that an MMS model gets an adapter for a test set that names no `target_lang`.
+    """Check which MMS language adapter will run a test set that has no `target_lang` of its own.
 
-    Warn if the test set falls back to `model.target_lang`. Raise RequestError if that is not set
-    either and the model needs it.
+    If `model.target_lang` is set, warn that the test set will use that adapter. Otherwise, raise
+    RequestError if the model needs an adapter to be named.
     """
     if chosen := model.get("target_lang"):
         log.warning(

@@ -54,7 +54,7 @@ def refuse_unused(
 
 
 def _keys_not_taken(group: str, node: Mapping[str, Any], typed: Collection[str]) -> list[str]:
-    """Return the keys that the user set in a config group, but its `_target_` does not accept."""
+    """Return the user's keys in a config group that the group's `_target_` does not accept."""
     members = _shipped(f"{group}/*.yaml")
     known = {"dir", "csv"} if group == "output" else {*_FOR_ANY_MEMBER}
     known.update(*_shipped(f"{group}/_keys.yaml"))
@@ -93,10 +93,10 @@ def _explain(group: str, node: Mapping[str, Any], keys: list[str]) -> str:
 
 
 def _require_enabling_keys(config: Mapping[str, Any], typed: Collection[str]) -> None:
-    """Refuse a key that needs a second key which is not set, as `calibration` needs `precision`.
+    """Refuse a key that depends on an unset key, such as `calibration` without `precision`.
 
-    If the second key is set to another value, as in a sweep over `precision=fp32,int8`, the job is
-    accepted, and `settle` warns later.
+    `calibration` with `precision=fp32` is accepted, although only int8 is calibrated, so that a
+    sweep over `precision=fp32,int8` can run. Such a job gets a warning later.
     """
     runtime, padding = config["runtime"], config["padding"]
     if config["calibration"] is not None and config["precision"] is None:

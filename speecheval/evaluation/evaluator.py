@@ -160,11 +160,11 @@ class ModelEvaluator:
             )
 
     def warm_up(self, batches: Mapping[int, Batch], load: Loader) -> list[BatchRecord]:
-        """Warm the model up on the first (largest) batch and the `warmup - 1` smallest batches.
+        """Warm the model up on `settings.warmup` batches: the largest, and then the smallest ones.
 
-        On a GPU, also run one batch of every other shape, because the libraries choose their
-        kernels for each shape. The recognizer's `warm_up_key` says which batches need a warm-up of
-        their own.
+        On a GPU, also run one batch of every remaining shape, because the GPU libraries choose
+        their kernels for each shape. Batches for which the recognizer gives the same `warm_up_key`
+        count as one shape.
         """
         if not (batches and self.settings.warmup):
             return []
@@ -357,7 +357,7 @@ def _decoding_record(decoder: DecoderLabel) -> DecodingRecord:
 def _remaining_passes(
     batches: Mapping[int, Batch], journal: Journal, repeats: int
 ) -> list[dict[int, Batch]]:
-    """Return the batches still to run in each repeat, omitting those that `journal` has saved."""
+    """For each of `repeats` passes over the corpus, return the batches not yet in `journal`."""
     done = {(record.repeat, record.index) for record in journal.records}
     return [
         {index: batch for index, batch in batches.items() if (repeat, index) not in done}

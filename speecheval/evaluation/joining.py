@@ -24,7 +24,7 @@ class DecodedSegment:
 
 @dataclass(frozen=True)
 class Joined:
-    """An utterance's decoded segments, in order. Audio not cut at pauses is a single segment."""
+    """An utterance's decoded segments, in order. There are several only if it was cut at pauses."""
 
     segments: Sequence[DecodedSegment]
     is_cut_at_pauses: bool
@@ -56,7 +56,7 @@ def join_texts(records: Iterable[BatchRecord], model: SpeechModel) -> dict[str, 
 
 
 def join_parts(records: Iterable[BatchRecord], model: SpeechModel) -> dict[str, Joined]:
-    """Join the chunks' detailed hypotheses (`BatchRecord.parts`) into utterances, keyed by id.
+    """Join the full hypotheses saved in batch records into one result for each utterance id.
 
     `records` must come from a single pass over the corpus.
     """

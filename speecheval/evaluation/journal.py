@@ -41,8 +41,9 @@ class FileJournal(Journal):
 
     `job` identifies the settings, weights and data. `about` is what `speecheval runs` shows if the
     run is interrupted. If `path` already exists, as it does for a restarted shard, the run
-    continues from that file. Otherwise, if `resume` is true, the run takes over the longest journal
-    in the same folder that has the same job and conditions and that no other process is writing.
+    continues from that file. Otherwise, if `resume` is true, the run continues from the longest
+    journal in the folder that an interrupted run of the same job left. That run must have had the
+    same `Conditions`, such as the device and the precision.
     """
 
     def __init__(self, path: Path, job: object, about: Mapping[str, Any], *, resume: bool) -> None:

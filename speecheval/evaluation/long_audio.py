@@ -19,7 +19,7 @@ _SHORTEST_SPEECH_S = 0.25
 
 @dataclass(frozen=True)
 class LongAudio:
-    """The seconds of pauses that a run skipped, and of speech for which the model gave no words.
+    """How many seconds a run skipped as pauses, and how many seconds of speech the model missed.
 
     `utterance_fields` maps an utterance's id to further fields for its line in utterances.jsonl.
     """

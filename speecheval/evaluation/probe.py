@@ -30,7 +30,7 @@ _BEYOND_ROUNDING = 10
 
 @dataclass(frozen=True)
 class Probe:
-    """The probe's result: how many frames' scores, and how many transcripts, padding changed."""
+    """How many frames' log-probabilities, and how many transcripts, changed with padding."""
 
     utterances: list[str]
     largest_difference: float

@@ -18,8 +18,8 @@ def profile_batches(
 ) -> dict[str, str]:
     """Profile a few batches of different sizes, and return the reports' contents by file name.
 
-    The encoder is profiled first. Each other network, such as a decoder, adds a section to
-    profile.txt, and its other files are prefixed with its name.
+    The encoder is profiled first. The text report of each other network, such as `joint`, is
+    appended to profile.txt. That network's other files get a prefix such as `joint-`.
     """
     if not batches:
         return OperatorProfile.of([], 0, "[]").files()

@@ -14,10 +14,10 @@ class BatchRecord:
     """The transcripts and timing of batch number `index`, in pass number `repeat` over the corpus.
 
     `span` runs from the end of the previous batch to the end of this one, in seconds since the
-    epoch. `texts` has one entry for each item of the batch. `parts` holds full hypotheses by
-    position in the batch, but only for items whose details are needed later, such as for word
-    times. `lost_s` is the time lost to other programs since the previous record, if it was
-    measured.
+    epoch. `texts` has one transcript for each item of the batch. `parts` maps an item's index in
+    the batch to its full hypothesis with tokens, which is kept only if needed later, as for word
+    times. `lost_s` is the time that other programs took from this run since the previous batch, or
+    None if that was not measured.
     """
 
     repeat: int
@@ -60,7 +60,7 @@ class Conditions:
 
 @dataclass(frozen=True)
 class ShardOutcome:
-    """The set-up time, peak memory and check results that a process reports after its last batch.
+    """The set-up time, peak memory and output checks that a shard reports after its last batch.
 
     `files` are saved in the run's folder. `segment_wall_s` is the time spent finding pauses in long
     recordings, before the first batch.

@@ -199,7 +199,7 @@ def _lost(error: BaseException) -> Failure:
 
 
 def _was_lost(settings: DictConfig, error: Exception) -> bool:
-    """Tell whether a launcher's error means that a job died, rather than that none could start."""
+    """Tell whether `error` means that a submitted job died, and not that submission failed."""
     if "ray" in settings:
         from ray.exceptions import RayError
 

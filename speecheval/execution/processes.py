@@ -61,7 +61,7 @@ class Failure:
     def exception(self, context: str = "") -> SpeechevalError:
         """Convert this failure to an exception that the parent process can raise.
 
-        `context` is put before the message, unless the request was wrong or unsupported.
+        `context` is put before the message, except in a RequestError or an UnsupportedError.
         """
         if self.status == "unsupported":
             return UnsupportedError(self.error)
@@ -111,7 +111,7 @@ class Worker(Generic[T]):
         raise SpeechevalError(f"{self._context}The worker ended without sending an answer.")
 
     def hang_up(self) -> None:
-        """Close the connection, which raises EOFError in the worker's `recv` and so ends it."""
+        """Tell the worker to finish by closing the connection: its `recv` then raises EOFError."""
         self._messages.close()
 
     def wait(self, stop: threading.Event | None = None) -> T | Failure:

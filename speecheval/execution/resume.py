@@ -76,7 +76,7 @@ def measure_or_resume(
 
 
 def _find_finished(job: JobSpec, identity: Identity) -> Run | None:
-    """Return the job's latest successful run, or None if it has none or has failed since then."""
+    """Return the job's latest successful run, or None if there is none or a later run failed."""
     runs = job.store.runs()
     superseded = superseded_runs(runs)
     for run in reversed(runs):
@@ -90,11 +90,11 @@ def _find_finished(job: JobSpec, identity: Identity) -> Run | None:
 
 
 def _todays_jobs(run: Run) -> list[str]:
-    """Return the job hashes for which `resume=true` may reuse this stored run.
+    """Return the hashes of the job settings for which `resume=true` may reuse this stored run.
 
-    A run from an older release is hashed as if it had used the current version of its normaliser.
-    If that release had another default for `padding.overflow` and the run split no long audio, the
-    setting had no effect, so the hash with the current default is returned too.
+    The hashes use the text normaliser's current version, so that a run from an older release can
+    match. If that release had a different default for `padding.overflow` (how long audio is split)
+    and the run split no audio, the run also matches a job that uses the current default.
     """
     config, row = run.record["config"], run.row
     configs = [config]

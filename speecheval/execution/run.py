@@ -108,9 +108,10 @@ def _run(job: JobSpec, open_components: OpenComponents | None, reader: Reader | 
 
 
 def _check_corpus(corpus: Corpus, parts: Components[JobSpec], scoring: Scoring) -> None:
-    """Refuse a reference too long to align, or audio too long for `padding.overflow=error`.
+    """Refuse a corpus with a reference that is too long to align for scoring.
 
-    This runs before the model is loaded, so that the user sees the error early.
+    With `padding.overflow=error`, also refuse audio that is longer than the padding limit. This
+    check runs before the model is loaded, so that the user sees the error early.
     """
     require_alignable(corpus.join(corpus.transcripts({})), scoring.normalizer)
     if parts.padding.overflow == "error" and parts.backend:

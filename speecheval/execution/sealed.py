@@ -36,7 +36,10 @@ def sealed(tasks: Sequence[Callable[[], T]]) -> Iterator[list[Callable[[], T]]]:
 
 
 def _dump(task: object, secrets: list[str | int]) -> bytes:
-    """Pickle a task with each secret replaced by its index in `secrets`, appending new ones."""
+    """Pickle a task, writing each secret's index in the list `secrets` in place of its value.
+
+    A secret that is not yet in the list is appended.
+    """
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> str | None:

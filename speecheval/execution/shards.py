@@ -36,9 +36,10 @@ MAX_ATTEMPTS = 3
 class _ShardTask:
     """Everything that a process needs to run one shard.
 
-    `slots` are the shares of this machine's cores and GPUs from which the shard takes one. They are
-    empty on a cluster, where the launcher assigns resources. With `may_skip` and `resume=true`, the
-    shard returns a finished run of the same job if there is one, and measures nothing.
+    Each of `slots` is a share of this machine's cores and GPUs, and the shard runs on a free one.
+    `slots` is empty on a cluster, where the launcher assigns resources. If `may_skip` and the job's
+    `resume` are true and the same job has finished before, the shard returns that stored run and
+    measures nothing.
     """
 
     job: JobSpec
@@ -83,7 +84,10 @@ class ShardedRun:
         self._journals = Journals(journals if job.keep else self.scratch)
 
     def measure(self, corpus: Corpus) -> list[Measurement] | Run:
-        """Return each shard's measurement, or the finished run that `resume=true` finds."""
+        """Run the shards, and return their measurements.
+
+        With `resume=true`, if the same job has finished before, return that stored run instead.
+        """
         (self.scratch / "corpus.pickle").write_bytes(pickle.dumps(corpus))
         results = self._run_all(range(self._job.shards), may_skip=True)
         finished = {index: run for index, run in results.items() if isinstance(run, Run)}

@@ -32,7 +32,7 @@ def store_failure(job: JobSpec, failure: Failure) -> Run:
 
 
 def evaluation_row(job: JobSpec, result: Run | Failure) -> JobRow:
-    """Return a job's result columns for the printed table. A Failure is stored first.
+    """Return a job's results.csv columns for printing. A Failure is first stored as a run.
 
     Two keys are added: `csv` is the path of results.csv, and `earlier` is true if `resume=true`
     reused an earlier run.

@@ -15,7 +15,7 @@ from speecheval.runtimes.devices import Device
 
 @runtime_checkable
 class KnowsVersion(Protocol):
-    """A backend that can give its `runtime_version` without loading a network."""
+    """A backend that can report its runtime library's version without loading a network."""
 
     def version(self) -> str: ...
 

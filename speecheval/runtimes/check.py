@@ -17,12 +17,12 @@ TOLERANCES = {"fp32": 0.003, "tf32": 0.12, "fp16": 0.12, "bf16": 0.25}
 
 
 def check_outputs(runtime: Runtime, network: Network, target: Target) -> list[float]:
-    """Return the runtime's errors against PyTorch's outputs, and raise if one is too large.
+    """Return how far the runtime's outputs are from PyTorch's, and raise if they are too far.
 
-    The network runs once for each profile (range of input shapes). On a CPU, only a runtime that
-    compiles the graph again (`compiles` is true) is checked, because every export was already
-    checked under ONNX Runtime. Engines and graphs from other tools have no reference outputs, and
-    are not checked.
+    One error is returned for each profile (range of input shapes). On a CPU, ONNX Runtime is not
+    checked, because every graph was already checked with it at export; OpenVINO is checked, because
+    it compiles the graph again. Engines and graphs that speecheval did not export have no PyTorch
+    outputs to compare with, and are not checked.
     """
     compiles = target.device.is_gpu or getattr(runtime, "compiles", False)
     is_checked = compiles and runtime.label.precision in TOLERANCES
@@ -55,9 +55,10 @@ def check_outputs(runtime: Runtime, network: Network, target: Target) -> list[fl
 
 
 def _check_step(runtime: Runtime, network: Network, target: Target) -> float:
-    """Check every output of a decoder's network on random inputs, and return the largest error.
+    """Check a network that runs at each decoding step, such as `joint`, and return its error.
 
-    These networks are small, so the expected outputs are computed now and not stored.
+    The error is the largest over all output tensors, on random inputs. Such a network is small, so
+    the reference outputs are computed on the CPU now, instead of being stored in advance.
     """
     random, ranges = np.random.default_rng(0), (runtime.profiles or target.profiles)[0]
     inputs = {}

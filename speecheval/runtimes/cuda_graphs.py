@@ -42,7 +42,7 @@ def capture(
 
 
 def capture_step(device: CudaDevice, step: Callable[[], None]) -> Callable[[], None]:
-    """Capture a decoder's step and return a function that replays it."""
+    """Capture one decoding step as a CUDA graph, and return a function that replays the graph."""
     step()  # cuBLAS and cuDNN choose their kernels in the first run, which cannot be captured.
     device.mark()
     return capture(device, step, "decoder")

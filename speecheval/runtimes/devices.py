@@ -41,7 +41,7 @@ class Device(HostTimer):
         yield
 
     def queue_timer(self) -> Timer:
-        """Return a timer that, unlike the device's own `mark`, does not wait for queued work."""
+        """Return a timer that does not make the CPU wait for the work queued on this device."""
         return self
 
     @contextmanager
@@ -71,8 +71,9 @@ class Device(HostTimer):
     def download(self, role: str, tensor: Tensor) -> Tensor:
         """Start copying a tensor to the host, and return the copy.
 
-        The copy is complete after the next call of `mark`. `role` names the host buffer, which has
-        room for two copies, so a third download with the same role overwrites the first.
+        The copy is complete once `self.mark()` has waited for the device. `role` names the host
+        buffer, which has room for two copies, so a third download with the same role overwrites the
+        first.
         """
         return tensor
 
@@ -85,9 +86,10 @@ class Device(HostTimer):
 
     @contextmanager
     def watching_memory(self) -> Iterator[None]:
-        """Measure a new peak of GPU memory during the `with` block.
+        """Track the peak of GPU memory during the `with` block, forgetting any earlier peak.
 
-        Memory allocated between two such blocks, as by another model, is not counted.
+        Memory that was allocated between the previous block and this one, for example by another
+        model, is not counted.
         """
         yield
 

@@ -32,7 +32,7 @@ class _Uploaded:
 
 @dataclass(frozen=True)
 class _Queued:
-    """A batch that the device is working on. `uploaded` is kept so that its audio is not freed."""
+    """A batch that the device is working on. Holding `uploaded` keeps its audio in memory."""
 
     uploaded: _Uploaded
     pending: PendingBatch

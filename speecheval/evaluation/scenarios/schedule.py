@@ -36,11 +36,11 @@ class Sequential:
 
 
 class Overlapped:
-    """Runs a batch on the GPU while two threads upload the next and turn the previous into text.
+    """A schedule in which the CPU and the GPU work on different batches at the same time.
 
-    The calling thread only queues work for the GPU. It stays at most one batch ahead of the thread
-    that makes the text, because running further ahead would overwrite an output buffer still in
-    use.
+    While the GPU runs a batch, one thread uploads the next batch and a second thread turns the
+    previous batch's output into text. The calling thread only queues GPU work. It stays at most one
+    batch ahead of the second thread, so that no output buffer is overwritten while in use.
     """
 
     def __init__(self, device: Device) -> None:

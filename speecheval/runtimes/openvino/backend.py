@@ -50,7 +50,7 @@ class OpenVinoBackend:
         return device
 
     def build(self, network: Network, target: Target) -> Graph:
-        """Return the ONNX graph to compile. For bf16, return the fp32 one for OpenVINO to cast."""
+        """Return the ONNX graph to compile. For bf16, OpenVINO casts the fp32 graph itself."""
         precision = target.precision or network.graph().precision
         if precision == "fp16":
             raise UnsupportedError(
@@ -153,7 +153,8 @@ def _actual_precision(
 ) -> str:
     """Return the precision in which OpenVINO compiled most of the layers counted in `found`.
 
-    Raise if that is not `wanted`, unless the network is one of a decoder's (`is_step`).
+    Raise if that precision is not `wanted`. A network that runs at each decoding step (`is_step`),
+    such as a transducer's `joint`, may run in any precision.
     """
     # MatMul layers belong to attention and stay in floats. Count them only if no layer has weights.
     counts = sum((found[kind] for kind in _LAYERS_WITH_WEIGHTS), Counter()) or found["MatMul"]

@@ -78,7 +78,7 @@ class OrtBackend(SessionSettings):
         return device
 
     def build(self, network: Network, target: Target) -> tuple[Graph, SessionSettings]:
-        """Return the graph to load, converted and cached if need be, and its session settings."""
+        """Return the ONNX graph, converted to the target's precision, and its session settings."""
         provider = resolve_provider(self.provider, target.device.label)
         source = network.graph()
         precision = _actual_precision(target.precision or source.precision, provider, target)
@@ -134,6 +134,7 @@ class OrtBackend(SessionSettings):
 def _actual_precision(precision: str, provider: str, target: Target) -> str:
     """Return the precision that ONNX Runtime will really compute in.
 
-    This is `precision`, except that the TensorRT provider runs a decoder's fp32 networks in TF32.
+    This is `precision`, with one exception: under the TensorRT provider, an fp32 network that runs
+    at each decoding step, such as a transducer's `joint`, computes in TF32.
     """
     return "tf32" if target.step and (provider, precision) == (TENSORRT, "fp32") else precision

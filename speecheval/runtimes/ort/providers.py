@@ -39,7 +39,7 @@ def short_name(provider: str) -> str:
 
 
 def resolve_provider(asked: str | None, device: str) -> str:
-    """Return the full name of the provider `asked`, or of the device's default if it is None."""
+    """Return the full name of the provider `asked`. If `asked` is None, choose one for `device`."""
     if asked is None:
         may_use_gpu = device == "auto" and CUDA in ort.get_available_providers()
         found_gpu = may_use_gpu and gpu_count() and not gpu_fault()

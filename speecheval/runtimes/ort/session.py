@@ -118,7 +118,7 @@ def open_session(
 def _provider_session(
     graph: Graph, providers: Providers, options: ort.SessionOptions
 ) -> ort.InferenceSession:
-    """Create a session on the first provider, and raise if ONNX Runtime would not really use it."""
+    """Create a session, and raise if `providers[0]` fails to load or runs no node of the graph."""
     wanted = providers[0][0]
     options.log_severity_level = 3
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")

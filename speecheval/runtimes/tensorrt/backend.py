@@ -68,7 +68,8 @@ class TensorRtBackend:
     def select_build_device(self, request: str, precision: Precision | None) -> Device:
         """Return the GPU to build an engine for.
 
-        With no GPU, return the CPU, on which TensorRT-RTX can build an engine for any RTX card.
+        If there is no GPU, return the CPU: TensorRT-RTX needs no GPU to build an engine for RTX
+        cards.
         """
         if self.library == "tensorrt" or request not in ("cpu", "auto"):
             return self._open_gpu(request, precision)
@@ -116,8 +117,9 @@ class TensorRtBackend:
     def _users_engine(self, step: str | None) -> Path | None:
         """Return the engine file that the user supplied for a network, or None if there is none.
 
-        The encoder's file (`step=None`) is `runtime.engine`. A decoder's network is looked up by
-        name in the same folder: `step="joint"` gives `joint.engine`.
+        With `step=None`, return the encoder's engine, which `runtime.engine` names. Otherwise
+        `step` names another network, whose engine is in the same folder: `"joint"` gives
+        `joint.engine`.
         """
         if not self.engine:
             return None

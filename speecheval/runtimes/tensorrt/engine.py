@@ -106,7 +106,7 @@ class EngineRuntime:
         del self._new_context, self._buffers
 
     def _allocate(self) -> dict[str, Tensor]:
-        """Make each tensor's buffer large enough for every profile."""
+        """Allocate a buffer for each input and output, sized for its largest allowed shape."""
         specs = (*self.inputs, *self.outputs)
         sizes = dict.fromkeys((spec.name for spec in specs), 1)
         for index, profile in enumerate(self.profiles):
