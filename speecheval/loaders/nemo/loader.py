@@ -152,7 +152,7 @@ class NemoModel:
         built = self._untrained(archive, parts)
         with open_member(archive, WEIGHTS) as stream:
             weights = read_weights(stream, archive, allow_pickle=self.allow_pickle)
-        _require_all_used(archive, weights)
+        _require_all_used(archive, [key for key in weights if torch.is_tensor(weights[key])])
         for name, module in built.items():
             fill(module, under(weights, f"{name}."), archive)
         return list(built.values())
