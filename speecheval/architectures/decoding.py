@@ -35,10 +35,12 @@ class Search(ABC):
         """Start decoding a batch, and return a function that finishes it.
 
         `frames` is `[batch, frames, width]`, and `lengths` is each item's number of frames without
-        padding. This method must do all the work that needs the device, timed as the stages
-        `decode` and `to_host`. The returned function does the rest on the host, perhaps while the
-        device runs the next batch. Each hypothesis that it returns must have `tokens`, `frames`,
-        `durations`, `scores` and `length`.
+        padding.
+
+        Do all work that needs the device in this method, and time it on `clock` as the stages
+        `decode` and `to_host`. The returned function may run while the device is busy with the next
+        batch, so it must use only the host. It returns hypotheses with `tokens`, `frames`,
+        `durations`, `scores` and `length` set.
         """
 
 

@@ -70,8 +70,8 @@ class FrameFormat:
 def _join_overlapping(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
     """Join the `[frames, tokens]` scores of overlapping chunks that begin at the frames `starts`.
 
-    The chunks' greedy paths are first joined into one path. Each frame then takes its scores from a
-    chunk whose best token agrees with that path: the last such chunk, if there are several.
+    Where chunks overlap, a frame takes its scores from the last chunk whose best token there
+    matches the utterance's joined greedy path.
     """
     path = join_chunks([chunk.argmax(1) for chunk in chunks], starts)
     joined = np.zeros((len(path), chunks[0].shape[1]), chunks[0].dtype)
@@ -175,7 +175,7 @@ class FrameRecognizer(NetworkRecognizer):
     def require_shape(self, batch: Batch, output: Tensor, width: int, width_source: str) -> Tensor:
         """Check that `output` is `[batch, frames, width]`, and drop any items that pad the batch.
 
-        `width_source` tells the error message where `width` came from, such as "vocabulary".
+        `width_source` is what an error blames for a wrong width, such as "vocabulary".
         """
         shape = list(output.shape)
         expected = [batch.size, self.spec.rule(batch.frames), width]

@@ -102,8 +102,8 @@ class NetworkModel(SpeechModel):
     ) -> dict[str, Target]:
         """Return the precision and input shapes for each network, in loading order.
 
-        The encoder comes last, so that it takes no memory while the other networks are loaded. With
-        `for_gpu`, the precisions are those for a GPU, even if this machine has none.
+        The encoder comes last, so that it takes no memory while the other networks load. `for_gpu`
+        selects the precisions that a GPU would use, even if this machine has no GPU.
         """
         on_gpu = for_gpu or target.device.is_gpu
         targets = {}

@@ -40,9 +40,11 @@ class NotFiniteError(SpeechevalError):
 class PendingBatch:
     """A batch whose work on the device has been queued.
 
-    Once that work is done, `finish` returns a hypothesis for each item of the batch, and is timed
-    as the stage `decode`. The encoder was given `frames_fed` frames, and `frames_real` of them were
-    not padding. Both are 0 for a model that pads its own input.
+    Call `finish` once the device is done, to get a hypothesis for each item of the batch. That call
+    is timed as the stage `decode`.
+
+    `frames_fed` counts the encoder's input frames with padding, and `frames_real` counts them
+    without. Both are 0 for a model that pads its own input.
     """
 
     finish: Callable[[], Sequence[Hypothesis]]
@@ -72,10 +74,10 @@ class DecoderLabel:
 class Recognizer(ABC):
     """A loaded model that turns batches of waveforms into text, and times its own stages.
 
-    The attributes describe what actually runs, and are saved with the run's results. If the
-    recognizer cannot time every stage separately, `timed_apart` lists the stages that it can.
-    `ran_elsewhere` names any part of the model that does not use the runtime and precision given in
-    `label`.
+    The attributes describe what actually runs, and are saved with the run's results:
+    - `label` gives the runtime and the precision.
+    - `ran_elsewhere` names any parts of the model that use a different runtime or precision.
+    - `timed_apart` is set if only some stages can be timed separately, and lists those stages.
     """
 
     label: RuntimeLabel
@@ -141,7 +143,7 @@ class FrameScores:
 class ScoresFrames(Protocol):
     """A recognizer that gives per-frame log-probabilities, as `trace=true` needs.
 
-    They are also used to test whether padding changes the model's output.
+    The log-probabilities are also used to test whether padding changes the model's output.
     """
 
     shape_rules: ShapeRules
@@ -152,8 +154,9 @@ class ScoresFrames(Protocol):
     ) -> list[FrameScores]:
         """Run a batch without timing it, and return each chunk's hypothesis and per-frame scores.
 
-        A transducer's scores depend on the tokens emitted so far. A chunk that is in `along` is
-        teacher-forced with the tokens given there. Any other chunk uses its own decoded tokens.
+        A transducer's scores depend on the tokens emitted so far. If `along` maps a chunk to a
+        hypothesis, the transducer is teacher-forced with that hypothesis's tokens. Otherwise it
+        uses the tokens that it decodes itself.
         """
 
 

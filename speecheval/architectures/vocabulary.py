@@ -170,8 +170,8 @@ def _require_no_need_of_spaces(tokens: Sequence[str]) -> None:
 def read_tokens(path: Path) -> list[str]:
     """Read the tokens from a vocabulary file, in the order of their ids.
 
-    The file may hold `token id` lines, one token per line or JSON, or be SentencePiece's .model or
-    .vocab file.
+    The file may be JSON, SentencePiece's .model or .vocab, or text in which each line is either
+    `token id` or just a token.
     """
     if path.suffix == ".model":
         sentencepiece = import_extra("sentencepiece", "nemo", "A SentencePiece vocabulary")

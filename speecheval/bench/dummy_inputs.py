@@ -127,8 +127,8 @@ def _length_input(signal: TensorSpec) -> DummyInput:
 def _time_axis(signal: TensorSpec) -> int:
     """Guess which axis of an input is time.
 
-    It is axis 0 if the axis names suggest a time-major layout, such as `[T, batch, ...]`. Otherwise
-    it is the last dynamic axis after the batch axis, or the longest if none is dynamic.
+    Time is axis 0 if the axis names suggest a time-major layout, such as `[T, batch, ...]`.
+    Otherwise it is the last dynamic axis other than the batch, or failing that the longest axis.
     """
     if is_batch(signal.shape[1]) or str(signal.shape[0]).lower() in ("t", "frames"):
         return 0

@@ -26,8 +26,8 @@ def check(job: BenchSpec) -> None:
 def run(job: BenchSpec) -> dict[str, Any]:
     """Run a benchmark and store the result.
 
-    Return one dict with its bench.csv columns, its metadata, the `folder` that holds its files, and
-    the `format` to print it in.
+    Return a dict of the benchmark's bench.csv columns and metadata. Two more keys give the `folder`
+    that holds its files and the `format` in which to print the result.
     """
     from speecheval.bench.files import bench_files
     from speecheval.bench.measurement import measure
@@ -80,8 +80,8 @@ def _save(
 ) -> dict[str, Any]:
     """Write a benchmark's row of bench.csv and its folder of files.
 
-    The row combines the requested settings with the measured `columns`. Where both have a value, as
-    for the device, the one in `columns` is kept.
+    The row holds the settings in `job` and the measurements in `columns`. If both have the same
+    key, such as `device`, the value in `columns` wins.
     """
     store, bench_id = BenchStore(*job.output.paths()), f"b{job.run_id[1:]}"
     options = [f"{k}={v}" for k, v in (job.runtime.get("provider_options") or {}).items()]

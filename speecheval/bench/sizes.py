@@ -58,7 +58,7 @@ def choose_sizes(
 ) -> Sizes:
     """Return the sizes that each dynamic axis may take, from `dims` and `batch_size`.
 
-    Raise if an axis has no size. That error's message offers `hint` as an alternative to `dims`.
+    If an axis has no size, raise an error that says "Set dims.NAME=N, or <hint>".
     """
     names, batches = free_sizes(specs), batch_sizes(specs)
     given = {name: _choices(name, value) for name, value in by_name("dims", dims, names).items()}

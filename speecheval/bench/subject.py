@@ -132,7 +132,8 @@ def _stated_length(seconds: float, workload: Workload) -> AudioLength:
 def _waveform_length(network: Network, name: str | None, sample_rate: int) -> AudioLength:
     """Return a function that gives a batch's audio duration from the size of its waveform tensor.
 
-    `name` is the input or output that holds the waveform. It defaults to the only float output.
+    `name` is the input or output that holds the waveform. If `name` is None, the network must have
+    exactly one float output, which is taken as the waveform.
     """
     names = [spec.name for spec in (*network.inputs, *network.outputs)]
     if name is None:

@@ -27,9 +27,9 @@ ENDLESS = 2**62
 class Workload:
     """The inputs that a benchmark feeds to the network.
 
-    `case(i)` returns the i-th set of input arrays. Set 0 is the largest, and the sets repeat after
-    `count`. `bounds` gives each input's range of shapes, and `contents` describes each input's
-    values in words.
+    `case(i)` returns the input arrays for iteration i. There are `count` different cases, which
+    then repeat, and case 0 is the largest. `bounds` gives each input's range of shapes, and
+    `contents` describes each input's values in words.
     """
 
     case: Callable[[int], Arrays]
@@ -105,8 +105,8 @@ def from_files(
 ) -> Workload:
     """Return a workload read from an .npz file, or from a folder of such files.
 
-    An input named in `values` is filled with the value given there instead. Every file is checked
-    now and read again when it is needed, so that only one file is in memory at a time.
+    An input named in `values` is filled with that value, and is not read from the files. All files
+    are validated now, but only one is kept in memory at a time.
     """
     files = sorted(path.glob("[!.]*.npz")) if path.is_dir() else [path]
     if not files or not path.exists():

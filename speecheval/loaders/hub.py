@@ -212,8 +212,8 @@ def _settings(folder: Path, patterns: Sequence[str], adapter: Adapter | None) ->
 def _linked(checkpoint: Checkpoint, name: str) -> Checkpoint:
     """Return a copy of the checkpoint that points to a cache folder of symlinks to its files.
 
-    This controls which files transformers sees. It reads from a single folder, and would apply any
-    adapter that it found there.
+    transformers reads a single folder, and applies any adapter that it finds there. The symlinks
+    show it exactly the checkpoint's files.
     """
     targets = [file.absolute() for file in checkpoint.files]
 

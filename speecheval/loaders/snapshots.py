@@ -36,12 +36,15 @@ def download(
 ) -> Path:
     """Download a model from the hub, unless it is cached, and return its folder.
 
-    `settings` are file patterns that are always fetched. `weights` holds alternative lists of
-    patterns, and the first list that matches a file in the repository is fetched.
+    Files that match the patterns in `settings` are always downloaded. `weights` has one list of
+    patterns for each weight format, and only the first format that the repository has is
+    downloaded.
 
     A complete copy in the cache is used without contacting the hub, so a sweep stays on one commit
     and an offline machine does not wait. An incomplete copy is completed from the same commit.
-    Missing files are found from the hub client's cached file list, or else by calling `lacking`.
+
+    `lacking(folder)` names the files that a cached copy is missing. It is called only if the hub's
+    client has no cached list of the repository's files to check the copy against.
     """
     from huggingface_hub.errors import IncompleteSnapshotError
 

@@ -93,7 +93,7 @@ def uses_runtime(source: ModelSource) -> bool:
 def implied_keys(source: ModelSource) -> dict[str, str]:
     """Return `model.*` values to record in a job's config even if the user did not set them.
 
-    They are part of what identifies the job. Whisper's `model.decoder` is an example.
+    These values, such as Whisper's `model.decoder`, help to tell one job from another.
     """
     return source.implied_keys() if isinstance(source, _ImpliesKeys) else {}
 
@@ -106,8 +106,8 @@ def bare_graph(source: ModelSource) -> tuple[str, str | None] | None:
 def takes_language(target: object, taken: Collection[str], build: Callable[[], object]) -> bool:
     """Return whether a model accepts `model.language`.
 
-    `target` is the model's `_target_`, `taken` lists the keys that the target accepts, and `build`
-    calls the target.
+    `target` is the model's imported `_target_`, and `taken` lists the config keys that it accepts.
+    `build` calls the target, which is needed if the answer depends on the checkpoint.
     """
     if isinstance(target, _KnowsLanguage):  # The answer depends on the checkpoint.
         return cast(_KnowsLanguage, build()).takes_language()
@@ -122,7 +122,8 @@ def needs_target_lang(path: str, language: str) -> bool:
 def _takes_waveforms(target: Callable[..., object], node: Mapping[str, object]) -> bool:
     """Return whether `target` itself transcribes waveforms, as opposed to building a model.
 
-    It does if it is a function whose first argument is required and is not a key of the config.
+    A function is taken to transcribe if its first argument is required but the config `node` does
+    not supply it. That argument must then be the waveforms.
     """
     first = next(iter(inspect.signature(target).parameters.values()), None)
     if inspect.isclass(target) or first is None or first.name in node:

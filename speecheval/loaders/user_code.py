@@ -105,9 +105,9 @@ class TracedBuild(Generic[T]):
 def code_digest(node: Any, build: TracedBuild[Any], settings: Any = None) -> str:
     """Return a hash of the user's source files that the `_target_`s in a config depend on.
 
-    The hash covers the targets' modules, the modules that `build` uses, and any modules that those
-    import. The list of modules that `build` uses is cached, so `build` is called only if the
-    config, `settings` or one of the files has changed.
+    The hash covers the targets' modules, the modules used while `build` constructs the model, and
+    any modules that those import. To avoid constructing the model each time, the list of modules is
+    cached until the config, `settings` or one of the files changes.
     """
     targets = [target.replace(":", ".") for target in targets_in(node)]
     for target in targets:
@@ -173,8 +173,8 @@ def _require_unchanged(name: str, file: str) -> None:
 def _user_files(modules: Collection[ModuleFile], own_packages: set[str]) -> list[ModuleFile]:
     """Return the name and file of each user-written module in `modules` or imported by one.
 
-    Imports are found by parsing the source. Tracing the model's construction would miss those in a
-    module that was already imported, and those in a function first called during the evaluation.
+    Imports are found by parsing the source. Watching the imports while the model is built would
+    miss any that ran earlier, or that run only later, during the evaluation.
     """
     files: set[ModuleFile] = set()
     pending = [spec for name, _ in modules for spec in _find_specs(name, own_packages)]

@@ -73,9 +73,9 @@ class ContentionMeter:
 
     `gpu` is a function that returns the share of GPU time lost since its previous call.
 
-    Time spent waiting for a core is taken from the thread that waited longest, because parallel
-    work ends when its slowest thread does. This process's own threads may also compete for cores,
-    so the wait is capped at the CPU time that other processes used.
+    Of this process's threads, only the one that waited longest for a core counts, because parallel
+    work ends when its slowest thread does. That wait is capped at the CPU time that other processes
+    used, so that threads waiting for each other's cores do not count as contention.
     """
 
     def __init__(self, gpu: Callable[[], float] | None = None, *, warn: bool = True) -> None:

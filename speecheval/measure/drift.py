@@ -42,10 +42,9 @@ class Drift:
 
     @property
     def column(self) -> float | None:
-        """The value for the results' `drift` column.
+        """Return the value for the results' `drift` column: the relative change in latency.
 
-        It is `change` if latency rises or falls, 0 if latency is steady, and None if that is
-        unclear.
+        The value is 0 if latency is steady, and None if the test for a trend was inconclusive.
         """
         return {"rising": self.change, "falling": self.change, "steady": 0.0}.get(self.verdict)
 

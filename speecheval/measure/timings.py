@@ -31,7 +31,7 @@ class BatchTiming:
 class Pass:
     """One timed pass over the corpus.
 
-    `transcripts` has no entry for an utterance that is shorter than one frame.
+    `transcripts` maps utterance ids to text, and omits any utterance shorter than one frame.
     """
 
     transcripts: Mapping[str, str]

@@ -24,9 +24,9 @@ class Target:
     `profiles` are the ranges of input shapes to expect, which TensorRT needs before it builds.
     `shapes_vary` means that input shapes depend on the decoded tokens, so no warm-up covers them.
 
-    `step` is None for an encoder. For a network that runs at every decoding step, such as a
-    transducer's `joint`, it is the network's name. The runtime captures no CUDA graph of such a
-    network, because the decoder captures the whole decoding step as one graph.
+    `step` names a network that runs at every decoding step, such as a transducer's `joint`, and is
+    None for an encoder. If `step` is set, the runtime must not capture a CUDA graph, because the
+    decoder captures the whole decoding step as one graph.
     """
 
     device: Device

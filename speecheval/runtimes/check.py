@@ -19,10 +19,9 @@ TOLERANCES = {"fp32": 0.003, "tf32": 0.12, "fp16": 0.12, "bf16": 0.25}
 def check_outputs(runtime: Runtime, network: Network, target: Target) -> list[float]:
     """Return how far the runtime's outputs are from PyTorch's, and raise if they are too far.
 
-    One error is returned for each profile (range of input shapes). On a CPU, ONNX Runtime is not
-    checked, because every graph was already checked with it at export; OpenVINO is checked, because
-    it compiles the graph again. Engines and graphs that speecheval did not export have no PyTorch
-    outputs to compare with, and are not checked.
+    Return one error value for each profile (range of input shapes). Two cases are not checked:
+    - ONNX Runtime on a CPU, because it already ran this check on the graph at export.
+    - Engines and graphs that speecheval did not export, because they have no PyTorch outputs.
     """
     compiles = target.device.is_gpu or getattr(runtime, "compiles", False)
     is_checked = compiles and runtime.label.precision in TOLERANCES

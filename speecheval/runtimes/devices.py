@@ -71,9 +71,8 @@ class Device(HostTimer):
     def download(self, role: str, tensor: Tensor) -> Tensor:
         """Start copying a tensor to the host, and return the copy.
 
-        The copy is complete once `self.mark()` has waited for the device. `role` names the host
-        buffer, which has room for two copies, so a third download with the same role overwrites the
-        first.
+        Call `self.mark()`, which waits for the device, before reading the copy. Downloads with the
+        same `role` alternate between two host buffers, so the third overwrites the first.
         """
         return tensor
 

@@ -30,10 +30,10 @@ def ctc_network(
 ) -> TorchNetwork:
     """Describe a PyTorch CTC module so that a runtime can run or export it.
 
-    `load` returns the module, which maps (signal, length) to `[batch, frames, tokens]` scores. A
-    model on mel features gets NeMo's tensor names, and a model on waveforms gets optimum's. Give
-    `rows` if the module accepts only one batch size, and `frames` if it accepts only one input
-    length.
+    `load` returns the module, which maps (signal, length) to `[batch, frames, tokens]` scores. The
+    tensors are named as in NeMo if the input is mel features, and as in optimum if it is a
+    waveform. If the module accepts only one batch size or input length, give that size as `rows` or
+    that length as `frames`.
     """
     batch = rows or "batch"
     if front_end.width:

@@ -169,8 +169,9 @@ def _kept_frames(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> list[sl
 def _seam(left: np.ndarray, right: np.ndarray) -> int:
     """Return the frame of an overlap at which to switch from the left chunk to the right chunk.
 
-    The cut is made as near the middle as possible, between two frames on which both chunks give the
-    same tokens. A token that the chunks place one frame apart is then neither lost nor doubled.
+    The cut lies between two consecutive frames on which the chunks agree, as near the middle of the
+    overlap as possible. This avoids losing or doubling a token that one chunk places a frame later
+    than the other.
     """
     shared = min(len(left), len(right))
     same = left[:shared] == right[:shared]

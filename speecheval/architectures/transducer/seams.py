@@ -2,8 +2,8 @@
 
 Where both chunks have words at the same time, the words come from the chunk that has more audio
 context around them. A word that only one chunk has is kept, because a transducer can skip seconds
-of speech. The exception is a word near the edge of its chunk, where the audio may start or stop in
-mid-word and the model tends to invent an ending.
+of speech. However, such a word is dropped if it is near the edge of its chunk, where the audio may
+be cut in mid-word and the model tends to invent an ending.
 """
 
 from collections.abc import Iterator, Sequence
@@ -98,9 +98,9 @@ def _merge(
 def _stretches(left: list[_Word], right: list[_Word], drift: float) -> Iterator[_Stretch]:
     """Align two chunks' words in their overlap, and yield pairs of (left words, right words).
 
-    Each pair covers one stretch of time, and they come in order. A word that both chunks have makes
-    a pair of its own. Two words match only if each is the other's nearest candidate in time, so
-    that in "no no" the first word is not matched with the second.
+    The pairs come in time order, and each covers one stretch of time. A word that both chunks have,
+    at most `drift` frames apart, makes a pair of its own. A repeated word, as in "no no", is
+    matched with its nearest occurrence in the other chunk.
     """
 
     def nearest_match(word: _Word, among: list[_Word]) -> int | None:
@@ -123,10 +123,10 @@ def _stretches(left: list[_Word], right: list[_Word], drift: float) -> Iterator[
 
 
 def _by_time(left: list[_Word], right: list[_Word], drift: float) -> Iterator[_Stretch]:
-    """Yield (left words, right words) for each stretch of time in which two chunks disagree.
+    """Group the words on which two chunks disagree by time, and yield (left words, right words).
 
-    Words are taken in time order. A word extends the current stretch if it starts at most `drift`
-    frames after the other chunk's last token in that stretch. Otherwise it starts a new stretch.
+    A gap of more than `drift` frames between one chunk's word and the other's normally starts a new
+    group.
     """
     words = [(0, word) for word in left] + [(1, word) for word in right]
     stretch: _Stretch = [], []

@@ -170,9 +170,9 @@ def score_along(
 ) -> list[np.ndarray]:
     """Return each utterance's `[frames, tokens]` log-probabilities, with teacher forcing.
 
-    Each frame is scored given the tokens that the utterance's hypothesis in `paths` has on earlier
-    frames. Two runs of a model can then be compared frame by frame, even where they would have
-    decoded different tokens.
+    `paths` has one hypothesis for each utterance. Each frame is scored as if that hypothesis's
+    earlier tokens had been emitted. This lets two runs of a model be compared frame by frame, even
+    where they would have decoded different tokens.
     """
     width, size = len(vocabulary.tokens), steps.batch_size
     scores = [np.zeros((min(path.length, frames.shape[1]), width), np.float32) for path in paths]

@@ -121,17 +121,15 @@ def _is_state(spec: TensorSpec) -> bool:
 
 
 def _is_operand(spec: TensorSpec) -> bool:
-    """Tell whether a tensor can be the joint's input: float, with a fixed `width` as axis 1.
-
-    The shape may be `[batch, width]` or `[batch, width, time]`.
-    """
+    """Tell whether a tensor can feed the joint: float, 2-D or 3-D, with a fixed size on axis 1."""
     return spec.is_float and len(spec.shape) in (2, 3) and isinstance(spec.shape[1], int)
 
 
 class NetworkSteps:
     """Runs a predictor and a joint token by token at one batch size, and holds their state.
 
-    A runtime may overwrite its outputs at its next call, so the state is copied into `inputs`.
+    A runtime may overwrite its outputs at its next call, so the predictor's new state is copied
+    into the tensors in `self.inputs`.
     """
 
     def __init__(

@@ -19,9 +19,9 @@ DECODER_FOLDER = "decoder"
 class WhisperDecoder:
     """The settings of Whisper's decoder.
 
-    If `rules` is set, the decoder runs under the chosen runtime, like the encoder. Otherwise
-    transformers runs it. `unsupported` lists any settings of the checkpoint that forced a fallback
-    to transformers, because only transformers can apply them.
+    With `rules` (the special tokens and limits for speecheval's own search), the decoder runs under
+    the chosen runtime, like the encoder. If `rules` is None, transformers runs the decoder.
+    `unsupported` names any generation settings of the checkpoint that only transformers can apply.
     """
 
     checkpoint: Pretrained
@@ -61,7 +61,8 @@ def runtime_decoder(
 ) -> WhisperDecoder:
     """Return the settings for running Whisper's decoder under the chosen runtime.
 
-    Fall back to transformers if the generation config has settings that only it can apply.
+    If the checkpoint's generation config has an option that only transformers can apply, return
+    settings for running the decoder in transformers instead.
     """
     file = checkpoint.folder / "generation_config.json"
     try:

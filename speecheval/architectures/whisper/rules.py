@@ -102,7 +102,8 @@ class WhisperRules:
     def limit(self, prompt_length: int, window_number: int) -> int:
         """Return the maximum number of tokens for one 30 s window, including the prompt.
 
-        The limit grows by the prompt's length with each window, to match transformers.
+        As in transformers, the limit grows by `prompt_length` with each window of an utterance,
+        unless `max_new_tokens` is set.
         """
         if self.max_new_tokens:
             return min(self.positions, prompt_length + self.max_new_tokens)

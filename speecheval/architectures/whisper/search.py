@@ -153,10 +153,10 @@ class WhisperSearch:
     def _complete_segments(self, tokens: list[int]) -> tuple[list[int], int | None]:
         """Return the tokens to keep from a window, and the number of frames to the next window.
 
-        Two consecutive timestamps close a segment. If the window ends partway through a later
-        segment, that segment's tokens are dropped and the next window starts where the segment
-        began. Otherwise the number of frames is None, which means that the search advances by a
-        whole window.
+        Whisper closes a segment of text with two consecutive timestamps. If closed segments are
+        followed by an unfinished one, the unfinished segment is dropped, and the next window starts
+        where it began. In all other cases every token is kept, and the number of frames is None,
+        meaning a whole window.
         """
         if self._rules.no_timestamps is None:
             return tokens, None

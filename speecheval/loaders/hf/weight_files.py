@@ -1,8 +1,9 @@
 """Check a transformers checkpoint for extra weight files, which transformers would not load.
 
-The checkpoint is refused if such a file may hold the weights that the user meant to evaluate. Any
-other extra file gets a warning, unless it is a copy of the loaded weights, is in another
-framework's format or holds a trainer's state.
+An extra file is handled in one of three ways:
+- If it may hold the weights that the user meant to evaluate, the checkpoint is refused.
+- A copy of the loaded weights, another framework's format or a trainer's state is ignored.
+- Any other file gets a warning.
 """
 
 import json
@@ -71,9 +72,9 @@ def check_unread(
 ) -> list[str]:
     """Return warnings about the repository's weight files that are not in `loaded`.
 
-    Raise if one of them conflicts with the loaded weights, or is an adapter that would be left out.
-    An unused adapter gets only a warning if `adapter_is_settled`, which means that another adapter
-    is applied or that the user set `model.adapter=none`.
+    Raise if such a file holds different values for the loaded tensors. Also raise if it is an
+    adapter, unless `adapter_is_settled` says that an adapter is already applied or that the user
+    set `model.adapter=none`.
     """
     folder = repository.folder
     unread = [path for path in repository.weight_files() if folder / path not in loaded]
@@ -109,8 +110,8 @@ def check_unread(
 def _relation(repository: Repository, path: str, loaded: Sequence[Path]) -> Relation:
     """Classify an unused weight file as "copy", "conflict", "adapter" or "unknown".
 
-    A local file is a copy if its tensors match those in `loaded`, and a conflict if they differ. A
-    file on the hub is judged by its name.
+    A local file is a copy if its tensors match those of the `loaded` files, and a conflict if they
+    differ. A file on the hub is classified by its name alone.
     """
     if _TRAINERS_SNAPSHOT.match(path):
         return "unknown"

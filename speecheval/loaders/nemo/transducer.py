@@ -60,8 +60,8 @@ def search_rules(archive: Path, config: Mapping[str, Any]) -> SearchRules:
 def wrap(name: str, *parts: Any, stock: bool) -> nn.Module:
     """Build the encoder, the predictor or the joint, as `name` says, from NeMo's modules.
 
-    `parts` are those modules. They always end with NeMo's joint, which also holds the output
-    projections of the encoder and the predictor.
+    The first of `parts` is NeMo's module for that network. The last is always NeMo's joint, because
+    NeMo keeps the encoder's and the predictor's output projections there.
     """
     own, joint = parts[0], parts[-1]
     if name == ENCODER:

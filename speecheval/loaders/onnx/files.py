@@ -82,7 +82,7 @@ def check_unread(path: str, graphs: Collection[Graph]) -> None:
 def _choose(path: str, folder: Path) -> Path:
     """Return the main ONNX file in a folder: the encoder, or else the only graph.
 
-    If there are several, prefer a standard name such as model.onnx, and then an fp32 encoder.
+    If several files qualify, prefer a standard name such as model.onnx, and then an fp32 encoder.
     """
     files = sorted(folder.glob("*.onnx")) or sorted(folder.glob("onnx/*.onnx"))
     encoders = [file for file in files if _partners(file)]
@@ -105,8 +105,8 @@ def _choose(path: str, folder: Path) -> Path:
 def _partners(encoder: Path) -> dict[str, Path]:
     """Return the ONNX files that belong with an encoder, such as its predictor and joint.
 
-    An int8 encoder often comes with an fp32 predictor, so the fp32 file is used wherever there is
-    none in the encoder's precision.
+    Each file is looked for in the encoder's precision and then in fp32, because an int8 encoder
+    often comes with an fp32 predictor.
     """
     if ENCODER not in encoder.name:
         return {}

@@ -192,7 +192,7 @@ def _stated(
 ) -> tuple[Description, Vocabulary | None]:
     """Return what a graph's config files or ONNX metadata say about its features and layout.
 
-    The second value is the vocabulary of the folder's transformers tokenizer, if there is one.
+    Also return the vocabulary of the folder's transformers tokenizer, or None if none is read.
     """
     if own := own_description(folder, config):
         return own, None
@@ -241,8 +241,8 @@ def _observe(
 ) -> tuple[int, int, int]:
     """Return a graph's number of logits per frame, and its subsampling's window size and stride.
 
-    These are measured by running the graph on noise, unless `rule` gives the subsampling and the
-    graph declares its number of logits.
+    Values that are not known in advance are measured by running the graph on noise. `rule` is the
+    subsampling, if it is known.
     """
     spec = choose_output(graph.outputs, output)
     (limits,) = input_layout.bounds(())

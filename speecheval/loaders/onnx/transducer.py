@@ -67,8 +67,8 @@ def exporters_rules(
 ) -> SearchRules:
     """Return the search settings with which onnx-asr or sherpa-onnx would decode these graphs.
 
-    Their exports do not list a TDT's durations. Unless the user gives `durations`, they are taken
-    to be 0, 1, 2 and so on, as both libraries assume.
+    Neither library's export lists a TDT's durations. Unless the user gives `durations`, the
+    durations are taken to be 0, 1, 2 and so on, as both libraries assume.
     """
     layout, width = StepLayout.of(graphs), joint_width(graphs)
     if not layout.states:
@@ -89,8 +89,8 @@ def exporters_rules(
 def _durations(tokens: Sequence[str], width: int, kind: str) -> range:
     """Infer a TDT's durations (0, 1, 2, ...) from how many more logits than tokens the joint has.
 
-    Extra logits could also mean that the vocabulary is incomplete, so this raises if there are any
-    and the vocabulary does not end with the blank.
+    An incomplete vocabulary would also leave extra logits. So they count as durations only if the
+    vocabulary ends with the blank, which shows that it is complete. Otherwise, raise.
     """
     is_whole = tokens[-1] == BLANK
     token_columns = len(tokens) if BLANK in tokens else len(tokens) + 1

@@ -32,8 +32,8 @@ _MAX_DEPTH = 3
 def describe_live(source: CtcModel, features: FeatureChoice) -> Model:
     """Return a model for the user's module in its current state. Only copies of it are run.
 
-    The model's digest covers the weights and attributes, but not the code, which may be in no
-    file. So the digest must not be used to resume a run, or as a cache key.
+    The model's digest covers the module's weights and attributes. It omits the module's code, which
+    may have no source file, so never use the digest to resume a run or as a cache key.
     """
     if source.features not in PRESETS:
         raise RequestError(

@@ -131,8 +131,9 @@ def measure_module(
 def _axes(plain: torch.Size, larger_batch: torch.Size, more_frames: torch.Size) -> list[int]:
     """Return the positions of the batch, frame and token axes, from three output shapes.
 
-    The batch axis grows with the batch, and the frame axis with the input's length. Axes that do
-    not grow are assumed to be in the usual order.
+    `plain` is the output's shape for a small input. The other two are its shapes when the input's
+    batch size or length is increased. An axis that does not grow is placed by assuming the order
+    (batch, frames, tokens).
     """
     batch, time = (
         next((axis for axis in range(3) if grown[axis] != plain[axis]), None)

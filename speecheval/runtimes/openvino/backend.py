@@ -153,8 +153,8 @@ def _actual_precision(
 ) -> str:
     """Return the precision in which OpenVINO compiled most of the layers counted in `found`.
 
-    Raise if that precision is not `wanted`. A network that runs at each decoding step (`is_step`),
-    such as a transducer's `joint`, may run in any precision.
+    Raise if that precision is not `wanted`, unless `is_step` is set. `is_step` marks a network that
+    runs at each decoding step, such as a transducer's `joint`.
     """
     # MatMul layers belong to attention and stay in floats. Count them only if no layer has weights.
     counts = sum((found[kind] for kind in _LAYERS_WITH_WEIGHTS), Counter()) or found["MatMul"]

@@ -99,8 +99,8 @@ def configure_providers(
 ) -> Providers:
     """Return the provider with its options, followed by any fallback for nodes it cannot run.
 
-    ONNX Runtime converts each option to a string. The TensorRT provider parses only `True` and
-    `False` as booleans, and the CUDA provider parses `1` and `0`.
+    Boolean options must be `True` or `False` for the TensorRT provider, but `1` or `0` for the CUDA
+    provider, because each parses them from strings in its own way.
     """
     device, options = target.device, expand_paths(options)
     if not isinstance(device, CudaDevice):

@@ -117,9 +117,8 @@ class TensorRtBackend:
     def _users_engine(self, step: str | None) -> Path | None:
         """Return the engine file that the user supplied for a network, or None if there is none.
 
-        With `step=None`, return the encoder's engine, which `runtime.engine` names. Otherwise
-        `step` names another network, whose engine is in the same folder: `"joint"` gives
-        `joint.engine`.
+        `step=None` means the encoder, whose file is `runtime.engine`. Any other network's file is
+        `<step>.engine` in the same folder, such as `joint.engine`.
         """
         if not self.engine:
             return None

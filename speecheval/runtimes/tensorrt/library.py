@@ -39,9 +39,8 @@ class Library:
     ) -> Any:
         """Call a TensorRT function and return its result, or raise an error if it fails.
 
-        `purpose` completes the message "TensorRT could not ...". TensorRT reports most failures by
-        logging them and returning False, None or -1. Its bindings turn a few into exceptions, such
-        as a TypeError from a constructor.
+        A failure is an exception, or a result of False, None or a negative integer. `purpose`
+        completes the error message "TensorRT could not ...".
         """
         self.errors.clear()
         try:
