@@ -74,11 +74,7 @@ def first_line(error: BaseException) -> str:
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:
-    """Return a sentence that helps the user to correct an unknown name.
-
-    The sentence suggests the choices that closely resemble the name. If no choice is close, it
-    lists all the choices, or only the nearest few if there are many.
-    """
+    """Return a sentence that suggests what the user may have meant by an unknown name."""
     similarity = {choice: _similarity(name, choice) for choice in sorted(choices)}
     nearest = sorted(similarity, key=lambda choice: -similarity[choice])[:_MAX_SUGGESTED]
     best = max(similarity.values(), default=0)

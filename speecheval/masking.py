@@ -197,7 +197,8 @@ def mask_log_record(record: logging.LogRecord) -> bool:
 def _keyed_items(items: Iterable[Any], key: str) -> Iterator[tuple[str, Any]]:
     """Yield each item of a list with the config key that decides whether the item is a secret.
 
-    That is normally the list's own `key`. In `["--api-key", "abc"]`, "abc" gets `<key>.api-key`.
+    The key is normally the list's own `key`. An option's value also gets the option's name: in
+    `["--api-key", "abc"]`, the key of "abc" is `<key>.api-key`.
     """
     option = None
     for item in items:
@@ -251,8 +252,8 @@ def _values_pattern(secrets: frozenset[str], shortest: int) -> re.Pattern[str]:
 def _spellings(secret: str) -> frozenset[str]:
     """Return the forms in which a secret may appear in a message.
 
-    They are the whole secret, each of its lines, and the secret without a prefix such as `Bearer`.
-    Each may also be escaped for Python, JSON or a URL.
+    The forms are the whole secret, each of its lines, and the secret without a prefix like
+    `Bearer`. Each form may also be escaped for Python, JSON or a URL.
     """
     parts = {secret, _PREFIX.sub("", secret), *(line.strip() for line in secret.splitlines())}
     spellings = set(parts)

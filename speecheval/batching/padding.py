@@ -13,10 +13,11 @@ _FINEST_STEP_S, _STEPS_PER_DOUBLING = 0.5, 8
 class Padding:
     """How batches are padded and long audio is split. All lengths are in seconds.
 
-    `buckets` sets the length buckets, and also the length ranges of a TensorRT engine's
-    optimisation profiles. `overflow` says what happens to audio that is too long. `overflow=auto`
-    means `vad` (split at pauses) for CTC models and transducers, long-form decoding for Whisper,
-    and no length limit for other models.
+    `buckets` gives the upper limits of the length buckets, which TensorRT also uses for its
+    optimisation profiles. `overflow` says what happens to audio that is too long. With `auto`:
+    - CTC models and transducers split the audio at pauses.
+    - Whisper uses long-form decoding.
+    - Other models have no length limit.
     """
 
     name: Literal["longest", "bucket", "fixed"] = "longest"

@@ -20,9 +20,8 @@ class Chunk:
     """The audio of one batch item: a whole utterance, or one piece of a split utterance.
 
     `start` and `samples` count samples at the model's rate. `parts` is the number of chunks in the
-    utterance. If the utterance was cut into segments at its pauses, `segment` numbers the segment
-    that the chunk belongs to, and otherwise it is None. Neighbouring chunks with the same `segment`
-    overlap.
+    utterance. If the utterance was cut at its pauses, `segment` is the index of the chunk's
+    segment. A segment that is still too long becomes several overlapping chunks with one index.
     """
 
     id: str
@@ -113,10 +112,11 @@ class ShapeRules:
 class Plan:
     """The batches of an evaluation, and how its audio is padded and split.
 
-    `padding` and `padding_seconds` are the settings actually used. They differ from the user's if
-    the graph or engine has a fixed input length. `chunked` has the ids of the utterances that were
-    split, and `overflow` says how: `vad`, `chunk` or `long-form`. `cut` maps the id of each
-    truncated utterance to the seconds of audio that were kept.
+    - `padding` and `padding_seconds` are the settings in effect, which differ from the user's if
+      the graph or engine has a fixed input length.
+    - `chunked` has the ids of the utterances that were split.
+    - `overflow` is the method of splitting: `vad`, `chunk` or `long-form`.
+    - `cut` maps the id of each truncated utterance to the seconds of audio that were kept.
     """
 
     batches: Sequence[Batch]
@@ -158,8 +158,8 @@ def build_plan(
 ) -> Plan:
     """Plan the batches for a set of utterances. `lengths` maps each id to a number of samples.
 
-    An utterance too short to give one output frame is left out. Long audio is split at its pauses,
-    which needs `find_speech`. Without that function, it is split into overlapping chunks.
+    An utterance too short to give one output frame is left out. `padding.overflow` decides what
+    happens to long audio. If `find_speech` is None, overlapping chunks replace cuts at pauses.
     """
     _check_batch_size(batch_size, padding, shape_rules)
     rate, rule = shape_rules.sample_rate, shape_rules.samples_to_output
@@ -336,10 +336,9 @@ def _batches(
 def _in_order(groups: list[list[Batch]], *, shuffle_groups: bool) -> list[Batch]:
     """Return the batches in the order in which they will run.
 
-    The batch with the most padded frames is first, so that a lack of memory shows at once. The
-    others are shuffled with a fixed seed, so that a drift in the machine's speed is not mistaken
-    for an effect of audio length. The batches in each of `groups` stay together, because they are
-    grouped by padded length and changing the input shape costs time.
+    The largest batch runs first, so that a lack of memory shows at once. The others are shuffled,
+    so that a drift in the machine's speed is not mistaken for an effect of audio length. Each of
+    `groups` stays together, because switching between padded lengths costs time.
     """
     by_size = [sorted(group, key=_size, reverse=True) for group in groups]
     by_size.sort(key=lambda group: _size(group[0]), reverse=True)

@@ -16,11 +16,7 @@ _BATCHES_AHEAD = 2
 def prefetch(
     batches: Iterable[Batch], load: Loader, workers: int
 ) -> Generator[list[np.ndarray], None, None]:
-    """Yield each batch's waveforms in order, decoding later batches on `workers` threads.
-
-    Decoding runs at least two batches ahead, and far enough ahead to queue two waveforms for each
-    thread.
-    """
+    """Yield each batch's waveforms in order, decoding later batches on `workers` threads."""
     queue: deque[list[Future[np.ndarray]]] = deque()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="speecheval-audio")
 

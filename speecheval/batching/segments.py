@@ -57,8 +57,8 @@ def choose_segments(speech: Sequence[Span], duration_s: float, longest_s: float)
 def _cut_at_pauses(passage: Span, pauses: Sequence[Span], longest_s: float) -> list[Span]:
     """Cut a passage of speech into consecutive segments, without dropping any audio.
 
-    Each cut is made in the longest pause available, preferring pauses that end the segment after at
-    most PREFERRED_LENGTH_S seconds, and no sooner than a third of that.
+    Each cut is made in the longest pause that comes PREFERRED_LENGTH_S / 3 to PREFERRED_LENGTH_S
+    seconds after the previous cut. If there is no pause in that range, another pause is used.
     """
     preferred_s = min(PREFERRED_LENGTH_S, longest_s)
     # Most of a pause goes to the segment before it: Parakeet-TDT can give no words at all for

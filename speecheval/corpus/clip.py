@@ -37,7 +37,10 @@ class Clip:
         return self.utterance.channel is None and self.recording.channels > 1
 
     def audio_fields(self) -> dict[str, Any]:
-        """Return the clip's manifest fields: audio file, times, channel, and any track or group."""
+        """Return the clip's fields for a manifest: its audio file, offset, duration and channel.
+
+        `audio_track` (of a multi-track file) and `group` (from `data.group_by`) are added if set.
+        """
         utterance = self.utterance
         optional = {"audio_track": utterance.track, "group": utterance.group}
         return {

@@ -20,9 +20,8 @@ from speecheval.scoring.alignment import Transcript
 class Corpus:
     """The checked utterances of a test set.
 
-    `clips` holds the audio to transcribe, by utterance id and in corpus order. If `data.group_by`
-    is set, the clips' transcripts are joined and scored by group, as listed in `groups`. Otherwise
-    `groups` is empty.
+    `clips` holds the audio to transcribe, by utterance id and in corpus order. `groups` says which
+    clips are joined for scoring, and is empty unless `data.group_by` is set.
     """
 
     clips: Mapping[str, Clip]
@@ -58,7 +57,8 @@ class Corpus:
     def audio_fields(self, name: str) -> dict[str, Any]:
         """Return the manifest fields that locate the audio of the utterance with the id `name`.
 
-        With `data.group_by`, `name` is a group, and the fields list the ids of its segments.
+        With `data.group_by`, `name` names a group of segments, and the result lists the segments'
+        ids in place of an audio file.
         """
         if not self.groups:
             return self.clips[name].audio_fields()

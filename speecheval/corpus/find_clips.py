@@ -127,8 +127,8 @@ def _clip(
 def _with_channel(utterance: Utterance, recording: Recording, default: int | None) -> Utterance:
     """Return the utterance with its audio channel chosen, or raise BadRowError.
 
-    A channel that the corpus names takes precedence over `default`, which is `data.channel`. If
-    neither is given, the channels are mixed down, except that Kaldi corpora use the first.
+    If the corpus names no channel for the utterance, `default` (the `data.channel` setting) is
+    used. If that is None too, Kaldi corpora use the first channel, and other corpora mix down.
     """
     if utterance.stated_channels not in (None, recording.channels):
         raise BadRowError(

@@ -62,8 +62,8 @@ class _Scan(NamedTuple):
 class SpeechDetector:
     """Finds speech in audio that the function `load` returns at `sample_rate`.
 
-    `detector_s` is the detector's running time, without reading audio, summed over all processes of
-    the evaluation. `wall_s` is the wall-clock time that this process has spent on finding speech.
+    `detector_s` is the time spent running the detector, summed over the evaluation's processes.
+    `wall_s` is this process's wall-clock time for finding speech, including reading the audio.
     """
 
     def __init__(self, load: Loader, sample_rate: int, workers: int, shard: Shard = WHOLE) -> None:
@@ -75,8 +75,8 @@ class SpeechDetector:
     ) -> Mapping[Chunk, list[Span]]:
         """Return the spans of speech in each of `stretches`, timed from the utterance's start.
 
-        With `only_certain`, a span needs a very high speech probability. Otherwise, spans with a
-        lower probability are included too if they are loud enough.
+        Spans with a very high speech probability are always returned. Loud spans with a lower
+        probability are returned too, unless `only_certain` is set.
         """
         if not stretches:
             return {}
@@ -136,9 +136,8 @@ class SpeechDetector:
     def _scan_with_other_shards(self, blocks: Sequence[Chunk], folder: Path) -> _Scan:
         """Run the detector on the blocks, dividing the work among the evaluation's processes.
 
-        Each process (shard) scans its own share of the blocks, and saves the result in `folder` for
-        the others. It then also scans any share that has not been started, because that share's
-        process may still be waiting in a job queue.
+        The processes (shards) exchange results through `folder`. After its own blocks, a process
+        also scans the blocks of any process that has not started, such as one in a job queue.
         """
         count = self._shard.count
         frames, detector_s = [np.empty(0)] * len(blocks), 0.0

@@ -10,8 +10,8 @@ import numpy as np
 class Calibration:
     """The calibration inputs of one network.
 
-    `digest` is a hash of the calibration audio. `inputs()` yields that audio as the network's input
-    arrays, and `key` identifies those arrays in the cache.
+    `inputs()` yields the calibration audio, converted to the network's input arrays. `digest` is a
+    hash of the audio, and `key` is the arrays' cache key.
     """
 
     digest: str

@@ -48,8 +48,8 @@ def _suits_a_convolution(matmul: Matmul, graph: ir.Graph) -> bool:
 def _as_convolution(matmul: Matmul, blocked: dict[ir.Value, ir.Value]) -> None:
     """Replace a matmul by a 1x1 convolution.
 
-    `blocked` records the tensors that already have a copy in the convolution's layout,
-    `[batch, channels, 1, frames]`, and maps each one to that copy.
+    A convolution needs the layout `[batch, channels, 1, frames]`. `blocked` maps tensors to their
+    existing copies in that layout, so that no tensor is transposed twice.
     """
     splice = Splice(matmul.node)
     inputs, outputs = matmul.weight.shape.numpy()
@@ -84,7 +84,7 @@ def _to_blocked(value: ir.Value, splice: Splice, blocked: dict[ir.Value, ir.Valu
 def _follows_blocked(value: ir.Value | None, blocked: dict[ir.Value, ir.Value]) -> bool:
     """Tell whether `value` can be computed in the convolution's layout with no new transpose.
 
-    It can if it is in `blocked`, or is an elementwise function of tensors that are.
+    The keys of `blocked` are the tensors that already have a copy in that layout.
     """
     if value is None:
         return False

@@ -131,10 +131,7 @@ class _Converter:
 
 
 def _move_of_weights(value: ir.Value) -> ir.Node | None:
-    """Return the node that produces `value` if `value` is only a rearranged constant.
-
-    A transposed weight matrix is an example. Return None for any other value.
-    """
+    """Return the node that transposes or otherwise rearranges a constant into `value`, or None."""
     move = value.producer()
     if move is None or move.op_type not in _MOVES or len(move.outputs) > 1:
         return None

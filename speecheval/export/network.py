@@ -40,7 +40,7 @@ class HasReferences(Protocol):
     def references(self, ranges: Sequence[ShapeRange]) -> Sequence[Reference | None]:
         """Return one test input, with PyTorch's output for it, for each range of input shapes.
 
-        The entry is None for a range that no available test input fits.
+        A range gets None if no available test input fits it.
         """
 
 
@@ -48,11 +48,11 @@ class HasReferences(Protocol):
 class TorchNetwork:
     """A PyTorch module, which is exported to ONNX the first time that its graph is needed.
 
-    `digest` is the cache key, and must cover everything that affects the module's output.
-    `examples` returns inputs of several shapes: the first is traced, and the rest check the graph.
-    `speech(batch_size, frames)` returns features of real speech, for checking a runtime's output
-    against PyTorch's. With `implementation="stock"`, runtimes do not optimise the module or its
-    graph.
+    - `digest` is the cache key, and must cover everything that affects the module's output.
+    - `examples()` returns inputs of several shapes. The first is traced, and the rest are used to
+      check the exported graph.
+    - `speech(batch_size, frames)` returns features of real speech, for checking a runtime's output.
+    - `implementation="stock"` turns off speecheval's optimisations of the module and its graph.
     """
 
     digest: str

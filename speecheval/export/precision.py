@@ -35,8 +35,8 @@ def in_precision(
 ) -> Graph:
     """Return the graph converted to `precision`. TF32 uses the fp32 graph unchanged.
 
-    int8 is static if there is a `calibration`, and dynamic if not. `qdq` asks for dynamic int8 in
-    the form of Q/DQ nodes.
+    int8 quantisation is static if `calibration` is given, and dynamic if not. With `qdq`, dynamic
+    int8 is written as QuantizeLinear and DequantizeLinear nodes.
     """
     has_qdq = calibration or (graph.quantization or "").startswith("qdq")
     if precision == "int8" and on_gpu and not has_qdq:

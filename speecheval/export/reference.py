@@ -19,10 +19,11 @@ _INPUT, _COUNT = "input:", "count:"
 class Reference:
     """A batch of test inputs, and PyTorch's output for it.
 
-    The first of `inputs` is the waveform or the features. `output` is `[batch, frames, width]`, and
-    `frames` is each utterance's number of output frames without padding. `paddable` is true if
-    padding the input further would not change those frames. `counts` holds the network's other
-    outputs, such as lengths, which have one integer for each utterance.
+    - `inputs` starts with the waveform or the features.
+    - `output` is `[batch, frames, width]`.
+    - `frames` is each utterance's number of output frames, without padding.
+    - `paddable` is true if more padding of the input would not change the unpadded output frames.
+    - `counts` holds the network's other outputs, such as lengths, with one integer per utterance.
     """
 
     inputs: Mapping[str, np.ndarray]
@@ -58,10 +59,9 @@ class Reference:
     def error(self, output: np.ndarray) -> float:
         """Return how far `output` is from PyTorch's, for the worst utterance of the batch.
 
-        An utterance's error is the RMS difference in each frame, averaged over the frames and
-        divided by the standard deviation of PyTorch's output. The worst tenth of the frames is left
-        out, because a network can magnify rounding at a few frames. A NaN or an infinity in any
-        frame makes the error infinite.
+        An utterance's error is the mean of its frames' RMS differences, divided by the standard
+        deviation of PyTorch's output. The worst 10% of frames are left out, because a network can
+        magnify rounding at a few frames. A NaN or an infinity makes the error infinite.
         """
         errors = []
         for row, frames in enumerate(self.frames):

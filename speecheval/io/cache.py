@@ -57,8 +57,8 @@ def cache_root() -> Path:
 def hub_cache_dir() -> Path:
     """Return the folder for downloads from the Hugging Face hub.
 
-    $HF_HUB_CACHE, $HUGGINGFACE_HUB_CACHE and $HF_HOME take precedence over $SPEECHEVAL_CACHE. If
-    none is set, the result is the hub's default folder, which other programs share.
+    The first of these variables that is set decides: $HF_HUB_CACHE, $HUGGINGFACE_HUB_CACHE,
+    $HF_HOME, $SPEECHEVAL_CACHE. If none is set, the result is the hub's default folder.
     """
     if chosen := os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE"):
         return Path(os.path.expandvars(chosen)).expanduser()
@@ -121,8 +121,8 @@ def cached_folder(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
 def _discard(folder: Path) -> None:
     """Delete a damaged cache entry, and any temporary folders left by attempts to build it.
 
-    If the entry is a download whose list of checksums is missing, raise an error instead and let
-    the user decide: the files may well be intact, and slow to download again.
+    A download that has lost its list of checksums is kept, and an error is raised, because its
+    files may be intact and would be slow to download again.
     """
     if any(folder.glob("*")):
         if folder.parent.name in _DOWNLOADS and _listed_files(folder) is None:

@@ -36,10 +36,10 @@ SYNONYMS = {role: tuple(names.split()) for role, names in _USUAL_NAMES.items()}
 class Columns:
     """Says which column of a table holds each kind of value (a role), such as `audio` or `text`.
 
-    `chosen` maps a role to the column that the user named for it, or to "" to leave the role
-    without a column. The other roles' columns are found by their usual names, in SYNONYMS. `key` is
-    the setting that error messages tell the user to change, such as `data.columns`. The column
-    named by `kept` is stored as metadata even if it also has a role.
+    - `chosen` maps a role to the column that the user named for it, or to "" for no column. The
+      other roles' columns are found by their usual names, in SYNONYMS.
+    - `key` is the setting that error messages tell the user to change, such as `data.columns`.
+    - `kept` names a column to copy into each utterance's metadata, even if the column has a role.
     """
 
     chosen: Mapping[str, str | None]

@@ -17,9 +17,9 @@ class Place(NamedTuple):
 def default_ids(places: Sequence[Place], folder: Path, clashing: Collection[str] = ()) -> list[str]:
     """Return an utterance id for each audio location, normally the stem of its file name.
 
-    If several locations have the same stem, or the stem is in `clashing`, a longer id is used. It
-    joins the path relative to `folder`, the channel and the offset in milliseconds, as in
-    `calls/a.wav-ch1-0002500`.
+    If several locations have the same stem, or the stem is in `clashing`, the id is longer. For
+    example, `calls/a.wav-ch1-0002500` is the path relative to `folder`, channel 1, and an offset of
+    2,500 ms.
     """
     stems = Counter(place.audio.stem for place in places)
     folder = folder.absolute()

@@ -147,11 +147,11 @@ def read_records(
 ) -> Iterator[TableRow | Problem] | None:
     """Return an iterator over a table's rows, or None if the file is not a table.
 
-    The format (JSON lines, one JSON document, or delimited text such as CSV) is detected from the
-    content. In delimited text, the header is the first line that has a column from `key_columns`
-    and, if `also` is given, a column from `also`. With `quoted=False`, quotation marks in a TSV
-    file are ordinary characters, unless the header has them too. `only` is a filter that saves
-    parsing: a row may be skipped if `only` returns false for its raw text.
+    The format (JSON lines, one JSON document, CSV or TSV) is detected from the content.
+
+    - A CSV or TSV header must name one of `key_columns`, and one of `also` if that is given.
+    - `quoted=False` reads quotation marks in a TSV file as text, unless the header is quoted.
+    - `only` saves parsing time: a row may be skipped if `only(raw_text)` is false.
     """
     head = list(islice(stream_lines(path), _LINES_ABOVE_HEADER))
     start = "".join(line[:100] for line in _first_two_lines(path))

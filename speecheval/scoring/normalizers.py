@@ -175,8 +175,8 @@ def make_normalizer(
 def current_label(label: str) -> str:
     """Update a stored normaliser name to the current version, as from `basic@2:tr` to `basic@3:tr`.
 
-    Only the `basic` normaliser has versions. A name that records the user's replacement rules is
-    returned unchanged, because those rules cannot be applied again from the name alone.
+    Only the `basic` normaliser has versions. A name that refers to the user's replacement rules is
+    returned unchanged, because such a normaliser cannot be rebuilt from its name.
     """
     found = _BASIC_OF_ANY_VERSION.match(label)
     return BASIC_LABEL + label[found.end() :] if found else label

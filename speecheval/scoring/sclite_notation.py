@@ -72,8 +72,8 @@ def log_notation_use(references: Iterable[tuple[str, bool]]) -> None:
 def strip_notation(hypothesis: str, split: Split) -> str:
     """Remove `@`, `;tag` and the parentheses around single words from a hypothesis.
 
-    If the normaliser (`split`) drops a word in parentheses, such as (laughs), the parentheses are
-    kept so that the word is still dropped.
+    A word that the normaliser (`split`) would drop, such as (laughs), keeps its parentheses so that
+    it is still dropped.
     """
     words = [_TAG.sub("", word) for word in hypothesis.split() if word != _NULL]
     return " ".join(
@@ -88,9 +88,7 @@ def resolve_notation(
     """Choose the reference's alternatives and optional words that best match the hypothesis.
 
     Return the resulting plain reference, and the optional words that it leaves out. `split` turns a
-    text into normalised words, like those of `hypothesis`. The search normalises each alternative
-    on its own, but a normaliser may depend on the neighbouring words. So if there are few
-    combinations of alternatives, each is also scored as a whole text with `count_errors`.
+    text into normalised words, and `count_errors` scores a plain reference against the hypothesis.
     """
 
     def text_of(reading: Sequence[_Text]) -> str:
@@ -98,6 +96,8 @@ def resolve_notation(
 
     items = _parse(reference)
     best = _Search(hypothesis, split).best_reading(items)
+    # The search normalises each alternative alone, but a normaliser may depend on neighbouring
+    # words. So if there are few readings, each is also scored as a whole text.
     if 1 < _count_readings(items) <= _MAX_READINGS_TRIED and count_errors(text_of(best)):
         best = min([best, *_readings(items)], key=lambda reading: count_errors(text_of(reading)))
     return text_of(best), [each.text for each in best if each.left_out]

@@ -67,7 +67,7 @@ def error_interval(outputs: Sequence[ScoredUtterance], metric: Metric) -> Interv
 def error_difference(pairs: Pairs, metric: Metric) -> tuple[float | None, Interval | None, int]:
     """Return the candidate's error rate minus the baseline's, with its confidence interval.
 
-    The third value is the total length of the references.
+    The result is `(difference, interval, total reference length)`.
     """
     added, lengths = _added_errors(pairs, metric)
     if not lengths.any():
@@ -78,10 +78,10 @@ def error_difference(pairs: Pairs, metric: Metric) -> tuple[float | None, Interv
 
 
 def unit_differences(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, int]:
-    """Return how many more errors the candidate system made than the baseline, per utterance.
+    """Return candidate minus baseline errors for each utterance, and the total reference length.
 
-    If there are enough speakers to resample, the differences are summed per speaker. Differences of
-    zero are left out. The second result is the total length of all the references.
+    If there are enough speakers for a bootstrap by speaker, there is one difference per speaker
+    instead. Differences of zero are left out.
     """
     added, lengths = _added_errors(pairs, metric)
     speakers = [baseline.transcript.speaker for baseline, _ in pairs]

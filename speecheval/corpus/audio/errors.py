@@ -4,5 +4,5 @@
 class AudioError(Exception):
     """Audio cannot be used.
 
-    The message has no subject (`is truncated`), so that the caller can put the audio's name first.
+    The message is a phrase such as `is truncated`, to which the caller prepends the audio's name.
     """

@@ -26,9 +26,9 @@ _KEPT_BEYOND_S = 60
 def inspect_file(path: Path, spool: Path, *, shared: bool, track: int | None = None) -> Recording:
     """Decode a whole file in bounded memory, and return its Recording or raise AudioError.
 
-    Formats such as MP3 cannot seek to an exact sample. If such a file is long, or if `shared` says
-    that several utterances use it, a decoded copy is written to the folder `spool`. `track` selects
-    an audio track, counting from 0.
+    A long file in a format that cannot seek exactly, such as MP3, gets a decoded copy in the folder
+    `spool`. So does a short file in such a format if several utterances use it (`shared`). `track`
+    selects an audio track, counting from 0.
     """
     try:
         if path.exists() and not path.is_file():

@@ -27,9 +27,8 @@ class Grouping:
     def stranded(self, problems: Sequence[Problem]) -> list[Problem]:
         """Return a Problem for each good segment that is skipped because its group has a bad one.
 
-        This applies only if one reference covers a whole group, where the words of a missing
-        segment would count as deletions. If each segment has its own reference, the result is
-        empty.
+        This happens only if references are given for whole groups, because the bad segment's words
+        would then count as deletions.
         """
         if self.references is None:
             return []

@@ -19,8 +19,7 @@ _RECORDING = ("recording", "recording_id", "audio")
 def assign_groups(entries: Sequence[Entry], column: str) -> list[Entry]:
     """Set each utterance's `group` from `column`. An utterance with no value becomes a Problem.
 
-    Rows that the corpus marks to be skipped (ExcludedRow) get groups for their segments too. If one
-    of those segments has no value in `column`, the row is kept with no segments.
+    The segments of skipped rows (ExcludedRow) get groups too, to show which groups are incomplete.
     """
     included = [each for each in entries if isinstance(each, Utterance)]
     excluded = [s for each in entries if isinstance(each, ExcludedRow) for s in each.segments]
@@ -101,8 +100,8 @@ def unknown_column(setting: str, utterances: Sequence[Utterance], also: str) -> 
 def _recording_names(utterances: Sequence[Utterance]) -> list[str]:
     """Return each utterance's group name under `data.group_by=recording`.
 
-    Each channel or track counts as a separate recording. If the corpus does not name a recording,
-    it is named after its audio file or, if it has no file, after its first utterance.
+    Each channel or track counts as a separate recording. A recording that the corpus does not name
+    takes the name of its audio file. A recording with no file takes the id of its first utterance.
     """
     keys = [(each.audio_key, each.channel_name) for each in utterances]
     places: dict[Hashable, Place] = {}

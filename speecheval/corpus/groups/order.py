@@ -17,9 +17,9 @@ def order_segments(
 ) -> dict[str, list[Utterance]]:
     """Sort each group's segments by the column `order_by`, or else by their offsets.
 
-    Offsets in different files cannot be compared. So without `order_by`, a group that spans several
-    files is sorted by a column of start times or indices. If there is no such column, the files
-    stay in corpus order.
+    Offsets in different files cannot be compared. So if a group spans several files and `order_by`
+    is None, a metadata column of start times or indices is used. If the corpus has no such column,
+    the files stay in corpus order.
     """
     if order_by is not None:
         key, everything = column_key(order_by), [s for group in groups.values() for s in group]

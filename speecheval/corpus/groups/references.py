@@ -44,9 +44,9 @@ def _require_segment_references(
 ) -> None:
     """Check that each segment has its own reference, as the references are about to be joined.
 
-    Raise an error if the references seem to be for whole groups instead. That is so if only some of
-    a group's segments have a reference or, unless `allow_repeats` is set, if most groups repeat the
-    same text in every segment.
+    Raise an error on either sign that the references are for whole groups instead:
+    - Only some of a group's segments have a reference.
+    - Most groups repeat one text in every segment. `allow_repeats` turns this check off.
     """
     hint = "If a row's text is the reference for its whole group, set data.group_text=whole."
     for name, segments in groups.items():

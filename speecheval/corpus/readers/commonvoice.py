@@ -18,7 +18,7 @@ _COLUMNS = Columns({}, "data=manifest and data.columns")
 class CommonVoice:
     """Reads one split of Common Voice.
 
-    If `split` is None, `read` chooses a split and sets `split`, so that the results record it.
+    If `split` is None, `read` chooses a split and stores it in `split`, to be saved in the results.
     """
 
     path: str

@@ -23,7 +23,7 @@ _FETCH_VERSION = 2
 class HfDataset:
     """Reads one split of a Hugging Face data set.
 
-    If `split` is None, `read` chooses a split and sets `split`, so that the results record it.
+    If `split` is None, `read` chooses a split and stores it in `split`, to be saved in the results.
     """
 
     path: str

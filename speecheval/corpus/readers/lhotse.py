@@ -132,8 +132,7 @@ class _Cuts:
     def _take(self, row: TableRow, supervision: _Json, cut_start_s: float) -> bool:
         """Tell whether a supervision in the cut `row` should become an utterance.
 
-        It should if the cut covers all of it, and it has not already been taken from another cut.
-        The answer is recorded, so that a supervision that no cut covers can be reported at the end.
+        Return true if the cut covers the whole supervision, and no earlier cut has supplied it.
         """
         cut, start = row.cells, supervision["start"]
         place = f"{cut['recording']['id']} {supervision.get('channel')} {cut_start_s + start:z.3f}"
@@ -157,9 +156,9 @@ class _Cuts:
         return False
 
     def _excluded_segments(self, row: TableRow) -> tuple[Utterance, ...]:
-        """Return the utterances of a cut that is marked `_skipme`, or none if it is malformed.
+        """Return the utterances of a cut that is marked `_skipme`, or () if the cut is malformed.
 
-        They are not transcribed. `data.group_by` uses them to tell which groups are incomplete.
+        The utterances are not transcribed, but show `data.group_by` which groups lack a segment.
         """
         cut = row.cells
         untimed = {"id": cut["id"], "start": 0.0, "duration": 0.0}
@@ -250,7 +249,7 @@ def _only_channel(recording: _Json) -> list[int]:
 def _source(recording: _Json, wanted: list[int], folder: Path) -> tuple[AudioSource, list[int]]:
     """Return the file or command that holds the `wanted` channels of a Lhotse recording.
 
-    The second result lists all the channels that this file or command holds.
+    The result is `(file or command, all the channels that it holds)`.
     """
     entries = [
         entry

@@ -94,7 +94,8 @@ def _refuse_tarred(file: Path, rows: Sequence[TableRow], columns: Columns) -> No
 def _with_time_columns(file: Path, head: Sequence[TableRow | Problem], columns: Columns) -> Columns:
     """Add to `columns` the manifest's time columns that have unusual names, such as `Start (ms)`.
 
-    Nothing is added if the times refer to longer recordings from which the audio files were cut.
+    If each audio file is already cut to its segment, the times refer to the original recordings,
+    and `columns` is returned unchanged.
     """
     rows = [row for row in head if isinstance(row, TableRow)]
     shared = len({columns.source(row) for row in rows}) < len(rows)

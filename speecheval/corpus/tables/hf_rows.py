@@ -110,9 +110,8 @@ def _audio_rows(
 def _related_indices(table: Any, rows: Sequence[_AudioRow], columns: Columns) -> Iterator[int]:
     """Find the rows of `table` that may have the same audio, file name or id as one of `rows`.
 
-    `rows` are the rows within `data.limit`. The whole table is searched so that the limit does not
-    change their results: for example, a row gets a longer default id if any other row has the same
-    file name. Audio is compared by file name and size only, to avoid copying it.
+    `rows` are the rows that `data.limit` keeps. Later rows matter too, because a row's default id
+    is longer if any other row has the same file name, and the limit must not change an id.
     """
     import pyarrow
     from pyarrow import compute
@@ -202,8 +201,7 @@ def _as_cut(utterance: Utterance, row: _AudioRow, columns: Columns) -> Utterance
 def _seems_uncut(row: _AudioRow, columns: Columns) -> bool:
     """Tell whether a row's audio seems to be a whole recording rather than just its segment.
 
-    It does if the row's start and end times fit inside the audio, and span much less than all of
-    it.
+    The audio seems whole if the row's time span fits inside the audio and is much shorter.
     """
     for name in row.row.cells:
         role = time_role(name)

@@ -25,10 +25,11 @@ def read_times(
 ) -> Times:
     """Return the offset and the duration, in seconds, of the segment that a row describes.
 
-    An offset of None means the start of the file, and a duration of None means up to its end. A
-    blank time is an error if the table's other rows suggest that it was needed. For that check,
-    `roles_in_use` says which of `offset`, `end` and `duration` any row fills in, and `is_segment`
-    says that several rows are segments of this row's audio file.
+    An offset of None means the start of the file, and a duration of None means up to its end.
+
+    Raise BadRowError for a blank time that looks like a mistake, judging by the other rows:
+    - `roles_in_use` says which of `offset`, `end` and `duration` any row of the table fills in.
+    - `is_segment` says that several rows are segments of this row's audio file.
     """
     start_s, end_s, duration_s = (_agreed_time(row, columns, role) for role in TIME_ROLES)
     if start_s is None:

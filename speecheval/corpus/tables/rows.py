@@ -21,9 +21,8 @@ _CHANNEL_LIKE = re.compile(r"(audio_?)?(channel|chan|ch|side)_?(id|idx|index|no|
 class RowParser:
     """Turns a table's rows into utterances. Relative paths in the table start from `folder`.
 
-    `rows` pairs each of the table's rows with a key that identifies its audio. The parser uses the
-    pairs to tell whether a blank start or end time is a mistake, as it may be if other rows give
-    that time.
+    `rows` holds `(row, key of the row's audio)` for the table's rows. The parser needs them all
+    because a blank start or end time may be a mistake if other rows fill that time in.
     """
 
     def __init__(

@@ -43,9 +43,9 @@ def find_time_columns(
 ) -> Columns:
     """Return `columns` plus the table's start, end and duration columns, found by their names.
 
-    `shared` says that several rows name the same audio, and so are probably segments of it. A
-    column that seems to hold times but cannot be interpreted causes a warning. It causes an error
-    instead if `shared` is set, or if the column seems to count samples or frames.
+    `shared` says that several rows name the same audio file, and so are probably segments of it.
+    Raise an error if such rows have times that cannot be interpreted, or if a column seems to count
+    samples or frames. Any other column that only looks like times causes a warning.
     """
     if columns.chosen.get("offset") == "":
         unnamed = [role for role in ("end", "duration") if columns.chosen.get(role) is None]
@@ -98,8 +98,8 @@ def _looks_like_times(rows: Sequence[TableRow], name: str, *, has_start: bool) -
 def _ordered_pairs(rows: Sequence[TableRow], names: Sequence[str], start: str | None) -> list[str]:
     """Return the columns in `names` whose values suggest that they are start or end times.
 
-    Two columns qualify if one's value is less than the other's in every row. `start` is the start
-    column, if it is already known.
+    Two columns look like a start and an end if the first is less than the second in every row.
+    `start` names the start column, if that is already known.
     """
     ends = {name: _column_seconds(rows, name) for name in names}
     starts = {start: _column_seconds(rows, start)} if start else ends

@@ -22,8 +22,8 @@ def find_faults(
 ) -> list[str]:
     """Return the names of the faults that a hypothesis has, such as "loop" or "text_on_silence".
 
-    Both word lists must be normalised. A repetition counts as a loop only if it is over twice as
-    long as any loop in the reference.
+    Both word lists must be normalised. People repeat themselves too, so a loop in the hypothesis is
+    a fault only if it is over twice as long as the longest loop in the reference.
     """
     has_fault = {
         "length_limit": truncated,

@@ -108,8 +108,8 @@ def break_down(
 ) -> list[Subset]:
     """Group the utterances by each of `columns` in turn, and return every group's error rate.
 
-    `baseline` is a second system's output to compare with, by utterance id. It also supplies any
-    column values that `outputs` lack.
+    `baseline` is a second system's output to compare with, by utterance id. If an utterance in
+    `outputs` has no value in a column, the value is taken from the same utterance in `baseline`.
     """
     cells = {each.transcript.id: further_columns(each.transcript) for each in outputs}
     if baseline:

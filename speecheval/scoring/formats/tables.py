@@ -73,9 +73,9 @@ def _text_columns(
 ) -> Sequence[str]:
     """Return the names of the columns that may hold the references, or the hypotheses.
 
-    If a file has no hypothesis column, its hypotheses are read from a column such as `text`. This
-    is decided once for the whole file: otherwise a row with a missing hypothesis would have its
-    reference read as the hypothesis.
+    If a file has no hypothesis column, its hypotheses are read from a column such as `text`. The
+    choice is made for the whole file and not per row, so that a row with a missing hypothesis is
+    never scored against its own reference.
     """
     if role == "text":
         Columns({**columns.chosen, "hypothesis": None}, columns.key).require(path, rows, role)

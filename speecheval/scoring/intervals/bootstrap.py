@@ -79,8 +79,7 @@ def _draw_counts(repeats: np.ndarray) -> Iterator[np.ndarray]:
 def _draw_counts_of_distinct_rows(units: int) -> np.ndarray:
     """Return how often each observation is drawn in each resample, as `[RESAMPLES, units]`.
 
-    This is for data with no two equal observations, such as batch timings. The draws then depend
-    only on the number of observations, `units`, and so can be cached.
+    `units` is the number of observations, which must all be different, as batch timings are.
     """
     return np.concatenate(list(_draw_counts(np.ones(units, int)))).astype(float)
 

@@ -45,10 +45,12 @@ def difference_interval(
 ) -> Interval | None:
     """Return the confidence interval of a candidate's error rate minus a baseline's.
 
-    For each utterance, `added` is the candidate's errors minus the baseline's, and `words` is the
-    reference length. `tail` is the probability beyond each bound. If speakers are known, one
-    interval is computed over utterances and one over speakers, and the result covers both. The
-    result is None if there are no words, or fewer than two utterances.
+    - `added` is the candidate's errors minus the baseline's, for each utterance.
+    - `words` is each utterance's reference length.
+    - `tail` is the probability beyond each bound, such as 0.025 for a 95% interval.
+
+    If speakers are known, the result spans both the interval from resampling utterances and the
+    interval from resampling speakers. Return None for no words, or fewer than two utterances.
     """
     table = np.column_stack([added, words]).astype(float)
     if len(table) < 2 or not table[:, 1].any():

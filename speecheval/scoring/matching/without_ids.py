@@ -28,7 +28,7 @@ def share_ids(ref: Texts | None, hyps: Sequence[Texts]) -> tuple[Texts | None, S
 def _require_certain_ids(files: Sequence[Texts]) -> None:
     """Refuse a file if it is unclear whether the first word of each line is an id or is speech.
 
-    The words are accepted as ids if any of them is known to be an utterance id in another file.
+    A doubtful file is accepted if any of its first words is an utterance id in another file.
     """
     certain = {
         plain_id(line.segment.recording if line.segment else str(line.id))
@@ -55,8 +55,8 @@ def _is_one_recording(texts: Texts) -> bool:
 def _pair_lines(files: Sequence[Texts]) -> list[Texts]:
     """Match the files' utterances when at least one file has only text, with no utterance ids.
 
-    If no file has ids, lines are paired by line number. Otherwise the files with ids must hold a
-    single recording, and each file without ids is joined into one transcript of that recording.
+    If no file has ids, lines are paired by line number. If some files have ids, those files must
+    describe a single recording. The lines of each other file are then joined into one transcript.
     """
     named = [each for each in files if not _is_numbered(each)]
     if not named:

@@ -79,7 +79,8 @@ _LONGEST_SUFFIX = 16
 class AffixedWord(NamedTuple):
     """A word split into a prefix, a listed `word` such as a keyword, and a suffix.
 
-    `stem` is the spelling that `word` takes between the affixes, which may change it.
+    `stem` is `word` as it is spelled between the affixes. For example, an Arabic word's final ة
+    becomes ت before a suffix.
     """
 
     prefix: str

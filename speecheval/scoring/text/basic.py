@@ -97,8 +97,7 @@ def cased(text: str) -> str:
 def _mark_breaks(text: str) -> str:
     """Turn tags, emoji and any `|` that stands for an Indic full stop into punctuation marks.
 
-    The marks become word breaks when punctuation is removed. Unicode signs in numbers, such as the
-    minus, are also converted to ASCII.
+    The marks later become word breaks. Signs in numbers, such as a Unicode minus, become ASCII.
     """
     return _standard_signs(restore_dandas(_EMOJI.sub(_BREAK, replace_tags(text, _BREAK))))
 

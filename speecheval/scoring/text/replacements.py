@@ -30,8 +30,7 @@ class Replacements:
     def apply(self, words: Sequence[str]) -> list[str]:
         """Apply the replacement rules in one pass from left to right, preferring the longest match.
 
-        A replaced word keeps its prefix and suffix, and no space is added or removed around the
-        word.
+        An affix on a replaced word, such as a case ending, stays attached to the replacement.
         """
         units, spaces = [], []
         for word in words:
