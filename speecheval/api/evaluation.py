@@ -55,9 +55,10 @@ _FOR_ANY_DATA = (
 class Evaluator:
     """Evaluates one model on any number of corpora, and keeps it loaded in between.
 
-    `overrides` are as on the command line. `model` replaces `model=`: it is a `CtcModel`, or a
-    function from a list of 16 kHz waveforms to a list of texts. A `CtcModel` is copied for each
-    evaluation, so you can go on training it. Use an Evaluator in a `with` block, or call `close`.
+    `overrides` are as on the command line. To evaluate a Python object, pass it as `model`: either
+    a `CtcModel`, or a function from a list of 16 kHz waveforms to a list of texts. A `CtcModel` is
+    copied for each evaluation, so you can go on training it. Use an Evaluator in a `with` block, or
+    call `close`.
     """
 
     def __init__(self, overrides: Sequence[str] = (), *, model: "Model | None" = None) -> None:
@@ -199,9 +200,10 @@ def _compose(arguments: Arguments, model: "Model | None") -> "JobSpec":
 
 
 def _allowing_columns(overrides: Sequence[str]) -> list[str]:
-    """Prefix `data.columns.*` overrides with `++`, so that Hydra accepts them without `data=`.
+    """Prefix `data.columns.*` overrides with `++`, which lets Hydra add keys that the config lacks.
 
-    The user may be naming the columns of a `datasets.Dataset` that will be passed in Python later.
+    The config has `data.columns` only after a choice such as `data=hf`. A user who passes a
+    `datasets.Dataset` in Python gives no `data=`, but may still need to name its columns.
     """
     return [f"++{each}" if each.startswith("data.columns.") else each for each in overrides]
 
@@ -209,8 +211,9 @@ def _allowing_columns(overrides: Sequence[str]) -> list[str]:
 def _with_data_overrides(job: "JobSpec", overrides: Sequence[str]) -> "JobSpec":
     """Return the job with these `data` overrides applied.
 
-    Settings that described the job's previous corpus are dropped. A new `data=` resets keys such as
-    `data.path`, and any change of corpus resets the corpus's name, `data.test_set`.
+    If the overrides choose another corpus, the old corpus's name (`data.test_set`) is dropped. If
+    they include `data=`, the keys that located the old corpus, such as `data.path`, are dropped
+    too.
     """
     for override in overrides:
         if top_key(override) != "data":

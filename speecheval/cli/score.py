@@ -105,8 +105,8 @@ def _keyword_lines(scores: Scores) -> list[str]:
 def _write(folder: Path, result: Score, scores: Scores, *, inputs: list[Path]) -> None:
     """Write the detailed scoring files to `folder`, which the user named with `to=`.
 
-    An optional table that an earlier `score` command left in the folder, such as by.csv, is emptied
-    if this command has no rows for that table.
+    If the folder has an old by.csv or keywords_missed.csv and there are no new rows for it, the
+    file is emptied, so that its old rows are not taken for new results.
     """
     files = breakdown_files(result)
     for name, rows in (("by.csv", scores.by), ("keywords_missed.csv", scores.keywords_missed)):

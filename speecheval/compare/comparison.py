@@ -93,8 +93,8 @@ class Comparison:
     def can_rank_as_fastest(self) -> bool:
         """Whether a report may name this candidate as the fastest run within the error margin.
 
-        Its verdict must be `within`, and it must not have been timed on a busy machine. With
-        `retime=true`, it must also be significantly faster than the baseline.
+        The candidate must have the accuracy verdict `within`, and must not have been timed on a
+        busy machine. With `retime=true`, it must also be significantly faster than the baseline.
         """
         if self.verdict != "within" or self.contended:
             return False

@@ -107,16 +107,15 @@ def speed_ratio(
 ) -> SpeedRatio:
     """Estimate how many times as fast one candidate is as another, with a 95% interval.
 
-    `rounds` holds timings as `[round][step][candidate]`, and every round timed the same work.
-    `baseline` and `candidate` are indices into the last axis.
+    `rounds` holds timings as `[round][step][candidate]`. A step is one piece of work, and every
+    round has the same steps. `baseline` and `candidate` are indices into the last axis.
 
     Each round gives one estimate: the trimmed mean of its steps' log time ratios, weighted by
-    duration, without the steps in which the machine was busy. The interval is Student's t interval
-    over those estimates. A single round is cut into four consecutive parts, which take the place of
-    rounds.
+    duration. Steps in which the machine was busy are left out. The interval is Student's t interval
+    over the rounds' estimates. If there is only one round, each quarter of it gives an estimate.
 
-    The interval covers only what varied between the rounds. To cover the variation between
-    processes too, start new processes for each round.
+    Speed also varies from process to process. The interval covers that variation only if the caller
+    starts new processes for each round.
     """
     from scipy import special
 

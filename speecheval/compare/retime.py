@@ -97,8 +97,9 @@ def plan_steps(
 ) -> list[BatchIndices]:
     """Divide the corpus into steps: sets of utterances on which both runs will be timed.
 
-    The runs may batch the corpus differently, so each step is made of whole batches of both. The
-    steps come in a seeded random order. Each but the last has at least `shortest_audio_s` of audio.
+    The two runs may batch the corpus differently, so a step is chosen to split no batch of either
+    run. The steps come in a seeded random order. Each step but the last has at least
+    `shortest_audio_s` seconds of audio.
     """
     from scipy.cluster.hierarchy import DisjointSet
 
@@ -139,8 +140,8 @@ def _start_workers(
 ) -> list[Worker[None]]:
     """Start a worker process for each run, and return the workers in the order of `runs`.
 
-    `reverse` starts them in the opposite order. The order affects where each process's memory is
-    placed, and so its speed, so the caller alternates it between rounds.
+    With `reverse`, the last run's process starts first. The caller alternates this between rounds,
+    because the starting order affects a process's memory placement, and therefore its speed.
     """
 
     def start(run: Run) -> Worker[None]:

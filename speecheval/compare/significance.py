@@ -17,8 +17,8 @@ _Key = TypeVar("_Key", bound=Hashable)
 def permutation_p_value(differences: np.ndarray) -> float:
     """Return the two-sided p-value of a paired sign-flip permutation test.
 
-    The test is exact over all assignments of signs. Differences that are large or fractional are
-    first rounded to a grid. Beyond a thousand differences, the normal approximation is used.
+    With up to a thousand non-zero differences, the test covers all assignments of signs, after
+    rounding large or fractional differences to a grid. With more, it uses the normal approximation.
     """
     differences = differences[differences != 0]
     if not differences.size:

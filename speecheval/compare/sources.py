@@ -36,10 +36,9 @@ def find_source(store: Store, name: str, reading: TranscriptReader) -> Source:
 def find_candidates(
     store: Store, baseline: Source, name: str | None, reading: TranscriptReader, *, rescored: bool
 ) -> tuple[Sequence[Source], list[Run]]:
-    """Return the candidates that `name` selects, and any matching runs that failed.
+    """Return the candidates that `name` selects, and the runs of those whose latest attempt failed.
 
-    A failed run is returned only if it is a candidate's most recent attempt. Without a `name`,
-    every stored run that can be compared with the baseline is a candidate.
+    Without a `name`, every stored run that can be compared with the baseline is a candidate.
     """
     if name and (_transcript_file(store, name) or not isinstance(baseline, Run)):
         return [find_source(store, name, reading)], []
@@ -75,9 +74,9 @@ def _current_runs_and_failures(
 ) -> tuple[list[Run], list[Run]]:
     """Return the usable successful runs, and the failed runs to report as failed candidates.
 
-    A successful run is unusable if the latest run with its settings failed. A failed run is
-    reported if an earlier run with the same settings or label is comparable with the baseline. Any
-    other failed run is only logged as a warning.
+    A successful run is unusable if the latest run with its settings failed. A failed run is a
+    failed candidate if it repeats the settings or label of an earlier run that is comparable with
+    the baseline. Other failed runs only cause a warning.
     """
     current, _ = split_current(attempts, attempts)
     _, failures = split_current([r for r in attempts if r.ok and is_comparable(r)], attempts)
@@ -95,8 +94,8 @@ def _current_runs_and_failures(
 def _transcript_file(store: Store, name: str) -> Path | None:
     """Return `name` as a path if it is a transcript file or a folder of transcripts, else None.
 
-    If `name` is a folder but also selects a stored run, return None. It is probably the model's
-    folder, whose JSON and text files could be mistaken for transcripts.
+    A folder whose name also selects a stored run gives None. Such a folder probably holds that
+    run's model, whose JSON and text files could be mistaken for transcripts.
     """
     path = Path(os.path.expanduser(name))
     if os.path.isfile(path):

@@ -70,8 +70,8 @@ def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:
 def _same_machine(first: Run, second: Run) -> bool:
     """Tell whether two runs were timed on the same machine.
 
-    The host name and the CPU must match. If both runs used the same device, such as `cuda:0`, its
-    product name must match too.
+    The host name and the CPU model must match. If both runs used the same device, such as `cuda:0`,
+    the GPU model must match too.
     """
     a, b = ({key: run.record["machine"][key] for key in ("host", "cpu")} for run in (first, second))
     same_device = first.row["device"] == second.row["device"]

@@ -63,8 +63,8 @@ def score_system(
 def read_system(run: Run, among: Sequence[Run] = ()) -> System:
     """Read a run's transcripts and stored scores, without running any of the user's own code.
 
-    `among` are the runs that this run will be compared with. If an earlier release scored this run
-    by different rules from theirs, it is scored again by the current rules.
+    `among` are the runs that `run` will be compared with. If an earlier release scored `run` by
+    other rules than those runs, `run` is scored again by the current rules.
     """
     label = run.row["normalizer"]
     if _needs_rescoring(run, among) and (normalizer := built_in(label)):
@@ -83,11 +83,10 @@ def read_system(run: Run, among: Sequence[Run] = ()) -> System:
 
 
 def _needs_rescoring(run: Run, among: Sequence[Run]) -> bool:
-    """Tell whether a run's scores are outdated, and so not comparable with those of `among`.
+    """Tell whether a run must be scored again before it is compared with the runs in `among`.
 
-    There are two cases. The run used an older version of the `basic` normaliser, and another run
-    used a different version. Or the run scored sclite's notation as plain words, and another run
-    interpreted that notation.
+    It must if it used an old version of the `basic` normaliser, and the runs' versions differ. It
+    also must if it scored sclite's `{ a / b }` as plain words, and another run did not.
     """
     label = run.row["normalizer"]
     today = current_label(label)
@@ -99,10 +98,10 @@ def _needs_rescoring(run: Run, among: Sequence[Run]) -> bool:
 
 
 def scored_row(run: Run, among: Sequence[Run]) -> Row:
-    """Return a run's row of results.csv, updating its error rates if they are outdated.
+    """Return a run's row of results.csv, with error rates that are comparable with `among`.
 
-    They are outdated if an earlier release scored the run by different rules from `among`, the runs
-    that it will be compared with. They are then computed again by the current rules.
+    If an earlier release scored `run` by other rules than the runs in `among`, its error rates are
+    computed again by the current rules.
     """
     if not (_needs_rescoring(run, among) and (normalizer := built_in(run.row["normalizer"]))):
         return run.row

@@ -79,8 +79,8 @@ def _trace_utterance(name: str, baseline: _Rerun, candidate: _Rerun) -> Utteranc
 def _shared_frames(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Keep only the frames for which both runs have log-probabilities.
 
-    The longer array is truncated. Frames that are NaN in either array, which marks silence that the
-    run did not feed to the model, are dropped.
+    The longer array is truncated. Frames that are NaN in either array are dropped, because NaN
+    marks silence that was not fed to the model.
     """
     frames = min(len(old), len(new))
     old, new = old[:frames], new[:frames]

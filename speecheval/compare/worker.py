@@ -69,10 +69,10 @@ class LoadedJob:
         return replace(elapsed, seconds=sum(latencies_s))
 
     def warm_up_on(self, utterance: str) -> str | None:
-        """Warm up on one utterance.
+        """Warm up on one utterance, and return the value for the `ran_elsewhere` column.
 
-        Return the parts of the model that use another runtime or precision than was requested, as
-        in the `ran_elsewhere` column, or None if there are no such parts.
+        That value names the model parts that do not use the requested runtime or precision. It is
+        None if all parts do.
         """
         plan = self._evaluator.plan({utterance: self._lengths[utterance]}, self._load)
         self._evaluator.warm_up(dict(enumerate(plan.batches)), self._load)
@@ -107,8 +107,8 @@ class LoadedJob:
 def worker_environment() -> dict[str, str]:
     """Return the environment variables for worker processes.
 
-    They depend on the machine's current load, so call this once and give the same variables to all
-    the workers whose speeds will be compared.
+    The values depend on the machine's current load. Call this once and reuse the result, so that
+    workers whose speeds will be compared get the same values.
     """
     return {NO_PROGRESS: "1", **spin_setting()}
 

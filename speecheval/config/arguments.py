@@ -25,8 +25,8 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 class Arguments:
     """A parsed command line.
 
-    `typed` holds the overrides as the user wrote them. `used` names config keys that the calling
-    code reads itself, so the check for unused keys must accept them.
+    `typed` holds the overrides as the user wrote them. `used` lists extra config keys that the
+    caller reads, so that they are not refused as unused.
     """
 
     typed: Sequence[str] = ()
@@ -138,7 +138,7 @@ def is_literal(key: str) -> bool:
 def may_be_new(key: str) -> bool:
     """Tell whether an override may set a key that the config lacks.
 
-    This is allowed for a key with Hydra's leading +, and for user-named keys such as `dims.NAME`.
+    It may if the key starts with Hydra's `+`, or if the user chooses its name, as in `dims.NAME`.
     """
     return key.startswith(("+", *_OPEN_ENDED))
 

@@ -12,8 +12,8 @@ from speecheval.loaders.user_code import TracedBuild, code_digest
 def hash_user_code(job: JobSpec, skip: Collection[str] = ()) -> dict[str, str]:
     """Return hashes of the user's own code, such as a custom runtime, keyed by config group.
 
-    The model's and the corpus reader's code is left out, because the result columns `model_hash`
-    and `data_hash` identify the model and the corpus.
+    Custom models and corpus readers are not hashed, because the result columns `model_hash` and
+    `data_hash` already identify the model and the corpus.
     """
     hashes = {}
     for member in (job.runtime, job.decoding, job.scenario, job.normalizer):

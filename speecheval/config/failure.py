@@ -35,8 +35,8 @@ def describe_failure(error: str, details: str) -> tuple[dict[str, str], dict[str
 def storing_failure(save: Callable[[str, str, str], Path | str | None]) -> Iterator[None]:
     """Record an exception from the block with `save`, and raise it again as a SpeechevalError.
 
-    A RequestError passes through and is not stored. `save` takes the status, the message and the
-    traceback, and returns the folder that it wrote, if any.
+    A RequestError is raised unchanged and is not recorded. `save` takes the status, the message and
+    the traceback, and returns the folder that it wrote, if any.
     """
     try:
         yield

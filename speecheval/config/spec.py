@@ -56,7 +56,7 @@ class Output:
 class BaseSpec:
     """The settings shared by all commands that run a model. Secrets in them are not masked.
 
-    Each field from `model` to `on_unsupported` holds the config key of the same name.
+    Most fields hold the config key of the same name. Those marked `_NO_KEY` are not config keys.
     """
 
     command: ClassVar[str] = "evaluate"
@@ -171,10 +171,12 @@ class BaseSpec:
     def with_settings(self, settings: Mapping[str, object], reset: Collection[str] = ()) -> Self:
         """Return a copy of this job with changed settings, checked as on the command line.
 
-        A key is dotted, such as `data.limit`, or names a config group, such as `runtime`. The
-        settings are added to `overrides`, and interpolations that refer to them get the new values.
-        When a group is switched to another option, the keys that the user set in that group keep
-        their values. Keys listed in `reset` go back to their defaults.
+        A key of `settings` is either dotted, such as `data.limit`, or a config group, such as
+        `runtime`. Switching a group, as in `{"runtime": "onnx"}`, keeps the `runtime.*` keys that
+        the user set. Keys listed in `reset` go back to their defaults.
+
+        The copy's `overrides` include the new settings, and its `${...}` interpolations are
+        resolved again.
         """
         changed = {*overridden_keys(settings), *reset}
         kept = [each for each in self.overrides if override_key(each) not in changed]

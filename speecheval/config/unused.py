@@ -93,10 +93,10 @@ def _explain(group: str, node: Mapping[str, Any], keys: list[str]) -> str:
 
 
 def _require_enabling_keys(config: Mapping[str, Any], typed: Collection[str]) -> None:
-    """Refuse a key that depends on an unset key, such as `calibration` without `precision`.
+    """Refuse a key that works only together with an unset key, as `calibration` needs `precision`.
 
-    `calibration` with `precision=fp32` is accepted, although only int8 is calibrated, so that a
-    sweep over `precision=fp32,int8` can run. Such a job gets a warning later.
+    Only int8 is calibrated, but `calibration` is accepted with any precision, so that it can be
+    used in a sweep over `precision=fp32,int8`.
     """
     runtime, padding = config["runtime"], config["padding"]
     if config["calibration"] is not None and config["precision"] is None:

@@ -162,9 +162,8 @@ class ModelEvaluator:
     def warm_up(self, batches: Mapping[int, Batch], load: Loader) -> list[BatchRecord]:
         """Warm the model up on `settings.warmup` batches: the largest, and then the smallest ones.
 
-        On a GPU, also run one batch of every remaining shape, because the GPU libraries choose
-        their kernels for each shape. Batches for which the recognizer gives the same `warm_up_key`
-        count as one shape.
+        Also run one batch of each other input shape that needs its own warm-up. On a GPU every
+        shape does, because GPU libraries choose their kernels for each shape.
         """
         if not (batches and self.settings.warmup):
             return []
@@ -307,7 +306,7 @@ class ModelEvaluator:
     def _needs_details(self, chunk: Chunk, hypothesis: Hypothesis) -> bool:
         """Tell whether to keep a hypothesis's tokens and other details, rather than only its text.
 
-        The details are needed later for word times, for joining the pieces of a long utterance, for
+        The details are needed for word times, for joining the pieces of a long utterance, for
         flagging faults such as loops, and for finding speech that the model missed.
         """
         if self.settings.timestamps or chunk.is_part or hypothesis.truncated is not None:

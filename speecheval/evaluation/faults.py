@@ -26,8 +26,8 @@ def with_faults(
 ) -> list[Transcript]:
     """Return the transcripts, each with its faults (such as a loop) and its detected language.
 
-    To flag text made up in silence, an utterance counts as silent if its reference is empty. An
-    utterance without a reference is judged by its peak audio level.
+    One fault is text made up in silence. An utterance counts as silent if its reference is empty,
+    or if it has no reference and its peak audio level is low.
     """
 
     def flagged(each: Transcript) -> Transcript:

@@ -40,10 +40,11 @@ class FileJournal(Journal):
     """A journal that appends each batch's result to the file `path`.
 
     `job` identifies the settings, weights and data. `about` is what `speecheval runs` shows if the
-    run is interrupted. If `path` already exists, as it does for a restarted shard, the run
-    continues from that file. Otherwise, if `resume` is true, the run continues from the longest
-    journal in the folder that an interrupted run of the same job left. That run must have had the
-    same `Conditions`, such as the device and the precision.
+    run is interrupted.
+
+    A restarted shard continues from its own file at `path`. With `resume`, a new run continues from
+    an interrupted run that had the same job and `Conditions`, such as the device and the precision.
+    If there are several such runs, the one with the longest journal is used.
     """
 
     def __init__(self, path: Path, job: object, about: Mapping[str, Any], *, resume: bool) -> None:

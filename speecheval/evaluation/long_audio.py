@@ -52,9 +52,9 @@ def _find_missed_speech(
 ) -> dict[str, list[Span]]:
     """Return, by utterance id, the spans where the VAD finds speech but the model gave no words.
 
-    If the model gives word times, all utterances are checked. Otherwise the check covers only
-    recordings that were cut at pauses, and only their segments with no words at all. The VAD scans
-    only the spans without words, and its time is not part of the RTF.
+    For a model with word times, every utterance is checked. For other models, only recordings that
+    were cut at pauses are checked, and a segment counts as missed only if its transcript is empty.
+    The check's time is not part of the RTF.
     """
     rate = model.sample_rate
     missed: dict[str, list[Span]] = {

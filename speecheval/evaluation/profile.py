@@ -18,8 +18,8 @@ def profile_batches(
 ) -> dict[str, str]:
     """Profile a few batches of different sizes, and return the reports' contents by file name.
 
-    The encoder is profiled first. The text report of each other network, such as `joint`, is
-    appended to profile.txt. That network's other files get a prefix such as `joint-`.
+    profile.txt covers all the model's networks, starting with the encoder. The other files cover
+    one network each, and have a prefix such as `joint-` unless that network is the encoder.
     """
     if not batches:
         return OperatorProfile.of([], 0, "[]").files()

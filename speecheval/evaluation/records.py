@@ -13,11 +13,10 @@ from speecheval.results.schema import DecodingRecord
 class BatchRecord:
     """The transcripts and timing of batch number `index`, in pass number `repeat` over the corpus.
 
-    `span` runs from the end of the previous batch to the end of this one, in seconds since the
-    epoch. `texts` has one transcript for each item of the batch. `parts` maps an item's index in
-    the batch to its full hypothesis with tokens, which is kept only if needed later, as for word
-    times. `lost_s` is the time that other programs took from this run since the previous batch, or
-    None if that was not measured.
+    `span` holds the Unix times at which the previous batch and this batch ended. `texts` has a
+    transcript for each item of the batch. `parts` holds full hypotheses by item index, for the
+    items whose tokens are needed later, as for word times. `lost_s` is the time lost to other
+    programs during `span`, or None if that was not measured.
     """
 
     repeat: int

@@ -70,7 +70,8 @@ def export_model(job: JobSpec) -> Path:
 def _filling(folder: Path) -> Iterator[Path]:
     """Yield a temporary folder, whose content moves to `folder` if the block succeeds.
 
-    An existing `folder` is not replaced, as it may be a mount point or a shell's working folder.
+    If `folder` exists, the files are moved into it. The folder itself is never replaced, because it
+    may be a mount point or a shell's working directory.
     """
     if not folder.exists():
         with new_folder(folder) as draft:

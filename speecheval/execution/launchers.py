@@ -101,7 +101,7 @@ class _Remote(Generic[T]):
     """The callable that a Hydra launcher runs for each job, possibly on another machine.
 
     Each result is also saved in `results_folder`, because a launcher returns no results at all if
-    one job dies. `env` holds environment variables to set, where None removes the variable.
+    one job dies. `env` holds environment variables for the job. A value of None unsets one.
     """
 
     tasks: Sequence[Callable[[], T]]
@@ -226,9 +226,9 @@ def _runs_here(settings: DictConfig) -> bool:
 def _gpus_for_jobs(settings: DictConfig, *, together: bool) -> dict[str, str | None]:
     """Return the environment settings that let a locally launched job see the user's GPUs.
 
-    submitit's local launcher overwrites CUDA_VISIBLE_DEVICES with the first `gpus_per_node` GPUs,
-    or with none. Older versions of Ray empty the variable unless `num_gpus` is set. On a cluster
-    the scheduler sets the variable correctly, so the result is empty.
+    submitit's local launcher and older versions of Ray overwrite CUDA_VISIBLE_DEVICES, so the job
+    must set it again. A cluster's scheduler sets it correctly, so nothing is returned for a
+    cluster.
     """
     if not _runs_here(settings) or ("ray" in settings and "num_gpus" in settings.ray.remote):
         return {}

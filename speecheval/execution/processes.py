@@ -61,7 +61,7 @@ class Failure:
     def exception(self, context: str = "") -> SpeechevalError:
         """Convert this failure to an exception that the parent process can raise.
 
-        `context` is put before the message, except in a RequestError or an UnsupportedError.
+        `context` is a prefix for the message. A RequestError or an UnsupportedError gets no prefix.
         """
         if self.status == "unsupported":
             return UnsupportedError(self.error)

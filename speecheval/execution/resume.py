@@ -53,8 +53,8 @@ def measure_or_resume(
 ) -> Measurement | Run:
     """Run and time a job or one shard of it, saving each batch's result in `journals` if given.
 
-    With `resume=true`, an interrupted run of the same job is continued. If `may_skip` is also true
-    and the job has already finished once, that stored run is returned and nothing is measured.
+    With `resume=true`, an interrupted run of the same job is continued, and a finished run of it is
+    returned without measuring anything. `may_skip=False` prevents the reuse of a finished run.
     `since` is the `time.perf_counter()` value at which the job's set-up began.
     """
     job, rate, journal = parts.job, parts.model().sample_rate, Journal()
@@ -90,11 +90,13 @@ def _find_finished(job: JobSpec, identity: Identity) -> Run | None:
 
 
 def _todays_jobs(run: Run) -> list[str]:
-    """Return the hashes of the job settings for which `resume=true` may reuse this stored run.
+    """Return the identifying hashes of the jobs for which `resume=true` may reuse this stored run.
 
-    The hashes use the text normaliser's current version, so that a run from an older release can
-    match. If that release had a different default for `padding.overflow` (how long audio is split)
-    and the run split no audio, the run also matches a job that uses the current default.
+    These may differ from the stored hash, so that a run from an older release stays reusable:
+
+    - They use the current version of the run's text normaliser.
+    - If the run split no long audio, they also cover the current default of `padding.overflow`,
+      which says how such audio is split.
     """
     config, row = run.record["config"], run.row
     configs = [config]

@@ -40,8 +40,8 @@ def run_job(
     """Evaluate a job, and store and return its run. An error is stored as a failed run and raised.
 
     To keep a model loaded between jobs, pass `open_components`, a function that supplies the job's
-    `Components`; the caller must then close them. `reader` supplies the corpus in place of the
-    job's `data` keys.
+    `Components`. The caller must then close those components. If `reader` is given, it supplies the
+    corpus, and the job's `data` keys do not.
     """
     if not job.keep:
         return _run(job, open_components, reader)

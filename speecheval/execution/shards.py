@@ -37,9 +37,8 @@ class _ShardTask:
     """Everything that a process needs to run one shard.
 
     Each of `slots` is a share of this machine's cores and GPUs, and the shard runs on a free one.
-    `slots` is empty on a cluster, where the launcher assigns resources. If `may_skip` and the job's
-    `resume` are true and the same job has finished before, the shard returns that stored run and
-    measures nothing.
+    `slots` is empty on a cluster, where the launcher assigns resources. `may_skip` lets a job with
+    `resume=true` return its earlier finished run without measuring anything.
     """
 
     job: JobSpec

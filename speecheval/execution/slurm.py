@@ -111,7 +111,7 @@ def exit_when_slurm_stops_the_job() -> None:
     """Make this process, which runs inside a Slurm job, exit on SIGTERM. submitit ignores SIGTERM.
 
     Slurm sends SIGTERM to every process of a job that it cancels or requeues. If this process
-    survived, it would record its terminated child as a crashed evaluation, and the requeued job
-    would then skip that evaluation.
+    survived, it would see its evaluation subprocess die and record a crash. The requeued job would
+    then skip that evaluation.
     """
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))

@@ -79,8 +79,8 @@ def plain_average(rates: Sequence[Rate]) -> Rate:
 def _counted_sets(study: Study) -> list[str]:
     """Return the titles of the test sets that count in the average.
 
-    A corpus may have been evaluated several times with different limits or samples, but must count
-    only once. The whole corpus is preferred, or else its largest subset. A tie goes to the newest.
+    A corpus counts only once, even if it was evaluated both whole and in subsets. Its largest
+    evaluation counts, or the newest of several that are equally large.
     """
 
     def corpus(group: Group) -> Hashable:
@@ -111,7 +111,8 @@ def _share_audio(groups: Collection[Group]) -> bool:
 class BySet:
     """The table by test set.
 
-    `chosen` lists the columns to show. If it names any test sets, the average covers only those.
+    `chosen` lists the columns to show. If some of these columns are test sets, the average error
+    rate covers only those test sets.
     """
 
     study: Study

@@ -66,8 +66,8 @@ def with_titles_as_column(table: Table) -> Table:
 def with_placement_mark(cells: Sequence[ReportCell], rows: Sequence[Row]) -> list[ReportCell]:
     """Mark a table row if part of its model did not use the requested runtime or precision.
 
-    `cells` is the table row, and `rows` has the results of the runs that it shows. The footnote
-    mark goes on the first cell, unless one of the cells already has it.
+    `cells` is the table row, and `rows` holds the results.csv values of the runs shown in it. The
+    footnote mark goes on the first cell, unless another cell is already marked.
     """
     first, *others = cells
     is_marked = any(RAN_ELSEWHERE in cell.text for cell in cells)

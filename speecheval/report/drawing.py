@@ -85,8 +85,7 @@ class PlotSeries:
 def featured_entries(study: Study, most_per_set: int) -> list[Entry]:
     """Return up to `most_per_set` runs from each test set, the most important to plot first.
 
-    The top-ranked run of every test set comes first, then the second-ranked, and so on.
-    `Group.featured` does the ranking.
+    The test sets take turns: each one's most important run comes before any second choice.
     """
     ranks = zip_longest(*(group.featured(most_per_set) for group in study.groups))
     return [entry for entry in chain.from_iterable(ranks) if entry]

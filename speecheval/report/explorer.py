@@ -90,13 +90,12 @@ def _spaced(words: list[str] | None, metric: Metric) -> str | None:
 def _hypothesis(
     output: ScoredUtterance, baseline: ScoredUtterance, metric: Metric
 ) -> str | list[Edit] | dict[str, Any]:
-    """Encode a hypothesis for the web page, normally as a list of edits to the reference.
+    """Encode a hypothesis for the web page, which stores only the baseline run's references.
 
-    An utterance with no reference gives the hypothesis as plain text.
-
-    The page stores only the baseline's reference. With sclite notation such as `{ a / b }`, this
-    run may have been scored against different words. The result is then a dict with the edits, this
-    run's own reference, and that reference's scored length.
+    - Normally, return a list of edits to the baseline's reference.
+    - If the utterance has no reference, return the hypothesis as plain text.
+    - If the run was scored against other words, as sclite's `{ a / b }` allows, return a dict with
+      the edits, the run's own reference, and the length of that reference.
     """
     if output.reference is None:
         return output.transcript.pred_text

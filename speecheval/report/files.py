@@ -95,10 +95,7 @@ def _warnings(study: Study) -> list[dict[str, str]]:
 
 
 def _tabulate(study: Study, contents: Contents) -> tuple[dict[str, Table], Files]:
-    """Return the report's tables by name, and the content of its CSV files and table.tex.
-
-    table.tex is built here because, to fit a page, it has fewer columns than the returned table.
-    """
+    """Return the report's tables by name, and the content of its CSV files and table.tex."""
     sets = set_names(study)
     set_headings = [*sets, AVERAGE] if len(sets) > 1 else []
     other_columns = [name for name in contents.columns if name not in set_headings]

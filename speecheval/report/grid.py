@@ -66,8 +66,8 @@ def build_grid(runs: Sequence[Run]) -> Grid:
 def latest_in_each_cell(runs: Sequence[Run]) -> list[Run]:
     """Drop repeated runs, keeping the last run of each job on each test set.
 
-    Runs that differ only in the test set's name, `data.test_set`, are all kept. A run that gave no
-    name is treated as if it had the first name that any run of the same job gave.
+    The same data under two names (`data.test_set`) counts as two test sets. A run without a test
+    set name is counted under the first name that was used for its job.
     """
     first_names: dict[str, str] = {}
     for run in runs:
@@ -162,7 +162,7 @@ def _comparable_sets(runs: Sequence[Run]) -> list[list[Run]]:
 def _split_by_name(runs: Sequence[Run]) -> list[list[Run]]:
     """Split runs on the same data by the name that the user gave in `data.test_set`.
 
-    Runs without such a name are put with the first run that has one.
+    Runs without a `data.test_set` join the first named group.
     """
     first_name = next(filter(None, map(given_name, runs)), None)
     parts = defaultdict(list)

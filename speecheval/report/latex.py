@@ -80,8 +80,8 @@ def latex_text(text: str) -> str:
 def latex(table: Table) -> str:
     """Return the table as LaTeX, with its notes as comments that can be copied into a caption.
 
-    A wide table is split into several tabulars. If the full width of a two-column paper would allow
-    fewer tabulars, that layout is written too, and TeX chooses one by the line width.
+    A wide table is split into several tabulars. If spanning both columns of a two-column paper
+    needs fewer tabulars, the output has both layouts, and TeX picks one by the line width.
     """
     body, parts = _lay_out(table, line_factor=1)
     if parts > 1:
@@ -175,8 +175,7 @@ def _split(
 def _widen(table: Table, columns: Sequence[_ColumnWidths], line: float) -> dict[int, float]:
     """Return each column's width in ems, sharing out the spare width to avoid wrapping.
 
-    Text cells get room first, then numeric cells, and then headings. Within each kind of cell, the
-    columns that need the least extra room go first.
+    Spare width goes first to wrapped text cells, then to wrapped numbers, and then to headings.
     """
     widths = {column.place: column.least for column in columns}
 

@@ -172,10 +172,11 @@ def _special_cases(row: Row) -> dict[str, int | None]:
 
 
 def _covers_every_run(models: Sequence[str], names: Mapping[str, str]) -> bool:
-    """Return whether a remark such as "tiny had no language set" needs no "in some runs" added.
+    """Return whether a remark about some models is true of every run of those models.
 
-    That is so if the remark is true of every run of each model that it names. `models` has a
-    model's name for each run of which the remark is true. `names` maps all run ids to model names.
+    If not, a remark such as "tiny had no language set" must end with "in some runs". `models` has
+    the model name of each run that the remark is true of. `names` maps every run's id to its model
+    name.
     """
     runs_per_model = Counter(names.values())
     return len(models) == sum(runs_per_model[model] for model in set(models))

@@ -284,7 +284,8 @@ def _bar_label(entry: Entry, study: Study) -> str:
 def _with_notes(figure: Figure, shown: Sequence[Entry], total: int) -> Figure:
     """Attach notes for the caption to a figure, where `figure.get_label()` will find them.
 
-    The notes explain the footnote marks, and say so if only some of the `total` runs are shown.
+    The notes explain the footnote marks. If the plot omits some of the `total` runs, a note says
+    so.
     """
     notes = mark_notes(entry.row for entry in shown)
     if len(shown) < total:

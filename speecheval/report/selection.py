@@ -76,7 +76,7 @@ def _restore_csv(store: Store) -> None:
 def _find_baseline(store: Store, name: str, shown: Sequence[Run]) -> Run:
     """Return the run that the user's `baseline=` argument names.
 
-    The name may match one system's runs on several test sets. The first of them is then returned.
+    If `name` matches runs of the same model and settings on several test sets, return the first.
     """
     systems = build_grid(shown).systems
     if name.endswith(")"):  # A numbered name, such as `tiny (2)`, is not a selector.
@@ -93,7 +93,7 @@ def _find_baseline(store: Store, name: str, shown: Sequence[Run]) -> Run:
 def _with_gaps(study: Study, runs: Sequence[Run], not_run: Sequence[Run]) -> Study:
     """Add to the study the test sets and models whose runs all failed, so that tables show them.
 
-    A failed run counts only if the user named its test set with `data.test_set`.
+    A failed run is ignored if its test set was not given a name with `data.test_set`.
     """
     failed = [run for run in not_run if given_name(run)]
     sets = {run.row["test_set"] for run in runs}

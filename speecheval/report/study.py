@@ -179,8 +179,8 @@ def build_study(
 ) -> Study:
     """Group the runs by test set, and compare each run with its test set's baseline.
 
-    On each test set, the baseline is the run with the same model and settings as `baseline`. If
-    there is no such run, or `baseline` is None, fp32 runs are preferred, and then PyTorch runs.
+    On each test set, the baseline is the run with the same model and settings as `baseline`.
+    Without such a run, a baseline is chosen automatically: fp32 is preferred, and then PyTorch.
     """
     if baseline and all(run.id != baseline.id for run in runs):
         runs = [baseline, *runs]
@@ -246,10 +246,7 @@ def stored_rate(row: Row, metric: Metric) -> Rate:
 
 
 def _rate(system: System, row: Row, metric: Metric) -> Rate:
-    """Return a run's error rate and interval in `metric`.
-
-    They are taken from `row` if it has that interval, and otherwise computed from the transcripts.
-    """
+    """Return a run's error rate and interval in `metric`, from `row` if stored, else computed."""
     stored = stored_rate(row, metric)
     if stored.low is not None:
         return stored
@@ -309,8 +306,8 @@ def _finding(group: Group, margin: float) -> str:
 def _unranked(group: Group) -> str:
     """Return notes on the runs that could not be ranked by speed, to append to a conclusion.
 
-    Such a run was timed on a busy machine, or its accuracy comparison was inconclusive. Each note
-    is a sentence that starts with a space.
+    A run cannot be ranked if it was timed on a busy machine, or if its accuracy comparison with the
+    baseline was inconclusive. Each note starts with a space.
     """
     text = ""
     if busy := [entry.number for entry, comparison in group.comparisons if comparison.contended]:

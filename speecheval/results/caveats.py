@@ -90,8 +90,7 @@ def caveats_in_words(row: Row) -> list[str]:
 def ran_elsewhere(row: AnyRow) -> str | None:
     """Name the parts of a model that did not use the run's runtime and precision, or return None.
 
-    An example is `the decoder in PyTorch fp32`. Any parts that the row's `ran_elsewhere` column
-    already names are included.
+    An example is `the decoder in PyTorch fp32`.
     """
     parts = row["ran_elsewhere"].split(" and ") if row.get("ran_elsewhere") else []
     if row.get("float_precision") not in (None, "fp32"):

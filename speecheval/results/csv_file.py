@@ -33,9 +33,9 @@ _WHAT_TO_DO = "It was left as it is. Move it, or set output.csv to another file.
 class ResultsCsv:
     """results.csv or bench.csv, to which several processes may add rows at once.
 
-    A new file gets `columns` in that order. An existing file keeps its own order and any columns
-    that the user added. `stored_rows` reads every result's row from the result folders, and is
-    called when the file needs repair.
+    A new file has the header `columns`. An existing file keeps its column order, and any columns
+    that the user added. `stored_rows` is a function that reads all the rows from the result
+    folders, to repair the file.
     """
 
     path: Path
@@ -85,7 +85,7 @@ class ResultsCsv:
     def _cells(self, row: Mapping[str, Any], columns: Sequence[str]) -> list[str]:
         """Format a row as CSV cells, rounding its numbers.
 
-        A row that an earlier release stored is not rounded, so that its values stay as they were.
+        Rows from earlier releases are not rounded, so that their stored values do not change.
         """
         is_current = row.get("schema_version") in (None, self.schema_version)
         return [cell(row.get(name), rounded=is_current) for name in columns]

@@ -1,7 +1,7 @@
 """Find failed runs, and the earlier successful runs that those failures make outdated.
 
-If the same settings (a "request") used to work and now fail, the failure supersedes the old result,
-which must not be taken for the current one. Every function takes `runs` oldest first.
+If settings that used to work now fail, the old result must not be taken for the current one. Every
+function takes `runs` oldest first.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ def split_current(chosen: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run]
     """Return the runs in `chosen` that are valid results, and the failures that invalidate others.
 
     A successful run stops being valid if its settings are run again and the latest attempt fails.
-    `runs` is the full history, in which those later attempts are looked up.
+    `runs` is the full history of runs.
     """
     superseded = superseded_runs(runs)
     failures = {superseded[run.id].id: superseded[run.id] for run in chosen if run.id in superseded}
@@ -35,9 +35,11 @@ def split_named(named: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], l
     """Return the valid results among the runs that the user named, and the failures to report.
 
     `named` are the runs that match the user's label or selector, and `runs` is the full history. A
-    failed run is reported in three cases: it repeated the settings of a successful run in `named`;
-    `named` has no valid result at all; or it is the newest run in `named` on a test set for which
-    an older run gave a valid result.
+    failed run is reported if any of these is true:
+
+    - It repeated the settings of a successful run in `named`.
+    - It is in `named`, and no run in `named` is valid.
+    - It is the newest run in `named` on its test set, and an older one on that set is valid.
     """
     current, failures = split_current(named, runs)
     newest = {
@@ -58,7 +60,7 @@ def split_named(named: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], l
 def would_supersede(failure: Run, runs: Sequence[Run]) -> bool:
     """Tell whether a new failed run would make an earlier run in `runs` outdated.
 
-    The earlier run must have the same settings or the same label as the failed run.
+    A failure makes a run outdated if the two have the same settings or the same label.
     """
     label = failure.row["label"]
     is_label_taken = bool(label) and any(run.row["label"] == label for run in runs)

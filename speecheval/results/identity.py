@@ -40,12 +40,12 @@ class Identity:
     """Hashes that tell whether two runs are of the same job.
 
     `job` covers the settings, the content of the weights and data, the user's own code, the
-    hardware and the runtime's version. `unnamed_job` is the same hash without the name and language
+    hardware and the runtime's version. `unnamed_job` covers the same, except the name and language
     that the user gave the test set.
 
-    A failed run may not have read its weights or data, so it is matched by its requested settings.
-    `requests` holds hashes of the config and of the command line, and two runs made the same
-    request if any of these match. `requested_data` is a hash of only the `data` keys.
+    A run may fail before its weights and data are hashed, so failed runs are matched by settings
+    alone. `requests` has a hash of the config and a hash of the command line. Two runs have the
+    same settings if either hash is equal. `requested_data` is a hash of the `data.*` settings.
     """
 
     job: str
@@ -55,10 +55,7 @@ class Identity:
 
 
 def identify(record: Mapping[str, Any]) -> Identity:
-    """Compute a run's identifying hashes from the content of its run.json.
-
-    The run need not have started yet.
-    """
+    """Compute a run's identifying hashes from its run.json record, even before the run starts."""
     settings = _settings(record["config"], _defaults())
     job = _what_ran(record, settings)
     names = {key: settings[key] for key in _NAMES_OF_DATA if settings.get(key)}

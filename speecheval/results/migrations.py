@@ -92,8 +92,8 @@ def former_defaults(record: Mapping[str, Any]) -> dict[str, Any]:
 def identity_marks(record: Mapping[str, Any]) -> dict[str, Any]:
     """Return the ways in which an old run behaved differently from today's with the same config.
 
-    An example is a discontinued method of splitting long audio. These differences go into the hash
-    that identifies the run, so that a new run is not mistaken for a repeat of the old one.
+    An example is a discontinued method of splitting long audio. The differences are added to the
+    old run's identifying hash, so that a new run is not mistaken for a repeat of it.
     """
     row = record["row"]
     marks: dict[str, Any] = {}
@@ -130,7 +130,8 @@ def stores_normalized_texts(row: Row) -> bool:
 def scored_notation_as_words(row: Row) -> bool:
     """Return whether a run took sclite notation, such as `{ a / b }`, for ordinary words.
 
-    This is assumed of a run with schema version 1, unless it recorded finding such notation.
+    Runs with schema version 1 are assumed to have done so, unless their `with_notation` column
+    shows that they recognised the notation.
     """
     return row["schema_version"] == 1 and not row["with_notation"]
 

@@ -18,8 +18,8 @@ _NETWORK_KEYS = ("runtime", "precision", "device", "threads", "padding")
 def short_names(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, str]:
     """Map each run's id to a name that is made of the run's values for the settings in `keys`.
 
-    A run with a label is named by the label alone, unless runs with other settings have that label
-    too.
+    A labelled run is named by its label. If runs with different settings share a label, the values
+    are appended to the label.
     """
     models = model_names(runs)
     keys = [key for key in keys if key != "label"] or ["runtime", "precision"]
@@ -46,7 +46,8 @@ def model_names(runs: Sequence[Run]) -> dict[str, str]:
     """Map each run's id to a short name for its model.
 
     A model that the user defined in a config file is named after that file. Any other model is
-    named by the fewest trailing components of its path that tell it from the other models.
+    named by the shortest unique ending of its path, such as `whisper-tiny` for
+    `openai/whisper-tiny`.
     """
     shared_configs = ambiguous_keys((run.row["model"], run.row["model_path"]) for run in runs)
     shared_endings = ambiguous_keys(

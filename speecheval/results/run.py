@@ -127,7 +127,7 @@ class Run:
     def transcripts(self, utterances: Sequence[Mapping[str, Any]] = ()) -> list[Transcript]:
         """Return each utterance's reference and hypothesis.
 
-        To avoid reading the file twice, pass the result of `utterances()` if you already have it.
+        To avoid reading utterances.jsonl again, pass its parsed lines as `utterances`.
         """
         sclite_by_default = has_unmarked_notation(self.record)
         return [

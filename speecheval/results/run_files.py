@@ -75,9 +75,9 @@ def _fields(transcript: Transcript, audio_fields: Mapping[str, Any]) -> dict[str
 def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
     """Format the word times as CTM.
 
-    If the utterances are segments of longer recordings, each word is listed under its recording's
-    name and timed from the recording's start, to match an STM reference. Otherwise, or if two
-    recordings share a name, each word is listed under its utterance's id.
+    Words are normally listed by utterance id. If the utterances are segments of recordings with
+    unique file names, words are listed by recording and timed from the recording's start, so that
+    they match an STM reference.
     """
     clips = corpus.clips
     audios = [clip.utterance.audio for clip in clips.values()]

@@ -16,9 +16,9 @@ INCIDENTAL = ("output", "resume", "timeout_s", "on_unsupported", "profile")
 class Row(TypedDict, total=False):
     """A run's columns, in the order of a new results.csv. docs/results.md explains each.
 
-    A stored row has every column. The types are those of a successful run. In a failed run, every
-    measured column is None, whatever its type. In the file, these columns are followed by the
-    timings of each stage (`STAGE_COLUMNS`), which are read with `Run.column`.
+    The types are those of a successful run. A failed run has None in every measured column.
+    results.csv also has a timing column for each stage (`STAGE_COLUMNS`), which is not declared in
+    this class and is read with `Run.column`.
     """
 
     # The main results.

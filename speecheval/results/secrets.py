@@ -52,7 +52,7 @@ def override_secrets(overrides: Iterable[str]) -> set[str]:
 
 
 def mask_overrides(overrides: Iterable[str], known: Iterable[str] = ()) -> list[str]:
-    """Mask the secrets in command-line overrides, including the secret values in `known`.
+    """Mask the secrets in command-line overrides. `known` lists further values to mask.
 
     A reference to an environment variable, `${oc.env:NAME}`, is not a secret and is kept.
     """

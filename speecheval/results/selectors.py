@@ -32,8 +32,8 @@ _TERM_SEPARATOR = re.compile(r"(?:,\s*|\s+)(?=\+{0,2}[\w.]+[:=])")
 def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
     """Return the runs that match every `key:value` term and short name in `selector`.
 
-    A value matches either the setting that the run really used, or the override that the user typed
-    for it, such as `auto`.
+    A term can give the value that a run really used, or the value that the user typed. For example,
+    a run started with `device=auto` may match both `device:cpu` and `device:auto`.
     """
     keys = set(COLUMNS)
     for run in runs:

@@ -123,10 +123,7 @@ def ambiguous_keys(pairs: Iterable[tuple[_Key, Hashable]]) -> list[_Key]:
 
 
 def format_setting(run: Run, key: str) -> str:
-    """Return a run's setting as text.
-
-    An older version of a normaliser is shown under the name of the current version.
-    """
+    """Return a run's setting as text. A normaliser always gets its current version's name."""
     value = setting(run, key)
     return format_value(current_label(value) if key == "normalizer" else value)
 
@@ -152,16 +149,17 @@ def _other_config_keys(runs: Sequence[Run]) -> list[str]:
 def _padding_matters(runs: Sequence[Run]) -> bool:
     """Return whether the runs differ in padding in a way that is worth showing in a table.
 
-    A difference is not shown if it arises only because some models pad their own input.
+    Runs of different models with the same `padding=` option count as equal, even if one model, such
+    as Whisper, pads its own input.
     """
     return _varies(runs, "padding.name") or _varies(runs, "padding", given=["model_path"])
 
 
 def _overflow_matters(runs: Sequence[Run]) -> bool:
-    """Return whether a difference in `padding.overflow` is worth showing.
+    """Return whether a table should show `padding.overflow`, which says how long audio is split.
 
-    It is if the user set that key, or if the runs really split long audio differently. Otherwise
-    the runs differ only because the default changed between releases.
+    The key's default has changed between releases, so a different value alone is not enough. The
+    user must have set the key, or the runs must really have split their audio differently.
     """
     if any("padding.overflow=" in (run.row["overrides"] or "") for run in runs):
         return True

@@ -131,7 +131,7 @@ class Store(FolderStore):
         return runs[0]
 
     def find_all(self, name: str) -> list[Run]:
-        """Return the latest run of each job that `name` matches, as in `find`.
+        """Return the latest run of each job that matches `name`: an id, folder, label or selector.
 
         Raise an error if any of those latest runs failed.
         """

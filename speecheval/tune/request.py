@@ -94,8 +94,8 @@ class TuneRequest:
     def baseline(self) -> Setting:
         """Return the setting that all the others are compared with.
 
-        It has batch size 1, the model's own precision, and the job's default runtime. If the user
-        listed runtimes to try and left out that default, the first one listed is used instead.
+        It has batch size 1, the model's own precision, and the job's default runtime. If the user's
+        list of runtimes to try omits the default, the baseline has the first runtime in that list.
         """
         default = str(self.job.runtime.name)
         runtimes = self.values.get("runtime", [default])

@@ -61,8 +61,8 @@ class Trials(Protocol):
     def final_speedup(self, setting: Setting) -> SpeedRatio:
         """Time the winning setting against the baseline afresh, for the speed-up that is reported.
 
-        The earlier timings are biased in its favour, because it was picked for being fastest in
-        them.
+        The search's own timings overstate the speed-up, because the winner was picked for being
+        fastest in them.
         """
 
     def sample(self, setting: Setting, utterances: int) -> Sample:
@@ -79,7 +79,8 @@ class Trials(Protocol):
 class SettingResult:
     """What the search has learnt about a setting.
 
-    `speedup` is relative to the baseline. It is only a rough estimate until `final_speedup` is set.
+    `speedup` is relative to the baseline. It is a rough estimate, except for the winning setting,
+    which is timed again. That timing is kept in `final_speedup`.
     """
 
     setting: Setting
@@ -160,8 +161,8 @@ class SettingSearch:
 
         1. One setting of every variant is timed.
         2. A variant whose best speed is close to the leader's has all its settings timed.
-        3. A slower variant is timed once more, with the leader's batch size, threads and shards, if
-           it was about as fast as the leader's variant when each was first timed.
+        3. A variant that started about as fast as the leader's variant, but has fallen behind, is
+           also timed with the leader's batch size, threads and shards.
         """
         speeds: dict[Variant, list[float]] = defaultdict(list)
         untimed = []
@@ -231,8 +232,8 @@ class SettingSearch:
     def _rule_out(self, result: SettingResult, error: RuledOutError) -> None:
         """Drop the setting that caused `error`: `error.setting` if set, else `result.setting`.
 
-        If that setting failed at batch size 1, and no setting with its runtime and precision has
-        run yet, all those settings are dropped too.
+        If the setting failed at batch size 1 and its runtime and precision have never worked
+        together, drop every setting with that runtime and precision.
         """
         if error.setting == self._baseline:
             raise SpeechevalError(

@@ -1,10 +1,10 @@
 """A sequential accuracy test for several candidates, which stops as soon as a verdict is clear.
 
 Each candidate is first screened on a small sample. Screening can drop the candidate, and it sets
-the sample sizes of the later checks, but its utterances never count towards a pass.
+the sample sizes of the later checks. The screening utterances never count towards a pass.
 
-The probability of a false pass, 2.5% as in `compare`, is divided among the candidates and their
-checks. Each share is fixed before the data for that check is seen, so the total stays at 2.5%.
+The probability of wrongly passing any candidate is limited to 2.5%, as in `compare`. That risk is
+divided among the candidates and their checks, and each share is fixed before its data is seen.
 """
 
 from collections.abc import Callable, Mapping
@@ -120,7 +120,8 @@ class Referee:
     def _estimate(self, sample: Sample, tail: float) -> Judgement:
         """Estimate the difference in error rate from the baseline on a sample, with its interval.
 
-        The verdict is always `inconclusive`, for the caller to replace.
+        No verdict is decided: the result always says `inconclusive`, and the caller sets the real
+        one.
         """
         difference, interval = None, None
         if any(each.length for each in sample.values()):

@@ -168,8 +168,8 @@ class SettingTimer:
     def _worker_key(self, setting: Setting) -> Setting:
         """Return a key that is equal for settings which can share their worker processes.
 
-        On a CPU, settings that differ only in batch size share them. With `max_memory_mb` they do
-        not, because peak memory is measured per process.
+        On a CPU, settings that differ only in batch size share workers. If `max_memory_mb` is set,
+        each setting has its own workers, because peak memory is measured per process.
         """
         if self._gpus[setting.variant] or self._request.options.max_memory_mb:
             return setting

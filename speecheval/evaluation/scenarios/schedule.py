@@ -1,7 +1,7 @@
 """Schedule CPU and GPU work in sequence (`overlap=false`) or concurrently (`overlap=true`).
 
-In both classes, `before` applies an upload function to each batch, `after` applies a function that
-turns each batch's output into text, and `timer` times the work on the device in between.
+Both schedules have the same interface. `before` uploads each batch to the device, `timer` times the
+device's work, and `after` turns each batch's output into text.
 """
 
 from __future__ import annotations
