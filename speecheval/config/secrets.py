@@ -69,7 +69,8 @@ def _masked_key(config: Mapping[str, Any]) -> str | None:
 def _restore(stored: Mapping[str, Any], composed: DictConfig) -> Config:
     """Return a copy of `stored` in which each masked secret has its real value from `composed`.
 
-    Only the masked keys are resolved, so other keys may refer to unset environment variables.
+    Other keys of `composed` are not read. An unset environment variable in one of them therefore
+    causes no error.
     """
     restored = dict(stored)
     for key, value in stored.items():

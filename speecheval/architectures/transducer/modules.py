@@ -9,8 +9,8 @@ from speecheval.architectures.layers import linear_with
 class Predictor(nn.Module):
     """One step of a predictor, on `[batch, 1]` tokens and two `[layers, batch, width]` states.
 
-    Unless `stock` is set, each LSTM layer is computed as one matmul. Unlike an LSTM operator, a
-    matmul can run in int8 or half precision, and TensorRT-RTX supports it.
+    Each LSTM layer is computed as one matmul, because a matmul can run in int8, in half precision
+    and under TensorRT-RTX. With `model.implementation=stock`, PyTorch's own LSTM is used instead.
     """
 
     def __init__(

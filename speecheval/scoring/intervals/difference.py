@@ -3,8 +3,8 @@
 A plain bootstrap can only resample the differences that it has seen. If two systems agree on every
 utterance, it claims that their difference is exactly zero. Here each unit (an utterance or a
 speaker) gets a random exponential weight instead, and each bound also allows for one hypothetical
-unit that the test set missed. In that unit the systems differ as much as in the most extreme
-observed unit, and by at least `unseen` errors.
+unit that the test set missed. That unit is given the largest difference in errors that was
+observed. If all observed differences are small, it is given a minimum difference instead.
 
 For rare differences this gives the gamma interval of Fay and Feuer (1997). For frequent differences
 it approaches the plain bootstrap interval.
