@@ -134,10 +134,10 @@ class SpeechDetector:
         return _Scan(frames, detector_s)
 
     def _scan_with_other_shards(self, blocks: Sequence[Chunk], folder: Path) -> _Scan:
-        """Run the detector on the blocks, dividing the work among the evaluation's processes.
+        """Run the detector on the blocks, dividing the work among the evaluation's shards.
 
-        The processes (shards) exchange results through `folder`. After its own blocks, a process
-        also scans the blocks of any process that has not started, such as one in a job queue.
+        The shards are processes, and exchange results through `folder`. If a shard has not started
+        yet (it may be in a job queue), another shard scans its blocks rather than wait.
         """
         count = self._shard.count
         frames, detector_s = [np.empty(0)] * len(blocks), 0.0

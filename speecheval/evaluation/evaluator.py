@@ -1,8 +1,4 @@
-"""Measure a model on a corpus, in these steps:
-
-find the pauses in long audio -> plan the batches -> warm up
--> the scenario feeds the recognizer, and each batch gives a record
-"""
+"""Run a model on a corpus: cut long audio, plan the batches, warm up, and time each batch."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -160,10 +156,10 @@ class ModelEvaluator:
             )
 
     def warm_up(self, batches: Mapping[int, Batch], load: Loader) -> list[BatchRecord]:
-        """Warm the model up on `settings.warmup` batches: the largest, and then the smallest ones.
+        """Run `settings.warmup` warm-up batches: first the largest batch, then the smallest ones.
 
-        Also run one batch of each other input shape that needs its own warm-up. On a GPU every
-        shape does, because GPU libraries choose their kernels for each shape.
+        Extra batches are run if each input shape needs its own warm-up. That is the case on a GPU,
+        where libraries choose their kernels separately for each shape.
         """
         if not (batches and self.settings.warmup):
             return []

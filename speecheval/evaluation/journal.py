@@ -39,12 +39,12 @@ class Journal:
 class FileJournal(Journal):
     """A journal that appends each batch's result to the file `path`.
 
-    `job` identifies the settings, weights and data. `about` is what `speecheval runs` shows if the
-    run is interrupted.
+    `job` identifies the settings, weights and data. `about` describes the run, so that the command
+    `speecheval runs` can list it after an interruption.
 
-    A restarted shard continues from its own file at `path`. With `resume`, a new run continues from
-    an interrupted run that had the same job and `Conditions`, such as the device and the precision.
-    If there are several such runs, the one with the longest journal is used.
+    If `path` exists, as when a shard restarts, that file is continued. Otherwise, with `resume`,
+    the longest journal left by an interrupted run is continued. That run must have had the same
+    `job` and `Conditions` (device, precision and so on).
     """
 
     def __init__(self, path: Path, job: object, about: Mapping[str, Any], *, resume: bool) -> None:

@@ -18,8 +18,8 @@ def profile_batches(
 ) -> dict[str, str]:
     """Profile a few batches of different sizes, and return the reports' contents by file name.
 
-    profile.txt covers all the model's networks, starting with the encoder. The other files cover
-    one network each, and have a prefix such as `joint-` unless that network is the encoder.
+    profile.txt covers all the model's networks. Each other file covers one network. The encoder's
+    file names have no prefix, and the other networks' have a prefix such as `joint-`.
     """
     if not batches:
         return OperatorProfile.of([], 0, "[]").files()

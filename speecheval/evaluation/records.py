@@ -13,9 +13,9 @@ from speecheval.results.schema import DecodingRecord
 class BatchRecord:
     """The transcripts and timing of batch number `index`, in pass number `repeat` over the corpus.
 
-    `span` holds the Unix times at which the previous batch and this batch ended. `texts` has a
-    transcript for each item of the batch. `parts` holds full hypotheses by item index, for the
-    items whose tokens are needed later, as for word times. `lost_s` is the time lost to other
+    `span` runs from the end of the previous batch to the end of this one, in Unix time. `texts` has
+    a transcript for each batch item. `parts` maps an item's index to its full hypothesis, but only
+    if its tokens are needed later (for word times, say). `lost_s` is the time lost to other
     programs during `span`, or None if that was not measured.
     """
 

@@ -224,11 +224,10 @@ def _runs_here(settings: DictConfig) -> bool:
 
 
 def _gpus_for_jobs(settings: DictConfig, *, together: bool) -> dict[str, str | None]:
-    """Return the environment settings that let a locally launched job see the user's GPUs.
+    """Return the environment variables that let a locally launched job see the user's GPUs.
 
     submitit's local launcher and older versions of Ray overwrite CUDA_VISIBLE_DEVICES, so the job
-    must set it again. A cluster's scheduler sets it correctly, so nothing is returned for a
-    cluster.
+    must restore it. On a cluster the result is empty, because the scheduler assigns the GPUs.
     """
     if not _runs_here(settings) or ("ray" in settings and "num_gpus" in settings.ray.remote):
         return {}

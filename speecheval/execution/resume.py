@@ -90,18 +90,16 @@ def _find_finished(job: JobSpec, identity: Identity) -> Run | None:
 
 
 def _todays_jobs(run: Run) -> list[str]:
-    """Return the identifying hashes of the jobs for which `resume=true` may reuse this stored run.
+    """Return the hashes of the jobs that may reuse this stored run under `resume=true`.
 
-    These may differ from the stored hash, so that a run from an older release stays reusable:
-
-    - They use the current version of the run's text normaliser.
-    - If the run split no long audio, they also cover the current default of `padding.overflow`,
-      which says how such audio is split.
+    The hashes are recomputed with the current version of the run's text normaliser, so that a run
+    from an older release stays reusable.
     """
     config, row = run.record["config"], run.row
     configs = [config]
     former_overflow = former_defaults(run.record).get("padding.overflow")
     padding = config.get("padding", {})
+    # If the run split no long audio, a change in the default way of splitting does not affect it.
     if former_overflow and padding.get("overflow") == former_overflow and not row["chunked"]:
         configs.append(config | {"padding": padding | {"overflow": None}})
     record = {**run.record, "row": {**row, "normalizer": current_label(row["normalizer"])}}

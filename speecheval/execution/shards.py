@@ -36,9 +36,9 @@ MAX_ATTEMPTS = 3
 class _ShardTask:
     """Everything that a process needs to run one shard.
 
-    Each of `slots` is a share of this machine's cores and GPUs, and the shard runs on a free one.
-    `slots` is empty on a cluster, where the launcher assigns resources. `may_skip` lets a job with
-    `resume=true` return its earlier finished run without measuring anything.
+    A slot is a share of this machine's cores and GPUs. The shard runs on whichever of `slots` is
+    free. `slots` is empty on a cluster, where the launcher assigns resources. With `may_skip` and
+    `resume=true`, the shard returns an earlier finished run of the job, if there is one.
     """
 
     job: JobSpec

@@ -1,4 +1,4 @@
-"""Divide one machine's cores and GPUs among shards, and start their timed passes together."""
+"""Divide one machine's cores and GPUs among shards, and make the shards start timing together."""
 
 import contextlib
 import itertools
@@ -71,7 +71,7 @@ def divide_machine(shards: int, job: JobSpec, *, on_gpu: bool) -> list[Slot]:
 def share_gpus(slots: Sequence[Slot]) -> list[Slot]:
     """Assign the GPUs to the slots round-robin, by setting CUDA_VISIBLE_DEVICES for each slot.
 
-    This is for a model that is a Python function, which would otherwise use GPU 0 in every shard.
+    Without this, a model supplied as a Python function would use GPU 0 in every shard.
     """
     visible = os.environ.get(_VISIBLE)
     gpus = visible.split(",") if visible else [str(index) for index in range(gpu_count())]

@@ -23,9 +23,9 @@ Spec = TypeVar("Spec", bound=BaseSpec)
 class Work(Generic[Spec]):
     """The three functions that a sweep calls for each job. They must be picklable.
 
-    `check` raises for an invalid job, before any job has run. `run` runs the job in a new process,
-    and stores and returns its row of results. If `run` raises or its process dies, `fail` is called
-    with the job, the status, the error and the traceback, and stores and returns a failure row.
+    `check` raises for an invalid job, before any job has run. `run` evaluates the job, and is
+    called in a new process. `fail(job, status, error, traceback)` is called if `run` raises or its
+    process dies. Both `run` and `fail` store the job's row of results and return that row.
     """
 
     run: Callable[[Spec], JobRow]

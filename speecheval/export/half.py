@@ -1,11 +1,11 @@
 """Convert an fp32 graph to fp16 or bf16, the way autocast runs a PyTorch module.
 
-Matmuls and convolutions run in half precision. So do the reshapes, biases, masks and activations
-that follow them, and the sums that form the attention scores, which are the largest tensors.
+Matmuls and convolutions run in half precision, as do the reshapes, biases, masks and activations
+after them. Attention scores are also summed in half precision, as they are the largest tensors.
 Norms, softmax, residual sums, and the graph's inputs and outputs stay in fp32.
 
-ONNX Runtime's converter is not used. It has no bf16, and it converts hand-written norms, which
-then overflow.
+ONNX Runtime's converter is not used, because it has no bf16. It also lowers the precision of norms
+that are built from basic operators, and those norms then overflow.
 """
 
 from pathlib import Path
@@ -131,7 +131,7 @@ class _Converter:
 
 
 def _move_of_weights(value: ir.Value) -> ir.Node | None:
-    """Return the node that transposes or otherwise rearranges a constant into `value`, or None."""
+    """If `value` is just a rearranged (say, transposed) constant, return the node producing it."""
     move = value.producer()
     if move is None or move.op_type not in _MOVES or len(move.outputs) > 1:
         return None

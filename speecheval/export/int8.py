@@ -1,7 +1,7 @@
 """Convert an fp32 graph to dynamic int8, with a scale for each weight column and each frame.
 
 ONNX Runtime's own quantiser uses one scale for a whole tensor of activations. That makes an
-utterance's output depend on the rest of its batch, and multiplies wav2vec2's errors.
+utterance's output depend on the rest of its batch, and raises wav2vec2's WER several times over.
 """
 
 from dataclasses import dataclass
@@ -70,7 +70,7 @@ def write_int8(source: Graph, path: Path, qdq: Int8Form | None = None) -> None:
 
 
 def choose_matmuls(source: Graph, model: ir.Model, opset: int = _QDQ_SINCE_OPSET) -> list[Matmul]:
-    """Return the matmuls to quantise. Raise if they hold at most half of the graph's weights."""
+    """Return the matmuls to quantise. Raise unless they hold most of the graph's weights."""
     matmuls = list(find_matmuls(model.graph))
     # The last layer stays in fp32, since its rounding decides between close tokens and it costs
     # little. The exception is a decoder step, where the last layer can be much of the work.
@@ -101,7 +101,7 @@ def _is_step(value: ir.Value) -> bool:
 
 
 def level_frames(source: ir.Value, splice: Splice) -> tuple[ir.Value, ir.Value]:
-    """Add nodes that divide each frame by its largest magnitude. Return the result and divisors.
+    """Add nodes that divide each frame by its peak magnitude, and return `(scaled frames, peaks)`.
 
     Without this, one int8 scale for the whole tensor would round the quiet frames to zero.
     """

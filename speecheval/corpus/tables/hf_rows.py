@@ -110,8 +110,8 @@ def _audio_rows(
 def _related_indices(table: Any, rows: Sequence[_AudioRow], columns: Columns) -> Iterator[int]:
     """Find the rows of `table` that may have the same audio, file name or id as one of `rows`.
 
-    `rows` are the rows that `data.limit` keeps. Later rows matter too, because a row's default id
-    is longer if any other row has the same file name, and the limit must not change an id.
+    `rows` are the rows that `data.limit` keeps. Rows past the limit matter too: default ids are
+    lengthened when file names clash, and setting the limit must not change any id.
     """
     import pyarrow
     from pyarrow import compute
@@ -181,10 +181,9 @@ def _entries(rows: Sequence[_AudioRow | Problem], name: str, parser: RowParser) 
 
 
 def _as_cut(utterance: Utterance, row: _AudioRow, columns: Columns) -> Utterance:
-    """Return an utterance whose embedded audio is to be used whole, as an already cut segment.
+    """Treat a row's embedded audio as already cut, and set the utterance's channel from the row.
 
     Raise BadRowError if the row's start and end times suggest that the audio is an uncut recording.
-    If the audio has several channels, the utterance uses the channel that the row names.
     """
     user_decided = utterance.offset_s is not None or columns.chosen.get("offset") == ""
     if not user_decided and _seems_uncut(row, columns):
@@ -199,10 +198,7 @@ def _as_cut(utterance: Utterance, row: _AudioRow, columns: Columns) -> Utterance
 
 
 def _seems_uncut(row: _AudioRow, columns: Columns) -> bool:
-    """Tell whether a row's audio seems to be a whole recording rather than just its segment.
-
-    The audio seems whole if the row's time span fits inside the audio and is much shorter.
-    """
+    """Tell whether the row's start and end times select only a part of the row's audio."""
     for name in row.row.cells:
         role = time_role(name)
         if role and columns.chosen.get(role) is None:

@@ -21,8 +21,8 @@ _CHANNEL_LIKE = re.compile(r"(audio_?)?(channel|chan|ch|side)_?(id|idx|index|no|
 class RowParser:
     """Turns a table's rows into utterances. Relative paths in the table start from `folder`.
 
-    `rows` holds `(row, key of the row's audio)` for the table's rows. The parser needs them all
-    because a blank start or end time may be a mistake if other rows fill that time in.
+    `rows` pairs each row of the table with a value that identifies its audio file. The parser needs
+    every row, because a blank start or end time may be a mistake if other rows fill that time in.
     """
 
     def __init__(

@@ -43,9 +43,9 @@ def find_time_columns(
 ) -> Columns:
     """Return `columns` plus the table's start, end and duration columns, found by their names.
 
-    `shared` says that several rows name the same audio file, and so are probably segments of it.
-    Raise an error if such rows have times that cannot be interpreted, or if a column seems to count
-    samples or frames. Any other column that only looks like times causes a warning.
+    Warn about a column that seems to hold times in an unknown format. Raise instead if the column
+    seems to count samples or frames, or if `shared` is set. `shared` means that several rows name
+    the same audio file, so the rows are probably segments and need their times.
     """
     if columns.chosen.get("offset") == "":
         unnamed = [role for role in ("end", "duration") if columns.chosen.get(role) is None]
