@@ -44,11 +44,11 @@ class _ModelKeys:
 
 
 class Components(Generic[Spec]):
-    """The model, runtime, feature settings and padding settings that are built from a job's config.
+    """Builds and holds a job's model, runtime, feature settings and padding settings.
 
     The config is checked at once, but the device is opened and the model is loaded on first use.
-    `job` is the job as it will be recorded, with null for each key that has no effect on it.
-    `backend` is None if the model is a Python function, which needs no runtime.
+    `self.job` is the job to record in the results, with its unused keys set to null.
+    `self.backend` is the runtime, or None if the model is a Python function.
     """
 
     def __init__(self, job: Spec, source: ModelSource | None = None, *, warn: bool = True) -> None:

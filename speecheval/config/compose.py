@@ -82,7 +82,7 @@ class Composition:
         return replace(self, tree=tree)
 
     def resolve(self) -> Config:
-        """Resolve the interpolations and return a dict. Raise RequestError for any unused key."""
+        """Return the resolved config as a dict. Refuse any key that would have no effect."""
         used = {*self.arguments.used, *interpolated_keys(self.tree)}
         # Hydra's + adds any key, but a new key at the top level would have no effect.
         for override in self.arguments.typed:
@@ -129,7 +129,7 @@ class Composition:
         return swapped._with_keys(parse_settings(overrides))
 
     def _member_file(self, group: str, name: str) -> Config:
-        """Return the config that the command has when `group=name` is its only override."""
+        """Return the config for `self.command` with `group=name` as the only override."""
         if folders := self.arguments.config_dirs:
             return as_dict(compose_config(self.command, [f"{group}={name}"], folders))
         return default_config(self.command, f"{group}={name}")
@@ -198,7 +198,7 @@ def _resolve_interpolations(tree: Config) -> Config:
 
 
 def _differences(changed: Config, original: Config) -> Config:
-    """Return the entries of `changed`, at any depth, that `original` lacks or sets differently."""
+    """Return the entries of `changed` that differ from `original`, comparing nested dicts too."""
     found = {}
     for key, value in changed.items():
         if key in original and value == original[key]:

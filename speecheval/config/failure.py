@@ -20,9 +20,9 @@ def describe_error(error: BaseException) -> str:
 
 
 def describe_failure(error: str, details: str) -> tuple[dict[str, str], dict[str, str]]:
-    """Return a failed run's `{"error": message}` column and `{"error.txt": content}` file.
+    """Return what to store for a failed run: `({"error": summary}, {"error.txt": text})`.
 
-    A long message is shortened in the column. The file has the whole message and the traceback.
+    The summary is `error`, shortened to fit a CSV cell. The text is all of `error` and `details`.
     """
     error, details = mask_message(error), mask_message(details)
     summary = " ".join(error.split())
@@ -33,10 +33,10 @@ def describe_failure(error: str, details: str) -> tuple[dict[str, str], dict[str
 
 @contextmanager
 def storing_failure(save: Callable[[str, str, str], Path | str | None]) -> Iterator[None]:
-    """Record an exception from the block with `save`, and raise it again as a SpeechevalError.
+    """Record any exception in the `with` block by calling `save(status, message, traceback)`.
 
-    A RequestError is raised unchanged and is not recorded. `save` takes the status, the message and
-    the traceback, and returns the folder that it wrote, if any.
+    `save` returns the folder that it wrote, if any. The exception is then raised again as a
+    SpeechevalError. A RequestError is raised unchanged and is not recorded.
     """
     try:
         yield

@@ -63,7 +63,7 @@ def _experiment_axes(command: str, arguments: Arguments) -> list[str]:
 
 
 def _comma_separated(values: object) -> str:
-    """Write the values to sweep as Hydra's `a,b`. An experiment may give them as a YAML list."""
+    """Format a single value or a list of values in Hydra's sweep syntax, `a,b`."""
     if not isinstance(values, list):
         return "null" if values is None else str(values)
     texts = ["null" if each is None else str(each) for each in values]

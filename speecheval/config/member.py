@@ -24,7 +24,7 @@ class Member:
 
     @property
     def target(self) -> str | None:
-        """The import path of the class or function to call. None for an object passed in Python."""
+        """The `_target_` import path, or None if the user gave an object to the Python API."""
         return self.get("_target_")
 
     def get(self, key: str) -> Any:

@@ -1,4 +1,4 @@
-"""Restore the secrets, such as API keys, that are masked in a stored config, or refuse to run."""
+"""Restore the masked secrets, such as API keys, in a stored config. Refuse to run without them."""
 
 import shlex
 from collections.abc import Mapping
@@ -69,8 +69,7 @@ def _masked_key(config: Mapping[str, Any]) -> str | None:
 def _restore(stored: Mapping[str, Any], composed: DictConfig) -> Config:
     """Return a copy of `stored` in which each masked secret has its real value from `composed`.
 
-    Other keys of `composed` are not read. An unset environment variable in one of them therefore
-    causes no error.
+    Only the masked keys are resolved, so environment variables that other keys use may be unset.
     """
     restored = dict(stored)
     for key, value in stored.items():

@@ -69,10 +69,10 @@ def settle_function(job: Spec) -> Spec:
 
 
 def check_function_overrides(job: BaseSpec) -> list[str]:
-    """Check the overrides of a job whose model is a Python function, which ignores many keys.
+    """Check for overrides that would be ignored because the job's model is a Python function.
 
     Raise UnsupportedError for an ignored key that could affect transcripts, such as `precision`.
-    Return a warning for each harmless one, such as `threads`.
+    Return a warning for each ignored key that is harmless, such as `threads`.
     """
     given = overridden_keys(each for each in job.overrides if not each.endswith("=null"))
     used = {f"padding.{key}" for key in ("overflow", *_padding_keys_of_function(job))}

@@ -1,6 +1,6 @@
 """A job as a frozen, typed value, which can be varied, pickled and recorded.
 
-The fields have no defaults here: those are in conf/evaluate.yaml and the other commands' files.
+The default values of a job's fields are in the YAML files under conf/, such as evaluate.yaml.
 """
 
 import os
@@ -54,9 +54,9 @@ class Output:
 
 @dataclass(frozen=True, kw_only=True)
 class BaseSpec:
-    """The settings shared by all commands that run a model. Secrets in them are not masked.
+    """The settings shared by all commands that run a model. Secrets are not masked here.
 
-    Most fields hold the config key of the same name. Those marked `_NO_KEY` are not config keys.
+    Each field holds the config key of the same name, unless the field is marked `_NO_KEY`.
     """
 
     command: ClassVar[str] = "evaluate"
@@ -203,7 +203,7 @@ class BaseSpec:
         return replace(self, run_id=new_id(), started_at=timestamp())
 
     def context(self) -> dict[str, Any]:
-        """Return what is needed to run this job again, and a description of this machine."""
+        """Return the job's config and folders, the library versions and the machine's details."""
         return {
             "config": self.to_config(),
             "config_dirs": list(self.config_dirs),

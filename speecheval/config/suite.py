@@ -158,8 +158,8 @@ def _language_settings(own: Mapping[str, str], job: JobSpec) -> dict[str, str]:
 def _check_target_lang(test_set: str, language: str, model: Member) -> None:
     """Check which MMS language adapter will run a test set that has no `target_lang` of its own.
 
-    If `model.target_lang` is set, warn that the test set will use that adapter. If it is unset and
-    the model cannot run the test set's language without it, raise RequestError.
+    If `model.target_lang` is set, warn that the test set will use that adapter. Otherwise, raise
+    RequestError if the model needs a `target_lang` to transcribe `language`.
     """
     if chosen := model.get("target_lang"):
         log.warning(

@@ -17,7 +17,7 @@ _FOR_ANY_MEMBER = ("name", "_target_", "default_runtime", "implementation")
 
 
 def interpolated_keys(unresolved: Mapping[str, Any]) -> set[str]:
-    """Return the keys that `${...}` interpolations refer to, and the groups that hold them."""
+    """Return the keys that interpolations refer to, and their parents: `${a.b}` gives a.b and a."""
     found = set()
     for key, value in flatten(unresolved).items():
         for dots, name in re.findall(r"\$\{(?:oc\.select:)?(\.*)([\w.]+)", str(value)):
@@ -93,12 +93,9 @@ def _explain(group: str, node: Mapping[str, Any], keys: list[str]) -> str:
 
 
 def _require_enabling_keys(config: Mapping[str, Any], typed: Collection[str]) -> None:
-    """Refuse a key that works only together with an unset key, as `calibration` needs `precision`.
-
-    Only int8 is calibrated, but `calibration` is accepted with any precision, so that it can be
-    used in a sweep over `precision=fp32,int8`.
-    """
+    """Refuse a key that needs another setting, such as `padding.seconds` without padding=fixed."""
     runtime, padding = config["runtime"], config["padding"]
+    # Only int8 is calibrated, but any precision passes, to allow a sweep over precision=fp32,int8.
     if config["calibration"] is not None and config["precision"] is None:
         raise RequestError(
             "calibration is used only to make a graph for precision=int8. Set precision=int8."

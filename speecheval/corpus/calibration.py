@@ -29,9 +29,9 @@ _SAME_WITHIN = 2.0**-14
 
 @dataclass(frozen=True)
 class _Origin:
-    """Where an excerpt of calibration audio came from, for detecting it in a test set.
+    """Identifies an excerpt of calibration audio, so that overlap with a test set can be found.
 
-    `loudest` holds the samples around the excerpt's peak, which identify the recording.
+    `loudest` holds the samples around the excerpt's peak, as a fingerprint of the recording.
     """
 
     excerpt: Clip

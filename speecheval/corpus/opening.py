@@ -35,7 +35,7 @@ def open_corpus(
 ) -> Iterator[Corpus]:
     """Read and check a corpus, and yield it.
 
-    Decoded copies of audio go into a temporary folder under `scratch`, which is deleted on exit.
+    Decoded copies of audio go into a new subfolder of `scratch`. The subfolder is deleted on exit.
     """
     most = min(options.row_limit or MAX_UTTERANCES + 1, MAX_UTTERANCES + 1)
     entries = list(islice(reader.read(), most))

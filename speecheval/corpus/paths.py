@@ -23,7 +23,7 @@ def existing_path(path: str) -> Path:
 
 
 def only_file(files: Sequence[Path], folder: Path, *, what: str, hint: str = "") -> Path:
-    """Return the only item of `files`, found in `folder`. Raise if there are none or several."""
+    """Return the only item of `files`, or raise RequestError."""
     if len(files) != 1:
         found = f"several: {', '.join(file.name for file in files)}" if files else "none"
         raise RequestError(

@@ -28,9 +28,9 @@ class AudioSource:
 
 @dataclass(frozen=True)
 class _Step:
-    """The input file of a decoding command, and the channel and sample rate that it outputs.
+    """What one decoding program, or a whole pipeline, reads and outputs.
 
-    It describes either one program or a whole pipeline. The file `-` is standard input.
+    `file` is the input, with `-` for standard input. The other fields describe the output.
     """
 
     file: str

@@ -1,7 +1,7 @@
-"""Check that an audio file's container accounts for all of the file's bytes.
+"""Check that an audio file is intact, and that its length agrees with its headers.
 
-The decoders do not check this. libsndfile and FFmpeg both stop at the length that a header states
-and skip damaged or missing parts, without reporting an error.
+libsndfile and FFmpeg do not check this. Both stop at the length that a header states, and both
+skip damaged or missing parts without reporting an error.
 """
 
 import os
@@ -154,7 +154,7 @@ def _check_chunks(content: _Content, layout: _Chunks) -> None:
 
 
 def _is_other_chunk(name: bytes, layout: _Chunks) -> bool:
-    """Tell whether `name` is that of a metadata chunk, rather than of audio or a file header."""
+    """Tell whether `name` names a metadata chunk, and not an audio chunk or a file header."""
     return bool(_CHUNK_NAME.match(name)) and name != layout.audio and name not in _CHUNKED
 
 
@@ -188,7 +188,7 @@ def _check_au(content: _Content) -> None:
 
 
 def require_flac_end(path: Path, stated: int) -> None:
-    """Refuse a FLAC file that continues past the number of samples `stated` in its header.
+    """Refuse a FLAC file that holds more audio than its header states (`stated` samples).
 
     libsndfile would silently drop the extra audio.
     """

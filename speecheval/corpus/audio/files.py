@@ -26,9 +26,9 @@ _KEPT_BEYOND_S = 60
 def inspect_file(path: Path, spool: Path, *, shared: bool, track: int | None = None) -> Recording:
     """Decode a whole file in bounded memory, and return its Recording or raise AudioError.
 
-    A long file in a format that cannot seek exactly, such as MP3, gets a decoded copy in the folder
-    `spool`. So does a short file in such a format if several utterances use it (`shared`). `track`
-    selects an audio track, counting from 0.
+    Formats such as MP3 cannot seek exactly. Such a file gets a decoded copy in the folder `spool`
+    if the file is long, or if several utterances use it (`shared`). `track` selects an audio track,
+    counting from 0.
     """
     try:
         if path.exists() and not path.is_file():

@@ -25,10 +25,10 @@ class Grouping:
     incomplete: Collection[str | None] = ()  # The groups that have an excluded row.
 
     def stranded(self, problems: Sequence[Problem]) -> list[Problem]:
-        """Return a Problem for each good segment that is skipped because its group has a bad one.
+        """Return a Problem for each usable segment that must be skipped with the rest of its group.
 
-        This happens only if references are given for whole groups, because the bad segment's words
-        would then count as deletions.
+        This applies only when each group has a single reference. A group that lacks any segment is
+        then skipped, because the missing segment's words would count as deletions.
         """
         if self.references is None:
             return []

@@ -85,9 +85,9 @@ def cell_text(utterance: Utterance, key: str) -> str | None:
 
 
 def unknown_column(setting: str, utterances: Sequence[Utterance], also: str) -> RequestError:
-    """Return the error for a setting that names a column which the corpus does not have.
+    """Return the error for a `setting` that names an unknown column of the corpus.
 
-    The message lists the valid choices, which are the corpus's columns and `also`.
+    The message lists the corpus's columns. `also` is one more valid choice to list.
     """
     columns = {str(name) for each in utterances for name in each.meta} | {also}
     if any(each.speaker for each in utterances):

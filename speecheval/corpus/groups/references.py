@@ -42,9 +42,9 @@ def is_ignored(segment: Utterance) -> bool:
 def _require_segment_references(
     groups: Mapping[str, Sequence[Utterance]], *, allow_repeats: bool
 ) -> None:
-    """Check that each segment has its own reference, as the references are about to be joined.
+    """Check that each segment has its own reference, before a group's references are joined.
 
-    Raise an error on either sign that the references are for whole groups instead:
+    Two patterns suggest that each reference covers a whole group. Either one raises RequestError:
     - Only some of a group's segments have a reference.
     - Most groups repeat one text in every segment. `allow_repeats` turns this check off.
     """

@@ -41,8 +41,8 @@ class Files:
 def _audio_among(files: Sequence[Path]) -> list[Path]:
     """Return the files to transcribe, chosen by their suffixes.
 
-    A video or a file in an uncommon format, such as `a.mkv`, is included only if it has a
-    transcript file and there is no audio file of the same name, such as `a.wav`.
+    A video such as `a.mkv` is included only if it has a transcript file. It is left out if there is
+    also an audio file such as `a.wav`. Uncommon audio formats are treated like videos.
     """
     audio = [file for file in files if file.suffix.lower() in AUDIO_SUFFIXES]
     names = {file.with_suffix("") for file in audio}

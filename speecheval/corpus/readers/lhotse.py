@@ -158,7 +158,7 @@ class _Cuts:
     def _excluded_segments(self, row: TableRow) -> tuple[Utterance, ...]:
         """Return the utterances of a cut that is marked `_skipme`, or () if the cut is malformed.
 
-        The utterances are not transcribed, but show `data.group_by` which groups lack a segment.
+        The utterances are not transcribed. `data.group_by` uses them to find incomplete groups.
         """
         cut = row.cells
         untimed = {"id": cut["id"], "start": 0.0, "duration": 0.0}

@@ -92,10 +92,10 @@ def _refuse_tarred(file: Path, rows: Sequence[TableRow], columns: Columns) -> No
 
 
 def _with_time_columns(file: Path, head: Sequence[TableRow | Problem], columns: Columns) -> Columns:
-    """Add to `columns` the manifest's time columns that have unusual names, such as `Start (ms)`.
+    """Return `columns` plus any time columns with unusual names, such as `Start (ms)`.
 
-    If each audio file is already cut to its segment, the times refer to the original recordings,
-    and `columns` is returned unchanged.
+    If the audio files are already cut into segments, return `columns` unchanged. The manifest's
+    times then refer to the uncut recordings, so they must not be applied to the files.
     """
     rows = [row for row in head if isinstance(row, TableRow)]
     shared = len({columns.source(row) for row in rows}) < len(rows)
@@ -108,10 +108,10 @@ def _with_time_columns(file: Path, head: Sequence[TableRow | Problem], columns: 
 
 
 def _are_already_cut(utterances: Sequence[Utterance]) -> bool:
-    """Tell whether a manifest's times refer to longer recordings that its files were cut from.
+    """Guess whether the audio files are segments that were cut from longer recordings.
 
-    This is assumed if some utterance's start time is past the end of its audio file, and no file is
-    much longer than the duration that the manifest gives for it.
+    Return true if some utterance starts past the end of its file, and no file is much longer than
+    its utterance's duration.
     """
     starts_too_late = False
     for each in utterances:
@@ -158,10 +158,10 @@ def _find_audio(name: object, folder: Path) -> Path:
 
 
 def _clashing_stems(file: Path, columns: Columns, entries: Sequence[Entry]) -> set[str]:
-    """Return the entries' audio file stems that occur more than once in the whole manifest.
+    """Return the audio file stems in `entries` that are not unique in the whole manifest.
 
-    An utterance with no id is named after its file's stem, or after its path if the stem is not
-    unique. Rows beyond `data.limit` are searched too, so that the limit does not change any id.
+    A stem becomes the id of an utterance that has none. If the stem is not unique, the file's path
+    is the id. Rows beyond `data.limit` are searched too, so that the limit does not change any id.
     """
     files = [Path(str(e.audio)) for e in entries if isinstance(e, Utterance) and not e.id]
     stems = {each.stem for each in files}
