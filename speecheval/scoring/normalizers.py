@@ -173,10 +173,10 @@ def make_normalizer(
 
 
 def current_label(label: str) -> str:
-    """Update a stored normaliser name to the current version, as from `basic@2:tr` to `basic@3:tr`.
+    """Update a stored normaliser name to the current version: `basic@2:tr` becomes `basic@3:tr`.
 
-    Only the `basic` normaliser has versions. A name that refers to the user's replacement rules is
-    returned unchanged, because such a normaliser cannot be rebuilt from its name.
+    Only the `basic` normaliser has versions. If the normaliser included the user's replacement
+    rules, its name is returned unchanged, because the rules cannot be rebuilt from the name.
     """
     found = _BASIC_OF_ANY_VERSION.match(label)
     return BASIC_LABEL + label[found.end() :] if found else label

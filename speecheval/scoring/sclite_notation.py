@@ -1,4 +1,4 @@
-"""sclite's notation in references: `{ ok / okay }`, an optional `(uh)`, `@` and `word;tag`.
+"""sclite notation: alternatives `{ ok / okay }`, optional `(uh)`, `@` for no word, `word;tag`.
 
 A reference with this notation allows several wordings, called readings. The reading nearest to the
 hypothesis is chosen, and is then scored like a plain reference.
@@ -30,7 +30,7 @@ _FORWARD, _BACKWARD = 1, -1
 
 @dataclass(frozen=True)
 class _Text:
-    """Reference words with no notation. If `left_out`, the text is an optional word to omit."""
+    """Plain reference words. `left_out` marks an optional word that is treated as not spoken."""
 
     text: str
     left_out: bool = False

@@ -78,10 +78,10 @@ def error_difference(pairs: Pairs, metric: Metric) -> tuple[float | None, Interv
 
 
 def unit_differences(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, int]:
-    """Return candidate minus baseline errors for each utterance, and the total reference length.
+    """Return the per-utterance differences in errors, and the total reference length.
 
-    If there are enough speakers for a bootstrap by speaker, there is one difference per speaker
-    instead. Differences of zero are left out.
+    A difference is the candidate's errors minus the baseline's. If there are enough speakers to
+    resample, the differences are summed per speaker. Differences of zero are left out.
     """
     added, lengths = _added_errors(pairs, metric)
     speakers = [baseline.transcript.speaker for baseline, _ in pairs]
@@ -91,7 +91,7 @@ def unit_differences(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, int]:
 
 
 def _added_errors(pairs: Pairs, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
-    """Return two per-utterance arrays: candidate minus baseline errors, and reference length."""
+    """Return the candidate's errors minus the baseline's, and reference lengths, per utterance."""
     old_errors, lengths = _errors_and_lengths([baseline for baseline, _ in pairs], metric)
     new_errors, new_lengths = _errors_and_lengths([candidate for _, candidate in pairs], metric)
     # With sclite's alternatives, the two systems may be scored on references of different lengths.

@@ -1,4 +1,4 @@
-"""Reads the arguments of `tune`: the job, the values to search, and the limits."""
+"""Reads the arguments of `tune`: the job, the values to try, and the time and memory limits."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -94,8 +94,8 @@ class TuneRequest:
     def baseline(self) -> Setting:
         """Return the setting that all the others are compared with.
 
-        It has batch size 1, the model's own precision, and the job's default runtime. If the user's
-        list of runtimes to try omits the default, the baseline has the first runtime in that list.
+        The baseline has batch size 1 and the model's own precision. It uses the job's default
+        runtime, unless the user listed only other runtimes. In that case it uses the first listed.
         """
         default = str(self.job.runtime.name)
         runtimes = self.values.get("runtime", [default])

@@ -1,6 +1,6 @@
-"""Decides which setting to time, check or drop next. Nothing here runs a model.
+"""Decides which setting to time, check for accuracy or drop next. Nothing here runs a model.
 
-The *leader* is the fastest setting timed so far that has not been ruled out.
+The *leader* is the fastest of the settings that have been timed and not ruled out.
 """
 
 from collections import defaultdict
@@ -37,7 +37,7 @@ Status = Literal[
 class RuledOutError(Exception):
     """A setting cannot run, or exceeds the latency or memory limit.
 
-    Settings are timed in pairs, so `setting` may say which of the two was at fault.
+    Two settings are timed together. The attribute `setting`, if given, is the one that failed.
     """
 
     def __init__(self, status: Status, reason: str, setting: Setting | None = None) -> None:
@@ -159,10 +159,10 @@ class SettingSearch:
 
         A variant is a runtime with a precision, and the leader is the fastest setting so far.
 
-        1. One setting of every variant is timed.
-        2. A variant whose best speed is close to the leader's has all its settings timed.
-        3. A variant that started about as fast as the leader's variant, but has fallen behind, is
-           also timed with the leader's batch size, threads and shards.
+        1. Time one setting of every variant.
+        2. If a variant's best speed is close to the leader's, time all of that variant's settings.
+        3. If only a variant's first timing was competitive, give the variant one more chance: time
+           it with the leader's batch size, threads and shards.
         """
         speeds: dict[Variant, list[float]] = defaultdict(list)
         untimed = []
@@ -232,8 +232,8 @@ class SettingSearch:
     def _rule_out(self, result: SettingResult, error: RuledOutError) -> None:
         """Drop the setting that caused `error`: `error.setting` if set, else `result.setting`.
 
-        If the setting failed at batch size 1 and its runtime and precision have never worked
-        together, drop every setting with that runtime and precision.
+        A failure at batch size 1 drops every setting with the same runtime and precision, unless
+        one of those settings has already run.
         """
         if error.setting == self._baseline:
             raise SpeechevalError(
@@ -249,7 +249,7 @@ class SettingSearch:
             each.status, each.reason = error.status, str(error)
 
     def _same_variant(self, setting: Setting) -> list[SettingResult]:
-        """Return the remaining settings with this runtime and precision, except the baseline."""
+        """Return the active non-baseline settings with the runtime and precision of `setting`."""
         return [
             result
             for result in self._active()

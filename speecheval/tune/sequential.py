@@ -1,10 +1,10 @@
 """A sequential accuracy test for several candidates, which stops as soon as a verdict is clear.
 
-Each candidate is first screened on a small sample. Screening can drop the candidate, and it sets
-the sample sizes of the later checks. The screening utterances never count towards a pass.
+Each candidate is first screened on a small sample. Screening either drops the candidate or sets
+the sample sizes of its later checks. Those checks exclude the utterances used for screening.
 
 The probability of wrongly passing any candidate is limited to 2.5%, as in `compare`. That risk is
-divided among the candidates and their checks, and each share is fixed before its data is seen.
+divided among the candidates and their checks. A check's share is fixed before its errors are seen.
 """
 
 from collections.abc import Callable, Mapping

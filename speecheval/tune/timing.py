@@ -45,7 +45,7 @@ class _Shards:
 class SettingTimer:
     """Times pairs of settings, and starts and stops their worker processes as needed.
 
-    `gpus` gives the number of GPUs that each runtime and precision can use, which is 0 on the CPU.
+    `gpus` maps each variant (a runtime and a precision) to its number of GPUs, or 0 for the CPU.
     `deadline` is a value of `time.monotonic()`.
     """
 
@@ -92,11 +92,10 @@ class SettingTimer:
         self._unload_except()
 
     def _draw_utterances(self, batch_size: int) -> Iterator[list[str]]:
-        """Yield an endless series of lists of utterance ids. Each list fills whole batches.
+        """Yield lists of utterance ids without end. A list's length is a multiple of `batch_size`.
 
         The utterances in a list have similar durations, as in a corpus that is sorted by length.
-        The first list is near the median duration, and later lists are spread over the other
-        durations.
+        The first list is near the median duration. Later lists cover shorter and longer durations.
         """
         names, quantile = self._by_duration, 0.5
         while True:
@@ -111,7 +110,7 @@ class SettingTimer:
     def _time(self, setting: Setting, utterances: Sequence[str]) -> BatchesTiming:
         """Time a setting on some utterances.
 
-        Every shard transcribes all of them, so that no shard is idle while another finishes. The
+        Every shard transcribes all the utterances, so that the shards are equally busy. The mean
         time is then divided by the number of shards.
         """
         task: Callable[[LoadedJob], BatchesTiming] = partial(

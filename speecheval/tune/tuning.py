@@ -45,9 +45,9 @@ class Candidate:
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
-    """The result of `tune`, with the fastest candidate first.
+    """The result of `tune`. Its candidates are listed fastest first.
 
-    The fields are the keys of `tune format=json`, which docs/tune.md explains.
+    The fields are the keys that `tune format=json` prints. See docs/tune.md.
     """
 
     overrides: Sequence[str] | None

@@ -86,9 +86,9 @@ _UNSUPPORTED_JSON = {
 def detect_format(path: Path, id_columns: Collection[str], key: str) -> Format | None:
     """Return a file's format, judged by its suffix or first lines, or None if it is unclear.
 
-    A well-known but unsupported format raises an error that tells the user to set the config key
-    `key`, such as `ref_format`. `id_columns` are the field names that mark a JSON file as a table
-    of utterances.
+    A well-known but unsupported format raises an error. `key` is the setting that the error tells
+    the user to change, such as `ref_format`. A JSON file with any of the fields in `id_columns` is
+    taken to be a table of utterances.
     """
     suffix = format_suffix(path)
     for name, suffixes, _ in _UNSUPPORTED:

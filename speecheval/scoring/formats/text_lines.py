@@ -107,8 +107,8 @@ def look_like_ids(lines: Sequence[Line]) -> bool:
 def layout_confirms_ids(path: Path, utterances: int) -> bool:
     """Tell whether a file's layout shows that each line starts with an id, and not a spoken word.
 
-    The evidence is a tab after each line's first word, or a header line. `utterances` is the number
-    of utterances that were read from the file, so any extra line must be a header.
+    Either a header or a tab after each line's first word shows this. `utterances` is how many
+    utterances were read from the file. If the file has more lines than that, it has a header.
     """
     lines = content_lines(path).values()
     has_tabs = any("\t" in line for line in lines)

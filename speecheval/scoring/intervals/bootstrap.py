@@ -66,10 +66,10 @@ def sum_by_speaker(values: np.ndarray, speakers: Sequence[str | None]) -> np.nda
 
 
 def _draw_counts(repeats: np.ndarray) -> Iterator[np.ndarray]:
-    """Draw bootstrap resamples, each given as how often every distinct observation was drawn.
+    """Yield bootstrap resamples. A resample is an array of how often each value was drawn.
 
-    `repeats` is how often each distinct observation occurs in the data. To save memory, the
-    resamples are yielded 100 at a time, as `[100, len(repeats)]`.
+    `repeats` is how often each distinct value occurs in the data. To save memory, the resamples
+    are yielded 100 at a time, as `[100, len(repeats)]`.
     """
     random, units = np.random.default_rng(SEED), repeats.sum()
     return (random.multinomial(units, repeats / units, 100) for _ in range(RESAMPLES // 100))
@@ -79,7 +79,7 @@ def _draw_counts(repeats: np.ndarray) -> Iterator[np.ndarray]:
 def _draw_counts_of_distinct_rows(units: int) -> np.ndarray:
     """Return how often each observation is drawn in each resample, as `[RESAMPLES, units]`.
 
-    `units` is the number of observations, which must all be different, as batch timings are.
+    `units` is the number of observations. Use this for data with no repeats, such as timings.
     """
     return np.concatenate(list(_draw_counts(np.ones(units, int)))).astype(float)
 

@@ -1,10 +1,9 @@
 """A confidence interval for the difference of two error rates, valid even if few utterances differ.
 
-A plain bootstrap can only resample the differences that it has seen. If two systems agree on every
-utterance, it claims that their difference is exactly zero. Here each unit (an utterance or a
-speaker) gets a random exponential weight instead, and each bound also allows for one hypothetical
-unit that the test set missed. That unit is given the largest difference in errors that was
-observed. If all observed differences are small, it is given a minimum difference instead.
+If two systems agree on every test utterance, a plain bootstrap claims a difference of exactly zero.
+This method gives each unit (an utterance or a speaker) a random exponential weight. Each bound also
+allows for one hypothetical unit that the test set missed. On that unit, the systems are assumed to
+differ by the largest number of errors observed on any unit, and by at least `unseen` errors.
 
 For rare differences this gives the gamma interval of Fay and Feuer (1997). For frequent differences
 it approaches the plain bootstrap interval.
@@ -47,10 +46,11 @@ def difference_interval(
 
     - `added` is the candidate's errors minus the baseline's, for each utterance.
     - `words` is each utterance's reference length.
+    - `unseen` is the minimum difference in errors to assume for an utterance outside the test set.
     - `tail` is the probability beyond each bound, such as 0.025 for a 95% interval.
 
-    If speakers are known, the result spans both the interval from resampling utterances and the
-    interval from resampling speakers. Return None for no words, or fewer than two utterances.
+    If speakers are known, utterances and speakers are resampled separately, and the result covers
+    both intervals. Return None if there are no words, or fewer than two utterances.
     """
     table = np.column_stack([added, words]).astype(float)
     if len(table) < 2 or not table[:, 1].any():

@@ -127,9 +127,9 @@ def _assign_words(segments: Sequence[NistSegment], words: Sequence[NistSegment])
 def _assign_segments(
     segments: Sequence[NistSegment], others: Sequence[NistSegment]
 ) -> list[int] | None:
-    """For each of `others`, return the index in `segments` of the segment with the same times.
+    """Match two lists of segments by their start and end times.
 
-    Return None if any of `others` has no such segment.
+    Return one index into `segments` for each item of `others`, or None if any item has no match.
     """
 
     def times(segment: NistSegment) -> tuple[float, float]:

@@ -31,7 +31,7 @@ class TranscriptReader:
         return TranscriptFile(path, columns, "hypothesis").read(self.hyp_format)
 
     def own_references(self, hypotheses: Texts) -> Texts | None:
-        """Return the references if the hypothesis file (icefall recogs) also has them, or None."""
+        """Return the references stored in an icefall hypothesis file, or None if there are none."""
         if hypotheses.format == "recogs" and has_recogs_field(hypotheses.files[0], "ref"):
             return replace(self, ref_format="recogs").references(hypotheses.files[0])
         return None

@@ -55,8 +55,8 @@ def _is_one_recording(texts: Texts) -> bool:
 def _pair_lines(files: Sequence[Texts]) -> list[Texts]:
     """Match the files' utterances when at least one file has only text, with no utterance ids.
 
-    If no file has ids, lines are paired by line number. If some files have ids, those files must
-    describe a single recording. The lines of each other file are then joined into one transcript.
+    If no file has ids, lines are paired by line number. Otherwise, each file with ids must hold a
+    single recording, and each file without ids is joined into one transcript of that recording.
     """
     named = [each for each in files if not _is_numbered(each)]
     if not named:

@@ -95,9 +95,9 @@ def cased(text: str) -> str:
 
 
 def _mark_breaks(text: str) -> str:
-    """Turn tags, emoji and any `|` that stands for an Indic full stop into punctuation marks.
+    """Replace tags and emoji with a punctuation mark, so that they later become word breaks.
 
-    The marks later become word breaks. Signs in numbers, such as a Unicode minus, become ASCII.
+    Also replace `|` in Indic text with a full stop (danda), and write signs in numbers in ASCII.
     """
     return _standard_signs(restore_dandas(_EMOJI.sub(_BREAK, replace_tags(text, _BREAK))))
 
