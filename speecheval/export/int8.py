@@ -1,7 +1,7 @@
 """Convert an fp32 graph to dynamic int8, with a scale for each weight column and each frame.
 
 ONNX Runtime's own quantiser uses one scale for a whole tensor of activations. That makes an
-utterance's output depend on the rest of its batch, and raises wav2vec2's WER several times over.
+utterance's output depend on the rest of its batch, and greatly raises wav2vec2's WER.
 """
 
 from dataclasses import dataclass
