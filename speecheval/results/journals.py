@@ -30,7 +30,7 @@ class Unfinished:
 class Journals:
     """The `journals` folder, with a journal file for each shard of each unfinished run.
 
-    It also has a marker file for each job in progress, by which a killed job is detected later.
+    Each job in progress also has a marker file here. A leftover marker shows that a job was killed.
     """
 
     dir: Path

@@ -54,9 +54,9 @@ def migrate(record: Mapping[str, Any]) -> RunRecord:
 
 
 def migrate_utterances(utterances: list[dict[str, Any]], version: int) -> list[dict[str, Any]]:
-    """Mask the credentials that runs before schema 3 left in utterances.jsonl.
+    """Mask the credentials in utterances.jsonl, which runs before schema 3 stored unmasked.
 
-    They may be in URLs in an utterance's `meta`, or in a shell command that produces its audio.
+    Credentials can appear in a URL in `meta`, or in a shell command given as `audio_filepath`.
     """
     if version < 3:
         for utterance in utterances:
@@ -90,10 +90,10 @@ def former_defaults(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def identity_marks(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the ways in which an old run behaved differently from today's with the same config.
+    """Return how an old run's behaviour differs from what the same config would do today.
 
-    An example is a discontinued method of splitting long audio. The differences are added to the
-    old run's identifying hash, so that a new run is not mistaken for a repeat of it.
+    For example, the run may have split long audio by a discontinued method. The differences go
+    into the hash that identifies the old run, so that a new run is not mistaken for a repeat.
     """
     row = record["row"]
     marks: dict[str, Any] = {}
@@ -128,10 +128,9 @@ def stores_normalized_texts(row: Row) -> bool:
 
 
 def scored_notation_as_words(row: Row) -> bool:
-    """Return whether a run took sclite notation, such as `{ a / b }`, for ordinary words.
+    """Return whether a run scored sclite notation, such as `{ a / b }`, as ordinary words.
 
-    Runs with schema version 1 are assumed to have done so, unless their `with_notation` column
-    shows that they recognised the notation.
+    This is assumed for a schema 1 run whose `with_notation` column is zero or empty.
     """
     return row["schema_version"] == 1 and not row["with_notation"]
 
@@ -152,7 +151,7 @@ def scored_every_scripts_punctuation(row: Row) -> bool:
 
 
 def unlisted_report_files(folder: Path, names: Iterable[str]) -> set[str]:
-    """Return those of `names` that belong to a report that an earlier release wrote in `folder`.
+    """Return the file names in `names` that are part of an old report in `folder`.
 
     Earlier releases kept no list of a report's files, so the list is inferred from index.html.
     """

@@ -16,10 +16,9 @@ _NETWORK_KEYS = ("runtime", "precision", "device", "threads", "padding")
 
 
 def short_names(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, str]:
-    """Map each run's id to a name that is made of the run's values for the settings in `keys`.
+    """Map each run's id to a short name: the run's label, or else its values for `keys`.
 
-    A labelled run is named by its label. If runs with different settings share a label, the values
-    are appended to the label.
+    `keys` names settings. If runs with different values share a label, the values follow the label.
     """
     models = model_names(runs)
     keys = [key for key in keys if key != "label"] or ["runtime", "precision"]

@@ -30,10 +30,10 @@ def run_files(
     batches: Sequence[Mapping[str, Any]],
     extra_fields: Mapping[str, Mapping[str, Any]],
 ) -> dict[str, str]:
-    """Return the content of each file, by file name.
+    """Map the name of each file in a run's folder, except run.json, to the file's content.
 
-    `segments` are the transcripts that the model produced. With `data.group_by`, they are joined
-    into groups for scoring. `extra_fields` maps a segment's id to further fields to store with it.
+    `segments` has the model's transcript of each clip. If the config sets `data.group_by`, each
+    group's segments are scored as one text. `extra_fields` has more fields to store, by segment id.
     """
     transcripts = corpus.join(segments)
     extra = join_missed_speech(corpus.groups, extra_fields) if corpus.groups else extra_fields
@@ -73,16 +73,15 @@ def _fields(transcript: Transcript, audio_fields: Mapping[str, Any]) -> dict[str
 
 
 def _ctm(corpus: Corpus, transcripts: Sequence[Transcript]) -> str:
-    """Format the word times as CTM.
+    """Format the word times as CTM. The first column is normally the utterance id.
 
-    Words are normally listed by utterance id. If the utterances are segments of recordings with
-    unique file names, words are listed by recording and timed from the recording's start, so that
-    they match an STM reference.
+    If the utterances are segments of recordings, the CTM must match an STM reference. The first
+    column is then the recording's file name, and times count from the recording's start.
     """
     clips = corpus.clips
     audios = [clip.utterance.audio for clip in clips.values()]
     files = {audio for audio in audios if isinstance(audio, Path)}
-    by_recording = (
+    by_recording = (  # File names can identify the recordings only if they are unique.
         any(map(_is_segment, clips.values()))
         and all(isinstance(audio, Path) for audio in audios)
         and len({file.stem for file in files}) == len(files)

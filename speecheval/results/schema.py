@@ -140,18 +140,18 @@ class MachineRecord(TypedDict):
 
 
 class IntervalRecord(TypedDict):
-    """What the bootstrap resampled (utterances or speakers), and how many there were."""
+    """The bootstrap's resampling unit (utterance or speaker), and the number of such units."""
 
     drawn_by: str
     units: int
 
 
 class DecodingRecord(TypedDict):
-    """How a recognizer describes its decoding, for the report's methods paragraph.
+    """A description of a run's decoding, for the report's methods paragraph.
 
     `description` completes the sentence "We ran the model with ...". `pads_own_input` is true if
-    the `padding` settings do not apply. `detects_language` is true if the model picks the language
-    itself unless one is set.
+    the model pads its audio itself and ignores the `padding` config. `detects_language` is true if
+    the model detects the spoken language when the user sets none.
     """
 
     description: str

@@ -123,7 +123,7 @@ def ambiguous_keys(pairs: Iterable[tuple[_Key, Hashable]]) -> list[_Key]:
 
 
 def format_setting(run: Run, key: str) -> str:
-    """Return a run's setting as text. A normaliser always gets its current version's name."""
+    """Return a run's setting as text. An old normaliser version is shown as the current one."""
     value = setting(run, key)
     return format_value(current_label(value) if key == "normalizer" else value)
 
@@ -147,16 +147,16 @@ def _other_config_keys(runs: Sequence[Run]) -> list[str]:
 
 
 def _padding_matters(runs: Sequence[Run]) -> bool:
-    """Return whether the runs differ in padding in a way that is worth showing in a table.
+    """Return whether a table of these runs should have a column for padding.
 
-    Runs of different models with the same `padding=` option count as equal, even if one model, such
-    as Whisper, pads its own input.
+    Across different models, only the user's `padding=` option is compared. The actual padding may
+    differ merely because one model, such as Whisper, pads its own input.
     """
     return _varies(runs, "padding.name") or _varies(runs, "padding", given=["model_path"])
 
 
 def _overflow_matters(runs: Sequence[Run]) -> bool:
-    """Return whether a table should show `padding.overflow`, which says how long audio is split.
+    """Return whether a table should show `padding.overflow`, the way to split long audio.
 
     The key's default has changed between releases, so a different value alone is not enough. The
     user must have set the key, or the runs must really have split their audio differently.

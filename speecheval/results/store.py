@@ -66,11 +66,11 @@ class Store(FolderStore):
         return [run.row for run in self.runs()]
 
     def attempts(self) -> list[Run]:
-        """Return every stored run, plus a failed run to stand for each killed job, oldest first."""
+        """Return every stored run and killed job, oldest first. A killed job is a failed `Run`."""
         return _oldest_first([*self._killed_jobs(), *self.runs()])
 
     def listing(self) -> list[dict[str, Any]]:
-        """Return the rows that `speecheval runs` prints, oldest first, with unfinished runs."""
+        """Return the rows for `speecheval runs`, oldest first. Unfinished runs are included."""
         rows: dict[str, dict[str, Any]] = {run.id: dict(run.row) for run in self.runs()}
         for journal in self.journals.unfinished():
             status = "running" if journal.running else "interrupted"
@@ -120,7 +120,7 @@ class Store(FolderStore):
     def find(self, name: str) -> Run:
         """Find one run by its id, folder or label, or by a selector such as `runtime:onnx`.
 
-        If the same job ran several times, its latest run is returned.
+        If the matching runs are all repeats of one evaluation, return the latest.
         """
         runs = self.find_all(name)
         if len(runs) > 1:

@@ -38,7 +38,7 @@ class BuildsEngines(Protocol):
 
 @runtime_checkable
 class HasNativeFormat(Protocol):
-    """A backend that runs ONNX graphs, and can also save them in its own file format."""
+    """A backend that can save an ONNX graph in the backend's own format, such as OpenVINO's."""
 
     def build(self, network: Network, target: Target) -> Graph: ...
 
@@ -70,10 +70,9 @@ class PreparesCalls(Protocol):
 
 @runtime_checkable
 class OwnsInputs(Protocol):
-    """A runtime that copies each input into a buffer of its own.
+    """A runtime that keeps its own input buffers, and copies each input tensor into one.
 
-    To avoid the copy, a caller writes the batch into the buffer and passes `buffer[:batch_size]` as
-    the input.
+    To avoid the copy, write the batch into a buffer and pass `buffer[:batch_size]` as the input.
     """
 
     def input_buffers(self) -> Mapping[str, Tensor]: ...

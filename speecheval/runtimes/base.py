@@ -21,12 +21,12 @@ Batches = Sequence[Mapping[str, Tensor]]
 class Target:
     """The device, precision and threads that a network is to run with.
 
-    `profiles` are the ranges of input shapes to expect, which TensorRT needs before it builds.
-    `shapes_vary` means that input shapes depend on the decoded tokens, so no warm-up covers them.
+    `profiles` are the expected ranges of input shapes. TensorRT needs them to build an engine.
+    `shapes_vary` is true if input shapes depend on the decoded tokens and cannot all be warmed up.
 
-    `step` names a network that runs at every decoding step, such as a transducer's `joint`, and is
-    None for an encoder. If `step` is set, the runtime must not capture a CUDA graph, because the
-    decoder captures the whole decoding step as one graph.
+    `step` is None for an encoder. For a network that runs at every decoding step, `step` is the
+    network's name, such as `joint`. The runtime must not capture such a network as a CUDA graph,
+    because the decoder captures the whole decoding step as one graph.
     """
 
     device: Device

@@ -20,7 +20,7 @@ def check_outputs(runtime: Runtime, network: Network, target: Target) -> list[fl
     """Return how far the runtime's outputs are from PyTorch's, and raise if they are too far.
 
     Return one error value for each profile (range of input shapes). Two cases are not checked:
-    - ONNX Runtime on a CPU, because it already ran this check on the graph at export.
+    - ONNX Runtime on a CPU, because the export has already checked the graph that way.
     - Engines and graphs that speecheval did not export, because they have no PyTorch outputs.
     """
     compiles = target.device.is_gpu or getattr(runtime, "compiles", False)
@@ -54,10 +54,10 @@ def check_outputs(runtime: Runtime, network: Network, target: Target) -> list[fl
 
 
 def _check_step(runtime: Runtime, network: Network, target: Target) -> float:
-    """Check a network that runs at each decoding step, such as `joint`, and return its error.
+    """Check a network that runs at each decoding step, such as `joint`, on random inputs.
 
-    The error is the largest over all output tensors, on random inputs. Such a network is small, so
-    the reference outputs are computed on the CPU now, instead of being stored in advance.
+    Return the largest relative RMS error of any output tensor. The network is small, so its
+    reference outputs are computed on the CPU now, instead of being stored in advance.
     """
     random, ranges = np.random.default_rng(0), (runtime.profiles or target.profiles)[0]
     inputs = {}

@@ -87,8 +87,7 @@ class Device(HostTimer):
     def watching_memory(self) -> Iterator[None]:
         """Track the peak of GPU memory during the `with` block, forgetting any earlier peak.
 
-        Memory that was allocated between the previous block and this one, for example by another
-        model, is not counted.
+        The peak excludes memory allocated between two such blocks, for example by another model.
         """
         yield
 
@@ -176,7 +175,7 @@ class CudaDevice(Device):
     def capture(self, enqueue: Callable[[], object], pool: Any = None) -> Callable[[], None]:
         """Capture the work that `enqueue` queues as a CUDA graph, and return a function to run it.
 
-        Graphs that never run at the same time can share the memory of one `graph_pool`.
+        Graphs that never run at once can share memory: pass them one `pool` from `graph_pool()`.
         """
         graphs = _GRAPHS_BY_STREAM.setdefault(self.stream_handle, _StreamGraphs())
         graph = graphs.new_graph()
@@ -229,8 +228,8 @@ class _EventTimer:
 def tf32(allowed: bool) -> Iterator[None]:
     """Allow or forbid TF32 in torch's fp32 matmuls and convolutions until the block ends.
 
-    torch has two APIs for this, `allow_tf32` and `fp32_precision`. Reading the first raises an
-    error when the two disagree, so both are set, and both are restored.
+    torch has two flags for this, `allow_tf32` and `fp32_precision`. Both are set and restored,
+    because reading `allow_tf32` raises an error when the flags disagree.
     """
     backends: Any = torch.backends
     on_gpu = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)

@@ -29,10 +29,7 @@ def _can_pack(weight: Tensor) -> bool:
 
 
 class _PackedLinear(nn.Module):
-    """A linear layer whose weight is stored in oneDNN's layout.
-
-    torch.compile uses the same method for frozen weights.
-    """
+    """A linear layer with its weight in oneDNN's layout, like torch.compile's frozen weights."""
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()

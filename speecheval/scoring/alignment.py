@@ -46,7 +46,7 @@ class NormalizedWords(NamedTuple):
     """The words of a reference and its hypothesis after normalisation.
 
     `omitted` counts the optional reference words, such as `(uh)`, that the hypothesis leaves out.
-    They are not in `reference`, but they count as correct reference words.
+    Omitted words are absent from the `reference` list, but are scored as correct.
     """
 
     reference: list[str]

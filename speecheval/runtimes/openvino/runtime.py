@@ -18,7 +18,7 @@ def import_openvino() -> Any:
 
 
 class OpenVinoRuntime:
-    """A compiled model. `compile_profiled` compiles it again with OpenVINO's profiler on."""
+    """A model compiled by OpenVINO. `compile_profiled()` returns a copy with profiling on."""
 
     compiles = True
 
@@ -57,16 +57,13 @@ class OpenVinoRuntime:
         }
 
     def layer_times(self, batches: Batches) -> list[tuple[str, str, float]]:
-        """Return the operator, the kernel and the milliseconds of each layer in each batch.
-
-        OpenVINO reports only a layer's mean time over all calls so far. Multiplying by the number
-        of calls gives a running total, and one call's time is the increase in that total. The first
-        batch runs one extra time, to give the starting totals.
-        """
+        """Run each batch, and return (operator, kernel, milliseconds) for every layer that ran."""
         if not self._profiled_calls:
             self.close()
             self._request = self._compile_profiled().create_infer_request()
         found, totals = [], dict[str, float]()
+        # OpenVINO reports only a layer's mean time over all calls so far, so one call's time is
+        # the increase in mean * calls. An extra run of the first batch gives the starting totals.
         for index, inputs in enumerate([batches[0], *batches]):
             self(inputs)
             self._profiled_calls += 1

@@ -97,11 +97,7 @@ def refuse_reserved_options(options: Mapping[str, Any], *, on_cuda: bool) -> Non
 def configure_providers(
     provider: str, graph: Graph, target: Target, *, precision: str, options: Mapping[str, Any]
 ) -> Providers:
-    """Return the provider with its options, followed by any fallback for nodes it cannot run.
-
-    Boolean options must be `True` or `False` for the TensorRT provider, but `1` or `0` for the CUDA
-    provider, because each parses them from strings in its own way.
-    """
+    """Return (provider, options) pairs for a session: `provider` first, then any fallback."""
     device, options = target.device, expand_paths(options)
     if not isinstance(device, CudaDevice):
         return [(provider, options)]
@@ -113,6 +109,7 @@ def configure_providers(
         return [(CUDA, shared | cuda | options)]
     bounds = _bounds(graph, target.profiles)
     key = compute_digest([graph.digest, precision, bounds, options, device.name, ort.__version__])
+    # The TensorRT provider parses booleans as True or False, but the CUDA provider as 1 or 0.
     tensorrt = {
         "trt_fp16_enable": precision == "fp16",
         "trt_int8_enable": precision == "int8",

@@ -22,7 +22,7 @@ from speecheval.tensors import Profile, Shape
 class OrtRuntime:
     """A network loaded in an ONNX Runtime session.
 
-    `load()` creates the session, and `load(trace=PATH)` creates one with profiling turned on.
+    The argument `load` is a function that creates the session. `load(trace=PATH)` adds profiling.
     """
 
     def __init__(

@@ -40,9 +40,9 @@ _HINTS = {
 class SessionSettings:
     """ONNX Runtime's session options, which the user sets as `runtime.NAME=VALUE`.
 
-    Two defaults differ from ONNX Runtime's. Threads stop spinning after each inference, since they
-    would slow the pipeline's next stage. `memory_pattern` is off, since it plans and keeps memory
-    for every new input shape.
+    Two defaults differ from ONNX Runtime's:
+    - Threads stop spinning after an inference, so as not to slow the pipeline's next stage.
+    - `memory_pattern` is off, since turning it on holds memory for every new input shape.
     """
 
     inter_threads: int | None = None

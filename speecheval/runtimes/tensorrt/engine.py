@@ -29,10 +29,10 @@ _DTYPES = {
 
 
 class EngineRuntime:
-    """A loaded engine, with one execution context for each optimisation profile.
+    """A loaded engine. All its execution contexts share the same input and output buffers.
 
-    All contexts use the same input and output buffers. A CUDA graph fixes a context's input shapes,
-    so with `cuda_graph` there is one context for each shape instead.
+    Normally there is one context for each optimisation profile. With `cuda_graph` there is one for
+    each input shape, because a CUDA graph fixes a context's shapes.
     """
 
     def __init__(
@@ -70,10 +70,9 @@ class EngineRuntime:
         return context.outputs
 
     def layer_times(self, batches: Batches) -> list[tuple[str, str, float]]:
-        """Run each batch, and return the times of its layers in order of execution.
+        """Run each batch, and return the times of the engine's layers in order of execution.
 
-        A profiler slows its context permanently, so profiling uses separate contexts. The first
-        run at a new shape is slow, so it is repeated and only the second run counts.
+        Profiling slows an execution context permanently, so separate contexts are used.
         """
         times = []
         for inputs in batches:
@@ -83,6 +82,7 @@ class EngineRuntime:
                 self._profiled[profile] = self._bound_context(profile)
                 self._profiled[profile].record_layers()
             context = self._profiled[profile]
+            # The first run at a new shape is slow, so only a second run is counted.
             for _ in range(1 if context.shapes == shapes else 2):
                 context.layers.clear()
                 self._enqueue(context, inputs)

@@ -86,9 +86,9 @@ def _with_latin_marks(text: str) -> str:
 def _aligned_marks(reference: list[str], hypothesis: list[str]) -> Iterator[tuple[str, str]]:
     """Yield the (reference, hypothesis) pairs of punctuation marks that align with each other.
 
-    Any mark may match any other mark. The choice among equally good alignments changes the
-    punctuation error rate, so ties are broken as in NeMo: working back from the end, prefer a
-    match, then a substitution, then an insertion, then a deletion.
+    The alignment treats all marks as the same token. Ties between alignments affect the punctuation
+    error rate, so they are broken as in NeMo: working back from the end, prefer a match, then a
+    substitution, then an insertion, then a deletion.
     """
     token_ids = dict.fromkeys(MARKS, 0)
     ref = [token_ids.setdefault(token, len(token_ids)) for token in reference]
