@@ -134,7 +134,7 @@ def remember_secrets(secrets: Iterable[str]) -> None:
 
 
 def holds_secret(text: str) -> bool:
-    """Tell whether a text contains a secret. Very short secrets must match the entire text."""
+    """Tell whether `text` contains a secret. A very short secret counts only as the whole text."""
     return text in _remembered or mask_message(text) != text
 
 
@@ -171,7 +171,7 @@ def mask_credentials(text: str) -> str:
 
 
 def mask_urls(text: str) -> str:
-    """Mask the credentials in URLs and nothing else, so that a corpus's transcripts stay intact."""
+    """Mask only the credentials in URLs. Use this for transcripts, whose words must not change."""
     return mask_matches(text, _url_credentials(text)) if "://" in text else text
 
 
@@ -195,10 +195,10 @@ def mask_log_record(record: logging.LogRecord) -> bool:
 
 
 def _keyed_items(items: Iterable[Any], key: str) -> Iterator[tuple[str, Any]]:
-    """Yield each item of a list with the config key that decides whether the item is a secret.
+    """Yield `(config key, item)` for each item of the list at `key`, for use with `is_secret`.
 
-    The key is normally the list's own `key`. An option's value also gets the option's name: in
-    `["--api-key", "abc"]`, the key of "abc" is `<key>.api-key`.
+    Most items are paired with `key` itself. In a command line such as `["--api-key", "abc"]`, the
+    value "abc" is paired with `<key>.api-key`.
     """
     option = None
     for item in items:

@@ -86,7 +86,7 @@ def live_source(model: CtcModel | Transcribe) -> ModelSource:
 
 
 def uses_runtime(source: ModelSource) -> bool:
-    """Return whether speecheval runs the model in a runtime. It does not for a plain function."""
+    """Return False for a user's transcription function, which speecheval calls directly."""
     return not isinstance(source, FunctionModel)
 
 
@@ -106,8 +106,8 @@ def bare_graph(source: ModelSource) -> tuple[str, str | None] | None:
 def takes_language(target: object, taken: Collection[str], build: Callable[[], object]) -> bool:
     """Return whether a model accepts `model.language`.
 
-    `target` is the model's imported `_target_`, and `taken` lists the config keys that it accepts.
-    `build` calls the target, which is needed if the answer depends on the checkpoint.
+    `target` is the model's imported `_target_`. `taken` lists the config keys that the target
+    accepts, and `build` calls the target with those keys.
     """
     if isinstance(target, _KnowsLanguage):  # The answer depends on the checkpoint.
         return cast(_KnowsLanguage, build()).takes_language()
@@ -135,7 +135,7 @@ def _takes_waveforms(target: Callable[..., object], node: Mapping[str, object]) 
 def _function_model(
     target: str, arguments: Mapping[str, object], create: TracedBuild[object]
 ) -> FunctionModel:
-    """Wrap a user's function as a model, hashing its code, its arguments and any file arguments."""
+    """Wrap a user's function as a model, hashing its code, its arguments and any input files."""
 
     def create_function() -> Transcribe:
         function = create()

@@ -1,4 +1,4 @@
-"""Build the object that a Hydra `_target_` names, and hash the user's code that it depends on.
+"""Build the object that a Hydra `_target_` names, and hash the user's code behind that object.
 
 The hash covers the content of the source files, and goes into `model_hash` and the cache keys. Only
 the user's own modules count: the standard library, installed packages and speecheval do not.
@@ -68,7 +68,7 @@ class TracedBuild(Generic[T]):
         return self._traced[0]
 
     def modules(self) -> set[ModuleFile]:
-        """Return the modules that the build imported, and those whose code it ran."""
+        """Return every module that was imported, or whose code ran, while the model was built."""
         return self._traced[1]
 
     @cached_property
@@ -103,11 +103,10 @@ class TracedBuild(Generic[T]):
 
 
 def code_digest(node: Any, build: TracedBuild[Any], settings: Any = None) -> str:
-    """Return a hash of the user's source files that the `_target_`s in a config depend on.
+    """Return a hash of the user's source files that the `_target_`s in config `node` depend on.
 
-    The hash covers the targets' modules, the modules used while `build` constructs the model, and
-    any modules that those import. To avoid constructing the model each time, the list of modules is
-    cached until the config, `settings` or one of the files changes.
+    The hash covers the targets' modules, the modules that `build` uses, and all their imports.
+    `settings` is anything else that may change which modules `build` uses.
     """
     targets = [target.replace(":", ".") for target in targets_in(node)]
     for target in targets:
@@ -124,6 +123,7 @@ def code_digest(node: Any, build: TracedBuild[Any], settings: Any = None) -> str
             _require_unchanged(name, file)
         digest = content_digest(Path(file) for _, file in files)
         key = [node, settings, digest, sys.path, os.getcwd()]
+        # The list of modules is cached to avoid constructing the model each time.
         used = cached_value("imports", key, find_used) if _can_cache() else find_used()
         all_files = _user_files([*files, *used], own_packages)
         if all_files == files:
@@ -171,10 +171,10 @@ def _require_unchanged(name: str, file: str) -> None:
 
 
 def _user_files(modules: Collection[ModuleFile], own_packages: set[str]) -> list[ModuleFile]:
-    """Return the name and file of each user-written module in `modules` or imported by one.
+    """Return the name and file of each user-written module among `modules` and their imports.
 
-    Imports are found by parsing the source. Watching the imports while the model is built would
-    miss any that ran earlier, or that run only later, during the evaluation.
+    Imports are found by parsing the source. Tracing the model's construction is not enough, because
+    an import may run before or after that construction.
     """
     files: set[ModuleFile] = set()
     pending = [spec for name, _ in modules for spec in _find_specs(name, own_packages)]

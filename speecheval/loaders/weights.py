@@ -32,7 +32,7 @@ def under(weights: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def fill(module: nn.Module, weights: Mapping[str, Any], name: object) -> None:
-    """Load weights into a module, and raise unless their names and shapes match it exactly."""
+    """Load weights into a module. Raise if any weight is missing, extra or of the wrong shape."""
     try:
         module.load_state_dict(weights)
     except RuntimeError as error:

@@ -71,11 +71,7 @@ def read_counters(quota: Quota | None) -> KernelCounters | None:
 class ContentionMeter:
     """Counts the seconds that this process has lost to other work since the meter was created.
 
-    `gpu` is a function that returns the share of GPU time lost since its previous call.
-
-    Of this process's threads, only the one that waited longest for a core counts, because parallel
-    work ends when its slowest thread does. That wait is capped at the CPU time that other processes
-    used, so that threads waiting for each other's cores do not count as contention.
+    Each call of `gpu` returns the share of GPU time lost since the previous call.
     """
 
     def __init__(self, gpu: Callable[[], float] | None = None, *, warn: bool = True) -> None:
@@ -90,7 +86,10 @@ class ContentionMeter:
         return self._lost_s / (self._read_at - self._started or 1) if self._first else None
 
     def poll(self, *, last: bool = False) -> float | None:
-        """Return the seconds lost to other work since the last call. Warn once if much is lost."""
+        """Return the seconds lost to other work since the previous poll.
+
+        Warn once if the machine is busy. Pass `last` at the end of a run, to force a final reading.
+        """
         if not (self._first and self._last):
             return None
         now = time.perf_counter()
@@ -102,6 +101,7 @@ class ContentionMeter:
         others_s = (reading.busy_s - self._first.busy_s) - (reading.own_s - self._first.own_s)
         self._last, self._read_at = reading, now
         causes = self._causes
+        # Cap the wait at other processes' CPU time: our threads may also wait for each other.
         causes[_WAITING] = max(0.0, min(self._waited_s, others_s))
         before_s, elapsed_s = self._lost_s, now - self._started
         self._lost_s = max(before_s, min(elapsed_s, sum(causes.values())))
@@ -122,7 +122,7 @@ class ContentionMeter:
             ran_before_s, waited_before_s = old.threads.get(name, (0, 0))
             ran.append(ran_s - ran_before_s)
             waited.append(waited_s - waited_before_s)
-        self._waited_s += max(waited)
+        self._waited_s += max(waited)  # Parallel work ends when its slowest thread does.
         steal_s, busy_s = new.steal_s - old.steal_s, new.busy_s - old.busy_s
         # Steal and throttling are summed over cores, so divide by the cores that we kept busy.
         cores_used = max(1.0, sum(ran) / (max(ran) or 1))

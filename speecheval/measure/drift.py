@@ -1,8 +1,8 @@
 """Tests whether latency or memory has a trend over a run, as opposed to noise or a single stall.
 
-A busy machine only ever adds time, and does so for many iterations in a row, so neighbouring
-iterations are not independent. The test therefore cuts the run into blocks and takes a low quantile
-of each. It reports a trend only if the change in these quantiles is both large and significant.
+Other work on the machine slows many iterations in a row, but never speeds one up. The test
+therefore cuts the run into blocks and takes a low quantile of each block. It reports a trend only
+if the change in these quantiles is both large and significant.
 """
 
 from collections.abc import Sequence
@@ -60,8 +60,8 @@ class Growth:
 def find_drift(seconds: ArrayLike, sizes: ArrayLike | None = None) -> Drift:
     """Test whether latency rises or falls over a run.
 
-    `sizes`, `[iterations, k]`, holds k measures of each iteration's size, such as its batch size
-    and length. If it is given, the effect of size on latency is removed first.
+    `sizes` has a row for each iteration, with values such as batch size and audio length. If
+    `sizes` is given, the effect of input size on latency is removed first.
     """
     from scipy.stats import theilslopes
 

@@ -1,7 +1,7 @@
 """Shortens the spin-wait of PyTorch's OpenMP threads on a busy machine.
 
-A waiting thread spins for longer than a time slice by default. That is faster on a quiet machine,
-but on a busy one it takes a core from the thread that is being waited for.
+By default, a waiting thread spins for longer than a scheduler time slice. Long spins are faster on
+a quiet machine. On a busy machine, they keep cores from threads that still have work to do.
 """
 
 import os

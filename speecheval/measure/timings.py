@@ -23,7 +23,7 @@ class BatchTiming:
 
     @property
     def timed_s(self) -> float:
-        """The time that counts towards the real-time factor: every stage but `load`."""
+        """The time that counts towards the real-time factor: every stage but loading the audio."""
         return sum(seconds for stage, seconds in self.seconds.items() if stage != "load")
 
 

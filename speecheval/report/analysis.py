@@ -33,8 +33,7 @@ _MOST_MISSED = 5
 def corpus_columns(group: Group) -> CorpusColumns:
     """Return each utterance's metadata, such as gender or accent, by utterance id.
 
-    It is read from the test set's newest run, because the corpus may have gained columns since the
-    older runs.
+    The metadata comes from the newest run, because older runs may lack recently added columns.
     """
     return {each.id: further_columns(each) for each in group.newest_run.transcripts()}
 

@@ -77,10 +77,10 @@ def plain_average(rates: Sequence[Rate]) -> Rate:
 
 
 def _counted_sets(study: Study) -> list[str]:
-    """Return the titles of the test sets that count in the average.
+    """Return the titles of the test sets that count in the average error rate.
 
-    A corpus counts only once, even if it was evaluated both whole and in subsets. Its largest
-    evaluation counts, or the newest of several that are equally large.
+    If several test sets come from one corpus, such as the whole corpus and a sample, only the
+    largest counts. Ties go to the newest.
     """
 
     def corpus(group: Group) -> Hashable:

@@ -64,10 +64,10 @@ def with_titles_as_column(table: Table) -> Table:
 
 
 def with_placement_mark(cells: Sequence[ReportCell], rows: Sequence[Row]) -> list[ReportCell]:
-    """Mark a table row if part of its model did not use the requested runtime or precision.
+    """Add a footnote mark if part of a model did not use the requested runtime or precision.
 
-    `cells` is the table row, and `rows` holds the results.csv values of the runs shown in it. The
-    footnote mark goes on the first cell, unless another cell is already marked.
+    `cells` is one row of a report's table. `rows` has the results.csv values of the runs behind
+    those cells. The mark goes on the first cell, unless a cell already has the mark.
     """
     first, *others = cells
     is_marked = any(RAN_ELSEWHERE in cell.text for cell in cells)

@@ -83,9 +83,9 @@ class PlotSeries:
 
 
 def featured_entries(study: Study, most_per_set: int) -> list[Entry]:
-    """Return up to `most_per_set` runs from each test set, the most important to plot first.
+    """Choose up to `most_per_set` runs to plot from each test set, in order of priority.
 
-    The test sets take turns: each one's most important run comes before any second choice.
+    The list starts with every test set's first choice, then every second choice, and so on.
     """
     ranks = zip_longest(*(group.featured(most_per_set) for group in study.groups))
     return [entry for entry in chain.from_iterable(ranks) if entry]

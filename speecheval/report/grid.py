@@ -66,8 +66,8 @@ def build_grid(runs: Sequence[Run]) -> Grid:
 def latest_in_each_cell(runs: Sequence[Run]) -> list[Run]:
     """Drop repeated runs, keeping the last run of each job on each test set.
 
-    The same data under two names (`data.test_set`) counts as two test sets. A run without a test
-    set name is counted under the first name that was used for its job.
+    The same data under two `data.test_set` names counts as two test sets. If a run has no
+    `data.test_set`, it takes the name from the first run of the same job that has a name.
     """
     first_names: dict[str, str] = {}
     for run in runs:
@@ -89,11 +89,10 @@ def given_name(run: Run) -> str | None:
 def _in_other_language(
     runs: Sequence[Run], names: Mapping[str, str], language_keys: Sequence[str]
 ) -> list[Run]:
-    """Return the runs on one test set that need their language setting added to their names.
+    """Return the runs whose names need a language suffix to be unique. `runs` share a test set.
 
-    For example, a model ran on a German test set once with `model.language=de` and once with
-    `model.language=en`, so both runs have the same name. Only the `en` run is returned, because the
-    run in the test set's own language keeps the plain name.
+    For example, a model ran on German data with `model.language=de` and with `model.language=en`.
+    Only the `en` run is returned, because a run in the data's own language keeps the plain name.
     """
     shared = ambiguous_keys((names[run.id], format_settings(run, language_keys)) for run in runs)
 
@@ -140,10 +139,7 @@ def _with_number(name: str, number: int) -> str:
 
 
 def _comparable_sets(runs: Sequence[Run]) -> list[list[Run]]:
-    """Group the runs that can be compared, because they have the same data and normaliser.
-
-    A run joins the first group in which it can be compared with at least one run.
-    """
+    """Group runs that have the same data and normaliser, and so can be compared."""
     # For speed, each group keeps one example run for each hash of its data, to check runs against.
     examples: dict[int, dict[Hashable, Run]] = defaultdict(dict)
     sets: dict[int, list[Run]] = defaultdict(list)

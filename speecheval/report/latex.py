@@ -63,9 +63,9 @@ _EXTRA_SPACE = r" \addlinespace[0.3em]"
 
 @dataclass(frozen=True)
 class _ColumnWidths:
-    """A column's index (`place`), and its width in ems with full, heading-only and no wrapping."""
+    """A column's widths in ems, for three degrees of line wrapping."""
 
-    place: int
+    place: int  # The column's index in the table.
     least: float  # With the heading and the cells wrapped.
     body: float  # With only the heading wrapped.
     full: float  # With nothing wrapped.
@@ -80,8 +80,8 @@ def latex_text(text: str) -> str:
 def latex(table: Table) -> str:
     """Return the table as LaTeX, with its notes as comments that can be copied into a caption.
 
-    A wide table is split into several tabulars. If spanning both columns of a two-column paper
-    needs fewer tabulars, the output has both layouts, and TeX picks one by the line width.
+    A wide table is split into several tabulars. A second layout, as wide as a two-column page, is
+    added if it needs fewer tabulars. TeX then picks the layout that suits the line width.
     """
     body, parts = _lay_out(table, line_factor=1)
     if parts > 1:

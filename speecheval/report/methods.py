@@ -18,8 +18,7 @@ _MOST_MODEL_SENTENCES = 8
 def methods(study: Study, *, averages: bool = False) -> str:
     """Return the methods paragraph.
 
-    With `averages`, it also explains how error rates were averaged over test sets and tested for
-    significance.
+    With `averages`, the paragraph also covers the averages over test sets and their significance.
     """
     runs = [entry.run for entry in study.entries]
     sentences = [
@@ -106,11 +105,7 @@ def _describe_conditions(study: Study) -> Iterator[str]:
 
 
 def _conditions(run: Run) -> dict[str, object]:
-    """Map each special condition that a run can have to whether this run had it.
-
-    A key is a clause for the methods paragraph, such as "the timed pass was interrupted and
-    resumed". Its value is truthy if the clause is true of `run`.
-    """
+    """Map clauses for the methods paragraph to whether each clause is true of `run`."""
     row = run.row
     return {
         "every batch shape was also warmed up": _on_gpu(run) and setting(run, "warmup"),

@@ -34,12 +34,9 @@ _OVERFLOWS = {
 
 
 def describe_test_sets(groups: Sequence[Group]) -> Iterator[str]:
-    """Yield the sentences that describe the test sets.
-
-    A remark about language that is true of every test set is made only once.
-    """
+    """Yield the sentences of the methods paragraph that describe the test sets."""
     language_notes = [_language_notes(group.runs) for group in groups]
-    shared = []
+    shared = []  # Notes that hold for every test set are stated only once.
     if len(groups) > 1:
         shared = [
             note for note in language_notes[0] if all(note in notes for notes in language_notes)
@@ -172,11 +169,9 @@ def _special_cases(row: Row) -> dict[str, int | None]:
 
 
 def _covers_every_run(models: Sequence[str], names: Mapping[str, str]) -> bool:
-    """Return whether a remark about some models is true of every run of those models.
+    """Return whether a selection of runs includes every run of each selected model.
 
-    If not, a remark such as "tiny had no language set" must end with "in some runs". `models` has
-    the model name of each run that the remark is true of. `names` maps every run's id to its model
-    name.
+    `models` has the model name of each selected run. `names` maps all run ids to model names.
     """
     runs_per_model = Counter(names.values())
     return len(models) == sum(runs_per_model[model] for model in set(models))

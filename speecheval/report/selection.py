@@ -91,9 +91,9 @@ def _find_baseline(store: Store, name: str, shown: Sequence[Run]) -> Run:
 
 
 def _with_gaps(study: Study, runs: Sequence[Run], not_run: Sequence[Run]) -> Study:
-    """Add to the study the test sets and models whose runs all failed, so that tables show them.
+    """Add any test set or model with only failed runs to the study, so that tables show the gap.
 
-    A failed run is ignored if its test set was not given a name with `data.test_set`.
+    `not_run` holds the failed runs. Those without a `data.test_set` name are ignored.
     """
     failed = [run for run in not_run if given_name(run)]
     sets = {run.row["test_set"] for run in runs}

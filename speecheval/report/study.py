@@ -97,9 +97,9 @@ class Group:
 
     @cached_property
     def fastest(self) -> Entry | None:
-        """The fastest run whose error rate is within the margin of the baseline's.
+        """The fastest run whose error rate exceeds the baseline's by at most the `margin=` setting.
 
-        It may be the baseline itself. Runs that were timed on a busy machine do not count.
+        The baseline itself may be the fastest. Timings from a busy machine do not count.
         """
         speedups = {}
         is_retimed = any(comparison.speedup_reliable for _, comparison in self.comparisons)
@@ -111,11 +111,11 @@ class Group:
         return max(speedups, key=lambda entry: speedups[entry], default=None)
 
     def featured(self, most: int) -> list[Entry]:
-        """Return the `most` runs that matter most, for a plot or a page that cannot show them all.
+        """Choose up to `most` runs for a plot or a page that cannot show every run.
 
-        The order is: the baseline, the fastest run within the error margin, the two ends of the
-        speed-accuracy Pareto front, points spread evenly between those ends, and then the most
-        accurate runs.
+        The baseline comes first, and then `self.fastest`. Next come runs spread along the
+        speed-accuracy Pareto front, starting with its two ends. The most accurate runs fill the
+        rest.
         """
         front = pareto_front(self.entries)
         spread = [
@@ -168,7 +168,7 @@ class Study:
         return any(comparison.speedup_over == "turns" for comparison in self.comparisons)
 
     def findings(self) -> list[str]:
-        """Return each test set's conclusion: which run is the fastest within the error margin."""
+        """Return each test set's conclusion: the fastest run that is accurate enough."""
         if len(self.groups) == 1:
             return [_finding(self.groups[0], self.margin)]
         return [f"{group.title}: {_finding(group, self.margin)}" for group in self.groups]
@@ -246,7 +246,7 @@ def stored_rate(row: Row, metric: Metric) -> Rate:
 
 
 def _rate(system: System, row: Row, metric: Metric) -> Rate:
-    """Return a run's error rate and interval in `metric`, from `row` if stored, else computed."""
+    """Return a run's error rate and interval. Compute them only if `row` has no stored interval."""
     stored = stored_rate(row, metric)
     if stored.low is not None:
         return stored
@@ -256,7 +256,7 @@ def _rate(system: System, row: Row, metric: Metric) -> Rate:
 
 
 def pareto_front(entries: Iterable[Entry]) -> list[Entry]:
-    """Return the runs for which no other run is as fast and as accurate, fastest first.
+    """Return the runs on the Pareto front of RTFx and error rate, fastest first.
 
     Runs that were timed on a busy machine are left out.
     """

@@ -70,7 +70,7 @@ def build_table(study: Study, chosen: Sequence[str] = (), *, for_print: bool = F
 def pick_columns(study: Study, names: Sequence[str], others: Sequence[str] = ()) -> list[Column]:
     """Look up table columns by name: built-in columns, columns of results.csv, or config keys.
 
-    An unknown name raises an error, which suggests a similar name from those columns or `others`.
+    An unknown name raises an error that suggests a similar name. `others` adds names to suggest.
     """
     built_in = _built_in_columns(study)
     known = {*built_in, *COLUMNS, *study.keys}

@@ -34,8 +34,8 @@ class ResultsCsv:
     """results.csv or bench.csv, to which several processes may add rows at once.
 
     A new file has the header `columns`. An existing file keeps its column order, and any columns
-    that the user added. `stored_rows` is a function that reads all the rows from the result
-    folders, to repair the file.
+    that the user added. `stored_rows()` reads every row from the result folders, and is used to
+    repair the file.
     """
 
     path: Path

@@ -12,18 +12,18 @@ from speecheval.results.run import Run
 
 
 def superseded_runs(runs: Sequence[Run]) -> dict[str, Run]:
-    """Find the successful runs whose settings were run again later and failed the last time.
+    """Find the successful runs that are outdated because the latest rerun failed.
 
-    Return a mapping from each such run's id to the failed run.
+    A rerun is a later run with the same settings. Map each outdated run's id to the failed rerun.
     """
     return {run.id: last for run, last in _with_latest(runs) if run.ok and _supersedes(last, run)}
 
 
 def split_current(chosen: Sequence[Run], runs: Sequence[Run]) -> tuple[list[Run], list[Run]]:
-    """Return the runs in `chosen` that are valid results, and the failures that invalidate others.
+    """Return two lists: the valid runs in `chosen`, and the failed reruns of runs in `chosen`.
 
-    A successful run stops being valid if its settings are run again and the latest attempt fails.
-    `runs` is the full history of runs.
+    A run is valid if it succeeded, unless the latest rerun with the same settings failed. `runs` is
+    the full history of runs.
     """
     superseded = superseded_runs(runs)
     failures = {superseded[run.id].id: superseded[run.id] for run in chosen if run.id in superseded}

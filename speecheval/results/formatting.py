@@ -46,7 +46,7 @@ def bounded(value: float | None, low: float | None, high: float | None, spec: st
 def percent(
     value: float | None, low: float | None = None, high: float | None = None, sign: str = ""
 ) -> str:
-    """Format a fraction and its interval in per cent, without the % sign."""
+    """Format a fraction and its interval in per cent, with no `%`. `sign="+"` shows plus signs."""
     value, low, high = (None if each is None else 100 * each for each in (value, low, high))
     return bounded(value, low, high, spec=f"{sign}z.2f")
 

@@ -40,12 +40,12 @@ class Identity:
     """Hashes that tell whether two runs are of the same job.
 
     `job` covers the settings, the content of the weights and data, the user's own code, the
-    hardware and the runtime's version. `unnamed_job` covers the same, except the name and language
-    that the user gave the test set.
+    hardware and the runtime's version. `unnamed_job` is like `job`, but ignores the test set's
+    user-given name and language.
 
     A run may fail before its weights and data are hashed, so failed runs are matched by settings
     alone. `requests` has a hash of the config and a hash of the command line. Two runs have the
-    same settings if either hash is equal. `requested_data` is a hash of the `data.*` settings.
+    same settings if they share either hash. `requested_data` is a hash of the `data.*` settings.
     """
 
     job: str
