@@ -1,6 +1,6 @@
 """Evaluate speech recognition models: how accurate, and how fast, under each runtime.
 
-These names are the whole Python interface. Every module beneath them is private.
+The names in `__all__` are the whole public API. Every submodule is private.
 """
 
 from speecheval.api.evaluation import Evaluator, evaluate

@@ -53,7 +53,7 @@ _FOR_ANY_DATA = (
 
 
 class Evaluator:
-    """Evaluates one model on any number of corpora, and keeps it loaded in between.
+    """Loads a model once, and evaluates it on any number of corpora.
 
     `overrides` are as on the command line. To evaluate a Python object, pass it as `model`: either
     a `CtcModel`, or a function from a list of 16 kHz waveforms to a list of texts. A `CtcModel` is
@@ -211,9 +211,8 @@ def _allowing_columns(overrides: Sequence[str]) -> list[str]:
 def _with_data_overrides(job: "JobSpec", overrides: Sequence[str]) -> "JobSpec":
     """Return the job with these `data` overrides applied.
 
-    If the overrides choose another corpus, the old corpus's name (`data.test_set`) is dropped. If
-    they include `data=`, the keys that located the old corpus, such as `data.path`, are dropped
-    too.
+    Choosing another corpus drops the old corpus's name (`data.test_set`). A `data=` override also
+    drops the old corpus's location, such as `data.path`.
     """
     for override in overrides:
         if top_key(override) != "data":

@@ -102,9 +102,9 @@ def compare(
 ) -> "Comparison":
     """Compare two systems on the same data, as the `compare` command does.
 
-    Each system is a stored run or a set of transcripts. Give a run as a `Result`, as its folder, or
-    by an id, label or selector to look up under `folder`. Give transcripts as a file, or as a
-    mapping from id to text.
+    Each system is a stored run or a set of transcripts. Give a run as a `Result` or as a path. A
+    run stored under `folder` can also be named by its id, its label or a selector such as
+    `"precision:int8"`. Give transcripts as a file, or as a mapping from id to text.
 
     `margin` is the accepted rise in error rate, as a fraction or as text such as `"0.2%"`. The
     result's `passed` is true if the candidate is within the margin and meets the other limits that

@@ -1,4 +1,4 @@
-"""What CTC models and transducers share: they score every frame, so their tokens have times."""
+"""Base classes for CTC models and transducers, which score every frame and give word times."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -70,8 +70,8 @@ class FrameFormat:
 def _join_overlapping(chunks: Sequence[np.ndarray], starts: Sequence[int]) -> np.ndarray:
     """Join the `[frames, tokens]` scores of overlapping chunks that begin at the frames `starts`.
 
-    Where chunks overlap, a frame takes its scores from the last chunk whose best token there
-    matches the utterance's joined greedy path.
+    In an overlap, `join_chunks` picks each frame's token. The frame's scores come from the last
+    chunk that ranks this token first.
     """
     path = join_chunks([chunk.argmax(1) for chunk in chunks], starts)
     joined = np.zeros((len(path), chunks[0].shape[1]), chunks[0].dtype)
@@ -173,9 +173,9 @@ class FrameRecognizer(NetworkRecognizer):
         return [FrameScores(each, row[: each.length]) for each, row in zip(own, rows, strict=True)]
 
     def require_shape(self, batch: Batch, output: Tensor, width: int, width_source: str) -> Tensor:
-        """Check that `output` is `[batch, frames, width]`, and drop any items that pad the batch.
+        """Check that `output` is `[batch, frames, width]`, and drop the batch's dummy items.
 
-        `width_source` is what an error blames for a wrong width, such as "vocabulary".
+        `width_source` tells the error message where `width` came from, such as "vocabulary".
         """
         shape = list(output.shape)
         expected = [batch.size, self.spec.rule(batch.frames), width]

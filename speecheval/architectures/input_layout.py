@@ -85,8 +85,8 @@ class InputLayout:
     def bounds(self, profiles: Sequence[Profile]) -> list[ShapeBounds]:
         """Return the ranges of batch size and input length that the encoder accepts.
 
-        They come from the runtime's shape `profiles`, or from the input's declared shape if
-        `profiles` is empty.
+        Each of the runtime's `profiles` gives one range. With no profiles, the encoder's declared
+        input shape is used.
         """
         if not profiles:
             batch_size, frames = (self.signal.shape[axis] for axis in (0, self.time_axis))

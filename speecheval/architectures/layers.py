@@ -18,8 +18,7 @@ def attention_bias(valid: Tensor) -> Tensor:
 def in_matmul_dtype(tensor: Tensor) -> Tensor:
     """Cast to autocast's dtype, if autocast is on.
 
-    Without the cast, combining this fp32 tensor with a large half-precision tensor would promote
-    the large one to fp32.
+    Left in fp32, `tensor` would promote a large half-precision operand to fp32.
     """
     kind = tensor.device.type
     is_on = kind != "meta" and torch.is_autocast_enabled(kind)

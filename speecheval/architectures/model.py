@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 class SpeechModel(ABC):
     """A description of a model whose weights are not loaded yet. `open` loads them.
 
-    `digest` is a hash of the weights and of every setting that changes the output, or None if
-    they cannot be hashed. `networks` are the parts that a runtime can run, export and profile.
+    `digest` is a hash of the weights and of every setting that changes the output, or None if the
+    model cannot be hashed. `networks` are the parts that a runtime can run, export and profile.
     `padding_exact` is true if padding changes the encoder's output by no more than rounding.
 
     The defaults here describe a model that gives only text and has no separate networks.
@@ -110,7 +110,7 @@ class SpeechModel(ABC):
         return False
 
     def calibration_hash(self, backend: Backend | None) -> str | None:
-        """Return the hash of the encoder's int8 calibration audio, or None if it uses none."""
+        """Return the hash of the encoder's int8 calibration audio, or None without calibration."""
         return None
 
     def with_calibration(self, digest: str, waveforms: Sequence[np.ndarray]) -> Self:

@@ -1,4 +1,4 @@
-"""`NetworkModel`: a model made of networks, which any runtime can run."""
+"""`NetworkModel`: a model split into separate networks, so that any runtime can run them."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -156,7 +156,7 @@ class NetworkModel(SpeechModel):
         return self
 
     def require_exportable(self) -> None:
-        """Raise unless an export of this model would give the same text under `model=onnx`."""
+        """Raise if exporting the model and loading it with `model=onnx` would change its text."""
         raise UnsupportedError(
             f"{self.path} has a search of its own, which an exported folder cannot describe. "
             "Evaluate it with runtime=onnx, openvino or trt, which need no separate export."

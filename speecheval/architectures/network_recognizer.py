@@ -1,4 +1,4 @@
-"""The part of recognition that all models with networks share: from waveforms to the encoder."""
+"""The steps that every `NetworkModel` shares, from waveforms to the encoder's output."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence

@@ -59,10 +59,10 @@ Recognize = Callable[[StageClock], PendingBatch]
 class DecoderLabel:
     """How a decoder is described in the results.
 
-    `name` goes into the `decoder` column of the results table. `description` goes into a report's
-    methods paragraph, where it ends the sentence "We ran this model under PyTorch in fp32, with
-    ...". `pads_own_input` is true if the model pads in its own way, whatever the `padding` keys
-    say. `detects_language` is true if the model picks the language itself when none is set.
+    `name` goes into the `decoder` column of the results table. `description` completes this
+    sentence in a report: "We ran this model under PyTorch in fp32, with ...". `pads_own_input` is
+    true if the model pads in its own way and ignores the `padding` keys. `detects_language` is true
+    if the model detects the spoken language when no language is set.
     """
 
     name: str

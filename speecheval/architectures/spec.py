@@ -68,7 +68,7 @@ class ModelSpec:
         return replace(self, front_end=choice.resolve(self.front_end))
 
     def as_dict(self) -> dict[str, Any]:
-        """Return the spec as JSON values. An ONNX model's `model_hash` is computed from them."""
+        """Return the spec as a dict for JSON. An ONNX model's `model_hash` depends on this dict."""
         values = asdict(self)
         if self.search is None:
             del values["search"]  # Keeping the key would change the hash of every CTC graph.

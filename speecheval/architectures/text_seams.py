@@ -49,7 +49,7 @@ def join_by_text(parts: Sequence[tuple[Chunk, Hypothesis]]) -> Hypothesis:
 def combined(parts: Sequence[Hypothesis], text: str) -> Hypothesis:
     """Return the hypothesis for `text`, which was joined from the chunk hypotheses `parts`.
 
-    It gets their most common language, and is marked as truncated if any of them was.
+    The result takes the most common language in `parts`, and sets `truncated` if any part does.
     """
     ((language, _),) = Counter(part.language for part in parts).most_common(1)
     flags = [part.truncated for part in parts if part.truncated is not None]
@@ -59,9 +59,9 @@ def combined(parts: Sequence[Hypothesis], text: str) -> Hypothesis:
 def trim_overlap(left: str, right: str, left_share: float, right_share: float) -> tuple[int, int]:
     """Return where to end `left` and start `right`, so that the words they share appear once.
 
-    The two texts are transcripts of overlapping audio. `left_share` and `right_share` are the
-    fractions of their audio that lie in the overlap. The cut is made in the middle of the longest
-    sequence of words that both texts have in the overlap. If there is none, both are kept whole.
+    The two texts are transcripts of overlapping audio. Each `*_share` is the fraction of that
+    text's audio that lies in the overlap. The cut falls in the middle of the longest run of
+    matching words. Without a match, both texts are kept whole.
     """
     left_words, right_words = list(_WORD.finditer(left)), list(_WORD.finditer(right))
     tail = left_words[max(0, len(left_words) - _most_words(len(left_words), left_share)) :]

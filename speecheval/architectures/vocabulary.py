@@ -32,8 +32,8 @@ _DISAMBIGUATION = re.compile(r"#\d+")
 class Vocabulary:
     """A model's tokens, one for each column of its logits, and the index of the blank.
 
-    U+2581 in a token always stands for a space. An empty token is left out of the text. `unspaced`
-    holds the characters, such as punctuation marks, before which a space is removed.
+    U+2581 in a token always stands for a space. An empty token is left out of the text. A space is
+    removed if the next character is in `unspaced`, which usually holds punctuation marks.
     """
 
     tokens: tuple[str, ...]
@@ -84,7 +84,7 @@ def from_wordpieces(pieces: Sequence[str]) -> list[str]:
 
 
 def nemo_punctuation(tokens: Sequence[str]) -> str:
-    """Return the vocabulary's punctuation marks, before which NeMo's decoding drops a space."""
+    """Return the vocabulary's punctuation marks. NeMo removes a space before each of them."""
     plain = "".join(t for t in tokens if not re.fullmatch(rf"\[.*\]|<.*>|(##|{SPACE}).*", t))
     return "".join(sorted({c for c in plain if unicodedata.category(c).startswith("P")}))
 
@@ -92,8 +92,8 @@ def nemo_punctuation(tokens: Sequence[str]) -> str:
 def fit_vocabulary(tokens: Sequence[str], width: int, blank: int | str | None) -> Vocabulary:
     """Return the vocabulary for logits with `width` columns, or raise if `tokens` does not match.
 
-    `blank` is the blank's index, "first", "last", or None to find it in `tokens` by name. If
-    `tokens` has no entry for the blank, `blank` is required: the position is never guessed.
+    `blank` is the blank token's position: an index, "first" or "last". It may be None only if
+    `tokens` includes a recognisable blank token, because the position is never guessed.
     """
     tokens = list(tokens)
     while len(tokens) > width and _DISAMBIGUATION.fullmatch(tokens[-1]):

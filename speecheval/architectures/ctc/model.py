@@ -17,7 +17,7 @@ from speecheval.export.network import Network
 
 
 class Model(FrameModel):
-    """A CTC model. Pass its single network as `networks`, or pass `{"encoder": network}`."""
+    """A CTC model. `networks` is either one network or `{"encoder": network}`."""
 
     def __init__(
         self,

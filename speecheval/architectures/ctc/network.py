@@ -32,8 +32,8 @@ def ctc_network(
 
     `load` returns the module, which maps (signal, length) to `[batch, frames, tokens]` scores. The
     tensors are named as in NeMo if the input is mel features, and as in optimum if it is a
-    waveform. If the module accepts only one batch size or input length, give that size as `rows` or
-    that length as `frames`.
+    waveform. Set `rows` if the module's batch size is fixed, and `frames` if its input length is
+    fixed.
     """
     batch = rows or "batch"
     if front_end.width:

@@ -1,8 +1,8 @@
 """wav2vec2, HuBERT and WavLM, reimplemented so that padding does not change their output.
 
-The weights come from transformers' models. The base-size models normalise the output of their first
-convolution over time. transformers includes the padding in those statistics, even with an attention
-mask, and this implementation does not.
+The weights come from the transformers library. Base-size models normalise the first convolution's
+output by its mean and variance over time. In transformers, those statistics include the padding,
+even with an attention mask. Here they exclude the padding.
 """
 
 from typing import Any

@@ -33,7 +33,7 @@ Transcribe = Callable[[list[np.ndarray]], Iterable[str]]
 
 @dataclass(frozen=True)
 class FunctionModel(SpeechModel):
-    """A model that is just a function. `create` returns the function, and may be slow."""
+    """A model that is just a function. Calling `create` builds the function, and may take long."""
 
     path: str
     digest: str | None

@@ -1,4 +1,4 @@
-"""A speech-to-text model of transformers that runs through its own processor and `generate`."""
+"""Speech-to-text models from the transformers library, run with a processor and `generate`."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -175,8 +175,8 @@ class GenerativeRecognizer(Recognizer):
     def _require_whole(self, name: str, samples: int) -> None:
         """Refuse an utterance so long that the processor would silently truncate it.
 
-        To find out, this processes noise of the same length twice, with different endings. If both
-        results are equal, the processor dropped the ending.
+        The processor is given two noise clips of that length, which differ only at the end. Equal
+        outputs mean that the end was dropped.
         """
         rate = self._model.sample_rate
         if samples <= _NEVER_CUT_S * rate:
@@ -268,7 +268,7 @@ class GenerativeRecognizer(Recognizer):
         return int(positions - used)
 
     def _until_end(self, tokens: list[int]) -> tuple[list[int], bool]:
-        """Return the tokens before the first end-of-sequence token, and whether it was found."""
+        """Return the tokens before the first EOS token, and whether there was an EOS token."""
         ends = np.ravel(self._module.generation_config.eos_token_id)
         end = next((index for index, token in enumerate(tokens) if token in ends), None)
         return tokens[:end], end is not None

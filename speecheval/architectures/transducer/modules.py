@@ -58,7 +58,7 @@ class _LstmCell(nn.Module):
 
 
 class Joint(nn.Module):
-    """A joint network. Its encoder and predictor inputs come projected, as `[batch, width, 1]`."""
+    """A joint network. Both inputs must already be projected to `[batch, joint width, 1]`."""
 
     def __init__(self, *layers: nn.Module) -> None:
         super().__init__()

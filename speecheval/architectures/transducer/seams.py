@@ -98,8 +98,8 @@ def _merge(
 def _stretches(left: list[_Word], right: list[_Word], drift: float) -> Iterator[_Stretch]:
     """Align two chunks' words in their overlap, and yield pairs of (left words, right words).
 
-    The pairs come in time order, and each covers one stretch of time. A word that both chunks have,
-    at most `drift` frames apart, makes a pair of its own. A repeated word, as in "no no", is
+    The pairs come in time order, and each covers one stretch of time. If the chunks have the same
+    word within `drift` frames, that word forms its own pair. A repeated word, as in "no no", is
     matched with its nearest occurrence in the other chunk.
     """
 
@@ -123,10 +123,10 @@ def _stretches(left: list[_Word], right: list[_Word], drift: float) -> Iterator[
 
 
 def _by_time(left: list[_Word], right: list[_Word], drift: float) -> Iterator[_Stretch]:
-    """Group the words on which two chunks disagree by time, and yield (left words, right words).
+    """Split two chunks' unmatched words into time spans, yielding (left words, right words).
 
-    A gap of more than `drift` frames between one chunk's word and the other's normally starts a new
-    group.
+    A word joins the current span if it starts within `drift` frames of the other chunk's last word
+    in that span. Identical words are allowed a larger gap.
     """
     words = [(0, word) for word in left] + [(1, word) for word in right]
     stretch: _Stretch = [], []

@@ -86,8 +86,8 @@ class LabelLooping:
     def __call__(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
         """Decode `[batch, frames, width]` encoder output into a `[batch, 5, tokens]` tensor.
 
-        The five values are each token's id, frame, duration and score, and a running sum of scores
-        from which the caller can tell whether any score was NaN or infinite.
+        Axis 1 holds each token's id, frame, duration, score and checksum. The checksum is a running
+        sum of scores, which reveals any NaN or infinity.
         """
         self._frames[: len(frames), : frames.shape[1]] = frames
         self._length.copy_(torch.tensor([*lengths] + [0] * (self.batch_size - len(lengths))))

@@ -26,7 +26,7 @@ Step = Callable[[], None]
 class StepLayout:
     """The role of each tensor of a predictor and a joint.
 
-    `prediction` is None if the two are fused into one network.
+    `prediction` is None if the predictor and the joint are fused into one network.
     """
 
     tokens: TensorSpec
@@ -187,7 +187,7 @@ class NetworkSteps:
 
 @dataclass(frozen=True)
 class StepNetworks:
-    """A loaded predictor and joint, with all else that a transducer's search needs.
+    """A loaded predictor and joint, with the vocabulary and settings for a search.
 
     If `fixed_batch_size` is set, the networks must be called with exactly that batch size.
     `capture` turns a function into a CUDA graph, and is None unless the user asked for CUDA graphs.

@@ -19,9 +19,9 @@ DECODER_FOLDER = "decoder"
 class WhisperDecoder:
     """The settings of Whisper's decoder.
 
-    With `rules` (the special tokens and limits for speecheval's own search), the decoder runs under
-    the chosen runtime, like the encoder. If `rules` is None, transformers runs the decoder.
-    `unsupported` names any generation settings of the checkpoint that only transformers can apply.
+    If `rules` is set, speecheval's own search runs the decoder under the chosen runtime. If `rules`
+    is None, the transformers library runs the decoder. `unsupported` names any generation settings
+    of the checkpoint that only transformers can apply.
     """
 
     checkpoint: Pretrained

@@ -65,7 +65,7 @@ class Whisper(NetworkModel):
 
 @dataclass
 class EncodedWindows:
-    """A batch's latest encoded 30 s window, and the numbers of frames encoded so far."""
+    """Caches a batch's latest encoded 30 s window, and counts the frames encoded so far."""
 
     batch: Batch
     clock: StageClock
@@ -113,7 +113,7 @@ class WhisperRecognizer(NetworkRecognizer):
         batch_size: int,
         find_speech: SpeechFinder | None = None,
     ) -> Plan:
-        """Group utterances into batches. By default, each one over 30 s gets a batch to itself."""
+        """Group utterances into batches. By default, an utterance over 30 s is batched alone."""
         window_s = self._window_samples / self.shape_rules.sample_rate
         if padding.name == "fixed" and padding.seconds != window_s:
             raise UnsupportedError(f"Whisper pads to {window_s:g} s and to no other length.")

@@ -20,7 +20,7 @@ class Encoder(nn.Module):
 class CrossAttention(nn.Module):
     """Computes each decoder layer's cross-attention keys and values from the encoder's output.
 
-    Each is `[batch, heads, frames, head size]`.
+    Every returned tensor is `[batch, heads, frames, head size]`.
     """
 
     def __init__(self, model: Any) -> None:
@@ -50,7 +50,7 @@ class DecoderStep(nn.Module):
     def forward(self, tokens: Tensor, position: Tensor, *caches: Tensor) -> tuple[Tensor, ...]:
         """Decode one token, with four tensors in `caches` for each layer.
 
-        They are the self-attention keys and values, then the cross-attention keys and values.
+        A layer's tensors are its self-attention keys and values, then its cross-attention ones.
         """
         embedded = self.tokens.index_select(0, tokens) + self.positions.index_select(0, position)
         hidden = embedded[:, None]

@@ -1,4 +1,4 @@
-"""Whisper's prompt and limits, read from a checkpoint's settings as transformers reads them."""
+"""Read Whisper's special tokens and maximum output length, as the transformers library does."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -46,10 +46,10 @@ def unsupported_settings(generation: Mapping[str, Any]) -> list[str]:
 
 @dataclass(frozen=True)
 class WhisperRules:
-    """The special tokens and limits that Whisper's search needs.
+    """The special tokens and maximum output length for Whisper's search.
 
-    `prompt` holds None in place of the language's token if the language is to be detected.
-    `languages` maps each language's code to its token.
+    `prompt` is the tokens that start each window. Its language token is None if the language is to
+    be detected. `languages` maps each language's code to its token.
     """
 
     prompt: Sequence[int | None]

@@ -1,4 +1,4 @@
-"""Whisper's greedy search: batched within one window, and from window to window in long audio."""
+"""Whisper's batched greedy search, which decodes long audio one 30 s window at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class AttentionSteps(Protocol):
     def keep(self, rows: Sequence[int]) -> None:
         """Shrink the batch to the items at the indices `rows`, dropping finished utterances.
 
-        `rows` must be ordered by `_filling_gaps`, so that the cache can be rearranged in place.
+        `rows` must come from `_filling_gaps`, whose order lets the cache be rearranged in place.
         """
 
 
@@ -153,10 +153,9 @@ class WhisperSearch:
     def _complete_segments(self, tokens: list[int]) -> tuple[list[int], int | None]:
         """Return the tokens to keep from a window, and the number of frames to the next window.
 
-        Whisper closes a segment of text with two consecutive timestamps. If closed segments are
-        followed by an unfinished one, the unfinished segment is dropped, and the next window starts
-        where it began. In all other cases every token is kept, and the number of frames is None,
-        meaning a whole window.
+        Whisper closes a segment of text with two consecutive timestamps. An unfinished segment
+        after a closed one is dropped, and the next window starts at the dropped segment. Otherwise
+        every token is kept, and the number of frames is None, meaning a whole window.
         """
         if self._rules.no_timestamps is None:
             return tokens, None
@@ -178,7 +177,7 @@ def _mask(tokens: Sequence[int], logits: Tensor) -> Tensor:
 def _filling_gaps(rows: Sequence[int]) -> list[int]:
     """Order the indices of a batch's unfinished utterances so that few must move in the cache.
 
-    The last ones take the places of those that finished: [0, 2, 3] becomes [0, 3, 2].
+    The highest indices fill the gaps. If utterance 1 has finished, [0, 2, 3] becomes [0, 3, 2].
     """
     beyond = (row for row in rows if row >= len(rows))
     return [place if place in rows else next(beyond) for place in range(len(rows))]
