@@ -41,7 +41,7 @@ def timed_words(
 def wordless_spans(
     hypothesis: Hypothesis, vocabulary: Vocabulary, frame_s: float, duration_s: float
 ) -> list[Span]:
-    """Return the time spans that are far from any decoded token other than punctuation."""
+    """Return the time spans at least 0.5 s away from every decoded token, ignoring punctuation."""
     spans, covered_s = [], 0.0
     tokens = zip(hypothesis.tokens, hypothesis.frames, hypothesis.durations, strict=True)
     for token, frame, frames in tokens:

@@ -13,8 +13,8 @@ _FINEST_STEP_S, _STEPS_PER_DOUBLING = 0.5, 8
 class Padding:
     """How batches are padded and long audio is split. All lengths are in seconds.
 
-    `buckets` gives the upper limits of the length buckets, which TensorRT also uses for its
-    optimisation profiles. `overflow` says what happens to audio that is too long. With `auto`:
+    `buckets` gives each length bucket's upper limit. TensorRT's optimisation profiles use the same
+    limits. `overflow` says what happens to audio that is too long. With `overflow=auto`:
     - CTC models and transducers split the audio at pauses.
     - Whisper uses long-form decoding.
     - Other models have no length limit.
@@ -62,6 +62,6 @@ class Padding:
 
 
 def round_up(seconds: float) -> float:
-    """Round a duration up to a multiple of 0.5 s if it is under 8 s, of 1 s if under 16 s, etc."""
+    """Round a duration up to a step: 0.5 s below 8 s, 1 s below 16 s, 2 s below 32 s, and so on."""
     step_s = max(_FINEST_STEP_S, 2.0 ** floor(log2(seconds)) / _STEPS_PER_DOUBLING)
     return ceil(seconds / step_s) * step_s

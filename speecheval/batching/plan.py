@@ -19,9 +19,9 @@ UNBOUNDED = maxsize
 class Chunk:
     """The audio of one batch item: a whole utterance, or one piece of a split utterance.
 
-    `start` and `samples` count samples at the model's rate. `parts` is the number of chunks in the
-    utterance. If the utterance was cut at its pauses, `segment` is the index of the chunk's
-    segment. A segment that is still too long becomes several overlapping chunks with one index.
+    `start` and `samples` are in samples at the model's sample rate. `parts` is the number of chunks
+    in the utterance. Cutting an utterance at its pauses gives segments, and `segment` says which
+    one holds this chunk. An overlong segment is split further, into overlapping chunks.
     """
 
     id: str
@@ -67,7 +67,7 @@ class ShapeBounds:
 
 @dataclass(frozen=True)
 class ShapeRules:
-    """A model's rules for converting lengths, and the input shapes that its runtime accepts.
+    """How a model's frame counts follow from audio length, and the shapes its runtime accepts.
 
     `to_input` maps samples to input frames, and `to_output` maps input frames to output frames.
     """
@@ -112,8 +112,8 @@ class ShapeRules:
 class Plan:
     """The batches of an evaluation, and how its audio is padded and split.
 
-    - `padding` and `padding_seconds` are the settings in effect, which differ from the user's if
-      the graph or engine has a fixed input length.
+    - `padding` and `padding_seconds` are the padding mode and length in effect. A graph or engine
+      with a fixed input length overrides the user's settings for them.
     - `chunked` has the ids of the utterances that were split.
     - `overflow` is the method of splitting: `vad`, `chunk` or `long-form`.
     - `cut` maps the id of each truncated utterance to the seconds of audio that were kept.
@@ -337,8 +337,8 @@ def _in_order(groups: list[list[Batch]], *, shuffle_groups: bool) -> list[Batch]
     """Return the batches in the order in which they will run.
 
     The largest batch runs first, so that a lack of memory shows at once. The others are shuffled,
-    so that a drift in the machine's speed is not mistaken for an effect of audio length. Each of
-    `groups` stays together, because switching between padded lengths costs time.
+    so that a drift in the machine's speed is not mistaken for an effect of audio length. The
+    batches of each group run consecutively, because switching between padded lengths costs time.
     """
     by_size = [sorted(group, key=_size, reverse=True) for group in groups]
     by_size.sort(key=lambda group: _size(group[0]), reverse=True)

@@ -11,10 +11,9 @@ from speecheval.batching.plan import Batch
 class Shard:
     """One of the `count` processes that share an evaluation.
 
-    `wait_for_others(n)` blocks until the other shards have reached timed pass number `n`. Call it
-    before each timed pass over the batches, and again after the last, so that no shard does untimed
-    work while another is being timed. Shards exchange results through files in `shared_folder`, to
-    avoid repeating each other's work.
+    No shard may do untimed work while another is being timed. So each shard calls the barrier
+    `wait_for_others(n)` before its nth timed pass over the batches, and again after its last pass.
+    Shards exchange results through files in `shared_folder`, to avoid repeating each other's work.
     """
 
     index: int = 0

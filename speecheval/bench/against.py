@@ -94,8 +94,8 @@ def _is_repeatable(runner: Runner, workload: Workload, tolerance: float) -> bool
 def _block_size(runners: Sequence[Runner], workload: Workload, job: BenchSpec) -> int:
     """Return how many iterations to time on one runner before switching to the other.
 
-    Each block of iterations must last long enough to measure the time lost to other programs, but
-    be short enough that the two runners alternate several times.
+    A block must be long enough to measure how much other programs slowed it down. It must also be
+    short enough that the two runners alternate several times.
     """
     slowest_s = max(_time_block(each, workload, [0]).seconds for each in runners)
     size = ceil(SHORTEST_STEP_S / slowest_s)

@@ -35,10 +35,8 @@ def as_numpy(outputs: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
 def difference(name: str, ours: np.ndarray | None, reference: np.ndarray | None) -> Difference:
     """Return the largest absolute and relative differences between two versions of an output.
 
-    A relative difference is the absolute difference divided by the reference value's magnitude, or
-    by the tensor's median magnitude if that is larger. Without this floor, values near zero would
-    dominate. A median is used so that a few huge values, as in an attention mask, cannot raise the
-    floor and hide errors in the other values.
+    A value's relative difference is `|ours - reference| / max(|reference|, floor)`. The floor keeps
+    values near zero from dominating. It is the median magnitude of the non-zero reference values.
     """
     if ours is None or reference is None:
         return Difference(name, problem="only one of the two graphs has this output")
@@ -51,6 +49,7 @@ def difference(name: str, ours: np.ndarray | None, reference: np.ndarray | None)
     if broken := int(np.count_nonzero(~finite & (a != b))):
         return Difference(name, problem=f"NaN or unmatched infinity in {broken:,} values")
     gaps, sizes = np.abs(a[finite] - b[finite]), np.abs(b[finite])
+    # With a mean, a few huge values, as in an attention mask, would hide errors in the others.
     floor = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
     return Difference(
         output=name,

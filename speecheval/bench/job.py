@@ -26,8 +26,8 @@ def check(job: BenchSpec) -> None:
 def run(job: BenchSpec) -> dict[str, Any]:
     """Run a benchmark and store the result.
 
-    Return a dict of the benchmark's bench.csv columns and metadata. Two more keys give the `folder`
-    that holds its files and the `format` in which to print the result.
+    Return a dict of the benchmark's bench.csv columns and metadata. The dict also has the keys
+    `folder` (where the benchmark's files are) and `format` (how to print the result).
     """
     from speecheval.bench.files import bench_files
     from speecheval.bench.measurement import measure

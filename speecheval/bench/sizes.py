@@ -47,7 +47,7 @@ def is_batch(size: int | str) -> bool:
 def batch_sizes(specs: Sequence[TensorSpec]) -> list[str]:
     """Return the names of the dynamic axes that are batch axes.
 
-    Such a name contains "batch", or is `B`, `N` or `b` on the first axis of an input.
+    Any axis with "batch" in its name counts. So does an input's first axis named `B`, `N` or `b`.
     """
     leading = {spec.shape[0] for spec in specs if len(spec.shape) > 1}
     return [n for n in free_sizes(specs) if is_batch(n) and (len(n) > 1 or n in leading)]

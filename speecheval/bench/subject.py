@@ -32,10 +32,9 @@ _MAX_CHANNELS = 2
 class Subject:
     """The network to time, with what is known about its inputs.
 
-    `step` names a network that runs at every decoding step, such as a transducer's `joint`, and is
-    None for an encoder. `model_spec` is set only for a speech model's encoder. For a Piper
-    text-to-speech voice, `values` (default input values, by name) and `sample_rate` are read from
-    the voice's config file.
+    `step` is the network's name if it runs at every decoding step, such as a transducer's `joint`.
+    For an encoder, `step` is None. `model_spec` is set only for a speech model's encoder. `values`
+    (default input values) and `sample_rate` are set only for a Piper text-to-speech model.
     """
 
     path: str

@@ -57,9 +57,10 @@ def bench_table(output_dir: Path) -> list[dict[str, Any]]:
 
 
 def _minor_settings(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a benchmark's settings that the table shows only if they differ between benchmarks.
+    """Return a benchmark's minor settings, such as the provider and the input files.
 
-    Examples are the provider and the input files. Settings that the runtime ignored are left out.
+    The table shows a minor setting only if the benchmarks differ in it. Settings that the runtime
+    ignored are not returned.
     """
     row, config = record["row"], record["config"]
     keys = config["runtime"] | {"provider": row["provider"], "quantization": row["quantization"]}

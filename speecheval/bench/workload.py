@@ -27,8 +27,8 @@ ENDLESS = 2**62
 class Workload:
     """The inputs that a benchmark feeds to the network.
 
-    `case(i)` returns the input arrays for iteration i. There are `count` different cases, which
-    then repeat, and case 0 is the largest. `bounds` gives each input's range of shapes, and
+    `case(i)` returns the input arrays for iteration i. The arrays repeat every `count` iterations,
+    and those of iteration 0 are the largest. `bounds` gives each input's range of shapes.
     `contents` describes each input's values in words.
     """
 

@@ -1,4 +1,4 @@
-"""The `bench` command, which times one neural network, with one config or in a sweep."""
+"""The `bench` command: time one neural network, with one config or in a sweep."""
 
 from collections.abc import Mapping
 from functools import partial

@@ -103,13 +103,10 @@ def _keyword_lines(scores: Scores) -> list[str]:
 
 
 def _write(folder: Path, result: Score, scores: Scores, *, inputs: list[Path]) -> None:
-    """Write the detailed scoring files to `folder`, which the user named with `to=`.
-
-    If the folder has an old by.csv or keywords_missed.csv and there are no new rows for it, the
-    file is emptied, so that its old rows are not taken for new results.
-    """
+    """Write the detailed scoring files to `folder`, which the user named with `to=`."""
     files = breakdown_files(result)
     for name, rows in (("by.csv", scores.by), ("keywords_missed.csv", scores.keywords_missed)):
+        # With no rows, an existing file is emptied, so that its old rows are not taken for new.
         if rows or (folder / name).exists():
             files[name] = csv_text(asdict(row) for row in rows)
     refuse_to_overwrite(inputs, [folder / name for name in files])

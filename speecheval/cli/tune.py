@@ -1,4 +1,4 @@
-"""The `tune` command, which prints the recommended settings and the result of every candidate."""
+"""The `tune` command: try out several settings, print their results, and recommend the best."""
 
 import shlex
 import textwrap

@@ -24,8 +24,8 @@ class Change:
     """An utterance on which the baseline's and the candidate's normalised transcripts differ.
 
     `text` (the reference), `baseline` and `candidate` are the texts before normalising.
-    `errors_diff` is the candidate's word errors minus the baseline's. `errors_added` is the same
-    difference in the comparison's metric, which may count characters.
+    `errors_diff` and `errors_added` are both the candidate's errors minus the baseline's.
+    `errors_diff` counts word errors. `errors_added` uses the comparison's metric, such as CER.
     """
 
     id: str
@@ -91,9 +91,9 @@ class Comparison:
 
     @property
     def can_rank_as_fastest(self) -> bool:
-        """Whether a report may name this candidate as the fastest run within the error margin.
+        """Whether this candidate is eligible when a report picks the fastest accurate run.
 
-        The candidate must have the accuracy verdict `within`, and must not have been timed on a
+        Its error rate must be within the margin of the baseline's. It must not have been timed on a
         busy machine. With `retime=true`, it must also be significantly faster than the baseline.
         """
         if self.verdict != "within" or self.contended:

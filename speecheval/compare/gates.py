@@ -14,9 +14,9 @@ Verdict = Literal["within", "worse", "inconclusive"]
 
 
 def verdict(low: float | None, high: float | None, margin: float) -> Verdict:
-    """Return `within` if `[low, high]` is below `margin`, `worse` if above, else `inconclusive`.
+    """Judge `[low, high]`, the interval of the candidate's error rate minus the baseline's.
 
-    `[low, high]` is the confidence interval of the candidate's error rate minus the baseline's.
+    Return `within` if `high <= margin`, `worse` if `low > margin`, and otherwise `inconclusive`.
     """
     if low is None or high is None:
         return "inconclusive"

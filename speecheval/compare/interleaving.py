@@ -65,12 +65,12 @@ def time_round(
 ) -> list[list[_Timing]]:
     """Time every candidate on each piece of `work`, and return the timings as `[step][candidate]`.
 
-    A step times all the candidates on one piece. Their order is reversed from step to step, and
-    from round to round. `stop` is called after each step with the steps so far, and ends the round
-    by returning True.
+    A step times all the candidates on one piece. The candidates' order is reversed from step to
+    step, and from round to round. After each step, `stop` receives the timings so far. If it
+    returns True, the round ends.
 
     A step during which the machine was busy is repeated at the end of the round, up to `attempts`
-    times in all. The least disturbed attempt is kept.
+    times in all. The attempt that lost the smallest share of time to other processes is kept.
     """
 
     def time_step(piece: _Work, parity: int) -> list[_Timing]:
@@ -110,9 +110,9 @@ def speed_ratio(
     `rounds` holds timings as `[round][step][candidate]`. A step is one piece of work, and every
     round has the same steps. `baseline` and `candidate` are indices into the last axis.
 
-    Each round gives one estimate: the trimmed mean of its steps' log time ratios, weighted by
-    duration. Steps in which the machine was busy are left out. The interval is Student's t interval
-    over the rounds' estimates. If there is only one round, each quarter of it gives an estimate.
+    Each round gives one estimate, a duration-weighted trimmed mean of the log time ratios. Steps in
+    which the machine was busy are left out. The interval is Student's t interval over these
+    estimates. A single round is split into quarters, and each quarter gives an estimate.
 
     Speed also varies from process to process. The interval covers that variation only if the caller
     starts new processes for each round.

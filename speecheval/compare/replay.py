@@ -29,8 +29,8 @@ def open_job(job: JobSpec) -> Iterator[tuple["ModelEvaluator", "Corpus"]]:
 def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple["ModelEvaluator", "Corpus"]]:
     """Load a stored run's model and corpus again, and yield the evaluator and the corpus.
 
-    During the block, the working directory is the one from which the run was launched. Raise an
-    error if the data, the model, its calibration or its quantisation has changed since the run.
+    Inside the `with` block, the working directory is the one from which the run was launched.
+    Raise if the corpus, model, calibration audio or quantisation has changed since the run.
     """
     from speecheval.config.components import Components, load_corpus
 

@@ -97,8 +97,8 @@ def plan_steps(
 ) -> list[BatchIndices]:
     """Divide the corpus into steps: sets of utterances on which both runs will be timed.
 
-    The two runs may batch the corpus differently, so a step is chosen to split no batch of either
-    run. The steps come in a seeded random order. Each step but the last has at least
+    The two runs may batch the corpus differently. Each step consists of whole batches in both runs.
+    The steps come in a seeded random order. Every step except the last has at least
     `shortest_audio_s` seconds of audio.
     """
     from scipy.cluster.hierarchy import DisjointSet
@@ -154,10 +154,10 @@ def _start_workers(
 
 
 def _plan_one_at_a_time(workers: Sequence[Worker[None]]) -> list[BatchContents]:
-    """Have each worker in turn split the corpus into batches, once both have loaded their models.
+    """Wait until both workers have loaded their models, then have each in turn batch the corpus.
 
-    Batching may run a voice activity detector, whose time is part of the measured speed, so the
-    other worker must be idle meanwhile.
+    Batching may run a voice activity detector. The detector's time counts in the measured speed, so
+    the other worker must be idle meanwhile.
     """
     run_on(workers, LoadedJob.is_loaded)
     return [run_on([worker], LoadedJob.plan_corpus)[0] for worker in workers]

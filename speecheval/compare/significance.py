@@ -17,8 +17,8 @@ _Key = TypeVar("_Key", bound=Hashable)
 def permutation_p_value(differences: np.ndarray) -> float:
     """Return the two-sided p-value of a paired sign-flip permutation test.
 
-    With up to a thousand non-zero differences, the test covers all assignments of signs, after
-    rounding large or fractional differences to a grid. With more, it uses the normal approximation.
+    With up to 1,000 non-zero differences, the test is exact, except that large or fractional
+    differences are rounded first. With more than 1,000, it uses the normal approximation.
     """
     differences = differences[differences != 0]
     if not differences.size:

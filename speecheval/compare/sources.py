@@ -36,7 +36,7 @@ def find_source(store: Store, name: str, reading: TranscriptReader) -> Source:
 def find_candidates(
     store: Store, baseline: Source, name: str | None, reading: TranscriptReader, *, rescored: bool
 ) -> tuple[Sequence[Source], list[Run]]:
-    """Return the candidates that `name` selects, and the runs of those whose latest attempt failed.
+    """Return the candidates that `name` selects, as two lists: the usable and the failed ones.
 
     Without a `name`, every stored run that can be compared with the baseline is a candidate.
     """
@@ -74,9 +74,9 @@ def _current_runs_and_failures(
 ) -> tuple[list[Run], list[Run]]:
     """Return the usable successful runs, and the failed runs to report as failed candidates.
 
-    A successful run is unusable if the latest run with its settings failed. A failed run is a
-    failed candidate if it repeats the settings or label of an earlier run that is comparable with
-    the baseline. Other failed runs only cause a warning.
+    A successful run is unusable if the latest run with the same settings failed. A failed run is
+    reported only if it retried a run that can be compared with the baseline. A retry is a later run
+    with the same settings or label. Other failed runs only cause a warning.
     """
     current, _ = split_current(attempts, attempts)
     _, failures = split_current([r for r in attempts if r.ok and is_comparable(r)], attempts)
@@ -94,8 +94,8 @@ def _current_runs_and_failures(
 def _transcript_file(store: Store, name: str) -> Path | None:
     """Return `name` as a path if it is a transcript file or a folder of transcripts, else None.
 
-    A folder whose name also selects a stored run gives None. Such a folder probably holds that
-    run's model, whose JSON and text files could be mistaken for transcripts.
+    Return None also if `name` is both a folder and the name of a stored run. That folder probably
+    holds the run's model, and a model's JSON and text files could be mistaken for transcripts.
     """
     path = Path(os.path.expanduser(name))
     if os.path.isfile(path):

@@ -16,10 +16,10 @@ _FEWEST_BATCHES = 5
 class Speedup:
     """How many times as fast the candidate is as the baseline.
 
-    `over` says where the bounds `low` and `high` come from. With `passes`, they are the extremes
-    over repeated passes of the corpus. With `batches`, they are a bootstrap interval over the
-    batches of one pass. With `turns`, they come from interleaved timing, the only method that
-    allows for changes in the machine's own speed.
+    `over` says how the interval `[low, high]` was obtained:
+    - `passes`: from the extremes of repeated passes over the corpus.
+    - `batches`: by bootstrapping the batches of one pass.
+    - `turns`: by interleaved timing. Only this method accounts for drift in the machine's speed.
     """
 
     ratio: float | None = None

@@ -83,10 +83,10 @@ def read_system(run: Run, among: Sequence[Run] = ()) -> System:
 
 
 def _needs_rescoring(run: Run, among: Sequence[Run]) -> bool:
-    """Tell whether a run must be scored again before it is compared with the runs in `among`.
+    """Tell whether `run` must be scored again before it is compared with the runs in `among`.
 
-    It must if it used an old version of the `basic` normaliser, and the runs' versions differ. It
-    also must if it scored sclite's `{ a / b }` as plain words, and another run did not.
+    There are two causes. `run` used an old version of the `basic` normaliser, and another run used
+    a different version. Or `run` read sclite's `{ a / b }` as plain words, and another run did not.
     """
     label = run.row["normalizer"]
     today = current_label(label)

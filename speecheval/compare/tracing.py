@@ -42,7 +42,7 @@ class _Rerun:
     errors: Mapping[str, int]
 
     def log_probabilities(self, utterance: str) -> np.ndarray:
-        """Return `[frames, tokens]`. Audio that is too short for the model has no frames."""
+        """Return a `[frames, tokens]` array. It is empty if the audio was too short to run."""
         if utterance not in self.files:
             return np.zeros((0, len(self.frame_format.vocabulary.tokens)))
         return np.load(self.files[utterance])
@@ -149,9 +149,9 @@ def _require_comparable_frames(
 def _count_errors(
     run: Run, stored: Sequence[Transcript], corpus: Corpus, texts: Mapping[str, str]
 ) -> dict[str, int]:
-    """Return each utterance's word errors in `texts`, the transcripts from repeating `run`.
+    """Return the number of word errors in each of `texts`, by utterance id.
 
-    Warn if those transcripts differ from the ones that the run stored.
+    `texts` are the transcripts from repeating `run`. Warn if they differ from those in `stored`.
     """
     new_texts = {each.id: each.pred_text for each in corpus.join(corpus.transcripts(texts))}
     if changed := sum(each.pred_text != new_texts[each.id] for each in stored):

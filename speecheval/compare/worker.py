@@ -69,10 +69,9 @@ class LoadedJob:
         return replace(elapsed, seconds=sum(latencies_s))
 
     def warm_up_on(self, utterance: str) -> str | None:
-        """Warm up on one utterance, and return the value for the `ran_elsewhere` column.
+        """Warm up on one utterance, and name the model parts that use another runtime or precision.
 
-        That value names the model parts that do not use the requested runtime or precision. It is
-        None if all parts do.
+        Return None if every part uses the requested runtime and precision.
         """
         plan = self._evaluator.plan({utterance: self._lengths[utterance]}, self._load)
         self._evaluator.warm_up(dict(enumerate(plan.batches)), self._load)
@@ -95,7 +94,7 @@ class LoadedJob:
         )
 
     def _transcribe(self, batches: Mapping[int, Batch]) -> tuple[list[float], Timing]:
-        """Transcribe the batches. Return each one's latency in seconds, and the total wall time."""
+        """Transcribe the batches. Return each batch's latency in seconds, and the overall time."""
         meter = self._evaluator.target.device.contention_meter(warn=False)
         started = time.perf_counter()
         records = list(self._evaluator.transcribe(batches, self._load, ""))

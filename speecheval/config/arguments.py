@@ -25,8 +25,8 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 class Arguments:
     """A parsed command line.
 
-    `typed` holds the overrides as the user wrote them. `used` lists extra config keys that the
-    caller reads, so that they are not refused as unused.
+    `typed` holds the overrides as the user wrote them. An override that nothing reads is normally
+    an error. `used` lists keys that are exempt, because the calling command reads them itself.
     """
 
     typed: Sequence[str] = ()
@@ -138,7 +138,7 @@ def is_literal(key: str) -> bool:
 def may_be_new(key: str) -> bool:
     """Tell whether an override may set a key that the config lacks.
 
-    It may if the key starts with Hydra's `+`, or if the user chooses its name, as in `dims.NAME`.
+    This is allowed with Hydra's `+` prefix, and for keys that the user names, such as `dims.NAME`.
     """
     return key.startswith(("+", *_OPEN_ENDED))
 

@@ -33,7 +33,7 @@ class _RuntimeEncoder(nn.Module):
 
 
 class _Whisper(WhisperForConditionalGeneration):
-    """transformers' Whisper, changed so that `generate` calls `encode` instead of its encoder."""
+    """transformers' Whisper, with the function `self.encode` in place of its encoder."""
 
     encode: Callable[[Tensor], Tensor]
     detected: list[int]
@@ -72,7 +72,7 @@ class _Endings:
         return torch.zeros(len(tokens), dtype=torch.bool, device=tokens.device)
 
     def truncated(self) -> list[bool]:
-        """Return whether each utterance has hit the token limit in any window so far."""
+        """Return, for each utterance, whether any of its audio windows hit the token limit."""
         if len(self._last) == len(self._truncated):
             for row, token in enumerate(self._last[:, -1].tolist()):
                 self._truncated[row] |= token not in self._ends
