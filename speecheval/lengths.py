@@ -29,7 +29,7 @@ class LengthRule:
         return max(0, self.of(length)) if length > 0 else 0
 
     def of(self, lengths: Any) -> Any:
-        """Return the output frame counts for a tensor of input lengths, each at least `span`."""
+        """Convert a tensor of input lengths to frame counts. No input may be below `self.span`."""
         return (lengths - self.span) // self.stride + 1
 
     def then(self, later: "LengthRule") -> "LengthRule":

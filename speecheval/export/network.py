@@ -30,7 +30,7 @@ class Network(Protocol):
     def outputs(self) -> Sequence[TensorSpec]: ...
 
     def module(self) -> nn.Module:
-        """Load the weights in fp32. The module takes `inputs` in order, and returns `outputs`."""
+        """Load the network as an fp32 module, whose arguments are `self.inputs` in order."""
 
     def graph(self) -> Graph: ...
 
@@ -132,7 +132,7 @@ class OnnxNetwork:
 class ExportedNetwork(OnnxNetwork):
     """A graph written by the `export` command, with PyTorch outputs saved for checking it.
 
-    `is_optimized` says that the graph has already been optimised for this kind of CPU.
+    `is_optimized` says that the export already optimised the graph for this machine's kind of CPU.
     """
 
     reference_files: Sequence[Path] = ()

@@ -1,4 +1,4 @@
-"""Test inputs with PyTorch's fp32 output, against which a GPU's output is checked."""
+"""Reference outputs from PyTorch in fp32, and their inputs, for checking a GPU's output."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,10 +19,10 @@ _INPUT, _COUNT = "input:", "count:"
 class Reference:
     """A batch of test inputs, and PyTorch's output for it.
 
-    - `inputs` starts with the waveform or the features.
+    - The first entry of `inputs` is the waveform or the features.
     - `output` is `[batch, frames, width]`.
     - `frames` is each utterance's number of output frames, without padding.
-    - `paddable` is true if more padding of the input would not change the unpadded output frames.
+    - `paddable` is true if the input can be padded further without changing the valid frames.
     - `counts` holds the network's other outputs, such as lengths, with one integer per utterance.
     """
 

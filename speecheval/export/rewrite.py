@@ -51,7 +51,7 @@ def get_constant(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 class Splice:
-    """Inserts the nodes that will replace one node, and names them after that node's output."""
+    """Replaces one node of a graph with new nodes, each named after the old node's output."""
 
     def __init__(self, replaced: ir.Node) -> None:
         assert replaced.graph is not None

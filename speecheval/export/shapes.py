@@ -30,8 +30,8 @@ def limit_profiles(
 ) -> list[Profile]:
     """Return the profiles with batch sizes lowered until every tensor fits TensorRT's limit.
 
-    `wanted` holds the same profiles with the batch sizes that the run needs. Raise UnsupportedError
-    if none of those batch sizes fits the limit.
+    `wanted` gives the batch size that the run needs from each profile. Raise UnsupportedError if
+    the limit leaves every profile below its wanted batch size.
     """
     limited = [within_element_limit(graph, profile) for profile in profiles]
     if limited != list(profiles):

@@ -121,8 +121,8 @@ def cached_folder(kind: str, key: Any, build: Callable[[Path], object]) -> Path:
 def _discard(folder: Path) -> None:
     """Delete a damaged cache entry, and any temporary folders left by attempts to build it.
 
-    A download that has lost its list of checksums is kept, and an error is raised, because its
-    files may be intact and would be slow to download again.
+    If the entry is a download that has lost its list of checksums, raise and delete nothing. The
+    files may be intact, and would be slow to download again.
     """
     if any(folder.glob("*")):
         if folder.parent.name in _DOWNLOADS and _listed_files(folder) is None:

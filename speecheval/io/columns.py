@@ -83,7 +83,7 @@ class Columns:
         return tuple(self.label(row, role) for role in ("audio", "track", "channel"))
 
     def further(self, row: TableRow) -> dict[str, Any]:
-        """Return a row's metadata, such as gender: all cells but the audio, text, id and so on."""
+        """Return a row's extra cells, such as gender, leaving out standard ones such as `audio`."""
         kept = self.kept and column_key(self.kept)
         cells = row.cells.items()
         return plain_cells({k: v for k, v in cells if k not in self.all_names or k == kept})

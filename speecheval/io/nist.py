@@ -63,9 +63,9 @@ def parse_stm(line: str) -> NistSegment:
 def label_columns(lines: Iterable[str]) -> Callable[[NistSegment], dict[str, str]]:
     """Read an STM header, and return a function that turns a segment's labels into metadata.
 
-    For example, the labels `<o,f0,male>` give three metadata columns. Each column is named after
-    the header's CATEGORY that declares the label. If no single CATEGORY declares a label, its
-    position decides: the first label belongs to CATEGORY 0, the second to CATEGORY 1, and so on.
+    For example, the labels `<o,f0,male>` give three metadata columns. A label's column is named
+    after the CATEGORY under which the header lists the label. A label listed under none, or under
+    several, is assigned by position: the first label to CATEGORY 0, the second to CATEGORY 1.
     """
     by_position: dict[int, str] = {}
     owners, category = defaultdict(set), None

@@ -78,7 +78,7 @@ def column_key(name: str) -> str:
 
 
 def is_missing(cell: object) -> bool:
-    """Tell whether a cell is None or NaN, which is how pandas writes an empty cell."""
+    """Tell whether a cell is None or NaN. pandas writes an empty cell as NaN."""
     return cell is None or cell != cell
 
 
@@ -149,7 +149,7 @@ def read_records(
 
     The format (JSON lines, one JSON document, CSV or TSV) is detected from the content.
 
-    - A CSV or TSV header must name one of `key_columns`, and one of `also` if that is given.
+    - A CSV or TSV header needs a column from `key_columns`, plus one from a non-empty `also`.
     - `quoted=False` reads quotation marks in a TSV file as text, unless the header is quoted.
     - `only` saves parsing time: a row may be skipped if `only(raw_text)` is false.
     """

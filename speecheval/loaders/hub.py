@@ -132,7 +132,7 @@ def _fetch(
 
 
 def _choose_adapter(given: Repository, asked: str | None, settings: list[str]) -> Adapter | None:
-    """Return the adapter that model.adapter names, or by default the checkpoint's own."""
+    """Return the adapter `asked` (the user's model.adapter), or else any adapter in `given`."""
     if not asked:
         return read_adapter(given.name, given.folder)
     if asked == adapters.NO_ADAPTER:
@@ -210,10 +210,10 @@ def _settings(folder: Path, patterns: Sequence[str], adapter: Adapter | None) ->
 
 
 def _linked(checkpoint: Checkpoint, name: str) -> Checkpoint:
-    """Return a copy of the checkpoint that points to a cache folder of symlinks to its files.
+    """Symlink the checkpoint's files into a cache folder, and return a Checkpoint for that folder.
 
-    transformers reads a single folder, and applies any adapter that it finds there. The symlinks
-    show it exactly the checkpoint's files.
+    transformers reads a single folder, and applies any adapter that it finds there. So the folder
+    must hold all of the checkpoint's files and nothing else.
     """
     targets = [file.absolute() for file in checkpoint.files]
 

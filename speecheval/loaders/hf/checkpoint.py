@@ -31,9 +31,9 @@ _HARMLESS_EXTRA = re.compile(
 class Checkpoint:
     """The files of a transformers model: its weights, its settings and any adapter.
 
-    `digest` is a hash of all `files`. `folder` is the folder that transformers reads. If `folder`
-    is only a cache folder of symlinks to the files, `origin` holds the `model.path` that the user
-    gave, so that messages can name it.
+    - `folder` is the folder that transformers reads. It may be a cache folder of symlinks.
+    - `origin` is the user's `model.path`, which messages show in place of such a cache folder.
+    - `digest` is a hash of all `files`.
     """
 
     folder: Path

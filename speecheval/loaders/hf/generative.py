@@ -36,7 +36,7 @@ def _auto_class(config: Mapping[str, Any]) -> str | None:
 def describe_generative(
     path: str, checkpoint: Checkpoint, *, language: str | None, prompt: str | None
 ) -> GenerativeModel | None:
-    """Return the generative model, or None for a CTC model, a transducer or Whisper."""
+    """Return the checkpoint as a GenerativeModel, or None if it is CTC, a transducer or Whisper."""
     auto_class = _auto_class(checkpoint.config)
     if auto_class is None:
         return None

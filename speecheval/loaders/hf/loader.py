@@ -1,4 +1,4 @@
-"""`model=hf`: any speech-to-text checkpoint of transformers. Most built-in models use this."""
+"""`model=hf`: the loader for transformers' ASR checkpoints, including most built-in models."""
 
 from dataclasses import dataclass, replace
 from functools import partial

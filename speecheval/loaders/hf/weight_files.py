@@ -72,9 +72,9 @@ def check_unread(
 ) -> list[str]:
     """Return warnings about the repository's weight files that are not in `loaded`.
 
-    Raise if such a file holds different values for the loaded tensors. Also raise if it is an
-    adapter, unless `adapter_is_settled` says that an adapter is already applied or that the user
-    set `model.adapter=none`.
+    Raise if such a file holds different values for the loaded tensors. Also raise if the file is an
+    adapter and `adapter_is_settled` is false. That flag is true when an adapter is already applied,
+    or when the user set `model.adapter=none`.
     """
     folder = repository.folder
     unread = [path for path in repository.weight_files() if folder / path not in loaded]

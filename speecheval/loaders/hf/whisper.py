@@ -43,7 +43,7 @@ _MULTILINGUAL_TOKENS = 51865
 
 @dataclass(frozen=True)
 class WhisperModel:
-    """The keys of `model=whisper`. If `language` is None, it is detected for each utterance."""
+    """Settings for `model=whisper`. If `language` is None, it is detected for each utterance."""
 
     path: str
     revision: str | None = None
@@ -63,7 +63,7 @@ class WhisperModel:
         return replace(model, networks={name: networks[name] for name in names})
 
     def describe(self, checkpoint: Checkpoint, features: FeatureChoice) -> Whisper:
-        """Return the model's description with `networks` left empty, for the caller to fill in."""
+        """Return a `Whisper` with an empty `networks` field, for the caller to fill in."""
         config = checkpoint.config
         if config.get("model_type") != "whisper":
             raise RequestError(f"{self.path} is not a Whisper model. For any other, use model=hf.")

@@ -22,7 +22,7 @@ class NemoNetwork(nn.Module):
     def prepared(self) -> "NemoNetwork":
         """Patch NeMo's layers to compute their masks from the input's shape, and return self.
 
-        NeMo slices masks from a table that it enlarges on demand, which an export cannot do.
+        Unpatched, NeMo enlarges a precomputed mask for longer inputs. An exported graph cannot.
         """
         for module in self.modules():
             replacements = _MASKING.get(type(module).__name__, {})
@@ -35,7 +35,7 @@ class NemoNetwork(nn.Module):
 
 
 class NemoTransducerEncoder(NemoNetwork):
-    """A transducer's encoder, then a projection to the joint's width (stored as `decoder`)."""
+    """A transducer's encoder, followed by `self.decoder`, a projection to the joint's width."""
 
     def forward(self, audio_signal: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         encoded, length = self.encode(audio_signal, length)

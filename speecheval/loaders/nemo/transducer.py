@@ -40,7 +40,7 @@ def read_sizes(archive: Path, config: Mapping[str, Any]) -> list[int]:
 
 
 def search_rules(archive: Path, config: Mapping[str, Any]) -> SearchRules:
-    """Read a transducer's TDT durations and its limit on tokens per frame from its config.
+    """Read the TDT durations and the maximum tokens per frame from a transducer's config.
 
     As in NeMo, durations in the config's `loss` section override those in `decoding`.
     """

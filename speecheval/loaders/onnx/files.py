@@ -127,15 +127,14 @@ def _unconverted(file: Path) -> Path:
 
 
 def _lacking_files(folder: Path) -> list[str]:
-    """Return `["a vocabulary"]` if a model's folder in the hub's cache has none, or else []."""
+    """Return `["a vocabulary"]` if a downloaded folder has no vocabulary file, or else []."""
     return [] if matching(folder, VOCABULARIES) else ["a vocabulary"]
 
 
 def settings_folder(file: Path) -> Path:
     """Return the folder that holds a graph's config.json and vocabulary.
 
-    This is the graph's own folder, or its parent if the graph is in an onnx/ subfolder as on the
-    hub.
+    This is usually the graph's own folder. On the hub, it is often the folder above `onnx/`.
     """
     folder = file.absolute().parent
     nested = folder.name == "onnx" and not (folder / "config.json").is_file()

@@ -31,8 +31,8 @@ _REFERENCES = "reference"
 class Description:
     """What an ONNX graph's config or metadata says about how to run it. Every field is optional.
 
-    `cpu` is set if the graph was optimised for one kind of CPU, and may give wrong results on any
-    other. `silent` lists the ids of the tokens that are left out of the text.
+    - `cpu` is the kind of CPU that the graph was optimised for. Other CPUs may give wrong results.
+    - `silent` lists the ids of the tokens that are left out of the transcript.
     """
 
     front_end: FrontEndConfig | None = None
@@ -112,7 +112,7 @@ def read_network(graph: Graph) -> OnnxNetwork:
 
 
 def describe_in(folder: Path, model: NetworkModel, cpu: str | None = None) -> None:
-    """Write config.json and the vocabulary, in a form that onnx-asr can also read if possible."""
+    """Write config.json and the vocabulary. Use onnx-asr's format if the model allows it."""
     spec = model.spec
     config: dict[str, Any] = {"model_type": "transducer" if spec.search else "ctc"}
     if isinstance(model, Whisper):

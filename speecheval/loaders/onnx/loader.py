@@ -192,7 +192,7 @@ def _stated(
 ) -> tuple[Description, Vocabulary | None]:
     """Return what a graph's config files or ONNX metadata say about its features and layout.
 
-    Also return the vocabulary of the folder's transformers tokenizer, or None if none is read.
+    The second result is the vocabulary if transformers' config files were used, or else None.
     """
     if own := own_description(folder, config):
         return own, None
@@ -239,7 +239,7 @@ def _observe(
     output: str,
     rule: LengthRule | None,
 ) -> tuple[int, int, int]:
-    """Return a graph's number of logits per frame, and its subsampling's window size and stride.
+    """Return a graph's (logits per frame, subsampling window size, subsampling stride).
 
     Values that are not known in advance are measured by running the graph on noise. `rule` is the
     subsampling, if it is known.

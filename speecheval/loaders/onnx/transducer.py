@@ -1,4 +1,4 @@
-"""Work out an exported transducer's search rules from its graphs and its exporter's conventions."""
+"""Infer an ONNX transducer's decoding settings, such as TDT durations and tokens per frame."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -35,7 +35,7 @@ class _OnTheCpu:
 
 
 def take_steps(graphs: Mapping[str, Graph], tokens: Sequence[int] = ()) -> list[Tensor]:
-    """Feed `tokens` to the predictor, and return the joint's logits before and after each one.
+    """Feed `tokens` to the predictor. Return the joint's logits at the start and after each token.
 
     The joint is given the same seeded random encoder frame every time.
     """
@@ -87,12 +87,12 @@ def exporters_rules(
 
 
 def _durations(tokens: Sequence[str], width: int, kind: str) -> range:
-    """Infer a TDT's durations (0, 1, 2, ...) from how many more logits than tokens the joint has.
+    """Infer a TDT's durations (0, 1, 2, ...) from the joint's extra logits, one duration each.
 
-    An incomplete vocabulary would also leave extra logits. So they count as durations only if the
-    vocabulary ends with the blank, which shows that it is complete. Otherwise, raise.
+    Extra logits are those beyond the tokens and the blank. An incomplete vocabulary would also
+    leave extra logits. So if there are any, raise unless the vocabulary ends with the blank.
     """
-    is_whole = tokens[-1] == BLANK
+    is_whole = tokens[-1] == BLANK  # A truncated vocabulary would have lost its final blank.
     token_columns = len(tokens) if BLANK in tokens else len(tokens) + 1
     spare = width - token_columns
     if spare > 0 and (not is_whole or kind.endswith("-rnnt") or spare > _MOST_DURATIONS):

@@ -30,7 +30,7 @@ _MAX_DEPTH = 3
 
 
 def describe_live(source: CtcModel, features: FeatureChoice) -> Model:
-    """Return a model for the user's module in its current state. Only copies of it are run.
+    """Wrap the user's module, with its current weights, as a Model that runs copies of the module.
 
     The model's digest covers the module's weights and attributes. It omits the module's code, which
     may have no source file, so never use the digest to resume a run or as a cache key.

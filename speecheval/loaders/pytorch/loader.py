@@ -30,7 +30,7 @@ from speecheval.loaders.weights import fill, read_weights, under
 
 @dataclass(frozen=True)
 class CustomModel:
-    """The keys of `model=custom`. `network` holds the class as `_target_`, and its arguments."""
+    """Settings for `model=custom`. `network` holds a class name (`_target_`) and its arguments."""
 
     path: str
     vocabulary: str

@@ -146,7 +146,7 @@ def _axes(plain: torch.Size, larger_batch: torch.Size, more_frames: torch.Size) 
 def _call(
     module: nn.Module, layout: Layout, signal: Tensor, length: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
-    """Call the user's module, and return its logits and, if it gives them, their lengths."""
+    """Call the user's module. Return its logits, and its output lengths or None."""
     if layout == "frames_first" and signal.dim() == 3:
         signal = signal.transpose(1, 2).contiguous()
     result = module(signal) if length is None else module(signal, length)
