@@ -110,8 +110,10 @@ def test_each_value_has_the_error_and_the_interval_of_its_utterances_alone(cli):
 
 def test_the_paired_difference_for_each_value(cli):
     references, meta = ["a b c d"] * 200, [{"accent": "=x" if n % 2 else "y"} for n in range(200)]
-    save_run(references, references, label="old")
-    save_run(["a b c d", "a b c"] * 100, references, meta=meta, label="new")
+    save_run(references, references, label="old", config={"label": "old"})
+    save_run(
+        ["a b c d", "a b c"] * 100, references, meta=meta, label="new", config={"label": "new"}
+    )
     (found,) = json.loads(cli("compare", "baseline=old", "by=accent", "format=json").out)
     hurt, spared = found["by"]
     assert (hurt["error_diff"], spared["error_diff"]) == (0.25, 0)
