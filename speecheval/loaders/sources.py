@@ -57,7 +57,7 @@ def configured_source(
     taken: Collection[str],
     build: Callable[[], object],
 ) -> ModelSource:
-    """Return the `ModelSource` for the `model` config `node`.
+    """Build the object that loads a job's model. `node` holds the job's `model.*` keys.
 
     `target` is the imported `_target_`, `taken` lists the keys of `node` that the target accepts,
     and `build` calls the target with those keys. The target may be a model family (a class with a

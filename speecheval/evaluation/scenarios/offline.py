@@ -32,9 +32,9 @@ class _Uploaded:
 
 @dataclass(frozen=True)
 class _Queued:
-    """A batch that the device is working on. Holding `uploaded` keeps its audio in memory."""
+    """A batch that the device is working on."""
 
-    uploaded: _Uploaded
+    uploaded: _Uploaded  # Kept so that the audio is not freed while the device reads it.
     pending: PendingBatch
     clock: StageClock
 
