@@ -6,12 +6,13 @@ docs/extending.md explains these names. Unlike `import speecheval`, this module 
 from speecheval.architectures.ctc.model import Model
 from speecheval.architectures.ctc.network import ctc_network
 from speecheval.architectures.ctc.search import PathSearch
-from speecheval.architectures.decoding import CtcDecoding, Decoding, Search, TransducerDecoding
+from speecheval.architectures.decoding import CtcDecoding, Decoding, TransducerDecoding
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.architectures.model import SpeechModel
 from speecheval.architectures.network_model import NetworkModel
 from speecheval.architectures.network_recognizer import LoadedNetworks, NetworkRecognizer
 from speecheval.architectures.recognizer import DecoderLabel, PendingBatch, Recognizer
+from speecheval.architectures.search import Search
 from speecheval.architectures.spec import ENCODER, ModelSpec, cached_spec
 from speecheval.architectures.transducer.steps import StepNetworks
 from speecheval.architectures.vocabulary import Vocabulary, fit_vocabulary, read_tokens

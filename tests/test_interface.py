@@ -97,7 +97,8 @@ def test_released_runs_are_scored_and_compared(cli, stored):
     first, *others = (row for row in stored if row["status"] == "ok")
     others = [row for row in others if row["data_hash"] == first["data_hash"]]
     scored = json.loads(cli("score", f"run={first['run_id']}", "format=json").out)
-    assert scored["wer"] == float(first["wer"])
+    assert scored["wer"] == speecheval.load_results()[first["run_id"]].wer
+    assert f"{scored['wer']:.10g}" == f"{float(first['wer']):.10g}"  # As new CSV files round it.
     compared = json.loads(cli("compare", f"baseline={first['run_id']}", "format=json").out)
     assert [each["candidate"] for each in compared] == [row["run_id"] for row in others]
     assert speecheval.load_results()[0].row["wall_rtfx"] == pytest.approx(

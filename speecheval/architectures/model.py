@@ -18,9 +18,8 @@ from speecheval.errors import RequestError, UnsupportedError
 if TYPE_CHECKING:
     import numpy as np
 
-    from speecheval.architectures.frames import FrameFormat
+    from speecheval.architectures.frame_format import FrameFormat
     from speecheval.architectures.hypothesis import Hypothesis
-    from speecheval.architectures.network_model import NetworkModel
     from speecheval.architectures.recognizer import Recognizer
     from speecheval.batching.padding import Padding
     from speecheval.batching.plan import Chunk
@@ -120,13 +119,6 @@ class SpeechModel(ABC):
     def as_stock(self) -> Self:
         """Return the model without speecheval's optimisations, for `model.implementation=stock`."""
         return self
-
-    def require_networks(self, command: str) -> NetworkModel:
-        """Return this model as a `NetworkModel`, or raise if it has no separate networks.
-
-        `command` names the command that needs the networks, such as `export`, for the error.
-        """
-        raise RequestError(f"{command} needs a network, and {self.path} {self.why_no_network}.")
 
 
 class ModelSource(Protocol):

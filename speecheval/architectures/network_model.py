@@ -152,9 +152,6 @@ class NetworkModel(SpeechModel):
             low = high + 1
         return profiles
 
-    def require_networks(self, command: str) -> Self:
-        return self
-
     def require_exportable(self) -> None:
         """Raise if exporting the model and loading it with `model=onnx` would change its text."""
         raise UnsupportedError(
@@ -215,3 +212,10 @@ class NetworkModel(SpeechModel):
 
     def _input_layout(self) -> InputLayout:
         return InputLayout.of(self.encoder.inputs, self.front_end, self.spec.layout)
+
+
+def require_networks(model: SpeechModel, command: str) -> NetworkModel:
+    """Return `model` if it has separate networks. Otherwise refuse `command`, such as `export`."""
+    if not isinstance(model, NetworkModel):
+        raise RequestError(f"{command} needs a network, and {model.path} {model.why_no_network}.")
+    return model

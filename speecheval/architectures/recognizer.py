@@ -14,7 +14,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, TypeVar, runtime_checkable
 
 from speecheval.errors import SpeechevalError
 from speecheval.measure.clock import StageClock
@@ -25,11 +25,13 @@ if TYPE_CHECKING:
 
     from speecheval.architectures.hypothesis import Hypothesis
     from speecheval.architectures.input_layout import InputLayout
-    from speecheval.architectures.model import SpeechModel
     from speecheval.batching.padding import Padding
     from speecheval.batching.plan import Batch, Chunk, Plan, ShapeRules, SpeechFinder
     from speecheval.runtimes.base import Runtime, RuntimeLabel
     from speecheval.runtimes.devices import Device
+
+
+PromptedModel = TypeVar("PromptedModel", contravariant=True)
 
 
 class NotFiniteError(SpeechevalError):
@@ -173,8 +175,8 @@ class RunsNetworks(Protocol):
 
 
 @runtime_checkable
-class TakesPrompt(Protocol):
+class TakesPrompt(Protocol[PromptedModel]):
     """A recognizer that can change its language or prompt without loading the weights again."""
 
-    def change_prompt(self, model: SpeechModel) -> None:
+    def change_prompt(self, model: PromptedModel) -> None:
         """Switch to the language and prompt of `model`, which must have the same weights."""

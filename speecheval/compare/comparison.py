@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from speecheval.compare.criteria import Criteria
-from speecheval.compare.gates import Verdict, failed_gates, require_checkable, verdict
+from speecheval.compare.gates import Verdict, require_checkable, verdict
 from speecheval.compare.speedup import Retimer, Speedup, speedup_of_runs
 from speecheval.compare.systems import System
 from speecheval.compare.trace import Trace
@@ -216,6 +216,37 @@ def compare(
     )
     failed = failed_gates(found, criteria)
     return replace(found, passed=not failed, failed_gates=failed)
+
+
+def failed_gates(found: Comparison, criteria: Criteria) -> list[str]:
+    """Return the names of the criteria that the candidate fails, such as `min_speedup`.
+
+    A criterion also fails if the figure that it needs could not be measured.
+    """
+    failed = []
+    mostly_unlabelled = found.unlabelled > found.utterances / 2
+    if mostly_unlabelled and criteria.max_disagreement is not None:
+        # With few references the verdict is often inconclusive, so `max_disagreement` decides.
+        meets_margin = found.verdict != "worse"
+    else:
+        meets_margin = found.verdict == "within"
+    if not meets_margin:
+        failed.append("margin")
+    if _exceeds(found.candidate_error, criteria.max_error):
+        failed.append("max_error")
+    if criteria.min_speedup:
+        ratio = found.speedup_low if found.speedup_reliable else found.speedup
+        if found.contended or ratio is None or ratio < criteria.min_speedup:
+            failed.append("min_speedup")
+    # The interval's upper end is always above zero, so a limit of zero means identical transcripts.
+    meets_zero_limit = criteria.max_disagreement == 0 and found.changed_normalized == 0
+    if _exceeds(found.disagreement_high, criteria.max_disagreement) and not meets_zero_limit:
+        failed.append("max_disagreement")
+    return failed
+
+
+def _exceeds(value: float | None, limit: float | None) -> bool:
+    return limit is not None and (value is None or value > limit)
 
 
 def _disagreement(pairs: Pairs, metric: Metric) -> _Estimate:

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from speecheval.architectures.frames import FrameFormat
+from speecheval.architectures.frame_format import FrameFormat
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.batching.plan import Chunk
 from speecheval.compare.replay import reopen

@@ -116,7 +116,9 @@ class Components(Generic[Spec]):
 
         If the model does not expose its networks, raise an error that names `command`.
         """
-        return self.model().require_networks(command)
+        from speecheval.architectures.network_model import require_networks
+
+        return require_networks(self.model(), command)
 
     def calibration(self, sample_rate: int) -> CalibrationAudio | None:
         if self.job.calibration is not None and sample_rate not in self._calibrations:

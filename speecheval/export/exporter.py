@@ -1,20 +1,36 @@
 """Export a PyTorch module to ONNX, and check that the graph gives the same output."""
 
 import inspect
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from speecheval.console import quiet_libraries, working
 from speecheval.errors import UnsupportedError, first_line
-from speecheval.export.network import TorchNetwork
 from speecheval.export.reference import as_arrays
 from speecheval.export.verify import save_checks, verify
 from speecheval.measure.memory import release_memory
+from speecheval.tensors import TensorSpec
 
 # The newest opset whose attention TensorRT parses.
 OPSET = 20
+
+
+class Exportable(Protocol):
+    """A PyTorch module with a description of its tensors, and example inputs."""
+
+    @property
+    def inputs(self) -> Sequence[TensorSpec]: ...
+
+    @property
+    def outputs(self) -> Sequence[TensorSpec]: ...
+
+    def examples(self) -> Sequence[tuple[Tensor, ...]]: ...
+
+    def module(self) -> nn.Module: ...
 
 
 class _TupleInput(nn.Module):
@@ -28,7 +44,7 @@ class _TupleInput(nn.Module):
         return self.module(*inputs)
 
 
-def export_onnx(network: TorchNetwork, path: Path) -> None:
+def export_onnx(network: Exportable, path: Path) -> None:
     """Export the network to `path` by tracing its first example input.
 
     The other example inputs are used to check the graph's outputs against PyTorch's.
@@ -47,7 +63,7 @@ def export_onnx(network: TorchNetwork, path: Path) -> None:
 
 
 def _write(
-    module: nn.Module, example: tuple[Tensor, ...], *, network: TorchNetwork, path: Path
+    module: nn.Module, example: tuple[Tensor, ...], *, network: Exportable, path: Path
 ) -> None:
     free_axes: tuple[object, ...] = tuple(
         {axis: size for axis, size in enumerate(spec.shape) if isinstance(size, str)} or None

@@ -4,16 +4,35 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from speecheval.errors import RequestError
 
 if TYPE_CHECKING:
-    from speecheval.architectures.generative.model import GenerativeModel
+    from speecheval.architectures.pretrained import Pretrained
 
 DEFAULT_INSTRUCTION = "Transcribe the speech into written text."
+
+
+class ProcessorSettings(Protocol):
+    """The parts of a generative model that its processor needs."""
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def checkpoint(self) -> Pretrained: ...
+
+    @property
+    def language(self) -> str | None: ...
+
+    @property
+    def prompt(self) -> str | None: ...
+
+    @property
+    def sample_rate(self) -> int: ...
 
 
 class Processor:
@@ -22,7 +41,7 @@ class Processor:
     `language_key` is the name of the processor's language argument, or None if it has none.
     """
 
-    def __init__(self, model: GenerativeModel) -> None:
+    def __init__(self, model: ProcessorSettings) -> None:
         self._processor = processor = model.checkpoint.load("AutoProcessor")
         self._class_name = type(processor).__name__
         self._request = getattr(processor, "apply_transcription_request", None)
@@ -37,7 +56,7 @@ class Processor:
             )
         processor.tokenizer.padding_side = "left"  # Generation continues from a prompt's end.
 
-    def inputs(self, model: GenerativeModel, waveforms: Sequence[np.ndarray]) -> dict[str, Any]:
+    def inputs(self, model: ProcessorSettings, waveforms: Sequence[np.ndarray]) -> dict[str, Any]:
         """Return the keyword arguments for `generate`."""
         audio, options = list(waveforms), self._language_and_prompt(model)
         if self._request:
@@ -52,7 +71,7 @@ class Processor:
         return dict(self._processor(audio=audio, padding=True, return_tensors="pt", **options))
 
     def texts(
-        self, model: GenerativeModel, tokens: list[list[int]], inputs: Mapping[str, Any]
+        self, model: ProcessorSettings, tokens: list[list[int]], inputs: Mapping[str, Any]
     ) -> list[str]:
         """Turn generated tokens into one text for each utterance."""
         parameters = inspect.signature(self._processor.decode).parameters
@@ -71,7 +90,7 @@ class Processor:
                 tokens = [prompt + row for prompt, row in zip(prompts, tokens, strict=True)]
         return list(self._processor.decode(tokens, skip_special_tokens=True, **options))
 
-    def _language_and_prompt(self, model: GenerativeModel) -> dict[str, Any]:
+    def _language_and_prompt(self, model: ProcessorSettings) -> dict[str, Any]:
         """Return the processor's keyword arguments for `model.language` and `model.prompt`.
 
         Raise if the processor cannot take one of them, or needs a language that is not set.

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speecheval.architectures.decoding import FinishSearch, Search
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.architectures.recognizer import DecoderLabel
+from speecheval.architectures.search import FinishSearch, Search
 from speecheval.architectures.transducer.steps import NetworkSteps, Step, StepNetworks
 from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.measure.clock import StageClock

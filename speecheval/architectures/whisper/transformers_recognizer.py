@@ -13,7 +13,7 @@ from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.architectures.network_recognizer import LoadedNetworks, Padded
 from speecheval.architectures.recognizer import DecoderLabel
 from speecheval.architectures.whisper.decoder import WhisperDecoder
-from speecheval.architectures.whisper.model import EncodedWindows, WhisperRecognizer
+from speecheval.architectures.whisper.recognizer import EncodedWindows, WhisperRecognizer
 from speecheval.architectures.whisper.rules import DEFAULT_MAX_LENGTH
 from speecheval.console import log, quiet_libraries
 from speecheval.errors import RequestError, first_line

@@ -1,0 +1,37 @@
+"""`Search`: the interface of a decoding algorithm for CTC models and transducers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from speecheval.architectures.hypothesis import Hypothesis
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from speecheval.architectures.recognizer import DecoderLabel
+    from speecheval.measure.clock import StageClock
+
+# Returns a hypothesis for each item of a batch, or None where the scores hold NaN or infinity.
+FinishSearch = Callable[[], Sequence[Hypothesis | None]]
+
+
+class Search(ABC):
+    """A decoding algorithm, set up for one loaded model, that turns encoder frames into text."""
+
+    label: DecoderLabel
+
+    @abstractmethod
+    def start(self, frames: Tensor, lengths: Sequence[int], clock: StageClock) -> FinishSearch:
+        """Start decoding a batch, and return a function that finishes it.
+
+        `frames` is `[batch, frames, width]`, and `lengths` is each item's number of frames without
+        padding.
+
+        Do all work that needs the device in this method, and time it on `clock` as the stages
+        `decode` and `to_host`. The returned function may run while the device is busy with the next
+        batch, so it must use only the host. It returns hypotheses with `tokens`, `frames`,
+        `durations`, `scores` and `length` set.
+        """

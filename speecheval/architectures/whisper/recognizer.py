@@ -1,0 +1,206 @@
+"""Whisper's recognizers, which encode audio in windows of 30 s."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from speecheval.architectures.hypothesis import Hypothesis
+from speecheval.architectures.input_layout import choose_output
+from speecheval.architectures.network_recognizer import (
+    LoadedNetworks,
+    NetworkRecognizer,
+    Padded,
+    Tensors,
+)
+from speecheval.architectures.recognizer import DecoderLabel, PendingBatch
+from speecheval.architectures.whisper.decoder import WhisperDecoder
+from speecheval.architectures.whisper.search import WhisperSearch
+from speecheval.architectures.whisper.steps import DECODER, PREFILL, FixedCache, GrowingCache
+from speecheval.batching.padding import Padding
+from speecheval.batching.plan import Batch, Chunk, Plan, SpeechFinder
+from speecheval.errors import UnsupportedError
+from speecheval.measure.clock import StageClock
+from speecheval.runtimes.abilities import OwnsInputs
+
+
+class _HasDecoder(Protocol):
+    @property
+    def decoder(self) -> WhisperDecoder: ...
+
+
+@dataclass
+class EncodedWindows:
+    """Caches a batch's latest encoded 30 s window, and counts the frames encoded so far."""
+
+    batch: Batch
+    clock: StageClock
+    features: Tensor | None = None
+    hidden: Tensor | None = None
+    frames_fed: int = 0
+    frames_real: int = 0
+
+
+class WhisperRecognizer(NetworkRecognizer):
+    """Runs Whisper's encoder on one 30 s window at a time, as decoding proceeds.
+
+    Long audio cannot be encoded in advance, because the start of each window depends on what was
+    decoded from the previous one.
+    """
+
+    def __init__(self, loaded: LoadedNetworks, settings: WhisperDecoder) -> None:
+        super().__init__(loaded)
+        self.settings = settings
+        self._tokenizer = settings.checkpoint.load("AutoTokenizer")
+        self._output = choose_output(self.encoder.outputs, None).name
+        positions = settings.checkpoint.config["max_source_positions"]
+        self._window_frames: int = positions * self.spec.rule.stride
+        self._window_samples = self._window_frames * self.spec.front_end.hop_length
+        bounds = [
+            replace(each, min_frames=self._window_frames, max_frames=self._window_frames)
+            for each in self.shape_rules.bounds
+        ]
+        self.shape_rules = replace(self.shape_rules, bounds=bounds)
+
+    @abstractmethod
+    def _search(
+        self, windows: EncodedWindows, features: Padded, *, long_form: bool
+    ) -> list[Hypothesis]:
+        """Decode a batch into hypotheses that have tokens. The caller fills in their text."""
+
+    def change_prompt(self, model: _HasDecoder) -> None:
+        self.settings = model.decoder
+
+    def plan(
+        self,
+        lengths: Mapping[str, int],
+        padding: Padding,
+        batch_size: int,
+        find_speech: SpeechFinder | None = None,
+    ) -> Plan:
+        """Group utterances into batches. By default, an utterance over 30 s is batched alone."""
+        window_s = self._window_samples / self.shape_rules.sample_rate
+        if padding.name == "fixed" and padding.seconds != window_s:
+            raise UnsupportedError(f"Whisper pads to {window_s:g} s and to no other length.")
+        long = {}
+        if padding.overflow in ("auto", "chunk"):
+            long = {name: n for name, n in lengths.items() if n > self._window_samples}
+        short = {name: n for name, n in lengths.items() if name not in long}
+        plan = super().plan(short, padding, batch_size, find_speech)
+        if not long:
+            return plan
+        alone = [Batch((Chunk(name, 0, n),), *self._shape(1)) for name, n in long.items()]
+        batches = [*plan.batches, *alone]
+        return replace(plan, batches=batches, chunked=frozenset(long), overflow="long-form")
+
+    def recognize(self, batch: Batch, audio: Padded, clock: StageClock) -> PendingBatch:
+        with clock.stage("features"):
+            features = self.features(audio)
+        windows = EncodedWindows(batch, clock)
+        long_form = features[0].shape[2] > self._window_frames
+        with clock.stage("decode"), torch.no_grad():
+            found = self._search(windows, features, long_form=long_form)
+        if long_form:
+            frames_real = windows.frames_real
+        else:
+            frames_real = sum(self.shape_rules.to_input(chunk.samples) for chunk in batch.chunks)
+
+        def finish() -> list[Hypothesis]:
+            return [replace(each, text=self._detokenize(each.tokens)) for each in found]
+
+        return PendingBatch(finish, windows.frames_fed, frames_real)
+
+    def padded_samples(self, batch: Batch) -> int:
+        # Whisper was trained on waveforms padded with silence, whose features are not zero.
+        return max(self._window_samples, *(chunk.samples for chunk in batch.chunks))
+
+    def features(self, audio: Padded) -> Padded:
+        samples, lengths = audio
+        features, _ = super().features((samples, lengths.clamp(min=self._window_samples)))
+        return features, self.shape_rules.to_input.of(lengths)
+
+    def encoder_inputs(self, batch: Batch, features: Padded) -> Tensors:
+        """Return the encoder's inputs for the first 30 s of each utterance."""
+        return self._window_inputs(features[0][..., : self._window_frames])
+
+    def _encode_window(self, windows: EncodedWindows, window: Tensor) -> Tensor:
+        """Encode a `[batch, mels, frames]` window, timed as the stages `pad` and `infer`."""
+        # transformers asks for the first window twice: to detect the language, and to decode.
+        is_repeat = windows.features is not None and torch.equal(windows.features, window)
+        if is_repeat and windows.hidden is not None:
+            return windows.hidden
+        with windows.clock.stage("pad"):
+            inputs = self._window_inputs(window)
+        with windows.clock.stage("infer"):
+            encoded = self.encoder(inputs)
+        hidden = encoded[self._output][: len(window)].to(torch.float32, copy=True)
+        self._require_finite(windows.batch, hidden.sum((1, 2)).isfinite().tolist())
+        windows.features, windows.hidden = window, hidden
+        rows, frames = self._shape(len(window))
+        windows.frames_fed += rows * frames
+        windows.frames_real += int(window.any(1).sum())
+        return hidden
+
+    def _window_inputs(self, window: Tensor) -> Tensors:
+        lengths = torch.full((len(window),), self._window_frames, device=window.device)
+        return self.input_layout.tensors(window, lengths, *self._shape(len(window)))
+
+    def _shape(self, batch_size: int) -> tuple[int, int]:
+        shape = self.shape_rules.fit(batch_size, self._window_frames)
+        assert shape is not None
+        return shape
+
+    def _detokenize(self, tokens: Sequence[int]) -> str:
+        # transformers never cleans up spaces for this tokenizer, and warns if asked to.
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return " ".join(self._tokenizer.decode(tokens, **options).split())
+
+    def _require_finite(self, batch: Batch, finite: Sequence[bool]) -> None:
+        if not all(finite):
+            rows = zip(batch.chunks, finite, strict=False)
+            raise self.not_finite([chunk.id for chunk, is_finite in rows if not is_finite])
+
+
+class RuntimeWhisper(WhisperRecognizer):
+    """Runs Whisper's decoder under the same runtime as its encoder."""
+
+    decoder = DecoderLabel(
+        name="greedy-attention",
+        description="greedy decoding, on input padded to 30 s",
+        pads_own_input=True,
+        detects_language=True,
+    )
+
+    def __init__(self, loaded: LoadedNetworks, settings: WhisperDecoder) -> None:
+        super().__init__(loaded, settings)
+        self._steps: FixedCache | GrowingCache
+        if PREFILL in self.runtimes:
+            self._steps = GrowingCache(self.runtimes)
+        else:
+            decoder = self.runtimes[DECODER]
+            buffers = decoder.input_buffers() if isinstance(decoder, OwnsInputs) else {}
+            self._steps = FixedCache(self.runtimes, buffers)
+
+    def step_inputs(self, batch: Batch) -> Tensors:
+        config, rows = self.settings.checkpoint.config, len(batch.chunks)
+        shape = (rows, config["max_source_positions"], config["d_model"])
+        hidden = torch.zeros(shape, device=self.device.place)
+        return self._steps.examples(hidden, hidden.new_zeros(rows, dtype=torch.int64))
+
+    def _search(
+        self, windows: EncodedWindows, features: Padded, *, long_form: bool
+    ) -> list[Hypothesis]:
+        rules, encode = self.settings.rules, partial(self._encode_window, windows)
+        assert rules
+        search = WhisperSearch(self._steps, rules, encode, timestamps=long_form)
+        found = search(features[0], self._window_frames)
+        self._require_finite(windows.batch, [each.is_finite for each in found])
+        codes: dict[int | None, str] = {token: code for code, token in rules.languages.items()}
+        return [
+            Hypothesis("", each.tokens, truncated=each.truncated, language=codes.get(each.language))
+            for each in found
+        ]
