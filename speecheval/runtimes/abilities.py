@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -76,6 +76,13 @@ class OwnsInputs(Protocol):
     """
 
     def input_buffers(self) -> Mapping[str, Tensor]: ...
+
+
+@runtime_checkable
+class OwnsThreads(Protocol):
+    """A runtime that computes in a thread pool of its own, and not in PyTorch's."""
+
+    owns_threads: Literal[True]
 
 
 @runtime_checkable

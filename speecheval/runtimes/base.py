@@ -97,18 +97,24 @@ def open_runtime(backend: Backend, network: Network, target: Target) -> Iterator
 @contextmanager
 def activate(target: Target) -> Iterator[None]:
     """Make torch use the target's device and thread count, and explain out-of-memory errors."""
-    threads_before = torch.get_num_threads()
-    torch.set_num_threads(target.threads)
     try:
-        with target.device.activate():
+        with torch_threads(target.threads), target.device.activate():
             yield
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise SpeechevalError(
             f"No memory is left on {target.device.label} ({first_line(error)[:120]}). "
             "Lower batch_size or padding.max_seconds, or use a smaller precision."
         ) from error
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
     finally:
-        torch.set_num_threads(threads_before)
+        torch.set_num_threads(before)
 
 
 def implementation_of(network: Network, backend: Backend) -> str | None:

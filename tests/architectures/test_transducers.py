@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import speecheval
+from speecheval.architectures.transducer.steps import NetworkSteps
 from speecheval.errors import SpeechevalError
 from speecheval.export.precision import in_precision
 from speecheval.export.verify import verify
@@ -266,3 +267,19 @@ def test_a_joint_that_gives_nan_names_the_utterances(tiny_tdt, tiny_corpus, tmp_
     save_file(weights, copy / "model.safetensors")
     with pytest.raises(SpeechevalError, match="NaN or infinite values for"):
         run(tiny_corpus, *named(copy))
+
+
+@pytest.mark.parametrize(("runtime", "wanted"), [("torch", 2), ("onnx", 1)])
+def test_the_search_leaves_the_cores_to_the_runtime(
+    tiny_tdt, tiny_corpus, monkeypatch, runtime, wanted
+):
+    seen, advance = [], NetworkSteps.advance
+
+    def watched(steps, tokens):
+        seen.append(torch.get_num_threads())
+        advance(steps, tokens)
+
+    monkeypatch.setattr(NetworkSteps, "advance", watched)
+    result = run(tiny_corpus, *named(tiny_tdt), f"runtime={runtime}", "threads=2")
+    assert result.transcripts == texts(tiny_tdt, tiny_corpus)
+    assert seen[-1] == wanted

@@ -50,7 +50,7 @@ class TransducerSearch(TrieSearch):
         """Decode a batch in one or more groups, each into a tensor as `LabelLooping` returns it."""
 
     def start(self, frames: Tensor, lengths: Sequence[int], clock: StageClock) -> FinishSearch:
-        with clock.stage("decode"):
+        with clock.stage("decode"), self.networks.searching():
             groups = self.decode(frames, lengths)
         with clock.stage("to_host"):
             rows = [row for group in groups for row in group.cpu().numpy()]
@@ -97,7 +97,7 @@ class _GreedyState(SearchState):
 
     def advance(self, frames: Tensor, clock: StageClock) -> Progress | None:
         search = self._search
-        with clock.stage("decode"):
+        with clock.stage("decode"), search.networks.searching():
             loop = search.loop_for(frames, search.networks.batch_size_for(1))
             on_device, self._saved = loop.resume(frames, self._utterance, self._saved)
         with clock.stage("to_host"):

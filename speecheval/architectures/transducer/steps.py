@@ -7,6 +7,7 @@ network, which takes the frame first and returns logits instead of the predictio
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +17,8 @@ from speecheval.architectures.spec import SearchRules
 from speecheval.architectures.steps import CallableNetwork, HasTensors
 from speecheval.architectures.vocabulary import Vocabulary
 from speecheval.errors import RequestError
+from speecheval.runtimes.abilities import OwnsThreads
+from speecheval.runtimes.base import torch_threads
 from speecheval.tensors import Profile, Shape, ShapeRange, TensorSpec
 
 PREDICTOR, JOINT, FUSED = "predictor", "joint", "decoder_joint"
@@ -216,6 +219,15 @@ class StepNetworks:
     place: torch.device
     fixed_batch_size: int | None
     capture: Callable[[Step], Step] | None
+
+    def searching(self) -> AbstractContextManager[None]:
+        """Keep PyTorch to one thread during a search, if the networks have threads of their own.
+
+        After each small operation, PyTorch's idle threads would spin on the networks' cores.
+        """
+        if all(isinstance(each, OwnsThreads) for each in self.runtimes.values()):
+            return torch_threads(1)
+        return nullcontext()
 
     def batch_size_for(self, utterances: int) -> int:
         return self.fixed_batch_size or utterances

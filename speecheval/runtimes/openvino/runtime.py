@@ -21,6 +21,7 @@ class OpenVinoRuntime:
     """A model compiled by OpenVINO. `compile_profiled()` returns a copy with profiling on."""
 
     compiles = True
+    owns_threads = True
 
     def __init__(
         self,

@@ -25,6 +25,8 @@ class OrtRuntime:
     The argument `load` is a function that creates the session. `load(trace=PATH)` adds profiling.
     """
 
+    owns_threads = True
+
     def __init__(
         self,
         load: Callable[..., ort.InferenceSession],
