@@ -9,17 +9,18 @@ from typing import Any
 from speecheval.console import log
 from speecheval.io.csv_text import csv_text
 from speecheval.report.analysis import by_keyword, by_value
-from speecheval.report.by_set import (
+from speecheval.report.averages import (
     AVERAGE,
-    BySet,
     average_columns,
     has_average,
     left_out_notes,
     set_names,
 )
+from speecheval.report.by_set import BySet
 from speecheval.report.cells import Table, plain_table, with_titles_as_column
 from speecheval.report.curves import build_curves
 from speecheval.report.explorer import explorer_data
+from speecheval.report.findings import findings
 from speecheval.report.folder import replace_report
 from speecheval.report.latex import latex
 from speecheval.report.markdown import markdown, markdown_text
@@ -101,6 +102,7 @@ def write_report(
         tables["warnings"] = plain_table(warnings)
     files["index.html"] = page_template().render(
         study=study,
+        findings=findings(study),
         tables=tables,
         plots=plots,
         methods=paragraphs,

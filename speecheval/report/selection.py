@@ -10,8 +10,9 @@ from speecheval.compare.rescoring import Rescorer, Rescoring
 from speecheval.compare.speedup import Retimer
 from speecheval.console import log
 from speecheval.errors import RequestError
+from speecheval.report.building import build_study
 from speecheval.report.files import Contents, write_report
-from speecheval.report.study import Study, build_study
+from speecheval.report.study import Study
 from speecheval.results.failures import describe_failed, unusable
 from speecheval.results.names import model_names
 from speecheval.results.run import Run

@@ -1,32 +1,25 @@
 """The data behind a report: its runs, grouped by test set and compared with a baseline."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from speecheval.compare.comparison import Change, Comparison, compare, list_changes, settle_metric
-from speecheval.compare.criteria import Criteria
-from speecheval.compare.grid import Material, build_grid
-from speecheval.compare.speakers import Speakers, shared_speakers
-from speecheval.compare.speedup import Retimer, require_offline
-from speecheval.compare.systems import System, note_former_scoring, read_system, scored_row
-from speecheval.compare.wording import speedup
+from speecheval.compare.comparison import Change, Comparison, list_changes
+from speecheval.compare.grid import Material
+from speecheval.compare.speakers import Speakers
+from speecheval.compare.systems import System, read_system
 from speecheval.measure.contention import is_contended
-from speecheval.results.formatting import numbered, points
-from speecheval.results.migrations import has_current_intervals
 from speecheval.results.run import Run
 from speecheval.results.scenarios import is_offline, is_streaming
 from speecheval.results.schema import Row
 from speecheval.scoring.intervals.bootstrap import Interval
 from speecheval.scoring.intervals.scope import limited_scope
 from speecheval.scoring.intervals.units import Units
-from speecheval.scoring.metrics import METRICS, UNITS, Metric
-from speecheval.scoring.scored_utterances import error_interval, paired_units
+from speecheval.scoring.metrics import Metric
+from speecheval.scoring.scored_utterances import error_interval
 
 
 class Rate(NamedTuple):
@@ -170,7 +163,7 @@ class Group:
         Only the baseline's are cached, because a report may have thousands of runs.
         """
         if entry.comparison:
-            return _read(entry.run, self.runs, self.speakers)
+            return read_among(entry.run, self.runs, self.speakers)
         return self._baseline_system
 
     def changes(self, entry: Entry) -> list[Change]:
@@ -178,7 +171,7 @@ class Group:
 
     @cached_property
     def _baseline_system(self) -> System:
-        return _read(self.baseline.run, self.runs, self.speakers)
+        return read_among(self.baseline.run, self.runs, self.speakers)
 
 
 @dataclass(frozen=True)
@@ -227,100 +220,11 @@ class Study:
                 notes.append(f"The intervals{where} hold only for {group.limited_scope}.")
         return notes
 
-    def findings(self) -> list[str]:
-        """Return each test set's conclusion: the fastest run that is accurate enough."""
-        if len(self.groups) == 1:
-            return [_finding(self.groups[0], self.margin)]
-        compared = [group for group in self.groups if group.comparisons]
-        return [f"{group.title}: {_finding(group, self.margin)}" for group in compared]
 
-
-def build_study(
-    runs: Sequence[Run], baseline: Run | None, criteria: Criteria, retimer: Retimer | None = None
-) -> Study:
-    """Group the runs by test set, and compare each run with its test set's baseline.
-
-    On each test set, the baseline is the run with the same model and settings as `baseline`.
-    Without such a run, a baseline is chosen automatically: an offline run is preferred, then fp32,
-    and then PyTorch.
-    """
-    if baseline and all(run.id != baseline.id for run in runs):
-        runs = [baseline, *runs]
-    grid = build_grid(runs)
-    if retimer:  # Refuse before the first model runs again.
-        compared = [members for members in grid.sets.values() if len(members) > 1]
-        require_offline("retime", chain.from_iterable(compared))
-    note_former_scoring(grid.sets.values())
-    sets_per_system = Counter(grid.systems.values())
-
-    def preference(run: Run) -> tuple[bool, bool, bool, int, bool]:
-        return (
-            is_offline(run.row),
-            run.row["precision"] == "fp32",
-            run.row["runtime"] == "torch",
-            sets_per_system[grid.systems[run.id]],
-            not is_contended(run.row["contention"]),
-        )
-
-    baseline_name = grid.systems[(baseline or max(runs, key=preference)).id]
-    groups, number = [], 0
-    for title, members in grid.sets.items():
-        first = max(
-            members, key=lambda run: (grid.systems[run.id] == baseline_name, preference(run))
-        )
-        speakers = shared_speakers(members)
-        base = _read(first, members, speakers)
-        metric = settle_metric(criteria, base, members)
-        set_criteria = replace(criteria, metric=metric)
-        entries = []
-        for run in (first, *(run for run in members if run is not first)):
-            system, comparison, units = base, None, None
-            if run is not first:
-                system = _read(run, members, speakers)
-                comparison = compare(base, system, set_criteria, retimer, listed=False)
-                if len(grid.sets) > 1:
-                    pairs = [(each, system.outputs[each.transcript.id]) for each in base.labelled]
-                    units = paired_units(pairs, metric)
-            row = scored_row(run, members)
-            if speakers or not has_current_intervals(row):
-                row = _with_new_intervals(row, system)
-            rate = _rate(system, row, metric)
-            number += 1
-            entry = Entry(
-                number=number,
-                run=run,
-                row=row,
-                label=grid.systems[run.id],
-                rate=rate,
-                wer=rate if metric == "wer" else _rate(system, row, "wer"),
-                comparison=comparison,
-                units=units,
-            )
-            entries.append(entry)
-        groups.append(Group(grid.materials[title], metric, entries, speakers))
-    return Study(
-        keys=grid.keys,
-        system_keys=grid.system_keys,
-        groups=groups,
-        baseline=baseline_name,
-        margin=criteria.margin,
-    )
-
-
-def _read(run: Run, among: Sequence[Run], speakers: Speakers | None) -> System:
+def read_among(run: Run, among: Sequence[Run], speakers: Speakers | None) -> System:
+    """Read a run's transcripts, scored as the runs in `among` are, and with their `speakers`."""
     system = read_system(run, among)
     return system.with_speakers(speakers) if speakers else system
-
-
-def _with_new_intervals(row: Row, system: System) -> Row:
-    """Replace a run's stored intervals, so that they come from the same method as the others'."""
-    columns = dict(row)
-    for metric in METRICS:
-        if columns[metric] is not None:
-            interval = error_interval(system.labelled, metric)
-            columns[f"{metric}_low"] = interval.low if interval else None
-            columns[f"{metric}_high"] = interval.high if interval else None
-    return cast(Row, columns)
 
 
 def stored_rate(row: Row, metric: Metric) -> Rate:
@@ -329,16 +233,6 @@ def stored_rate(row: Row, metric: Metric) -> Rate:
         "cer": Rate(row["cer"], row["cer_low"], row["cer_high"]),
         "mer": Rate(row["mer"], row["mer_low"], row["mer_high"]),
     }[metric]
-
-
-def _rate(system: System, row: Row, metric: Metric) -> Rate:
-    """Return a run's error rate and interval. Compute them only if `row` has no stored interval."""
-    stored = stored_rate(row, metric)
-    if stored.low is not None:
-        return stored
-    if interval := error_interval(system.labelled, metric):
-        return Rate(system.error(metric), interval.low, interval.high)
-    return Rate(system.error(metric))
 
 
 def pareto_front(entries: Iterable[Entry]) -> list[Entry]:
@@ -357,68 +251,3 @@ def pareto_front(entries: Iterable[Entry]) -> list[Entry]:
             front.append(entry)
             lowest_error = error
     return front
-
-
-def _finding(group: Group, margin: float) -> str:
-    baseline, fastest, metric = group.baseline, group.fastest, group.metric.upper()
-    if len(group.entries) == 1:
-        return f"There is no other run to compare with run {baseline.number}."
-    if baseline.rate.low is None:
-        return (
-            "No run has a verdict, because that needs references for at least two utterances, or "
-            "for one long recording."
-        )
-    baseline_name = f"run {baseline.number} ({baseline.label})"
-    if not group.ranks_speed:
-        return f"Against {baseline_name}, at a margin of {points(margin)}: {_verdicts(group)}."
-    if fastest is None:
-        return (
-            f"No run is named the fastest, because the baseline, {baseline_name}, was timed on a "
-            "busy machine. Run the baseline again, or use retime=true."
-        )
-    comparison = fastest.comparison
-    if comparison is None:
-        return (
-            f"No run is shown to be both faster than {baseline_name} and within {points(margin)} "
-            f"of its {metric}.{_unranked(group)}"
-        )
-    text = (
-        f"The fastest run within {points(margin)} of the {metric} of {baseline_name} is "
-        f"run {fastest.number} ({fastest.label})"
-    )
-    if comparison.speedup:
-        how = "with interleaved timing" if comparison.speedup_reliable else "in separate runs"
-        text += f", {speedup(comparison)} times as fast {how}"
-    if not comparison.same_machine:
-        text += ", on another machine"
-    return f"{text}.{_unranked(group)}"
-
-
-def _verdicts(group: Group) -> str:
-    """List the runs by verdict, as in `runs 2 and 3 are within; run 4 is worse`."""
-    numbers = defaultdict(list)
-    for entry, comparison in group.comparisons:
-        numbers[comparison.verdict].append(entry.number)
-    return "; ".join(
-        f"{numbered(some)} {'are' if len(some) > 1 else 'is'} {verdict}"
-        for verdict, some in numbers.items()
-    )
-
-
-def _unranked(group: Group) -> str:
-    """Return notes on the runs that could not be ranked by speed, to append to a conclusion.
-
-    A run cannot be ranked if its scenario allows no speed-up, if it was timed on a busy machine, or
-    if its accuracy comparison with the baseline was inconclusive. Each note starts with a space.
-    """
-    numbers = defaultdict(list)
-    for entry, comparison in group.comparisons:
-        if comparison.no_speedup_reason or comparison.contended:
-            numbers[comparison.no_speedup_reason or "the machine was busy"].append(entry.number)
-    text = "".join(
-        f" Not ranked, because {why}: {numbered(some)}." for why, some in numbers.items()
-    )
-    if needed := [each.words_needed for _, each in group.comparisons if each.words_needed]:
-        size = f"{min(needed):,} {UNITS[group.metric]}s"
-        text += f" To decide an inconclusive run, the test set needs about {size} or more."
-    return text

@@ -17,6 +17,7 @@ from speecheval.report.cells import (
     notes_of_shown_marks,
     with_placement_mark,
 )
+from speecheval.report.findings import findings
 from speecheval.report.study import Entry, Group, Rate, Study, stored_rate
 from speecheval.results.caveats import BUSY, accuracy_mark, mark_notes, speed_mark
 from speecheval.results.failures import describe_failed
@@ -111,7 +112,7 @@ def pick_columns(study: Study, names: Sequence[str], others: Sequence[str] = ())
 
 
 def _notes(study: Study, names: Sequence[str]) -> list[str]:
-    notes = study.findings()
+    notes = findings(study)
     for entry in study.entries:
         if faults := describe_faults(entry.run.row):
             notes.append(f"Run {entry.number}: {faults}")

@@ -17,8 +17,8 @@ from speecheval.config.grid import expand_grid
 from speecheval.config.spec import JobSpec
 from speecheval.corpus.audio.errors import AudioError
 from speecheval.errors import RequestError
+from speecheval.report.building import build_study
 from speecheval.report.methods import methods
-from speecheval.report.study import build_study
 from speecheval.results.run import Run
 from speecheval.results.stored_audio import open_stored_audio
 from tests.support import level_model

@@ -5,7 +5,8 @@ import pytest
 
 from speecheval.compare.grid import build_grid
 from speecheval.compare.significance import holm
-from speecheval.report.by_set import BySet, plain_average
+from speecheval.report.averages import plain_average
+from speecheval.report.by_set import BySet
 from speecheval.report.methods import methods
 from speecheval.report.study import Rate
 from speecheval.results.selectors import select_runs

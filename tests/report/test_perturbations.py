@@ -3,7 +3,8 @@
 import pytest
 
 from speecheval.errors import RequestError
-from speecheval.report.by_set import BySet, has_average
+from speecheval.report.averages import has_average
+from speecheval.report.by_set import BySet
 from speecheval.report.methods import methods
 from speecheval.report.table import build_table
 from tests.support.perturbed_runs import noisy_cell

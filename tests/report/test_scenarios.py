@@ -7,6 +7,7 @@ import pytest
 from speecheval.report import plots
 from speecheval.report.by_set import BySet
 from speecheval.report.curves import build_curves
+from speecheval.report.findings import findings
 from speecheval.report.latex import latex
 from speecheval.report.methods import methods
 from speecheval.report.table import build_table
@@ -58,7 +59,7 @@ def test_each_setting_is_a_row_whose_name_selects_it_and_offline_is_the_baseline
     assert columns["verdict"] == ["baseline", *["within"] * 5]
     assert not {"speed-up", "p50 ms"} & columns.keys()
     assert study.groups[0].fastest is None
-    assert study.findings()[0].endswith("at a margin of 50 points: runs 2 to 6 are within.")
+    assert findings(study)[0].endswith("at a margin of 50 points: runs 2 to 6 are within.")
 
 
 def test_a_scenarios_columns_appear_only_with_its_runs():
@@ -84,7 +85,7 @@ def test_a_stream_is_never_the_fastest_run_or_on_the_plots_of_speed():
     runs = [offline(rtfx=10), offline(rtfx=20, precision="int8"), streamed(rtfx=90)]
     study = study_of(runs, margin=0.5)
     assert study.groups[0].fastest.run == runs[1]
-    assert "Not ranked, because the runs have different scenarios: run 3" in study.findings()[0]
+    assert "Not ranked, because the runs have different scenarios: run 3" in findings(study)[0]
     assert columns_of(build_table(study))["speed-up"] == ["", "2.00", ""]
     (axes,) = plots.wer_against_speed(study).axes
     assert {x for line in axes.lines for x in line.get_xdata()} == {10, 20}

@@ -1,6 +1,7 @@
 import pytest
 
 from speecheval.compare.speedup import Speedup
+from speecheval.report.findings import findings
 from speecheval.report.methods import methods
 from speecheval.report.plots import latency_against_length, time_by_stage
 from speecheval.report.study import pareto_front
@@ -48,13 +49,13 @@ def runs():
 
 
 def test_the_fastest_run_that_is_within_is_named(runs):
-    assert study_of(runs, None, 0.002).findings() == [
+    assert findings(study_of(runs, None, 0.002)) == [
         "The fastest run within 0.2 points of the WER of run 1 (torch fp32) is run 3 (onnx fp32), "
         "2.00 times as fast in separate runs. To decide an inconclusive run, the test set needs "
         "about 17,000 words or more."
     ]
     assert study_of(runs, None, 0.02).groups[0].fastest.run is runs[3]
-    assert "No run is shown to be both faster" in study_of(runs, runs[1], 0.002).findings()[0]
+    assert "No run is shown to be both faster" in findings(study_of(runs, runs[1], 0.002))[0]
 
 
 def test_a_corpus_has_its_own_baseline_only_if_it_lacks_the_chosen_one(runs):
@@ -62,7 +63,7 @@ def test_a_corpus_has_its_own_baseline_only_if_it_lacks_the_chosen_one(runs):
     assert study_of([*runs, *other], runs[3]).groups[1].baseline.run is other[1]
     study = study_of([*runs, *other], runs[1], 0.002)
     assert [group.baseline.run for group in study.groups] == [runs[1], other[0]]
-    assert [finding.partition(":")[0] for finding in study.findings()] == ["sample", "calls"]
+    assert [finding.partition(":")[0] for finding in findings(study)] == ["sample", "calls"]
     assert [entry.number for entry in study.entries] == [1, 2, 3, 4, 5, 6, 7]
 
 
@@ -132,16 +133,14 @@ def test_a_baseline_on_a_busy_machine_gives_no_headline_until_it_is_retimed():
     runs = [make_large(rtfx=1.9, contention=0.8), make_large(rtfx=18, contention=0.01, **ONNX)]
     study = study_of(runs)
     assert study.groups[0].fastest is None
-    assert "times as fast" not in study.findings()[0]
+    assert "times as fast" not in findings(study)[0]
     assert [(row["RTFx"], row["speed-up"]) for row in cells(study)] == [
         ("1.9 ‡", ""),
         ("18.0", "9.47 ‡"),
     ]
     assert "In run 1, over 5% of the timed pass was lost" in methods(study)
     retimed = study_of(runs, retime=lambda *_: Speedup(1.5, 1.4, 1.6, "turns"))
-    assert retimed.findings()[0].endswith(
-        "1.50 [1.40, 1.60] times as fast with interleaved timing."
-    )
+    assert findings(retimed)[0].endswith("1.50 [1.40, 1.60] times as fast with interleaved timing.")
     unsure = study_of(runs, retime=lambda *_: Speedup(1.05, 0.9, 1.2, "turns"))
     assert unsure.groups[0].fastest.number == 1
 
@@ -155,7 +154,7 @@ def test_a_candidate_on_a_busy_machine_is_never_the_fastest():
         ]
     )
     assert study.groups[0].fastest.number == 2
-    assert study.findings()[0].endswith("Not ranked, because the machine was busy: run 3.")
+    assert findings(study)[0].endswith("Not ranked, because the machine was busy: run 3.")
     assert [entry.number for entry in pareto_front(study.entries)] == [2]
 
 

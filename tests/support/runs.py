@@ -12,7 +12,7 @@ from speecheval.io.csv_text import csv_text
 from speecheval.io.files import compute_digest
 from speecheval.measure.clock import STAGES
 from speecheval.measure.machine import describe_machine, library_versions
-from speecheval.report.study import build_study
+from speecheval.report.building import build_study
 from speecheval.results.data_columns import data_columns
 from speecheval.results.run import Run
 from speecheval.results.run_files import scored_fields
