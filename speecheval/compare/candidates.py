@@ -7,7 +7,7 @@ from speecheval.compare.comparison import Comparison, compare, settle_metric
 from speecheval.compare.criteria import Criteria
 from speecheval.compare.keywords import compare_keywords
 from speecheval.compare.pairing import pair_systems
-from speecheval.compare.planning import Plan, PlannedSet, plan_comparisons
+from speecheval.compare.planning import ComparisonPlan, PlannedSet, plan_comparisons
 from speecheval.compare.rescoring import Rescoring
 from speecheval.compare.sources import Selection
 from speecheval.compare.speedup import Retimer, require_offline
@@ -82,7 +82,7 @@ def _columns(*systems: System) -> set[str]:
 
 
 def _compare_pair(
-    old: System, new: System, plan: Plan, test_set: PlannedSet, request: CompareRequest
+    old: System, new: System, plan: ComparisonPlan, test_set: PlannedSet, request: CompareRequest
 ) -> Comparison:
     if (request.trace or request.retimer) and _speed(old) != _speed(new):
         key = "trace" if request.trace else "retime"

@@ -43,7 +43,7 @@ class MissingResult:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ComparisonPlan:
     """What to compare. `names` has each run's short name, by run id."""
 
     sets: Sequence[PlannedSet]
@@ -51,7 +51,7 @@ class Plan:
     names: Mapping[str, str] = field(default_factory=dict)
 
 
-def plan_comparisons(selection: Selection, rescoring: Rescoring) -> Plan:
+def plan_comparisons(selection: Selection, rescoring: Rescoring) -> ComparisonPlan:
     """Pair each candidate run with the baseline's run on the same test set.
 
     The runs in the plan are already scored as `rescoring` asks. If either side is a transcript
@@ -96,10 +96,10 @@ def plan_comparisons(selection: Selection, rescoring: Rescoring) -> Plan:
             has_failed = any(_is_same_model(failure, example) for failure in failures)
             if baseline.id not in runs and not has_failed:
                 missing.append(_never_run(title, baseline, names[example.id]))
-    return Plan(sets, missing, names)
+    return ComparisonPlan(sets, missing, names)
 
 
-def _plan_for_file(selection: Selection) -> Plan:
+def _plan_for_file(selection: Selection) -> ComparisonPlan:
     if len(selection.baselines) > 1 or len(selection.candidates) > 1:
         raise RequestError(
             "A transcript file can be compared with only one run, and the other side has several. "
@@ -108,9 +108,11 @@ def _plan_for_file(selection: Selection) -> Plan:
     sources = [*selection.baselines, *selection.candidates]
     runs = [each for each in sources if isinstance(each, Run)]
     if not runs:
-        return Plan([PlannedSet(None, sources[0], sources[1:])])
+        return ComparisonPlan([PlannedSet(None, sources[0], sources[1:])])
     grid = build_grid(runs)
-    return Plan([PlannedSet(next(iter(grid.sets)), sources[0], sources[1:])], names=grid.systems)
+    return ComparisonPlan(
+        [PlannedSet(next(iter(grid.sets)), sources[0], sources[1:])], names=grid.systems
+    )
 
 
 def _pairs(

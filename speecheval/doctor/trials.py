@@ -35,7 +35,7 @@ _ON_A_GPU: tuple[_Setup, ...] = (
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialOutcome:
     """The result of running the test network with one runtime, device and precision.
 
     The status is `unsupported` if software or hardware is missing, and `failed` if the run raised
@@ -50,7 +50,7 @@ class Trial:
     reason: str | None = None
 
 
-def run_trials() -> Iterator[Trial]:
+def run_trials() -> Iterator[TrialOutcome]:
     devices = ["cpu", *([f"cuda:{index}" for index in range(gpu_count())] or ["cuda"])]
     with tempfile.TemporaryDirectory(prefix="speecheval-") as folder:
         network = _TinyNetwork(Path(folder) / "model.onnx")
@@ -61,11 +61,11 @@ def run_trials() -> Iterator[Trial]:
                     try:
                         _run(network, runtime, keys, device=device, precision=precision)
                     except UnsupportedError as error:
-                        yield Trial(*where, "unsupported", str(error))
+                        yield TrialOutcome(*where, "unsupported", str(error))
                     except Exception as error:  # A broken installation can fail in any way.
-                        yield Trial(*where, "failed", first_line(error))
+                        yield TrialOutcome(*where, "failed", first_line(error))
                     else:
-                        yield Trial(*where, "ok")
+                        yield TrialOutcome(*where, "ok")
 
 
 def _run(

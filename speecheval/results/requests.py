@@ -34,7 +34,7 @@ Settings = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Request:
+class RequestHashes:
     """Hashes of the parts of a run's request.
 
     The first four fields are valid for any attempt. The others are valid for a successful run.
@@ -58,7 +58,7 @@ class Request:
     requested_platform: str
 
 
-def read_request(record: Mapping[str, Any]) -> Request:
+def read_request(record: Mapping[str, Any]) -> RequestHashes:
     """Compute the hashes of a run's request from its run.json record."""
     row, config = record["row"], record["config"]
     label = row.get("label")
@@ -88,7 +88,7 @@ def read_request(record: Mapping[str, Any]) -> Request:
     ]
     test_set = typed.get("data.test_set") or _only(typed, "data")
     machine = record["machine"]
-    return Request(
+    return RequestHashes(
         keys=tuple(compute_digest([label, key]) for key in keys),
         test_set=compute_digest([test_set, [row.get(name) for name in _SUBSET_COLUMNS]]),
         label=compute_digest([label, _without(typed, "model")]) if label else None,

@@ -25,7 +25,7 @@ from speecheval.results.migrations import (
     migrate_utterances,
     stored_decoding,
 )
-from speecheval.results.requests import Request, read_request
+from speecheval.results.requests import RequestHashes, read_request
 from speecheval.results.scenarios import is_load_test
 from speecheval.results.schema import (
     COLUMNS,
@@ -71,7 +71,7 @@ class Run:
         return identify(self.record)
 
     @cached_property
-    def request(self) -> Request:
+    def request(self) -> RequestHashes:
         return read_request(self.record)
 
     def column(self, name: str) -> Any:
