@@ -125,3 +125,12 @@ def test_the_buffer_and_a_chunk_must_fit_whispers_window(folder):
         assert (len(plan.batches), plan.overflow) == (1, None)
         with pytest.raises(RequestError, match=r"31\.00 s.* at most 30\.0"):
             recognizer.plan_streams({"a": 3600 * RATE}, StreamSettings(2, left_s=29))
+
+
+@pytest.mark.parametrize("decoder", ["runtime", "transformers"])
+def test_a_checkpoint_without_timestamps_is_refused_where_it_needs_them(tiny_whisper, decoder):
+    model = load(WhisperModel(str(tiny_whisper), decoder=decoder))
+    with pytest.raises(UnsupportedError, match="needs timestamp tokens"):
+        recognize(model, {"a": babble(31, 0)}, Greedy())
+    with opened(model, Greedy()) as recognizer, pytest.raises(UnsupportedError, match="timestamp"):
+        streamed(recognizer, babble(3, 0), StreamSettings(1, left_s=1))

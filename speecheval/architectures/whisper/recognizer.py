@@ -86,8 +86,19 @@ class WhisperRecognizer(WindowRecognizer):
 
     @property
     @abstractmethod
-    def _time_zero(self) -> int:
-        """The first timestamp token. Each token after it stands for one more encoder frame."""
+    def _no_timestamps(self) -> int | None:
+        """The token `<|notimestamps|>`, if the generation config names it."""
+
+    def _require_timestamps(self) -> int:
+        """Return the timestamp token for 0 s. Each token after it stands for one more frame."""
+        before = self._no_timestamps
+        if before is None or before + 1 >= self.settings.checkpoint.config["vocab_size"]:
+            raise UnsupportedError(
+                "Whisper needs timestamp tokens for audio beyond 30 s, and to cut a stream's "
+                "buffer. This checkpoint has none, or its generation config has no "
+                "no_timestamps_token_id."
+            )
+        return before + 1
 
     def change_prompt(self, model: _HasDecoder) -> None:
         self.settings = model.decoder
@@ -132,6 +143,7 @@ class WhisperRecognizer(WindowRecognizer):
         plan = super().plan(short, padding, batch_size, find_speech)
         if not long:
             return plan
+        self._require_timestamps()
         alone = [Batch((Chunk(name, 0, n),), *self._shape(1)) for name, n in long.items()]
         batches = [*plan.batches, *alone]
         return replace(plan, batches=batches, chunked=frozenset(long), overflow="long-form")
@@ -169,6 +181,8 @@ class WhisperRecognizer(WindowRecognizer):
         frames_real = self.shape_rules.to_input(len(waveform))
         if not frames_real:
             return DecodedBuffer(())
+        if timestamps:
+            self._require_timestamps()
         batch = self.window_batch(len(waveform), utterance)
         audio = self.upload_audio(batch, [waveform], self.device, clock)
         with clock.stage("features"):
@@ -187,7 +201,7 @@ class WhisperRecognizer(WindowRecognizer):
 
     def _segments(self, tokens: Sequence[int]) -> list[TimedText]:
         """Split a window's tokens at their timestamps. transformers puts the prompt before them."""
-        zero, stride = self._time_zero, self.spec.rule_from_samples.stride
+        zero, stride = self._require_timestamps(), self.spec.rule_from_samples.stride
         marks = [place for place, token in enumerate(tokens) if token >= zero]
         segments = []
         for start, stop in pairwise([*marks, len(tokens)]):
@@ -270,9 +284,9 @@ class RuntimeWhisper(WhisperRecognizer):
         return self._steps.examples(hidden, hidden.new_zeros(rows, dtype=torch.int64))
 
     @property
-    def _time_zero(self) -> int:
-        assert self.settings.rules and self.settings.rules.no_timestamps is not None
-        return self.settings.rules.no_timestamps + 1
+    def _no_timestamps(self) -> int | None:
+        assert self.settings.rules
+        return self.settings.rules.no_timestamps
 
     def _search(
         self, windows: EncodedWindows, features: Padded, *, timestamps: bool

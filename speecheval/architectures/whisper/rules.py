@@ -96,11 +96,6 @@ class WhisperRules:
         )
 
     def start_tokens_for(self, *, timestamps: bool) -> list[int | None]:
-        if timestamps and self.no_timestamps is None:
-            raise RequestError(
-                "Audio beyond 30 s needs timestamps, and this checkpoint's generation config has "
-                "no no_timestamps_token_id."
-            )
         plain = [each for each in self.start_tokens if each is None or each != self.no_timestamps]
         return plain if timestamps or self.no_timestamps is None else [*plain, self.no_timestamps]
 

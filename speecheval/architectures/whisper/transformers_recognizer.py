@@ -90,8 +90,8 @@ class TransformersWhisper(WhisperRecognizer):
             generation.max_length = self._model.config.max_target_positions
 
     @property
-    def _time_zero(self) -> int:
-        return int(self._model.generation_config.no_timestamps_token_id) + 1
+    def _no_timestamps(self) -> int | None:
+        return getattr(self._model.generation_config, "no_timestamps_token_id", None)
 
     def _search(
         self, windows: EncodedWindows, features: Padded, *, timestamps: bool
