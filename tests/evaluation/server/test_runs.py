@@ -200,6 +200,7 @@ def test_a_service_takes_no_key_of_the_queue(cli, corpus, key):
         ("scenario.rate=5 shards=2", "cannot be combined with shards"),
         ("scenario.rate=5 scenario.requests=6", "fewer than the 7 utterances"),
         ("scenario.concurrency=8", "cannot be reached with 7 requests"),
+        ("scenario.rate=1e-12", "7 requests would take over 30 days"),
     ],
 )
 def test_a_wrong_command_is_refused(cli, function, keys, words):

@@ -78,6 +78,7 @@ def test_the_same_times_written_otherwise_have_the_same_hash(content):
         ("u 1 -1 1 a", "t.ctm:1: its start must be a number of seconds"),
         ("u 1 250 500 a", "ends at 750 s, but the audio lasts 2.00 s"),
         ("u 1 0.3 0.5 a\nu 1 0.5 0.9 b", "ends at 0.8 s, .* starts at 0.5 s. The fourth column"),
+        ("u 1 1 0.5 a\nu 1 1.5 0.2 b\nu 1 1 0.5 a", "'a' of u at 1 s is listed twice"),
     ],
 )
 def test_a_wrong_file_is_refused(content, message):

@@ -38,6 +38,7 @@ _SEARCH_S = 600.0
 # Each request to a service holds a connection, and Linux allows 1,024 open files by default.
 _MAX_PENDING, _MAX_PENDING_BATCHES = 512, 8
 _MOST_REQUESTS = 1_000_000
+_MOST_DAYS, _DAY_S = 30, 86_400
 _SEEDS = 2**32  # LoadGen's generator takes 32 bits.
 
 
@@ -196,6 +197,11 @@ class LoadTest(Scenario):
             raise RequestError(
                 f"scenario.concurrency={self.concurrency} cannot be reached with {requests:,} "
                 "requests. Raise scenario.requests."
+            )
+        if self.rate and self.rate != "max" and requests / self.rate > _MOST_DAYS * _DAY_S:
+            raise RequestError(
+                f"At scenario.rate={self.rate:g}, {requests:,} requests would take over "
+                f"{_MOST_DAYS} days. The rate is in requests per second."
             )
         return requests
 

@@ -1,7 +1,7 @@
 """The times at which the words were spoken: from a CTM file, or from the model's offline pass."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -95,8 +95,20 @@ def _read_ctm(path: Path) -> dict[str, dict[str, list[NistSegment]]]:
     by_name: dict[str, dict[str, list[NistSegment]]] = defaultdict(dict)
     for (name, channel), entries in by_channel(texts).items():
         by_name[name][channel] = sorted((segment for segment, _ in entries), key=_midpoint_s)
-    _refuse_end_times([words for channels in by_name.values() for words in channels.values()], path)
+    all_channels = [words for channels in by_name.values() for words in channels.values()]
+    _refuse_repeats(all_channels, path)
+    _refuse_end_times(all_channels, path)
     return dict(by_name)
+
+
+def _refuse_repeats(channels: Sequence[Sequence[NistSegment]], path: Path) -> None:
+    """Refuse a line that is given twice. A word with no duration may really be said twice."""
+    for word, count in Counter(chain.from_iterable(channels)).items():
+        if count > 1 and word.end_s > word.start_s:
+            raise RequestError(
+                f"In {path}, the word {word.text!r} of {word.recording} at {word.start_s:g} s is "
+                "listed twice. Remove the repeated lines."
+            )
 
 
 def _refuse_end_times(channels: Sequence[Sequence[NistSegment]], path: Path) -> None:
