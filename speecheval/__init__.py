@@ -1,6 +1,7 @@
 """Evaluate speech recognition models: how accurate, and how fast, under each runtime.
 
-The names in `__all__` are the whole public API. Every submodule is private.
+The names in `__all__` are the public API, and `speecheval.extend` has those for plug-ins. Any other
+name is private, unless the manual shows it.
 """
 
 from speecheval.api.evaluation import Evaluator, evaluate

@@ -13,7 +13,9 @@ from speecheval.architectures.network_model import NetworkModel
 from speecheval.architectures.network_recognizer import LoadedNetworks, NetworkRecognizer
 from speecheval.architectures.recognizer import DecoderLabel, PendingBatch, Recognizer
 from speecheval.architectures.search import Search
-from speecheval.architectures.spec import ENCODER, ModelSpec, cached_spec
+from speecheval.architectures.spec import ENCODER, ModelSpec, SearchRules, cached_spec
+from speecheval.architectures.transducer.model import Transducer
+from speecheval.architectures.transducer.networks import TransducerSizes, transducer_networks
 from speecheval.architectures.transducer.steps import StepNetworks
 from speecheval.architectures.vocabulary import Vocabulary, fit_vocabulary, read_tokens
 from speecheval.evaluation.scenarios.base import (
@@ -52,10 +54,13 @@ __all__ = [
     "Scenario",
     "ScenarioSummary",
     "Search",
+    "SearchRules",
     "SpeechModel",
     "StageClock",
     "StepNetworks",
+    "Transducer",
     "TransducerDecoding",
+    "TransducerSizes",
     "Vocabulary",
     "cached_spec",
     "content_digest",
@@ -63,4 +68,5 @@ __all__ = [
     "fit_vocabulary",
     "measure_rule",
     "read_tokens",
+    "transducer_networks",
 ]

@@ -15,6 +15,7 @@ import torch
 from safetensors.torch import save_file
 
 from speecheval import extend
+from speecheval.architectures.decoding import Greedy
 from speecheval.errors import SpeechevalError, UnsupportedError
 from speecheval.features.front_end import FrontEnd
 from tests.support.cli import ROOT
@@ -23,6 +24,7 @@ from tests.support.data import RATE, babble, read_waveforms
 from tests.support.families import assert_matches, run
 from tests.support.models import Upstream
 from tests.support.networks import load_model, transcribe
+from tests.support.searches import recognize
 
 PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
 EXAMPLES = {
@@ -192,6 +194,41 @@ def test_the_scenario_decides_what_the_recognizer_hears(tiny_parakeet):
     model, audio = load_model(tiny_parakeet), babble(2)
     backwards = transcribe(model, {"u": audio}, scenario=Backwards())
     assert backwards == transcribe(model, {"u": audio[::-1]}) != transcribe(model, {"u": audio})
+
+
+class OneHotEncoder(torch.nn.Module):
+    """Marks the first three frames with the tokens 0, 1 and 0."""
+
+    def forward(self, features, lengths):
+        frames = torch.zeros(len(features), 3, features.shape[2])
+        frames[:, [0, 1, 0], [0, 1, 2]] = 1
+        return frames, lengths
+
+
+class LastTokenPredictor(torch.nn.Module):
+    def forward(self, tokens, hidden, cell):
+        return torch.eye(3)[tokens.long()].transpose(1, 2), hidden, cell
+
+
+class NoRepeatJoint(torch.nn.Module):
+    """Prefers the frame's token, unless it was the last to be emitted. Token 2 is the blank."""
+
+    def forward(self, frame, prediction):
+        logits = 2 * (frame - prediction)[:, :, 0]
+        logits[:, 2] = 1
+        return logits[:, None, None]
+
+
+def test_a_transducer_family_needs_only_the_public_names():
+    vocabulary = extend.fit_vocabulary(["\u2581a", "b", "<blk>"], 3, blank="last")
+    spec = extend.ModelSpec(
+        extend.PRESETS["nemo"], vocabulary, extend.LengthRule(), search=extend.SearchRules()
+    )
+    modules = {"encoder": OneHotEncoder, "predictor": LastTokenPredictor, "joint": NoRepeatJoint}
+    sizes = extend.TransducerSizes(joint=3, layers=1, hidden=1, cell=1)
+    networks = extend.transducer_networks("mine", spec, sizes, load=lambda name: modules[name]())
+    model = extend.Transducer("mine", "mine", spec, networks)
+    assert recognize(model, {"u": babble(0.5, 0)}, Greedy())["u"].text == "ab a"
 
 
 def imported_names(file):

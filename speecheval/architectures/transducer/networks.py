@@ -34,7 +34,7 @@ def transducer_networks(
     sizes: TransducerSizes,
     *,
     load: Callable[[str], nn.Module],
-    implementation: Implementation,
+    implementation: Implementation = "tuned",
 ) -> dict[str, TorchNetwork]:
     """Describe the encoder, the predictor and the joint.
 
