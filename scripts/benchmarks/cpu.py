@@ -40,6 +40,7 @@ from speecheval.runtimes.openvino.backend import has_bf16
 
 MODELS = {"parakeet": "nvidia/parakeet-ctc-0.6b", "wav2vec2": "facebook/wav2vec2-base-960h"}
 BASELINE = "stock ONNX export"
+SETTINGS = ("fp32 runtime=torch", "fp32 runtime=onnx", "int8 runtime=onnx")
 
 
 class Entry(NamedTuple):
@@ -96,20 +97,17 @@ def list_passes(
 
     add_peer(BASELINE, "fp32", cpu_peers.stock_onnx, int8=False)
     add_peer(BASELINE, "int8", cpu_peers.stock_onnx, int8=True)
-    add_speecheval("fp32", "runtime=onnx")
-    for setting in options.settings:
+    add_peer("transformers", "fp32", cpu_peers.transformers_loop, dtype="float32")
+    settings = [*SETTINGS, *options.settings]
+    if options.all:
+        settings += ["fp32 runtime=openvino", "int8 runtime=openvino"]
+        if is_parakeet:  # onnx-asr has no wav2vec2.
+            add_peer("onnx-asr on our export", "fp32", cpu_peers.onnx_asr_on_our_export)
+        if has_bf16():
+            add_peer("transformers", "bf16", cpu_peers.transformers_loop, dtype="bfloat16")
+            settings.append("bf16 runtime=torch")
+    for setting in settings:
         add_speecheval(*setting.split())
-    if options.only:
-        return passes
-    if is_parakeet:  # onnx-asr has no wav2vec2.
-        add_peer("onnx-asr on our export", "fp32", cpu_peers.onnx_asr_on_our_export)
-    add_speecheval("int8", "runtime=onnx")
-    for precision, dtype in {"fp32": "float32", "bf16": "bfloat16"}.items():
-        if precision == "fp32" or has_bf16():
-            add_peer("transformers", precision, cpu_peers.transformers_loop, dtype=dtype)
-            add_speecheval(precision, "runtime=torch")
-    add_speecheval("fp32", "runtime=openvino")
-    add_speecheval("int8", "runtime=openvino")
     return passes
 
 
@@ -178,9 +176,7 @@ def main() -> None:
         metavar="'PRECISION OVERRIDES'",
         help="more settings of speecheval, such as 'int8 runtime=onnx calibration=DIR'",
     )
-    parser.add_argument(
-        "--only", action="store_true", help="time only --settings, onnx fp32 and the stock export"
-    )
+    parser.add_argument("--all", action="store_true", help="also time bf16, OpenVINO and onnx-asr")
     options = parser.parse_args()
     split = read_librispeech(options.data)
     chosen = split[:: max(1, len(split) // options.utterances)][: options.utterances]
