@@ -15,6 +15,7 @@ from speecheval.io.files import to_json
 from speecheval.masking import MASK
 from speecheval.results.caveats import AnyRow, mark_notes
 from speecheval.results.run import Run
+from speecheval.results.settings import ambiguous_keys
 from speecheval.results.store import Store
 from speecheval.results.text_tables import text_table
 
@@ -26,6 +27,8 @@ _SHOWN = (
     "model",
     "runtime",
     "precision",
+    "decoder",
+    "scenario",
     "test_set",
     "perturbation",
 )
@@ -62,6 +65,11 @@ def main(arguments: Arguments) -> int:
 def _as_text(rows: Sequence[AnyRow], store: Store) -> str:
     heading, error_cell = error_cells(rows)
     shown = [name for name in _SHOWN if any(row.get(name) for row in rows)]
+    # Most runs have the usual decoder and scenario, so these are shown only to tell runs apart.
+    for name in ("decoder", "scenario"):
+        values = ((row.get("model_path"), row[name]) for row in rows if row.get(name))
+        if name in shown and not ambiguous_keys(values):
+            shown.remove(name)
     cells = [[*map(row.get, shown), error_cell(row), speed_cell(row)] for row in rows]
     table = text_table([[*shown, heading, "RTFx"], *cells], right_from=len(shown))
     notes = [*_resume_notes(rows, store), *mark_notes(rows)]

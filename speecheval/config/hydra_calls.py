@@ -69,6 +69,11 @@ def unknown_key(key: str, config: Mapping[str, Any]) -> RequestError:
     """Return the error for an unknown config key. Its message suggests similarly spelled keys."""
     if key in _BEAM_KEYS:
         return RequestError(f"{key} is a key of the beam search. Add decoding=beam.")
+    if key == "data.path" and flatten(config).get("data.name") == "sample":
+        return RequestError(
+            "data.path needs the corpus's layout, such as data=manifest for a table of audio files "
+            "and transcripts, or data=librispeech. `speecheval --help` lists the layouts."
+        )
     keys = [name for name in {**config, **flatten(config)} if not name.endswith("_target_")]
     return RequestError(f"There is no key {key} here. {suggestion(key, keys)}")
 

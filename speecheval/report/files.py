@@ -102,7 +102,7 @@ def write_report(
         tables["warnings"] = plain_table(warnings)
     files["index.html"] = page_template().render(
         study=study,
-        findings=findings(study),
+        findings=findings(study) if study else [],
         tables=tables,
         plots=plots,
         methods=paragraphs,

@@ -75,7 +75,16 @@ def _unranked(group: Group) -> str:
     text = "".join(
         f" Not ranked, because {why}: {numbered(some)}." for why, some in numbers.items()
     )
-    if needed := [each.words_needed for _, each in group.comparisons if each.words_needed]:
-        size = f"{min(needed):,} {UNITS[group.metric]}s"
-        text += f" To decide an inconclusive run, the test set needs about {size} or more."
-    return text
+    return text + _size_needed(group)
+
+
+def _size_needed(group: Group) -> str:
+    """Say how large a test set would decide the inconclusive runs, after a space."""
+    needed = {entry.number: n for entry, each in group.comparisons if (n := each.words_needed)}
+    if not needed:
+        return ""
+    hardest = max(needed, key=needed.__getitem__)
+    size = f"about {needed[hardest]:,} {UNITS[group.metric]}s"
+    others = [number for number in needed if number != hardest]
+    also = f" That also suffices for {numbered(others)}." if others else ""
+    return f" To decide run {hardest}, the test set needs {size}.{also}"

@@ -200,7 +200,7 @@ class _LaterAttempts:
 
 
 def _hand_over_labels(attempts: Sequence[Run], newest: Mapping[str, Run]) -> dict[str, Run]:
-    """Let a failure stand for the earlier result with its label, even if it named another model.
+    """Let the last attempt with a label stand for the earlier ones, even if it named another model.
 
     The jobs of a sweep may share a label on purpose, so they neither lose nor take one. Nor is a
     label handed over if several results share it.
@@ -214,7 +214,7 @@ def _hand_over_labels(attempts: Sequence[Run], newest: Mapping[str, Run]) -> dic
     for runs in by_label.values():
         results = [run for run in runs if run.ok]
         if len(results) == 1:
-            handed_over[results[0].id] = runs[-1]
+            handed_over |= {run.id: runs[-1] for run in runs[: runs.index(results[0]) + 1]}
     return {run_id: handed_over.get(run.id, run) for run_id, run in newest.items()}
 
 

@@ -107,6 +107,8 @@ def varying(runs: Sequence[Run]) -> list[str]:
                 shown.append(key)
 
     show_unless_implied(_IMPLIED_COLUMNS)
+    if "decoder" in shown and not _decoder_matters(runs):
+        shown.remove("decoder")
     for key in _other_config_keys(runs):
         group, dot, _ = key.partition(".")
         is_of_member = bool(dot) and group != "tags"
@@ -173,6 +175,18 @@ def _padding_matters(runs: Sequence[Run]) -> bool:
     differ merely because one model, such as Whisper, pads its own input.
     """
     return _varies(runs, "padding.name") or _varies(runs, "padding", given=["model_path"])
+
+
+def _decoder_matters(runs: Sequence[Run]) -> bool:
+    """Return whether the decoders differ by more than hot words, which their own keys show."""
+    pairs = (
+        (
+            format_settings(run, ("model", "model_path", "decoding")),
+            format_setting(run, "decoder").removesuffix("-hotwords"),
+        )
+        for run in runs
+    )
+    return bool(ambiguous_keys(pairs))
 
 
 def _overflow_matters(runs: Sequence[Run]) -> bool:

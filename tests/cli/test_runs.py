@@ -25,6 +25,14 @@ def test_runs_are_listed_selected_and_deleted(cli):
     assert list(Path("outputs/runs").iterdir()) == [second.folder]
 
 
+def test_the_decoder_is_listed_where_it_tells_runs_apart(cli):
+    save_run()
+    save_run(model_path="org/n", decoder="greedy-tdt")
+    assert "greedy" not in cli("runs").out
+    save_run(decoder="beam-ctc")
+    assert "beam-ctc" in cli("runs").out
+
+
 @pytest.mark.parametrize("name", ["nothing", "..", "", "*", "runtime:torch"])
 def test_nothing_is_deleted_if_any_id_is_unknown(cli, name):
     run = save_run()

@@ -138,3 +138,7 @@ def test_a_second_composition_sees_new_files_and_variables_but_not_a_callers_cha
         assert config_of("--config-dir", "mine", "decoding=own")["decoding"]["name"] == name
         monkeypatch.setenv("OWN_LABEL", name)
         assert config_of("label='${oc.env:OWN_LABEL}'")["label"] == name
+
+
+def test_a_path_without_a_layout_says_how_to_name_one(cli):
+    cli("data.path=calls.csv").refused("data=manifest")

@@ -154,6 +154,20 @@ def test_the_bars_by_test_set_are_the_error_rates_with_their_intervals():
     assert second.lines[0].get_xdata() == pytest.approx([100 * low, 100 * high])
 
 
+def test_long_names_and_titles_leave_room_for_the_bars():
+    names = [f"a-model-with-a-long-name {p} offline, decoding=greedy, batch 16" for p in "xy"]
+    sets = ["calls", "calls + white noise at 10 dB SNR + mulaw"]
+    runs = [make_cell(name, test_set, 30) for name in names for test_set in sets]
+    with matplotlib.rc_context(plots._STYLE):
+        figure = plots.error_by_set(study_of(runs))
+        figure.draw_without_rendering()
+        assert sum(axes.get_position().width for axes in figure.axes) > 0.5
+        first, second = (axes.title.get_window_extent() for axes in figure.axes)
+        assert first.x1 < second.x0 < second.x1 < figure.bbox.x1
+        for axes in figure.axes:
+            assert axes.lines[0].get_window_extent().x1 < axes.texts[0].get_window_extent().x0
+
+
 def test_a_single_system_has_one_panel_with_a_bar_for_each_perturbation():
     runs = [make_cell("m", "a", 10), noisy_cell("m", "a", 0, 90)]
     (axes,) = plots.error_by_set(study_of(runs)).axes

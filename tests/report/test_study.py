@@ -51,8 +51,8 @@ def runs():
 def test_the_fastest_run_that_is_within_is_named(runs):
     assert findings(study_of(runs, None, 0.002)) == [
         "The fastest run within 0.2 points of the WER of run 1 (torch fp32) is run 3 (onnx fp32), "
-        "2.00 times as fast in separate runs. To decide an inconclusive run, the test set needs "
-        "about 17,000 words or more."
+        "2.00 times as fast in separate runs. To decide run 5, the test set needs about 17,000 "
+        "words."
     ]
     assert study_of(runs, None, 0.02).groups[0].fastest.run is runs[3]
     assert "No run is shown to be both faster" in findings(study_of(runs, runs[1], 0.002))[0]
@@ -170,3 +170,22 @@ def test_the_table_is_in_the_metric_and_marks_an_unsafe_padding():
     assert (unsafe[:7], unsafe[-3:]) == ("10.00 [", "] §")
     assert build_table(study).footnotes[-1].startswith("§ Padding changed")
     assert "CER is total character errors" in methods(study)
+
+
+def test_hot_words_are_named_once():
+    plain = make_large(20, config={"decoding": {"hotwords": None}})
+    boosted = make_large(20, decoder="greedy-ctc-hotwords", config={"decoding": {"hotwords": "a"}})
+    assert varying([plain, boosted]) == ["decoding.hotwords"]
+    assert varying([plain, make_large(20, decoder="other")]) == ["decoder"]
+
+
+def test_the_size_needed_is_that_of_the_hardest_run():
+    runs = [make_large(), make_large(40, precision="fp16"), make_large(38, precision="bf16")]
+    study = study_of(runs, None, 0.002)
+    needed = {e.number: e.comparison.words_needed for e in study.entries[1:]}
+    easier, harder = sorted(needed, key=needed.get)
+    assert needed[easier] < needed[harder]
+    assert findings(study)[0].endswith(
+        f"To decide run {harder}, the test set needs about {needed[harder]:,} words. "
+        f"That also suffices for run {easier}."
+    )

@@ -103,3 +103,10 @@ def test_a_failure_on_other_data_or_a_refusal_elsewhere_outdates_nothing():
     assert STORE.find("runtime:torch").id == run.id
     failure = job.renewed().save_failure("failed", "No good.")
     assert STORE.history().replaced_by(run) == failure.id
+
+
+def test_a_corrected_typo_leaves_no_note_in_the_report(cli, broken):
+    assert cli(*broken, "model.path=./wieghts").status != 0
+    assert "wieghts" in cli("report").out
+    assert cli(*broken).status == 0
+    assert "No result" not in cli("report").out

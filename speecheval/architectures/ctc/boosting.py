@@ -54,7 +54,7 @@ class BoostedCtcSearch(TrieSearch):
         super().__init__(vocabulary, weight)
         self.label = DecoderLabel(
             "greedy-ctc-hotwords",
-            f"best-path CTC decoding, with {describe_bonus(weight)}",
+            f"greedy CTC decoding, with {describe_bonus(weight)}",
         )
 
     def use_hotwords(self, hotwords: Hotwords) -> None:

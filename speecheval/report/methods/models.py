@@ -47,9 +47,13 @@ def _describe_runtimes(runs: Sequence[Run]) -> list[str]:
         else:
             models_by_method["as a function from waveforms to text"].append(model)
     described = list(models_by_method.items())
-    sentences = [
-        f"We ran {joined(models)} {method}." for method, models in described[:_MOST_MODEL_SENTENCES]
-    ]
+    sentences: list[str] = []
+    previous: list[str] = []
+    for method, models in described[:_MOST_MODEL_SENTENCES]:
+        again = "We also ran it" if len(models) == 1 else "We also ran them"
+        start = again if models == previous else f"We ran {joined(models)}"
+        sentences.append(f"{start} {method}.")
+        previous = models
     if left_out := sum(len(models) for _, models in described[_MOST_MODEL_SENTENCES:]):
         sentences.append(f"The table has the settings of {left_out:,} further models.")
     return sentences
@@ -70,7 +74,7 @@ def _describe_services(runs: Sequence[Run]) -> Iterator[str]:
         where = " outside load tests" if len(offline) < len(runs) else ""
         yield f"A service had {in_flight}{where}."
     if any(run.row["retries"] for run in runs):
-        yield "A request was sent again after a passing error, and its time includes the retries."
+        yield "A request was sent again after a transient error, and its time includes the retries."
 
 
 def _describe_batches(runs: Sequence[Run]) -> str:

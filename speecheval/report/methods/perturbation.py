@@ -28,8 +28,7 @@ def describe_perturbations(entries: Sequence[Entry]) -> Iterator[str]:
     if any(each.noise for each in settings):
         yield (
             "The signal-to-noise ratio (SNR) is 10 log10 of the energy of the whole utterance, "
-            "pauses included, over that of the noise. It was set after any reverberation and "
-            "before any codec."
+            "pauses included, over that of the noise."
         )
     if seeds := sorted({each.seed or 0 for each in settings if each.noise or each.rir}):
         yield (

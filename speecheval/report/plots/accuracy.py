@@ -1,8 +1,10 @@
 """The plots of the error rate alone: by test set, and against the key that `x=` names."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import ceil
 
 from matplotlib.axes import Axes
@@ -38,8 +40,9 @@ from speecheval.results.scenarios import latency_mark
 from speecheval.scoring.metrics import Metric
 
 _MOST_BARS = 12
-_CHARACTER_SHARE = 0.02
-_TEXT_LINE_IN = 0.18
+_LABEL_WIDTH = 30  # In characters.
+_CHARACTER_IN = 0.075
+_TEXT_LINE_IN, _LABEL_LINE_IN = 0.18, 0.16
 _BAR_COLOUR = "#9ECAE9"
 _X_LABELS = {
     "batch_size": "batch size",
@@ -84,7 +87,7 @@ def error_by_set(study: Study) -> Figure | None:
     tops = [max(max(_ends(entry)) for entry in panel.bars.values()) for panel in contents]
     is_shared = share_if_alike(tops) and len({panel.metric for panel in contents}) == 1
     # The number at the end of a bar needs this share of the axis.
-    room = _CHARACTER_SHARE * panel_columns(len(grid)) * max(len(_bar_text(e)) for e in shown)
+    room = (1 + max(len(_bar_text(entry)) for entry in shown)) / _panel_width(contents)
     for axes, top in zip(grid, tops, strict=True):
         axes.set_xlim(0, ((max(tops) if is_shared else top) or 1) / max(0.3, 1 - room))
     marks = [accuracy_mark(entry.row) for entry in shown]
@@ -158,16 +161,27 @@ def _bars_by_system(
     groups: Sequence[Group], drawable: Collection[Entry]
 ) -> tuple[list[_BarPanel], str | None]:
     """Return a panel for each test set, and the figure's heading."""
-    short = short_labels({entry.label for entry in drawable}, 34)
-    labels = {
-        entry.label: f"{short[entry.label]}\n{placement(entry)}".strip() for entry in drawable
-    }
+    short = short_labels({entry.label for entry in drawable}, 3 * _LABEL_WIDTH - 10)
+    labels = {entry.label: _wrapped(short[entry.label], placement(entry)) for entry in drawable}
     titles, heading = set_titles(groups)
     contents = []
     for title, group in zip(titles, groups, strict=True):
         bars = {labels[entry.label]: entry for entry in group.entries if entry in drawable}
         contents.append(_BarPanel(title, group.metric, bars))
     return contents, heading
+
+
+def _wrapped(*parts: str) -> str:
+    """Wrap a bar's label. Each part starts on a new line."""
+    wrap = partial(textwrap.wrap, width=_LABEL_WIDTH, break_on_hyphens=False)
+    return "\n".join(line for part in parts for line in wrap(part.strip()))
+
+
+def _panel_width(contents: Sequence[_BarPanel]) -> int:
+    """Return about how many characters fit across one panel, beside the bars' labels."""
+    lines = [line for panel in contents for label in panel.bars for line in label.splitlines()]
+    free = round(WIDTH_IN / _CHARACTER_IN) - max(map(len, lines))
+    return max(10, free // panel_columns(len(contents)) - 2)
 
 
 def _bars_by_set(
@@ -188,8 +202,8 @@ def _draw_bar_panels(
     labels = list(dict.fromkeys(label for panel in contents for label in panel.bars))
     columns = panel_columns(len(contents))
     rows = ceil(len(contents) / columns)
-    titles = [panel_title(panel.title, 56 // columns) for panel in contents]
-    bar_in = 0.34 if any("\n" in label for label in labels) else 0.24
+    titles = [panel_title(panel.title, _panel_width(contents)) for panel in contents]
+    bar_in = 0.08 + _LABEL_LINE_IN * max(len(label.splitlines()) for label in labels)
     title_in = _TEXT_LINE_IN * max(len(title.splitlines()) for title in titles)
     height_in = rows * (0.8 + title_in + bar_in * len(labels)) + (_TEXT_LINE_IN if heading else 0)
     figure = Figure((WIDTH_IN, height_in), layout="constrained")
