@@ -21,7 +21,7 @@ ROUNDS = 5
 UNTIL_FIRST_BATCH = """
 import os, runpy
 from speecheval.evaluation.evaluator import ModelEvaluator
-ModelEvaluator.transcribe = lambda *arguments, **options: os._exit(0)
+ModelEvaluator.warm_up = lambda *arguments, **options: os._exit(0)
 runpy.run_module("speecheval", run_name="__main__")
 """
 
