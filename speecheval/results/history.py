@@ -210,7 +210,7 @@ def _hand_over_labels(attempts: Sequence[Run], newest: Mapping[str, Run]) -> dic
         is_current = newest[run.id] is run and run.row["status"] != "unsupported"
         if run.request.label and is_current and run.record.get("started_alone", True):
             by_label[run.request.label].append(run)
-    handed_over = {}
+    handed_over: dict[str, Run] = {}
     for runs in by_label.values():
         results = [run for run in runs if run.ok]
         if len(results) == 1:
