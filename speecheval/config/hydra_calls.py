@@ -16,13 +16,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from speecheval.config.arguments import override_key
+from speecheval.config.unused import GROUPS
 from speecheval.errors import RequestError, install_command, suggestion
 from speecheval.io.files import packaged
+from speecheval.results.formatting import joined
 from speecheval.results.identity import flatten
 
 Config = dict[str, Any]
 
-_BEAM_KEYS = ("decoding.beam_size", "decoding.lm", "decoding.lm_weight", "decoding.word_bonus")
 _LAUNCHER_EXTRAS = {"submitit_slurm": "slurm", "submitit_local": "slurm", "ray": "ray"}
 
 
@@ -66,16 +67,26 @@ def as_dict(config: DictConfig) -> Config:
 
 
 def unknown_key(key: str, config: Mapping[str, Any]) -> RequestError:
-    """Return the error for an unknown config key. Its message suggests similarly spelled keys."""
-    if key in _BEAM_KEYS:
-        return RequestError(f"{key} is a key of the beam search. Add decoding=beam.")
-    if key == "data.path" and flatten(config).get("data.name") == "sample":
-        return RequestError(
-            "data.path needs the corpus's layout, such as data=manifest for a table of audio files "
-            "and transcripts, or data=librispeech. `speecheval --help` lists the layouts."
-        )
-    keys = [name for name in {**config, **flatten(config)} if not name.endswith("_target_")]
-    return RequestError(f"There is no key {key} here. {suggestion(key, keys)}")
+    """Return the error for an unknown config key.
+
+    The message names the choices that have the key, as `decoding=beam` has `decoding.lm`. If there
+    are none, it suggests similarly spelled keys.
+    """
+    group, _, name = key.partition(".")
+    if choices := _choices_with_key(group, name):
+        advice = f"To use it, choose {group}={joined(choices, 'or')}."
+    else:
+        keys = [each for each in {**config, **flatten(config)} if not each.endswith("_target_")]
+        advice = suggestion(key, keys)
+    return RequestError(f"There is no key {key} here. {advice}")
+
+
+def _choices_with_key(group: str, name: str) -> list[str]:
+    """Return the built-in choices of a config group whose YAML files have the key `name`."""
+    if group not in GROUPS:
+        return []
+    files = sorted((packaged("conf") / group).glob("[!_]*.yaml"))
+    return [file.stem for file in files if name in yaml.safe_load(file.read_bytes())]
 
 
 def _search_path(folders: Sequence[Path]) -> list[str]:

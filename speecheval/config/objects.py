@@ -72,7 +72,7 @@ def _explain(
 ) -> str:
     """Reword a msgspec validation error so that it names the config key at fault."""
     if missing := re.search(r"missing required field `(\w+)`", message):
-        return f"{prefix}{missing[1]} has no default. Set {prefix}{missing[1]}=..."
+        return f"{prefix}{missing[1]} needs a value. Set {prefix}{missing[1]}=..."
     found = re.search(r"(.*) - at `\$\.(\w+)", message)
     if not found:
         return message

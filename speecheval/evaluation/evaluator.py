@@ -20,6 +20,7 @@ from speecheval.architectures.recognizer import (
     ScoresFrames,
     TakesPrompt,
 )
+from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Chunk, Plan
 from speecheval.batching.prefetch import Loader
 from speecheval.batching.shards import WHOLE, Shard
@@ -69,6 +70,9 @@ class ModelEvaluator:
             padding = replace(padding, round_lengths=on_gpu and model.padding_exact)
         if settings.overlap and not on_gpu:
             log.warning("overlap=true does nothing without a GPU.")
+        uses_buckets = on_gpu or padding.name == "bucket" or padding.round_lengths
+        if padding.buckets != Padding.buckets and not uses_buckets:
+            log.warning("padding.buckets does nothing on a CPU without padding=bucket.")
         self.model, self.target = model, target
         decoding = model.resolve_decoding(settings.decoding)
         self.settings = replace(

@@ -13,7 +13,7 @@ from speecheval.compare.speakers import Speakers
 from speecheval.compare.systems import System, read_system
 from speecheval.measure.contention import is_contended
 from speecheval.results.run import Run
-from speecheval.results.scenarios import is_offline, is_streaming
+from speecheval.results.scenarios import is_offline, is_streaming, is_streaming
 from speecheval.results.schema import Row
 from speecheval.scoring.intervals.bootstrap import Interval
 from speecheval.scoring.intervals.scope import limited_scope
@@ -238,12 +238,14 @@ def stored_rate(row: Row, metric: Metric) -> Rate:
 def pareto_front(entries: Iterable[Entry]) -> list[Entry]:
     """Return the runs on the Pareto front of RTFx and error rate, fastest first.
 
-    Runs that were timed on a busy machine are left out.
+    Runs that were timed on a busy machine are left out. So are streaming runs, whose speed depends
+    on their chunks.
     """
     measured = [
         (entry.row["rtfx"], entry.error, entry)
         for entry in entries
-        if entry.row["rtfx"] and entry.error is not None and not entry.contended
+        if entry.row["rtfx"] and entry.error is not None
+        if not (entry.contended or is_streaming(entry.row))
     ]
     front, lowest_error = [], np.inf
     for _, error, entry in sorted(measured, key=lambda point: (-point[0], point[1])):

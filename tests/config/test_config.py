@@ -117,6 +117,19 @@ def test_an_unknown_key_gets_its_nearest_matches_and_not_every_key(cli):
     assert len(refusal.err) < 160
 
 
+@pytest.mark.parametrize(
+    ("override", "advice"),
+    [
+        ("scenario.rate=4", "choose scenario=server."),
+        ("scenario.chunk_seconds=1", "choose scenario=streaming."),
+        ("model.url=http://127.0.0.1/v1", "choose model=api."),
+        ("data.path=calls.csv", "kaldi, lhotse, librispeech, manifest or stm."),
+    ],
+)
+def test_a_key_of_another_choice_names_that_choice(cli, override, advice):
+    cli(override).refused(advice)
+
+
 def test_a_target_that_has_moved_gets_its_new_name(cli):
     old, new = "speecheval.models.hf.HfModel", "speecheval.loaders.hf.loader.HfModel"
     write_text("mine/model/m.yaml", "name: m", f"_target_: {old}", "path: p")

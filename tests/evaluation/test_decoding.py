@@ -114,8 +114,8 @@ def test_a_run_is_repeated_with_its_hot_words_and_only_if_they_are_unchanged():
     ("overrides", "cause"),
     [
         ("decoding.hotword_weight=2", "used only with hot words"),
-        ("decoding.beam_size=4", "Add decoding=beam"),
-        ("decoding.lm=lm.arpa", "Add decoding=beam"),
+        ("decoding.beam_size=4", "choose decoding=beam"),
+        ("decoding.lm=lm.arpa", "choose decoding=beam"),
         ("decoding=beam decoding.word_bonus=1", "used only with a language model"),
         ("decoding=beam decoding.beam_size=0", "must be from 1"),
         ("decoding=beam decoding.lm=absent.arpa", "Cannot read the language model absent.arpa"),

@@ -110,6 +110,12 @@ def test_overlap_on_a_cpu_is_warned_of_and_not_recorded(tiny, caplog):
     assert "overlap=true does nothing" in caplog.text
 
 
+@pytest.mark.parametrize(("padding", "is_unused"), [("longest", True), ("bucket", False)])
+def test_buckets_that_a_cpu_does_not_use_are_warned_of(tiny, caplog, padding, is_unused):
+    speecheval.evaluate([*tiny, "device=cpu", f"padding={padding}", "padding.buckets=[2,3]"])
+    assert ("padding.buckets does nothing" in caplog.text) == is_unused
+
+
 def test_a_failure_in_another_thread_fails_the_run_and_leaves_no_thread(gpu, words, monkeypatch):
     monkeypatch.setattr(ctc, "collapse", lambda *_: 1 / 0)
     with pytest.raises(speecheval.SpeechevalError, match="ZeroDivisionError"):

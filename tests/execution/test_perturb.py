@@ -195,6 +195,16 @@ def test_the_methods_give_the_order_of_the_steps_and_the_definition_of_snr():
     ) in text
     assert "energy of the whole utterance, pauses included" in text
     assert "In run 4, the codec clipped 3 utterances." in text
+    assert "The SNR was set" not in text
+
+
+def test_the_methods_say_where_the_snr_is_set_among_other_steps():
+    save("room.wav", np.array([1.0, 0.0, 0.1]) / 2)
+    noise = ("perturb.noise=white", "perturb.snr_db=30")
+    runs = [run(*noise, "perturb.rir=room.wav"), run(*noise, "perturb.codec=mulaw")]
+    in_room, on_phone = (methods(build_study([each], None, Criteria())) for each in runs)
+    assert ("reverberant speech" in in_room, "before the codec" in in_room) == (True, False)
+    assert ("reverberant speech" in on_phone, "before the codec" in on_phone) == (False, True)
 
 
 def test_word_times_follow_the_speed_except_in_the_ctm_of_a_recording():

@@ -10,6 +10,7 @@ from speecheval.report.curves import build_curves
 from speecheval.report.findings import findings
 from speecheval.report.latex import latex
 from speecheval.report.methods import methods
+from speecheval.report.study import pareto_front
 from speecheval.report.table import build_table
 from speecheval.report.table_csv import table_csv
 from speecheval.results.selectors import select_runs
@@ -194,3 +195,8 @@ def test_the_methods_describe_only_the_scenarios_that_ran():
     assert "Poisson" in text
     assert "The latency limit was p99 within 500 ms." in text
     assert not any(word in text for word in ("stream", "RTF", "sorted", "in flight", "searched"))
+
+
+def test_a_streaming_run_is_never_on_the_pareto_front():
+    study = study_of([offline(), streamed(rtfx=999)])
+    assert [entry.row["scenario"] for entry in pareto_front(study.entries)] == ["offline"]

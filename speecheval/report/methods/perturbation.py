@@ -30,6 +30,10 @@ def describe_perturbations(entries: Sequence[Entry]) -> Iterator[str]:
             "The signal-to-noise ratio (SNR) is 10 log10 of the energy of the whole utterance, "
             "pauses included, over that of the noise."
         )
+    if any(each.noise and each.rir for each in settings):
+        yield "The SNR was set on the reverberant speech."
+    if any(each.noise and each.codec for each in settings):
+        yield "The SNR was set before the codec, which can change it."
     if seeds := sorted({each.seed or 0 for each in settings if each.noise or each.rir}):
         yield (
             "The random draws depended only on the utterance's id and on the seed "
