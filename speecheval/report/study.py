@@ -13,7 +13,7 @@ from speecheval.compare.speakers import Speakers
 from speecheval.compare.systems import System, read_system
 from speecheval.measure.contention import is_contended
 from speecheval.results.run import Run
-from speecheval.results.scenarios import is_offline, is_streaming, is_streaming
+from speecheval.results.scenarios import is_offline, is_streaming
 from speecheval.results.schema import Row
 from speecheval.scoring.intervals.bootstrap import Interval
 from speecheval.scoring.intervals.scope import limited_scope

@@ -6,10 +6,16 @@ import sys
 from collections import Counter, defaultdict
 from types import SimpleNamespace
 
+import onnx
 import pytest
+import torch
 
 from speecheval.errors import UnsupportedError
 from speecheval.export.cpu_graph import u8s8_saturates
+from speecheval.export.graph import read_graph
+from speecheval.export.network import OnnxNetwork
+from speecheval.runtimes.base import Target
+from speecheval.runtimes.devices import Device
 from speecheval.runtimes.openvino import backend
 from speecheval.runtimes.openvino.runtime import import_openvino
 from tests.support.families import run
@@ -85,6 +91,43 @@ def test_int8_is_the_label_only_of_most_matmuls(matmuls, convolutions, ran):
         Counter, FullyConnected=Counter(matmuls), Convolution=Counter(convolutions)
     )
     assert backend._actual_precision(layers, SimpleNamespace(), "int8", is_step=True) == ran
+
+
+def open_branching(folder, *, outputs, frames):
+    """Open a graph that adds x to the outputs of an If node. Each is sin(x) if any x is above 0."""
+    kind, numbers = f"float[{frames}, 64]", range(outputs)
+
+    def branch(operator):
+        declared = ", ".join(f"{kind} {operator}{number}" for number in numbers)
+        nodes = " ".join(f"{operator}{number} = {operator}(x)" for number in numbers)
+        return f"{operator}_branch () => ({declared}) {{ {nodes} }}"
+
+    results = ", ".join(f"result{number}" for number in numbers)
+    text = f"""
+        <ir_version: 9, opset_import: ["": 17]> g ({kind} x) => ({kind} y) <float zero = {{0}}> {{
+            largest = ReduceMax<keepdims=0>(x)
+            is_positive = Greater(largest, zero)
+            {results} = If(is_positive) <then_branch={branch("Sin")}, else_branch={branch("Cos")}>
+            y = Sum(x, {results})
+        }}"""
+    onnx.save(onnx.parser.parse_model(text), folder / "model.onnx")
+    network = OnnxNetwork(read_graph(folder / "model.onnx"))
+    return backend.OpenVinoBackend().open(network, Target(Device(), "fp32"))
+
+
+def test_an_if_node_with_several_outputs_that_can_grow_is_refused(tmp_path):
+    with pytest.raises(UnsupportedError, match=r"an If node .* Use runtime=onnx"):
+        open_branching(tmp_path, outputs=2, frames="frames")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "frames", "lengths"), [(1, "frames", (30, 100, 900)), (2, 100, (100, 100))]
+)
+def test_other_if_nodes_run_correctly(tmp_path, outputs, frames, lengths):
+    runtime = open_branching(tmp_path, outputs=outputs, frames=frames)
+    for length in lengths:
+        x = torch.linspace(-1, 1, 64 * length).reshape(length, 64)
+        torch.testing.assert_close(runtime({"x": x})["y"], x + outputs * x.sin())
 
 
 def test_weights_that_would_saturate_are_refused(cli, monkeypatch, tiny_parakeet, tiny_corpus):

@@ -74,6 +74,7 @@ class OpenVinoBackend:
         floats = self._float_precision(precision)
         compile_model = partial(_compile, graph, floats, target.threads)
         compiled = compile_model(profiling=False)
+        _refuse_faulty_branches(compiled, graph)
         layers = _count_layer_precisions(compiled)
         actual = _actual_precision(layers, graph, precision, is_step=bool(target.step))
         by_count = sum(layers.values(), Counter[str]()).most_common()
@@ -136,6 +137,21 @@ def _refusal(graph: Graph, error: Exception) -> UnsupportedError:
     return UnsupportedError(
         f"OpenVINO cannot compile {graph.path}: {last_line(error)}. runtime=onnx may still run it."
     )
+
+
+def _refuse_faulty_branches(compiled: Any, graph: Graph) -> None:
+    """Refuse an `If` node that has several outputs, unless their shapes are fixed.
+
+    OpenVINO 2026.5 silently returns wrong values from such a node when its outputs grow.
+    """
+    for layer in compiled.get_runtime_model().get_ops():
+        is_branch = layer.get_rt_info()["layerType"].astype(str) == "If"
+        shapes = [output.get_partial_shape() for output in layer.outputs()]
+        if is_branch and len(shapes) > 1 and any(shape.is_dynamic for shape in shapes):
+            raise UnsupportedError(
+                f"{graph.path} has an If node ({layer.get_friendly_name()}) with several outputs "
+                "of varying shape, for which OpenVINO can give wrong values. Use runtime=onnx."
+            )
 
 
 def _count_layer_precisions(compiled: Any) -> dict[str, Counter[str]]:
