@@ -1,8 +1,8 @@
 """A faster implementation of Parakeet's FastConformer, with NeMo's inputs and outputs.
 
 It uses the weights of transformers' `ParakeetEncoder`, and gives the same output with less work.
-Position embeddings are projected once for the whole batch, pointwise convolutions are matmuls, and
-batch norm is folded into the convolution before it.
+Position embeddings are projected once for the whole batch, or once for the model. Pointwise
+convolutions are matmuls, and batch norm is folded into the convolution before it.
 """
 
 from typing import Any
@@ -14,6 +14,9 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from speecheval.architectures.layers import as_linear, attention_bias, in_matmul_dtype
 from speecheval.features.front_end import valid_frames
+
+# The longest input whose position projections are stored, in frames. For Parakeet this is 41 s.
+_TABLE_FRAMES = 512
 
 
 class _Encoder(nn.Module):
@@ -31,14 +34,25 @@ class _Encoder(nn.Module):
         hidden, length = self._subsample(audio_signal, length)
         frames = hidden.shape[1]
         valid = valid_frames(length, frames)
-        distances = torch.arange(frames - 1, -frames, -1, device=hidden.device)
-        angles = distances[:, None].float() * self.frequencies
-        positions = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[None]
-        shared = positions, valid[:, :, None].float(), attention_bias(valid)
+        shared = self._positions(frames), valid[:, :, None].float(), attention_bias(valid)
         positions, keep, bias = map(in_matmul_dtype, shared)
         for block in self.blocks:
             hidden = block(hidden, positions, keep, bias)
         return self.head(hidden).float(), length
+
+    def tabulate_positions(self) -> None:
+        """Project the positions once in each layer, so that later calls only look them up."""
+        positions = in_matmul_dtype(self._positions(_TABLE_FRAMES))
+        for layer in self.modules():
+            if isinstance(layer, _Attention):
+                layer.table = layer.position(positions)
+
+    def _positions(self, frames: int) -> Tensor:
+        """Embed every distance between two of `frames` frames, as `[1, distances, width]`."""
+        distances = torch.arange(frames - 1, -frames, -1, device=self.frequencies.device)
+        angles = distances[:, None].float() * self.frequencies
+        width = 2 * len(self.frequencies)
+        return torch.stack([angles.sin(), angles.cos()], -1).reshape(1, -1, width)
 
     def _subsample(self, features: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         hidden = features.transpose(1, 2)[:, None]
@@ -99,6 +113,7 @@ class _Attention(nn.Module):
         self.position_bias = nn.Buffer(source.bias_v.detach()[:, None])
         self.head_size: int = source.head_dim
         self.groups: int = source.num_key_value_groups
+        self.table: Tensor | None = None
 
     def forward(self, hidden: Tensor, positions: Tensor, bias: Tensor) -> Tensor:
         hidden = in_matmul_dtype(hidden)  # Cast once, and not in each of the projections.
@@ -108,12 +123,22 @@ class _Attention(nn.Module):
         if self.groups > 1:
             key, value = (tensor.repeat_interleave(self.groups, 1) for tensor in (key, value))
         scale = self.head_size**-0.5
-        distances = self._heads(self.position(positions)).transpose(2, 3)
-        by_distance = ((query + self.position_bias) * scale) @ distances
+        by_distance = ((query + self.position_bias) * scale) @ self._project(positions)
         mixed = functional.scaled_dot_product_attention(
             query + self.content_bias, key, value, _by_key(by_distance) + bias, scale=scale
         )
         return self.out(mixed.transpose(1, 2).flatten(2))
+
+    def _project(self, positions: Tensor) -> Tensor:
+        """Return the positions' projections, as `[1, heads, head size, distances]`."""
+        distances = positions.shape[1]
+        if self.table is not None and distances <= self.table.shape[1]:
+            projected = self.table.narrow(1, (self.table.shape[1] - distances) // 2, distances)
+        else:
+            projected = self.position(positions)
+        # With -1 for the length, an exported graph computes this shape without using the audio.
+        heads = len(self.position_bias)
+        return projected.reshape(1, -1, heads, self.head_size).permute(0, 2, 3, 1)
 
     def _heads(self, hidden: Tensor) -> Tensor:
         return hidden.unflatten(2, (-1, self.head_size)).transpose(1, 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,12 @@ from speecheval.runtimes.prepack import prepack
 from speecheval.tensors import Profile, Shape
 
 _HALF_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+@runtime_checkable
+class TabulatesPositions(Protocol):
+    def tabulate_positions(self) -> None:
+        """Compute and keep the position projections, which are the same for every input."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,9 @@ class TorchRuntime:
         module.to(self._place)
         if not (device.is_gpu or compiled or getattr(network, "implementation", None) == "stock"):
             prepack(module)
+            if isinstance(module, TabulatesPositions):
+                with self._autocast():
+                    module.tabulate_positions()
         self._forward: Callable[..., Tensor | tuple[Tensor, ...]] = (
             torch.compile(module, dynamic=True) if compiled else module
         )
@@ -73,11 +83,7 @@ class TorchRuntime:
             self._forward = GraphedForward(self._forward, device)
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        # Autocast frees its cached weights after the call, so a CUDA graph must not use the cache.
-        autocast = torch.autocast(
-            self._place.type, self._half, self._half is not None, cache_enabled=not self._graphed
-        )
-        with torch.no_grad(), autocast, tf32(self.label.precision == "tf32"):
+        with torch.no_grad(), self._autocast(), tf32(self.label.precision == "tf32"):
             try:
                 result = self._forward(*(inputs[spec.name] for spec in self.inputs))
             except RuntimeError as error:
@@ -103,3 +109,9 @@ class TorchRuntime:
 
     def close(self) -> None:
         del self._forward
+
+    def _autocast(self) -> torch.autocast:
+        # Autocast frees its cached weights after the call, so a CUDA graph must not use the cache.
+        return torch.autocast(
+            self._place.type, self._half, self._half is not None, cache_enabled=not self._graphed
+        )

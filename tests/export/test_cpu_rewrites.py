@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 import soundfile
+from torch.nn.modules.module import register_module_forward_hook
 
 from speecheval.export.cpu_graph import optimized_for_cpu
 from speecheval.export.cpu_rows import loop_over_rows
@@ -37,14 +38,24 @@ def test_a_short_input_projects_no_positions(tiny_parakeet):
 
 
 # The tables end at 512 frames of 80 ms.
-@pytest.mark.parametrize("frames", [1, 2, 511, 512, 513])
-def test_positions_are_right_on_both_sides_of_the_end_of_the_tables(tiny_parakeet, frames):
-    waveform = babble(frames * 0.08)
-    with scorer(tiny_parakeet, "onnx") as scores:
-        (found,) = scores([waveform])
-    expected = Upstream(tiny_parakeet).log_probabilities(waveform)
-    assert len(found) == frames
-    np.testing.assert_allclose(found, expected, atol=TOLERANCE)
+@pytest.mark.parametrize("runtime", ["torch", "onnx", "openvino"])
+def test_positions_are_right_on_both_sides_of_the_end_of_the_tables(tiny_parakeet, runtime):
+    upstream = Upstream(tiny_parakeet)
+    with scorer(tiny_parakeet, runtime) as scores:
+        for frames in (1, 2, 511, 512, 513, 3):
+            waveform = babble(frames * 0.08)
+            (found,) = scores([waveform])
+            assert len(found) == frames
+            np.testing.assert_allclose(found, upstream.log_probabilities(waveform), atol=TOLERANCE)
+
+
+@pytest.mark.parametrize(("frames", "projections"), [(512, 0), (513, 2)])
+def test_pytorch_projects_positions_only_beyond_the_tables(tiny_parakeet, frames, projections):
+    with scorer(tiny_parakeet, "torch") as scores:
+        rows = []
+        with register_module_forward_hook(lambda _, inputs, __: rows.append(inputs[0].shape[1])):
+            scores([babble(frames * 0.08)])
+    assert rows.count(2 * frames - 1) == projections
 
 
 @pytest.mark.parametrize(

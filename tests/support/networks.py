@@ -13,10 +13,11 @@ from speecheval.features.config import FeatureChoice
 from speecheval.loaders.hf.loader import HfModel
 from speecheval.runtimes.base import Target
 from speecheval.runtimes.devices import Device
+from speecheval.runtimes.openvino.backend import OpenVinoBackend
 from speecheval.runtimes.ort import OrtBackend
 from speecheval.runtimes.pytorch import TorchBackend
 
-BACKENDS = {"torch": TorchBackend, "onnx": OrtBackend}
+BACKENDS = {"torch": TorchBackend, "onnx": OrtBackend, "openvino": OpenVinoBackend}
 
 
 def load_model(folder):
