@@ -108,6 +108,8 @@ def find_candidates(
         failed |= {run.id: run for run in failures if run.id not in baseline_runs}
     if not (usable or failed):
         require_one_system(list(baseline_runs.values()))
+        if name:
+            store.find_with_failures(name)  # This raises a better error if no run has the name.
         raise RequestError(
             f"No other {name or 'ok'} run under {store.dir / 'runs'} has the same data and "
             f"normaliser as {joined(baseline_runs, 'or')}."

@@ -105,6 +105,11 @@ def test_a_candidate_with_no_result_at_all_still_gets_a_comment(cli):
     assert done.out.startswith("### speecheval: failed") and "Out of memory." in done.out
 
 
+def test_a_candidate_that_never_ran_is_not_blamed_on_its_data(cli):
+    save_suite("main", first=0, second=0)
+    cli("compare", "baseline=main", "candidate=pr").refused("There is no run pr")
+
+
 def test_a_baseline_must_be_one_system(cli):
     save_cell("a", "dev"), save_cell("b", "calls"), save_cell("c", "dev", runtime="onnx")
     cli("compare", "baseline=runtime:torch").refused("fits several runs")
