@@ -4,8 +4,10 @@ from collections import defaultdict
 
 from speecheval.compare.wording import speedup
 from speecheval.report.study import Group, Study
-from speecheval.results.formatting import numbered, points
+from speecheval.results.formatting import joined, numbered, points
 from speecheval.scoring.metrics import UNITS
+
+_MOST_SIZES = 3
 
 
 def findings(study: Study) -> list[str]:
@@ -27,7 +29,8 @@ def _finding(group: Group, margin: float) -> str:
         )
     baseline_name = f"run {baseline.number} ({baseline.label})"
     if not group.ranks_speed:
-        return f"Against {baseline_name}, at a margin of {points(margin)}: {_verdicts(group)}."
+        verdicts = f"Against {baseline_name}, at a margin of {points(margin)}: {_verdicts(group)}."
+        return verdicts + _size_needed(group)
     if fastest is None:
         return (
             f"No run is named the fastest, because the baseline, {baseline_name}, was timed on a "
@@ -80,11 +83,16 @@ def _unranked(group: Group) -> str:
 
 def _size_needed(group: Group) -> str:
     """Say how large a test set would decide the inconclusive runs, after a space."""
-    needed = {entry.number: n for entry, each in group.comparisons if (n := each.words_needed)}
-    if not needed:
+    runs_by_size = defaultdict(list)
+    for entry, comparison in group.comparisons:
+        if comparison.words_needed:
+            runs_by_size[comparison.words_needed].append(entry.number)
+    if not runs_by_size:
         return ""
-    hardest = max(needed, key=needed.__getitem__)
-    size = f"about {needed[hardest]:,} {UNITS[group.metric]}s"
-    others = [number for number in needed if number != hardest]
-    also = f" That also suffices for {numbered(others)}." if others else ""
-    return f" To decide run {hardest}, the test set needs {size}.{also}"
+    unit = UNITS[group.metric]
+    sizes = [
+        f"{size:,} {unit}s for {numbered(runs_by_size[size])}" for size in sorted(runs_by_size)
+    ]
+    if len(sizes) > _MOST_SIZES:
+        sizes[_MOST_SIZES:] = ["more for the other inconclusive runs"]
+    return f" To give a verdict, the test set needs about {joined(sizes)}."

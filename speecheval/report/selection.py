@@ -14,6 +14,7 @@ from speecheval.report.building import build_study
 from speecheval.report.files import Contents, write_report
 from speecheval.report.study import Study
 from speecheval.results.failures import describe_failed, unusable
+from speecheval.results.formatting import joined
 from speecheval.results.names import model_names
 from speecheval.results.run import Run
 from speecheval.results.selectors import setting
@@ -65,8 +66,8 @@ def make_report(
     # Runs that differed only in their normaliser are repeats of one job once they are rescored.
     runs = latest_in_each_cell([rescorer.rescore(run) for run in runs])
     listed = {run.id for run in (*runs, *not_run)}
-    if repeated := sum(run.ok and run.id not in listed for run in history.attempts):
-        log.info("Runs left out because the same job ran again: %d", repeated)
+    if repeated := [run.id for run in history.attempts if run.ok and run.id not in listed]:
+        log.info("Runs left out because the same job ran again: %s", joined(repeated))
     baseline = _find_baseline(store, request.baseline, runs) if request.baseline else None
     study = None
     if runs:

@@ -118,7 +118,9 @@ class Group:
 
     @property
     def ranks_speed(self) -> bool:
-        """Whether the scenarios allow a ratio of speeds between the baseline and another run."""
+        """Whether the baseline was timed, in a scenario that allows a ratio with another run."""
+        if self.baseline.row["reuse_encoder"]:
+            return False
         if not self.comparisons:
             return is_offline(self.baseline.row)
         return any(not comparison.no_speedup_reason for _, comparison in self.comparisons)

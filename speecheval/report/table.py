@@ -193,7 +193,7 @@ def _default_columns(study: Study, for_print: bool) -> list[str]:
     compared = ["speedup", "diff", "verdict"] if study.comparisons else []
     if any(comparison.unlabelled for comparison in study.comparisons):
         compared.insert(-1, "disagreement")
-    if all(comparison.no_speedup_reason for comparison in study.comparisons):
+    if all(comparison.speedup is None for comparison in study.comparisons):
         compared = compared[1:]
     speed = _speed_columns(study, for_print)
     if for_print and study.comparisons:

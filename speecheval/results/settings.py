@@ -115,6 +115,10 @@ def varying(runs: Sequence[Run]) -> list[str]:
         if key not in shown and _varies(runs, key, given=[group] if is_of_member else []):
             shown.append(key)
     show_unless_implied(_IMPLIED_HASHES)
+    # Reusing the encoder changes no transcript, so it is shown only to tell two runs apart.
+    others = [key for key in shown if key != "reuse_encoder"]
+    if not _varies(runs, "reuse_encoder", given=others):
+        shown = others
     if "padding.overflow" in shown and not _overflow_matters(runs):
         shown.remove("padding.overflow")
     split_audio = [run for run in runs if run.row["overflow"]]

@@ -29,9 +29,9 @@ def test_runs_copied_from_another_machine_join_the_csv_and_the_table(cli):
 
 @pytest.mark.usefixtures("_no_plots")
 def test_the_latest_run_of_each_job_is_shown_and_select_narrows(cli):
-    save_run(rtfx=1)
+    earlier = save_run(rtfx=1)
     ids = [save_run(**more).id for more in ({}, {"runtime": "onnx"}, {"batch_size": 8})]
-    assert "the same job ran again: 1" in cli("report").err
+    assert f"the same job ran again: {earlier.id}" in cli("report").err
     assert [row["run_id"] for row in read_rows("outputs/report/table.csv")] == ids
     cli("report", "baseline=runtime:torch").refused("fits several")
     assert cli("report", "select=batch_size:1", "baseline=runtime:torch").status == 0

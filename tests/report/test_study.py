@@ -51,8 +51,8 @@ def runs():
 def test_the_fastest_run_that_is_within_is_named(runs):
     assert findings(study_of(runs, None, 0.002)) == [
         "The fastest run within 0.2 points of the WER of run 1 (torch fp32) is run 3 (onnx fp32), "
-        "2.00 times as fast in separate runs. To decide run 5, the test set needs about 17,000 "
-        "words."
+        "2.00 times as fast in separate runs. To give a verdict, the test set needs about 17,000 "
+        "words for run 5."
     ]
     assert study_of(runs, None, 0.02).groups[0].fastest.run is runs[3]
     assert "No run is shown to be both faster" in findings(study_of(runs, runs[1], 0.002))[0]
@@ -179,13 +179,43 @@ def test_hot_words_are_named_once():
     assert varying([plain, make_large(20, decoder="other")]) == ["decoder"]
 
 
-def test_the_size_needed_is_that_of_the_hardest_run():
-    runs = [make_large(), make_large(40, precision="fp16"), make_large(38, precision="bf16")]
+def test_the_sizes_needed_start_with_the_smallest_and_end_after_three():
+    runs = [make_large(), *(make_large(wrong, batch_size=wrong) for wrong in (40, 38, 36, 34))]
     study = study_of(runs, None, 0.002)
-    needed = {e.number: e.comparison.words_needed for e in study.entries[1:]}
-    easier, harder = sorted(needed, key=needed.get)
-    assert needed[easier] < needed[harder]
-    assert findings(study)[0].endswith(
-        f"To decide run {harder}, the test set needs about {needed[harder]:,} words. "
-        f"That also suffices for run {easier}."
+    (a, first), (b, second), (c, third), _ = sorted(
+        (entry.comparison.words_needed, entry.number) for entry in study.entries[1:]
     )
+    assert findings(study)[0].endswith(
+        f"needs about {a:,} words for run {first}, {b:,} words for run {second}, "
+        f"{c:,} words for run {third} and more for the other inconclusive runs."
+    )
+
+
+def untimed(**columns):
+    run = make_large(reuse_encoder=True, config={"reuse_encoder": True}, **columns)
+    run.row.update(rtf=None, rtfx=None)
+    return run
+
+
+def test_untimed_runs_get_verdicts_and_no_claim_about_speed():
+    study = study_of([untimed(), untimed(**ONNX)], None, 0.02)
+    assert "speed-up" not in build_table(study).headings
+    (finding,) = findings(study)
+    assert finding == "Against run 1 (torch), at a margin of 2 points: run 2 is within."
+
+
+def test_reusing_the_encoder_is_named_only_if_nothing_else_tells_the_runs_apart():
+    assert varying([make_large(), untimed(**ONNX)]) == ["runtime"]
+    assert varying([make_large(), untimed()]) == ["reuse_encoder"]
+
+
+def test_a_sweep_over_a_weight_takes_one_sentence_of_the_methods():
+    def with_lm(weight):
+        run = make_large(lm_weight=weight)
+        search = f"beam search of width 8, with lm 2 at a weight of {weight:g}"
+        run.record["decoding"] = run.decoding | {"description": search}
+        return run
+
+    text = methods(study_of([with_lm(weight) for weight in (0.5, 10, 2)]))
+    assert text.count("beam search") == 1
+    assert "of width 8, with lm 2 at a weight of 0.5, 2 or 10." in text

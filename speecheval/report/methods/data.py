@@ -32,7 +32,8 @@ def describe_test_sets(groups: Sequence[Group]) -> Iterator[str]:
         _describe_set(group, [note for note in notes if note not in shared])
         for group, notes in zip(groups, language_notes, strict=True)
     ]
-    yield f"We evaluated on {'; on '.join(descriptions)}."
+    *others, last = (f"on {description}" for description in descriptions)
+    yield f"We evaluated {'; '.join(others)}; and {last}." if others else f"We evaluated {last}."
     if shared:
         yield f"For every set, {joined(shared)}."
     rows = [entry.row for group in groups for entry in group.entries]

@@ -1,5 +1,6 @@
 """The methods paragraph on the models: their runtimes, precisions, decoding and batches."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
@@ -13,6 +14,10 @@ from speecheval.results.selectors import setting, with_adapter
 
 _RUNTIMES = {"torch": "PyTorch", "onnx": "ONNX Runtime", "trt": "TensorRT", "openvino": "OpenVINO"}
 _MOST_MODEL_SENTENCES = 8
+# In the description of a search, the numbers that a sweep may vary.
+_SWEPT_NUMBER = re.compile(
+    r"(?:(?<=width )|(?<=beam of )|(?<=weight of )|(?<=bonus of ))-?\d+\.?\d*(?:e[+-]\d+)?(?![\w.])"
+)
 
 
 def describe_models(study: Study) -> Iterator[str]:
@@ -39,11 +44,14 @@ def _describe_runtimes(runs: Sequence[Run]) -> list[str]:
     for run in runs:
         decoding = run.decoding["description"] if run.decoding else ""
         precisions[_model(run), decoding][_runtime(run)].append(_precision(run))
-    models_by_method = defaultdict(list)
+    sweeps = defaultdict(list)
     for (model, decoding), by_runtime in precisions.items():
-        if decoding:
-            ways = joined(f"under {name} in {joined(used)}" for name, used in by_runtime.items())
-            models_by_method[f"{ways}, with {decoding}"].append(model)
+        ways = joined(f"under {name} in {joined(used)}" for name, used in by_runtime.items())
+        sweeps[model, ways, _SWEPT_NUMBER.sub("", decoding)].append(decoding)
+    models_by_method = defaultdict(list)
+    for (model, ways, search), decodings in sweeps.items():
+        if search:
+            models_by_method[f"{ways}, with {_with_every_number(decodings)}"].append(model)
         else:
             models_by_method["as a function from waveforms to text"].append(model)
     described = list(models_by_method.items())
@@ -57,6 +65,12 @@ def _describe_runtimes(runs: Sequence[Run]) -> list[str]:
     if left_out := sum(len(models) for _, models in described[_MOST_MODEL_SENTENCES:]):
         sentences.append(f"The table has the settings of {left_out:,} further models.")
     return sentences
+
+
+def _with_every_number(decodings: Sequence[str]) -> str:
+    """Merge descriptions that differ only in their numbers, as in `a weight of 0.3 or 0.5`."""
+    values = zip(*map(_SWEPT_NUMBER.findall, decodings), strict=True)
+    return _SWEPT_NUMBER.sub(lambda _: joined(sorted(next(values), key=float), "or"), decodings[0])
 
 
 def _describe_services(runs: Sequence[Run]) -> Iterator[str]:
