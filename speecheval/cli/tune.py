@@ -8,7 +8,7 @@ from dataclasses import asdict
 from speecheval.config.arguments import Arguments
 from speecheval.console import counted
 from speecheval.io.files import to_json
-from speecheval.results.formatting import bounded, percent, points
+from speecheval.results.formatting import bounded, joined, percent, points
 from speecheval.results.text_tables import text_table
 from speecheval.tune.request import TuneRequest
 from speecheval.tune.tuning import Candidate, Tuning, tune
@@ -64,7 +64,7 @@ def _unlisted_notes(unlisted: Sequence[Candidate]) -> list[str]:
     if unsupported:
         variants = dict.fromkeys(" ".join(each.overrides[:2]) for each in unsupported)
         notes.append(
-            f"Some or all settings of these cannot run here: {', '.join(variants)}. format=json "
+            f"This machine or model refused settings with {joined(variants, 'or')}. format=json "
             "gives the reasons."
         )
     return notes

@@ -74,11 +74,12 @@ def unknown_key(key: str, config: Mapping[str, Any]) -> RequestError:
     """
     group, _, name = key.partition(".")
     if choices := _choices_with_key(group, name):
+        chosen = flatten(config).get(f"{group}.name")
+        where = f"under {group}={chosen}" if chosen else "here"
         advice = f"To use it, choose {group}={joined(choices, 'or')}."
-    else:
-        keys = [each for each in {**config, **flatten(config)} if not each.endswith("_target_")]
-        advice = suggestion(key, keys)
-    return RequestError(f"There is no key {key} here. {advice}")
+        return RequestError(f"There is no key {key} {where}. {advice}")
+    keys = [each for each in {**config, **flatten(config)} if not each.endswith("_target_")]
+    return RequestError(f"There is no key {key} here. {suggestion(key, keys)}")
 
 
 def _choices_with_key(group: str, name: str) -> list[str]:

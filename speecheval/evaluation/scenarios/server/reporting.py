@@ -153,8 +153,8 @@ class LoadReport:
     def _search_warnings(self, search: SearchResult) -> Iterator[str]:
         if search.outcome == "out_of_time":
             yield (
-                "The search ran out of time, so the server may take a higher rate. Raise "
-                "scenario.search_seconds."
+                "The search had no time left for another trial, so the server may take a higher "
+                "rate. Raise scenario.search_seconds."
             )
         elif search.outcome == "none_met":
             yield (
@@ -188,7 +188,7 @@ def _describe_maximum(search: SearchResult) -> str:
         at_least = "" if search.outcome == "converged" else "at least "
         parts = [f"{at_least}{search.best.figures.trial.load.rate:g} requests/s"]
     if search.failed:
-        parts.append(f"({search.failed:g} requests/s failed)")
+        parts.append(f"({search.failed:g} requests/s did not pass)")
     return " ".join(parts)
 
 
