@@ -76,8 +76,8 @@ def unknown_key(key: str, config: Mapping[str, Any]) -> RequestError:
     if choices := _choices_with_key(group, name):
         chosen = flatten(config).get(f"{group}.name")
         where = f"under {group}={chosen}" if chosen else "here"
-        advice = f"To use it, choose {group}={joined(choices, 'or')}."
-        return RequestError(f"There is no key {key} {where}. {advice}")
+        overrides = joined((f"{group}={choice}" for choice in choices), "or")
+        return RequestError(f"There is no key {key} {where}. To use it, choose {overrides}.")
     keys = [each for each in {**config, **flatten(config)} if not each.endswith("_target_")]
     return RequestError(f"There is no key {key} here. {suggestion(key, keys)}")
 

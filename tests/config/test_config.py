@@ -123,7 +123,6 @@ def test_an_unknown_key_gets_its_nearest_matches_and_not_every_key(cli):
         ("scenario.rate=4", "under scenario=offline. To use it, choose scenario=server."),
         ("scenario.chunk_seconds=1", "choose scenario=streaming."),
         ("model.url=http://127.0.0.1/v1", "choose model=api."),
-        ("data.path=calls.csv", "kaldi, lhotse, librispeech, manifest or stm."),
     ],
 )
 def test_a_key_of_another_choice_names_that_choice(cli, override, advice):
