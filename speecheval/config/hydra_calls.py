@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from speecheval.config.arguments import override_key
-from speecheval.config.unused import GROUPS
+from speecheval.config.unused import choices_with_key
 from speecheval.errors import RequestError, install_command, suggestion
 from speecheval.io.files import packaged
 from speecheval.results.formatting import joined
@@ -73,21 +73,13 @@ def unknown_key(key: str, config: Mapping[str, Any]) -> RequestError:
     are none, it suggests similarly spelled keys.
     """
     group, _, name = key.partition(".")
-    if choices := _choices_with_key(group, name):
+    if choices := choices_with_key(group, name):
         chosen = flatten(config).get(f"{group}.name")
         where = f"under {group}={chosen}" if chosen else "here"
         overrides = joined((f"{group}={choice}" for choice in choices), "or")
         return RequestError(f"There is no key {key} {where}. To use it, choose {overrides}.")
     keys = [each for each in {**config, **flatten(config)} if not each.endswith("_target_")]
     return RequestError(f"There is no key {key} here. {suggestion(key, keys)}")
-
-
-def _choices_with_key(group: str, name: str) -> list[str]:
-    """Return the built-in choices of a config group whose YAML files have the key `name`."""
-    if group not in GROUPS:
-        return []
-    files = sorted((packaged("conf") / group).glob("[!_]*.yaml"))
-    return [file.stem for file in files if name in yaml.safe_load(file.read_bytes())]
 
 
 def _search_path(folders: Sequence[Path]) -> list[str]:

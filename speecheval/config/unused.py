@@ -30,7 +30,15 @@ def interpolated_keys(unresolved: Mapping[str, Any]) -> set[str]:
 
 def top_level_defaults(command: str) -> dict[str, Any]:
     """Return a command's defaults: conf/evaluate.yaml, overridden by conf/COMMAND.yaml."""
-    return _shipped("evaluate.yaml")[0] | _shipped(f"{command}.yaml")[0]
+    return _shipped("evaluate.yaml")["evaluate"] | _shipped(f"{command}.yaml")[command]
+
+
+def choices_with_key(group: str, name: str) -> list[str]:
+    """Return the built-in choices of a config group whose YAML files have the key `name`."""
+    if group not in GROUPS:
+        return []
+    choices = _shipped(f"{group}/[!_]*.yaml")
+    return sorted(choice for choice, keys in choices.items() if name in keys)
 
 
 def refuse_unused(
@@ -55,9 +63,9 @@ def refuse_unused(
 
 def _keys_not_taken(group: str, node: Mapping[str, Any], typed: Collection[str]) -> list[str]:
     """Return the user's keys in a config group that the group's `_target_` does not accept."""
-    members = _shipped(f"{group}/*.yaml")
+    members = _shipped(f"{group}/*.yaml").values()
     known = {"dir", "csv"} if group == "output" else {*_FOR_ANY_MEMBER}
-    known.update(*_shipped(f"{group}/_keys.yaml"))
+    known.update(*_shipped(f"{group}/_keys.yaml").values())
     for member in members:
         if member.get("_target_") == node.get("_target_"):
             known |= member.keys()
@@ -108,5 +116,6 @@ def _require_enabling_keys(config: Mapping[str, Any], typed: Collection[str]) ->
 
 
 @cache
-def _shipped(pattern: str) -> tuple[dict[str, Any], ...]:
-    return tuple(yaml.safe_load(file.read_bytes()) for file in packaged("conf").glob(pattern))
+def _shipped(pattern: str) -> dict[str, dict[str, Any]]:
+    """Read the files in conf/ that match `pattern`, and return each by its name without .yaml."""
+    return {file.stem: yaml.safe_load(file.read_bytes()) for file in packaged("conf").glob(pattern)}
