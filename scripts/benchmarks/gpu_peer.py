@@ -9,7 +9,8 @@ import transformers
 from torch import Tensor
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import ShapeRules, build_plan
+from speecheval.batching.plan import ShapeRules
+from speecheval.batching.planner import build_plan
 from speecheval.features.front_end import FrontEnd, valid_frames
 from speecheval.runtimes.devices import Device
 from tests.support.data import RATE

@@ -15,7 +15,8 @@ from speecheval.architectures.input_layout import InputLayout
 from speecheval.architectures.recognizer import PendingBatch, Recognize, Recognizer
 from speecheval.architectures.spec import ENCODER, ModelSpec
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Plan, ShapeRules, SpeechFinder, build_plan
+from speecheval.batching.plan import Batch, Plan, ShapeRules, SpeechFinder
+from speecheval.batching.planner import build_plan
 from speecheval.export.network import Network
 from speecheval.features.front_end import FrontEnd
 from speecheval.io.files import compute_digest

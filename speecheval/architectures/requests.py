@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from speecheval.batching.plan import Chunk, Plan, ShapeRules, SpeechFinder, build_plan
+from speecheval.batching.plan import Chunk, Plan, ShapeRules, SpeechFinder
+from speecheval.batching.planner import build_plan
 from speecheval.errors import SpeechevalError
 from speecheval.lengths import LengthRule
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from speecheval.architectures.network_recognizer import NetworkRecognizer
 from speecheval.architectures.stream import Stream, StreamSettings
-from speecheval.batching.plan import Batch, Chunk, Plan, build_plan, longest_whole_audio
+from speecheval.batching.plan import Batch, Chunk, Plan
+from speecheval.batching.planner import build_plan, longest_whole_audio
 from speecheval.errors import RequestError
 
 # Stands for the utterance's id where only a window's shape matters.

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from speecheval.batching.plan import refuse_overflow
+from speecheval.batching.planner import refuse_overflow
 from speecheval.config.components import Components, load_corpus
 from speecheval.config.failure import storing_failure
 from speecheval.config.spec import JobSpec

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 
 from speecheval.architectures.ctc.search import join_chunks
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import ShapeBounds, ShapeRules, build_plan, split
+from speecheval.batching.plan import ShapeBounds, ShapeRules
+from speecheval.batching.planner import build_plan
+from speecheval.batching.splitting import split
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.lengths import LengthRule
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import ShapeRules, build_plan
+from speecheval.batching.plan import ShapeRules
+from speecheval.batching.planner import build_plan
 from speecheval.batching.segments import LONGEST_KEPT_PAUSE_S, Span, choose_segments
 from speecheval.lengths import LengthRule
 

@@ -23,7 +23,8 @@ from speecheval.architectures.recognizer import (
     Recognizer,
 )
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import Batch, Plan, ShapeRules, SpeechFinder, build_plan
+from speecheval.batching.plan import Batch, Plan, ShapeRules, SpeechFinder
+from speecheval.batching.planner import build_plan
 from speecheval.console import quiet_libraries
 from speecheval.errors import RequestError, UnsupportedError, first_line
 from speecheval.lengths import LengthRule

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from speecheval.architectures.input_layout import InputLayout
 from speecheval.batching.padding import Padding
-from speecheval.batching.plan import ShapeRules, build_plan
+from speecheval.batching.plan import ShapeRules
+from speecheval.batching.planner import build_plan
 from speecheval.errors import UnsupportedError
 from speecheval.export import shapes
 from speecheval.export.graph import read_graph
