@@ -93,7 +93,19 @@ def test_int8_is_the_label_only_of_most_matmuls(matmuls, convolutions, ran):
     assert backend._actual_precision(layers, SimpleNamespace(), "int8", is_step=True) == ran
 
 
-def open_branching(folder, *, outputs, frames):
+# The places where an If node can stand. `nodes` holds that node, and computes `total`.
+PLACES = {
+    "top": "{nodes} y = Identity(total)",
+    "then": "y = If(is_positive) <then_branch=outer () => ({kind} total) {{ {nodes} }},"
+    " else_branch=other () => ({kind} negative) {{ negative = Neg(x) }}>",
+    "else": "y = If(is_positive) <else_branch=outer () => ({kind} total) {{ {nodes} }},"
+    " then_branch=other () => ({kind} negative) {{ negative = Neg(x) }}>",
+    "loop": "y = Loop(one, is_positive, x) <body=outer (int64 step, bool go, {kind} carried)"
+    " => (bool again, {kind} total) {{ again = Identity(go) {nodes} }}>",
+}
+
+
+def open_branching(folder, *, outputs, frames, place):
     """Open a graph that adds x to the outputs of an If node. Each is sin(x) if any x is above 0."""
     kind, numbers = f"float[{frames}, 64]", range(outputs)
 
@@ -103,28 +115,33 @@ def open_branching(folder, *, outputs, frames):
         return f"{operator}_branch () => ({declared}) {{ {nodes} }}"
 
     results = ", ".join(f"result{number}" for number in numbers)
+    nodes = f"""
+        {results} = If(is_positive) <then_branch={branch("Sin")}, else_branch={branch("Cos")}>
+        total = Sum(x, {results})"""
     text = f"""
-        <ir_version: 9, opset_import: ["": 17]> g ({kind} x) => ({kind} y) <float zero = {{0}}> {{
+        <ir_version: 9, opset_import: ["": 17]>
+        g ({kind} x) => ({kind} y) <float zero = {{0}}, int64 one = {{1}}> {{
             largest = ReduceMax<keepdims=0>(x)
             is_positive = Greater(largest, zero)
-            {results} = If(is_positive) <then_branch={branch("Sin")}, else_branch={branch("Cos")}>
-            y = Sum(x, {results})
+            {PLACES[place].format(nodes=nodes, kind=kind)}
         }}"""
     onnx.save(onnx.parser.parse_model(text), folder / "model.onnx")
     network = OnnxNetwork(read_graph(folder / "model.onnx"))
     return backend.OpenVinoBackend().open(network, Target(Device(), "fp32"))
 
 
-def test_an_if_node_with_several_outputs_that_can_grow_is_refused(tmp_path):
+@pytest.mark.parametrize("place", PLACES)
+def test_an_if_node_with_several_outputs_that_can_grow_is_refused(tmp_path, place):
     with pytest.raises(UnsupportedError, match=r"an If node .* Use runtime=onnx"):
-        open_branching(tmp_path, outputs=2, frames="frames")
+        open_branching(tmp_path, outputs=2, frames="frames", place=place)
 
 
 @pytest.mark.parametrize(
     ("outputs", "frames", "lengths"), [(1, "frames", (30, 100, 900)), (2, 100, (100, 100))]
 )
-def test_other_if_nodes_run_correctly(tmp_path, outputs, frames, lengths):
-    runtime = open_branching(tmp_path, outputs=outputs, frames=frames)
+@pytest.mark.parametrize("place", ["top", "then", "loop"])
+def test_other_if_nodes_run_correctly(tmp_path, outputs, frames, lengths, place):
+    runtime = open_branching(tmp_path, outputs=outputs, frames=frames, place=place)
     for length in lengths:
         x = torch.linspace(-1, 1, 64 * length).reshape(length, 64)
         torch.testing.assert_close(runtime({"x": x})["y"], x + outputs * x.sin())

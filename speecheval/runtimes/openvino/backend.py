@@ -1,7 +1,7 @@
 """`runtime=openvino`: compile an ONNX graph for the CPU, and verify the precision it runs in."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -74,7 +74,6 @@ class OpenVinoBackend:
         floats = self._float_precision(precision)
         compile_model = partial(_compile, graph, floats, target.threads)
         compiled = compile_model(profiling=False)
-        _refuse_faulty_branches(compiled, graph)
         layers = _count_layer_precisions(compiled)
         actual = _actual_precision(layers, graph, precision, is_step=bool(target.step))
         by_count = sum(layers.values(), Counter[str]()).most_common()
@@ -127,6 +126,7 @@ def _compile(graph: Graph, floats: str, threads: int, *, profiling: bool) -> Any
         "PERF_COUNT": profiling,
     }
     model = _read(graph)
+    _refuse_faulty_branches(model, graph)
     try:
         return import_openvino().Core().compile_model(model, "CPU", settings)
     except Exception as error:  # OpenVINO's exceptions share no narrower base.
@@ -139,19 +139,30 @@ def _refusal(graph: Graph, error: Exception) -> UnsupportedError:
     )
 
 
-def _refuse_faulty_branches(compiled: Any, graph: Graph) -> None:
+def _refuse_faulty_branches(model: Any, graph: Graph) -> None:
     """Refuse an `If` node that has several outputs, unless their shapes are fixed.
 
-    OpenVINO 2026.5 silently returns wrong values from such a node when its outputs grow.
+    OpenVINO 2026.5 can silently return wrong values from such a node when its outputs grow.
     """
-    for layer in compiled.get_runtime_model().get_ops():
-        is_branch = layer.get_rt_info()["layerType"].astype(str) == "If"
-        shapes = [output.get_partial_shape() for output in layer.outputs()]
+    for node in _all_nodes(model):
+        shapes = [output.get_partial_shape() for output in node.outputs()]
+        is_branch = node.get_type_name() == "If"
         if is_branch and len(shapes) > 1 and any(shape.is_dynamic for shape in shapes):
             raise UnsupportedError(
-                f"{graph.path} has an If node ({layer.get_friendly_name()}) with several outputs "
+                f"{graph.path} has an If node ({node.get_friendly_name()}) with several outputs "
                 "of varying shape, for which OpenVINO can give wrong values. Use runtime=onnx."
             )
+
+
+def _all_nodes(model: Any) -> Iterator[Any]:
+    """Yield the nodes of an OpenVINO model, including those inside its branches and loops."""
+    for node in model.get_ops():
+        yield node
+        if node.get_type_name() == "If":
+            yield from _all_nodes(node.get_then_body())
+            yield from _all_nodes(node.get_else_body())
+        elif node.get_type_name() in ("Loop", "TensorIterator"):
+            yield from _all_nodes(node.get_function())
 
 
 def _count_layer_precisions(compiled: Any) -> dict[str, Counter[str]]:
