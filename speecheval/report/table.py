@@ -26,6 +26,7 @@ from speecheval.results.identity import flatten
 from speecheval.results.names import model_names
 from speecheval.results.scenarios import (
     FIGURES,
+    SERVICE_NOTE,
     ScenarioFigure,
     is_offline,
     is_service,
@@ -176,9 +177,7 @@ def scenario_notes(rows: Sequence[Row], names: Collection[str]) -> list[str]:
         "Under the ideal clock, latencies leave out the time for computing.": (
             "ideal" in clocks and not LATENCIES.isdisjoint(names)
         ),
-        "A service's times include the network, and its hardware is unknown.": (
-            any(map(is_service, rows)) and not SPEED_COLUMNS.isdisjoint(names)
-        ),
+        SERVICE_NOTE: any(map(is_service, rows)) and not SPEED_COLUMNS.isdisjoint(names),
     }
     return [note for note, applies in notes.items() if applies]
 

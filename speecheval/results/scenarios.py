@@ -14,6 +14,7 @@ _NOTES = {
     QUEUE_GREW: "The model could not keep up, so a longer test would give a higher latency.",
     CLIENT_LIMITED: "speecheval's own client was the bottleneck, so the service may be faster.",
 }
+SERVICE_NOTE = "A service's times include the network, and its hardware is unknown."
 _OUTCOMES = {True: "met", False: "not met", None: "undecided"}
 
 
@@ -31,6 +32,11 @@ def is_offline(row: AnyRow) -> bool:
 
 def is_service(row: AnyRow) -> bool:
     return row.get("runtime") == "api"
+
+
+def service_note(rows: Iterable[AnyRow]) -> str:
+    """Return the note that goes with these runs' speeds, or "" if none of them is a service."""
+    return SERVICE_NOTE if any(map(is_service, rows)) else ""
 
 
 def latency_mark(row: AnyRow) -> str:

@@ -200,3 +200,16 @@ def test_the_methods_describe_only_the_scenarios_that_ran():
 def test_a_streaming_run_is_never_on_the_pareto_front():
     study = study_of([offline(), streamed(rtfx=999)])
     assert [entry.row["scenario"] for entry in pareto_front(study.entries)] == ["offline"]
+
+
+@pytest.mark.parametrize("runtime", ["api", "onnx"])
+def test_a_plot_of_a_services_speed_says_that_it_includes_the_network(runtime):
+    runs = [offline(runtime=runtime, batch_size=size) for size in (1, 8)]
+    loaded = [load_tested(trial(rate, 50.0), runtime=runtime) for rate in (3.0, 6.0)]
+    figures = [
+        plots.wer_against_speed(study_of(runs)),
+        plots.throughput_against_batch_size(study_of(runs)),
+        plots.latency_against_rate(study_of(loaded)),
+    ]
+    for figure in figures:
+        assert ("include the network" in figure.get_label()) == (runtime == "api")

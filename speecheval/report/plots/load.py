@@ -19,7 +19,7 @@ from speecheval.report.plots.lines import LinePanel, LinePoint, draw_lines
 from speecheval.report.scenario_curves import LOAD_KEYS, name_curves
 from speecheval.report.study import Entry, Study
 from speecheval.results.caveats import AnyRow, accuracy_mark
-from speecheval.results.scenarios import describe_limit, is_load_test, latency_mark
+from speecheval.results.scenarios import describe_limit, is_load_test, latency_mark, service_note
 
 Trials = Mapping[Entry, Sequence[AnyRow]]
 
@@ -67,6 +67,7 @@ def latency_against_rate(study: Study) -> Figure | None:
     return with_caption(
         figure,
         "The latency of a request against the request rate.",
+        service_note(entry.row for entry in shown),
         too_few if without_point else "",
         notes,
         rows=[entry.row for entry in shown],

@@ -38,7 +38,7 @@ from speecheval.report.plots.legend import (
 from speecheval.report.study import Entry, Study, pareto_front
 from speecheval.results.caveats import accuracy_mark, speed_mark
 from speecheval.results.formatting import joined
-from speecheval.results.scenarios import is_streaming
+from speecheval.results.scenarios import is_streaming, service_note
 from speecheval.results.schema import Row
 
 T = TypeVar("T")
@@ -112,6 +112,7 @@ def wer_against_speed(study: Study) -> Figure | None:
     return with_caption(
         figure,
         f"{metric_names(groups)} against speed.",
+        service_note(_rows(shown)),
         own_axes,
         rows=_rows(shown),
         total=sum(map(len, measured.values())),
@@ -214,6 +215,7 @@ def throughput_against_batch_size(study: Study) -> Figure | None:
     return with_caption(
         figure,
         "Throughput against batch size.",
+        service_note(_rows(shown)),
         own_axes,
         rows=_rows(shown),
         total=len(_timed(study.entries)),
@@ -254,6 +256,7 @@ def latency_against_length(study: Study) -> Figure | None:
     return with_caption(
         figure,
         "The latency of a batch against its longest audio.",
+        service_note(_rows(shown)),
         own_axes,
         rows=_rows(shown),
         total=len(study.entries),
