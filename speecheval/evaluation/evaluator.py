@@ -20,7 +20,6 @@ from speecheval.architectures.recognizer import (
     ScoresFrames,
     TakesPrompt,
 )
-from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Chunk, Plan
 from speecheval.batching.prefetch import Loader
 from speecheval.batching.shards import WHOLE, Shard
@@ -34,6 +33,7 @@ from speecheval.evaluation.opening import (
     needs_network,
     open_recognizer,
     require_abilities,
+    resolve_settings,
 )
 from speecheval.evaluation.probe import Probe, probe_padding
 from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, ShardOutcome
@@ -65,23 +65,8 @@ class ModelEvaluator:
         settings: EvaluationSettings,
     ) -> None:
         require_abilities(model, settings)
-        on_gpu, padding = target.device.is_gpu, settings.padding
-        if padding.round_lengths is None:
-            padding = replace(padding, round_lengths=on_gpu and model.padding_exact)
-        if settings.overlap and not on_gpu:
-            log.warning("overlap=true does nothing without a GPU.")
-        uses_buckets = on_gpu or padding.name == "bucket" or padding.round_lengths
-        if padding.buckets != Padding.buckets and not uses_buckets:
-            log.warning("padding.buckets does nothing on a CPU without padding=bucket.")
         self.model, self.target = model, target
-        decoding = model.resolve_decoding(settings.decoding)
-        self.settings = replace(
-            settings,
-            padding=padding,
-            overlap=settings.overlap and on_gpu,
-            decoding=decoding,
-            scenario=settings.scenario.for_model(model, decoding),
-        )
+        self.settings = resolve_settings(settings, model, on_gpu=target.device.is_gpu)
         self._search_inputs = SearchInputs()
         self._backend = backend
         self._recognizer: Recognizer | None = None

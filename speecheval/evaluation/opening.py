@@ -1,10 +1,13 @@
-"""Check that a model can do what a job asks, and open its recognizer for that job."""
+"""Check a job's settings against its model, and open the model's recognizer for that job."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 from speecheval.architectures.hotwords.lists import Hotwords
 from speecheval.architectures.model import SpeechModel
 from speecheval.architectures.recognizer import Recognizer, ReusesEncoder, TakesHotwords
+from speecheval.batching.padding import Padding
+from speecheval.console import log
 from speecheval.errors import UnsupportedError
 from speecheval.evaluation.settings import EvaluationSettings
 from speecheval.runtimes.base import Backend, Target
@@ -20,6 +23,28 @@ def require_abilities(model: SpeechModel, settings: EvaluationSettings) -> None:
         raise needs_network("profile=true", model)
     if settings.encoder_key and not model.networks:
         raise needs_network("reuse_encoder=true", model)
+
+
+def resolve_settings(
+    settings: EvaluationSettings, model: SpeechModel, *, on_gpu: bool
+) -> EvaluationSettings:
+    """Fill in the defaults that depend on the model and the device, and warn of unused keys."""
+    padding = settings.padding
+    if padding.round_lengths is None:
+        padding = replace(padding, round_lengths=on_gpu and model.padding_exact)
+    if settings.overlap and not on_gpu:
+        log.warning("overlap=true does nothing without a GPU.")
+    uses_buckets = on_gpu or padding.name == "bucket" or padding.round_lengths
+    if padding.buckets != Padding.buckets and not uses_buckets:
+        log.warning("padding.buckets does nothing on a CPU without padding=bucket.")
+    decoding = model.resolve_decoding(settings.decoding)
+    return replace(
+        settings,
+        padding=padding,
+        overlap=settings.overlap and on_gpu,
+        decoding=decoding,
+        scenario=settings.scenario.for_model(model, decoding),
+    )
 
 
 def needs_network(setting: str, model: SpeechModel) -> UnsupportedError:
