@@ -30,6 +30,7 @@ def describe_conditions(
     return Conditions(
         **asdict(label) | {"runtime_version": label.runtime_version or None},
         **search_inputs.columns(settings.decoding),
+        shared_hotwords_hash=search_inputs.shared_hotwords_hash,
         device_name=device_name,
         implementation=recognizer.implementation,
         networks=recognizer.network_precisions,

@@ -60,6 +60,7 @@ class Conditions:
     beam_size: int | None = None
     hotword_weight: float | None = None
     hotwords_hash: str | None = None
+    shared_hotwords_hash: str | None = None
     lm_weight: float | None = None
     word_bonus: float | None = None
     lm_hash: str | None = None

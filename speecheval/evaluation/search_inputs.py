@@ -8,7 +8,7 @@ from speecheval.architectures.decoding import Beam, BuiltInDecoding, Decoding
 from speecheval.architectures.hotwords.lists import Hotwords
 from speecheval.errors import RequestError
 from speecheval.io.cache import remembered_sha256
-from speecheval.io.files import to_json
+from speecheval.io.files import compute_digest, to_json
 
 if TYPE_CHECKING:
     from speecheval.corpus.corpus import Corpus
@@ -44,6 +44,11 @@ class SearchInputs:
                     f"Cannot read the language model {decoding.lm}: {error.strerror}."
                 ) from error
         return cls(read_hotwords(decoding, corpus), lm_hash)
+
+    @property
+    def shared_hotwords_hash(self) -> str | None:
+        """A hash of the hot words' file alone. Unlike a column, it is the same on every corpus."""
+        return compute_digest(self.hotwords.shared) if self.hotwords else None
 
     def columns(self, decoding: Decoding) -> SearchColumns:
         """Return the row's columns for a search. Those that do not apply to it are None."""

@@ -28,7 +28,7 @@ from speecheval.scoring.alignment import Transcript
 from speecheval.scoring.score import Scoring, score
 
 # The other fields of `Conditions` become the columns of the same names.
-_NOT_COLUMNS = ("decoding", "engine_hash", "batches", "plan_hash")
+_NOT_COLUMNS = ("decoding", "engine_hash", "shared_hotwords_hash", "batches", "plan_hash")
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,7 @@ def summarize(
         "chunked": first.chunked,
         "cut": first.cut,
         "engine_hash": conditions.engine_hash,
+        "shared_hotwords_hash": conditions.shared_hotwords_hash,
         "padding_probe": first.padding_probe,
         "output_errors": [
             max(each) for each in zip(*(o.output_errors for o in outcomes), strict=True)

@@ -13,6 +13,7 @@ from typing import Self
 
 from speecheval.console import log
 from speecheval.io.files import compute_digest
+from speecheval.results.contents import changed_part
 from speecheval.results.failures import describe_failed, unusable
 from speecheval.results.run import Run
 from speecheval.results.schema import CALLED_DIRECTLY
@@ -142,8 +143,9 @@ def _find_newest(attempts: Sequence[Run]) -> dict[str, Run]:
     for run in reversed(attempts):
         if repeats := later.repeats_of(run):
             newest[run.id] = newest[max(repeats, key=start_order).id]
-        elif other := later.with_changed_model(run):
-            reason = f"Its model has changed since, as {other.id} on {other.row['test_set']} shows."
+        elif other := later.with_changed_system(run):
+            part, test_set = changed_part(run, other), other.row["test_set"]
+            reason = f"Its {part} has changed since, as {other.id} on {test_set} shows."
             newest[run.id] = unusable(run, "outdated", reason, replaced_by=other.id)
         else:
             newest[run.id] = run
@@ -185,16 +187,16 @@ class _LaterAttempts:
         if here := self._by_task.get((request.system, request.platform, request.task)):
             repeats.append(here)
         anywhere = self._by_task.get((request.system, request.requested_platform, request.task))
-        if anywhere and anywhere.row["model_hash"] != run.row["model_hash"]:
+        if anywhere and changed_part(run, anywhere):
             repeats.append(anywhere)
         return repeats
 
-    def with_changed_model(self, run: Run) -> Run | None:
-        """Return a later run of the same system, on any test set, with other weights or code."""
+    def with_changed_system(self, run: Run) -> Run | None:
+        """Return a later run of the same system, on any test set, with other files or code."""
         request = run.request
         for platform in (request.platform, request.requested_platform):
             other = self._by_system.get((request.system, platform))
-            if run.ok and other and other.row["model_hash"] != run.row["model_hash"]:
+            if run.ok and other and changed_part(run, other):
                 return other
         return None
 

@@ -304,6 +304,7 @@ class RunRecord(TypedDict):
     warnings: NotRequired[list[str]]
     model_revision: NotRequired[str | None]
     engine_hash: NotRequired[str | None]
+    shared_hotwords_hash: NotRequired[str | None]  # Of the list that all utterances had.
     unordered_data_hash: NotRequired[str]
     audio_hash: NotRequired[str]  # Like `unordered_data_hash`, but without the references.
     int8_version: NotRequired[int | None]

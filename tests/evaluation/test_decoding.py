@@ -14,6 +14,7 @@ from speecheval.compare.replay import reopen
 from speecheval.results.run import Run
 from tests.support.cli import ROOT
 from tests.support.level_model import HOP, LEVELS, TOKENS, as_module
+from tests.support.runs import STORE
 from tests.support.searching import Trigram
 
 COLUMN = "decoding.hotwords_column=names"
@@ -95,6 +96,31 @@ def test_an_evaluator_loads_a_language_model_again_once_it_has_changed():
             digest = hashlib.sha256(Path("lm.arpa").read_bytes()).hexdigest()[:16]
             assert result.row["lm_hash"] == digest
             assert digest in Run.open(result.folder).decoding["description"]
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "part"),
+    [
+        ("names.txt", "his", "list of hot words"),
+        ("lm.arpa", Trigram(["ae is"]).arpa(), "language model"),
+    ],
+)
+def test_an_edited_file_outdates_the_results_on_other_test_sets(file, content, part):
+    def run_on(test_set, own_list):
+        write_manifest({test_set: own_list})
+        search = ["decoding=beam", "decoding.lm=lm.arpa", "decoding.hotwords=names.txt", COLUMN]
+        return evaluate(*search, f"data.test_set={test_set}").run_id
+
+    Path("names.txt").write_text("be")
+    Path("lm.arpa").write_text(Trigram(["be is"]).arpa())
+    run_on("dev", ["is"])
+    run_on("test", ["be is"])
+    assert [each.replaced_by for each in speecheval.load_results()] == [None, None]
+    Path(file).write_text(content)
+    newer = run_on("dev", ["is"])
+    assert [each.replaced_by for each in speecheval.load_results()] == [newer, newer, None]
+    with pytest.raises(speecheval.SpeechevalError, match=f"Its {part} has changed since"):
+        STORE.find("test_set:test")
 
 
 def test_a_run_is_repeated_with_its_hot_words_and_only_if_they_are_unchanged():
