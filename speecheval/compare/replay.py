@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from speecheval.config.spec import JobSpec
 from speecheval.errors import RequestError
+from speecheval.results.contents import own_engine_hash, system_code_hashes
 from speecheval.results.migrations import FORMER_OVERFLOWS
 from speecheval.results.run import Run
 
@@ -50,9 +51,30 @@ def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple["ModelEvaluator
             _require_unchanged(run, "lm", search["lm_hash"], "language model")
             if audio := components.calibration(evaluator.model.sample_rate):
                 _require_unchanged(run, "calibration", audio.digest)
-            if run.row["quantization"]:
-                _require_same_quantization(run, evaluator)
+            for group, digest in system_code_hashes(run).items():
+                if components.code_hashes().get(group) != digest:
+                    raise _changed(run, f"{group} code")
+            if run.row["quantization"] or own_engine_hash(run):
+                _require_same_network(run, evaluator)
             yield evaluator, corpus
+
+
+@contextmanager
+def reopen_for_timing(run: Run) -> Iterator[tuple["ModelEvaluator", "Corpus"]]:
+    """Like `reopen`, but raise if the runtime's version has changed, since its speed may have."""
+    with reopen(run, overlap=bool(run.row["overlap"])) as (evaluator, corpus):
+        if change := version_change(run, evaluator):
+            raise RequestError(f"{change} Make a new run.")
+        yield evaluator, corpus
+
+
+def version_change(run: Run, evaluator: "ModelEvaluator") -> str | None:
+    """Return a sentence that says how the runtime's version has changed since a run, if it has."""
+    with evaluator.opened() as recognizer:
+        old, new = run.row["runtime_version"], recognizer.label.runtime_version
+    if old in (None, new):
+        return None
+    return f"{run.id} used version {old} of its runtime, but {new} is installed."
 
 
 def _job_as_it_ran(run: Run, *, overlap: bool) -> JobSpec:
@@ -89,16 +111,20 @@ def _require_repeatable(run: Run) -> None:
 
 def _require_unchanged(run: Run, what: str, digest: str | None, name: str = "") -> None:
     if digest != run.column(f"{what}_hash"):
-        raise RequestError(
-            f"The {name or what} of {run.id} has changed since it ran. Make a new run."
-        )
+        raise _changed(run, name or what)
 
 
-def _require_same_quantization(run: Run, evaluator: "ModelEvaluator") -> None:
+def _changed(run: Run, part: str) -> RequestError:
+    return RequestError(f"The {part} of {run.id} has changed since it ran. Make a new run.")
+
+
+def _require_same_network(run: Run, evaluator: "ModelEvaluator") -> None:
     with evaluator.opened() as recognizer:
-        recipe = recognizer.label.quantization
-    if recipe != run.row["quantization"]:
+        label = recognizer.label
+    if own_engine_hash(run) not in (None, label.engine_hash):
+        raise _changed(run, "engine")
+    if run.row["quantization"] not in (None, label.quantization):
         raise RequestError(
             f"{run.id} cannot be run again, as its int8 recipe was {run.row['quantization']} and "
-            f"its settings now give {recipe}. Make a new run."
+            f"its settings now give {label.quantization}. Make a new run."
         )

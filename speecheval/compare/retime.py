@@ -17,7 +17,7 @@ from speecheval.compare.interleaving import (
     step_contention,
     time_round,
 )
-from speecheval.compare.replay import reopen
+from speecheval.compare.replay import reopen_for_timing
 from speecheval.compare.speedup import Retimer, Speedup
 from speecheval.compare.worker import (
     BatchContents,
@@ -150,7 +150,7 @@ def _start_workers(
     """
 
     def start(run: Run) -> Worker[None]:
-        open_job = partial(reopen, Run(None, run.record), overlap=bool(run.row["overlap"]))
+        open_job = partial(reopen_for_timing, Run(None, run.record))
         return stack.enter_context(start_job(open_job, env, context=f"Timing {run.id} again: "))
 
     if reverse:

@@ -11,7 +11,7 @@ import numpy as np
 from speecheval.architectures.frame_format import FrameFormat
 from speecheval.architectures.hypothesis import Hypothesis
 from speecheval.batching.plan import Chunk
-from speecheval.compare.replay import reopen
+from speecheval.compare.replay import reopen, version_change
 from speecheval.compare.stored_normalizer import stored_normalizer
 from speecheval.compare.trace import Trace, UtteranceTrace, build_trace
 from speecheval.console import log
@@ -92,6 +92,8 @@ def _rerun(run: Run, folder: Path, baseline: _Rerun | None) -> _Rerun:
     """Repeat a stored run, save its log-probabilities in `folder`, and unload the model."""
     stored = run.transcripts()  # Read first, because `reopen` changes the working folder.
     with reopen(run) as (evaluator, corpus):
+        if change := version_change(run, evaluator):
+            log.warning("%s The trace shows the installed version.", change)
         model = evaluator.model
         frame_format = _require_comparable_frames(run, model.frame_format, baseline)
         load = corpus.loader(model.sample_rate)

@@ -8,11 +8,14 @@ import onnx
 import pytest
 from onnxruntime.tools.onnx_model_utils import make_dim_param_fixed
 
+from speecheval.compare.replay import reopen
+from speecheval.errors import RequestError
 from speecheval.features.config import FeatureChoice
 from speecheval.loaders.hf.loader import HfModel
 from tests.support.data import DURATIONS_S, read_waveforms
 from tests.support.engines import BANDS, bare_model, last_run, normal, write_graph, write_qdq
 from tests.support.models import Upstream
+from tests.support.runs import STORE
 from tests.support.standin.engine import WEIGHTS_BYTES
 
 
@@ -78,6 +81,23 @@ def test_each_profile_is_warmed_up_and_used(request, library, run, tiny_parakeet
     assert set(warm) == {0, 1, 2, 3}
     assert sorted(timed) == [0, 0, 1, 1, 2, 2, 3]
     assert gpu.contexts == 4
+
+
+def test_a_run_is_not_timed_again_with_a_rebuilt_engine(gpu, run, tiny_parakeet, tmp_path):
+    def write_engine(frames):
+        model = onnx.load(graph_of(tiny_parakeet))
+        make_dim_param_fixed(model.graph, "batch", 1)
+        make_dim_param_fixed(model.graph, "frames", frames)
+        onnx.save(model, tmp_path / f"{frames}.onnx")
+        return gpu.write_engine(tmp_path / "static.engine", tmp_path / f"{frames}.onnx")
+
+    row, _ = run("runtime=trt", f"runtime.engine={write_engine(320)}")
+    stored = STORE.get(row["run_id"])
+    with reopen(stored) as (_, corpus):
+        assert corpus.digest == row["data_hash"]
+    write_engine(400)
+    with pytest.raises(RequestError, match=r"engine of .* has changed"), reopen(stored):
+        pass
 
 
 def test_a_static_engine_whose_batch_does_not_divide_the_corpus(
