@@ -64,11 +64,34 @@ class _TestSet:
     def segments(self) -> _Rows:
         return {plain_id(row["id"]): row for row in self.runs[0].segments()}
 
+    @cached_property
+    def incomplete_groups(self) -> set[str]:
+        """The groups of which a run skipped a segment, or may have skipped one."""
+        rows = (row for run in self.runs if run.row["skipped"] for row in run.utterances())
+        return {plain_id(row["id"]) for row in rows if row.get("incomplete")}
+
+    @cached_property
+    def _ambiguous_ids(self) -> list[str]:
+        """The ids that name a group, and also a segment that is not the whole of that group."""
+        return [
+            name
+            for name, group in self.utterances.items()
+            if name in self.segments and group["segment_ids"] != [self.segments[name]["id"]]
+        ]
+
     def rows_for(self, texts: Texts) -> _Rows:
         """Return the set's utterances or its segments, whichever `texts` has references for."""
-        if texts.lines.keys() >= self.utterances.keys():
+        ids = texts.lines.keys()
+        ambiguous = [name for name in self._ambiguous_ids if name in ids]
+        if ambiguous and ids not in (self.utterances.keys(), self.segments.keys()):
+            raise RequestError(
+                f"The id {ambiguous[0]} in {texts.name} names both a group and a segment of "
+                f"{self.names[0]}. Give a file with exactly the ids of the run's groups, or "
+                "exactly those of its segments."
+            )
+        if ids >= self.utterances.keys() and ids != self.segments.keys():
             return self.utterances
-        return max(self.utterances, self.segments, key=lambda rows: len(texts.lines.keys() & rows))
+        return max(self.utterances, self.segments, key=lambda rows: len(ids & rows))
 
 
 def read_reference_files(ref: str | None, reader: TranscriptReader) -> list[ReferenceFile]:
@@ -176,7 +199,7 @@ def _new_references(texts: Texts, test_set: _TestSet, on_mismatch: OnMismatch) -
         log.warning("%d ids are marked to be ignored: %s", len(ignored), " ".join(ignored))
     lines = {name: line for name, line in lines.items() if not is_unscored(line.text)}
     if rows is test_set.utterances:
-        found = NewReferences(texts.name, lines)
+        found = NewReferences(texts.name, _without_incomplete_groups(lines, test_set))
     else:
         found = NewReferences(texts.name, _join_segments(lines, test_set.utterances), lines)
     if not found.utterances:
@@ -184,12 +207,24 @@ def _new_references(texts: Texts, test_set: _TestSet, on_mismatch: OnMismatch) -
     return found
 
 
+def _without_incomplete_groups(lines: Mapping[str, Line], test_set: _TestSet) -> dict[str, Line]:
+    """Drop the references of whole groups in which a skipped segment's words would be deletions."""
+    if incomplete := [name for name in lines if name in test_set.incomplete_groups]:
+        log.warning(
+            "The error rates leave out %s of %s, such as %s, for lack of a skipped segment. To "
+            "score the other segments, give each segment its own reference.",
+            counted(len(incomplete), "group"),
+            test_set.names[0],
+            incomplete[0],
+        )
+    return {name: line for name, line in lines.items() if name not in test_set.incomplete_groups}
+
+
 def _join_segments(lines: Mapping[str, Line], groups: _Rows) -> dict[str, Line]:
-    """Return the reference of each group whose segments all have a reference in `lines`."""
+    """Return each group's reference, joined from those of its segments that `lines` has."""
     joined_lines = {}
     for name, group in groups.items():
-        ids = [plain_id(each) for each in group["segment_ids"]]
-        if all(each in lines for each in ids):
+        if ids := [each for each in map(plain_id, group["segment_ids"]) if each in lines]:
             text = join_texts(lines[each].text for each in ids)
             joined_lines[name] = replace(lines[ids[0]], id=name, text=text, speaker=None, meta={})
     return joined_lines

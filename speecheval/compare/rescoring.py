@@ -16,18 +16,22 @@ from speecheval.compare.references import (
     read_reference_files,
 )
 from speecheval.compare.stored_normalizer import stored_normalizer
+from speecheval.compare.stored_texts import StoredUtterance, read_utterances
 from speecheval.config.member import Member
 from speecheval.evaluation.faults import fault_columns
+from speecheval.evaluation.scenarios.streaming.columns import latency_columns
+from speecheval.evaluation.scenarios.streaming.measures import measure_streams
 from speecheval.io.files import compute_digest
-from speecheval.io.ids import plain_id
+from speecheval.results.formatting import round_measurements
 from speecheval.results.rescored import RescoredRun
 from speecheval.results.run import Run
 from speecheval.results.run_files import scored_fields
+from speecheval.results.scenarios import is_streaming
 from speecheval.results.schema import Row
 from speecheval.scoring.alignment import Transcript, normalize
 from speecheval.scoring.analysis.faults import find_faults
 from speecheval.scoring.error_counts import Counts
-from speecheval.scoring.formats.texts import Line, Texts
+from speecheval.scoring.formats.texts import Texts
 from speecheval.scoring.matching.by_id import OnMismatch
 from speecheval.scoring.matching.files import TranscriptReader
 from speecheval.scoring.normalizers import Normalizer, basic, has_language_rules
@@ -96,7 +100,8 @@ class Rescorer:
 
     def transcripts(self, run: Run) -> list[Transcript]:
         """Return a run's transcripts, with the new references if its test set has some."""
-        return _with_references(run.transcripts(), self._references.get(run.row["data_hash"]))
+        references = self._references.get(run.row["data_hash"])
+        return [each.transcript for each in read_utterances(run, references)]
 
 
 def _normalizers_with_language(rescoring: Rescoring, runs: Sequence[Run]) -> dict[str, Normalizer]:
@@ -117,14 +122,11 @@ def _normalizers_with_language(rescoring: Rescoring, runs: Sequence[Run]) -> dic
 
 def _rescored(run: Run, normalizer: Normalizer, references: NewReferences | None) -> RescoredRun:
     """Compute every column and utterance field that a new run would store differently."""
-    stored = run.utterances()
-    transcripts = _with_references(run.transcripts(stored), references)
-    has_faults = any(each.faults is not None for each in transcripts)
-    if has_faults:
-        segments = _segments_by_group(run, references)
-        transcripts = [
-            _with_faults(each, segments.get(each.id), normalizer) for each in transcripts
-        ]
+    stored = read_utterances(run, references)
+    has_faults = any(each.transcript.faults is not None for each in stored)
+    transcripts = [
+        _with_faults(each, normalizer) if has_faults else each.transcript for each in stored
+    ]
     accuracy = score(transcripts, normalizer, run.record["config"].get("metric") or "auto")
 
     row = {**run.record["row"], "mer": None, "mer_low": None, "mer_high": None}
@@ -133,6 +135,8 @@ def _rescored(run: Run, normalizer: Normalizer, references: NewReferences | None
         row |= accuracy.columns()
     if has_faults:
         row |= fault_columns(transcripts, accuracy)
+    if is_streaming(run.row):
+        row |= round_measurements(_streaming_columns(run, stored, normalizer))
     record = run.record.copy()
     record["row"] = cast(Row, row)
     interval = accuracy.interval if accuracy else None
@@ -144,7 +148,7 @@ def _rescored(run: Run, normalizer: Normalizer, references: NewReferences | None
 
     new_fields = scored_fields(transcripts, normalizer, accuracy)
     utterances = [
-        {name: value for name, value in old.items() if name not in Counts._fields}
+        {name: value for name, value in old.fields.items() if name not in Counts._fields}
         | {"text": each.text, "speaker": each.speaker, "sclite": each.uses_notation, **new}
         for old, each, new in zip(stored, transcripts, new_fields, strict=True)
     ]
@@ -159,49 +163,23 @@ def _rescored(run: Run, normalizer: Normalizer, references: NewReferences | None
     )
 
 
-def _with_references(
-    transcripts: list[Transcript], references: NewReferences | None
-) -> list[Transcript]:
-    if references is None:
-        return transcripts
-    return [_with_line(each, references.utterances.get(plain_id(each.id))) for each in transcripts]
+def _streaming_columns(
+    run: Run, utterances: Sequence[StoredUtterance], normalizer: Normalizer
+) -> dict[str, float | None]:
+    """Measure the latencies again, leaving out the utterances that are no longer scored."""
+    streams = [part for each in utterances if not each.has_lost_reference for part in each.parts]
+    latencies = measure_streams(streams, run.events(), run.word_times(), normalizer)
+    return latency_columns(latencies, has_word_times=bool(run.row["word_times"]))
 
 
-def _with_line(transcript: Transcript, line: Line | None) -> Transcript:
-    if line is None:
-        return replace(transcript, text=None)
-    return replace(
-        transcript,
-        text=line.text,
-        sclite=line.sclite,
-        speaker=line.speaker or transcript.speaker,
-        meta={**transcript.meta, **line.meta},
-    )
-
-
-def _segments_by_group(run: Run, references: NewReferences | None) -> dict[str, list[Transcript]]:
-    """Return the transcripts of each group's segments. It is empty without `data.group_by`."""
-    segments = {
-        row["id"]: Transcript(row["id"], row["text"], row["pred_text"]) for row in run.segments()
-    }
-    if not segments:
-        return {}
-    if references and references.segments:
-        lines = references.segments
-        segments = {name: _with_line(s, lines.get(plain_id(name))) for name, s in segments.items()}
-    return {row["id"]: [segments[name] for name in row["segment_ids"]] for row in run.utterances()}
-
-
-def _with_faults(
-    transcript: Transcript, segments: Sequence[Transcript] | None, normalizer: Normalizer
-) -> Transcript:
+def _with_faults(utterance: StoredUtterance, normalizer: Normalizer) -> Transcript:
     """Look for loops and for text on silence again, because both depend on the normalised texts.
 
     Whether audio without a reference is silent, and whether the model hit its length limit, cannot
     be told from the texts. The stored faults answer those two questions.
     """
-    stored, faults = transcript.faults or (), []
-    for part in segments or [transcript]:
+    stored, faults = utterance.transcript.faults or (), []
+    for part in utterance.parts:
         words = normalize(part, normalizer)
         reference = None if part.text is None else words.reference
         faults += find_faults(
@@ -210,4 +188,4 @@ def _with_faults(
             truncated="length_limit" in stored,
             is_silent="text_on_silence" in stored if reference is None else not reference,
         )
-    return replace(transcript, faults=list(dict.fromkeys(faults)))
+    return replace(utterance.transcript, faults=list(dict.fromkeys(faults)))

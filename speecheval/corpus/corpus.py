@@ -88,13 +88,14 @@ class Corpus:
         """
         if not self.groups:
             return self.clips[name].audio_fields()
-        segments = self.groups[name].segments
+        group = self.groups[name]
         return {
             "audio_filepath": None,
             "offset": 0.0,
-            "duration": sum(self.clips[each].duration_s for each in segments),
+            "duration": sum(self.clips[each].duration_s for each in group.segments),
             "channel": None,
-            "segment_ids": list(segments),
+            "segment_ids": list(group.segments),
+            **({"incomplete": True} if group.is_incomplete else {}),
         }
 
     def loader(self, rate: int) -> Callable[[Chunk], np.ndarray]:

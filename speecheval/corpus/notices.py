@@ -26,9 +26,8 @@ def log_notices(corpus: Corpus) -> None:
     if corpus.groups:
         log.info("Scoring %s as %s.", counted(len(clips), "segment"), counted(len(scored), "group"))
     if corpus.skipped:
-        log.warning(
-            "Skipping %d utterances; the run's skipped.jsonl says why.", len(corpus.skipped)
-        )
+        skipped = counted(len(corpus.skipped), "utterance")
+        log.warning("Skipping %s; the run's skipped.jsonl says why.", skipped)
     unlabelled = [each.id for each in scored if each.text is None]
     if 0 < len(unlabelled) < len(scored):
         log.warning(

@@ -168,6 +168,11 @@ class Run:
         """Return the lines of latencies.jsonl, or [] if the run did not stream."""
         return self._json_lines("latencies.jsonl") if self.row["clock"] else []
 
+    def word_times(self) -> dict[str, list[Word]]:
+        """Return the word times against which a streaming run's latencies were measured, by id."""
+        lines = self._json_lines("word_times.jsonl") if self.row["word_times"] else []
+        return {line["id"]: [Word(**word) for word in line["words"]] for line in lines}
+
     def trials(self) -> list[dict[str, Any]]:
         """Return the rows of trials.csv, or [] if the run was not a load test."""
         if not is_load_test(self.row):

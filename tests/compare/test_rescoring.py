@@ -7,18 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from speecheval.compare.references import read_reference_files
-from speecheval.compare.rescoring import Rescorer, Rescoring
-from speecheval.config.compose import default_config
-from speecheval.config.member import Member
 from speecheval.errors import RequestError
 from speecheval.report.methods import methods
 from speecheval.results.store import Store
-from speecheval.scoring.matching.files import TranscriptReader
 from speecheval.scoring.normalizers import built_in
 from speecheval.scoring.score import score
 from tests.support.cli import ROOT, read_rows
 from tests.support.corpora import RATE, write_audio, write_text
+from tests.support.rescoring import normalizer, rescored
 from tests.support.runs import STORE, make_run, save_run, study_of
 
 # The reference of the audio that lasts 1, 2, ... seconds, and three models' transcripts of it.
@@ -35,17 +31,6 @@ VARYING = re.compile("rtf|speed|laten|_ms$|_s$|_mb$|drift|run_id|^baseline$|star
 
 def model(column):
     return lambda waveforms: [SPOKEN[len(each) // RATE - 1][column] for each in waveforms]
-
-
-def normalizer(name, **keys):
-    config = default_config("score", f"normalizer={name}")["normalizer"]
-    return Member("normalizer", config | keys)
-
-
-def rescored(runs, ref=None, name=None, on_mismatch="fail"):
-    files = read_reference_files(ref, TranscriptReader())
-    rescorer = Rescorer(Rescoring(files, name and normalizer(name), on_mismatch), runs)
-    return [rescorer.rescore(run) for run in runs]
 
 
 def write_suite():

@@ -22,7 +22,8 @@ class Grouping:
 
     members: Mapping[str, Sequence[Utterance]]  # Each group's segments, in order.
     references: Mapping[str, GroupReference] | None  # None if references are per segment.
-    incomplete: Collection[str | None] = ()  # The groups that have an excluded row.
+    # The groups that have an excluded row. A row of an unknown group counts for every group.
+    incomplete: Collection[str | None]
 
     def stranded(self, problems: Sequence[Problem]) -> list[Problem]:
         """Return a Problem for each usable segment that must be skipped with the rest of its group.
@@ -56,8 +57,13 @@ class Grouping:
             else:
                 text = None if segments[0].text is None else join_texts(s.text for s in segments)
                 sclite = any(each.sclite for each in segments)
+            expected = sum(not is_ignored(each) for each in members)
             groups[name] = SegmentGroup(
-                [each.id for each in segments], _starts_s(clips), text=text, sclite=sclite
+                [each.id for each in segments],
+                _starts_s(clips),
+                text=text,
+                sclite=sclite,
+                is_incomplete=name in self.incomplete or len(segments) < expected,
             )
         return groups
 
@@ -79,17 +85,18 @@ def form_groups(entries: Sequence[Entry], options: CorpusOptions) -> tuple[list[
     dropped = members.keys() - chosen.keys()
     kept = [each for each in entries if not _groups_of(each) or _groups_of(each) - dropped]
     references = group_references(ordered, options, all_names=members)
-    if references is None:
-        return kept, Grouping(ordered, None)
     problems = [each for each in kept if isinstance(each, Problem)]
-    if unplaced := [each for each in problems if not _groups_of(each)]:
+    unplaced = [each for each in problems if not _groups_of(each)]
+    incomplete = {name for each in problems for name in _groups_of(each)}
+    if references is None:
+        return kept, Grouping(ordered, None, ordered.keys() if unplaced else incomplete)
+    if unplaced:
         raise list_problems(
             "These rows cannot be skipped, because their words would be missing from a group that "
             "has one reference for all of its segments:",
             unplaced,
             "Fix them, or remove every row of their groups.",
         )
-    incomplete = {name for each in problems for name in _groups_of(each)}
     return list(map(_without_own_text, kept)), Grouping(ordered, references, incomplete)
 
 

@@ -19,6 +19,7 @@ class SegmentGroup:
     starts_s: Sequence[float]
     text: str | None  # The reference for the whole group.
     sclite: bool = False  # Whether the reference may use sclite's notation.
+    is_incomplete: bool = False  # Whether a segment that may belong to the group was skipped.
 
 
 def join_transcripts(

@@ -13,6 +13,7 @@ from rapidfuzz.distance import Levenshtein
 from speecheval.architectures.stream import common_prefix
 from speecheval.io.nist import Word
 from speecheval.results.events import Event
+from speecheval.scoring.alignment import Transcript, texts_without_notation
 from speecheval.scoring.normalizers import Normalizer
 from speecheval.scoring.text.writing_systems import mixed_units
 
@@ -51,6 +52,26 @@ def word_normalizer(normalizer: Normalizer) -> NormalizeWord:
         return [part for unit in mixed_units([word]) for part in normalizer.words(unit)]
 
     return normalize
+
+
+def measure_streams(
+    transcripts: Iterable[Transcript],
+    events: Mapping[str, Sequence[Event]],
+    word_times: Mapping[str, Sequence[Word]],
+    normalizer: Normalizer,
+) -> list[Latencies]:
+    """Measure the stream of each transcript. `events` and `word_times` are keyed by its id."""
+    normalize = word_normalizer(normalizer)
+    return [
+        measure_latencies(
+            each.id,
+            events.get(each.id, ()),
+            reference=None if each.text is None else texts_without_notation(each, normalizer)[0],
+            timed_words=word_times.get(each.id, ()),
+            normalize=normalize,
+        )
+        for each in transcripts
+    ]
 
 
 def measure_latencies(

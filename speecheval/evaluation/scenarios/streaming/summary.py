@@ -5,23 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, cast
 
-import numpy as np
-
 from speecheval.console import counted, log
 from speecheval.evaluation.scenarios.base import Observations, ScenarioSummary
+from speecheval.evaluation.scenarios.streaming.columns import latency_columns, latency_samples_s
 from speecheval.evaluation.scenarios.streaming.measures import (
     Latencies,
     backlogs_s,
     keeps_up,
-    measure_latencies,
-    word_normalizer,
+    measure_streams,
 )
 from speecheval.evaluation.scenarios.streaming.word_times import WordTimes
 from speecheval.results.events import Event, by_utterance
 from speecheval.results.run_files import json_lines
 from speecheval.results.schema import Row
 from speecheval.results.text_tables import text_table
-from speecheval.scoring.alignment import texts_without_notation
 from speecheval.scoring.text.writing_systems import join_words
 
 _WIDTH = 100
@@ -40,21 +37,11 @@ def summarize_streams(
     """Measure every utterance. `settings` has `chunk_s`, `right_s`, `clock` and `word_times`."""
     logged = by_utterance(events)
     streams = {name: logged.get(name, []) for name in observations.corpus.clips}
-    utterances = _measure_each(streams, word_times, observations)
-    words = [word for each in utterances for word in each.words]
-    samples_s = {
-        "emission_delay": _known(word.delay_s for word in words),
-        "first_token": _known(each.first_token_s for each in utterances),
-        "final_latency": _known(each.final_latency_s for each in utterances),
-    }
+    finals = {name: _final_text(own) for name, own in streams.items()}
+    transcripts = observations.corpus.transcripts(finals)
+    utterances = measure_streams(transcripts, streams, word_times, observations.normalizer)
     columns: dict[str, Any] = dict(settings)
-    for name, values_s in samples_s.items():
-        for percentile in (50, 95) if values_s else ():
-            columns[f"{name}_p{percentile}_ms"] = 1000 * float(np.percentile(values_s, percentile))
-    if settings["word_times"] and words:
-        columns["emission_coverage"] = len(samples_s["emission_delay"]) / len(words)
-    if final_words := sum(each.final_words for each in utterances):
-        columns["instability"] = sum(each.erased_words for each in utterances) / final_words
+    columns |= latency_columns(utterances, has_word_times=bool(settings["word_times"]))
     if settings["clock"] != "ideal":
         columns |= _backlog_columns(streams, columns["chunk_s"], columns["right_s"] or 0.0)
     if settings["word_times"] == "ctm":
@@ -63,25 +50,11 @@ def summarize_streams(
         "events.jsonl": json_lines(asdict(event) for each in streams.values() for event in each),
         "latencies.jsonl": json_lines(map(asdict, utterances)),
     }
-    return ScenarioSummary(cast(Row, columns), files, _lines(columns, samples_s, utterances))
-
-
-def _measure_each(
-    streams: Mapping[str, Sequence[Event]], word_times: WordTimes, observations: Observations
-) -> list[Latencies]:
-    normalizer = observations.normalizer
-    normalize = word_normalizer(normalizer)
-    finals = {name: _final_text(events) for name, events in streams.items()}
-    return [
-        measure_latencies(
-            each.id,
-            streams[each.id],
-            reference=None if each.text is None else texts_without_notation(each, normalizer)[0],
-            timed_words=word_times.get(each.id, ()),
-            normalize=normalize,
+    if settings["word_times"]:
+        files["word_times.jsonl"] = json_lines(
+            {"id": name, "words": list(map(asdict, word_times.get(name, ())))} for name in streams
         )
-        for each in observations.corpus.transcripts(finals)
-    ]
+    return ScenarioSummary(cast(Row, columns), files, _lines(columns, utterances))
 
 
 def _final_text(events: Iterable[Event]) -> str:
@@ -89,10 +62,6 @@ def _final_text(events: Iterable[Event]) -> str:
     for event in events:
         words[event.kept :] = event.added
     return join_words(words)
-
-
-def _known(values: Iterable[float | None]) -> list[float]:
-    return [value for value in values if value is not None]
 
 
 def _backlog_columns(streams: Mapping[str, Sequence[Event]], chunk_s: float, right_s: float) -> Row:
@@ -121,11 +90,8 @@ def _warn_of_untimed(utterances: Sequence[Latencies]) -> None:
         )
 
 
-def _lines(
-    columns: Mapping[str, Any],
-    samples_s: Mapping[str, Sequence[float]],
-    utterances: Sequence[Latencies],
-) -> list[str]:
+def _lines(columns: Mapping[str, Any], utterances: Sequence[Latencies]) -> list[str]:
+    samples_s = latency_samples_s(utterances)
     words = sum(len(each.words) for each in utterances)
     table = [["latency", "p50 ms", "p95 ms", "measured on"]]
     for name, values_s in samples_s.items():
@@ -143,7 +109,7 @@ def _lines(
     notes = [_SOURCE_NOTES[columns["word_times"]]]
     if columns["word_times"] and not any(samples_s.values()):
         notes.append("No latency was measured, because no correct word has a time.")
-    if "instability" in columns:
+    if columns["instability"] is not None:
         erased = counted(sum(each.erased_words for each in utterances), "word")
         final = sum(each.final_words for each in utterances)
         notes.append(
