@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from speecheval.compare.conditions import is_same_model
 from speecheval.compare.grid import Grid, build_grid, latest_in_each_cell, with_perturbation
 from speecheval.compare.rescoring import Rescorer, Rescoring
 from speecheval.compare.sources import Selection, Source, incomparable, require_one_system
@@ -93,7 +94,7 @@ def plan_comparisons(selection: Selection, rescoring: Rescoring) -> ComparisonPl
         missing += [_failed(title, baseline, failure) for failure in failures]
         for runs in by_system.values():
             example = next(iter(runs.values()))
-            has_failed = any(_is_same_model(failure, example) for failure in failures)
+            has_failed = any(is_same_model(failure, example) for failure in failures)
             if baseline.id not in runs and not has_failed:
                 missing.append(_never_run(title, baseline, names[example.id]))
     return ComparisonPlan(sets, missing, names)
@@ -170,10 +171,6 @@ def _not_comparable(baselines: Sequence[Run], candidate: Run) -> RequestError:
         "and perturbation. Narrow baseline=."
     )
     return RequestError(f"{baseline.id} and {candidate.id} cannot be compared: {reason}")
-
-
-def _is_same_model(first: Run, second: Run) -> bool:
-    return all(first.column(key) == second.column(key) for key in ("label", "model_path"))
 
 
 def _failed(title: str, baseline: Run, failure: Run) -> MissingResult:

@@ -6,6 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from speecheval.compare.conditions import (
+    has_better_match,
+    is_on_test_set_of,
+    is_same_model,
+    names_condition,
+)
 from speecheval.compare.grid import build_grid, given_name
 from speecheval.compare.systems import why_not_comparable
 from speecheval.console import log
@@ -59,13 +65,23 @@ def find_baselines(store: Store, name: str, reading: TranscriptReader) -> Sequen
     for run in runs:
         run.require_ok()
     if not store.find_exact(name):
-        # A suite's test set on which the baseline failed must not drop out of the gate.
-        covered = {given_name(run) for run in runs}
-        for attempt in store.history().named(name).newest():
-            has_failed = attempt.row["status"] not in ("ok", "unsupported")
-            if has_failed and given_name(attempt) not in (None, *covered):
-                raise no_fallback(name, attempt)
+        _require_every_test_set(store.history(), name, runs)
     return runs
+
+
+def _require_every_test_set(history: History, name: str, baselines: Sequence[Run]) -> None:
+    """Raise if the baseline failed on a test set or a perturbation, which the gate would miss.
+
+    An unnamed test set on which no run has ever succeeded does not count. Its path was mistyped.
+    """
+    readable = {run.request.test_set for run in history.attempts if run.ok}
+    for attempt in history.named(name).newest():
+        if attempt.row["status"] in ("ok", "unsupported"):
+            continue
+        is_own = any(is_same_model(attempt, run) for run in baselines)
+        is_wanted = given_name(attempt) or (is_own and attempt.request.test_set in readable)
+        if is_wanted and not any(is_on_test_set_of(attempt, run) for run in baselines):
+            raise no_fallback(name, attempt)
 
 
 def find_candidates(
@@ -90,14 +106,18 @@ def find_candidates(
 
     if name:
         _note_reused_label(store, name)
+    history = store.history()
     if name and (len(baseline_runs) == 1 or store.find_exact(name)):
         runs, failures = store.find_with_failures(name)
-        if len(runs) == 1 and not failures:
+        is_only_run = len(runs) == 1 and not failures
+        baseline = next(iter(baseline_runs.values()))
+        if is_only_run and (
+            store.find_exact(name) or not _is_mismatched(history, baseline, runs[0], name)
+        ):
             if runs[0].id in baseline_runs:
                 log.warning("The baseline and the candidate are the same run.")
             runs[0].require_ok()
             return runs, []
-    history = store.history()
     usable: dict[str, Run] = {}
     failed: dict[str, Run] = {}
     for baseline in baseline_runs.values():
@@ -111,8 +131,8 @@ def find_candidates(
         if name:
             store.find_with_failures(name)  # This raises a better error if no run has the name.
         raise RequestError(
-            f"No other {name or 'ok'} run under {store.dir / 'runs'} has the same data and "
-            f"normaliser as {joined(baseline_runs, 'or')}."
+            f"No other {name or 'ok'} run under {store.dir / 'runs'} has the same test set, "
+            f"perturbation and normaliser as {joined(baseline_runs, 'or')}."
         )
     store.refuse_unknown_attempts(after=list(usable.values()))
     newest = (history.named(name) if name else history).newest()
@@ -146,6 +166,8 @@ def candidates_on_test_set(
         return why_not_comparable(baseline, run, rescored=rescored, new_references=new_references)
 
     def is_relevant(run: Run) -> bool:
+        if _is_mismatched(history, baseline, run, name):
+            return False
         if run.ok and not obstacle(run):
             return True
         is_scored_alike = rescored or run.request.normalizer == baseline.request.normalizer
@@ -165,6 +187,13 @@ def candidates_on_test_set(
                 log.warning("%s", describe_failed(failure))
     failures += _moved_labels(history, baseline, runs)
     return without_repeats(runs), [run for run in failures if run.id != baseline.id]
+
+
+def _is_mismatched(history: History, baseline: Run, run: Run, name: str | None) -> bool:
+    """Tell whether `run` is under a condition for which the user wants no comparison."""
+    if name and names_condition(name):
+        return False
+    return has_better_match(baseline, run, history.attempts)
 
 
 def incomparable(run: Run, baseline: Run, reason: str) -> Run:

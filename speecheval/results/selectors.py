@@ -70,8 +70,13 @@ def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
 
 def names_content(selector: str) -> bool:
     """Return whether a selector has a term such as `model_hash:…`, which no newer run may fit."""
+    return any(key in ("run_id", "model_hash", "data_hash") for key in selector_keys(selector))
+
+
+def selector_keys(selector: str) -> list[str]:
+    """Return the keys of a selector's `key:value` terms."""
     terms = map(_TERM.fullmatch, _TERM_SEPARATOR.split(selector.strip()))
-    return any(term and term["key"] in ("run_id", "model_hash", "data_hash") for term in terms)
+    return [term["key"] for term in terms if term]
 
 
 def setting(run: Run, key: str) -> Any:

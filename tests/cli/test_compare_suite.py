@@ -146,6 +146,65 @@ def test_a_clean_suite_is_compared_with_a_perturbed_one(cli):
     assert found[0]["candidate_name"].endswith("+ cafe")
 
 
+def save_condition(label, name, wrong=None):
+    """Save an attempt on a set that is `clean` or `noisy`. Without `wrong`, the attempt failed."""
+    noise = "white" if name == "noisy" else None
+    columns = {"label": label, "perturbation": noise}
+    config = {"data": {"test_set": name}, "perturb": {"noise": noise}}
+    if wrong is None:
+        return save_failure("failed", "No good.", config, model_path=f"org/{label}", **columns)
+    return save_cell(label, "dev", wrong, config=config, perturbation_hash=noise, **columns)
+
+
+@pytest.mark.parametrize("candidate", ["candidate=pr", "candidate=label:pr"])
+def test_a_gate_on_the_noisy_set_is_not_passed_by_the_clean_run(cli, candidate):
+    save_condition("main", "clean", 2), save_condition("main", "noisy", 90)
+    save_condition("pr", "clean", 2)
+    gate = "baseline=label:main,perturbation:white", candidate, "margin=5%"
+    cli("compare", *gate).refused("same test set, perturbation and normaliser")
+    failure = save_condition("pr", "noisy")
+    status, (found,) = compared(cli, *gate)
+    assert (status, found["candidate"], found["failed_gates"]) == (1, failure.id, ["missing"])
+
+
+@pytest.mark.parametrize("wrong", [None, 90])
+def test_a_gate_on_the_clean_set_leaves_out_the_noisy_run(cli, wrong):
+    save_condition("main", "clean", 2)
+    clean, _ = save_condition("pr", "clean", 2), save_condition("pr", "noisy", wrong)
+    status, found = compared(cli, *GATE)
+    assert (status, [each["candidate"] for each in found]) == (0, [clean.id])
+
+
+def test_a_candidate_that_is_named_with_its_condition_is_compared_across_conditions(cli):
+    save_condition("main", "clean", 2), save_condition("pr", "clean", 2)
+    noisy = save_condition("pr", "noisy", 90)
+    for name in (noisy.id, "label:pr,perturbation:white"):
+        status, found = compared(cli, "baseline=main", f"candidate={name}")
+        assert (status, [each["candidate"] for each in found]) == (1, [noisy.id])
+
+
+def test_a_perturbation_on_which_the_baseline_failed_does_not_drop_out_of_the_gate(cli):
+    config = {"data": {"test_set": "dev"}, "perturb": {"noise": "cafe"}}
+    columns = {"label": "main", "model_path": "org/main", "perturbation": "cafe"}
+    save_failure("failed", "Out of memory.", config, **columns)
+    save_suite("main", dev=0), save_suite("pr", dev=0)
+    done = cli("compare", *GATE)
+    assert (done.status, "newest run of main cannot be used" in done.err) == (1, True)
+
+
+def test_an_unnamed_set_on_which_the_baseline_failed_counts_unless_nobody_can_read_it(cli):
+    def on(path):
+        return {"config": {"data": {"path": path}}, "data_hash": path, "ids": [path, *"ab"]}
+
+    texts = [WORDS] * 3, [WORDS] * 3
+    save_failure("failed", "No good.", on("second")["config"], label="main", model_path="org/m")
+    save_run(*texts, label="main", **on("first")), save_run(*texts, label="pr", **on("first"))
+    assert cli("compare", *GATE, "margin=100%").status == 0
+    save_run(*texts, label="pr", **on("second"))
+    done = cli("compare", *GATE, "margin=100%")
+    assert (done.status, "newest run of main cannot be used" in done.err) == (1, True)
+
+
 def test_a_suite_takes_references_and_a_column_that_only_one_set_has(cli):
     meta = [{"accent": "scots"}] * 100
     for label in ("main", "pr"):
