@@ -12,7 +12,7 @@ from speecheval.io.tables import column_key
 from speecheval.report.cells import ReportCell, ReportRow, Table
 from speecheval.report.study import Entry, Group, Study
 from speecheval.report.table import DELTA
-from speecheval.results.caveats import accuracy_mark, mark_notes, placement_mark, placement_notes
+from speecheval.results.caveats import accuracy_mark, mark_notes
 from speecheval.results.formatting import joined, percent
 from speecheval.scoring.analysis.keywords import Keywords, KeywordScore
 from speecheval.scoring.analysis.subsets import (
@@ -111,7 +111,7 @@ def by_keyword(study: Study, keywords: Sequence[str]) -> tuple[Table, CsvRowsByF
         numeric=[False, True, True, True, False],
         blocks=blocks,
         notes=[legend],
-        footnotes=placement_notes(entry.row for entry in study.entries),
+        footnotes=mark_notes(entry.row for entry in study.entries),
         titles=[group.title for group in groups],
     )
     return table, {"keywords.csv": totals, "keywords_missed.csv": missed}
@@ -145,9 +145,9 @@ def _subset_row(entry: Entry, subset: Subset) -> ReportRow:
 def _keyword_row(entry: Entry, score: KeywordScore) -> ReportRow:
     missed = [f"{each.keyword} ({each.missed}/{each.occurrences})" for each in score.missed]
     cells = [
-        ReportCell(entry.label + placement_mark(entry.row)),
+        ReportCell(entry.label),
         ReportCell(f"{score.occurrences:,}", score.occurrences),
-        ReportCell(percent(score.recall), score.recall),
+        ReportCell(percent(score.recall) + accuracy_mark(entry.row), score.recall),
         ReportCell(percent(score.precision), score.precision),
         ReportCell(", ".join(missed[:_MOST_MISSED])),
     ]

@@ -1,5 +1,6 @@
 """Which test sets a system's average error rate covers, and that average's interval."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from math import hypot, inf
@@ -8,6 +9,8 @@ from statistics import fmean
 from speecheval.compare.grid import given_name, with_perturbation
 from speecheval.report.study import Group, Rate, Study
 from speecheval.results.formatting import describe_skipped
+from speecheval.results.run import Run
+from speecheval.results.selectors import setting
 from speecheval.results.settings import ambiguous_keys, format_setting
 
 AVERAGE = "average"
@@ -88,21 +91,40 @@ def _counted_sets(study: Study) -> list[str]:
     skipped rows, only the largest counts. Ties go to the newest.
     """
 
+    names = {
+        _source(run): given_name(run) for g in study.groups for run in g.runs if given_name(run)
+    }
+
     def corpus(group: Group) -> Hashable:
         run = next(filter(given_name, group.runs), group.baseline.run)
         source = run.row["data_hash"] if run.row["data"] == "memory" else run.row["data_path"]
-        name = given_name(run) or (run.row["test_set"], source)
+        # A quick trial on part of a corpus often lacks the name that a suite gives to the corpus.
+        known_as = names.get(_source(run)) if _is_subset(group) else None
+        name = given_name(run) or known_as or (run.row["test_set"], source)
         scoring = format_setting(run, "normalizer"), run.row["data_group_by"]
         return name, scoring, group.material.perturbation
 
     def preference(group: Group) -> tuple[float, str]:
         row = group.baseline.row
-        size = row["utterances"] if group.is_partial or row["skipped"] else inf
+        size = row["utterances"] if _is_subset(group) else inf
         return size, group.newest_run.row["started_at"]
 
     scored = [group for group in study.groups if group.baseline.error is not None]
     preferred = {corpus(group): group.title for group in sorted(scored, key=preference)}
     return [group.title for group in scored if group.title in preferred.values()]
+
+
+def _is_subset(group: Group) -> bool:
+    return group.is_partial or bool(group.baseline.row["skipped"])
+
+
+def _source(run: Run) -> Hashable:
+    """Identify the corpus that a run read, whichever part of it the run evaluated."""
+    row = run.row
+    if row["data"] == "memory":
+        return row["data_hash"]
+    path = os.path.join(run.record.get("launch_folder") or "", str(row["data_path"] or ""))
+    return row["data"], os.path.normpath(path), setting(run, "data.subset"), row["data_split"]
 
 
 def share_audio(groups: Collection[Group]) -> bool:
