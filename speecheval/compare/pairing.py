@@ -4,12 +4,13 @@ from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
-from speecheval.compare.references import ReferenceFile
+from speecheval.compare.references import ReferenceFile, leave_out_incomplete_groups
 from speecheval.compare.rescoring import Rescoring
 from speecheval.compare.sources import Source
 from speecheval.compare.stored_normalizer import stored_normalizer
 from speecheval.compare.systems import System, read_system, score_system
 from speecheval.errors import RequestError
+from speecheval.io.ids import plain_id
 from speecheval.results.run import Run
 from speecheval.scoring.formats.texts import Line, Texts
 from speecheval.scoring.matching.by_id import match_systems
@@ -52,6 +53,9 @@ def pair_systems(
         if references and isinstance(source, Texts):
             check_not_copied(references, source)
     references, (first, second) = share_ids(references, hypotheses)
+    if incomplete := leave_out_incomplete_groups(runs):
+        references = references and _without(references, incomplete)
+        first, second = _without(first, incomplete), _without(second, incomplete)
     matched = match_systems(references, first, second, rescoring.on_mismatch)
     warn_if_not_english(normalizer, [each.text or each.pred_text for each in matched[0]])
     if rescoring.normalizer:
@@ -74,6 +78,11 @@ def with_own_references(
         return rescoring
     own = reading.own_references(baseline)
     return replace(rescoring, references=[ReferenceFile(own)] if own else [])
+
+
+def _without(texts: Texts, ids: set[str]) -> Texts:
+    lines = {name: line for name, line in texts.lines.items() if plain_id(name) not in ids}
+    return replace(texts, lines=lines)
 
 
 def _stored_texts(run: Run, key: Literal["text", "pred_text"]) -> Texts:

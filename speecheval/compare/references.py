@@ -65,33 +65,51 @@ class _TestSet:
         return {plain_id(row["id"]): row for row in self.runs[0].segments()}
 
     @cached_property
-    def incomplete_groups(self) -> set[str]:
-        """The groups of which a run skipped a segment, or may have skipped one."""
-        rows = (row for run in self.runs if run.row["skipped"] for row in run.utterances())
-        return {plain_id(row["id"]) for row in rows if row.get("incomplete")}
+    def _single_segments(self) -> set[str]:
+        """The ids that name a segment, and also the group that has only that segment."""
+        return {
+            name
+            for name, segment in self.segments.items()
+            if self.utterances.get(name, {}).get("segment_ids") == [segment["id"]]
+        }
 
     @cached_property
-    def _ambiguous_ids(self) -> list[str]:
-        """The ids that name a group, and also a segment that is not the whole of that group."""
-        return [
-            name
-            for name, group in self.utterances.items()
-            if name in self.segments and group["segment_ids"] != [self.segments[name]["id"]]
-        ]
+    def scored_segments(self) -> set[str]:
+        """The segments that were scored, by their own reference or by their group's."""
+        scored = (row for row in self.utterances.values() if row["text"] is not None)
+        return {plain_id(name) for row in scored for name in row.get("segment_ids", ())}
 
     def rows_for(self, texts: Texts) -> _Rows:
         """Return the set's utterances or its segments, whichever `texts` has references for."""
-        ids = texts.lines.keys()
-        ambiguous = [name for name in self._ambiguous_ids if name in ids]
-        if ambiguous and ids not in (self.utterances.keys(), self.segments.keys()):
+        for rows in (self.utterances, self.segments):
+            if texts.lines.keys() == rows.keys():
+                return rows
+        ids = texts.lines.keys() - self._single_segments
+        groups, segments = ids & self.utterances.keys(), ids & self.segments.keys()
+        if groups and segments:
             raise RequestError(
-                f"The id {ambiguous[0]} in {texts.name} names both a group and a segment of "
-                f"{self.names[0]}. Give a file with exactly the ids of the run's groups, or "
-                "exactly those of its segments."
+                f"{texts.name} has ids of both groups and segments of {self.names[0]}, such as "
+                f"the group {min(groups)} and the segment {min(segments)}. Give a file with "
+                "exactly the ids of the run's groups, or exactly those of its segments."
             )
-        if ids >= self.utterances.keys() and ids != self.segments.keys():
-            return self.utterances
-        return max(self.utterances, self.segments, key=lambda rows: len(ids & rows))
+        return self.segments if segments else self.utterances
+
+
+def leave_out_incomplete_groups(runs: Sequence[Run]) -> set[str]:
+    """Return the plain ids of the groups that lack a skipped segment, and warn of them.
+
+    A text for the whole of such a group has words that the run never heard.
+    """
+    rows = (row for run in runs if run.row["skipped"] for row in run.utterances())
+    ids = {plain_id(row["id"]) for row in rows if row.get("incomplete")}
+    if ids:
+        log.warning(
+            "The error rates leave out %s of %s, such as %s, for lack of a skipped segment.",
+            counted(len(ids), "group"),
+            runs[0].row["test_set"],
+            min(ids),
+        )
+    return ids
 
 
 def read_reference_files(ref: str | None, reader: TranscriptReader) -> list[ReferenceFile]:
@@ -191,7 +209,10 @@ def _new_references(texts: Texts, test_set: _TestSet, on_mismatch: OnMismatch) -
             f"{texts.name} has no reference for {len(missing):,} of the {len(rows):,} ids of "
             f"{test_set.names[0]}, such as {missing[0]}."
         )
-        if on_mismatch == "fail" and any(rows[name]["text"] is not None for name in missing):
+        was_scored = any(
+            rows[name]["text"] is not None or name in test_set.scored_segments for name in missing
+        )
+        if on_mismatch == "fail" and was_scored:
             raise RequestError(f"{lack} Add them, or set on_mismatch=score to leave them unscored.")
         log.warning("%s The error rates leave those ids out.", lack)
     lines = {name: texts.lines[name] for name in rows if name in texts.lines}
@@ -199,25 +220,13 @@ def _new_references(texts: Texts, test_set: _TestSet, on_mismatch: OnMismatch) -
         log.warning("%d ids are marked to be ignored: %s", len(ignored), " ".join(ignored))
     lines = {name: line for name, line in lines.items() if not is_unscored(line.text)}
     if rows is test_set.utterances:
-        found = NewReferences(texts.name, _without_incomplete_groups(lines, test_set))
+        incomplete = leave_out_incomplete_groups(test_set.runs)
+        found = NewReferences(texts.name, {k: v for k, v in lines.items() if k not in incomplete})
     else:
         found = NewReferences(texts.name, _join_segments(lines, test_set.utterances), lines)
     if not found.utterances:
         raise RequestError(f"{texts.name} leaves nothing of {test_set.names[0]} to score.")
     return found
-
-
-def _without_incomplete_groups(lines: Mapping[str, Line], test_set: _TestSet) -> dict[str, Line]:
-    """Drop the references of whole groups in which a skipped segment's words would be deletions."""
-    if incomplete := [name for name in lines if name in test_set.incomplete_groups]:
-        log.warning(
-            "The error rates leave out %s of %s, such as %s, for lack of a skipped segment. To "
-            "score the other segments, give each segment its own reference.",
-            counted(len(incomplete), "group"),
-            test_set.names[0],
-            incomplete[0],
-        )
-    return {name: line for name, line in lines.items() if name not in test_set.incomplete_groups}
 
 
 def _join_segments(lines: Mapping[str, Line], groups: _Rows) -> dict[str, Line]:

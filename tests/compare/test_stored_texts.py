@@ -1,5 +1,7 @@
 """Scoring a grouped or a streaming run again gives what a new run would give."""
 
+import json
+
 import pytest
 
 import speecheval
@@ -103,8 +105,33 @@ def test_ids_that_name_both_groups_and_segments():
         row = rescored([run], file)[0].row
         assert (row["wer"], row["ref_words"]) == (0, 10)
     write_text("either.txt", *parts, "5 five")
-    with pytest.raises(RequestError, match=r"id 1 in either.txt names both a group and a segment"):
+    with pytest.raises(RequestError, match=r"either.txt has ids of both groups and segments"):
         rescored([run], "either.txt")
+
+
+def test_a_sample_does_not_take_another_segments_reference_for_a_groups():
+    run = evaluate("data.group_by=call", "data.limit=1", ids="1234", calls="3344")
+    write_text("parts.txt", *(f"{number} {text}" for number, text in enumerate(SPOKEN, 1)))
+    with pytest.raises(RequestError, match="the group 3 and the segment 1"):
+        rescored([run], "parts.txt")
+
+
+def test_a_missing_segment_is_refused_if_its_group_had_a_reference():
+    write_text("whole.txt", "x one two too", "y three free tree for four fore fur")
+    write_text("part.txt", "s1 one")
+    run = evaluate("data.group_by=call", "data.group_refs=whole.txt", ids=["s1", "s2", "s3", "s4"])
+    with pytest.raises(RequestError, match="no reference for 3 of the 4 ids"):
+        rescored([run], "part.txt")
+
+
+@pytest.mark.parametrize("ref", [[], ["ref=whole.txt"]])
+def test_an_incomplete_group_is_not_compared_with_a_transcript_file(cli, ref):
+    write_text("whole.txt", "x one two too", "y three free tree for four fore fur")
+    write_text("theirs.txt", "x one two too", "y three free tree for four fore far")
+    run = evaluate("data.group_by=call", changes={"b": {"_skipme": True}})
+    done = cli("compare", f"baseline={run.id}", "candidate=theirs.txt", "format=json", *ref)
+    (found,) = json.loads(done.out)
+    assert (found["baseline_wer"], found["candidate_wer"]) == (0, 1 / 7)
 
 
 @pytest.mark.parametrize("grouping", [[], ["data.group_by=call"]])
