@@ -75,6 +75,10 @@ class LoadedJob:
         records, elapsed = self._transcribe({index: self._batches[index] for index in indices})
         return replace(elapsed, seconds=sum(record.timing.timed_s for record in records))
 
+    def split_utterances(self) -> frozenset[str]:
+        """Return the ids of the utterances that are too long to be transcribed in one piece."""
+        return self._evaluator.plan(self._lengths).chunked
+
     def warm_up_briefly(self) -> None:
         """Check the runtime's outputs, and warm up on the start of the longest utterance."""
         with self._evaluator.opened() as recognizer:

@@ -84,12 +84,24 @@ class ModelTrials:
         )
 
     def require_limits(self, setting: Setting) -> None:
-        longest = self._by_duration[-setting.batch_size :]
-        steps = self._trial(f"Running {setting} on the longest batch", [setting], [longest])
+        self._require_limits_on(self._by_duration, setting, "")
+        if self._options.max_latency_ms or self._options.max_memory_mb:
+            # A long recording's pieces can be shorter than a recording that is not split.
+            self._workers.load_only(setting)
+            split = self._workers.split_utterances(setting)
+            whole = [name for name in self._by_duration if name not in split]
+            if split and whole:
+                self._require_limits_on(whole, setting, " of unsplit audio")
+
+    def _require_limits_on(self, names: Sequence[str], setting: Setting, which: str) -> None:
+        """Check the limits on `names`, which are in order of duration. `which` ends each title."""
+        longest = list(names[-setting.batch_size :])
+        steps = self._trial(f"Running {setting} on the longest batch{which}", [setting], [longest])
         self._require_within_limits(setting, steps[0], percentile=None)
         if self._options.max_latency_ms:
-            window = self._window([setting], 0.95, done=(), reach=0)
-            steps = self._trial(f"Measuring the latency of {setting}", [setting], [window])
+            window = self._window(names, [setting], quantile=0.95, done=(), reach=0)
+            title = f"Measuring the latency of {setting} on long batches{which}"
+            steps = self._trial(title, [setting], [window])
             self._require_within_limits(setting, steps[0], percentile=95)
 
     def sample(self, setting: Setting, reference: Setting, utterances: int) -> Sample:
@@ -120,23 +132,29 @@ class ModelTrials:
     ) -> Steps:
         def windows() -> Iterator[list[str]]:
             done = {name for setting in settings for name in self._journal.texts[setting]}
+            names = self._by_duration
+            reach = min(500, len(names) // 8)
             for quantile in quantiles:
-                window = self._window(
-                    settings, quantile, done, min(500, len(self._by_duration) // 8)
-                )
+                window = self._window(names, settings, quantile=quantile, done=done, reach=reach)
                 done.update(window)
                 yield window
 
         return self._trial(name, settings, windows(), stop=stop, max_s=_MAX_TIMED_S)
 
     def _window(
-        self, settings: Sequence[Setting], quantile: float, done: Collection[str], reach: int
+        self,
+        names: Sequence[str],
+        settings: Sequence[Setting],
+        *,
+        quantile: float,
+        done: Collection[str],
+        reach: int,
     ) -> list[str]:
         """Return utterances of similar length for one step, enough to fill every shard's batch.
 
-        They lie at `quantile` of the durations, or up to `reach` places away if that avoids `done`.
+        `names` are in order of duration. The result lies at their `quantile`, or up to `reach`
+        places away if that avoids `done`.
         """
-        names = self._by_duration
         duration_s = self._durations_s[names[int(quantile * (len(names) - 1))]]
         count = _whole_batches(settings, _STEP_AUDIO_S, duration_s)
         last = max(0, len(names) - count)
@@ -146,7 +164,7 @@ class ModelTrials:
             return sum(name in done for name in names[first : first + count]), abs(first - target)
 
         first = min(range(max(0, target - reach), min(last, target + reach) + 1), key=cost)
-        return names[first : first + count]
+        return list(names[first : first + count])
 
     def _transcribe(self, setting: Setting, clips: Sequence[str], done: Collection[str]) -> None:
         """Transcribe the clips that are not in `done`, in batches of similar length."""

@@ -94,6 +94,12 @@ class Workers:
             ran_elsewhere=shards[0].ran_elsewhere,
         )
 
+    def split_utterances(self, setting: Setting) -> frozenset[str]:
+        """Return the ids of the utterances that a loaded setting splits into pieces."""
+        workers = self._loaded[self._worker_key(setting)].workers[:1]
+        with self._blaming(setting):
+            return run_on(workers, LoadedJob.split_utterances, self._deadline)[0]
+
     def close(self) -> None:
         self.load_only()
 

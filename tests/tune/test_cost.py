@@ -67,19 +67,23 @@ class Machine:
         gain = {1: 1, 4: 1.15, 16: 1.1}[setting.batch_size] * {1: 1, 2: 1.15}[setting.shards]
         rtfx = BASELINE_RTFX * SPEEDS[setting.variant] * gain
         durations_s = [clip.duration_s for clip in clips.values()]
+        pieces_s = [duration_s if duration_s <= 40 else 5 for duration_s in durations_s]
         self.busy_s += sum(durations_s) / rtfx
         work = setting.batch_size * setting.shards
         return BatchesTiming(
             seconds=sum(durations_s) / rtfx,
             contention=self.contention,
-            latencies_ms=[1000 * work * duration_s / rtfx for duration_s in durations_s],
-            memory_mb=work * max(durations_s),
+            latencies_ms=[1000 * work * duration_s / rtfx for duration_s in pieces_s],
+            memory_mb=work * max(pieces_s),
             texts={
                 name: "" if setting.variant in self.broken else clip.utterance.text
                 for name, clip in clips.items()
             },
             ran_elsewhere=None,
         )
+
+    def split_utterances(self, setting):
+        return {name for name, clip in self.corpus.clips.items() if clip.duration_s > 40}
 
     def close(self):
         self.loaded = set()
@@ -170,8 +174,12 @@ def test_resuming_with_another_margin_runs_nothing_and_remembers_a_busy_machine(
 
 
 @pytest.mark.parametrize("limit", ["max_memory_mb=60", "max_latency_ms=1200"])
-def test_a_limit_holds_for_long_utterances_that_the_timings_missed(search, limit):
-    found = search(Machine(corpus_of(600)), "margin=0.02", limit)
+@pytest.mark.parametrize("split", [0, 60])
+def test_a_limit_holds_for_long_utterances_that_the_timings_missed(search, limit, split):
+    corpus = corpus_of(600)
+    for clip in list(corpus.clips.values())[:split]:
+        clip.duration_s = 50.0
+    found = search(Machine(corpus), "margin=0.02", limit)
     assert "runtime=onnx precision=int8 batch_size=1" in chosen(found)
 
 
