@@ -140,6 +140,8 @@ def _settings(name: str, entry: Any, *, folder: Path, job: JobSpec) -> dict[str,
             key = f"data.{key}"
         if value not in ("", "~") or "columns." in key:
             own[key] = value
+        elif key.startswith("perturb") or key in map(override_key, job.overrides):
+            own[key] = "null"  # Other keys keep their default, which may not be null.
     for key in own.keys() & _PATHS:
         beside_suite = folder / os.path.expanduser(own[key])
         if os.path.exists(beside_suite) and (key, own[key]) != ("perturb.noise", WHITE):

@@ -105,6 +105,11 @@ def _write_graph(parts: Components[JobSpec], folder: Path, *, as_timed: bool) ->
             "ONNX has no bf16 convolution at the opset that TensorRT reads, so the file would "
             "not be valid. Use runtime=trt, or precision=fp16."
         )
+    if parts.job.batch_size != 1 or parts.padding.name != "longest":
+        log.warning(
+            "batch_size and padding do not change an ONNX graph, and are not stored with it. "
+            "Set them when you evaluate the graph."
+        )
     target = parts.target() if as_timed or native else Target(Device(), precision)
     model, cpu, portable = _model_to_export(parts), None, {}
     for name, network_target in model.targets(target, parts.padding, 1).items():

@@ -26,6 +26,12 @@ def test_a_folder_runs_alone_and_gives_what_its_source_does(cli, tiny):
     assert hyps == last_run(cli(*tiny))[1]
 
 
+@pytest.mark.parametrize("keys", [[], ["batch_size=8"], ["padding=fixed", "padding.seconds=5"]])
+def test_shapes_that_a_graph_does_not_store_are_pointed_out(cli, small, keys):
+    outcome = cli("export", *small, *keys, "to=out")
+    assert (outcome.status, "do not change an ONNX graph" in outcome.err) == (0, bool(keys))
+
+
 def test_fp16_is_written_into_the_graph(cli, tiny):
     assert cli("export", *tiny[:2], "precision=fp16", "to=half").status == 0
     cli("model=onnx", "model.path=half", *tiny[2:]).refused("would compute fp16 in fp32")

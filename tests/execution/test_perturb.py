@@ -155,6 +155,16 @@ def test_each_test_set_of_a_suite_has_its_own_perturbation(cli):
     ]
 
 
+@pytest.mark.parametrize("null", ["null", "~", ""])
+def test_every_yaml_spelling_of_null_switches_a_typed_key_off(cli, null):
+    entry = ["clean:", "  layout: manifest", "  path: manifest.jsonl", f"  limit: {null}"]
+    write_text("corpus/suite.yaml", *entry, "  perturb:", f"    noise: {null}")
+    typed = ["perturb.noise=white", "perturb.snr_db=0", "data.limit=1"]
+    assert cli(*MODEL, "suite=corpus/suite.yaml", *typed).status == 0
+    (result,) = speecheval.load_results()
+    assert (result.row["perturbation"], result.row["data_limit"]) == (None, None)
+
+
 def test_one_evaluator_takes_a_perturbation_for_each_call():
     data = [speecheval.Utterance("a", np.full(RATE, 0.25, "float32"), "a", sample_rate=RATE)]
 

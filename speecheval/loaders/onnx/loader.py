@@ -84,16 +84,16 @@ class OnnxModel:
         graph, folder = graphs[ENCODER], settings_folder(files[ENCODER])
         config = read_config(folder)
         kind = str(config.get("model_type") or graph.metadata.get("model_type") or "")
-        for_whisper = {key: value for key in whisper.EXPORTED_KEYS if (value := getattr(self, key))}
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        for_whisper = {key: given[key] or None for key in whisper.EXPORTED_KEYS if key in given}
         if config.get("model_type") in whisper.GRAPH_TYPES:
-            given = [key for key, value in asdict(self).items() if value is not None]
             if unused := [key for key in given if key not in _WHISPERS_KEYS]:
                 raise RequestError(
                     f"{self.path} is a Whisper model, which does not use model.{unused[0]}."
                 )
             model = whisper.load_exported(graphs, folder, config | for_whisper, features)
             return replace(model, path=self.path, revision=commit)
-        if for_whisper:
+        if any(for_whisper.values()):
             raise RequestError(
                 f"model.{min(for_whisper)} is for Whisper, which {self.path} is not."
             )
