@@ -186,7 +186,8 @@ def compare(
     speedup, no_speedup_reason = Speedup(), None
     if baseline.run and candidate.run:
         no_speedup_reason = why_no_speedup(baseline.run, candidate.run)
-        speedup = (retime or speedup_of_runs)(baseline.run, candidate.run)
+        measure = retime if retime and not no_speedup_reason else speedup_of_runs
+        speedup = measure(baseline.run, candidate.run)
     disagreement = _disagreement(pairs, metric)
     found = Comparison(
         baseline=baseline.name,

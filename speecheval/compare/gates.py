@@ -37,7 +37,7 @@ def require_checkable(
     if criteria.min_speedup and (reason := why_no_speedup(*runs)):
         raise RequestError(
             f"min_speedup cannot be checked for {candidate.name} against {baseline.name}, because "
-            f"{reason}. Leave out min_speedup, or choose runs with the same scenario settings."
+            f"{reason}. Leave out min_speedup, or choose other runs."
         )
     if criteria.min_speedup and not retimed:
         log.warning(

@@ -95,6 +95,7 @@ def _job_as_it_ran(run: Run, *, overlap: bool) -> JobSpec:
         timestamps=False,
         profile=False,
         reuse_encoder=False,
+        on_failure="fail",  # A failed request takes no time, and would make the model look fast.
     )
 
 

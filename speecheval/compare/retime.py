@@ -30,6 +30,7 @@ from speecheval.console import log, progress
 from speecheval.errors import RequestError
 from speecheval.execution.processes import Worker
 from speecheval.results.run import Run
+from speecheval.results.scenarios import has_overlapping_requests
 
 # The indices of some baseline batches, and of the candidate batches with the same utterances.
 BatchIndices = tuple[list[int], list[int]]
@@ -134,6 +135,11 @@ def _stored_rtf(run: Run) -> float:
         raise RequestError(
             f"retime=true needs timed runs, and {run.id} used reuse_encoder=true. "
             "Run it again without that key."
+        )
+    if has_overlapping_requests(run.row):
+        raise RequestError(
+            f"retime=true cannot keep several requests in flight, as {run.id} did. Leave out "
+            "retime, or evaluate the service with batch_size=1."
         )
     if not rtf:
         raise RequestError(f"{run.id} has no audio long enough to time.")

@@ -10,7 +10,12 @@ from speecheval.errors import RequestError
 from speecheval.measure.contention import is_contended
 from speecheval.results.identity import changed_settings
 from speecheval.results.run import Run
-from speecheval.results.scenarios import is_load_test, is_offline, is_streaming
+from speecheval.results.scenarios import (
+    has_overlapping_requests,
+    is_load_test,
+    is_offline,
+    is_streaming,
+)
 from speecheval.scoring.intervals.bootstrap import TAIL, resample_ratio
 
 # With fewer batches, an interval would reflect the choice of batches more than the speed.
@@ -61,6 +66,8 @@ def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:
         low, high = min(old_rtfs) / max(new_rtfs), max(old_rtfs) / min(new_rtfs)
         return replace(found, low=low, high=high, over="passes")
 
+    if any(has_overlapping_requests(run.row) for run in runs):
+        return found
     old_sizes, new_sizes = ([(b["utterances"], b["audio_s"]) for b in r.batches()] for r in runs)
     if old_sizes == new_sizes and len(old_sizes) >= _FEWEST_BATCHES:
         old_s, new_s = (np.array(run.batch_latencies_s()) for run in runs)
@@ -70,12 +77,14 @@ def speedup_of_runs(baseline: Run, candidate: Run) -> Speedup:
 
 
 def why_no_speedup(baseline: Run, candidate: Run) -> str | None:
-    """Return the reason why two runs' scenarios allow no ratio of speeds, or None if they do.
+    """Return the reason why two runs allow no ratio of speeds, or None if they do.
 
     A streaming run computes some audio many times, so its RTF depends on its chunks and context.
     """
     if is_load_test(baseline.row) or is_load_test(candidate.row):
         return "a load test has no RTF"
+    if baseline.row["failed_requests"] or candidate.row["failed_requests"]:
+        return "some requests failed, which can make a run look fast"
     if _scenario_settings(baseline) == _scenario_settings(candidate):
         return None
     if is_streaming(baseline.row) and is_streaming(candidate.row):

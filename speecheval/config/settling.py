@@ -77,6 +77,10 @@ def check_function_overrides(job: BaseSpec, *, is_service: bool) -> list[str]:
     Raise UnsupportedError for an ignored key that could affect transcripts, such as `precision`.
     Return a warning for each ignored key that is harmless, such as `threads`.
     """
+    if is_service and job.is_sharded:
+        raise UnsupportedError(
+            "A service does not use shards. Set batch_size to the number of requests in flight."
+        )
     given = overridden_keys(each for each in job.overrides if not each.endswith("=null"))
     used = {f"padding.{key}" for key in ("overflow", *_padding_keys(job, is_service=is_service))}
     kind = "service" if is_service else "function"

@@ -14,6 +14,8 @@ from speecheval.results.migrations import former_defaults, stores_normalized_tex
 from speecheval.results.requests import read_request
 from speecheval.results.run import Run
 from speecheval.results.run_files import ctm_sources, scored_fields
+from speecheval.results.scenarios import is_service
+from speecheval.results.selectors import setting
 from speecheval.scoring.normalizers import current_label
 from speecheval.scoring.score import Scoring, score
 
@@ -40,12 +42,20 @@ def find_finished(job: JobSpec, identity: Identity, corpus: Corpus, scoring: Sco
         # With other settings, such as a longer time limit, a failed request might succeed.
         if run.row["failed_requests"] and not (job.on_failure == "count" and own):
             continue
+        if job.on_failure == "count" and _is_less_patient(job, run):
+            continue
         if job.profile and not (job.store.folder(run.id) / "profile.txt").exists():
             continue
         with suppress(DamagedRunError):
             if _has_todays_utterances(run, corpus, scoring) and _has_todays_segments(run, corpus):
                 return run
     return None
+
+
+def _is_less_patient(job: JobSpec, run: Run) -> bool:
+    """Tell whether a job might give up on a request that succeeded in a run of the same service."""
+    keys = ("timeout_s", "retries") if is_service(run.row) else ()
+    return any(job.model.get(key) < setting(run, f"model.{key}") for key in keys)
 
 
 def _could_run(run: Run) -> bool:

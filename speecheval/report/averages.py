@@ -90,10 +90,8 @@ def _counted_sets(study: Study) -> list[str]:
     If several test sets come from one corpus, such as the whole corpus and a sample or a run that
     skipped rows, only the largest counts. Ties go to the newest.
     """
-
-    names = {
-        _source(run): given_name(run) for g in study.groups for run in g.runs if given_name(run)
-    }
+    named = [entry.run for entry in study.entries if given_name(entry.run)]
+    names = {_source(run): given_name(run) for run in named}
 
     def corpus(group: Group) -> Hashable:
         run = next(filter(given_name, group.runs), group.baseline.run)

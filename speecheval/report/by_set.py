@@ -35,7 +35,7 @@ from speecheval.report.cells import (
 )
 from speecheval.report.study import Entry, Group, Rate, Study
 from speecheval.report.table import SPEED_COLUMNS, pick_columns, scenario_notes
-from speecheval.results.caveats import BUSY, accuracy_mark, mark_notes
+from speecheval.results.caveats import BUSY, FAILED_REQUESTS, accuracy_mark, mark_notes
 from speecheval.results.failures import describe_failed
 from speecheval.results.formatting import describe_skipped, joined, percent, scored_units
 from speecheval.results.scenarios import is_load_test
@@ -237,7 +237,12 @@ class BySet:
             for system, entries in self.systems.items()
             if any(entry.contended for entry in entries.values())
         }
-        ranked = {system: speed for system, speed in speeds.items() if speed and system not in busy}
+        failing = {
+            system
+            for system, entries in self.systems.items()
+            if any(entry.row["failed_requests"] for entry in entries.values())
+        }
+        ranked = {s: speed for s, speed in speeds.items() if speed and s not in busy | failing}
         runs = [entry.run for system in ranked for entry in self.systems[system].values()]
         is_comparable = self._is_one_machine and not any(why_no_speedup(runs[0], r) for r in runs)
         best = max(ranked.values()) if len(ranked) > 1 and is_comparable else None
@@ -245,6 +250,7 @@ class BySet:
         for system, speed in speeds.items():
             if speed:
                 mark = f" {BUSY}" if system in busy else ""
+                mark += f" {FAILED_REQUESTS}" if system in failing else ""
                 cells.append(ReportCell(f"{speed:,.1f}{mark}", speed, bold=speed == best))
             else:
                 cells.append(

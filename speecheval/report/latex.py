@@ -17,6 +17,7 @@ from speecheval.results.caveats import (
     MISSED_SPEECH,
     RAN_ELSEWHERE,
     UNSAFE,
+    WITHOUT_LOAD,
 )
 from speecheval.results.scenarios import CLIENT_LIMITED, OWN_TIMES, QUEUE_GREW
 
@@ -41,6 +42,7 @@ _ESCAPES = str.maketrans(
         MISSING: r"\textendash{}",
         RAN_ELSEWHERE: r"$\|$",
         FAILED_REQUESTS: r"$\emptyset$",
+        WITHOUT_LOAD: r"$\circ$",
         MISSED_SPEECH: r"$\diamond$",
         OWN_TIMES: r"$\approx$",
         QUEUE_GREW: r"$\uparrow$",
@@ -51,7 +53,7 @@ _CHARACTERS_BY_EM = {
     0.28: ".,:;![]il'|",
     0.34: " fj",
     0.4: "()rstI",
-    0.5: f"0123456789acegoz/*?${RAN_ELSEWHERE}{MISSED_SPEECH}{FAILED_REQUESTS}",
+    0.5: f"0123456789acegoz/*?${RAN_ELSEWHERE}{MISSED_SPEECH}{FAILED_REQUESTS}{WITHOUT_LOAD}",
     0.56: f"bdhknpquvxy{MISSING}{OTHER_MACHINE}{BUSY}{UNSAFE}{CALIBRATED_ON_IT}",
     0.79: "ABCDEFGHJKLNOPQRSTUVXYZw+-=<>_&@",
 }

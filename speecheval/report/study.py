@@ -240,14 +240,14 @@ def stored_rate(row: Row, metric: Metric) -> Rate:
 def pareto_front(entries: Iterable[Entry]) -> list[Entry]:
     """Return the runs on the Pareto front of RTFx and error rate, fastest first.
 
-    Runs that were timed on a busy machine are left out. So are streaming runs, whose speed depends
-    on their chunks.
+    Runs that had failed requests, or were timed on a busy machine, are left out. So are streaming
+    runs, whose speed depends on their chunks.
     """
     measured = [
         (entry.row["rtfx"], entry.error, entry)
         for entry in entries
         if entry.row["rtfx"] and entry.error is not None
-        if not (entry.contended or is_streaming(entry.row))
+        if not (entry.contended or entry.row["failed_requests"] or is_streaming(entry.row))
     ]
     front, lowest_error = [], np.inf
     for _, error, entry in sorted(measured, key=lambda point: (-point[0], point[1])):

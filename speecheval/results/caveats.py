@@ -14,8 +14,11 @@ CALIBRATED_ON_IT = "\u00b6"
 RAN_ELSEWHERE = "\u2016"
 MISSED_SPEECH = "\u25ca"
 FAILED_REQUESTS = "\u2205"
+WITHOUT_LOAD = "\u25cb"
 _NOTES = {
-    FAILED_REQUESTS: "Some requests failed. A scored failure counts as an empty transcript.",
+    FAILED_REQUESTS: "Some requests failed. A scored failure counts as an empty transcript, and "
+    "a quick failure makes a run look fast.",
+    WITHOUT_LOAD: "Some utterances were transcribed after the load test, without its load.",
     BUSY: f"Timed on a busy machine: over {CONTENDED:.0%} of the time was lost to other work.",
     UNSAFE: "Padding changed this model's output, so its errors depend on the batches.",
     CALIBRATED_ON_IT: "int8 was calibrated on audio that is also in this test set.",
@@ -28,7 +31,17 @@ AnyRow = Mapping[str, Any]
 
 
 def speed_mark(row: AnyRow) -> str:
-    return f" {BUSY}" if is_contended(row.get("contention")) else ""
+    """Return the footnote marks to print after a run's speed."""
+    applies = {
+        BUSY: is_contended(row.get("contention")),
+        FAILED_REQUESTS: row.get("failed_requests"),
+    }
+    return "".join(f" {mark}" for mark in applies if applies[mark])
+
+
+def merge_marks(*marks: str) -> str:
+    """Join the marks of a speed and of an error rate, and drop any repeats."""
+    return "".join(f" {mark}" for mark in dict.fromkeys(" ".join(marks).split()))
 
 
 def placement_mark(row: AnyRow) -> str:
@@ -42,6 +55,7 @@ def accuracy_mark(*rows: AnyRow) -> str:
     """
     applies = {
         FAILED_REQUESTS: any(row.get("failed_requests") for row in rows),
+        WITHOUT_LOAD: any(row.get("answers_without_load") for row in rows),
         UNSAFE: any(row.get("padding_safe") is False for row in rows),
         CALIBRATED_ON_IT: any(row.get("calibration_overlap") for row in rows),
         RAN_ELSEWHERE: any(row.get("ran_elsewhere") for row in rows),
@@ -87,6 +101,9 @@ def caveats_in_words(row: Row) -> list[str]:
     if row["failed_requests"]:
         failed = counted(row["failed_requests"], "request")
         notes.append(f"{failed} failed; a failure that is scored counts as an empty transcript")
+    if row["answers_without_load"]:
+        unloaded = counted(row["answers_without_load"], "utterance")
+        notes.append(f"the error rate includes {unloaded} transcribed afterwards, without the load")
     if row["ran_elsewhere"]:
         notes.append(f"part of the model ran elsewhere: {row['ran_elsewhere']}")
     if row["padding_safe"] is False:

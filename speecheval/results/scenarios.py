@@ -34,6 +34,11 @@ def is_service(row: AnyRow) -> bool:
     return row.get("runtime") == "api"
 
 
+def has_overlapping_requests(row: AnyRow) -> bool:
+    """Tell whether a service had several requests in flight, so that their times do not add up."""
+    return is_service(row) and row["batch_size"] > 1
+
+
 def service_note(rows: Iterable[AnyRow]) -> str:
     """Return the note that goes with these runs' speeds, or "" if none of them is a service."""
     return SERVICE_NOTE if any(map(is_service, rows)) else ""

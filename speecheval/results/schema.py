@@ -179,6 +179,7 @@ class Row(TypedDict, total=False):
     overloaded: bool | None
     client_limited: bool | None
     changed_answers: int | None
+    answers_without_load: int | None
     rate_search: str | None
     # Speed and memory.
     rtf: float | None
@@ -248,6 +249,7 @@ SERVER_COLUMNS = (
     "overloaded",
     "client_limited",
     "changed_answers",
+    "answers_without_load",
     "rate_search",
 )
 # results.csv has a group's columns only if it holds a run that has a value for one of them.
@@ -303,6 +305,7 @@ class RunRecord(TypedDict):
     passes_s: NotRequired[list[float]]
     warnings: NotRequired[list[str]]
     model_revision: NotRequired[str | None]
+    model_files_hash: NotRequired[str | None]  # Like `model_hash`, but without the language.
     engine_hash: NotRequired[str | None]
     shared_hotwords_hash: NotRequired[str | None]  # Of the list that all utterances had.
     unordered_data_hash: NotRequired[str]

@@ -10,10 +10,12 @@ import pytest
 from aiohttp import web
 
 import speecheval
+from speecheval.compare import retime
 from speecheval.results.caveats import FAILED_REQUESTS
 from tests.support.cli import read_rows
 from tests.support.data import DURATIONS_S, RATE, babble
 from tests.support.mock_service import drop, error, mock_service, stall
+from tests.support.workers import start_job_in_this_process
 
 KEY = "sk-Zq81vXw3Tn05LmRb72"
 # The references of `tiny_corpus`, which has 23 words. The utterances are told apart by length.
@@ -238,9 +240,11 @@ def test_every_table_marks_a_run_with_failed_requests(cli, data):
     for label, broken in [("whole", ()), ("partial", (3,))]:
         with mock_service(failing_on(broken)) as service:
             assert cli(*api(service), *data, "on_failure=count", f"label={label}").status == 0
-    assert cli("runs").out.count(FAILED_REQUESTS) == 2  # The mark, and its footnote.
+    assert cli("runs").out.count(FAILED_REQUESTS) == 3  # The WER, the RTFx and the footnote.
     pair = ["compare", "baseline=whole", "candidate=partial"]
     assert "1 request failed" in cli(*pair).out
+    assert json.loads(cli(*pair, "format=json").out)[0]["speedup"] is None
+    cli(*pair, "min_speedup=0.01").refused("some requests failed")
     assert f"21.74 {FAILED_REQUESTS}" in cli(*pair, "format=markdown").out
     assert cli("report", "x=batch_size", "by=speaker").status == 0
     files = {
@@ -264,3 +268,33 @@ def test_a_report_keeps_runs_that_differ_only_in_their_retries(cli, data):
             speecheval.evaluate([*api(service), *data, *keys])
     assert cli("report").status == 0
     assert {row["failed_requests"] for row in read_rows("outputs/report/table.csv")} == {"0", "1"}
+
+
+def test_a_request_that_fails_is_not_timed_again_as_if_it_were_work(cli, data, monkeypatch):
+    monkeypatch.setattr(retime, "start_job", start_job_in_this_process)
+    broken = set()
+    with mock_service(failing_on(broken)) as service:
+        for label in ("old", "new"):
+            speecheval.evaluate([*api(service), *data, "on_failure=count", f"label={label}"])
+        broken.update(range(7))
+        outcome = cli("compare", "baseline=old", "candidate=new", "retime=true")
+    assert (outcome.status, outcome.out, "HTTP 503" in outcome.err) == (1, "", True)
+
+
+def test_overlapping_requests_are_neither_resampled_nor_timed_again(cli, data):
+    with mock_service(perfect) as service:
+        for size in (1, 4):
+            speecheval.evaluate([*api(service), *data, f"batch_size={size}"])
+        pair = ["compare", "baseline=batch_size:1"]
+        (found,) = json.loads(cli(*pair, "format=json").out)
+        assert found["speedup"] > 0 and found["speedup_low"] is None
+        cli(*pair, "retime=true").refused("several requests in flight")
+        cli(*api(service), *data, "shards=2").refused("does not use shards")
+
+
+@pytest.mark.parametrize(("key", "values"), [("timeout_s", (50, 60, 40)), ("retries", (2, 3, 1))])
+def test_resume_does_not_take_a_more_patient_runs_result(data, key, values):
+    with mock_service(perfect) as service:
+        job = [*api(service), *data, "on_failure=count", "resume=true"]
+        first, more, less = (speecheval.evaluate([*job, f"model.{key}={v}"]).run_id for v in values)
+    assert first == more != less

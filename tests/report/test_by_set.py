@@ -151,6 +151,18 @@ def test_each_test_set_counts_once_and_another_corpus_is_no_part_of_it():
     assert "Left out, because there are no references" in notes
 
 
+def test_a_trial_on_part_of_a_named_set_is_not_averaged_in():
+    def run(size, errors, **data):
+        hyps = ["b"] * errors + ["a"] * (size - errors)
+        return make_run(hyps, ["a"] * size, config={"data": {"name": "manifest", **data}})
+
+    trial = run(4, 0, path="./a.jsonl", limit=4)
+    runs = [run(10, 1, path="a.jsonl", test_set="a"), run(20, 6, path="b.jsonl", test_set="b")]
+    by_set = BySet(study_of([trial, *runs]))
+    assert [entry.run for entry in by_set.systems["m"].values()] == runs
+    assert "has a larger or newer run: a.jsonl" in " ".join(by_set.table().footnotes)
+
+
 def test_one_name_for_different_data_gives_two_columns():
     runs = [
         make_run(["a"] * n, ["a"] * n, test_set="dev", data_limit=limit)

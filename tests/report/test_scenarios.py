@@ -13,6 +13,7 @@ from speecheval.report.methods import methods
 from speecheval.report.study import pareto_front
 from speecheval.report.table import build_table
 from speecheval.report.table_csv import table_csv
+from speecheval.results.caveats import FAILED_REQUESTS, WITHOUT_LOAD
 from speecheval.results.selectors import select_runs
 from tests.support.runs import study_of
 from tests.support.scenario_runs import load_tested, offline, streamed, trial
@@ -213,3 +214,20 @@ def test_a_plot_of_a_services_speed_says_that_it_includes_the_network(runtime):
     ]
     for figure in figures:
         assert ("include the network" in figure.get_label()) == (runtime == "api")
+
+
+def test_an_error_rate_that_includes_answers_without_load_is_marked():
+    runs = [load_tested(trial(rate, 50.0), answers_without_load=n) for rate, n in ((3, 0), (9, 7))]
+    study = study_of(runs)
+    table = build_table(study)
+    assert [WITHOUT_LOAD in text for text in columns_of(table)["WER %"]] == [False, True]
+    assert r"$\circ$ Some utterances were transcribed after the load test" in latex(table)
+    assert "In run 2, some utterances were transcribed afterwards" in methods(study)
+
+
+def test_a_run_with_failed_requests_is_never_the_fastest():
+    runs = [offline("m"), offline("n", rtfx=999, failed_requests=1), offline("o", rtfx=20)]
+    study = study_of(runs, margin=0.5)
+    assert [entry.run for entry in pareto_front(study.entries)] == [runs[2]]
+    assert study.groups[0].fastest.run is runs[2]
+    assert columns_of(build_table(study))["RTFx"][1] == f"999.0 {FAILED_REQUESTS}"

@@ -102,6 +102,9 @@ def _how_served(run: Run) -> dict[str, object]:
         "the search ended before it converged, so the rate is a lower bound": (
             search and search != "converged" and row["request_rate"]
         ),
+        "some utterances were transcribed afterwards, without the load": (
+            row["answers_without_load"]
+        ),
         "the queue kept growing": row["overloaded"],
         "the client that sent the requests was the bottleneck": (
             row["client_limited"] or search == "client_limited"

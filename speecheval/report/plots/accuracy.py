@@ -34,7 +34,7 @@ from speecheval.report.plots.legend import INTERVAL, add_legend, mark_keys, with
 from speecheval.report.plots.lines import LinePanel, LinePoint, draw_lines
 from speecheval.report.study import Entry, Group, Study
 from speecheval.report.table import LATENCIES, TIMINGS
-from speecheval.results.caveats import accuracy_mark, speed_mark
+from speecheval.results.caveats import accuracy_mark, merge_marks, speed_mark
 from speecheval.results.formatting import percent
 from speecheval.results.scenarios import latency_mark
 from speecheval.scoring.metrics import Metric
@@ -154,7 +154,7 @@ def _marks(entry: Entry, key: str) -> str:
     speed = speed_mark(entry.row) if key in (*TIMINGS, "rtfx") else ""
     if key in LATENCIES or key == "request_rate":
         speed = latency_mark(entry.row)
-    return (speed + accuracy_mark(entry.row)).strip()
+    return merge_marks(speed, accuracy_mark(entry.row)).strip()
 
 
 def _bars_by_system(

@@ -22,6 +22,7 @@ _MARKS = {
     caveats.CALIBRATED_ON_IT: "calibrated on this test set",
     caveats.RAN_ELSEWHERE: "partly in another runtime or precision",
     caveats.FAILED_REQUESTS: "some requests failed",
+    caveats.WITHOUT_LOAD: "partly without load",
     caveats.MISSED_SPEECH: "some speech got no words",
     scenarios.OWN_TIMES: "against the model's own word times",
     scenarios.QUEUE_GREW: "could not keep up",

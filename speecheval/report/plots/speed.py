@@ -36,7 +36,7 @@ from speecheval.report.plots.legend import (
     with_caption,
 )
 from speecheval.report.study import Entry, Study, pareto_front
-from speecheval.results.caveats import accuracy_mark, speed_mark
+from speecheval.results.caveats import accuracy_mark, merge_marks, speed_mark
 from speecheval.results.formatting import joined
 from speecheval.results.scenarios import is_streaming, service_note
 from speecheval.results.schema import Row
@@ -282,7 +282,7 @@ def _latency_curve(entries: Sequence[Entry], batch_size: int) -> np.ndarray | No
 
 
 def _point_label(entry: Entry, is_numbered: bool) -> str:
-    marks = speed_mark(entry.row) + accuracy_mark(entry.row)
+    marks = merge_marks(speed_mark(entry.row), accuracy_mark(entry.row))
     return f"{entry.number}{marks}" if is_numbered else marks.strip()
 
 

@@ -148,6 +148,14 @@ def test_the_scored_answers_are_bad_as_often_as_all_answers():
     assert any("differed from the answer that was scored" in each for each in report.warnings())
 
 
+def test_answers_that_were_requested_after_an_overload_are_counted():
+    report = load_test(SimulatedService(0.01), 200, rate=1000, max_pending=10)
+    afterwards = report.columns()["answers_without_load"]
+    assert afterwards == 200 - len(report.reported.answers) > 100
+    assert any(f"{afterwards} utterances had no answer" in each for each in report.warnings())
+    assert load_test(SimulatedService(0.01), 200, rate=10).columns()["answers_without_load"] == 0
+
+
 @SERVERS
 def test_a_growing_queue_fails_a_limit_that_a_short_burst_stays_within(make_server):
     report = load_test(make_server(0.01), rate=150, requests=459, latency_ms=10_000)

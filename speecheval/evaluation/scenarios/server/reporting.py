@@ -55,6 +55,7 @@ class LoadReport:
                 meets_latency=False if self.search.outcome == "none_met" else None,
             )
         row["changed_answers"] = self._changed_answers()
+        row["answers_without_load"] = self._answers_without_load()
         if self.search:
             row["rate_search"] = self.search.outcome
         requests = self._requests_behind_row()
@@ -68,7 +69,7 @@ class LoadReport:
             yield from self._search_warnings(self.search)
         if self.reported:
             yield from _trial_warnings(self.reported.figures)
-        if not self.search and (missing := self._answered_afterwards()):
+        if missing := self._answers_without_load():
             yield (
                 f"{counted(missing, 'utterance')} had no answer when the trial ended. They were "
                 "transcribed afterwards without load, so that the WER covers the whole corpus."
@@ -94,8 +95,10 @@ class LoadReport:
             for request in result.figures.trial.requests
         ]
 
-    def _answered_afterwards(self) -> int:
-        return sum(len(each.answers) for each in self.results if each.purpose == "remainder")
+    def _answers_without_load(self) -> int:
+        """Count the utterances that were sent afterwards, and not at the reported rate."""
+        remainders = (each for each in self.results if each.purpose == "remainder")
+        return sum(len(each.answers) for each in remainders if not each.figures.trial.load.rate)
 
     def _changed_answers(self) -> int:
         pairs = [(each, self.scored[each.id]) for each in self._requests_behind_row()]
