@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from speecheval.export.network import Network
     from speecheval.features.config import FeatureChoice, FrontEndConfig
     from speecheval.io.nist import Word
+    from speecheval.io.watched_files import WatchedFiles
     from speecheval.runtimes.base import Backend, Target
 
 
@@ -45,6 +46,7 @@ class SpeechModel(ABC):
 
     `digest` is a hash of the weights and of every setting that changes the output, or None if the
     model cannot be hashed. `networks` are the parts that a runtime can run, export and profile.
+    `files_digest` is like `digest`, but leaves out the language, if the model takes one.
     `padding_exact` is true if padding changes the encoder's output by no more than rounding.
 
     The defaults here describe a model that gives only text and has no separate networks.
@@ -53,6 +55,7 @@ class SpeechModel(ABC):
     path: str
     digest: str | None
     revision: str | None = None
+    files_digest: str | None = None
     networks: Mapping[str, Network] = MappingProxyType({})
     padding_exact: bool = False
 
@@ -164,6 +167,10 @@ class SpeechModel(ABC):
     def with_calibration(self, digest: str, waveforms: Sequence[np.ndarray]) -> Self:
         """Return a copy of the model that will use `waveforms` for static int8 calibration."""
         raise RequestError(f"calibration= needs a network, and {self.path} {self.why_no_network}.")
+
+    def with_watched(self, files: WatchedFiles) -> Self:
+        """Return a copy of the model whose networks refuse to load once `files` have changed."""
+        return self
 
     def as_stock(self) -> Self:
         """Return the model without speecheval's optimisations, for `model.implementation=stock`."""

@@ -25,6 +25,7 @@ from speecheval.export.precision import step_precision
 from speecheval.features.config import FrontEndConfig
 from speecheval.features.front_end import FrontEnd
 from speecheval.io.files import compute_digest
+from speecheval.io.watched_files import WatchedFiles
 from speecheval.runtimes.abilities import calibration_hash
 from speecheval.runtimes.base import Backend, Precision, Target
 from speecheval.tensors import Profile
@@ -43,6 +44,7 @@ class NetworkModel(SpeechModel):
     networks: Mapping[str, Network] = field()
     revision: str | None = None
     padding_exact: bool = False
+    files_digest: str | None = field(default=None, kw_only=True)
 
     # True if short audio is padded with silence, and false if its features are padded instead.
     pads_waveform: ClassVar[bool] = False
@@ -211,6 +213,14 @@ class NetworkModel(SpeechModel):
         calibration = Calibration(digest, compute_digest([digest, asdict(front_end)]), inputs)
         calibrated = replace(encoder, calibration=calibration)
         return replace(self, networks={**self.networks, ENCODER: calibrated})
+
+    def with_watched(self, files: WatchedFiles) -> Self:
+        watched = {
+            name: replace(network, files=files)
+            for name, network in self.networks.items()
+            if isinstance(network, TorchNetwork | OnnxNetwork)
+        }
+        return replace(self, networks={**self.networks, **watched})
 
     def as_stock(self) -> Self:
         stock = {}

@@ -31,7 +31,9 @@ from speecheval.errors import RequestError, suggestion
 from speecheval.evaluation.scenarios.base import Scenario
 from speecheval.evaluation.settings import EvaluationSettings
 from speecheval.features.config import PRESETS, FeatureChoice, FrontEndConfig
+from speecheval.io.cache import listing_hashed_files
 from speecheval.io.files import compute_digest
+from speecheval.io.watched_files import WatchedFiles
 from speecheval.loaders.sources import configured_source, implied_keys, is_service, uses_runtime
 from speecheval.measure.machine import cpu_kind, library_versions, usable_cores
 
@@ -93,6 +95,7 @@ class Components(Generic[Spec]):
                 log.warning("%s", note)
         self._target: Target | None = None
         self._model: SpeechModel | None = None
+        self._files = WatchedFiles()
         self._evaluator: ModelEvaluator | None = None
         self._calibrations: dict[int, CalibrationAudio] = {}
         self._code_hashes: dict[str, str] = {}
@@ -115,7 +118,11 @@ class Components(Generic[Spec]):
 
     def model(self) -> SpeechModel:
         if self._model is None:
-            model = self.source.load(self.features)
+            with listing_hashed_files() as hashed:
+                model = self.source.load(self.features)
+            # Python source is read once, on import, and may be edited after that.
+            self._files = WatchedFiles([file for file in hashed if file.path.suffix != ".py"])
+            model = model.with_watched(self._files)
             if model.networks:
                 if audio := self.calibration(model.sample_rate):
                     model = model.with_calibration(audio.digest, audio.waveforms)
@@ -171,7 +178,10 @@ class Components(Generic[Spec]):
                 scenario=self._scenario,
                 encoder_key=self._encoder_key() if job.reuse_encoder else None,
             )
-            self._evaluator = ModelEvaluator(self.model(), self.backend, self.target(), settings)
+            model = self.model()
+            self._evaluator = ModelEvaluator(
+                model, self.backend, self.target(), settings, self._files
+            )
         return self._evaluator
 
     def on_other_data(self: "Components[JobSpec]", job: JobSpec) -> "Components[JobSpec]":
@@ -195,9 +205,9 @@ class Components(Generic[Spec]):
         if other._evaluator and job.scenario != self.job.scenario:
             other._evaluator.change_scenario(other._scenario)
         if is_same_model:
-            other._model, other.loading_s = self._model, self.loading_s
+            other._model, other._files, other.loading_s = self._model, self._files, self.loading_s
         elif other._evaluator:
-            other._evaluator.change_prompt(other.model())
+            other._evaluator.change_prompt(other.model(), other._files)
         return other
 
     def close(self) -> None:

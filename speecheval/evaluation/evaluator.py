@@ -40,6 +40,7 @@ from speecheval.evaluation.records import BatchRecord, Conditions, Measurement, 
 from speecheval.evaluation.scenarios.base import Feed, Scenario, progress_over
 from speecheval.evaluation.search_inputs import SearchColumns, SearchInputs
 from speecheval.evaluation.settings import EvaluationSettings
+from speecheval.io.watched_files import WatchedFiles
 from speecheval.measure.contention import ContentionMeter
 from speecheval.measure.machine import describe_machine, library_versions
 from speecheval.measure.memory import peak_rss_mb
@@ -63,12 +64,14 @@ class ModelEvaluator:
         backend: Backend | None,
         target: Target,
         settings: EvaluationSettings,
+        files: WatchedFiles | None = None,
     ) -> None:
+        """`files` are the model's files, as they were when the model was hashed."""
         require_abilities(model, settings)
         self.model, self.target = model, target
         self.settings = resolve_settings(settings, model, on_gpu=target.device.is_gpu)
         self._search_inputs = SearchInputs()
-        self._backend = backend
+        self._backend, self._files = backend, files or WatchedFiles()
         self._recognizer: Recognizer | None = None
 
     def use_corpus(self, corpus: "Corpus") -> None:
@@ -131,6 +134,7 @@ class ModelEvaluator:
                 for record in self.transcribe(
                     batches, load, "Evaluating", repeat=repeat, meter=meter
                 ):
+                    self._files.require_not_overwritten()
                     journal.add(record)
             rss_mb, gpu_mb = peak_rss_mb(), device.watch_memory()
             shard.wait_for_others(settings.repeats)
@@ -253,6 +257,7 @@ class ModelEvaluator:
                     target=self.target,
                     settings=self.settings,
                     hotwords=self._search_inputs.hotwords,
+                    files=self._files,
                 )
             yield self._recognizer
 
@@ -260,10 +265,11 @@ class ModelEvaluator:
         resolved = scenario.for_model(self.model, self.settings.decoding)
         self.settings = replace(self.settings, scenario=resolved)
 
-    def change_prompt(self, model: SpeechModel) -> None:
-        """Switch to a model that has the same weights, but a different language or prompt."""
-        self.model = model
-        if isinstance(self._recognizer, TakesPrompt):
+    def change_prompt(self, model: SpeechModel, files: WatchedFiles) -> None:
+        """Switch to another language or prompt. The weights stay loaded if they are the same."""
+        has_same_weights = model.files_digest == self.model.files_digest
+        self.model, self._files = model, files
+        if has_same_weights and isinstance(self._recognizer, TakesPrompt):
             self._recognizer.change_prompt(model)
         else:
             self.close()

@@ -10,6 +10,7 @@ from speecheval.batching.padding import Padding
 from speecheval.console import log
 from speecheval.errors import UnsupportedError
 from speecheval.evaluation.settings import EvaluationSettings
+from speecheval.io.watched_files import WatchedFiles
 from speecheval.runtimes.base import Backend, Target
 
 
@@ -58,6 +59,7 @@ def open_recognizer(
     target: Target,
     settings: EvaluationSettings,
     hotwords: Hotwords | None,
+    files: WatchedFiles,
 ) -> Recognizer:
     """Load the model's weights, and return a recognizer that the caller must close."""
     recognizer = model.open(
@@ -65,6 +67,7 @@ def open_recognizer(
     )
     with ExitStack() as on_failure:
         on_failure.callback(recognizer.close)
+        files.require_unchanged()
         if settings.encoder_key:
             if not isinstance(recognizer, ReusesEncoder):
                 raise needs_network("reuse_encoder=true", model)

@@ -128,6 +128,7 @@ def summarize(
         "machine": first.machine,
         "versions": first.versions,
         "model_revision": model.revision,
+        "model_files_hash": model.files_digest,
         "front_end": asdict(model.front_end) if model.front_end else None,
         "decoding": conditions.decoding,
         "unordered_data_hash": corpus.unordered_digest,

@@ -14,6 +14,7 @@ from speecheval.export.graph import Graph, read_graph
 from speecheval.export.reference import REFERENCE_BATCH_SIZE, Reference, compute_reference
 from speecheval.io.cache import cached_folder
 from speecheval.io.files import compute_digest
+from speecheval.io.watched_files import WatchedFiles
 from speecheval.tensors import ShapeRange, TensorSpec
 
 # Raise this whenever a change to the exporter or to a network's module changes a graph.
@@ -53,6 +54,7 @@ class TorchNetwork:
       check the exported graph.
     - `speech(batch_size, frames)` returns features of real speech, for checking a runtime's output.
     - `implementation="stock"` turns off speecheval's optimisations of the module and its graph.
+    - `files` are those that `load` reads, as they were when `digest` was computed.
     """
 
     digest: str
@@ -63,9 +65,12 @@ class TorchNetwork:
     speech: Callable[[int, int], Tensor] | None = None
     implementation: Implementation = "tuned"
     calibration: Calibration | None = None
+    files: WatchedFiles = field(default_factory=WatchedFiles)
 
     def module(self) -> nn.Module:
-        return self.load().requires_grad_(False)
+        module = self.load()
+        self.files.require_unchanged()
+        return module.requires_grad_(False)
 
     def graph(self) -> Graph:
         from speecheval.export.exporter import export_onnx
@@ -109,6 +114,7 @@ class OnnxNetwork:
 
     source: Graph
     calibration: Calibration | None = field(default=None, kw_only=True)
+    files: WatchedFiles = field(default_factory=WatchedFiles, kw_only=True)
 
     @property
     def inputs(self) -> Sequence[TensorSpec]:
@@ -125,6 +131,7 @@ class OnnxNetwork:
         )
 
     def graph(self) -> Graph:
+        self.files.require_unchanged()
         return self.source
 
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
@@ -36,6 +37,19 @@ _CONTENTS = "key.json"
 ENCODER_OUTPUTS = "encoder_outputs"
 _DOWNLOADS = ("corpora", "checkpoints")
 _private_root: ContextVar[Path | None] = ContextVar("private_root", default=None)
+
+
+@dataclass(frozen=True)
+class HashedFile:
+    """A file's SHA-256, with its inode and its `file_stamp` from just before it was hashed."""
+
+    path: Path
+    inode: int
+    stamp: list[int]
+    sha256: str
+
+
+_hashed: ContextVar[list[HashedFile] | None] = ContextVar("hashed", default=None)
 
 
 @contextmanager
@@ -193,7 +207,24 @@ def cached_value(kind: str, key: Any, compute: Callable[[], Any]) -> Any:
 
 def content_digest(paths: Iterable[Path]) -> str:
     """Return one short digest of the contents of all these files."""
-    return compute_digest([remembered_sha256(path) for path in paths])
+    files = [
+        HashedFile(path.absolute(), path.stat().st_ino, file_stamp(path), remembered_sha256(path))
+        for path in paths
+    ]
+    if (hashed := _hashed.get()) is not None:
+        hashed += files
+    return compute_digest([file.sha256 for file in files])
+
+
+@contextmanager
+def listing_hashed_files() -> Iterator[list[HashedFile]]:
+    """Yield a list that gains each file which `content_digest` hashes within the `with` block."""
+    hashed: list[HashedFile] = []
+    token = _hashed.set(hashed)
+    try:
+        yield hashed
+    finally:
+        _hashed.reset(token)
 
 
 def remembered_sha256(path: Path) -> str:

@@ -22,9 +22,10 @@ from speecheval.features.config import FeatureChoice
 from speecheval.io.cache import content_digest
 from speecheval.io.files import compute_digest
 from speecheval.io.named_files import named_files
-from speecheval.io.user_code import TracedBuild, code_digest
+from speecheval.io.user_code import TracedBuild, code_digest, imported_files
 from speecheval.loaders.pytorch.ctc_model import CtcModel
 
+_LANGUAGE_ARGUMENTS = ("language", "target_lang")
 # The checkpoints of MMS that have an adapter for each language.
 _MMS = re.compile(r"mms-1b-(all|fl102|l1107)")
 
@@ -99,7 +100,7 @@ def configured_source(
     parameters = inspect.signature(target).parameters.values()
     defaults = {each.name: each.default for each in parameters if each.name not in arguments}
     model = _function_model(str(node["_target_"]), arguments, create, defaults=defaults)
-    return EngineModel(model.path, model.digest, model.create) if is_engine else model
+    return EngineModel(**vars(model)) if is_engine else model
 
 
 def live_source(model: CtcModel | Transcribe) -> ModelSource:
@@ -189,4 +190,11 @@ def _function_model(
     code = code_digest({"_target_": target}, create, settings=arguments)
     files = named_files({**defaults, **arguments})
     digest = compute_digest([target, arguments, code, content_digest(files)])
-    return FunctionModel(target, digest, create_function)
+    files_digest = _files_digest(target, {**defaults, **arguments})
+    return FunctionModel(target, digest, create_function, files_digest=files_digest)
+
+
+def _files_digest(target: str, arguments: Mapping[str, object]) -> str:
+    """Hash the source and the input files that a function uses in every language."""
+    shared = {key: value for key, value in arguments.items() if key not in _LANGUAGE_ARGUMENTS}
+    return content_digest([*imported_files(target, ("", "")), *named_files(shared)])

@@ -1,16 +1,21 @@
 """Tell whether a system's weights, code or other files changed between two of its runs."""
 
+from speecheval.results.requests import LANGUAGE_KEYS
 from speecheval.results.run import Run
+from speecheval.results.selectors import setting
 
 
 def changed_part(earlier: Run, later: Run) -> str | None:
-    """Name a part of the system that differs between two runs with the same settings.
+    """Name a part of the system that differs between two runs.
 
-    Apart from the model, a part counts only if both runs have its hash.
+    The runs must have the same settings, except perhaps for their language. Apart from
+    `model_hash`, a hash counts only if both runs have it.
     """
-    if earlier.row["model_hash"] != later.row["model_hash"]:
-        return "model"
     old, new = _hashes(earlier), _hashes(later)
+    if any(setting(earlier, key) != setting(later, key) for key in LANGUAGE_KEYS):
+        old.pop("model code", None)  # This hash covers the language, as `model_hash` does.
+    elif earlier.row["model_hash"] != later.row["model_hash"]:
+        return "model"
     return next((part for part in old if new.get(part, old[part]) != old[part]), None)
 
 
@@ -35,6 +40,7 @@ def own_engine_hash(run: Run) -> str | None:
 
 def _hashes(run: Run) -> dict[str, str]:
     hashes = {
+        "model": run.record.get("model_files_hash"),
         "language model": run.row["lm_hash"],
         "list of hot words": run.record.get("shared_hotwords_hash"),
         "calibration audio": run.row["calibration_hash"],

@@ -171,6 +171,7 @@ class _LaterAttempts:
             for platform in (request.platform, request.requested_platform):
                 self._by_task.setdefault((request.system, platform, request.task), run)
                 self._by_system.setdefault((request.system, platform), run)
+                self._by_system.setdefault((request.system_in_any_language, platform), run)
 
     def repeats_of(self, run: Run) -> list[Run]:
         """Return the later attempts that take the place of `run`.
@@ -194,8 +195,9 @@ class _LaterAttempts:
     def with_changed_system(self, run: Run) -> Run | None:
         """Return a later run of the same system, on any test set, with other files or code."""
         request = run.request
-        for platform in (request.platform, request.requested_platform):
-            other = self._by_system.get((request.system, platform))
+        systems = request.system, request.system_in_any_language
+        for key in product(systems, (request.platform, request.requested_platform)):
+            other = self._by_system.get(key)
             if run.ok and other and changed_part(run, other):
                 return other
         return None

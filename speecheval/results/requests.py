@@ -49,6 +49,8 @@ class RequestHashes:
     model: str
     # The model and its settings, without the platform.
     system: str
+    # The same, without the language that a suite sets for each test set.
+    system_in_any_language: str
     # The test set, its perturbation and its scoring.
     task: str
     normalizer: str
@@ -79,8 +81,8 @@ def read_request(record: Mapping[str, Any]) -> RequestHashes:
     normalizer = [_only(settings, "normalizer"), re.split("[@+]", row.get("normalizer") or "")[0]]
     task = [_only(settings, *_TASK_GROUPS), normalizer, row.get("test_set")]
     task += [row.get("perturbation"), row.get("data_hash") if is_unnamed_data else None]
+    system_settings = _without(settings, *_TASK_GROUPS, *_PLATFORM_KEYS)
     system = [
-        _without(settings, *_TASK_GROUPS, *_PLATFORM_KEYS),
         [row.get(name) for name in ("label", "model", "runtime", "batch_size")],
         PurePath(str(row.get("model_path"))).name,
         row["run_id"] if is_unnamed_model else None,
@@ -93,7 +95,8 @@ def read_request(record: Mapping[str, Any]) -> RequestHashes:
         test_set=compute_digest([test_set, [row.get(name) for name in _SUBSET_COLUMNS]]),
         label=compute_digest([label, _without(typed, "model")]) if label else None,
         model=compute_digest(_without(_only(typed, "model"), *LANGUAGE_KEYS)),
-        system=compute_digest(system),
+        system=compute_digest([system_settings, *system]),
+        system_in_any_language=compute_digest([_without(system_settings, *LANGUAGE_KEYS), system]),
         task=compute_digest(task),
         normalizer=compute_digest(normalizer),
         platform=compute_digest([machine["cpu"], [row.get(name) for name in _PLATFORM_COLUMNS]]),

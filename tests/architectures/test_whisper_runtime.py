@@ -10,6 +10,7 @@ from speecheval.architectures.decoding import Beam
 from speecheval.architectures.whisper.rules import unsupported_settings
 from speecheval.errors import RequestError, UnsupportedError
 from speecheval.evaluation.joining import join_texts
+from speecheval.io.watched_files import WatchedFiles
 from speecheval.loaders.hf.whisper import WhisperModel
 from speecheval.loaders.onnx.loader import OnnxModel
 from tests.support import families
@@ -131,6 +132,10 @@ def test_an_export_runs_with_no_pytorch_weights(cli, folder, tiny_corpus, wanted
     audio = {"short": babble(2.0, 0)}
     prompted = transcribe(load(WhisperModel(str(folder), prompt="some names")), audio)
     assert transcribe(load(OnnxModel("out", prompt="some names")), audio, "onnx") == prompted
+    config = Path("out/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"prompt": "some names"}))
+    prompts = [load(OnnxModel("out", prompt=given)).decoder.prompt for given in (None, "")]
+    assert prompts == ["some names", None]
     with pytest.raises(UnsupportedError, match="has no weights for that decoder"):
         load(OnnxModel("out")).resolve_decoding(Beam())
     with pytest.raises(RequestError, match=r"does not use model\.blank"):
@@ -141,7 +146,7 @@ def test_the_language_changes_without_loading_the_weights_again(folder, tiny_cor
     with cpu_evaluator(load(WhisperModel(str(folder))), batch_size=7) as evaluator:
         plan, read = plan_and_loader(evaluator, read_waveforms(tiny_corpus))
         with evaluator.opened() as before:
-            evaluator.change_prompt(load(WhisperModel(str(folder), language="de")))
+            evaluator.change_prompt(load(WhisperModel(str(folder), language="de")), WatchedFiles())
         records = evaluator.transcribe(dict(enumerate(plan.batches)), read, "")
         assert join_texts(records, evaluator.model) == german
         with evaluator.opened() as after:

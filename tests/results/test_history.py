@@ -11,6 +11,8 @@ import speecheval
 from speecheval.compare.sources import candidates_on_test_set
 from speecheval.errors import SpeechevalError
 from speecheval.execution.attempts import attempting
+from speecheval.features.config import FeatureChoice
+from speecheval.loaders.hf.whisper import WhisperModel
 from speecheval.report.by_set import BySet
 from speecheval.results.settings import varying
 from tests.support.cli import read_rows, spawn
@@ -163,6 +165,29 @@ def test_new_weights_on_one_test_set_outdate_the_results_on_the_others(cli, gate
     speecheval.evaluate([*model("new"), *data("test")])
     done = gate("candidate=model.weights:new.weights")
     assert (done.status, "Its model has changed since" in done.err) == (1, True)
+
+
+def test_new_weights_in_one_language_outdate_the_results_in_the_others(gate):
+    def run_in(language):
+        write_test_set(language)
+        return speecheval.evaluate([*model("new"), *data(language), f"+model.language={language}"])
+
+    run_in("en"), run_in("de")
+    assert [each.replaced_by for each in speecheval.load_results()] == [None] * 3
+    set_errors("new", 178)
+    newer = run_in("en").run_id
+    assert [each.replaced_by for each in speecheval.load_results()] == [None, newer, newer, None]
+    run_in("de")
+    assert [each.replaced_by for each in speecheval.load_results()][3:] == [None, None]
+
+
+def test_whispers_languages_share_the_hash_of_its_files(tiny_whisper):
+    models = [
+        WhisperModel(str(tiny_whisper), language=each).load(FeatureChoice())
+        for each in ("en", "de")
+    ]
+    assert len({each.digest for each in models}) == 2
+    assert models[0].files_digest and models[0].files_digest == models[1].files_digest
 
 
 def test_a_label_that_moved_to_another_model_does_not_mean_the_earlier_one(cli, gate, monkeypatch):

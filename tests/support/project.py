@@ -14,7 +14,7 @@ class Killed(BaseException):
     """Ends a job as a kill does: nothing that speecheval catches, and so nothing is stored."""
 
 
-def load(weights, note=None):
+def load(weights, note=None, language=None):
     """Build the model. $FATE, such as `killed loading`, makes it misbehave."""
     _meet_fate("loading")
     errors = int(Path(weights).read_text())

@@ -32,10 +32,13 @@ class Model(FrameModel):
         revision: str | None = None,
         *,
         padding_exact: bool = False,
+        files_digest: str | None = None,
     ) -> None:
         if not isinstance(networks, Mapping):
             networks = {ENCODER: networks}
-        super().__init__(path, digest, spec, networks, revision, padding_exact)
+        super().__init__(
+            path, digest, spec, networks, revision, padding_exact, files_digest=files_digest
+        )
 
     def accepts(self, decoding: Decoding) -> bool:
         return isinstance(decoding, CtcDecoding)

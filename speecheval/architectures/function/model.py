@@ -44,6 +44,7 @@ class FunctionModel(SpeechModel):
     digest: str | None
     create: Callable[[], Transcribe]
     count_failures: bool = False
+    files_digest: str | None = None
 
     uses_runtime = False
     why_no_network = "is a function"

@@ -50,6 +50,7 @@ class GenerativeModel(SpeechModel):
 
     path: str
     digest: str
+    files_digest: str | None = None
     revision: str | None
     checkpoint: Pretrained
     auto_class: str

@@ -9,6 +9,7 @@ from typing import Any
 
 from speecheval.console import quiet_libraries
 from speecheval.errors import RequestError, first_line
+from speecheval.io.cache import content_digest
 from speecheval.loaders.hf.adapters import Adapter
 from speecheval.loaders.snapshots import matching
 
@@ -49,6 +50,12 @@ class Checkpoint:
     @property
     def name(self) -> str:
         return self.origin or str(self.folder)
+
+    @property
+    def digest_without_language(self) -> str:
+        """A hash of the files that all languages share, which leaves out MMS's adapter."""
+        adapter = f"adapter.{self.target_lang}.safetensors"
+        return content_digest(file for file in self.files if file.name != adapter)
 
     def load(self, class_name: str | type, **options: Any) -> Any:
         """Call `from_pretrained` on one of transformers' classes, offline and without logging."""

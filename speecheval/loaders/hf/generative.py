@@ -44,6 +44,7 @@ def describe_generative(
     return GenerativeModel(
         path=path,
         digest=compute_digest([checkpoint.digest, language, prompt]),
+        files_digest=checkpoint.digest,
         revision=checkpoint.revision,
         checkpoint=checkpoint,
         auto_class=auto_class,

@@ -92,6 +92,7 @@ class HfModel:
             networks=network,
             revision=checkpoint.revision,
             padding_exact=has_own_module and not is_stock,
+            files_digest=checkpoint.digest_without_language if self.target_lang else None,
         )
 
     def _checkpoint(self, *, quiet: bool = False) -> Checkpoint:

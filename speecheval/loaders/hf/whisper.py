@@ -89,7 +89,13 @@ class WhisperModel:
         if self.prompt:
             digest = compute_digest([digest, self.prompt])
         return Whisper(
-            self.path, digest, spec, networks={}, revision=checkpoint.revision, decoder=decoder
+            self.path,
+            digest,
+            spec,
+            networks={},
+            revision=checkpoint.revision,
+            decoder=decoder,
+            files_digest=checkpoint.digest,
         )
 
 
@@ -125,8 +131,13 @@ def load_exported(
             "or export the original checkpoint with model=whisper model.decoder=transformers."
         )
     sized = {name: _sized(each, model.decoder.checkpoint.config) for name, each in graphs.items()}
-    digest = compute_digest([model.digest, *(each.digest for each in graphs.values())])
-    return replace(model, digest=digest, networks={k: read_network(g) for k, g in sized.items()})
+    digests = [each.digest for each in graphs.values()]
+    return replace(
+        model,
+        digest=compute_digest([model.digest, *digests]),
+        files_digest=compute_digest([model.files_digest, *digests]),
+        networks={name: read_network(graph) for name, graph in sized.items()},
+    )
 
 
 def _sized(graph: Graph, config: Mapping[str, Any]) -> Graph:
