@@ -186,6 +186,13 @@ def test_a_released_run_is_rescored_as_its_raw_texts_are(schema):
         assert entries[run.id].wer.value == wanted != run.row["wer"]
 
 
+def test_a_released_streaming_run_has_what_is_needed_to_measure_it_again():
+    shutil.copytree(ROOT / "tests/released/schema-3", "outputs")
+    (stored,) = (run for run in STORE.runs() if run.row["clock"])
+    (run,) = rescored([stored], name="basic")
+    assert run.row["emission_delay_p50_ms"] == stored.row["emission_delay_p50_ms"] > 0
+
+
 def test_runs_that_differed_only_in_their_normaliser_become_one(cli, monkeypatch):
     monkeypatch.setattr("speecheval.report.plots.draw_plots", lambda *_, **__: [])
     save_run(label="old")
