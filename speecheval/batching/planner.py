@@ -36,9 +36,7 @@ def build_plan(
         fixed_s = shape_rules.max_frames * shape_rules.to_input.stride / rate
     elif padding.name == "fixed":
         fixed_s = padding.limit_s
-    chunk_samples = min(limit, shape_rules.samples(padding.chunk_seconds))
-    if fixed_s and padding.chunk_seconds == Padding.chunk_seconds:
-        chunk_samples = limit  # Shorter chunks would only be padded to this length.
+    chunk_samples = limit if fixed_s else min(limit, shape_rules.samples(padding.chunk_seconds))
     overlap = shape_rules.samples(padding.overlap_seconds)
     speech = None
     if find_speech and padding.overflow in ("auto", "vad"):

@@ -13,16 +13,19 @@ from speecheval.results.run import Run
 from speecheval.results.selectors import selector_keys
 
 
-def names_condition(selector: str) -> bool:
-    """Tell whether a selector chooses a test set or a perturbation."""
+def asks_for_other_condition(selector: str, baseline: Run, candidate: Run) -> bool:
+    """Tell whether `selector` chooses a test set or a perturbation that is not the baseline's."""
     keys = selector_keys(selector)
-    return any(key.startswith(("test_set", "data.test_set", "perturb")) for key in keys)
+    if any(key.endswith("test_set") for key in keys) and not _have_same_name(baseline, candidate):
+        return True
+    names_perturbation = any(key.startswith("perturb") for key in keys)
+    return names_perturbation and baseline.row["perturbation"] != candidate.row["perturbation"]
 
 
 def has_better_match(baseline: Run, candidate: Run, attempts: Sequence[Run]) -> bool:
-    """Tell whether two systems ran under different conditions, but can be compared under one.
+    """Tell whether two runs have different conditions, although their systems share a condition.
 
-    That is so if `attempts` has one of either system under the other's condition.
+    They share one if either system has an attempt under the other run's condition.
     """
     if _has_same_condition(baseline, candidate) or _is_same_system(baseline, candidate):
         return False
@@ -47,8 +50,13 @@ def is_same_model(first: Run, second: Run) -> bool:
 
 
 def _has_same_condition(first: Run, second: Run) -> bool:
-    names = {given_name(first), given_name(second)} - {None}
-    return len(names) < 2 and first.row["perturbation"] == second.row["perturbation"]
+    is_perturbed_alike = first.row["perturbation"] == second.row["perturbation"]
+    return is_perturbed_alike and _have_same_name(first, second)
+
+
+def _have_same_name(first: Run, second: Run) -> bool:
+    """Compare the names of two runs' test sets. A test set without a name matches any name."""
+    return len({given_name(first), given_name(second)} - {None}) < 2
 
 
 def _is_same_system(first: Run, second: Run) -> bool:

@@ -96,15 +96,21 @@ class _TestSet:
 
 
 def leave_out_incomplete_groups(runs: Sequence[Run]) -> set[str]:
-    """Return the plain ids of the groups that lack a skipped segment, and warn of them.
+    """Return the plain ids of the groups of which a run skipped a segment, and warn of them.
 
     A text for the whole of such a group has words that the run never heard.
     """
-    rows = (row for run in runs if run.row["skipped"] for row in run.utterances())
+    rows = [row for run in runs if run.row["skipped"] for row in run.utterances()]
     ids = {plain_id(row["id"]) for row in rows if row.get("incomplete")}
+    if ids and len(ids) == runs[0].row["utterances"]:
+        raise RequestError(
+            f"Every group of {runs[0].row['test_set']} may be missing a segment that was skipped, "
+            "so none can be scored against a text for the whole group. Fix or remove the rows "
+            "that the run's skipped.jsonl lists, and evaluate again."
+        )
     if ids:
         log.warning(
-            "The error rates leave out %s of %s, such as %s, for lack of a skipped segment.",
+            "The error rates leave out %s of %s, such as %s, because a segment was skipped.",
             counted(len(ids), "group"),
             runs[0].row["test_set"],
             min(ids),

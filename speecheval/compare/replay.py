@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from speecheval.config.spec import JobSpec
 from speecheval.errors import RequestError
-from speecheval.results.contents import own_engine_hash, system_code_hashes
+from speecheval.results.contents import own_engine_hash
 from speecheval.results.migrations import FORMER_OVERFLOWS
 from speecheval.results.run import Run
 
@@ -51,8 +51,8 @@ def reopen(run: Run, *, overlap: bool = False) -> Iterator[tuple["ModelEvaluator
             _require_unchanged(run, "lm", search["lm_hash"], "language model")
             if audio := components.calibration(evaluator.model.sample_rate):
                 _require_unchanged(run, "calibration", audio.digest)
-            for group, digest in system_code_hashes(run).items():
-                if components.code_hashes().get(group) != digest:
+            for group, digest in run.record.get("source_hashes", {}).items():
+                if components.source_hashes().get(group) != digest:
                     raise _changed(run, f"{group} code")
             if run.row["quantization"] or own_engine_hash(run):
                 _require_same_network(run, evaluator)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speecheval.compare.conditions import (
+    asks_for_other_condition,
     has_better_match,
     is_on_test_set_of,
     is_same_model,
-    names_condition,
 )
 from speecheval.compare.grid import build_grid, given_name
 from speecheval.compare.systems import why_not_comparable
@@ -72,7 +72,8 @@ def find_baselines(store: Store, name: str, reading: TranscriptReader) -> Sequen
 def _require_every_test_set(history: History, name: str, baselines: Sequence[Run]) -> None:
     """Raise if the baseline failed on a test set or a perturbation, which the gate would miss.
 
-    An unnamed test set on which no run has ever succeeded does not count. Its path was mistyped.
+    An unnamed test set on which no run has ever succeeded does not count, because its path was
+    probably mistyped.
     """
     readable = {run.request.test_set for run in history.attempts if run.ok}
     for attempt in history.named(name).newest():
@@ -109,11 +110,10 @@ def find_candidates(
     history = store.history()
     if name and (len(baseline_runs) == 1 or store.find_exact(name)):
         runs, failures = store.find_with_failures(name)
-        is_only_run = len(runs) == 1 and not failures
-        baseline = next(iter(baseline_runs.values()))
-        if is_only_run and (
-            store.find_exact(name) or not _is_mismatched(history, baseline, runs[0], name)
-        ):
+        if not store.find_exact(name):
+            (baseline,) = baseline_runs.values()
+            runs = [run for run in runs if not _is_mismatched(history, baseline, run, name)]
+        if len(runs) == 1 and not failures:
             if runs[0].id in baseline_runs:
                 log.warning("The baseline and the candidate are the same run.")
             runs[0].require_ok()
@@ -137,7 +137,9 @@ def find_candidates(
     store.refuse_unknown_attempts(after=list(usable.values()))
     newest = (history.named(name) if name else history).newest()
     if left_out := {run.id for run in newest if run.ok} - {*baseline_runs, *usable, *failed}:
-        log.info("Runs left out because they have other data or normaliser: %d", len(left_out))
+        log.info(
+            "Runs left out for another test set, perturbation or normaliser: %d", len(left_out)
+        )
     return sorted(usable.values(), key=start_order), list(failed.values())
 
 
@@ -166,8 +168,6 @@ def candidates_on_test_set(
         return why_not_comparable(baseline, run, rescored=rescored, new_references=new_references)
 
     def is_relevant(run: Run) -> bool:
-        if _is_mismatched(history, baseline, run, name):
-            return False
         if run.ok and not obstacle(run):
             return True
         is_scored_alike = rescored or run.request.normalizer == baseline.request.normalizer
@@ -175,7 +175,10 @@ def candidates_on_test_set(
         return is_on_test_set and (is_scored_alike or not run.ok)
 
     named = history.named(name) if name else history
-    newest, failures = named.where(is_relevant).split()
+    relevant = named.where(is_relevant).where(
+        lambda run: not _is_mismatched(history, baseline, run, name)
+    )
+    newest, failures = relevant.split()
     runs = [run for run in newest if run.id != baseline.id and not obstacle(run)]
     for run in newest:
         if reason := obstacle(run):
@@ -191,7 +194,7 @@ def candidates_on_test_set(
 
 def _is_mismatched(history: History, baseline: Run, run: Run, name: str | None) -> bool:
     """Tell whether `run` is under a condition for which the user wants no comparison."""
-    if name and names_condition(name):
+    if name and asks_for_other_condition(name, baseline, run):
         return False
     return has_better_match(baseline, run, history.attempts)
 

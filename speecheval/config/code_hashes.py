@@ -1,6 +1,7 @@
 """Hash the user's own code that a job uses, such as a runtime, a decoder or a normaliser."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from speecheval.config.member import Member
 from speecheval.config.spec import JobSpec
@@ -11,11 +12,22 @@ from speecheval.io.named_files import named_files
 from speecheval.io.user_code import TracedBuild, code_digest
 
 
-def hash_user_code(job: JobSpec, skip: Collection[str] = ()) -> dict[str, str]:
+@dataclass(frozen=True)
+class CodeHash:
+    """`source` covers some code's source files, and is None if they cannot be hashed.
+
+    `whole` also covers the code's arguments, and the files that they name.
+    """
+
+    source: str | None
+    whole: str
+
+
+def hash_user_code(job: JobSpec, skip: Collection[str] = ()) -> dict[str, CodeHash]:
     """Return hashes of the user's own code, such as a custom runtime, keyed by config group.
 
-    A hash also covers the code's arguments, and the files that they name. Corpus readers and models
-    that are functions are left out, because `data_hash` and `model_hash` already identify them.
+    Corpus readers and models that are functions are left out, because `data_hash` and `model_hash`
+    already identify them.
     """
     members = [job.runtime, job.decoding, job.scenario, job.normalizer]
     if job.runtime.name != "function":
@@ -32,7 +44,8 @@ def hash_user_code(job: JobSpec, skip: Collection[str] = ()) -> dict[str, str]:
                     "script or notebook defines it. Move it to a module of its own.",
                     targets[-1],
                 )
-            hashes[member.group] = job.run_id  # Unique, so that no other run matches.
+            # A run's id is unique, so no other run matches it.
+            hashes[member.group] = CodeHash(None, job.run_id)
         else:
             hashes[member.group] = _digest(member, targets)
     return hashes
@@ -43,7 +56,7 @@ def _own_targets(member: Member) -> list[str]:
     return [str(name) for name in names if name and not str(name).startswith("speecheval.")]
 
 
-def _digest(member: Member, targets: list[str]) -> str:
+def _digest(member: Member, targets: list[str]) -> CodeHash:
     member.import_target()  # If the import fails, this error names the config group.
     # Building a normaliser again would repeat its warnings, and building a model may take long.
     build = member.import_target if member.group in ("normalizer", "model") else member.build
@@ -51,4 +64,4 @@ def _digest(member: Member, targets: list[str]) -> str:
     settings = compute_digest(member.to_config())
     code = code_digest([{"_target_": name} for name in targets], TracedBuild(build), settings)
     arguments = {key: member.get(key) for key in member.keys_taken() if key != "name"}
-    return compute_digest([code, arguments, content_digest(named_files(arguments))])
+    return CodeHash(code, compute_digest([code, arguments, content_digest(named_files(arguments))]))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from speecheval.architectures.model import ModelSource, RunOptions, SpeechModel
 from speecheval.batching.padding import Padding
-from speecheval.config.code_hashes import hash_user_code
+from speecheval.config.code_hashes import CodeHash, hash_user_code
 from speecheval.config.compose import allow_imports_from
 from speecheval.config.encoder_reuse import require_reusable
 from speecheval.config.member import Member
@@ -98,7 +98,7 @@ class Components(Generic[Spec]):
         self._files = WatchedFiles()
         self._evaluator: ModelEvaluator | None = None
         self._calibrations: dict[int, CalibrationAudio] = {}
-        self._code_hashes: dict[str, str] = {}
+        self._code_hashes: dict[str, CodeHash] = {}
 
     def target(self) -> "Target":
         """Open the device, and return it with the precision and the thread count to use.
@@ -154,7 +154,13 @@ class Components(Generic[Spec]):
         Each hash is computed once, so editing the code during a run does not change it.
         """
         self._code_hashes |= hash_user_code(self.job, skip=self._code_hashes)
-        return self._code_hashes
+        return {group: each.whole for group, each in self._code_hashes.items()}
+
+    def source_hashes(self: "Components[JobSpec]") -> dict[str, str]:
+        """Return hashes of only the source of the user's code that transcribes, by config group."""
+        self.code_hashes()
+        sources = {group: each.source for group, each in self._code_hashes.items()}
+        return {group: each for group, each in sources.items() if each and group != "normalizer"}
 
     def scenario(self: "Components[JobSpec]") -> Scenario:
         """Return the job's scenario, with the model's defaults for the keys that are not set."""

@@ -40,6 +40,7 @@ _RENAMED = {
     "normalizer.name": "normalizer",
     "word_times": "scenario.word_times",
 }
+_EMPTY = ("", "~")  # How YAML can write null, other than as the word.
 _EXAMPLE = "Write each as NAME: {layout: manifest, path: dev.jsonl}."
 
 
@@ -131,6 +132,7 @@ def _settings(name: str, entry: Any, *, folder: Path, job: JobSpec) -> dict[str,
     if not name.strip() or name.lower() in ("name", "average", "rtfx", "null"):
         raise RequestError("The report cannot use that name as a column heading. Choose another.")
     own = {"data": "", "data.test_set": name}
+    typed = [override_key(each) for each in job.overrides]
     for key, value in flatten(entry).items():
         if not isinstance(value, str):
             raise RequestError(f"{key} takes one value, not {value}.")
@@ -138,10 +140,13 @@ def _settings(name: str, entry: Any, *, folder: Path, job: JobSpec) -> dict[str,
             key = _RENAMED[key]
         elif key.partition(".")[0] not in ("normalizer", "metric", "perturb"):
             key = f"data.{key}"
-        if value not in ("", "~") or "columns." in key:
+        if key == "perturb" and value in (*_EMPTY, "null"):
+            steps = [step for step, given in job.perturb.to_config().items() if given is not None]
+            own |= {f"perturb.{step}": "null" for step in steps}
+        elif value not in _EMPTY or "columns." in key:
             own[key] = value
-        elif key.startswith("perturb") or key in map(override_key, job.overrides):
-            own[key] = "null"  # Other keys keep their default, which may not be null.
+        elif key.startswith("perturb.") or ("." in key and key in typed):
+            own[key] = "null"  # This undoes the job's value. Other empty keys keep their default.
     for key in own.keys() & _PATHS:
         beside_suite = folder / os.path.expanduser(own[key])
         if os.path.exists(beside_suite) and (key, own[key]) != ("perturb.noise", WHITE):

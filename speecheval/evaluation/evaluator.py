@@ -20,6 +20,7 @@ from speecheval.architectures.recognizer import (
     ScoresFrames,
     TakesPrompt,
 )
+from speecheval.batching.padding import Padding
 from speecheval.batching.plan import Batch, Chunk, Plan
 from speecheval.batching.prefetch import Loader
 from speecheval.batching.shards import WHOLE, Shard
@@ -327,6 +328,12 @@ class ModelEvaluator:
             plan = plan.with_segment_time(detector.detector_s)
         if plan.cut:
             log.warning("Cutting %d utterances, whose references are scored whole.", len(plan.cut))
+        has_own_chunk_length = self.settings.padding.chunk_seconds != Padding.chunk_seconds
+        if plan.chunked and plan.padding_seconds and has_own_chunk_length:
+            log.warning(
+                "padding.chunk_seconds does nothing, as the input has a fixed length of %g s.",
+                plan.padding_seconds,
+            )
         largest = max((batch.size for batch in plan.batches), default=0)
         if largest > batch_size:
             log.warning(

@@ -47,7 +47,7 @@ class SearchInputs:
 
     @property
     def shared_hotwords_hash(self) -> str | None:
-        """A hash of the hot words' file alone. Unlike a column, it is the same on every corpus."""
+        """A hash of the hot words that all utterances share. It does not depend on the corpus."""
         return compute_digest(self.hotwords.shared) if self.hotwords else None
 
     def columns(self, decoding: Decoding) -> SearchColumns:

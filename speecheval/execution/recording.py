@@ -98,10 +98,10 @@ def _features_label(parts: Components[JobSpec]) -> str | None:
 
 
 def _code_versions(parts: Components[JobSpec]) -> dict[str, Any]:
-    """Return two entries for run.json: the int8 quantiser's version, and hashes of user code."""
+    """Return entries for run.json: the int8 quantiser's version, and hashes of user code."""
     versions: dict[str, Any] = {"int8_version": _int8_version(parts)}
     if hashes := parts.code_hashes():
-        versions["code_hashes"] = hashes
+        versions |= {"code_hashes": hashes, "source_hashes": parts.source_hashes()}
     return versions
 
 

@@ -1,8 +1,8 @@
 """Notice when a model's files change after they were hashed.
 
-A model is hashed at once, but its weights are read later. Some libraries never copy the weights,
-and keep the file mapped into memory. In both cases a run would store the hash of other weights
-than those that it used.
+A model's files are hashed when a job starts, and read later. Some libraries never copy the weights,
+and keep the file mapped into memory. If a file changed meanwhile, the run would store a hash that
+does not match the weights it used.
 """
 
 from collections.abc import Sequence

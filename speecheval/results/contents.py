@@ -13,23 +13,10 @@ def changed_part(earlier: Run, later: Run) -> str | None:
     """
     old, new = _hashes(earlier), _hashes(later)
     if any(setting(earlier, key) != setting(later, key) for key in LANGUAGE_KEYS):
-        old.pop("model code", None)  # This hash covers the language, as `model_hash` does.
+        old.pop("model code", None)  # Each language may import other modules.
     elif earlier.row["model_hash"] != later.row["model_hash"]:
         return "model"
     return next((part for part in old if new.get(part, old[part]) != old[part]), None)
-
-
-def system_code_hashes(run: Run) -> dict[str, str]:
-    """Return the hashes of the user's code that transcribes, by config group.
-
-    Code in a running script or notebook cannot be hashed, and is left out.
-    """
-    config = run.record["config"]
-    return {
-        group: digest
-        for group, digest in run.record.get("code_hashes", {}).items()
-        if group != "normalizer" and not str(config[group].get("_target_")).startswith("__main__")
-    }
 
 
 def own_engine_hash(run: Run) -> str | None:
@@ -39,12 +26,13 @@ def own_engine_hash(run: Run) -> str | None:
 
 
 def _hashes(run: Run) -> dict[str, str]:
+    sources = run.record.get("source_hashes", {})
     hashes = {
         "model": run.record.get("model_files_hash"),
         "language model": run.row["lm_hash"],
         "list of hot words": run.record.get("shared_hotwords_hash"),
         "calibration audio": run.row["calibration_hash"],
         "engine": own_engine_hash(run),
-        **{f"{group} code": digest for group, digest in system_code_hashes(run).items()},
+        **{f"{group} code": digest for group, digest in sources.items()},
     }
     return {part: digest for part, digest in hashes.items() if digest}

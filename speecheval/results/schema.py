@@ -312,5 +312,6 @@ class RunRecord(TypedDict):
     audio_hash: NotRequired[str]  # Like `unordered_data_hash`, but without the references.
     int8_version: NotRequired[int | None]
     code_hashes: NotRequired[dict[str, str]]
+    source_hashes: NotRequired[dict[str, str]]  # Without the code's arguments, or the normaliser.
     launcher: NotRequired[list[str]]  # Only in the marker file of an unfinished job.
     replaced_by: NotRequired[str]  # Only in an outdated run, and never stored.

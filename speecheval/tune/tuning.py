@@ -198,7 +198,8 @@ def _journal_file(request: TuneRequest, survey: Survey) -> Path:
     """
     # With a memory limit each batch size gets its own process, and so its own peak memory.
     has_memory_limit = request.options.max_memory_mb is not None
-    job = [request_digest(request.job.to_config()), hash_user_code(request.job)]
+    code = {group: each.whole for group, each in hash_user_code(request.job).items()}
+    job = [request_digest(request.job.to_config()), code]
     digest = compute_digest(
         [job, survey.digests, has_memory_limit, describe_machine(), library_versions()]
     )

@@ -108,11 +108,6 @@ def test_long_audio_is_chunked_refused_or_cut_and_counted():
     assert (cut.cut, cut.chunked, shapes(cut)) == ({"u0": 40}, set(), [(1, 5), (1, 40)])
 
 
-def test_a_chunk_length_that_the_user_sets_holds_for_a_static_shape_too():
-    found = plan([25], 1, static(1, 1000), chunk_seconds=5, overlap_seconds=1)
-    assert 4 < max(chunk.samples for batch in found.batches for chunk in batch.chunks) / 16000 <= 5
-
-
 def test_a_static_shape_is_filled_and_sets_the_chunk():
     found = plan([25, 3], 2, static(4, 1000))
     assert {(batch.size, batch.frames) for batch in found.batches} == {(4, 1000)}

@@ -62,7 +62,7 @@ def test_other_data_and_normalisers_are_refused_by_name_and_else_left_out(cli):
     cli("compare", baseline, f"candidate={raw.id}").refused("different normalisers")
     cli("compare", baseline).refused("No other ok run")
     save_run(runtime="onnx")
-    assert "other data or normaliser: 2" in cli("compare", baseline).err
+    assert "another test set, perturbation or normaliser: 2" in cli("compare", baseline).err
 
 
 @pytest.mark.parametrize(

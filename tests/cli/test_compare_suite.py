@@ -175,6 +175,12 @@ def test_a_gate_on_the_clean_set_leaves_out_the_noisy_run(cli, wrong):
     assert (status, [each["candidate"] for each in found]) == (0, [clean.id])
 
 
+def test_naming_the_baselines_own_test_set_does_not_choose_another_perturbation(cli):
+    save_suite("main", dev=2), perturbed("main", "dev", "cafe", wrong=90), save_suite("pr", dev=2)
+    gate = "baseline=label:main,perturbation:cafe", "candidate=label:pr,test_set:dev", "margin=5%"
+    cli("compare", *gate).refused("same test set, perturbation and normaliser")
+
+
 def test_a_candidate_that_is_named_with_its_condition_is_compared_across_conditions(cli):
     save_condition("main", "clean", 2), save_condition("pr", "clean", 2)
     noisy = save_condition("pr", "noisy", 90)

@@ -14,9 +14,13 @@ from speecheval.results.run import Run
 from tests.support.corpora import write_text
 
 DECODER = """
+from dataclasses import dataclass
 from speecheval.extend import CtcDecoding, DecoderLabel, PathSearch
 
+@dataclass(frozen=True)
 class Best(CtcDecoding):
+    log_dir: str
+
     def ctc_search(self, vocabulary, device):
         return PathSearch(DecoderLabel("best", "best"), vocabulary, lambda x: x.argmax(axis=1))
 """
@@ -24,9 +28,11 @@ class Best(CtcDecoding):
 
 def test_an_edited_decoder_is_refused(cli, tiny):
     write_text("mine/best_path.py", DECODER)
-    write_text("mine/decoding/best.yaml", "name: best", "_target_: best_path.Best")
+    write_text("mine/decoding/best.yaml", "name: best", "_target_: best_path.Best", "log_dir: logs")
+    write_text("logs/first.log", "started")
     assert cli("--config-dir", "mine", *tiny, "decoding=best").status == 0
     run = as_run(speecheval.load_results()[0])
+    write_text("logs/second.log", "a file that the decoder wrote is no change of its code")
     with reopen(run) as (_, corpus):
         assert corpus.digest == run.row["data_hash"]
     Path("mine/best_path.py").write_text(DECODER.replace("argmax", "argmin"))

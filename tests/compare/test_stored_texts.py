@@ -74,7 +74,7 @@ def test_a_groups_reference_does_not_count_a_skipped_segment_as_deleted(fault, c
 def test_a_skipped_row_of_no_known_group_may_be_missing_from_any():
     write_text("whole.txt", "x one two too", "y three free tree for four fore fur")
     run = evaluate("data.group_by=call", "data.on_error=skip", changes={"b": {"call": None}})
-    with pytest.raises(RequestError, match="leaves nothing of calls"):
+    with pytest.raises(RequestError, match="may be missing a segment that was skipped"):
         rescored([run], "whole.txt")
 
 

@@ -165,6 +165,15 @@ def test_every_yaml_spelling_of_null_switches_a_typed_key_off(cli, null):
     assert (result.row["perturbation"], result.row["data_limit"]) == (None, None)
 
 
+def test_a_set_without_a_perturbation_stores_no_typed_step_in_its_command(cli):
+    entry = "clean: {layout: manifest, path: manifest.jsonl, perturb: ~, normalizer: ~}"
+    write_text("corpus/suite.yaml", entry)
+    outcome = cli(*MODEL, "suite=corpus/suite.yaml", "perturb.codec=alaw", "normalizer=none")
+    assert (outcome.status, "takes the place of perturb.codec=alaw" in outcome.err) == (0, True)
+    (result,) = speecheval.load_results()
+    assert (result.row["perturbation"], "alaw" in result.row["overrides"]) == (None, False)
+
+
 def test_one_evaluator_takes_a_perturbation_for_each_call():
     data = [speecheval.Utterance("a", np.full(RATE, 0.25, "float32"), "a", sample_rate=RATE)]
 

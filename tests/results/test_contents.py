@@ -5,8 +5,6 @@ import pytest
 from speecheval.results.contents import changed_part
 from speecheval.results.run import Run
 
-OWN_DECODER = {"decoding": {"_target_": "mine.Search"}}
-
 
 def run(config, row=None, **record):
     return Run(None, {"config": config, "row": row or {}, **record})
@@ -20,13 +18,8 @@ def run(config, row=None, **record):
         ({}, lambda digest: {"row": {"hotwords_hash": digest}}, None),
         ({"runtime": {"engine": "mine.engine"}}, lambda digest: {"engine_hash": digest}, "engine"),
         ({"runtime": {"engine": None}}, lambda digest: {"engine_hash": digest}, None),
-        (OWN_DECODER, lambda digest: {"code_hashes": {"decoding": digest}}, "decoding code"),
-        ({}, lambda digest: {"code_hashes": {"normalizer": digest}}, None),
-        (
-            {"decoding": {"_target_": "__main__.Search"}},
-            lambda digest: {"code_hashes": {"decoding": digest}},
-            None,
-        ),
+        ({}, lambda digest: {"source_hashes": {"decoding": digest}}, "decoding code"),
+        ({}, lambda digest: {"code_hashes": {"decoding": digest}}, None),
     ],
 )
 def test_a_changed_part_is_named(config, fields, part):
@@ -35,5 +28,5 @@ def test_a_changed_part_is_named(config, fields, part):
 
 
 def test_a_hash_that_an_earlier_release_did_not_store_is_no_change():
-    old, new = run(OWN_DECODER), run(OWN_DECODER, code_hashes={"decoding": "a"})
+    old, new = run({}), run({}, source_hashes={"decoding": "a"})
     assert (changed_part(old, new), changed_part(new, old)) == (None, None)
