@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 from speecheval.api.results import Result, as_result
 from speecheval.config.arguments import (
     Arguments,
+    format_override,
     overridden_keys,
     override_key,
     parse_arguments,
@@ -115,9 +116,12 @@ class Evaluator:
                 job, reader = _with_data_in_memory(job, data, folder)
             if test_set:
                 job = replace(job, data=job.data.with_keys(test_set=test_set))
+                job = _with_override(job, "data.test_set", test_set)
+            if label:
+                job = _with_override(replace(job, label=str(label)), "label", str(label))
             if self._is_in_memory:
                 stack.callback(lambda: self._parts.close())  # The next evaluation copies it anew.
-            job = replace(job.renewed(), label=str(label) if label else job.label, keep=store)
+            job = replace(job.renewed(), keep=store)
             return as_result(run_job(job, self._open_components, reader))
 
     def close(self) -> None:
@@ -233,6 +237,12 @@ def _with_tags(job: "JobSpec", tags: Mapping[str, object]) -> "JobSpec":
     return job.with_settings({f"tags.{name}": value for name, value in plain.items()})
 
 
+def _with_override(job: "JobSpec", key: str, value: str) -> "JobSpec":
+    """Return the job with `key=value` in its stored command. Its config is not changed."""
+    others = [each for each in job.overrides if override_key(each) != key]
+    return replace(job, overrides=[*others, format_override(key, value)])
+
+
 def _with_perturbation(job: "JobSpec", keys: Mapping[str, object]) -> "JobSpec":
     """Return the job with these `perturb.*` keys. A value may be a Path or a NumPy number."""
     texts = {f"perturb.{key}": "null" if value is None else value for key, value in keys.items()}
@@ -271,7 +281,10 @@ def _with_data_in_memory(
     from speecheval.corpus.readers.memory import InMemory
 
     keys = {key: value for key, value in job.data.to_config().items() if key in _FOR_ANY_DATA}
-    if not any(map(_names_corpus, job.overrides)):
+    if any(map(_names_corpus, job.overrides)):
+        kept = (each for each in job.overrides if override_key(each) != "data.test_set")
+        job = replace(job, overrides=[each for each in kept if not _names_corpus(each)])
+    else:
         keys["test_set"] = job.data.get("test_set")
     limits = {key: keys[key] for key in ("limit", "group_by")}
     row_limit = checked(CorpusOptions, limits, "data.").row_limit

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from speecheval.architectures.decoding import BuiltInDecoding, Decoding
 from speecheval.architectures.hotwords.lists import Hotwords, Phrases
+from speecheval.console import log
 from speecheval.corpus.corpus import Corpus
 from speecheval.corpus.utterance import Utterance
 from speecheval.errors import RequestError
@@ -38,6 +39,8 @@ def read_hotwords(decoding: Decoding, corpus: Corpus) -> Hotwords | None:
     if decoding.hotwords_column:
         utterances = [clip.utterance for clip in corpus.clips.values()]
         by_utterance = _read_column(utterances, decoding.hotwords_column)
+    if decoding.hotwords_column and not any(by_utterance.values()):
+        log.warning("The column %s has no hot words for any utterance.", decoding.hotwords_column)
     return Hotwords(_distinct(shared), by_utterance)
 
 

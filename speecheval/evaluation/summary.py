@@ -109,6 +109,8 @@ def summarize(
         row |= cast(Row, speed_columns(passes, audio_s))
     if timed:
         row |= _resource_columns(outcomes)
+    if resumed_batches:  # The largest batch runs first, so it was probably not among the rest.
+        row |= Row(first_batch_ms=None, peak_rss_mb=None, peak_gpu_mb=None)
     if can_have_faults:
         row |= cast(Row, fault_columns(transcripts, accuracy))
     request_columns, failures = describe_requests(reported_records, model)

@@ -66,6 +66,30 @@ def test_the_chunks_of_long_audio_in_a_group_keep_their_list(search):
     assert result.transcripts["one"].split() == ("his be is " * 6 + "his ae is " * 6).split()
 
 
+@pytest.mark.parametrize("keys", [[], ["padding.chunk_seconds=1"]])
+def test_a_chunk_length_that_a_fixed_length_overrules_is_pointed_out(keys, caplog):
+    write_manifest({"1": []}, "his ?e is " * 6)
+    fixed = ["padding=fixed", "padding.seconds=2", "padding.overlap_seconds=0.4"]
+    assert evaluate(*fixed, "padding.overflow=chunk", *keys).row["chunked"] == 1
+    assert ("chunk_seconds does nothing" in caplog.text) == bool(keys)
+
+
+@pytest.mark.parametrize("second", [[], ["be"]])
+def test_a_column_with_only_empty_lists_is_pointed_out(second, caplog):
+    write_manifest({"1": [], "2": second})
+    evaluate(COLUMN)
+    assert ("no hot words for any utterance" in caplog.text) == (not second)
+
+
+def test_an_evaluators_run_stores_the_command_of_its_own_label_and_data():
+    write_manifest({"1": []})
+    data = [Utterance("a", waveform("be"), sample_rate=16000)]
+    with speecheval.Evaluator([*as_module(), *MANIFEST, "label=base"]) as evaluator:
+        overrides = evaluator.evaluate(data, label="other", test_set="mine").row["overrides"]
+    assert overrides.endswith(" data.test_set=mine label=other")
+    assert "manifest" not in overrides and "label=base" not in overrides
+
+
 def test_an_evaluator_takes_new_lists_with_each_corpus():
     with speecheval.Evaluator([*as_module(), COLUMN]) as evaluator:
         for names, text in ((["be"], "be"), ("his; is", "ae"), (np.array(["be"]), "be")):

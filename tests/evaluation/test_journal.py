@@ -58,6 +58,8 @@ def test_no_batch_is_run_twice_and_the_record_says_that_it_was_resumed(run):
         2,
     )
     assert resumed.row["rtf"] * resumed.row["audio_s"] <= resumed.row["wall_s"]
+    for column in ("peak_rss_mb", "first_batch_ms"):
+        assert (whole.row[column] > 0, resumed.row[column]) == (True, None)
     assert list(Path("outputs/journals").iterdir()) == []
 
 

@@ -118,7 +118,7 @@ class WhisperRecognizer(WindowRecognizer):
         )
         name, description = self._name, f"{self._search_text}, on input padded to 30 s"
         sources = [f'the text "{self.settings.prompt}"'] if self.settings.prompt else []
-        if self._hotwords:
+        if self._hotwords and self._hotwords.phrases():
             sources.append("the hot words")
         if sources:
             name += "-prompt"
