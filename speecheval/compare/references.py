@@ -66,7 +66,7 @@ class _TestSet:
 
     @cached_property
     def _single_segments(self) -> set[str]:
-        """The ids that name a segment, and also the group that has only that segment."""
+        """The ids of the groups that consist of one segment with the same id."""
         return {
             name
             for name, segment in self.segments.items()

@@ -1,7 +1,7 @@
 """Finds what `baseline=` and `candidate=` name: stored runs, or files of transcripts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,17 +107,15 @@ def find_candidates(
 
     if name:
         _note_reused_label(store, name)
+        if named_run := store.find_exact(name):
+            return [_only_candidate(named_run, baseline_runs)], []
     history = store.history()
-    if name and (len(baseline_runs) == 1 or store.find_exact(name)):
+    if name and len(baseline_runs) == 1:
+        (baseline,) = baseline_runs.values()
         runs, failures = store.find_with_failures(name)
-        if not store.find_exact(name):
-            (baseline,) = baseline_runs.values()
-            runs = [run for run in runs if not _is_mismatched(history, baseline, run, name)]
+        runs = [run for run in runs if not _is_mismatched(history, baseline, run, name)]
         if len(runs) == 1 and not failures:
-            if runs[0].id in baseline_runs:
-                log.warning("The baseline and the candidate are the same run.")
-            runs[0].require_ok()
-            return runs, []
+            return [_only_candidate(runs[0], baseline_runs)], []
     usable: dict[str, Run] = {}
     failed: dict[str, Run] = {}
     for baseline in baseline_runs.values():
@@ -141,6 +139,14 @@ def find_candidates(
             "Runs left out for another test set, perturbation or normaliser: %d", len(left_out)
         )
     return sorted(usable.values(), key=start_order), list(failed.values())
+
+
+def _only_candidate(run: Run, baseline_ids: Collection[str]) -> Run:
+    """Check the one run that `candidate=` names, and return it."""
+    if run.id in baseline_ids:
+        log.warning("The baseline and the candidate are the same run.")
+    run.require_ok()
+    return run
 
 
 def require_one_system(baselines: Sequence[Run], *, is_declared: bool = False) -> None:
@@ -193,7 +199,7 @@ def candidates_on_test_set(
 
 
 def _is_mismatched(history: History, baseline: Run, run: Run, name: str | None) -> bool:
-    """Tell whether `run` is under a condition for which the user wants no comparison."""
+    """Tell whether to leave `run` out because its condition is not the baseline's."""
     if name and asks_for_other_condition(name, baseline, run):
         return False
     return has_better_match(baseline, run, history.attempts)

@@ -52,4 +52,5 @@ def _has_same_content(file: HashedFile) -> bool:
 
 def _is_mapped(path: Path) -> bool:
     mappings = Path("/proc/self/maps").read_bytes().splitlines()
-    return any(line.endswith(b" " + bytes(path.resolve())) for line in mappings)
+    last_field = b" " + bytes(path.resolve())
+    return any(line.endswith(last_field) for line in mappings)

@@ -16,7 +16,7 @@ def changed_part(earlier: Run, later: Run) -> str | None:
         old.pop("model code", None)  # Each language may import other modules.
     elif earlier.row["model_hash"] != later.row["model_hash"]:
         return "model"
-    return next((part for part in old if new.get(part, old[part]) != old[part]), None)
+    return next((part for part in old if part in new and new[part] != old[part]), None)
 
 
 def own_engine_hash(run: Run) -> str | None:

@@ -307,11 +307,11 @@ class RunRecord(TypedDict):
     model_revision: NotRequired[str | None]
     model_files_hash: NotRequired[str | None]  # Like `model_hash`, but without the language.
     engine_hash: NotRequired[str | None]
-    shared_hotwords_hash: NotRequired[str | None]  # Of the list that all utterances had.
+    shared_hotwords_hash: NotRequired[str | None]  # Covers the shared hot words only.
     unordered_data_hash: NotRequired[str]
     audio_hash: NotRequired[str]  # Like `unordered_data_hash`, but without the references.
     int8_version: NotRequired[int | None]
     code_hashes: NotRequired[dict[str, str]]
-    source_hashes: NotRequired[dict[str, str]]  # Without the code's arguments, or the normaliser.
+    source_hashes: NotRequired[dict[str, str]]  # Of the user's source files alone.
     launcher: NotRequired[list[str]]  # Only in the marker file of an unfinished job.
     replaced_by: NotRequired[str]  # Only in an outdated run, and never stored.
